@@ -1,0 +1,45 @@
+"""Fixtures for the whole suite."""
+
+import itertools
+import zlib
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+
+@pytest.fixture(autouse=True)
+def _default_device_and_backend(monkeypatch):
+    """Expected results must not depend on what the caller's shell has exported."""
+    for name in ("EMUGPU_DEVICE", "EMUGPU_BACKEND", "EMUGPU_VERBOSE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=["emulator", pytest.param("opencl", marks=pytest.mark.opencl)])
+def backend(request):
+    if request.param == "opencl":
+        pytest.importorskip("pyopencl")
+        pytest.skip("the OpenCL back end is not wired in yet")
+    return request.param
+
+
+@pytest.fixture
+def rng(request):
+    """A generator seeded by the test's name."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def cpu_paths(monkeypatch):
+    """`for label in cpu_paths():` runs its body on each instruction set and thread count."""
+    from emugpu.emulator import available_isas
+
+    def each(threads=(1, 2, 5)):
+        for isa, count in itertools.product(available_isas(), threads):
+            with monkeypatch.context() as patch:
+                patch.setenv("EMUGPU_ISA", isa)
+                with controller.limit(limits=count, user_api="emugpu"):
+                    yield f"{isa}, {count} threads"
+
+    controller = threadpoolctl.ThreadpoolController()
+    return each
