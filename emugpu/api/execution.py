@@ -1,0 +1,79 @@
+"""From a request to a plan, and from a plan to something that runs it. Both are cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from emugpu.api.describe import describe
+from emugpu.api.host import emulator_runner
+from emugpu.api.operands import Operand
+from emugpu.api.options import Options
+from emugpu.api.request import Arrays, Request, without_vector_dims
+from emugpu.devices.files import as_device
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planning.dispatch import dispatch
+from emugpu.planning.plan import Plan
+from emugpu.problem.post_ops import Sum
+from emugpu.problem.problem import Problem, label
+from emugpu.problem.tensor import TensorDesc
+
+Runner = Callable[[Arrays], Operand]
+"""Runs one plan on the given arrays, and returns dst."""
+
+
+def plan_problem(problem: Problem, options: Options) -> Plan:
+    on_opencl = options.backend.partition(":")[0] == "opencl"
+    if not on_opencl and options.backend != "emulator":
+        raise InvalidProblem(
+            f"unknown backend {options.backend!r}; "
+            "expected 'emulator', 'opencl' or 'opencl:<index or name>'"
+        )
+    if on_opencl and options.check:
+        raise Unsupported("checked mode runs on the emulator, not on OpenCL")
+    if not on_opencl and options.resident_on is not None:
+        raise InvalidProblem("the emulator cannot read pyopencl arrays; use backend='opencl'")
+    plan = dispatch(problem, as_device(options.device), options.impl, options.strategy)
+    if on_opencl:
+        from emugpu.api.opencl import retarget
+
+        return retarget(plan, options)
+    return plan
+
+
+def load(plan: Plan, options: Options) -> Runner:
+    if options.backend == "emulator":
+        runner = emulator_runner(plan, options.check)
+    else:
+        from emugpu.api.opencl import opencl_runner
+
+        runner = opencl_runner(plan, options)
+    if options.verbose:
+        from emugpu.api.verbose import logged
+
+        return logged(runner, plan)
+    return runner
+
+
+def describe_call(request: Request) -> Problem:
+    """The problem of a call that is about to run, and so needs real data."""
+    problem = describe(request)
+    signatures = dict(request.operands)
+    for name, signature in signatures.items():
+        if isinstance(signature, TensorDesc) and not (name == "src" and request.window):
+            raise InvalidProblem(f"{label(name)} is a TensorDesc, which has no data to run on")
+    if any(isinstance(op, Sum) for op in request.post_ops) and not {"dst", "old"} & set(signatures):
+        raise InvalidProblem("a Sum post-op reads out, so out must be given")
+    return problem
+
+
+@lru_cache(maxsize=512)
+def prepare(request: Request, options: Options) -> Runner:
+    return load(plan_problem(describe_call(request), options), options)
+
+
+def returned(result: Operand, request: Request, out: Any) -> Any:
+    if out is not None:
+        return out
+    return without_vector_dims(result, request.vectors) if True in request.vectors else result

@@ -1,0 +1,96 @@
+"""Running a plan on NumPy arrays: the result's memory, and operands that overlap it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from emugpu.api.operands import unbroadcast
+from emugpu.api.request import Arrays
+from emugpu.emulator import Program, run_checked
+from emugpu.emulator.resources import memory_limit
+from emugpu.errors import InvalidProblem
+from emugpu.planning.plan import Plan
+from emugpu.problem.problem import label
+from emugpu.problem.tensor import TensorDesc, format_shape
+
+_OUTPUTS = ("dst", "mask")
+
+# Past this effort, NumPy gives up on proving that two views are disjoint.
+_OVERLAP_EFFORT = 100_000
+
+
+def emulator_runner(plan: Plan, check: bool) -> Callable[[Arrays], np.ndarray]:
+    run = (lambda arrays: run_checked(plan, arrays)) if check else Program(plan).run
+    return host_runner(plan.problem.dst, run)
+
+
+def host_runner(dst: TensorDesc, run: Callable[[Arrays], object]) -> Callable[[Arrays], np.ndarray]:
+    """Wrap a function that writes into arrays["dst"] in place."""
+    shape, dtype = dst.shape, dst.dtype
+    fits = math.prod(shape) * dtype.itemsize <= memory_limit()
+
+    def runner(arrays: Arrays) -> np.ndarray:
+        if "dst" in arrays or "mask" in arrays:
+            check_outputs(arrays)
+            _copy_overlapped_inputs(arrays)
+        if "dst" not in arrays:
+            arrays["dst"] = np.empty(shape, dtype) if fits else allocate(dst)
+        result: np.ndarray = arrays["dst"]
+        if "old" in arrays:
+            np.copyto(result, arrays["old"])
+        run(arrays)
+        return result
+
+    return runner
+
+
+def allocate(desc: TensorDesc, name: str = "the result") -> np.ndarray:
+    """A dense array. The system would grant a larger one than it has, and later kill us."""
+    require_memory(math.prod(desc.shape) * desc.type.itemsize, f"{name}, {format_shape(desc.shape)},")
+    return np.empty(desc.shape, desc.dtype)
+
+
+def require_memory(size: int, what: str) -> None:
+    if size > memory_limit():
+        raise MemoryError(
+            f"{what} needs {size / 2**30:,.1f} GiB of memory, "
+            f"and this machine has {memory_limit() / 2**30:,.1f} GiB"
+        )
+
+
+def check_outputs(arrays: Arrays) -> None:
+    """Refuse host outputs that cannot take a result."""
+    outputs = {name: arrays[name] for name in _OUTPUTS if isinstance(arrays.get(name), np.ndarray)}
+    for name, array in outputs.items():
+        if not array.flags.writeable:
+            raise InvalidProblem(f"{label(name)} is read-only; expected a writable array")
+        if not array.flags.forc and _overlaps_itself(array):
+            raise InvalidProblem(
+                f"{label(name)} overlaps itself: its strides {array.strides} "
+                "give several elements the same memory"
+            )
+    if len(outputs) == 2 and _overlap(*outputs.values()):
+        raise InvalidProblem("dropout's mask overlaps out; expected separate arrays")
+
+
+def _copy_overlapped_inputs(arrays: Arrays) -> None:
+    outputs = [arrays[name] for name in _OUTPUTS if name in arrays]
+    for name, array in arrays.items():
+        if name not in _OUTPUTS and any(_overlap(array, output) for output in outputs):
+            arrays[name] = np.broadcast_to(unbroadcast(array).copy(order="K"), array.shape)
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.may_share_memory(first, second, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    """Two elements collide if they do with the dims before their first difference set to 0."""
+    while array.ndim and array.size:
+        if _overlap(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False

@@ -1,0 +1,1 @@
+"""Private: the `emugpu` command."""

@@ -1,0 +1,1 @@
+"""One module for each subcommand, which defines it as the function `command`."""

@@ -1,0 +1,35 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+DeviceOption = Annotated[
+    str | None,
+    typer.Option("--device", help="Whose arithmetic: a preset or a device file [iris-xe-96]."),
+]
+BackendOption = Annotated[
+    str | None,
+    typer.Option("--backend", help="Where it runs: emulator, opencl or opencl:<index or name>."),
+]
+ImplOption = Annotated[
+    str | None, typer.Option("--impl", help="Force nocopy, ref_gemm or ref_matmul.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+
+def print_json(report: Any) -> None:
+    """JSON has no infinity or NaN, so they are printed as null."""
+    print(json.dumps(_finite(report), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

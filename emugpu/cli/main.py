@@ -1,0 +1,51 @@
+"""The entry point. Exit status: 0 fine, 1 a check failed, 2 bad usage or input."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+import emugpu
+from emugpu.cli import commands
+from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"emugpu {emugpu.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """oneDNN's Intel GPU GEMM without the GPU."""
+
+
+def _build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(found.name, context_settings=settings)(module.command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        _build_app()(arguments, prog_name="emugpu")
+    except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:
+        print(f"emugpu: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, CheckFailed) else 2)

@@ -1,0 +1,1 @@
+"""Private: GPU descriptions and kernel strategies, read from the files in `data/`."""

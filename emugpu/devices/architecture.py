@@ -1,0 +1,29 @@
+"""What all the GPUs of one generation have in common."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+DATA = Path(__file__).parent / "data"
+
+INTEL = ("gen9", "xe_lp")
+"""The architectures on which oneDNN's own nocopy kernels run."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    threads_per_eu: int
+    subgroup_size: int
+    register_bytes: int  # per hardware thread
+    max_slm_bytes: int  # per work-group
+    max_group_size: int  # work-items
+    eus_per_subslice: int
+
+
+@cache
+def architectures() -> dict[str, Architecture]:
+    files = sorted((DATA / "architectures").glob("*.json"))
+    return {file.stem: Architecture(**json.loads(file.read_bytes())) for file in files}

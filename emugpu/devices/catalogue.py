@@ -1,0 +1,95 @@
+"""Each architecture's kernels, and the tables that choose among them."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, NamedTuple
+
+from emugpu.devices.architecture import DATA
+from emugpu.devices.strategy import Strategy
+from emugpu.problem.dtypes import DType
+
+
+class KernelKey(NamedTuple):
+    arch: str
+    family: str
+    transa: bool
+    transb: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    arch: str
+    family: str
+    transa: bool
+    transb: bool
+    selectable: bool
+    strategy: Strategy
+    facts: Mapping[str, Any] = field(compare=False, repr=False)
+    """The whole row, with the instruction counts of the generated code."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One row of a selection table."""
+
+    strategy: Strategy
+    accept_if_m_le: int
+    accept_if_n_le: int
+    skip_if_m_gt: int | None
+    skip_if_n_gt: int | None
+
+
+def family_of(accumulator: DType) -> str:
+    return "int8" if accumulator == DType.S32 else str(accumulator)
+
+
+@cache
+def recipes() -> tuple[Recipe, ...]:
+    names = [field.name for field in fields(Strategy)]
+    return tuple(
+        Recipe(
+            *_key(row),
+            selectable=bool(row["selectable"]),
+            strategy=Strategy(**{name: row[name] for name in names if name in row}),
+            facts=row,
+        )
+        for row in _rows("strategies")
+    )
+
+
+@cache
+def recipes_for(key: KernelKey) -> tuple[Recipe, ...]:
+    return tuple(r for r in recipes() if (r.arch, r.family, r.transa, r.transb) == key)
+
+
+@cache
+def candidates(key: KernelKey) -> tuple[Candidate, ...]:
+    """The selection table's rows in the order in which they are tried."""
+    by_tile = {(r.strategy.unroll_m, r.strategy.unroll_n): r.strategy for r in recipes_for(key)}
+    rows = sorted(
+        (row for row in _rows("selection") if _key(row) == key), key=lambda row: row["position"]
+    )
+    return tuple(
+        Candidate(
+            by_tile[row["unroll_m"], row["unroll_n"]],
+            row["accept_if_m_le"] or 0,
+            row["accept_if_n_le"] or 0,
+            row["skip_if_m_gt"],
+            row["skip_if_n_gt"],
+        )
+        for row in rows
+    )
+
+
+def _key(row: Mapping[str, Any]) -> KernelKey:
+    return KernelKey(row["arch"], row["family"], bool(row["transa"]), bool(row["transb"]))
+
+
+def _rows(folder: str) -> Iterator[dict[str, Any]]:
+    for file in sorted((DATA / folder).glob("*.csv")):
+        for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines()):
+            yield {name: int(text) if text.isdigit() else text or None for name, text in row.items()}

@@ -1,0 +1,1 @@
+"""Private: predicts the time of a plan without running it."""

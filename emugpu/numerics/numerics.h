@@ -1,0 +1,6 @@
+/* Every scalar operation of every back end. OpenCL pastes these files in, in this order. */
+#include "scalar.h"
+#include "functions.h"
+#include "eltwise.h"
+#include "steps.h"
+#include "philox.h"

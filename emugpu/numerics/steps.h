@@ -1,0 +1,55 @@
+/* The epilogue steps other than the eltwise algorithms, and the list of them all.
+ *
+ * A step maps an output x to its next value. y is the matching element of the step's
+ * operand. Integers travel as the bits of a float.
+ */
+#ifndef EMU_STEPS_H
+#define EMU_STEPS_H
+
+#define EMU_STEP(name) EMU_INLINE float name(float x, float y, float alpha, float beta)
+
+EMU_STEP(step_add) { return x + y; }
+EMU_STEP(step_sub) { return x - y; }
+EMU_STEP(step_mul) { return x * y; }
+EMU_STEP(step_div) { return x / y; }
+EMU_STEP(step_min) { return y < x ? y : x; }
+EMU_STEP(step_max) { return x < y ? y : x; }
+EMU_STEP(step_ge) { return x >= y ? 1.0f : 0.0f; }
+EMU_STEP(step_gt) { return x > y ? 1.0f : 0.0f; }
+EMU_STEP(step_le) { return x <= y ? 1.0f : 0.0f; }
+EMU_STEP(step_lt) { return x < y ? 1.0f : 0.0f; }
+EMU_STEP(step_eq) { return x == y ? 1.0f : 0.0f; }
+EMU_STEP(step_ne) { return x != y ? 1.0f : 0.0f; }
+EMU_STEP(step_prelu) { return x > 0.0f ? x : x * y; }
+EMU_STEP(step_dropout) { return y != 0.0f ? x * alpha : 0.0f; }
+
+/* The ways of adding the old dst, y, which differ in what they round. */
+EMU_STEP(step_sum) { return x + alpha * (y - beta); }
+EMU_STEP(step_sum_f16) { return x + emu_round_f16(alpha * y); }
+EMU_STEP(step_fused_sum) { return emu_fma(y, alpha, x); }
+EMU_STEP(step_fused_sum_f16) { return emu_fma_f16(y, alpha, x); }
+EMU_STEP(step_fused_scale) { return emu_fma(x, alpha, y * beta); }
+
+/* f32 has over twice the precision of f16, so rounding twice is harmless here. */
+EMU_STEP(step_add_f16) { return emu_round_f16(x + y); }
+EMU_STEP(step_mul_f16) { return emu_round_f16(x * y); }
+EMU_STEP(step_round_f16) { return emu_round_f16(x); }
+EMU_STEP(step_flush_subnormal) { return emu_abs(x) < 0x1p-126f ? emu_copysign(0.0f, x) : x; }
+
+EMU_STEP(step_from_s32) { return (float)(emu_s32)emu_bits(x); }
+EMU_STEP(step_to_s32) { return emu_float((emu_u32)emu_to_s32(x)); }
+EMU_STEP(step_add_s32) { return emu_float(emu_bits(x) + emu_bits(y)); }
+
+#define EMU_EACH_STEP(X) \
+    X(step_add) X(step_sub) X(step_mul) X(step_div) X(step_min) X(step_max) \
+    X(step_ge) X(step_gt) X(step_le) X(step_lt) X(step_eq) X(step_ne) \
+    X(step_prelu) X(step_dropout) X(step_sum) X(step_sum_f16) X(step_fused_sum) \
+    X(step_fused_sum_f16) X(step_fused_scale) X(step_add_f16) X(step_mul_f16) \
+    X(step_round_f16) X(step_flush_subnormal) X(step_from_s32) X(step_to_s32) X(step_add_s32) \
+    X(step_relu) X(step_abs) X(step_square) X(step_round) X(step_linear) X(step_clip) \
+    X(step_clip_v2) X(step_bounded_relu) X(step_sqrt) X(step_exp) X(step_log) X(step_tanh) \
+    X(step_pow) X(step_elu) X(step_logistic) X(step_swish) X(step_soft_relu) \
+    X(step_logsigmoid) X(step_mish) X(step_hardsigmoid) X(step_hardswish) \
+    X(step_gelu_tanh) X(step_gelu_erf)
+
+#endif

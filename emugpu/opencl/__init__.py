@@ -1,0 +1,1 @@
+"""Private: runs a plan on an OpenCL device."""

@@ -1,0 +1,38 @@
+"""The first implementation that accepts a problem plans it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planning import nocopy, ref_gemm, ref_matmul
+from emugpu.planning.plan import Obstacle, Plan, join_reasons
+from emugpu.problem.problem import Problem, label
+
+IMPLEMENTATIONS = {
+    "nocopy": (nocopy.obstacles, nocopy.plan),
+    "ref_gemm": (ref_gemm.obstacles, ref_gemm.plan),
+    "ref_matmul": (ref_matmul.obstacles, ref_matmul.plan),
+}
+
+
+def dispatch(
+    problem: Problem, device: Device, impl: str | None = None, strategy: Strategy | None = None
+) -> Plan:
+    if impl is not None and impl not in IMPLEMENTATIONS:
+        raise InvalidProblem(f"unknown impl {impl!r}; expected one of {', '.join(IMPLEMENTATIONS)}")
+    for name, desc in problem.operands().items():
+        if desc.blocks:
+            raise Unsupported(f"{label(name)} has a blocked layout; reorder it to a plain one")
+
+    declined: list[tuple[str, tuple[Obstacle, ...]]] = []
+    for name in IMPLEMENTATIONS if impl is None else (impl,):
+        obstacles, plan = IMPLEMENTATIONS[name]
+        if found := tuple(obstacles(problem, device)):
+            declined.append((name, found))
+        else:
+            chosen = plan(problem, device, strategy)
+            return replace(chosen, obstacles=tuple(declined), forced=strategy is not None)
+    raise Unsupported(f"{impl} declines {problem}: {join_reasons(declined[-1][1])}")

@@ -1,0 +1,132 @@
+"""Splitting a problem into kernel launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import overload
+
+from emugpu.devices.strategy import Strategy, uses_slm
+from emugpu.problem.gemm_desc import GemmDesc
+
+Range3 = tuple[int, int, int]
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch: a block of C in every batch entry, and a block of k. Column-major."""
+
+    start_m: int
+    start_n: int
+    start_k: int
+    size_m: int
+    size_n: int
+    size_k: int
+    off_a: int
+    off_b: int
+    off_c: int
+    beta: float
+    last_k_block: bool
+    gws: Range3
+    lws: Range3
+
+
+@dataclass(frozen=True, repr=False)
+class TiledLaunches(Sequence[Launch]):
+    """oneDNN's block loop: k outermost, then m, then n.
+
+    Launches are made on demand, since a long k gives very many.
+    """
+
+    gemm: GemmDesc
+    strategy: Strategy
+    block_k: int
+    beta: float
+
+    @property
+    def block_m(self) -> int:
+        return round_up(self.strategy.block_m, self.strategy.unroll_m)
+
+    @property
+    def block_n(self) -> int:
+        return round_up(self.strategy.block_n, self.strategy.unroll_n)
+
+    @property
+    def counts(self) -> Range3:
+        """The number of blocks along k, m and n. A `block_k` of 0 is the one block of k = 0."""
+        gemm = self.gemm
+        along_k = ceil_div(gemm.k, self.block_k) if self.block_k else 1
+        return along_k, ceil_div(gemm.m, self.block_m), ceil_div(gemm.n, self.block_n)
+
+    def __len__(self) -> int:
+        along_k, along_m, along_n = self.counts
+        return along_k * along_m * along_n if self.gemm.batch else 0
+
+    @overload
+    def __getitem__(self, index: int) -> Launch: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Launch, ...]: ...
+    def __getitem__(self, index: int | slice) -> Launch | tuple[Launch, ...]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return tuple(self[each] for each in chosen)
+        _, along_m, along_n = self.counts
+        return self.at(chosen // along_n // along_m, chosen // along_n % along_m, chosen % along_n)
+
+    def at(self, index_k: int, index_m: int, index_n: int) -> Launch:
+        gemm = self.gemm
+        i, j, h = index_m * self.block_m, index_n * self.block_n, index_k * self.block_k
+        size_m, size_n = min(self.block_m, gemm.m - i), min(self.block_n, gemm.n - j)
+        gws, lws = work_sizes(self.strategy, size_m, size_n, gemm.batch)
+        return Launch(
+            start_m=i,
+            start_n=j,
+            start_k=h,
+            size_m=size_m,
+            size_n=size_n,
+            size_k=min(self.block_k, gemm.k - h),
+            off_a=h + i * gemm.lda if gemm.transa else i + h * gemm.lda,
+            off_b=j + h * gemm.ldb if gemm.transb else h + j * gemm.ldb,
+            off_c=i + j * gemm.ldc,
+            beta=1.0 if h else self.beta,
+            last_k_block=gemm.k - h <= self.block_k,
+            gws=gws,
+            lws=lws,
+        )
+
+    def __repr__(self) -> str:
+        shown = [repr(launch) for launch in self[:3]]
+        return f"[{', '.join(shown)}{f', ... {len(self)} in all' if len(self) > 3 else ''}]"
+
+
+def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> tuple[Range3, Range3]:
+    """The global and local work sizes of one block."""
+    threads = [ceil_div(size_m, strategy.unroll_m), ceil_div(size_n, strategy.unroll_n)]
+    group = [strategy.wg_m, strategy.wg_n]
+    if strategy.loop_order == "nmk":
+        threads.reverse()
+        group.reverse()
+    if strategy.fused_eus and group[0] > 1:
+        threads[0] = round_up(threads[0], 2)
+    for dim in (0, 1):
+        if strategy.fixed_wg or uses_slm(strategy) or threads[dim] > group[dim]:
+            threads[dim] = round_up(threads[dim], group[dim])
+        else:
+            group[dim] = threads[dim]
+    lanes = strategy.subgroup_size
+    return (lanes * threads[0], threads[1], batch), (lanes * group[0], group[1], 1)
+
+
+def whole_launch(gemm: GemmDesc, beta: float, gws: Range3, lws: Range3) -> tuple[Launch, ...]:
+    """The single launch of a reference kernel; none if dst is empty."""
+    if 0 in (gemm.m, gemm.n, gemm.batch):
+        return ()
+    return (Launch(0, 0, 0, gemm.m, gemm.n, gemm.k, 0, 0, 0, beta, True, gws, lws),)

@@ -1,0 +1,62 @@
+"""Everything that a matmul does besides multiplying and adding a bias."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from emugpu.errors import InvalidProblem
+from emugpu.problem.post_ops import MAX_POST_OPS, Dropout, PostOp, operand_of, post_op_name
+from emugpu.problem.tensor import TensorDesc
+
+TENSORS = ("src", "weights", "dst")
+SCALES = {f"{tensor}_scale": tensor for tensor in TENSORS}
+ZERO_POINTS = {f"{tensor}_zero_point": tensor for tensor in TENSORS}
+PARAMS = {"output_scale": "dst", **SCALES, **ZERO_POINTS}
+"""The name of each scale and zero point, and the tensor against which it broadcasts."""
+
+
+@dataclass(frozen=True)
+class Param:
+    """A scale or a zero point. `value` is set if it is one number, known when planning."""
+
+    desc: TensorDesc
+    value: float | None = None
+
+
+@dataclass(frozen=True)
+class Attributes:
+    output_scale: Param | None = None
+    src_scale: Param | None = None
+    weights_scale: Param | None = None
+    dst_scale: Param | None = None
+    src_zero_point: Param | None = None
+    weights_zero_point: Param | None = None
+    dst_zero_point: Param | None = None
+    post_ops: tuple[PostOp, ...] = ()
+    dropout: Dropout | None = None
+    neutral: tuple[str, ...] = field(default=(), init=False, compare=False)
+    """Given, but counted as not set, as in oneDNN: an output scale of 1, a zero point of 0."""
+
+    def __post_init__(self) -> None:
+        if len(self.post_ops) > MAX_POST_OPS:
+            count = len(self.post_ops)
+            raise InvalidProblem(f"post_ops has {count} entries; expected at most {MAX_POST_OPS}")
+        neutral = tuple(
+            name
+            for name, param in self.params().items()
+            if name not in SCALES and param.value == (0 if name in ZERO_POINTS else 1)
+        )
+        self.__dict__.update(dict.fromkeys(neutral), neutral=neutral)
+
+    def params(self) -> dict[str, Param]:
+        """The scales and zero points that are set."""
+        return {name: getattr(self, name) for name in PARAMS if getattr(self, name) is not None}
+
+    def operands(self) -> dict[str, TensorDesc]:
+        found = {name: param.desc for name, param in self.params().items()}
+        for index, op in enumerate(self.post_ops):
+            if operand_of(op) is not None:
+                found[post_op_name(index)] = operand_of(op)
+        if self.dropout is not None and self.dropout.mask is not None:
+            found["mask"] = self.dropout.mask
+        return found

@@ -1,0 +1,1 @@
+"""Private: jobs made of many plans."""
