@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ INTEL = ("gen9", "xe_lp")
 """The architectures on which oneDNN's own nocopy kernels run."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Architecture:
     threads_per_eu: int
     subgroup_size: int
@@ -21,6 +22,13 @@ class Architecture:
     max_slm_bytes: int  # per work-group
     max_group_size: int  # work-items
     eus_per_subslice: int
+    register_file_bytes: int  # per EU
+    slm_bytes_per_subslice: int
+    groups_per_subslice: int
+    slm_bytes_per_cycle: int  # per subslice
+    multiply_adds_per_cycle: Mapping[str, int]  # per EU, by family
+    defaults: Mapping[str, float]  # of a device's clock, memory, cache and constants
+    provenance: Mapping[str, str]
 
 
 @cache

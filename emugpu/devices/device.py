@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-import math
-import numbers
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from emugpu.devices.architecture import architectures
+from emugpu.devices.constants import RANGES, Calibration, Constants
+from emugpu.devices.fields import as_fields, as_number, as_text
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
+_RATINGS = {"clock_mhz": (1, 1e5), "memory_gbs": (0.01, 1e6), "cache_kb": (1, 1e9)}
+_FIGURES = ("eu_count", "hw_threads", *_RATINGS, *RANGES)
+_ORIGINS = ("measured", "fitted", "assumed")
 
-@dataclass(frozen=True, init=False)
+
+@dataclass(frozen=True, init=False, repr=False)
 class Device:
-    """A GPU. `arch` and `hw_threads` decide the kernel, and so the bits; the rest, only time."""
+    """A GPU. `arch` and `hw_threads` decide the kernel, and so the bits; the rest, only time.
+
+    A figure that is left out takes the architecture's usual value. `provenance` says of each
+    figure whether it was measured, fitted or assumed; one without an entry is assumed.
+    """
 
     arch: str
     eu_count: int
@@ -22,6 +32,9 @@ class Device:
     clock_mhz: float
     memory_gbs: float
     cache_kb: float
+    constants: Constants
+    calibration: Calibration | None
+    provenance: Mapping[str, str] = field(compare=False)
 
     def __init__(
         self,
@@ -30,29 +43,57 @@ class Device:
         hw_threads: int | None = None,
         *,
         name: str | None = None,
-        clock_mhz: float = 1150,
-        memory_gbs: float = 42,
-        cache_kb: float = 768,
+        clock_mhz: float | None = None,
+        memory_gbs: float | None = None,
+        cache_kb: float | None = None,
+        constants: Constants | Mapping[str, float] | None = None,
+        calibration: Calibration | Mapping[str, Any] | None = None,
+        provenance: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(arch, str) or arch not in architectures():
             raise InvalidProblem(f"arch is {arch!r}; expected one of {', '.join(architectures())}")
+        usual = architectures()[arch].defaults
         eu_count = as_integer(eu_count, "eu_count", low=1, high=2**20)
         if hw_threads is None:
             hw_threads = eu_count * architectures()[arch].threads_per_eu
-        if not isinstance(name, str | None):
-            raise InvalidProblem(f"name is {name!r}; expected text")
+        for rating, value in zip(_RATINGS, (clock_mhz, memory_gbs, cache_kb), strict=True):
+            value = usual[rating] if value is None else value
+            self.__dict__[rating] = as_number(value, rating, *_RATINGS[rating])
         self.__dict__.update(
             arch=arch,
             eu_count=eu_count,
             hw_threads=as_integer(hw_threads, "hw_threads", low=1),
-            name=name or f"{arch}-{eu_count}",
-            clock_mhz=_positive(clock_mhz, "clock_mhz"),
-            memory_gbs=_positive(memory_gbs, "memory_gbs"),
-            cache_kb=_positive(cache_kb, "cache_kb"),
+            name=as_text("" if name is None else name, "name") or f"{arch}-{eu_count}",
+            constants=_constants({} if constants is None else constants, usual),
+            calibration=_calibration(calibration),
+            provenance=_provenance({} if provenance is None else provenance),
         )
 
+    def __repr__(self) -> str:
+        named = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("name", *_RATINGS))
+        return f"Device({self.arch!r}, {self.eu_count}, {self.hw_threads}, {named})"
 
-def _positive(value: float, field: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < value < math.inf:
-        raise InvalidProblem(f"{field} is {value!r}; expected a positive number")
-    return float(value)
+
+def _constants(given: object, usual: Mapping[str, float]) -> Constants:
+    if isinstance(given, Constants):
+        return given
+    defaults = {name: usual[name] for name in RANGES}
+    return Constants(**defaults | as_fields(given, "constants", RANGES))
+
+
+def _calibration(given: object) -> Calibration | None:
+    if given is None or isinstance(given, Calibration):
+        return given
+    names = [each.name for each in fields(Calibration)]
+    return Calibration(**as_fields(given, "calibration", names, required=names))
+
+
+def _provenance(given: object) -> dict[str, str]:
+    notes = as_fields(given, "provenance", _FIGURES)
+    for name, note in notes.items():
+        if as_text(note, f"provenance.{name}").partition(":")[0] not in _ORIGINS:
+            raise InvalidProblem(
+                f"provenance.{name} is {note!r}; expected measured, fitted or assumed, "
+                "then a colon before any note"
+            )
+    return notes

@@ -1,0 +1,24 @@
+"""Choosing tiles by the model's time."""
+
+from __future__ import annotations
+
+from emugpu.devices.device import Device
+from emugpu.errors import Unsupported
+from emugpu.model import predict_seconds
+from emugpu.planning.plan import Plan
+from emugpu.planning.retarget import legal_strategies
+from emugpu.planning.tiling import with_tiles
+
+
+def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:
+    """The plan's arithmetic on each strategy that `target` can run, the fastest first."""
+    strategies = list(legal_strategies(plan, target))
+    if not strategies:
+        raise Unsupported(f"{target.name} has no strategy for {plan.problem}")
+    why = f"the model ranks {len(strategies)} strategies for {target.name}"
+    plans = [with_tiles(plan, strategy, target, why) for strategy in strategies]
+    return plans if plan.problem.has_runtime_dims else sorted(plans, key=predict_seconds)
+
+
+def best_tiles(plan: Plan, target: Device) -> Plan:
+    return ranked_tiles(plan, target)[0]

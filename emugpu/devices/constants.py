@@ -1,0 +1,57 @@
+"""The time model's constants, and the record of the calibration that fitted them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from emugpu.devices.fields import as_number, as_text
+from emugpu.problem.post_ops import as_integer
+
+
+def _between(low: float, high: float) -> Any:
+    return field(metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Cycles are those of the device's clock. docs/devices.md gives each one's meaning."""
+
+    launch_us: float = _between(0.01, 1e5)
+    f32_efficiency: float = _between(1e-4, 1)
+    f16_efficiency: float = _between(1e-4, 1)
+    int8_efficiency: float = _between(1e-4, 1)
+    memory_efficiency: float = _between(1e-3, 1)
+    cache_bytes_per_cycle: float = _between(0.01, 1e3)
+    load_latency_cycles: float = _between(1, 1e5)
+    barrier_cycles: float = _between(1, 1e6)
+    lone_thread_slowdown: float = _between(1, 100)
+    store_cycles: float = _between(0.01, 1e4)
+    overlap: float = _between(1, 16)
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in RANGES.items():
+            self.__dict__[name] = as_number(getattr(self, name), f"constants.{name}", low, high)
+
+
+RANGES: dict[str, tuple[float, float]] = {
+    each.name: each.metadata["range"] for each in fields(Constants)
+}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The errors are shares of the measured time, on problems that took no part in the fit."""
+
+    hardware: str
+    fitted_problems: int
+    held_out_problems: int
+    mean_error: float
+    p90_error: float
+
+    def __post_init__(self) -> None:
+        as_text(self.hardware, "calibration.hardware")
+        for name in ("fitted_problems", "held_out_problems"):
+            self.__dict__[name] = as_integer(getattr(self, name), f"calibration.{name}", low=1)
+        for name in ("mean_error", "p90_error"):
+            self.__dict__[name] = as_number(getattr(self, name), f"calibration.{name}", 0, 1e12)
