@@ -30,7 +30,7 @@ def reorder(buffer: Any, from_desc: TensorDesc, to_desc: TensorDesc) -> np.ndarr
     result = np.zeros(to_desc.buffer_size, to_desc.dtype)
     if result.size:
         values = _by_block(source, from_desc).reshape(from_desc.padded_shape)
-        values = values[(*map(slice, from_desc.shape), ...)]
+        values = np.asarray(values[tuple(map(slice, from_desc.shape))])
         if to_desc.type != from_desc.type:
             values = _converted(values, to_desc.type)
         if to_desc.padded_shape != values.shape:
@@ -78,7 +78,8 @@ def _flat(buffer: Any, desc: TensorDesc) -> np.ndarray:
 
 def _by_block(flat: np.ndarray, desc: TensorDesc) -> np.ndarray:
     """A view with an axis for each block, in an order that reshapes to the padded shape."""
-    blocks = sorted(reversed(Layout.from_desc(desc).blocks), key=lambda block: block.dim)
+    outermost_first = Layout.from_desc(desc).blocks[::-1]
+    blocks = sorted(outermost_first, key=lambda block: block.dim)
     strides = [(block.stride or 0) * flat.strides[0] for block in blocks]
     return as_strided(flat, [block.size for block in blocks], strides)
 

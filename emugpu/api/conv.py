@@ -1,0 +1,161 @@
+"""`conv`: a forward convolution as one GEMM, whose src is gathered from the image."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from emugpu.api.execution import describe_call, load, plan_problem
+from emugpu.api.lowered import Call, Lowered, collect_tensors
+from emugpu.api.matmul import split_options
+from emugpu.api.options import Options, resolve_options
+from emugpu.api.request import Request
+from emugpu.devices.strategy import TILED_ORDERS
+from emugpu.errors import InvalidProblem
+from emugpu.planning import ref_matmul
+from emugpu.planning.plan import Plan
+from emugpu.planning.tiling import with_tiles
+from emugpu.problem.attributes import PARAMS
+from emugpu.problem.convolution import Convolution, convolution
+from emugpu.problem.lowering import Lowering, Matrix, Strided
+from emugpu.problem.problem import Problem, label
+from emugpu.problem.tensor import TensorDesc, format_shape
+
+# Up to this many bytes, copying operands costs less than staging the weights for each image.
+_CHEAP_COPY = 8 * 2**20
+
+
+def conv(
+    src: Any,
+    weights: Any,
+    *,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    **options: Any,
+) -> Any:
+    """PyTorch's `conv1d`, `conv2d` or `conv3d`, with `matmul`'s arithmetic and keywords.
+
+    The bits are those of `matmul` on the im2col matrix, with k over (ic, kd, kh, kw). They are
+    not those of oneDNN's own convolution kernels.
+
+    Args:
+        src: ([batch,] channels, *image), with any strides.
+        weights: (output channels, channels / groups, *kernel).
+        bias: One value for each output channel, or else anything that broadcasts against the
+            result. Every other operand broadcasts against its tensor, as in `matmul`.
+        stride: An integer, or one for each spatial dim. `dilation` likewise.
+        padding: The same, or a (before, after) pair for each dim, or "same" or "valid".
+
+    Returns:
+        ([batch,] output channels, *output). In memory, a batch of several has its channels last.
+
+    Raises:
+        InvalidProblem: The arguments are malformed.
+        Unsupported: A forced implementation, or the device, cannot run the problem.
+    """
+    data, choices = split_options("conv", options)
+    request, arrays = collect_tensors(src, weights, data | {"bias": bias})
+    resolved = resolve_options(arrays, **choices)
+    lowered = _lower(
+        request,
+        resolved,
+        _hashable(stride, "stride"),
+        _hashable(padding, "padding"),
+        _hashable(dilation, "dilation"),
+        _hashable(groups, "groups"),
+    )
+    result = lowered.run(arrays, resolved.resident_on is not None)
+    return result if data.get("out") is None else data["out"]
+
+
+def _hashable(value: Any, name: str) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple([each if type(each) is int else _hashable(each, name) for each in value])
+    if isinstance(value, int | np.integer | str):
+        return value
+    raise InvalidProblem(f"{name} is {value!r}; expected integers")
+
+
+@lru_cache(maxsize=512)
+def _lower(request: Request, options: Options, *arguments: Any) -> Lowered:
+    call = Call(request)
+    geometry = convolution(call.operands["src"].shape, call.operands["weights"].shape, *arguments)
+    result = _result(geometry, call.dtypes["dst"].itemsize)
+    operands = _operands(geometry, call.operands, result)
+    matrices, problem = _as_gemm(call, geometry, geometry.lowering, operands)
+    plan = plan_problem(problem, options)
+
+    cheap = _CHEAP_COPY if options.resident_on is None else 0
+    if _copied_bytes(matrices) > cheap:
+        by_image, problem = _as_gemm(call, geometry, geometry.by_image, operands)
+        if _copied_bytes(by_image) < _copied_bytes(matrices):
+            matrices, plan = by_image, _with_problem(plan, problem)
+    return Lowered(call, matrices, result, load(plan, options))
+
+
+def _result(geometry: Convolution, itemsize: int) -> Strided:
+    if geometry.batch in (None, 1):
+        return Strided.dense(geometry.lowering.shapes["dst"], itemsize)
+    return geometry.lowering.result("mbn", itemsize)
+
+
+def _operands(
+    geometry: Convolution, given: dict[str, Strided], result: Strided
+) -> dict[str, Strided]:
+    operands = given | {"dst": given.get("dst", result)}
+    for name in PARAMS.keys() & operands.keys():
+        _check_param(name, operands[name].shape, geometry.rank)
+    bias = operands.get("bias")
+    if bias is not None and len(bias.shape) == 1:
+        channels = geometry.groups * geometry.outputs
+        if bias.shape[0] not in (1, channels):
+            raise InvalidProblem(
+                f"bias has {bias.shape[0]} values; expected {channels}, one for each output channel"
+            )
+        operands["bias"] = bias._replace(
+            shape=bias.shape + (1,) * geometry.rank, strides=bias.strides + (0,) * geometry.rank
+        )
+    return operands
+
+
+def _check_param(name: str, shape: tuple[int, ...], rank: int) -> None:
+    found = f"{label(name)} has shape {format_shape(shape)}"
+    if sum(size != 1 for size in shape) > 1:
+        raise InvalidProblem(f"{found}; expected one value, or values along one axis")
+    if PARAMS[name] == "src" and any(size != 1 for size in shape[-rank:]):
+        raise InvalidProblem(
+            f"{found}, and so varies across the image; expected one value, or one for each "
+            f"image or channel, in a shape such as (channels{', 1' * rank})"
+        )
+
+
+def _as_gemm(
+    call: Call, geometry: Convolution, lowering: Lowering, operands: dict[str, Strided]
+) -> tuple[dict[str, Matrix], Problem]:
+    """How to bind each array, and the problem, whose src is the row-major im2col matrix."""
+    matrices = {name: lowering.fold(name, x) for name, x in operands.items() if name != "src"}
+    request = call.as_gemm(matrices)
+    shape = (*(lowering.sizes[index] for index in lowering.b), *map(lowering.extent, "mk"))
+    im2col = ("src", TensorDesc(shape, call.dtypes["src"]))
+    request = request._replace(operands=(im2col, *request.operands), window=geometry.window)
+    return matrices | {"src": geometry.image(lowering, operands["src"])}, describe_call(request)
+
+
+def _copied_bytes(matrices: dict[str, Matrix]) -> int:
+    return sum(matrix.copied_bytes for matrix in matrices.values())
+
+
+def _with_problem(plan: Plan, problem: Problem) -> Plan:
+    """The plan's arithmetic, and so its bits, for another arrangement of the same outputs."""
+    if plan.strategy.loop_order in TILED_ORDERS:
+        return with_tiles(replace(plan, problem=problem), plan.strategy, plan.target, plan.why)
+    schedule = ref_matmul.plan(problem, plan.device, None)
+    return replace(plan, problem=problem, strategy=schedule.strategy, launches=schedule.launches)

@@ -1,0 +1,143 @@
+"""A contraction or a convolution as a command's PROBLEM, and the GEMM that it becomes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from emugpu.errors import InvalidProblem
+from emugpu.problem.contraction import contraction_result, lower_contraction
+from emugpu.problem.convolution import Convolution, convolution
+from emugpu.problem.lowering import Lowering, Matrix, Strided
+from emugpu.problem.mappers import KINDS
+from emugpu.problem.tensor import format_shape
+from emugpu.problem.window import Window
+
+_CONTRACTION = "bhqd,bhkd->bhqk:8x12x128x64:8x12x128x64"
+_CONVOLUTION = "mb1ic64ih56oc64kh3ph1"
+_ENTRY = re.compile(r"_?(g|mb|ic|oc|[iokspd][dhw])([0-9]{1,10})")
+_DEFAULT_BATCH = 2  # benchdnn's
+
+
+@dataclass(frozen=True)
+class LoweredText:
+    """The GEMM, as benchdnn's matmul driver spells its dims and `--strides`."""
+
+    dims: str
+    strides: str
+    notes: tuple[tuple[str, str], ...]
+    window: Window | None = None
+
+
+def recognise(text: str) -> LoweredText | None:
+    """None if the text is neither a contraction nor a convolution."""
+    if re.match(r"[A-Za-z. ]*(,|->)", text):
+        return _contraction(text)
+    if _ENTRY.match(text):
+        return _convolution(text)
+    return None
+
+
+def _contraction(text: str) -> LoweredText:
+    subscripts, *shapes = text.split(":")
+    if len(shapes) != 2 or not all(
+        re.fullmatch(r"([0-9]{1,18}(x[0-9]{1,18})*)?", s) for s in shapes
+    ):
+        raise InvalidProblem(
+            f"cannot read the contraction {text!r}; expected subscripts and the shapes of "
+            f"two operands, in quotes, as in '{_CONTRACTION}'"
+        )
+    operands = {
+        name: Strided.dense(tuple(map(int, re.findall("[0-9]+", shape))))
+        for name, shape in zip(("src", "weights"), shapes, strict=True)
+    }
+    lowering = lower_contraction(subscripts, operands)
+    operands["dst"] = contraction_result(lowering, 1)
+    matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
+    copied = " and ".join(name for name, matrix in matrices.items() if matrix.copy_of)
+    notes = [("contraction", f"{subscripts}: {_shapes(lowering)}"), *_kinds(lowering)]
+    return _as_text(matrices, [*notes, ("copied", copied or "nothing")])
+
+
+def _convolution(text: str) -> LoweredText:
+    geometry = _read_descriptor(text)
+    lowering, window = geometry.lowering, geometry.window
+    batch = [lowering.sizes[index] for index in lowering.b]
+    im2col = Strided.dense((*batch, *map(lowering.extent, "mk")))
+    matrices = {
+        "src": Matrix(im2col.shape, im2col.strides),
+        "weights": lowering.fold("weights", Strided.dense(lowering.shapes["weights"])),
+        "dst": lowering.fold("dst", lowering.result("mbn", 1)),
+    }
+    steps = {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
+    shown = ", ".join(f"{name} {format_shape(x[-geometry.rank :])}" for name, x in steps.items())
+    notes = [("convolution", f"{_shapes(lowering)}; {shown}"), *_kinds(lowering)]
+    return _as_text(matrices, notes, window)
+
+
+def _read_descriptor(text: str) -> Convolution:
+    """benchdnn's rules: a spatial dim that is not mentioned repeats the one before it."""
+    entries: dict[str, int] = {}
+    position = 0
+    while match := _ENTRY.match(text, position):
+        entries[match[1]], position = int(match[2]), match.end()
+    fault = f"cannot read the convolution {text!r}"
+    if not re.fullmatch("_?(n.*)?", text[position:]):
+        raise InvalidProblem(f"{fault} from {text[position:]!r} on; expected, say, {_CONVOLUTION}")
+    given = [axis for axis in "dhw" if any(name[1:] == axis for name in entries)]
+    for name in ("ic", "oc", *(f"i{axis}" for axis in given or "h")):
+        if name not in entries:
+            raise InvalidProblem(f"{fault}: it has no {name}; expected, say, {_CONVOLUTION}")
+    axes = given[:1]
+    for axis in "dhw".partition(given[0])[2]:
+        axes.append(axis if axis in given else axes[-1])
+    image, kernel, stride, padding, dilation = zip(*(_axis(entries, x) for x in axes), strict=True)
+    groups = entries.get("g", 1)
+    src = (entries.get("mb", _DEFAULT_BATCH), entries["ic"], *image)
+    weights = (entries["oc"], entries["ic"] // max(groups, 1), *kernel)
+    geometry = convolution(src, weights, stride, padding, dilation, groups)
+    for axis, size in zip(axes, geometry.window.output[-len(axes) :], strict=True):
+        if entries.get(f"o{axis}", size) != size:
+            raise InvalidProblem(f"{fault}: the other sizes make o{axis} at least {size}")
+    return geometry
+
+
+def _axis(entries: Mapping[str, int], axis: str) -> tuple[int, int, int, tuple[int, int], int]:
+    """Given the output's size, the padding follows from it. benchdnn's dilation counts from 0."""
+    image, kernel, stride, gap, output, before = (
+        entries.get(letter + axis, default)
+        for letter, default in zip("iksdop", (1, 1, 1, 0, -1, -1), strict=True)
+    )
+    if output < 0:
+        return image, kernel, stride, (max(before, 0),) * 2, gap + 1
+    total = (output - 1) * stride + (kernel - 1) * (gap + 1) + 1 - image
+    before = max(total // 2, 0) if before < 0 else before
+    return image, kernel, stride, (before, max(total - before, 0)), gap + 1
+
+
+def _shapes(lowering: Lowering) -> str:
+    return "{} and {} give {}".format(*map(format_shape, lowering.shapes.values()))
+
+
+def _kinds(lowering: Lowering) -> list[tuple[str, str]]:
+    rows = []
+    for kind in KINDS:
+        sizes = {index.name: lowering.sizes[index] for index in lowering.indices(kind)}
+        parts = " x ".join(f"{name} {size}" for name, size in sizes.items())
+        rows.append(
+            (
+                f"{kind} dims",
+                f"{parts} = {math.prod(sizes.values())}" if len(sizes) > 1 else parts or "none",
+            )
+        )
+    return rows
+
+
+def _as_text(
+    matrices: Mapping[str, Matrix], notes: list[tuple[str, str]], window: Window | None = None
+) -> LoweredText:
+    dims = ":".join(format_shape(matrices[name].shape) for name in ("src", "weights"))
+    strides = ":".join(format_shape(matrix.strides) for matrix in matrices.values())
+    return LoweredText(dims, strides, tuple(notes), window)
