@@ -4,8 +4,14 @@ The public interface is `__all__` and the modules `bmnk`, `testing` and `torch`.
 Everything else is private and may change.
 """
 
+import importlib
+from types import ModuleType
+
+from emugpu.api.conv import conv
+from emugpu.api.einsum import einsum
 from emugpu.api.matmul import gemm, matmul
 from emugpu.api.plans import Plan, plan
+from emugpu.api.reorder import reorder
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
@@ -27,7 +33,17 @@ __all__ = [
     "Sum",
     "TensorDesc",
     "Unsupported",
+    "conv",
+    "einsum",
     "gemm",
     "matmul",
     "plan",
+    "reorder",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The public modules load on first use, since two of them need other packages."""
+    if name in ("bmnk", "testing", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

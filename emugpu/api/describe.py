@@ -18,9 +18,8 @@ def describe(request: Request) -> Problem:
         if given[name].ndim == 0:
             raise InvalidProblem(f"{name} is a scalar; expected at least one dim")
     rank = max(given["src"].ndim, given["weights"].ndim)
+    shape = result_shape(*(_aligned(name, given[name], rank).shape for name in ("src", "weights")))
     descs = {name: _aligned(name, desc, rank) for name, desc in given.items()}
-
-    shape = result_shape(descs["src"].shape, descs["weights"].shape)
     type_ = result_type({name: desc.type for name, desc in descs.items()}, request.dtype)
     if "old" in descs and any(
         size not in (1, full) for size, full in zip(descs["old"].shape, shape, strict=True)

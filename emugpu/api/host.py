@@ -49,7 +49,9 @@ def host_runner(dst: TensorDesc, run: Callable[[Arrays], object]) -> Callable[[A
 
 def allocate(desc: TensorDesc, name: str = "the result") -> np.ndarray:
     """A dense array. The system would grant a larger one than it has, and later kill us."""
-    require_memory(math.prod(desc.shape) * desc.type.itemsize, f"{name}, {format_shape(desc.shape)},")
+    require_memory(
+        math.prod(desc.shape) * desc.type.itemsize, f"{name}, {format_shape(desc.shape)},"
+    )
     return np.empty(desc.shape, desc.dtype)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from emugpu.api.operands import is_resident
 from emugpu.api.request import Arrays
+from emugpu.api.watch import WATCHERS
 from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, presets
 from emugpu.devices.strategy import Strategy
@@ -47,5 +48,5 @@ def resolve_options(
         raise InvalidProblem(f"backend and impl are {backend!r} and {impl!r}; expected names")
     if strategy is not None and not isinstance(strategy, Strategy):
         raise InvalidProblem(f"strategy is {strategy!r}; expected an emugpu.Strategy")
-    verbose = getenv(b"EMUGPU_VERBOSE") not in ("", "0")
+    verbose = bool(WATCHERS) or getenv(b"EMUGPU_VERBOSE") not in ("", "0")
     return Options(device, backend, impl, strategy, bool(check), verbose, resident_on)

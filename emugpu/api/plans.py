@@ -44,7 +44,9 @@ class Plan(planning.Plan):
         """Run in checked mode, and return what it counted. Pass `out` to keep the result."""
         request, arrays, choices = self._bind(src, weights, options | {"backend": "emulator"})
         concrete, counted = _concrete(self, request, choices), []
-        host_runner(concrete.problem.dst, lambda x: counted.append(run_checked(concrete, x)))(arrays)
+        host_runner(concrete.problem.dst, lambda x: counted.append(run_checked(concrete, x)))(
+            arrays
+        )
         return counted[0]
 
     def predict(self) -> Prediction:
@@ -53,7 +55,9 @@ class Plan(planning.Plan):
 
         return predict(self)
 
-    def _bind(self, src: Any, weights: Any, given: dict[str, Any]) -> tuple[Request, Arrays, Options]:
+    def _bind(
+        self, src: Any, weights: Any, given: dict[str, Any]
+    ) -> tuple[Request, Arrays, Options]:
         data, choices = split_options("run", given)
         for name in ("device", "impl", "strategy"):
             if choices.pop(name, None) is not None:

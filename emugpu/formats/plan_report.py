@@ -9,7 +9,8 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import TILED_ORDERS
 from emugpu.planning.arithmetic import Step
 from emugpu.planning.launches import Launch
-from emugpu.planning.plan import Plan, join_reasons
+from emugpu.planning.obstacles import join_reasons
+from emugpu.planning.plan import Plan
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape
 

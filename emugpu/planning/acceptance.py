@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from emugpu.planning.plan import Obstacle
+from emugpu.planning.obstacles import Obstacle
 from emugpu.problem.attributes import SCALES, ZERO_POINTS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc

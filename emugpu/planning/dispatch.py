@@ -8,7 +8,8 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planning import nocopy, ref_gemm, ref_matmul
-from emugpu.planning.plan import Obstacle, Plan, join_reasons
+from emugpu.planning.obstacles import Obstacle, join_reasons
+from emugpu.planning.plan import Plan
 from emugpu.problem.problem import Problem, label
 
 IMPLEMENTATIONS = {

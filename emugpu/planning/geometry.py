@@ -77,6 +77,25 @@ def tiles_of_thread(
         yield _tile(strategy, launch, group[2], group_m * wg_m + local_m, group_n * wg_n + local_n)
 
 
+def owner_of(
+    strategy: Strategy, launch: Launch, batch: int, i: int, j: int
+) -> tuple[Range3, int] | None:
+    """The group and thread whose place it is to compute (i, j), counted from the block's origin.
+
+    None in a strided launch, where that depends on how many groups there are.
+    """
+    if strategy.loop_order == "strided":
+        return None
+    wg_m, wg_n = group_shape(strategy, launch)
+    group_m, local_m = divmod(i // strategy.unroll_m, wg_m)
+    group_n, local_n = divmod(j // strategy.unroll_n, wg_n)
+    if strategy.loop_order == "rows":
+        return (group_m, group_n, batch), local_n // strategy.subgroup_size
+    x, y = along_m_and_n(strategy, local_m, local_n)
+    thread = x + y * (launch.lws[0] // strategy.subgroup_size)
+    return (*along_m_and_n(strategy, group_m, group_n), batch), thread
+
+
 def _tile(strategy: Strategy, launch: Launch, batch: int, index_m: int, index_n: int) -> Tile:
     def cut(start: int, size: int, index: int, unroll: int) -> range:
         return range(start, start + size)[index * unroll : (index + 1) * unroll]

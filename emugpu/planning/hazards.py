@@ -86,13 +86,17 @@ def _addressing_hazards(gemm: GemmDesc, byte_offsets: bool) -> Iterator[Hazard]:
 
 def _has_unit_stride(desc: TensorDesc) -> bool:
     """Broadcast tensors reach oneDNN as copies, and one element has no layout."""
-    steps = [step for size, step in zip(desc.shape[-2:], desc.strides[-2:], strict=True) if size > 1]
+    steps = [
+        step for size, step in zip(desc.shape[-2:], desc.strides[-2:], strict=True) if size > 1
+    ]
     return 1 in desc.strides[-2:] or not any(steps)
 
 
 def _overflows_32_bits(desc: TensorDesc, byte_offsets: bool) -> bool:
     spans = [(size - 1) * abs(step) for size, step in zip(desc.shape, desc.strides, strict=True)]
-    pitch = max(abs(step) * (span > 0) for step, span in zip(desc.strides[-2:], spans[-2:], strict=True))
+    pitch = max(
+        abs(step) * (span > 0) for step, span in zip(desc.strides[-2:], spans[-2:], strict=True)
+    )
     return (
         sum(spans[:-2]) >= 2**31
         or pitch * desc.type.itemsize >= 2**31

@@ -13,7 +13,8 @@ from emugpu.devices.strategy import Strategy
 from emugpu.planning.acceptance import beta_of, eltwise_of, gemm_attribute_obstacles
 from emugpu.planning.arithmetic import Arithmetic, Staging, Step, eltwise_steps
 from emugpu.planning.hazards import find_hazards
-from emugpu.planning.plan import Obstacle, Plan
+from emugpu.planning.obstacles import Obstacle
+from emugpu.planning.plan import Plan
 from emugpu.planning.selection import kernel_key, select
 from emugpu.planning.tiling import with_tiles
 from emugpu.problem.dtypes import DType

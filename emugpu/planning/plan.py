@@ -10,16 +10,9 @@ from emugpu.devices.strategy import Strategy
 from emugpu.planning.arithmetic import Arithmetic
 from emugpu.planning.hazards import Hazard
 from emugpu.planning.launches import Launch
+from emugpu.planning.obstacles import Obstacle, join_reasons
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    """Why an implementation declines, and what the user could change."""
-
-    reason: str
-    remedy: str
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,3 @@ class Plan:
     def declined(self) -> dict[str, str]:
         """Why each implementation that comes earlier in the order did not take the problem."""
         return {impl: join_reasons(found) for impl, found in self.obstacles}
-
-
-def join_reasons(obstacles: Sequence[Obstacle]) -> str:
-    return "; ".join(obstacle.reason for obstacle in obstacles)

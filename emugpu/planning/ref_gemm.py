@@ -10,7 +10,8 @@ from emugpu.devices.strategy import Strategy
 from emugpu.planning.acceptance import beta_of, eltwise_of, gemm_attribute_obstacles
 from emugpu.planning.arithmetic import Arithmetic, Staging, Step, eltwise_steps, param_step
 from emugpu.planning.launches import whole_launch
-from emugpu.planning.plan import Obstacle, Plan
+from emugpu.planning.obstacles import Obstacle
+from emugpu.planning.plan import Plan
 from emugpu.planning.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc

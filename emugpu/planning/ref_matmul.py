@@ -17,7 +17,8 @@ from emugpu.planning.arithmetic import (
     param_step,
 )
 from emugpu.planning.launches import ceil_div, whole_launch
-from emugpu.planning.plan import Obstacle, Plan
+from emugpu.planning.obstacles import Obstacle
+from emugpu.planning.plan import Plan
 from emugpu.planning.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed

@@ -46,6 +46,12 @@ class Problem:
         for name, desc in operands.items():
             if name not in ("src", "weights"):
                 _check_broadcast(name, desc, operands[PARAMS.get(name, "dst")])
+            # In a grouped convolution, the one axis of the channels has become two.
+            if name in PARAMS and len(varying_dims(desc)) > 1 + (self.window is not None):
+                raise InvalidProblem(
+                    f"{label(name)} has shape {format_shape(desc.shape)}; "
+                    "expected one value, or values along one axis"
+                )
 
     def operands(self) -> dict[str, TensorDesc]:
         """Every tensor, under the name by which its array is bound."""
@@ -91,8 +97,3 @@ def _check_broadcast(name: str, desc: TensorDesc, against: TensorDesc) -> None:
                 f"{label(name)} has shape {format_shape(desc.shape)}, "
                 f"which does not broadcast to {format_shape(against.shape)}"
             )
-    if name in PARAMS and len(varying_dims(desc)) > 1:
-        raise InvalidProblem(
-            f"{label(name)} has shape {format_shape(desc.shape)}; "
-            "expected one value, or values along one axis"
-        )

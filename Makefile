@@ -1,0 +1,54 @@
+# Every target sets up what it needs, in .venv. Python 3.11 or later and a C compiler must exist.
+BASE_PYTHON ?= python3
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+PYTEST := $(PYTHON) -m pytest
+ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/emulator/*.pyx \
+	emugpu/emulator/engine/* emugpu/emulator/native/*)
+
+.PHONY: demo test test-slow test-sanitizers test-install lint bench setup build setup-torch clean
+
+demo: setup
+	$(VENV)/bin/emugpu run 512x768:768x3072 --device uhd-630
+	$(VENV)/bin/emugpu run 128x384:384x256 --device uhd-630 --dt f16 --backend opencl
+
+test: setup
+	$(PYTEST) -n auto -m "not slow and not toolchain and not install"
+
+test-slow: setup-torch
+	$(PYTEST) -n auto -m "slow and not toolchain"
+
+test-install: setup
+	$(PYTEST) -m install
+
+test-sanitizers: setup
+	.ci/sanitize $(PYTHON)
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: setup
+	$(PYTEST) benchmarks -q
+
+setup: build
+build: $(VENV)/built
+
+setup-torch: setup
+	$(PYTHON) -m pip install --quiet "torch==2.13.0"
+
+$(VENV)/installed: pyproject.toml
+	test -x $(PYTHON) || $(BASE_PYTHON) -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/built
+
+$(VENV)/built: $(ENGINE_SOURCES) | $(VENV)/installed
+	$(PYTHON) setup.py --quiet build_ext --inplace --force
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info emugpu/emulator/*.so
+
+-include mk/*.mk

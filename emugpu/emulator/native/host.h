@@ -1,0 +1,51 @@
+/* What the engine needs from the host: threads, scratch memory and the floating-point mode. */
+#ifndef EMU_HOST_H
+#define EMU_HOST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { EMU_MAX_THREADS = 128 };
+
+typedef void (*emu_work)(void *context, int is_caller);
+
+/* Run `work` on the calling thread, and on as many of `threads - 1` others as turn up before it
+ * is done. So `work` must share out its tasks with emu_take_task. While the caller waits for the
+ * others, it calls `waiting` now and then. If the pool is in use, the caller works alone. */
+void emu_run_together(emu_work work, void (*waiting)(void *), void *context, int threads);
+
+static inline ptrdiff_t emu_take_task(ptrdiff_t *next) {
+    return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
+}
+
+static inline int emu_read_flag(const int *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
+static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
+
+/* Each thread keeps its scratch between calls, since faulting in new pages is slow.
+ * NULL if there is no memory. */
+void *emu_borrow_scratch(size_t size);
+void emu_return_scratch(void *scratch);
+
+size_t emu_l2_bytes(void);
+double emu_seconds(void);
+
+/* Other libraries switch on flush-to-zero, or another rounding mode, for the whole thread. */
+#ifdef __x86_64__
+#include <xmmintrin.h>
+typedef unsigned emu_float_mode;
+static inline void emu_restore_float_mode(const emu_float_mode *saved) { _mm_setcsr(*saved); }
+static inline void emu_set_float_mode(emu_float_mode *saved) {
+    *saved = _mm_getcsr();
+    _mm_setcsr(_MM_MASK_MASK);
+}
+#else
+#include <fenv.h>
+typedef fenv_t emu_float_mode;
+static inline void emu_restore_float_mode(const emu_float_mode *saved) { fesetenv(saved); }
+static inline void emu_set_float_mode(emu_float_mode *saved) {
+    fegetenv(saved);
+    fesetenv(FE_DFL_ENV);
+}
+#endif
+
+#endif

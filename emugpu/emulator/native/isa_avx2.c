@@ -1,0 +1,84 @@
+/* Kernels for AVX2 with FMA and F16C: a register tile of 6 rows by 16 lanes. */
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx2,fma,f16c")))
+#define LANES 8
+#define TILE_VECTORS 2
+#define HAS_VEC_WIDEN
+#include "isa.h"
+
+typedef __m256 vec;
+
+INLINE vec vec_load(const emu_word *from) { return _mm256_loadu_ps((const float *)from); }
+INLINE void vec_store(emu_word *to, vec words) { _mm256_storeu_ps((float *)to, words); }
+INLINE vec vec_broadcast(float word) { return _mm256_set1_ps(word); }
+INLINE vec vec_from_s32(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
+
+INLINE vec vec_widen(const void *from, const int type) {
+    switch (type) {
+    case EMU_F16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
+    case EMU_BF16: return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+    case EMU_S8: return (vec)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+    case EMU_U8: return (vec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+    default: return vec_load(from);
+    }
+}
+
+INLINE void vec_transpose(vec square[LANES]) {
+    vec twos[LANES], fours[LANES];
+    UNROLL for (int l = 0; l < LANES; l += 2) {
+        twos[l] = _mm256_unpacklo_ps(square[l], square[l + 1]);
+        twos[l + 1] = _mm256_unpackhi_ps(square[l], square[l + 1]);
+    }
+    UNROLL for (int l = 0; l < LANES; l += 2) {
+        const int first = l / 4 * 4 + l % 4 / 2;
+        fours[l] = _mm256_shuffle_ps(twos[first], twos[first + 2], 0x44);
+        fours[l + 1] = _mm256_shuffle_ps(twos[first], twos[first + 2], 0xEE);
+    }
+    UNROLL for (int l = 0; l < 4; l++) {
+        square[l] = _mm256_permute2f128_ps(fours[l], fours[l + 4], 0x20);
+        square[l + 4] = _mm256_permute2f128_ps(fours[l], fours[l + 4], 0x31);
+    }
+}
+
+TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm256_fmadd_ps(a, b, sum); }
+
+/* Runs while the CPU rounds down. Rounding the negated sum down rounds the sum up, and of the
+ * two neighbours the odd one converts to f16 just as the exact sum would. */
+TARGET static inline vec term_f16(vec a, vec b, vec sum) {
+    vec below = _mm256_fmadd_ps(a, b, sum);
+    vec above = (vec)_mm256_xor_si256((__m256i)_mm256_fnmsub_ps(a, b, sum), _mm256_set1_epi32(INT32_MIN));
+    vec odd = _mm256_blendv_ps(above, below, (vec)_mm256_slli_epi32((__m256i)below, 31));
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(odd, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TARGET static inline vec term_s32(vec a, vec b, vec sum) {
+    return (vec)_mm256_add_epi32((__m256i)sum, _mm256_mullo_epi32((__m256i)a, (__m256i)b));
+}
+
+TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
+    return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+}
+
+#include "apply.h"
+#include "multiply.h"
+#include "transfer.h"
+
+static void multiply_f16_rounding_down(const emu_strip *strip) {
+    const unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_ROUND_DOWN);
+    multiply_f16(strip);
+    _mm_setcsr(mode);
+}
+
+/* Every CPU with AVX2 and FMA has F16C. */
+static int usable(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+const emu_kernels emu_avx2 = {
+    .name = "avx2",
+    .usable = usable,
+    .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_pairs},
+    BLOCK_KERNELS,
+};
+#endif

@@ -1,0 +1,44 @@
+/* Each thread's scratch memory, and the size of the cache that it should fit. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "host.h"
+
+/* The header holds the size, and keeps what follows it on a cache line of its own. */
+enum { HEADER = 64, HUGE_PAGE = 2 << 20 };
+
+static pthread_key_t kept;
+
+__attribute__((constructor)) static void create_key(void) { pthread_key_create(&kept, free); }
+
+/* The thread gives up its claim meanwhile: a signal handler may multiply too. */
+void *emu_borrow_scratch(size_t size) {
+    void *memory = pthread_getspecific(kept);
+    pthread_setspecific(kept, NULL);
+    size += HEADER;
+    if (memory == NULL || *(size_t *)memory < size) {
+        free(memory);
+        if (posix_memalign(&memory, size >= HUGE_PAGE ? HUGE_PAGE : HEADER, size)) return NULL;
+#ifdef MADV_HUGEPAGE
+        /* Physically contiguous panels do not collide in the cache. */
+        if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+        *(size_t *)memory = size;
+    }
+    return (char *)memory + HEADER;
+}
+
+void emu_return_scratch(void *scratch) {
+    free(pthread_getspecific(kept));
+    pthread_setspecific(kept, (char *)scratch - HEADER);
+}
+
+size_t emu_l2_bytes(void) {
+    long size = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return size > 0 ? (size_t)size : 512 << 10;
+}
