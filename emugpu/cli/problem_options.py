@@ -1,0 +1,143 @@
+"""A PROBLEM on the command line, with benchdnn's options."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import typer
+
+from emugpu.api.options import resolve_options
+from emugpu.api.plans import Plan, public_plan
+from emugpu.devices.files import DeviceLike
+from emugpu.devices.strategy import Strategy
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.benchdnn.case import read_case
+from emugpu.formats.benchdnn.lowering import Lowered, lower
+from emugpu.formats.benchdnn.options import ALIASES, TAGS
+from emugpu.formats.benchdnn.scope import Reason, exclusion
+from emugpu.formats.lowered import recognise
+from emugpu.problem.problem import label
+from emugpu.problem.window import Window
+from emugpu.tools.benchdnn.arguments import Arguments, random_arguments
+
+PROBLEM_HELP = (
+    "A matmul, 512x768:768x3072; a contraction, 'bqd,bkd->bqk:8x128x64:8x128x64'; "
+    "or a convolution, mb1ic64ih56oc64kh3ph1."
+)
+
+# Each option's metavar and help.
+_OPTIONS = {
+    "dt": ("TYPES", "f32, f16, bf16, s32, s8 or u8: one type, or SRC:WEI:DST [f32]."),
+    "cfg": ("TYPES", "The same as oneDNN v2 spells it, such as u8s8f32."),
+    "stag": ("TAG", "src's layout, such as ab or ba."),
+    "wtag": ("TAG", "The weights' layout."),
+    "dtag": ("TAG", "The result's layout."),
+    "strides": ("SRC:WEI:DST", "Strides in place of tags, such as 1024x1::4096x1."),
+    "bia_dt": ("TYPE", "Add a bias of this type."),
+    "bia_mask": ("MASK", "Bit d is set if the bias varies along dim d [2]."),
+    "attr-oscale": ("SCALE", "oneDNN v2's output scale, such as common:0.5 or per_oc."),
+    "attr-scales": ("SCALES", "oneDNN v3's scales, such as src:common:0.5+wei:per_oc."),
+    "attr-zero-points": ("POINTS", "Such as src:common:3+dst:common:-1."),
+    "attr-post-ops": ("OPS", "Such as sum:0.5+relu+add:f32:per_oc."),
+    "attr-dropout": ("P[:SEED]", "Dropout, before the post-ops."),
+    "runtime_dims_masks": ("SRC:WEI", "Bit d is set if dim d is only known at run time."),
+}
+
+
+@dataclass(frozen=True)
+class ProblemSpec:
+    """`notes` are labelled lines that a report prints above the plan."""
+
+    lowered: Lowered
+    notes: list[tuple[str, str]]
+    window: Window | None = None
+
+    def plan(
+        self,
+        device: DeviceLike | None = None,
+        backend: str | None = None,
+        impl: str | None = None,
+        strategy: Strategy | None = None,
+        to_run: bool = False,
+    ) -> Plan:
+        """With `to_run`, a convolution is planned on its im2col matrix, which has the same bits."""
+        problem = replace(self.lowered.declared, window=None if to_run else self.window)
+        return public_plan(problem, resolve_options({}, device, backend, impl, strategy))
+
+    def random_arguments(self, seed: int = 0) -> Arguments:
+        return random_arguments(self.lowered.problem, seed, self.lowered.values)
+
+
+def problem_spec(problem: str, options: Mapping[str, str]) -> ProblemSpec:
+    """`options` holds those that were given, by name and without dashes."""
+    if "dt" in options and "cfg" in options:
+        raise InvalidProblem("--dt and --cfg both give the types; use only one")
+    notes: list[tuple[str, str]] = []
+    window = None
+    if (mapped := recognise(problem)) is not None:
+        for name in options.keys() & {*TAGS, "strides"}:
+            raise InvalidProblem(f"a contraction or a convolution takes no --{name}")
+        problem, options = mapped.dims, {**options, "strides": mapped.strides}
+        notes, window = list(mapped.notes), mapped.window
+    case = read_case(problem, options)
+    if (excluded := exclusion(case)) is not None:
+        invalid = excluded.reason is Reason.INVALID_CASE
+        raise (InvalidProblem if invalid else Unsupported)(excluded.cause)
+    lowered = lower(case)
+    for name, tag in lowered.blocked.items():
+        notes.append(("reorder", f"{label(name)} is {tag}; the plan is for its row-major copy"))
+    return ProblemSpec(lowered, notes, window)
+
+
+def takes_problem_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add benchdnn's options. The command's first parameter gets them, for `problem_spec`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: arguments.pop(_identifier(name)) for name in _OPTIONS}
+        command({name: text for name, text in given.items() if text}, **arguments)
+
+    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+    return _with_parameters(with_options, [*own, *map(_option_parameter, _OPTIONS)])
+
+
+def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
+    """Add PROBLEM and benchdnn's options. The command's first parameter gets a `ProblemSpec`."""
+
+    @functools.wraps(command)
+    def with_problem(options: Mapping[str, str], problem: str, **arguments: Any) -> None:
+        command(problem_spec(problem, options), **arguments)
+
+    first, *own = inspect.signature(command, eval_str=True).parameters.values()
+    argument = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
+    problem = inspect.Parameter("problem", inspect.Parameter.KEYWORD_ONLY, annotation=argument)
+    return takes_problem_options(_with_parameters(with_problem, [first, problem, *own]))
+
+
+def _identifier(name: str) -> str:
+    return "benchdnn_" + name.replace("-", "_")
+
+
+def _option_parameter(name: str) -> inspect.Parameter:
+    metavar, text = _OPTIONS[name]
+    spellings = [name, *(alias for alias, meant in ALIASES.items() if meant == name)]
+    option = typer.Option(*(f"--{spelling}" for spelling in spellings), metavar=metavar, help=text)
+    return inspect.Parameter(
+        _identifier(name),
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[str | None, option],
+    )
+
+
+def _with_parameters(function: Any, parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """typer builds a command from the function's signature and annotations."""
+    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    function.__signature__ = inspect.Signature(by_keyword)
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    wrapped: Callable[..., None] = function
+    return wrapped

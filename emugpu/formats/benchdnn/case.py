@@ -1,0 +1,114 @@
+"""One case: a problem, with one value for each option. It holds only text, so it travels well."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from emugpu.errors import InvalidProblem
+from emugpu.formats.benchdnn.attributes import (
+    OperandText,
+    ParamText,
+    PostOpText,
+    read_dropout,
+    read_output_scale,
+    read_post_ops,
+    read_scales,
+    read_zero_points,
+)
+from emugpu.formats.benchdnn.dims import Dims, read_dims
+from emugpu.formats.benchdnn.options import OPTIONS, TAGS, check_value, versions_of
+from emugpu.formats.benchdnn.values import quoted, read_cfg, read_strides, read_types, tag_at_rank
+
+
+@dataclass(frozen=True)
+class Case:
+    dims: Dims
+    options: Mapping[str, str]  # those that were given
+    v2: bool = False
+
+    def __getitem__(self, name: str) -> str:
+        return self.options.get(name) or OPTIONS[name].default
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return read_cfg(self["cfg"]) if "cfg" in self.options else read_types(self["dt"])
+
+    @property
+    def params(self) -> tuple[ParamText, ...]:
+        scales = read_output_scale(self["attr-oscale"]) + read_scales(self["attr-scales"])
+        return scales + read_zero_points(self["attr-zero-points"])
+
+    @property
+    def post_ops(self) -> tuple[PostOpText, ...]:
+        return read_post_ops(self["attr-post-ops"], self.v2)
+
+    def __str__(self) -> str:
+        """The options that differ from their defaults, then the problem."""
+        shown = {
+            name: self.options[name]
+            for name, option in OPTIONS.items()
+            if self.options.get(name, "") not in ("", option.default)
+        }
+        if shown.get("runtime_dims_masks") == "0":
+            del shown["runtime_dims_masks"]
+        if "bia_dt" not in shown:
+            shown.pop("bia_mask", None)
+        differs = "attr-zero-points" in shown or self.post_ops != read_post_ops(
+            self["attr-post-ops"]
+        )
+        if self.v2 and differs and not {"cfg", "dt"} & set(shown):
+            shown = {"cfg": "f32"} | shown  # or it would be read back as v3
+        return " ".join([*(f"--{name}={text}" for name, text in shown.items()), str(self.dims)])
+
+
+def versions_in(options: Mapping[str, str]) -> set[int]:
+    return {version for name, text in options.items() for version in versions_of(name, [text])}
+
+
+def is_v2(dims: Dims, options: Mapping[str, str], otherwise: bool = False) -> bool:
+    """A case's own spelling decides which version it is read as, if it can."""
+    versions = versions_in(options)
+    return dims.by_letter or dims.with_dst or 2 in versions or (otherwise and 3 not in versions)
+
+
+def check_layouts(rank: int, lists: Mapping[str, Sequence[str]]) -> None:
+    """Every listed tag and stride must suit a problem of this rank."""
+    tags = [(name, tag) for name in TAGS for tag in lists.get(name, ()) if tag not in ("", "any")]
+    for text in filter(None, lists.get("strides", ())):
+        for name, strides in zip(TAGS, read_strides(text), strict=True):
+            if strides is not None and len(strides) != rank:
+                raise InvalidProblem(f"--strides={text} does not suit a problem of {rank} dims")
+            if strides is not None and name in dict(tags):
+                raise InvalidProblem(f"--strides={text} and --{name} describe the same tensor")
+    for text in lists.get("attr-post-ops", ()):
+        binaries = (op for op in read_post_ops(text) if isinstance(op, OperandText))
+        tags += [("attr-post-ops", op.tag) for op in binaries]
+    dropouts = map(read_dropout, lists.get("attr-dropout", ()))
+    tags += [("attr-dropout", dropout[1]) for dropout in dropouts if dropout]
+    for name, tag in tags:
+        try:
+            tag_at_rank(tag, rank)
+        except InvalidProblem:
+            raise InvalidProblem(
+                f"the tag {tag} of --{name} does not suit a problem of {rank} dims"
+            ) from None
+
+
+def check_values(options: Mapping[str, str]) -> None:
+    for name, text in options.items():
+        try:
+            check_value(name, text)
+        except InvalidProblem as error:
+            raise InvalidProblem(f"{quoted(f'--{name}={text}')}: {error}") from None
+
+
+def read_case(problem: str, options: Mapping[str, str]) -> Case:
+    """A single case, from a problem and options named without their dashes."""
+    check_values(options)
+    try:
+        dims = read_dims(problem)
+        check_layouts(len(dims.dst), {name: [text] for name, text in options.items()})
+    except InvalidProblem as error:
+        raise InvalidProblem(f"{quoted(problem)}: {error}") from None
+    return Case(dims, options, is_v2(dims, options))

@@ -1,0 +1,90 @@
+"""The post-ops and dropout's mask, in NumPy and float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _logistic(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gated(x: Any, gate: Any) -> Any:
+    """Every gate falls to 0 faster than x grows."""
+    return np.where(gate == 0, 0.0, x * gate)
+
+
+def _clip(x: Any, low: float, high: float) -> Any:
+    return np.minimum(np.fmax(x, low), high)
+
+
+def _comparison(compare: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda x, y: compare(x, y).astype(np.float64)
+
+
+# Each takes x, alpha and beta.
+ELTWISE: dict[str, Callable[[Any, float, float], Any]] = {
+    "relu": lambda x, a, b: np.where(x > 0, x, x * a) if a else np.fmax(x, 0),
+    "abs": lambda x, a, b: np.abs(x),
+    "square": lambda x, a, b: x * x,
+    "round": lambda x, a, b: np.rint(x),
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "exp": lambda x, a, b: np.exp(x),
+    "log": lambda x, a, b: np.log(x),
+    "tanh": lambda x, a, b: np.tanh(x),
+    "pow": lambda x, a, b: a * np.power(x, b),
+    "clip": _clip,
+    "clip_v2": _clip,
+    "bounded_relu": lambda x, a, b: _clip(x, 0, a),
+    "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
+    "logistic": lambda x, a, b: _logistic(x),
+    "swish": lambda x, a, b: _gated(x, _logistic(a * x)),
+    "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
+    "logsigmoid": lambda x, a, b: -np.logaddexp(0, -x),
+    "mish": lambda x, a, b: _gated(x, np.tanh(np.logaddexp(0, x))),
+    "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
+    "gelu_tanh": lambda x, a, b: _gated(
+        x, _logistic(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+    ),
+    "gelu_erf": lambda x, a, b: _gated(x, _erfc(-x * math.sqrt(0.5)) / 2),
+}
+
+BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": lambda x, y: np.where(y < x, y, x),
+    "max": lambda x, y: np.where(x < y, y, x),
+    "ge": _comparison(np.greater_equal),
+    "gt": _comparison(np.greater),
+    "le": _comparison(np.less_equal),
+    "lt": _comparison(np.less),
+    "eq": _comparison(np.equal),
+    "ne": _comparison(np.not_equal),
+    "prelu": lambda x, y: np.where(x > 0, x, x * y),
+}
+
+
+def kept(positions: Any, p: float, seed: int) -> np.ndarray:
+    """Whether dropout keeps the elements at these row-major positions (Philox4x32-10)."""
+    low = 2**32 - 1
+    position = np.asarray(positions, np.uint64) & low
+    counter = [(position >> 2 << 2) + word for word in range(4)]
+    for turn in range(10):
+        first, second = counter[0] * 0xD2511F53, counter[2] * 0xCD9E8D57
+        counter = [
+            second >> 32 ^ counter[1] ^ (seed + turn * 0x9E3779B9) & low,
+            second & low,
+            first >> 32 ^ counter[3] ^ (seed + turn * 0xBB67AE85) & low,
+            first & low,
+        ]
+    bits: np.ndarray = np.choose((position & 3).astype(np.intp), counter)
+    return bits > max(0, math.ceil(p * 2**32) - 1)
