@@ -1,0 +1,40 @@
+"""How a launch's work-groups share the subslices."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from emugpu.devices.architecture import architectures
+from emugpu.devices.device import Device
+from emugpu.model.kernel import Kernel
+from emugpu.planning.launches import ceil_div
+
+
+class Placement(NamedTuple):
+    """A group lives on one subslice, and groups are dealt out evenly."""
+
+    groups: int
+    subslices: int
+    eus: float  # of a subslice
+    resident: int  # the groups that a subslice holds at once
+    bound_by: str  # what keeps it from holding more
+
+    def rounds(self) -> list[tuple[int, int]]:
+        """For the busiest subslice: groups that run together, and how often that happens."""
+        full, rest = divmod(ceil_div(self.groups, self.subslices), self.resident)
+        return [each for each in ((self.resident, full), (rest, 1)) if all(each)]
+
+
+def place(device: Device, kernel: Kernel, groups: int, group_threads: int) -> Placement:
+    arch = architectures()[device.arch]
+    subslices = ceil_div(device.eu_count, arch.eus_per_subslice)
+    eus = device.eu_count / subslices
+    room = {
+        "hardware threads": device.hw_threads / subslices / group_threads,
+        "registers": arch.register_file_bytes // kernel.register_bytes * eus / group_threads,
+        "local memory": arch.slm_bytes_per_subslice / max(1, kernel.slm_bytes),
+        "work-group slots": arch.groups_per_subslice,
+    }
+    bound_by = min(room, key=room.__getitem__)
+    return Placement(groups, subslices, eus, max(1, math.floor(room[bound_by])), bound_by)
