@@ -29,7 +29,7 @@ def describe(request: Request) -> Problem:
             f"which does not broadcast to {format_shape(shape)}"
         )
 
-    values = dict(request.values)
+    values = {name: float.fromhex(text) for name, text in request.values}
     dropout = request.dropout
     attrs = Attributes(
         **{name: Param(descs[name], values.get(name)) for name in PARAMS if name in descs},

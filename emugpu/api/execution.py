@@ -24,6 +24,11 @@ Runner = Callable[[Arrays], Operand]
 
 
 def plan_problem(problem: Problem, options: Options) -> Plan:
+    plan = dispatch(problem, as_device(options.device), options.impl, options.strategy)
+    return for_backend(plan, options)
+
+
+def for_backend(plan: Plan, options: Options) -> Plan:
     on_opencl = options.backend.partition(":")[0] == "opencl"
     if not on_opencl and options.backend != "emulator":
         raise InvalidProblem(
@@ -34,7 +39,6 @@ def plan_problem(problem: Problem, options: Options) -> Plan:
         raise Unsupported("checked mode runs on the emulator, not on OpenCL")
     if not on_opencl and options.resident_on is not None:
         raise InvalidProblem("the emulator cannot read pyopencl arrays; use backend='opencl'")
-    plan = dispatch(problem, as_device(options.device), options.impl, options.strategy)
     if on_opencl:
         from emugpu.api.opencl import retarget
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from emugpu.api.describe import describe
-from emugpu.api.execution import Runner, describe_call, load, plan_problem, returned
+from emugpu.api.execution import Runner, describe_call, for_backend, load, plan_problem, returned
 from emugpu.api.host import host_runner
 from emugpu.api.likeness import require_like
 from emugpu.api.matmul import split_options
@@ -18,6 +18,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.formats.plan_report import plan_text
 from emugpu.planning import plan as planning
 from emugpu.planning.counts import Counts
+from emugpu.planning.dispatch import replan
 from emugpu.problem.post_ops import Dropout, operand_of
 from emugpu.problem.problem import Problem
 
@@ -121,8 +122,10 @@ def _concrete(plan: Plan, request: Request, options: Options) -> planning.Plan:
     """The plan, with the sizes, strides and scalars of the data at hand."""
     problem = describe_call(request)
     require_like(plan.problem, problem)
+    if plan.problem.has_runtime_dims:
+        return for_backend(replan(plan, problem), options)
     fresh = plan_problem(problem, options)
-    if plan.problem.has_runtime_dims or options.backend != "emulator":
+    if options.backend != "emulator" or plan.backend != "emulator":
         return fresh
     return replace(fresh, strategy=plan.strategy, launches=plan.launches)
 

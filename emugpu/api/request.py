@@ -45,7 +45,7 @@ as a broadcast copy of it.
 
 class Request(NamedTuple):
     operands: tuple[tuple[str, Signature], ...]
-    values: tuple[tuple[str, float], ...]  # of the scales and zero points that are one number
+    values: tuple[tuple[str, str], ...]  # of scalar scales and zero points; in hex, as 0.0 == -0.0
     dtype: DType | None
     post_ops: tuple[PostOp, ...]  # without their operands
     dropout: Dropout | None  # without its mask
@@ -129,7 +129,7 @@ def _add_params(arrays: Arrays, output_scale: Any, scales: Any, zero_points: Any
                 params[f"{tensor}_{kind}"] = convert(value, f"{tensor}_{kind}")
     arrays.update(params)
     return tuple(
-        (name, float(param.item()))
+        (name, float(param.item()).hex())
         for name, param in params.items()
         if not isinstance(param, TensorDesc) and param.size == 1
     )

@@ -9,10 +9,15 @@ from emugpu.problem.attributes import SCALES, ZERO_POINTS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.post_ops import Eltwise, Sum
-from emugpu.problem.problem import Problem, label
+from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
 _POST_OP_CHAINS = ((), (Sum,), (Eltwise,), (Sum, Eltwise))
+SINGLE_VALUED = ("output_scale", "src_zero_point", "weights_zero_point")
+
+
+def in_words(param: str) -> str:
+    return f"the {param.replace('_', ' ')}"
 
 
 def beta_of(problem: Problem) -> float:
@@ -33,9 +38,11 @@ def gemm_attribute_obstacles(problem: Problem) -> Iterator[Obstacle]:
         )
     if params.keys() & ZERO_POINTS.keys() and GemmDesc(problem).acc_type != DType.S32:
         yield Obstacle("zero points need 8-bit src and weights", "drop the zero points")
-    for name in ("output_scale", "src_zero_point", "weights_zero_point"):
+    for name in SINGLE_VALUED:
         if name in params and varying_dims(params[name].desc):
-            yield Obstacle(f"{label(name)} is not a single value", f"use one {label(name)}")
+            yield Obstacle(
+                f"{in_words(name)} is not a single value", f"give {in_words(name)} one value"
+            )
     if attrs.dropout is not None:
         yield Obstacle("dropout is not supported", "apply the dropout afterwards")
     if tuple(map(type, attrs.post_ops)) not in _POST_OP_CHAINS:

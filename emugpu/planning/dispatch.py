@@ -37,3 +37,10 @@ def dispatch(
             chosen = plan(problem, device, strategy)
             return replace(chosen, obstacles=tuple(declined), forced=strategy is not None)
     raise Unsupported(f"{impl} declines {problem}: {join_reasons(declined[-1][1])}")
+
+
+def replan(plan: Plan, problem: Problem) -> Plan:
+    """`plan`'s implementation on a problem like its own whose run-time dims are now known."""
+    _, planner = IMPLEMENTATIONS[plan.impl]
+    chosen = planner(problem, plan.device, plan.strategy if plan.forced else None)
+    return replace(chosen, obstacles=plan.obstacles, forced=plan.forced)

@@ -10,7 +10,13 @@ import numpy as np
 from emugpu.devices.catalogue import candidates
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.acceptance import beta_of, eltwise_of, gemm_attribute_obstacles
+from emugpu.planning.acceptance import (
+    SINGLE_VALUED,
+    beta_of,
+    eltwise_of,
+    gemm_attribute_obstacles,
+    in_words,
+)
 from emugpu.planning.arithmetic import Arithmetic, Staging, Step, eltwise_steps
 from emugpu.planning.hazards import find_hazards
 from emugpu.planning.obstacles import Obstacle
@@ -19,7 +25,7 @@ from emugpu.planning.selection import kernel_key, select
 from emugpu.planning.tiling import with_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
-from emugpu.problem.problem import Problem, label
+from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
 ELTWISE = ("relu", "abs", "square", "round", "linear", "clip", "logistic")
@@ -71,19 +77,12 @@ def _bias_obstacles(gemm: GemmDesc) -> Iterator[Obstacle]:
 
 def _param_obstacles(problem: Problem) -> Iterator[Obstacle]:
     for name, param in problem.attrs.params().items():
-        dims = varying_dims(param.desc)
-        if name == "dst_zero_point":
-            if dims and dims[0] > 1:
-                yield Obstacle(
-                    f"{label(name)} varies along dim {dims[0]}, and only dims 0 and 1 can",
-                    "fold the batch dims into M",
-                )
-        elif name in ("output_scale", "src_zero_point", "weights_zero_point") and not dims:
+        if name in SINGLE_VALUED and not varying_dims(param.desc):
             if param.value is None:
-                yield Obstacle(f"{label(name)} is run-time", "give its value when planning")
+                yield Obstacle(f"{in_words(name)} is run-time", "give its value when planning")
             elif name != "output_scale" and not -(2**15) <= -param.value < 2**15:
                 yield Obstacle(
-                    f"{label(name)} is {param.value:.0f}, which the kernel cuts to 16 bits",
+                    f"{in_words(name)} is {param.value:.0f}, which the kernel cuts to 16 bits",
                     "use a zero point from -32767 to 32768",
                 )
 

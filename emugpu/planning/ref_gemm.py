@@ -15,7 +15,7 @@ from emugpu.planning.plan import Plan
 from emugpu.planning.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
-from emugpu.problem.problem import Problem, label
+from emugpu.problem.problem import Problem
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import varying_dims
 
@@ -40,7 +40,7 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
     yield from gemm_attribute_obstacles(problem)
     offset = problem.attrs.dst_zero_point
     if offset is not None and varying_dims(offset.desc):
-        yield Obstacle(f"{label('dst_zero_point')} is not a single value", "use one value")
+        yield Obstacle("the dst zero point is not a single value", "use one value")
 
 
 def _output_types(gemm: GemmDesc) -> tuple[DType, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ class Eltwise:
     alpha: float
     beta: float
     scale: float
+    _signs: tuple[float, ...] = field(repr=False)  # 0.0 == -0.0, yet they give different bits
 
     def __init__(
         self, alg: str, alpha: float | None = None, beta: float | None = None, scale: float = 1.0
@@ -90,6 +91,8 @@ class Eltwise:
                 raise InvalidProblem(f"Eltwise({alg!r}) needs {name}, which has no usual value")
             self.__dict__[name] = as_f32(value, f"{alg}'s {name}") if name in usual else 0.0
         self.__dict__.update(alg=plain, scale=as_f32(scale, f"{alg}'s scale"))
+        parameters = (self.alpha, self.beta, self.scale)
+        self.__dict__["_signs"] = tuple(math.copysign(1, value) for value in parameters)
         if plain in ("clip", "clip_v2") and self.beta < self.alpha:
             raise InvalidProblem(f"{alg} has alpha {alpha} and beta {beta}; expected alpha <= beta")
         if alg in ("bounded_relu", "relu_dst", "elu_dst") and self.alpha < 0:

@@ -1,0 +1,66 @@
+"""Timing emugpu beside a peer, and the table of ratios that ends a run."""
+
+import statistics
+import time
+from collections import defaultdict
+
+import pytest
+import threadpoolctl
+
+ROUNDS = 5
+SECONDS_PER_ROUND = 0.03
+# BLAS workers spin for a while after a call, and would take a core from whoever runs next.
+SETTLING_SECONDS = 0.12
+
+ratios = defaultdict(list)
+
+
+def seconds_for(function, calls):
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return time.perf_counter() - start
+
+
+@pytest.fixture
+def beside(benchmark, request):
+    """beside(ours, peer, group, threads=2) times the two in turns, and records our rate over the
+    peer's, from the medians. pytest-benchmark's own table has the time of `calls` of ours."""
+
+    def compare(ours, peer, group, threads=2):
+        peer_seconds = []
+
+        def take_turn(function):
+            time.sleep(SETTLING_SECONDS * (threads > 1))
+            seconds_for(function, calls // 4)
+
+        def time_the_peer():
+            take_turn(peer)
+            peer_seconds.append(seconds_for(peer, calls))
+            take_turn(ours)
+
+        with threadpoolctl.threadpool_limits(threads):
+            ours()
+            peer()
+            calls = max(1, round(SECONDS_PER_ROUND / seconds_for(ours, 1)))
+            benchmark.group = group
+            benchmark.pedantic(lambda: seconds_for(ours, calls), setup=time_the_peer, rounds=ROUNDS)
+        if benchmark.stats is None:  # --benchmark-disable
+            return
+        our_time = benchmark.stats.stats.median / calls
+        peer_time = statistics.median(peer_seconds) / calls
+        benchmark.extra_info.update(calls=calls, seconds=our_time, peer_seconds=peer_time)
+        ratios[group].append((request.node.name, our_time, peer_time))
+
+    return compare
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    for group, rows in ratios.items():
+        mean = statistics.geometric_mean(peer / ours for _, ours, peer in rows)
+        terminalreporter.section(f"{group}: {mean:.2f}x the peer's rate (geometric mean)", "-")
+        for name, ours, peer in rows:
+            terminalreporter.line(
+                f"{name:<64} {ours * 1e3:10.4f} ms  peer {peer * 1e3:10.4f} ms  {peer / ours:5.2f}x"
+            )
