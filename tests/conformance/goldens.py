@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from oracle import BF16
 
 import emugpu
-from oracle import BF16
 
 DATA = Path(__file__).parents[1] / "data"
 NOCOPY_INDEX = list(csv.DictReader((DATA / "nocopy_goldens/index.csv").read_text().splitlines()))

@@ -3,9 +3,8 @@
 from fractions import Fraction
 
 import numpy as np
-import pytest
-
 import oracle
+import pytest
 from conformance import goldens
 
 
