@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +22,12 @@ from emugpu.planning.plan import Plan
 from emugpu.planning.tiling import with_tiles
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.convolution import Convolution, convolution
-from emugpu.problem.lowering import Lowering, Matrix, Strided
+from emugpu.problem.lowering import Matrix, Strided
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc, format_shape
 
-# Up to this many bytes, copying operands costs less than staging the weights for each image.
-_CHEAP_COPY = 8 * 2**20
+# What the emulator's own scratch leaves of the 64 MB that a call may use.
+_ROOM_FOR_COPIES = 12 * 2**20
 
 
 def conv(
@@ -53,7 +55,8 @@ def conv(
         padding: The same, or a (before, after) pair for each dim, or "same" or "valid".
 
     Returns:
-        ([batch,] output channels, *output). In memory, a batch of several has its channels last.
+        ([batch,] output channels, *output). A NumPy batch of several has its channels last
+        in memory.
 
     Raises:
         InvalidProblem: The arguments are malformed.
@@ -88,21 +91,25 @@ def _hashable(value: Any, name: str) -> Any:
 def _lower(request: Request, options: Options, *arguments: Any) -> Lowered:
     call = Call(request)
     geometry = convolution(call.operands["src"].shape, call.operands["weights"].shape, *arguments)
-    result = _result(geometry, call.dtypes["dst"].itemsize)
+    resident = options.resident_on is not None
+    result = _result(geometry, call.dtypes["dst"].itemsize, resident)
     operands = _operands(geometry, call.operands, result)
-    matrices, problem = _as_gemm(call, geometry, geometry.lowering, operands)
-    plan = plan_problem(problem, options)
+    choices = list(_arrangements(call, geometry, operands))
+    plan = plan_problem(choices[0].problem, options)
+    room = 0 if resident else _ROOM_FOR_COPIES
+    best = min(choices, key=lambda each: each.cost(room))
+    if best is not choices[0]:
+        plan = _with_problem(plan, best.problem)
+        if options.backend != "emulator":
+            from emugpu.api.opencl import retarget
 
-    cheap = _CHEAP_COPY if options.resident_on is None else 0
-    if _copied_bytes(matrices) > cheap:
-        by_image, problem = _as_gemm(call, geometry, geometry.by_image, operands)
-        if _copied_bytes(by_image) < _copied_bytes(matrices):
-            matrices, plan = by_image, _with_problem(plan, problem)
-    return Lowered(call, matrices, result, load(plan, options))
+            plan = retarget(plan, options)
+    return Lowered(call, best.matrices, result, load(plan, options))
 
 
-def _result(geometry: Convolution, itemsize: int) -> Strided:
-    if geometry.batch in (None, 1):
+def _result(geometry: Convolution, itemsize: int, resident: bool) -> Strided:
+    """pyopencl can only download an array that is contiguous in C or Fortran order."""
+    if resident or geometry.batch in (None, 1):
         return Strided.dense(geometry.lowering.shapes["dst"], itemsize)
     return geometry.lowering.result("mbn", itemsize)
 
@@ -137,20 +144,38 @@ def _check_param(name: str, shape: tuple[int, ...], rank: int) -> None:
         )
 
 
-def _as_gemm(
-    call: Call, geometry: Convolution, lowering: Lowering, operands: dict[str, Strided]
-) -> tuple[dict[str, Matrix], Problem]:
-    """How to bind each array, and the problem, whose src is the row-major im2col matrix."""
-    matrices = {name: lowering.fold(name, x) for name, x in operands.items() if name != "src"}
-    request = call.as_gemm(matrices)
-    shape = (*(lowering.sizes[index] for index in lowering.b), *map(lowering.extent, "mk"))
-    im2col = ("src", TensorDesc(shape, call.dtypes["src"]))
-    request = request._replace(operands=(im2col, *request.operands), window=geometry.window)
-    return matrices | {"src": geometry.image(lowering, operands["src"])}, describe_call(request)
+class _Arrangement(NamedTuple):
+    """One way to bind the arrays to a GEMM. All of them have the same outputs, in one order."""
+
+    matrices: dict[str, Matrix]
+    problem: Problem
+
+    def cost(self, room: int) -> tuple[int, int]:
+        """The bytes copied beyond `room`, and then all those moved before multiplying."""
+        src, weights, dst = self.problem.src, self.problem.weights, self.problem.dst
+        copied = sum(matrix.copied_bytes for matrix in self.matrices.values())
+        gathered = math.prod(src.shape) * src.type.itemsize if self.problem.window else 0
+        staged = math.prod(dst.shape[:-2] + weights.shape[-2:]) * weights.type.itemsize
+        return max(copied - room, 0), 2 * copied + gathered + staged
 
 
-def _copied_bytes(matrices: dict[str, Matrix]) -> int:
-    return sum(matrix.copied_bytes for matrix in matrices.values())
+def _arrangements(
+    call: Call, geometry: Convolution, operands: dict[str, Strided]
+) -> Iterator[_Arrangement]:
+    """The first, whose src is the row-major im2col matrix, is the one that decides the bits."""
+    several = geometry.batch is not None and geometry.batch > 1
+    for lowering in (geometry.lowering, geometry.by_image)[: 1 + several]:
+        others = {name: lowering.fold(name, x) for name, x in operands.items() if name != "src"}
+        request = call.as_gemm(others)
+        im2col = ("src", TensorDesc(lowering.src_shape, call.dtypes["src"]))
+        request = request._replace(operands=(im2col, *request.operands), window=geometry.window)
+        image = geometry.image(lowering, operands["src"])
+        yield _Arrangement({"src": image} | others, describe_call(request))
+
+        # Only a problem with a window may have a scale that varies along both g and oc.
+        if geometry.groups == 1 and (src := geometry.in_place(lowering, operands["src"])):
+            matrices = {"src": src} | others
+            yield _Arrangement(matrices, describe_call(call.as_gemm(matrices)))
 
 
 def _with_problem(plan: Plan, problem: Problem) -> Plan:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from emugpu.api.execution import prepare
 from emugpu.api.lowered import Call, Lowered, collect_tensors
 from emugpu.api.matmul import split_options
@@ -40,7 +42,7 @@ def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
     result = _lower(subscripts, request, resolved).run(arrays, resolved.resident_on is not None)
     if data.get("out") is not None:
         return data["out"]
-    return result if result.ndim else result[()]
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 @lru_cache(maxsize=512)
@@ -48,7 +50,9 @@ def _lower(subscripts: str, request: Request, options: Options) -> Lowered:
     call = Call(request)
     # Dropout draws by position in the GEMM's result, which must not depend on any strides.
     lowering = lower_contraction(subscripts, call.operands, request.dropout is not None)
-    result = contraction_result(lowering, call.dtypes["dst"].itemsize)
+    # pyopencl can only download a contiguous array, so that is worth slower stores.
+    resident = options.resident_on is not None
+    result = contraction_result(lowering, call.dtypes["dst"].itemsize, by_columns_too=resident)
     operands = call.operands | {"dst": call.operands.get("dst", result)}
     matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
     return Lowered(call, matrices, result, prepare(call.as_gemm(matrices), options))

@@ -77,18 +77,26 @@ class Lowered:
         for name, matrix in matrices.items():
             what = f"{label(name)}, copied as a {format_shape(matrix.shape)} matrix,"
             require_memory(matrix.copied_bytes, what)
-        self._matrices, self._result, self._runner = matrices, result, runner
-        self._dtype = call.dtypes["dst"]
+        self._result, self._runner, self._dtype = result, runner, call.dtypes["dst"]
         self._copied_outputs = [x for x in _OUTPUTS if x in matrices and matrices[x].copy_of]
+        self._reshaped = {
+            name: matrix
+            for name, matrix in matrices.items()
+            if name not in call.operands or matrix != (*call.operands[name][:2], None)
+        }
+        # A result that the back end allocates itself is spared the checks for overlap.
+        dense = Strided.dense(matrices["dst"].shape, result.itemsize)
+        if "dst" not in call.operands and matrices["dst"] == (dense.shape, dense.strides, None):
+            del self._reshaped["dst"]
 
     def run(self, arrays: Arrays, resident: bool) -> Operand:
         """`resident` says whether any operand is a pyopencl array."""
-        if "dst" not in arrays:
+        if "dst" not in arrays and "dst" in self._reshaped:
             arrays["dst"] = self._allocate(arrays.values() if resident else ())
         if self._copied_outputs:
             check_outputs(arrays)
-        bound, copies = {}, {}
-        for name, (shape, strides, copy_of) in self._matrices.items():
+        bound, copies = arrays.copy(), {}
+        for name, (shape, strides, copy_of) in self._reshaped.items():
             array = arrays[name]
             if copy_of is not None:
                 if is_resident(array):
@@ -100,10 +108,14 @@ class Lowered:
                 array = original.copy()
                 copies[name] = original, array
             bound[name] = _view(array, shape, strides)
-        self._runner(bound)
+        result = self._runner(bound)
         for name in self._copied_outputs:
             np.copyto(*copies[name])
-        return arrays["dst"]
+        if "dst" in arrays:
+            return arrays["dst"]
+        shape, strides, _ = self._result
+        same = result.shape == shape and result.strides == strides
+        return result if same else _view(result, shape, strides)
 
     def _allocate(self, operands: Iterable[Operand]) -> Operand:
         """The result lives where the operands do."""

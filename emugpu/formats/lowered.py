@@ -35,7 +35,7 @@ def recognise(text: str) -> LoweredText | None:
     """None if the text is neither a contraction nor a convolution."""
     if re.match(r"[A-Za-z. ]*(,|->)", text):
         return _contraction(text)
-    if _ENTRY.match(text):
+    if re.match(r"(_?(g|mb)[0-9]+)*_?(ic|oc|[iokspd][dhw])[0-9]", text):
         return _convolution(text)
     return None
 
@@ -64,8 +64,7 @@ def _contraction(text: str) -> LoweredText:
 def _convolution(text: str) -> LoweredText:
     geometry = _read_descriptor(text)
     lowering, window = geometry.lowering, geometry.window
-    batch = [lowering.sizes[index] for index in lowering.b]
-    im2col = Strided.dense((*batch, *map(lowering.extent, "mk")))
+    im2col = Strided.dense(lowering.src_shape)
     matrices = {
         "src": Matrix(im2col.shape, im2col.strides),
         "weights": lowering.fold("weights", Strided.dense(lowering.shapes["weights"])),

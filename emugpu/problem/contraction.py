@@ -43,12 +43,12 @@ def lower_contraction(
     return lowering if len(candidates) == 1 else min(candidates, key=cost)
 
 
-def contraction_result(lowering: Lowering, itemsize: int) -> Strided:
+def contraction_result(lowering: Lowering, itemsize: int, by_columns_too: bool = False) -> Strided:
     """C order, if the GEMM can write that row by row; otherwise the GEMM's own order."""
     dense = Strided.dense(lowering.shapes["dst"], itemsize)
     matrix = lowering.fold("dst", dense)
-    by_rows = matrix.strides[-1] == itemsize or 1 in matrix.shape[-2:]
-    return dense if matrix.copy_of is None and by_rows else lowering.result("bmn", itemsize)
+    suits = by_columns_too or matrix.strides[-1] == itemsize or 1 in matrix.shape[-2:]
+    return dense if matrix.copy_of is None and suits else lowering.result("bmn", itemsize)
 
 
 def _sorted_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) -> Lowering:

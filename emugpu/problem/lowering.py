@@ -70,6 +70,11 @@ class Lowering:
     def extent(self, kind: str) -> int:
         return math.prod(self.sizes[index] for index in self.indices(kind))
 
+    @property
+    def src_shape(self) -> tuple[int, ...]:
+        """That of the GEMM's src, with no batch dim broadcast."""
+        return (*(self.sizes[index] for index in self.b), self.extent("m"), self.extent("k"))
+
     @cached_property
     def mapper(self) -> Mapper:
         b, m, n, k = self.b, self.m, self.n, self.k

@@ -52,11 +52,17 @@ def by_im2col(src, weights, stride=1, padding=0, dilation=1, groups=1, fill=0, *
     return np.moveaxis(result, -1, 1)
 
 
-@pytest.fixture(params=["copied", "by image"])
-def either_route(request, monkeypatch):
-    """Large operands that do not fold take the second route; make small ones take it too."""
-    if request.param == "by image":
-        monkeypatch.setattr(conv_module, "_CHEAP_COPY", 0)
+@pytest.fixture(params=["cheapest", "whole", "by image"])
+def each_arrangement(request, monkeypatch):
+    """Cost chooses how the arrays are bound to the GEMM; force the extremes too."""
+    costs = {
+        "whole": lambda each, room: 0,
+        "by image": lambda each, room: (-each.problem.dst.ndim, each.problem.window is not None),
+    }
+    if request.param in costs:
+        monkeypatch.setattr(conv_module._Arrangement, "cost", costs[request.param])
+    conv_module._lower.cache_clear()
+    yield
     conv_module._lower.cache_clear()
 
 
@@ -89,7 +95,7 @@ def test_random_convolutions_have_the_gemms_bits(rng, scrambled, backend, dtype)
 
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, oracle.BF16], ids=str)
-def test_k_blocks_do_not_depend_on_any_layout(rng, scrambled, either_route, dtype, kernel):
+def test_k_blocks_do_not_depend_on_any_layout(rng, scrambled, each_arrangement, dtype, kernel):
     src = normal(rng, (3, 2200 // kernel**2, 4, 5), dtype)
     weights = normal(rng, (9, src.shape[1], kernel, kernel), dtype)
     bias = normal(rng, 9, dtype)
@@ -111,7 +117,7 @@ def test_checked_mode_and_every_cpu_path_agree(rng, cpu_paths):
         oracle.assert_same_bits(emugpu.conv(src, weights, **geometry), expected, path)
 
 
-def test_random_attributes_follow_the_users_dims(rng, scrambled, either_route, backend):
+def test_random_attributes_follow_the_users_dims(rng, scrambled, each_arrangement, backend):
     def one_axis(shape, axes):
         axis = rng.choice(axes)
         return integers(rng, [size if dim == axis else 1 for dim, size in enumerate(shape)])
@@ -147,7 +153,7 @@ def test_padding_holds_the_zero_point(rng, backend):
 
 
 @pytest.mark.parametrize("groups", [1, 2])
-def test_dropout_is_the_gemms(rng, either_route, backend, groups):
+def test_dropout_is_the_gemms(rng, each_arrangement, backend, groups):
     src, weights = normal(rng, (3, 4, 5, 6)), normal(rng, (6, 4 // groups, 2, 2))
     expected = by_im2col(src, weights, groups=groups, dropout=Dropout(0.4, 11))
     dropout = Dropout(0.4, 11, np.empty(expected.shape, np.uint8))
