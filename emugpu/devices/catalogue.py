@@ -69,13 +69,12 @@ def recipes_for(key: KernelKey) -> tuple[Recipe, ...]:
 @cache
 def candidates(key: KernelKey) -> tuple[Candidate, ...]:
     """The selection table's rows in the order in which they are tried."""
-    by_tile = {(r.strategy.unroll_m, r.strategy.unroll_n): r.strategy for r in recipes_for(key)}
     rows = sorted(
         (row for row in _rows("selection") if _key(row) == key), key=lambda row: row["position"]
     )
     return tuple(
         Candidate(
-            by_tile[row["unroll_m"], row["unroll_n"]],
+            _named_strategy(key, row),
             row["accept_if_m_le"] or 0,
             row["accept_if_n_le"] or 0,
             row["skip_if_m_gt"],
@@ -85,11 +84,23 @@ def candidates(key: KernelKey) -> tuple[Candidate, ...]:
     )
 
 
+def _named_strategy(key: KernelKey, row: Mapping[str, Any]) -> Strategy:
+    """A selection row names a strategy by its tile, and by its work-group where that is unclear."""
+    names = [name for name in ("unroll_m", "unroll_n", "wg_m", "wg_n") if name in row]
+    strategies = (recipe.strategy for recipe in recipes_for(key))
+    return next(s for s in strategies if all(getattr(s, name) == row[name] for name in names))
+
+
 def _key(row: Mapping[str, Any]) -> KernelKey:
     return KernelKey(row["arch"], row["family"], bool(row["transa"]), bool(row["transb"]))
 
 
 def _rows(folder: str) -> Iterator[dict[str, Any]]:
+    """In a table without the columns transa and transb, each row serves all four layouts."""
     for file in sorted((DATA / folder).glob("*.csv")):
         for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines()):
-            yield {name: int(text) if text.isdigit() else text or None for name, text in row.items()}
+            read = {name: int(text) if text.isdigit() else text or None for name, text in row.items()}
+            if "transa" in read:
+                yield read
+            else:
+                yield from (read | {"transa": a, "transb": b} for a in (0, 1) for b in (0, 1))

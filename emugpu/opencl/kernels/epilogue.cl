@@ -1,0 +1,136 @@
+/* From sums to dst, one slice of a work-item's outputs at a time.
+ *
+ * A slice has SLICE_N columns, COLUMN_STEP apart. Each has ITEM_M outputs, in runs of RUN_M
+ * that begin STEP_M apart. A step passes over the whole slice, so its loads overlap.
+ */
+
+#define SLICE (ITEM_M * SLICE_N)
+#define DST 2
+
+/* Copies of a long chain of steps would take long to compile, and gain nothing. */
+#if UNROLL_STEPS
+#define SLICE_LOOP UNROLLED
+#else
+#define SLICE_LOOP ROLLED
+#endif
+
+typedef struct { int i, j, end_m, end_n; } Slice;
+
+EMU_INLINE int output_i(Slice slice, int e) {
+    return slice.i + e % ITEM_M / RUN_M * STEP_M + e % RUN_M;
+}
+
+EMU_INLINE int output_j(Slice slice, int e) { return slice.j + e / ITEM_M * COLUMN_STEP; }
+
+EMU_INLINE bool is_inside(Slice slice, int e) {
+    return output_i(slice, e) < slice.end_m && output_j(slice, e) < slice.end_n;
+}
+
+EMU_INLINE __global uchar *output_address(View view, Slice slice, int e) {
+    return address(view, slice.i, slice.j) + (output_i(slice, e) - slice.i) * view.i_step
+           + (output_j(slice, e) - slice.j) * view.j_step;
+}
+
+EMU_INLINE uint operand_bits(View view, int size, Slice slice, int e) {
+    return is_inside(slice, e) ? load_bits(output_address(view, slice, e), size) : 0;
+}
+
+typedef struct {
+    View views[OPERANDS];
+    float alpha[STEPS + 1], beta[STEPS + 1];
+    uint m, first_row, seed, threshold;
+    bool first, last;
+} Epilogue;
+
+EMU_INLINE void open_epilogue(Epilogue *epilogue, const Call *call) {
+    __global const Numbers *numbers = call->numbers;
+    UNROLLED for (int operand = DST; operand < OPERANDS; operand++)
+        epilogue->views[operand] = open_view(call, operand);
+    UNROLLED for (int step = 0; step < STEPS; step++) {
+        epilogue->alpha[step] = numbers->scalars[step][0];
+        epilogue->beta[step] = numbers->scalars[step][1];
+    }
+    epilogue->m = numbers->m;
+    epilogue->first_row = call->batch * (uint)numbers->n;
+    epilogue->seed = numbers->seed;
+    epilogue->threshold = numbers->threshold;
+    epilogue->first = call->start_k == 0;
+    epilogue->last = call->end_k == numbers->k;
+}
+
+/* Dropout's verdict on one output, which also goes to the mask if there is one. */
+EMU_INLINE float keep(const Epilogue *epilogue, Slice slice, int e) {
+    uint position = (epilogue->first_row + output_j(slice, e)) * epilogue->m + output_i(slice, e);
+    bool kept = emu_random(position, epilogue->seed) > epilogue->threshold;
+    if (MASK && is_inside(slice, e)) *output_address(epilogue->views[MASK], slice, e) = kept;
+    return kept ? 1.0f : 0.0f;
+}
+
+/* The forms of a step, from which APPLY_STEPS is made. `number` is its place in the list. */
+#define LINK(step, number, e, y) \
+    x[e] = step(x[e], y, epilogue->alpha[number], epilogue->beta[number])
+#define WITH_VALUE(step, number, y) SLICE_LOOP for (int e = 0; e < SLICE; e++) LINK(step, number, e, y);
+#define WITH_SCALAR(step, number) WITH_VALUE(step, number, epilogue->alpha[number])
+#define WITH_KEEP(step, number) WITH_VALUE(step, number, keep(epilogue, slice, e))
+#define WITH_OPERAND(step, number, operand, widen, size) \
+    WITH_VALUE(step, number, widen(operand_bits(epilogue->views[operand], size, slice, e)))
+
+#if C_QUADS
+EMU_INLINE __global uchar *quad_address(View view, Slice slice, int e) {
+    view.i_step = C_SIZE;
+    return output_address(view, slice, e);
+}
+
+#define WITH_OLD(step, number, operand, widen, size) \
+    SLICE_LOOP for (int e = 0; e < SLICE; e += 4) { \
+        uint4 old = (uint4)(0, 0, 0, 0); \
+        if (is_inside(slice, e)) old = load_quad(quad_address(epilogue->views[operand], slice, e), size); \
+        UNROLLED for (int q = 0; q < 4; q++) LINK(step, number, e + q, widen(quad_element(old, q, size))); \
+    }
+#else
+#define WITH_OLD WITH_OPERAND
+#endif
+
+EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
+    APPLY_STEPS
+
+    View dst = epilogue->views[DST];
+#if C_QUADS
+    SLICE_LOOP for (int e = 0; e < SLICE; e += 4) {
+        uint4 bits = (uint4)(C_NARROW(x[e]), C_NARROW(x[e + 1]), C_NARROW(x[e + 2]), C_NARROW(x[e + 3]));
+        if (is_inside(slice, e)) store_quad(quad_address(dst, slice, e), C_SIZE, bits);
+    }
+#else
+    SLICE_LOOP for (int e = 0; e < SLICE; e++)
+        if (is_inside(slice, e)) store_bits(output_address(dst, slice, e), C_SIZE, C_NARROW(x[e]));
+#endif
+}
+
+/* What the chains of a slice start from. */
+EMU_INLINE void start_sums(const Call *call, Slice slice, Value *sums) {
+#if START
+    View view = open_view(call, START);
+    TILE_LOOP for (int e = 0; e < SLICE; e++)
+        sums[e] = START_WIDEN(operand_bits(view, START_SIZE, slice, e));
+#else
+    TILE_LOOP for (int e = 0; e < SLICE; e++) sums[e] = 0;
+#endif
+}
+
+/* A hardware thread's place in its work-group, and the group's in the launch. */
+#define THREAD_0 ((int)get_local_id(0) / LANES)
+#define THREAD_1 ((int)get_local_id(1))
+#define THREAD_M (M_FIRST ? THREAD_0 : THREAD_1)
+#define THREAD_N (M_FIRST ? THREAD_1 : THREAD_0)
+#define GROUP_M ((int)get_group_id(M_FIRST ? 0 : 1))
+#define GROUP_N ((int)get_group_id(M_FIRST ? 1 : 0))
+#define LANE ((int)(get_local_id(0) % LANES))
+
+/* These hold where a work-group has its full size, as it does if it uses local memory. */
+#define TILE_M (WG_M * UNROLL_M)
+#define TILE_N (WG_N * UNROLL_N)
+#define TILE(side) EITHER(side, TILE_M, TILE_N)
+#define ITEMS (LANES * WG_M * WG_N)
+#define ITEMS_0 (LANES * (M_FIRST ? WG_M : WG_N))
+#define THIS_ITEM ((uint)get_local_id(1) * ITEMS_0 + (uint)get_local_id(0))
+#define FULL_GROUP __attribute__((reqd_work_group_size(ITEMS_0, ITEMS / ITEMS_0, 1)))
