@@ -1,5 +1,8 @@
 """Convolutions: PyTorch's values, and the bits of a GEMM on an explicit im2col matrix."""
 
+import subprocess
+import sys
+
 import numpy as np
 import oracle
 import pytest
@@ -8,6 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 import emugpu
 from emugpu import Binary, Dropout, Eltwise, InvalidProblem, PRelu, Sum
 from emugpu.api import conv as conv_module
+
+# Each random case compiles a kernel of its own.
+OPENCL = pytest.param("opencl", marks=[pytest.mark.opencl, pytest.mark.slow])
+BACKENDS = pytest.mark.parametrize("backend", ["emulator", OPENCL], indirect=True)
 
 
 def integers(rng, shape, dtype=np.float32):
@@ -66,9 +73,11 @@ def each_arrangement(request, monkeypatch):
     conv_module._lower.cache_clear()
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@BACKENDS
 def test_random_convolutions_agree_with_pytorch(rng, scrambled, backend):
     torch = pytest.importorskip("torch")
-    for _ in range(120 if backend == "emulator" else 6):
+    for _ in range(120 if backend == "emulator" else 15):
         *shapes, geometry = random_convolution(rng)
         if max(geometry["stride"]) == 1 and rng.random() < 0.5:
             geometry["padding"] = "same"
@@ -82,9 +91,12 @@ def test_random_convolutions_agree_with_pytorch(rng, scrambled, backend):
         np.testing.assert_array_equal(result, expected, f"{shapes} {geometry}", strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, oracle.BF16, np.int8], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float16, oracle.BF16, np.int8], ids=lambda t: np.dtype(t).name
+)
+@BACKENDS
 def test_random_convolutions_have_the_gemms_bits(rng, scrambled, backend, dtype):
-    for case in range(30 if backend == "emulator" else 3):
+    for case in range(30 if backend == "emulator" else 10):
         *shapes, geometry = random_convolution(rng)
         src, weights = (normal(rng, shape, dtype) for shape in shapes)
         device = ("uhd-630", "iris-xe-96")[case % 2]
@@ -94,7 +106,9 @@ def test_random_convolutions_have_the_gemms_bits(rng, scrambled, backend, dtype)
 
 
 @pytest.mark.parametrize("kernel", [1, 3])
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, oracle.BF16], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float16, oracle.BF16], ids=lambda t: np.dtype(t).name
+)
 def test_k_blocks_do_not_depend_on_any_layout(rng, scrambled, each_arrangement, dtype, kernel):
     src = normal(rng, (3, 2200 // kernel**2, 4, 5), dtype)
     weights = normal(rng, (9, src.shape[1], kernel, kernel), dtype)
@@ -117,12 +131,13 @@ def test_checked_mode_and_every_cpu_path_agree(rng, cpu_paths):
         oracle.assert_same_bits(emugpu.conv(src, weights, **geometry), expected, path)
 
 
+@BACKENDS
 def test_random_attributes_follow_the_users_dims(rng, scrambled, each_arrangement, backend):
     def one_axis(shape, axes):
         axis = rng.choice(axes)
         return integers(rng, [size if dim == axis else 1 for dim, size in enumerate(shape)])
 
-    for _ in range(40 if backend == "emulator" else 3):
+    for _ in range(40 if backend == "emulator" else 10):
         *shapes, geometry = random_convolution(rng)
         src, weights = (integers(rng, shape, np.int8) for shape in shapes)
         zero_point, scale = one_axis(src.shape, 2), one_axis(weights.shape, weights.ndim)
@@ -231,3 +246,23 @@ SRC, WEIGHTS = np.ones((2, 4, 5, 5), np.float32), np.ones((6, 4, 3, 3), np.float
 def test_bad_convolutions(options, cause):
     with pytest.raises(InvalidProblem, match=cause):
         emugpu.conv(**{"src": SRC, "weights": WEIGHTS} | options)
+
+
+_PEAK_MEMORY = """
+import resource, numpy as np, emugpu
+src, weights = np.ones((32, 64, 56, 56), np.float32), np.ones((256, 64, 3, 3), np.float32)
+out = np.ones((32, 256, 56, 56), np.float32)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+emugpu.conv(src, weights, padding=1, out=out, post_ops=[emugpu.Sum()])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, out[-1, -1, 1, 1])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss counts kilobytes only on Linux")
+def test_a_large_batch_stays_within_64_mb():
+    """Its im2col matrix would take 231 MB, and a copy of its result 103 MB."""
+    printed = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY], text=True)
+    kilobytes, corner = map(float, printed.split())
+    assert corner == 64 * 9 + 1
+    assert kilobytes < 64_000

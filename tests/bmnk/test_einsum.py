@@ -7,6 +7,10 @@ import pytest
 import emugpu
 from emugpu import Binary, Dropout, Eltwise, InvalidProblem, PRelu, Sum
 
+# Each random case compiles a kernel of its own.
+OPENCL = pytest.param("opencl", marks=[pytest.mark.opencl, pytest.mark.slow])
+BACKENDS = pytest.mark.parametrize("backend", ["emulator", OPENCL], indirect=True)
+
 
 def integers(rng, shape, dtype=np.float32):
     return np.asarray(rng.integers(-4, 5, shape)).astype(dtype)
@@ -38,8 +42,9 @@ def random_contraction(rng):
     return ",".join(terms) + arrow, shapes
 
 
+@BACKENDS
 def test_random_contractions_equal_numpys(rng, scrambled, backend):
-    for case in range(400 if backend == "emulator" else 8):
+    for case in range(400 if backend == "emulator" else 50):
         subscripts, shapes = random_contraction(rng)
         dtype = np.int8 if case % 4 == 3 else np.float32
         a, b = (scrambled(integers(rng, shape, dtype)) for shape in shapes)
@@ -92,7 +97,9 @@ def test_corners_of_the_notation(rng, subscripts, first, second):
     np.testing.assert_array_equal(result, expected, strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, oracle.BF16], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float16, oracle.BF16], ids=lambda t: np.dtype(t).name
+)
 def test_attention_has_matmuls_bits(rng, backend, dtype):
     q, k = (normal(rng, (2, length, 3, 70), dtype) for length in (9, 11))
     options = {"output_scale": 0.3, "post_ops": [Eltwise("relu", 0.1)]}
