@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from emugpu.devices.catalogue import family_of
 from emugpu.devices.device import Device
 from emugpu.model.counts import count_plan
+from emugpu.model.roofline import peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
     launch_seconds,
@@ -58,11 +58,6 @@ class Prediction:
 
 def predict_seconds(plan: Plan) -> float:
     return sum(times * launch_seconds(work, plan.target) for work, times in work_of_plan(plan))
-
-
-def peak_gflops(plan: Plan) -> float:
-    family = family_of(plan.arithmetic.accumulator)
-    return 2e-3 * multiply_adds_per_cycle(plan.target, family) * plan.target.clock_mhz
 
 
 def predict(plan: Plan) -> Prediction:

@@ -32,11 +32,13 @@ def multiply_adds_per_cycle(device: Device, family: str) -> int:
 
 
 def launch_seconds(work: Work, device: Device) -> float:
-    cycles = 0.0
-    for groups, times in work.placement.rounds():
-        each = time_round(work, device, groups)
-        cycles += times * (each.loop + each.ends)
-    return overhead_seconds(work, device) + cycles / (device.clock_mhz * 1e6)
+    rounds = (n * round_seconds(work, device, groups) for groups, n in work.placement.rounds())
+    return overhead_seconds(work, device) + sum(rounds)
+
+
+def round_seconds(work: Work, device: Device, groups: int) -> float:
+    cycles = time_round(work, device, groups)
+    return (cycles.loop + cycles.ends) / (device.clock_mhz * 1e6)
 
 
 def overhead_seconds(work: Work, device: Device) -> float:

@@ -1,0 +1,100 @@
+"""`emugpu predict`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from emugpu.cli.common import ImplOption, JsonOption, print_json
+from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
+from emugpu.errors import InvalidProblem
+from emugpu.formats.plan_report import aligned
+from emugpu.formats.prediction_report import prediction_json, prediction_rows, prediction_table
+from emugpu.planning.plan import Plan
+from emugpu.system import replacing
+from emugpu.tools.performance import pictures
+
+_MOST_SIZES = 4096
+_DEFAULT_STEPS = 32
+
+
+def _picture(flag: str, text: str) -> typer.models.OptionInfo:
+    return typer.Option(flag, metavar="FILE", help=f"{text} FILE is a .png, .svg or .pdf.")  # type: ignore[no-any-return]
+
+
+@takes_problem_options
+def command(
+    options: Mapping[str, str],
+    problem: Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)],
+    devices: Annotated[
+        list[str] | None,
+        typer.Option("--device", help="A preset or a device file [iris-xe-96]. Repeat to compare."),
+    ] = None,
+    target: TargetOption = None,
+    impl: ImplOption = None,
+    strategy: StrategyOption = None,
+    sweep: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N=FIRST:LAST[:STEP]", help="Give these values to a capital letter in PROBLEM."
+        ),
+    ] = None,
+    roofline: Annotated[Path | None, _picture("--roofline", "Draw the roofline.")] = None,
+    chart: Annotated[Path | None, _picture("--chart", "Draw the sweep's times.")] = None,
+    tile_map: Annotated[Path | None, _picture("--tile-map", "Draw the tiles over C.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict a problem's time and what limits it. Nothing runs."""
+    letter, sizes = _read_sweep(sweep, problem) if sweep is not None else ("", range(0))
+    texts = [problem.replace(letter, str(size)) for size in sizes] or [problem]
+    specs = [problem_spec(text, options) for text in texts]
+    names: list[str | None] = [*devices] if devices else [None]
+    series = [[plan_to_predict(x, name, target, impl, strategy) for x in specs] for name in names]
+    plans = [plan for same_problem in zip(*series, strict=True) for plan in same_problem]
+    if chart and not sizes:
+        raise InvalidProblem("--chart draws a sweep; add one, such as --sweep N=64:2048")
+    if tile_map and len(plans) > 1:
+        raise InvalidProblem("--tile-map draws one problem on one device")
+
+    drawings = (
+        (roofline, lambda: pictures.roofline(series)),
+        (chart, lambda: pictures.sweep_chart(series, sizes, letter)),
+        (tile_map, lambda: pictures.tile_map(plans[0])),
+    )
+    with ExitStack() as files:
+        for path, draw in drawings:
+            if path is not None:
+                format_ = pictures.picture_format(path)
+                files.enter_context(replacing(path)).write(pictures.rendered(draw(), format_))
+    _report(plans, [] if sizes else specs[0].notes, as_json)
+
+
+def _report(plans: list[Plan], notes: list[tuple[str, str]], as_json: bool) -> None:
+    if as_json:
+        print_json({"predictions": [prediction_json(plan) for plan in plans]})
+    elif len(plans) == 1:
+        print(aligned(notes + prediction_rows(plans[0])))
+    else:
+        print("\n".join([*([aligned(notes)] if notes else []), *prediction_table(plans)]))
+
+
+def _read_sweep(sweep: str, problem: str) -> tuple[str, range]:
+    match = re.fullmatch(r"([A-Z])=(\d{1,18}):(\d{1,18})(?::(\d{1,18}))?", sweep)
+    if match is None:
+        raise InvalidProblem(f"--sweep is {sweep!r}; expected a form such as N=64:2048:32")
+    letter, first, last = match[1], int(match[2]), int(match[3])
+    step = int(match[4] or max(1, (last - first) // (_DEFAULT_STEPS - 1)))
+    if letter not in problem:
+        raise InvalidProblem(f"{problem!r} has no {letter} to sweep; write it as in NxN:NxN")
+    if not 0 < first <= last or step == 0:
+        raise InvalidProblem(f"--sweep is {sweep!r}; expected 0 < FIRST <= LAST, and STEP above 0")
+    sizes = range(first, last + 1, step)
+    if len(sizes) > _MOST_SIZES:
+        raise InvalidProblem(f"--sweep has {len(sizes):,} sizes; at most {_MOST_SIZES:,} fit")
+    return letter, sizes

@@ -1,0 +1,39 @@
+"""`emugpu trace`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
+from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.problem_options import ProblemSpec, takes_problem
+from emugpu.formats.plan_report import aligned
+from emugpu.formats.prediction_report import prediction_json, prediction_rows
+from emugpu.formats.table import printable
+from emugpu.formats.trace import trace_json
+from emugpu.system import replacing
+
+
+@takes_problem
+def command(
+    spec: ProblemSpec,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
+    device: DeviceOption = None,
+    target: TargetOption = None,
+    impl: ImplOption = None,
+    strategy: StrategyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the predicted timeline of work-groups on EUs, for Perfetto."""
+    plan = plan_to_predict(spec, device, target, impl, strategy)
+    with replacing(output) as file:
+        file.write(json.dumps(trace_json(plan), separators=(",", ":")).encode())
+    if as_json:
+        print_json({"trace": str(output), **prediction_json(plan)})
+    else:
+        written = ("trace", f"{printable(str(output))}; open it in Perfetto")
+        print(aligned([*spec.notes, *prediction_rows(plan), written]))

@@ -1,0 +1,119 @@
+"""`emugpu tune`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from emugpu.api.ranking import ranked_tiles
+from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
+from emugpu.cli.model_options import TargetOption, plan_to_predict
+from emugpu.cli.problem_options import ProblemSpec, takes_problem
+from emugpu.cli.progress import with_progress
+from emugpu.devices.strategy import Strategy
+from emugpu.errors import CheckFailed, InvalidProblem
+from emugpu.formats.plan_report import aligned
+from emugpu.formats.prediction_report import duration, error_bar, prediction_json
+from emugpu.formats.strategy_names import strategy_name
+from emugpu.formats.table import table
+from emugpu.model import predict
+from emugpu.planning.plan import Plan
+
+if TYPE_CHECKING:
+    from emugpu.tools.performance.tune import Measured
+
+
+@takes_problem
+def command(
+    spec: ProblemSpec,
+    device: DeviceOption = None,
+    target: TargetOption = None,
+    impl: ImplOption = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Time the best few on OpenCL, and check their bits.")
+    ] = False,
+    top: Annotated[int, typer.Option(min=1, help="How many to measure.")] = 3,
+    backend: Annotated[
+        str | None, typer.Option(help="Where to measure: opencl or opencl:<index or name>.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank every legal strategy by predicted time. The k block stays, and so do the bits."""
+    if backend is not None and not measure:
+        raise InvalidProblem("--backend says where to measure; add --measure")
+    if measure:
+        if target is not None:
+            raise InvalidProblem("with --measure the target is the OpenCL device; use --backend")
+        usual, plans, measured = _measure(spec, device, impl, backend or "opencl", top)
+    else:
+        usual = plan_to_predict(spec, device, target, impl)
+        plans, measured = ranked_tiles(usual, usual.target), {}
+
+    sound = {plan: result.seconds for plan, result in measured.items() if result.same_bits}
+    best = min(sound, key=sound.__getitem__) if sound else None if measure else plans[0]
+    if as_json:
+        ranking = [
+            prediction_json(plan)
+            | {"fields": asdict(plan.strategy)}
+            | {"measured": measured[plan]._asdict() if plan in measured else None}
+            for plan in plans
+        ]
+        chosen = best and strategy_name(best.strategy)
+        print_json({"default": prediction_json(usual), "best": chosen, "ranking": ranking})
+    else:
+        _print_ranking(spec, usual, plans, measured, best)
+    if wrong := [strategy_name(plan.strategy) for plan in measured if plan not in sound]:
+        raise CheckFailed(f"the bits differ from the emulator's with {', '.join(wrong)}")
+
+
+def _measure(
+    spec: ProblemSpec, device: str | None, impl: str | None, backend: str, top: int
+) -> tuple[Plan, list[Plan], dict[Plan, Measured]]:
+    from emugpu.tools.performance.tune import Trial
+
+    if backend.partition(":")[0] != "opencl":
+        raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
+    usual = spec.plan(device=device, backend=backend, impl=impl, to_run=True)
+    predict(usual)  # refuses run-time dims before any data is made
+    plans = ranked_tiles(usual, usual.target)
+    emulated = spec.plan(device=device, backend="emulator", impl=impl, to_run=True)
+    trial = Trial(emulated, backend, spec.random_arguments)
+    return usual, plans, {x: trial.measure(x) for x in with_progress(plans[:top], "measuring")}
+
+
+def _print_ranking(
+    spec: ProblemSpec,
+    usual: Plan,
+    plans: list[Plan],
+    measured: dict[Plan, Measured],
+    best: Plan | None,
+) -> None:
+    default = f"{usual.impl} {strategy_name(usual.strategy)}, {duration(predict(usual).seconds)}"
+    heading = [
+        ("problem", str(usual.problem)),
+        ("arithmetic", f"{usual.device.name}'s, with k blocks of {usual.arithmetic.block_k}"),
+        ("target", f"{usual.target.name} ({error_bar(usual.target)})"),
+        ("default", default),
+    ]
+    header = ["strategy", ">predicted", ">of peak", "limit"]
+    rows = []
+    for plan in plans:
+        prediction = predict(plan)
+        times = [duration(prediction.seconds), f"{prediction.share_of_peak:.0%}"]
+        rows.append([strategy_name(plan.strategy), *times, prediction.limit])
+        if result := measured.get(plan):
+            rows[-1] += [duration(result.seconds), "same" if result.same_bits else "DIFFER"]
+        elif measured:
+            rows[-1] += ["-", "-"]
+    lines = table(header + ([">measured", "bits"] if measured else []), rows)
+    print(aligned(spec.notes + heading), "", *lines, sep="\n")
+    if best is not None:
+        print(f"\nbest: {_constructor(best.strategy)}")
+
+
+def _constructor(strategy: Strategy) -> str:
+    values = ((field, getattr(strategy, field.name)) for field in fields(strategy))
+    given = (f"{field.name}={value!r}" for field, value in values if value != field.default)
+    return f"emugpu.Strategy({', '.join(given)})"

@@ -1,0 +1,28 @@
+"""Progress on standard error, where it stays out of a report."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+def with_progress(items: Sequence[Item], task: str) -> Iterator[Item]:
+    """A bar on a terminal. A log gets a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        yield from track(items, task, console=Console(stderr=True), transient=True)
+        return
+    reported = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
+            print(f"{task}: {done} of {len(items)}", file=sys.stderr)
+            reported = time.monotonic()
+        yield item

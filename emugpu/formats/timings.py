@@ -1,0 +1,137 @@
+"""Timings files: CSV with a problem, its benchdnn options and a time on each line."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.benchdnn.case import read_case
+from emugpu.formats.benchdnn.lowering import lower
+from emugpu.formats.benchdnn.options import OPTIONS
+from emugpu.formats.benchdnn.scope import exclusion
+from emugpu.problem.problem import Problem
+
+_REQUIRED = ("problem", "ms")
+_COLUMNS = (*_REQUIRED, "strategy", "impl", "note", *OPTIONS)
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_SHORTEST_MS, _LONGEST_MS = 1e-6, 1e9
+
+
+@dataclass(frozen=True)
+class Timing:
+    """With no `impl` or `strategy`, the time is that of the device's own choice."""
+
+    dims: str
+    options: Mapping[str, str]
+    seconds: float = math.nan
+    strategy: str = ""
+    impl: str = ""
+    origin: str = field(default="", compare=False)  # for messages
+
+    @cached_property
+    def problem(self) -> Problem:
+        case = read_case(self.dims, self.options)
+        if (excluded := exclusion(case)) is not None:
+            raise InvalidProblem(excluded.cause)
+        return lower(case).problem
+
+
+def timings_text(timings: Sequence[Timing]) -> str:
+    rows = [
+        {"problem": each.dims, **each.options, "impl": each.impl, "strategy": each.strategy}
+        | {"ms": f"{each.seconds * 1e3:.6g}"}
+        for each in timings
+    ]
+    order = ("problem", *OPTIONS, "impl", "strategy", "ms")
+    used = [name for name in order if name in _REQUIRED or any(row.get(name) for row in rows)]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, used, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def read_timings(path: Path) -> list[Timing]:
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InvalidProblem(f"cannot read {path}: {error.strerror}") from None
+    timings: list[Timing] = []
+    marks: set[str] = set()
+    for origin, cells, delimiter in _records(text, str(path)):
+        try:
+            marks |= set(cells["ms"]) & {".", ","}
+            if len(marks) > 1 or (delimiter == "," and "," in marks):
+                raise InvalidProblem(
+                    f"ms is {cells['ms']!r}, whose decimal mark is unclear; "
+                    "write every time with a point and no thousands separator"
+                )
+            timings.append(_timing(cells, origin))
+        except (InvalidProblem, Unsupported) as error:
+            raise InvalidProblem(f"{origin}: {error}") from None
+    return timings
+
+
+def _records(text: str, file: str) -> Iterator[tuple[str, dict[str, str], str]]:
+    """The rows under the header, which is the first line that names a problem column."""
+    lines = text.split("\n")
+    pattern = re.compile(r'(^|[,;\t])[" ]*problem[" ]*([,;\t]|$)', re.IGNORECASE)
+    found = next(((i, m) for i, line in enumerate(lines) if (m := pattern.search(line))), None)
+    if found is None:
+        raise InvalidProblem(
+            f"{file}, line 1: expected UTF-8 text with a header such as problem,dt,ms"
+        )
+    start, delimiter = found[0], found[1][1] or found[1][2] or ","
+    rest = (f"{line}\n" for line in lines[start:])
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        header = [name.strip().lower() for name in next(reader)]
+        _check_header([name for name in header if name], f"{file}, line {start + 1}")
+        for row in reader:
+            cells, origin = (
+                [cell.strip() for cell in row],
+                f"{file}, line {start + reader.line_num}",
+            )
+            if not any(cells) or cells[0].startswith("#") or [x.lower() for x in cells] == header:
+                continue
+            if any(cells[len(header) :]):
+                raise InvalidProblem(f"{origin}: it has more cells than the header's {len(header)}")
+            named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+            yield origin, named, delimiter
+    except csv.Error as error:
+        raise InvalidProblem(f"{file}, line {start + reader.line_num}: {error}") from None
+
+
+def _check_header(names: list[str], origin: str) -> None:
+    for name in _REQUIRED:
+        if name not in names:
+            raise InvalidProblem(f"{origin}: the column {name!r} is missing")
+    for name in names:
+        if name not in _COLUMNS:
+            raise InvalidProblem(
+                f"{origin}: unknown column {name!r}; expected problem, ms, strategy, impl, note "
+                "or a benchdnn option such as dt"
+            )
+        if names.count(name) > 1:
+            raise InvalidProblem(f"{origin}: the column {name!r} appears twice")
+
+
+def _timing(cells: Mapping[str, str], origin: str) -> Timing:
+    number = cells["ms"].replace(",", ".")
+    if not _NUMBER.fullmatch(number) or not _SHORTEST_MS <= float(number) <= _LONGEST_MS:
+        raise InvalidProblem(
+            f"ms is {cells['ms']!r}; expected a number from {_SHORTEST_MS:g} to {_LONGEST_MS:g}"
+        )
+    options = {name: text for name, text in cells.items() if name in OPTIONS and text}
+    strategy, impl = cells.get("strategy", ""), cells.get("impl", "")
+    timing = Timing(cells["problem"], options, float(number) / 1e3, strategy, impl, origin)
+    if 0 in timing.problem.dst.shape:
+        raise InvalidProblem("the result is empty, so there is nothing to time")
+    return timing

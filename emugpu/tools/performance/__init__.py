@@ -1,0 +1,1 @@
+"""Private: the jobs around the time model: tuning, calibration and pictures."""

@@ -1,0 +1,83 @@
+"""How near the model comes to a set of timings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.devices.device import Device
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.timings import Timing
+from emugpu.model import predict_seconds
+from emugpu.model.roofline import roofline_seconds
+from emugpu.planning.dispatch import dispatch
+from emugpu.planning.plan import Plan
+from emugpu.problem.problem import Problem
+from emugpu.tools.performance.choice import as_run_on
+
+
+class Sample(NamedTuple):
+    plan: Plan
+    seconds: float
+    origin: str
+
+
+class Errors(NamedTuple):
+    """Of |predicted - measured| / measured."""
+
+    mean: float
+    p90: float
+
+
+class Accuracy(NamedTuple):
+    problems: int
+    timings: int
+    model: Errors
+    roofline: Errors
+    chosen: Errors  # on the model's first choice alone, for each problem
+    first_choice: float  # its speed as a share of the best that was measured, on average
+
+
+def samples_of(timings: Iterable[Timing], device: Device) -> list[Sample]:
+    samples = []
+    for timing in timings:
+        try:
+            plan = dispatch(timing.problem, device, timing.impl or None)
+            plan = as_run_on(plan, device, timing.strategy)
+        except (InvalidProblem, Unsupported) as error:
+            raise InvalidProblem(f"{timing.origin}: {error}") from None
+        samples.append(Sample(plan, timing.seconds, timing.origin))
+    return samples
+
+
+def on_device(samples: Iterable[Sample], device: Device) -> list[Sample]:
+    return [each._replace(plan=replace(each.plan, target=device)) for each in samples]
+
+
+def by_problem(samples: Iterable[Sample]) -> dict[Problem, list[Sample]]:
+    groups: dict[Problem, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample.plan.problem, []).append(sample)
+    return groups
+
+
+def assess(samples: Sequence[Sample]) -> Accuracy:
+    groups = by_problem(samples).values()
+    chosen = [min(group, key=lambda each: predict_seconds(each.plan)) for group in groups]
+    best = [min(each.seconds for each in group) for group in groups]
+    return Accuracy(
+        problems=len(groups),
+        timings=len(samples),
+        model=_errors(samples, predict_seconds),
+        roofline=_errors(samples, roofline_seconds),
+        chosen=_errors(chosen, predict_seconds),
+        first_choice=float(np.mean(np.divide(best, [each.seconds for each in chosen]))),
+    )
+
+
+def _errors(samples: Sequence[Sample], model: Callable[[Plan], float]) -> Errors:
+    errors = [abs(model(each.plan) / each.seconds - 1) for each in samples]
+    return Errors(float(np.mean(errors)), float(np.percentile(errors, 90)))

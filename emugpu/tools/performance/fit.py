@@ -1,0 +1,128 @@
+"""Fitting a device's constants to timings."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from emugpu.devices.constants import RANGES, Calibration
+from emugpu.devices.device import Device
+from emugpu.errors import InvalidProblem
+from emugpu.model.roofline import least_bytes, operations, peak_gflops
+from emugpu.model.timing import launch_seconds
+from emugpu.model.work import work_of_plan
+from emugpu.system import import_extra
+from emugpu.tools.performance.accuracy import Accuracy, Sample, assess, by_problem, on_device
+
+LEAST_FITTED, LEAST_HELD_OUT = 18, 6
+_HOLD_OUT_EVERY = 4
+
+_NOISE = 0.05  # a timing further off than this counts for less and less
+_PRIOR_WEIGHT = 0.02  # keeps a constant that the timings hardly constrain near its start
+_LEAST_INFLUENCE = 0.01  # on some timing, for a constant to count as fitted
+_HEADROOM = 1.1
+
+
+def split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Hold out whole problems. Which ones does not depend on the order of the timings."""
+    groups = by_problem(samples)
+    _require(len(groups), LEAST_FITTED + LEAST_HELD_OUT, "to fit and to check the fit")
+    shuffled = sorted(groups, key=lambda each: hashlib.sha256(repr(each).encode()).digest())
+    held_out = set(shuffled[::_HOLD_OUT_EVERY])
+    return (
+        [sample for each in shuffled if each not in held_out for sample in groups[each]],
+        [sample for each in shuffled if each in held_out for sample in groups[each]],
+    )
+
+
+def calibrate(
+    device: Device, fitted: Sequence[Sample], held_out: Sequence[Sample], hardware: str
+) -> tuple[Device, Accuracy]:
+    """The device with constants fitted to some timings, and its accuracy on the others."""
+    seen = by_problem(fitted)
+    _require(len(seen), LEAST_FITTED, "to fit")
+    _require(len(by_problem(held_out)), LEAST_HELD_OUT, "to check the fit")
+    for sample in held_out:
+        if sample.plan.problem in seen:
+            raise InvalidProblem(f"{sample.origin}: this problem is also among those to fit")
+    if device.arch != "generic":
+        _require_possible([*fitted, *held_out])
+    device = _fit(_with_ratings_raised(device, fitted), fitted)
+    accuracy = assess(on_device(held_out, device))
+    record = Calibration(hardware, len(seen), accuracy.problems, *np.round(accuracy.model, 4))
+    return replace(device, calibration=record), accuracy
+
+
+def _require(found: int, least: int, purpose: str) -> None:
+    if found < least:
+        raise InvalidProblem(
+            f"too few timings: they cover {found} different problems, "
+            f"and it takes {least} {purpose}"
+        )
+
+
+def _share_of_peak(sample: Sample) -> float:
+    return operations(sample.plan) / (sample.seconds * 1e9 * peak_gflops(sample.plan))
+
+
+def _require_possible(samples: Sequence[Sample]) -> None:
+    fastest = max(samples, key=_share_of_peak)
+    if (share := _share_of_peak(fastest)) > 1:
+        device = fastest.plan.target
+        raise InvalidProblem(
+            f"{fastest.origin}: this is {share:.3g} times the peak rate of {device.name} at "
+            f"{device.clock_mhz:g} MHz; check that the time is in ms, and the device's clock_mhz"
+        )
+
+
+def _with_ratings_raised(device: Device, samples: Sequence[Sample]) -> Device:
+    """Drivers do not tell the bandwidth, nor how many lanes an unknown device has."""
+    uncached = [each for each in samples if least_bytes(each.plan) > 2048 * device.cache_kb]
+    needed = {
+        "clock_mhz": device.clock_mhz * max(map(_share_of_peak, samples)),
+        "memory_gbs": max((least_bytes(x.plan) / x.seconds / 1e9 for x in uncached), default=0),
+    }
+    for name, least in needed.items():
+        if least > getattr(device, name):
+            note = {name: "fitted: raised until no timing beats it"}
+            changes = {
+                name: round(least * _HEADROOM, 2),
+                "provenance": {**device.provenance, **note},
+            }
+            device = replace(device, **changes)  # type: ignore[arg-type]
+    return device
+
+
+def _fit(device: Device, samples: Sequence[Sample]) -> Device:
+    """Least squares on logarithms, so that a microsecond's error counts like a second's."""
+    optimize = import_extra("scipy.optimize", "model")
+    ordered = sorted(on_device(samples, device), key=lambda x: (x.seconds, repr(x.plan.problem)))
+    works = [work_of_plan(each.plan) for each in ordered]
+    measured = np.log([each.seconds for each in ordered])
+    low, high = np.array(list(RANGES.values()), float).T
+    start = np.log(list(asdict(device.constants).values()))
+
+    def with_constants(logs: np.ndarray) -> Device:
+        values = np.clip(np.exp(logs), low, high)
+        return replace(device, constants=dict(zip(RANGES, values, strict=True)))  # type: ignore[arg-type]
+
+    def residuals(logs: np.ndarray) -> np.ndarray:
+        trial = with_constants(logs)
+        seconds = [sum(n * launch_seconds(work, trial) for work, n in kinds) for kinds in works]
+        return np.concatenate([np.log(seconds) - measured, _PRIOR_WEIGHT * (logs - start)])
+
+    bounds = np.log(low) - 1e-3, np.log(high) + 1e-3
+    result = optimize.least_squares(
+        residuals, start, bounds=bounds, loss="soft_l1", f_scale=_NOISE, ftol=1e-4, max_nfev=60
+    )
+    influence = np.abs(result.jac[: len(samples)]).max(axis=0)
+    moved = np.abs(result.x - start) > _LEAST_INFLUENCE
+    constants, provenance = asdict(device.constants), dict(device.provenance)
+    found = asdict(with_constants(result.x).constants)
+    for name, is_fitted in zip(RANGES, moved | (influence > _LEAST_INFLUENCE), strict=True):
+        if is_fitted:
+            constants[name], provenance[name] = float(f"{found[name]:.4g}"), "fitted"
+    return replace(device, constants=constants, provenance=provenance)  # type: ignore[arg-type]

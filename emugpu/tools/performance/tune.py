@@ -1,0 +1,44 @@
+"""Ranking a plan's strategies, and trying the best of them on an OpenCL device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.api.execution import load
+from emugpu.api.options import resolve_options
+from emugpu.api.request import collect
+from emugpu.opencl.hardware import choose_device
+from emugpu.opencl.session import own_session
+from emugpu.opencl.timing import Bench
+from emugpu.planning.plan import Plan
+from emugpu.tools.benchdnn.arguments import Arguments
+
+
+class Measured(NamedTuple):
+    seconds: float
+    same_bits: bool
+
+
+class Trial:
+    """Times retiled plans, and compares their results with the emulator's for the first plan."""
+
+    def __init__(self, plan: Plan, backend: str, arguments: Callable[[], Arguments]) -> None:
+        self._backend, self._arguments = backend, arguments
+        self._bench = Bench(own_session(choose_device(backend)))
+        self._expected = self._result(plan, "emulator")
+
+    def measure(self, plan: Plan) -> Measured:
+        got, expected = self._result(plan, self._backend), self._expected
+        bits = f"u{got.itemsize}"
+        same = (got.view(bits) == expected.view(bits)) | ((got != got) & (expected != expected))
+        return Measured(self._bench.seconds(plan) if plan.launches else 0.0, bool(same.all()))
+
+    def _result(self, plan: Plan, backend: str) -> np.ndarray:
+        # A run may write into its arguments, so each gets them afresh.
+        src, weights, keywords = self._arguments()
+        _, arrays = collect(src, weights, **keywords)
+        options = resolve_options(arrays, plan.device, backend)
+        return np.asarray(load(plan, options)(arrays))
