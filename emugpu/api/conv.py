@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.execution import describe_call, load, plan_problem
+from emugpu.api.execution import Runner, describe_call, load, plan_problem
 from emugpu.api.lowered import Call, Lowered, collect_tensors
 from emugpu.api.matmul import split_options
 from emugpu.api.options import Options, resolve_options
@@ -98,13 +98,8 @@ def _lower(request: Request, options: Options, *arguments: Any) -> Lowered:
     plan = plan_problem(choices[0].problem, options)
     room = 0 if resident else _ROOM_FOR_COPIES
     best = min(choices, key=lambda each: each.cost(room))
-    if best is not choices[0]:
-        plan = _with_problem(plan, best.problem)
-        if options.backend != "emulator":
-            from emugpu.api.opencl import retarget
-
-            plan = retarget(plan, options)
-    return Lowered(call, best.matrices, result, load(plan, options))
+    runner = load(plan, options) if best is choices[0] else _load_as(plan, best.problem, options)
+    return Lowered(call, best.matrices, result, runner)
 
 
 def _result(geometry: Convolution, itemsize: int, resident: bool) -> Strided:
@@ -178,9 +173,21 @@ def _arrangements(
             yield _Arrangement(matrices, describe_call(call.as_gemm(matrices)))
 
 
-def _with_problem(plan: Plan, problem: Problem) -> Plan:
-    """The plan's arithmetic, and so its bits, for another arrangement of the same outputs."""
+def _load_as(plan: Plan, problem: Problem, options: Options) -> Runner:
+    """Run the plan's arithmetic on another arrangement. Reports still show the plan itself."""
+    twin = replace(plan, problem=problem)
     if plan.strategy.loop_order in TILED_ORDERS:
-        return with_tiles(replace(plan, problem=problem), plan.strategy, plan.target, plan.why)
-    schedule = ref_matmul.plan(problem, plan.device, None)
-    return replace(plan, problem=problem, strategy=schedule.strategy, launches=schedule.launches)
+        twin = with_tiles(twin, plan.strategy, plan.target, plan.why)
+    else:
+        schedule = ref_matmul.plan(problem, plan.device, None)
+        twin = replace(twin, strategy=schedule.strategy, launches=schedule.launches)
+    if options.backend != "emulator":
+        from emugpu.api.opencl import retarget
+
+        twin = retarget(twin, options)
+    runner = load(twin, options._replace(verbose=False))
+    if options.verbose:
+        from emugpu.api.verbose import logged
+
+        return logged(runner, plan)
+    return runner

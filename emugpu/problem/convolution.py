@@ -173,7 +173,7 @@ def _padding(
 def _per_dim(value: Any, name: str, count: int) -> tuple[Any, ...]:
     values = value if isinstance(value, tuple) else (value,)
     if len(values) not in (1, count):
-        raise InvalidProblem(f"{name} is {value}; expected one value, or {count}")
+        raise InvalidProblem(f"{name} is {value}; expected {count} values, or one for all")
     return values * (count // len(values))
 
 

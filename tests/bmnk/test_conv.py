@@ -177,6 +177,13 @@ def test_dropout_is_the_gemms(rng, each_arrangement, backend, groups):
     np.testing.assert_array_equal(dropout.mask, expected != 0)
 
 
+def test_the_log_names_the_im2col_problem(rng, each_arrangement, monkeypatch, capsys):
+    monkeypatch.setenv("EMUGPU_VERBOSE", "1")
+    emugpu.conv(normal(rng, (2, 4, 9, 9)), normal(rng, (5, 4, 1, 1)))
+    (line,) = capsys.readouterr().out.splitlines()
+    assert ",162x4:4x5," in line
+
+
 def test_padding_may_differ_before_and_after(rng):
     src, weights = normal(rng, (1, 2, 5, 6)), normal(rng, (3, 2, 3, 3))
     expected = by_im2col(np.pad(src, [(0, 0), (0, 0), (0, 1), (2, 0)]), weights, stride=2)
@@ -230,7 +237,7 @@ SRC, WEIGHTS = np.ones((2, 4, 5, 5), np.float32), np.ones((6, 4, 3, 3), np.float
         ({"src": SRC.astype(float)}, "src is float64"),
         ({"stride": 0}, "stride has 0"),
         ({"stride": 1.0}, "stride is 1.0"),
-        ({"stride": (1, 1, 1)}, "expected one value, or 2"),
+        ({"stride": (1, 1, 1)}, "expected 2 values, or one for all"),
         ({"padding": -1}, "padding has -1"),
         ({"padding": 2**30}, "padded input is .* at most"),
         ({"padding": "full"}, "padding is 'full'"),
