@@ -89,7 +89,8 @@ def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarra
     first = margin + sum(max(count - 1, 0) * -stride for count, stride in steps if stride < 0)
     view = as_strided(buffer[first:].view(f"u{size}"), desc.shape, [s * size for s in desc.strides])
     view = view.view(desc.dtype)
-    view[...] = np.asarray(values)
+    if values is not None:
+        view[...] = np.asarray(values)
     return buffer, view
 
 

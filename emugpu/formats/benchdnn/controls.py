@@ -1,0 +1,88 @@
+"""The options that say how cases are run, and not what they compute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from emugpu.errors import InvalidProblem
+from emugpu.formats.benchdnn.template import DEFAULT_TEMPLATE, read_template
+from emugpu.formats.benchdnn.values import one_of, read_flag, read_integer, read_number
+
+# These tune the driver, or oneDNN's CPU engine. None of them changes a verdict here.
+IGNORED: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(
+        ("allow-enum-tags-only", "attr-same-pd-check", "canonical", "check-ref-impl"), read_flag
+    ),
+    **dict.fromkeys(("fast-ref", "fast-ref-gpu", "mem-check"), read_flag),
+    **dict.fromkeys(("cold-cache", "cpu-isa-hints", "ctx-exe", "ctx-init", "summary"), str),
+    **dict.fromkeys(("memory-kind", "mode-modifier", "stream-kind", "sycl-memory-kind"), str),
+    "max-ms-per-prb": read_number,
+}
+
+_MODES = {"f": "P", "pc": "CP"} | {mode.lower(): mode for mode in ("C", "P", "CP", *"RLIB")}
+
+
+@dataclass(frozen=True)
+class Controls:
+    mode: str = "C"
+    engine: str = "cpu"
+    verbose: int = 0
+    start: int = 0
+    repeats: int = 1
+    timings: int = 0  # for each case; 0 leaves it to the timer
+    template: str = DEFAULT_TEMPLATE
+    skip_impl: str = ""
+    impl: str = ""
+    match: str = ""
+
+    def with_option(self, name: str, text: str) -> Controls:
+        field, read = CONTROLS[name]
+        value = read(text) if text else getattr(Controls, field)
+        # Of the two filters, the later one wins.
+        others = {"skip_impl": "", "impl": ""} if field.endswith("impl") else {}
+        changes: dict[str, Any] = others | {field: value}
+        return replace(self, **changes)
+
+    def after_reset(self, v2: bool) -> Controls:
+        return replace(self, skip_impl=self.skip_impl if v2 else "", impl="", match="")
+
+    def __str__(self) -> str:
+        """How a reproducer starts."""
+        shown = {name: CONTROLS[name][0] for name in ("mode", "engine", "skip-impl", "impl")}
+        changed = (
+            f" --{name}={getattr(self, field)}"
+            for name, field in shown.items()
+            if getattr(self, field) != getattr(Controls, field)
+        )
+        return "--matmul" + "".join(changed)
+
+
+def _read_engine(text: str) -> str:
+    if not re.fullmatch("(cpu|gpu)(:[0-9]+)?", text):
+        raise InvalidProblem("expected cpu or gpu, with or without :INDEX")
+    return text
+
+
+def _read_pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InvalidProblem(f"not a regular expression: {error}") from None
+
+
+# Each option's field, and its reader.
+CONTROLS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "mode": ("mode", lambda text: _MODES[one_of(text, _MODES, "mode")]),
+    "engine": ("engine", _read_engine),
+    "verbose": ("verbose", read_integer),
+    "start": ("start", read_integer),
+    "repeats-per-prb": ("repeats", lambda text: read_integer(text, 1)),
+    "fix-times-per-prb": ("timings", lambda text: read_integer(text, 0, 100_000)),
+    "perf-template": ("template", read_template),
+    "skip-impl": ("skip_impl", str),
+    "impl": ("impl", str),
+    "match": ("match", _read_pattern),
+}

@@ -1,0 +1,110 @@
+"""The tokens of a command line, with those of its batch files in their places."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from emugpu.errors import InvalidProblem
+from emugpu.formats.benchdnn.values import quoted
+
+MAX_LINE = 2**20
+MAX_NESTING = 64
+MAX_INCLUSIONS = 10_000
+
+_BATCH = "--batch="
+_USUAL_FOLDER = Path("inputs/matmul")
+
+
+class Token(NamedTuple):
+    text: str
+    file: str | None  # None on the command line
+    line: int
+
+    def error(self, message: object) -> InvalidProblem:
+        place = "command line" if self.file is None else f"{self.file}:{self.line}"
+        return InvalidProblem(f"{place}: {quoted(self.text)}: {message}")
+
+
+class Tokens:
+    """Can be read many times. Files are streamed; only a pipe's lines are kept."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments = arguments
+        self._piped: dict[Path, list[str]] = {}
+
+    def __iter__(self) -> Iterator[Token]:
+        folders: dict[Path, None] = {}
+        inclusions = 0
+
+        def expand(tokens: Iterable[Token], inside: tuple[Path, ...]) -> Iterator[Token]:
+            nonlocal inclusions
+            for token in tokens:
+                if not token.text.startswith(_BATCH):
+                    yield token
+                    continue
+                nearest = [path.parent for path in inside[-1:]]
+                path = _find(token, [Path(), *nearest, *folders, _USUAL_FOLDER])
+                if any(path.samefile(outer) for outer in inside):
+                    raise token.error(f"the batch file {path} includes itself")
+                inclusions += 1
+                if len(inside) == MAX_NESTING or inclusions > MAX_INCLUSIONS:
+                    raise token.error(
+                        f"batch files may nest {MAX_NESTING} deep, "
+                        f"and be included {MAX_INCLUSIONS:,} times in all"
+                    )
+                folders[path.parent] = None
+                yield from expand(_split(self._lines(path, token), str(path)), (*inside, path))
+
+        return expand((Token(text, None, 0) for text in self._arguments), ())
+
+    def _lines(self, path: Path, token: Token) -> Iterator[str]:
+        if path in self._piped:
+            yield from self._piped[path]
+            return
+        kept = None if path.is_file() else self._piped.setdefault(path, [])
+        try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+                    if len(line) > MAX_LINE:
+                        raise InvalidProblem(f"{path}:{number}: longer than {MAX_LINE} characters")
+                    if kept is not None:
+                        kept.append(line)
+                    yield line
+        except OSError as error:
+            raise token.error(f"cannot read {path}: {error.strerror}") from None
+
+
+def _find(token: Token, folders: list[Path]) -> Path:
+    name = token.text.removeprefix(_BATCH)
+    try:
+        for folder in folders:
+            if (folder / name).exists() and not (folder / name).is_dir():
+                return folder / name
+    except OSError as error:
+        raise token.error(error.strerror) from None
+    searched = ", ".join(dict.fromkeys(map(str, folders)))
+    raise token.error(f"no such batch file; looked in {searched}")
+
+
+def _split(lines: Iterable[str], file: str) -> Iterator[Token]:
+    """A backslash at a token's end joins it to the next; a lone one joins those around it."""
+    pending, joining = None, False
+    for number, line in enumerate(lines, 1):
+        for word in line.split():
+            if word.startswith("#"):
+                break
+            text = word.removesuffix("\\")
+            if pending is not None and (joining or not text):
+                pending = pending._replace(text=pending.text + text)
+                if len(pending.text) > MAX_LINE:
+                    raise pending.error(f"longer than {MAX_LINE} characters")
+            elif text:
+                if pending is not None:
+                    yield pending
+                pending = Token(text, file, number)
+            joining = text != word
+    if pending is not None:
+        yield pending

@@ -1,0 +1,96 @@
+"""Running one case on data that exposes faults, and counting them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.api.plans import Plan
+from emugpu.formats.benchdnn.lowering import Lowered
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import label
+from emugpu.tools.benchdnn.arguments import (
+    GAP_BYTE,
+    as_arguments,
+    has_sum,
+    in_buffer,
+    require_room,
+)
+from emugpu.tools.benchdnn.blocked import reordered_input, reordered_output
+from emugpu.tools.benchdnn.data import checking_data
+from emugpu.tools.benchdnn.verdict import Faults, compare
+from emugpu.tools.float64 import Evaluation
+
+_MARGIN = 64  # elements before and after each tensor, which nothing may write
+_MOSTLY_ZERO = 0.9
+_FEWEST_TO_MISTRUST = 10
+_TRIES, _LARGEST_TO_RETRY = 8, 2**22
+
+
+class Findings(NamedTuple):
+    faults: Faults
+    mistrusted: bool  # so much of the result is zero that a match shows little
+
+
+def check(plan: Plan, lowered: Lowered, seed: int) -> Findings:
+    """A small problem whose result happens to be all but zero gets other data."""
+    problem = lowered.problem
+    require_room(problem)
+    rng = np.random.default_rng(seed)
+    size = math.prod(problem.dst.shape)
+    for _ in range(_TRIES if size * problem.src.shape[-1] <= _LARGEST_TO_RETRY else 1):
+        faults = Faults()
+        result = _run_and_compare(plan, lowered, rng, faults)
+        mostly_zero = size - np.count_nonzero(result) > _MOSTLY_ZERO * size
+        if faults.count or not mostly_zero:
+            break
+    return Findings(faults, bool(mostly_zero) and size >= _FEWEST_TO_MISTRUST)
+
+
+def _run_and_compare(
+    plan: Plan, lowered: Lowered, rng: np.random.Generator, faults: Faults
+) -> np.ndarray:
+    problem, descs = lowered.problem, lowered.problem.operands()
+    accumulator, block_k = plan.arithmetic.accumulator, plan.arithmetic.block_k
+    blocks = -(-problem.src.shape[-1] // block_k) if block_k > 0 else 1
+    values, slack = checking_data(lowered, accumulator, blocks, rng)
+    buffers, arrays = {}, {}
+    for name, desc in descs.items():
+        buffers[name], arrays[name] = in_buffer(desc, values.pop(name, None), _MARGIN)
+    intended = arrays | ({"dst": arrays["dst"].copy()} if has_sum(problem) else {})
+    outputs = [name for name in ("dst", "mask") if name in descs]
+    for name, tag in lowered.blocked.items():
+        plain = reordered_input(arrays[name], descs[name], tag)
+        buffers[name], arrays[name] = in_buffer(descs[name], plain, _MARGIN)
+
+    src, weights, keywords = as_arguments(problem, arrays)
+    plan.run(src, weights, **keywords)
+
+    results = {name: arrays[name].copy() for name in outputs}
+    for name in outputs:
+        stray = _written_outside(buffers[name], arrays[name])
+        faults.add(stray, [f"{stray} elements outside {label(name)} were written"])
+        if name in lowered.blocked:
+            results[name], dirty = reordered_output(
+                results[name], descs[name], lowered.blocked[name]
+            )
+            faults.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
+    src, weights, keywords = as_arguments(problem, intended)
+    evaluation = Evaluation(src, weights, **keywords)
+    working = DType.F16 if accumulator == DType.F16 else DType.F32
+    compare(results["dst"], evaluation, working, slack, faults)
+    if (dropout := problem.attrs.dropout) is not None:
+        masks = ((results["mask"][b], evaluation.kept(b, dropout)) for b in evaluation.blocks())
+        wrong = sum(np.count_nonzero(got != expected) for got, expected in masks)
+        faults.add(wrong, [f"{wrong} elements of dropout's mask are wrong"])
+    return results["dst"]
+
+
+def _written_outside(buffer: np.ndarray, view: np.ndarray) -> int:
+    """Wipes the view, and counts what then differs from a new buffer."""
+    bits = f"u{buffer.itemsize}"
+    gap = np.full(buffer.itemsize, GAP_BYTE, np.uint8).view(bits)
+    view.view(bits)[...] = gap
+    return int(np.count_nonzero(buffer.view(bits) != gap))

@@ -1,0 +1,111 @@
+"""Running cases on Dask, with the order and the outcomes of a serial run."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+from emugpu.emulator.resources import usable_cpus
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.benchdnn.script import Job
+from emugpu.system import import_extra
+from emugpu.tools.benchdnn.runner import Outcome, Setup, Status, run_job
+
+# A task should outlast the millisecond that Dask spends on it, and yet be cheap to do again.
+_CASES_PER_TASK = 64
+_MULTIPLY_ADDS_PER_TASK = 2**28
+_TASKS_PER_THREAD = 8
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    """A client of new worker processes. They listen on the loopback interface only."""
+    distributed = import_extra("distributed", "dask")
+    threads = str(max(1, usable_cpus() // workers))
+    with (
+        distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,  # workers hold no results to spill, so pausing them would not help
+            silence_logs=logging.ERROR,
+            env=dict.fromkeys(("EMUGPU_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads),
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def joined_cluster(address: str) -> Iterator[Any]:
+    """A client of the user's scheduler, which is left running."""
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InvalidProblem(f"cannot join the Dask scheduler at {address!r}: {error}") from None
+    with client:
+        if not client.nthreads():
+            print(f"waiting for a worker to join {address}", file=sys.stderr)
+        yield client
+
+
+def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Outcome]]:
+    """Only a few tasks for each worker exist at a time, so memory does not grow with the list."""
+    pending: deque[tuple[list[Job], Any]] = deque()
+    window = 0
+    for task in _tasks(jobs):
+        pending.append((task, client.submit(_run_task, task, setup, pure=False)))
+        if len(pending) > window:  # workers may have come or gone
+            window = _TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))
+        while len(pending) > window:
+            yield from _collect(client, *pending.popleft(), setup)
+    while pending:
+        yield from _collect(client, *pending.popleft(), setup)
+
+
+def _tasks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    task: list[Job] = []
+    work = 0
+    for job in jobs:
+        task.append(job)
+        work += job.case.dims.multiply_adds
+        if len(task) == _CASES_PER_TASK or work >= _MULTIPLY_ADDS_PER_TASK:
+            yield task
+            task, work = [], 0
+    if task:
+        yield task
+
+
+def _run_task(jobs: list[Job], setup: Setup) -> list[Outcome]:
+    return [run_job(job, setup) for job in jobs]
+
+
+def _collect(
+    client: Any, task: list[Job], future: Any, setup: Setup
+) -> Iterator[tuple[Job, Outcome]]:
+    """Dask gives a dead worker's tasks to another, until one has seen several workers die."""
+    try:
+        outcomes = future.result()
+    except import_extra("distributed", "dask").KilledWorker:
+        if len(task) == 1:
+            yield task[0], Outcome(Status.FAILED, notes=("every worker that took it died",))
+            return
+        for job in task:
+            alone = client.submit(_run_task, [job], setup, pure=False)
+            yield from _collect(client, [job], alone, setup)
+    except (CancelledError, ImportError, RuntimeError) as error:
+        raise Unsupported(
+            f"the Dask cluster gave no result for case {task[0].number} ({error}); "
+            "its scheduler must stay up, and it and the workers need this version of emugpu"
+        ) from None
+    else:
+        yield from zip(task, outcomes, strict=True)

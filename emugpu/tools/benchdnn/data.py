@@ -1,0 +1,250 @@
+"""Data on which a right kernel makes no error in its sums, so that any error shows.
+
+Every element is a non-zero integer times a power of two. The integers are as large as they can be
+while every partial sum, in any order, still fits the accumulator's significand. At even k the
+large ones are in src and at odd k in the weights, so a kernel that drops bits of either fails.
+The power of two brings the results to where post-ops bend and an 8-bit dst does not saturate.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emugpu.formats.benchdnn.lowering import Lowered
+from emugpu.problem.attributes import PARAMS, ZERO_POINTS
+from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Binary, operand_of, post_op_name
+from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import TensorDesc
+from emugpu.tools.benchdnn.arguments import has_sum
+
+# Every integer in the range is a value of the type, and of f32.
+_EXACT = {
+    DType.F32: (-(2**24), 2**24),
+    DType.S32: (-(2**24), 2**24),
+    DType.F16: (-(2**11), 2**11),
+    DType.BF16: (-(2**8), 2**8),
+    DType.S8: (-128, 127),
+    DType.U8: (0, 255),
+}
+
+# A sum of K terms with random signs passes 8 sqrt(K) times its largest term with a chance of 3e-14.
+_SIGMAS = 8
+# A scale with more significant bits than this leaves too few for the data.
+_LARGEST_SCALE_DIGITS = 64
+_LOUD_EVERY, _FIRST_LOUD = 8, 5
+_F16_CEILING = 2.0**14
+
+Values = dict[str, Any]
+
+
+class Data(NamedTuple):
+    values: Values  # by operand; dst is there only if a sum reads it
+    slack: float  # the most that a right kernel's sum can be off; nearly always 0
+
+
+@dataclass(frozen=True)
+class _Side:
+    """What src or the weights can hold, after the zero point: `sign * (offset + 1..limit)`."""
+
+    sign: int  # 0 for both
+    offset: int
+    limit: int
+    takes_unit: bool
+    grain: float  # every scale is a multiple of this power of two
+    top_scale: float
+
+    @property
+    def digits(self) -> float:
+        return self.top_scale / self.grain
+
+
+def checking_data(
+    lowered: Lowered, accumulator: DType, blocks: int, rng: np.random.Generator
+) -> Data:
+    """`blocks` is the number of pieces in which k is summed."""
+    problem = lowered.problem
+    values = _params(lowered, rng)
+    sides = [_side(problem, name, values) for name in ("src", "weights")]
+    k = max(problem.src.shape[-1], 1)
+    cancels = any(
+        side.sign == 0 and stride != 0
+        for side, stride in zip(
+            sides, (problem.src.strides[-1], problem.weights.strides[-2]), strict=True
+        )
+    )
+    typical_terms, most_terms = (k**0.5, min(k, _SIGMAS * k**0.5)) if cancels else (k, k)
+    digits = math.prod(side.digits for side in sides if side.digits <= _LARGEST_SCALE_DIGITS)
+    significand = _EXACT[accumulator][1]
+    loud = significand / 2 / digits / most_terms  # the other half is the bias's
+
+    scale = math.prod(side.top_scale for side in sides)
+    gain = scale * _top(values, "output_scale") / _top(values, "dst_scale")
+    gain = min(max(gain, 2**-6), 2**6)
+    # Integers cannot be scaled down, so most must be small; a few rows and columns stay loud.
+    has_room = problem.dst.type in (DType.F32, DType.S32) and not problem.attrs.post_ops
+    scalable = [side.takes_unit for side in sides]
+    quiet = loud if has_room or any(scalable) else min(loud, 96 / gain / typical_terms)
+    density = max(min(quiet, 1) ** (2 if cancels else 1), min(1, 32 / k))
+
+    quiet_sizes, loud_sizes = _sizes(quiet, *sides), _sizes(loud, *sides)
+    typical = typical_terms * math.sqrt(density) * max(1, _largest_term(quiet_sizes, *sides) / 3)
+    units = _units(problem, scalable, _target(problem.dst.type) / gain / typical, loud_sizes)
+    for index, name in enumerate(("src", "weights")):
+        sizes = _size_of_each(problem, name, quiet_sizes[index], loud_sizes[index])
+        numbers = _integers(rng, problem.operands()[name].shape, sizes, sides[index].sign)
+        numbers += sides[index].sign * sides[index].offset
+        if name == "src" and density < 1:
+            numbers *= rng.random(numbers.shape, np.float32) < density
+        numbers *= units[index]
+        numbers += values.get(f"{name}_zero_point", 0)
+        values[name] = numbers
+
+    unit = math.prod(units)
+    typical *= unit * scale
+    terms = min(most_terms, _SIGMAS * (k * density) ** 0.5 if cancels else 2 * k * density)
+    reach = terms * _largest_term(loud_sizes, *sides) * unit * scale
+    grid = unit * math.prod(side.grain for side in sides)
+    if problem.bias is not None:
+        values["bias"], step = _around(rng, problem.bias, max(typical, 4 * grid), grid)
+        reach, grid = reach + _top(values, "bias"), min(grid, step)
+    values |= _later_operands(problem, rng, typical * _top(values, "output_scale"))
+
+    roundings = k + 4 if accumulator != DType.S32 and reach > grid * significand else 0
+    if blocks > 1 and ("output_scale" in values or has_sum(problem)):
+        roundings += 2 * blocks  # each block is scaled, and added to dst
+    return Data(values, math.sqrt(roundings) * reach / significand)
+
+
+def _params(lowered: Lowered, rng: np.random.Generator) -> Values:
+    problem = lowered.problem
+    values: Values = {}
+    for name, desc in problem.operands().items():
+        if name in lowered.values:
+            numbers: Any = lowered.values[name]
+        elif name in ZERO_POINTS:
+            unsigned = DType.U8 in (desc.type, problem.operands()[PARAMS[name]].type)
+            numbers = rng.integers(0 if unsigned else -4, 5, desc.shape)
+        elif name in PARAMS:
+            numbers = rng.integers(2, 9, desc.shape) / (4 if desc.type.is_float else 2)
+        else:
+            continue
+        with np.errstate(all="ignore"):
+            values[name] = np.asarray(numbers).astype(desc.dtype)
+    return values
+
+
+def _top(values: Values, name: str) -> float:
+    """The largest magnitude, or 1 if there is none to speak of."""
+    top = float(np.abs(np.asarray(values.get(name, 1), np.float64)).max(initial=0))
+    return top if 0 < top < math.inf else 1.0
+
+
+def _side(problem: Problem, name: str, values: Values) -> _Side:
+    type_ = problem.operands()[name].type
+    points = np.unique(values.get(f"{name}_zero_point", 0)).tolist() or [0]
+    low, high = _EXACT[type_][0] - points[0], _EXACT[type_][1] - points[-1]
+    if min(-low, high) >= 16:
+        sign, offset, limit = 0, 0, min(-low, high)
+    else:
+        sign, near, far = (1, low, high) if high > -low else (-1, -high, -low)
+        offset = max(near - 1, 0)
+        limit = far - offset
+    scales = np.unique(np.asarray(values.get(f"{name}_scale", 1), np.float64)).tolist()
+    ratios = [scale.as_integer_ratio() for scale in scales if 0 < scale < math.inf]
+    grain = min(((top & -top) / bottom for top, bottom in ratios), default=1.0)
+    takes_unit = type_.is_float and f"{name}_zero_point" not in values
+    return _Side(sign, offset, limit, takes_unit, grain, _top(values, f"{name}_scale"))
+
+
+def _sizes(product: float, src: _Side, weights: _Side) -> list[tuple[int, int]]:
+    """For src and then the weights: the largest integer at even k, and at odd k."""
+
+    def wide_and_narrow(wide: _Side, narrow: _Side) -> tuple[int, int]:
+        large = min(max(int(product // min(3, max(1, int(product**0.5)))), 1), wide.limit)
+        return large, min(max(int(product // large), 1), narrow.limit)
+
+    even, odd = wide_and_narrow(src, weights), wide_and_narrow(weights, src)
+    return [(even[0], odd[1]), (even[1], odd[0])]
+
+
+def _largest_term(sizes: list[tuple[int, int]], src: _Side, weights: _Side) -> int:
+    pairs = zip(sizes[0], sizes[1], strict=True)
+    return max((a + src.offset) * (w + weights.offset) for a, w in pairs)
+
+
+def _target(dst: DType) -> float:
+    """How large a typical result should be."""
+    return 4 if dst.is_float else 32 if dst.is_8bit else 1024
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** math.floor(math.log2(value))
+
+
+def _units(
+    problem: Problem, scalable: list[bool], wanted: float, sizes: list[tuple[int, int]]
+) -> list[float]:
+    """A power of two for each of src and the weights. Their product is near `wanted`."""
+    units = []
+    for index, desc in enumerate((problem.src, problem.weights)):
+        unit = wanted ** (1 / sum(scalable[index:])) if scalable[index] else 1.0
+        if desc.type == DType.F16:
+            unit = min(max(unit, 2**-24), _F16_CEILING / max(sizes[index]))
+        units.append(_power_of_two(unit))
+        wanted /= units[-1]
+    return units
+
+
+def _size_of_each(
+    problem: Problem, name: str, quiet: tuple[int, int], loud: tuple[int, int]
+) -> np.ndarray:
+    """The largest integer for each element of a matrix."""
+    k = problem.src.shape[-1]
+    sizes = np.array([quiet, loud], np.float32)[:, np.arange(k) % 2]
+    lines = problem.dst.shape[-2 if name == "src" else -1] if quiet != loud else 1
+    by_line: np.ndarray = sizes[(np.arange(lines) % _LOUD_EVERY == _FIRST_LOUD).astype(np.intp)]
+    return by_line if name == "src" else by_line.T
+
+
+def _integers(
+    rng: np.random.Generator, shape: tuple[int, ...], sizes: Any, sign: int
+) -> np.ndarray:
+    """From 1 to `sizes`, as f32. A sign of 0 stands for random signs."""
+    numbers = rng.random(shape, np.float32)
+    if sign == 0:
+        numbers -= np.float32(0.5 - 2**-25)  # symmetric, and never 0
+        numbers *= 2 * sizes
+        return np.asarray(np.copysign(np.ceil(np.abs(numbers)), numbers, out=numbers))
+    return np.asarray(sign * np.ceil((1 - numbers) * sizes))
+
+
+def _around(
+    rng: np.random.Generator, desc: TensorDesc, size: float, grid: float
+) -> tuple[np.ndarray, float]:
+    """Non-zero values up to about `size`, and their step, which is `grid` or more in a float."""
+    low, high = _EXACT[desc.type]
+    step = 1.0
+    if desc.type.is_float:
+        size = min(size, _F16_CEILING) if desc.type == DType.F16 else size
+        step = max(_power_of_two(size / min(high, 2**10)) * 2, min(grid, _power_of_two(size)))
+    levels = min(max(int(size / step), 3), high)
+    return _integers(rng, desc.shape, levels, sign=0 if low else 1) * np.float32(step), step
+
+
+def _later_operands(problem: Problem, rng: np.random.Generator, typical: float) -> Values:
+    """The post-ops' operands: factors are small, and the others are as large as the results."""
+    typical = min(max(typical, 2**-20), 2**20)
+    values = {}
+    if has_sum(problem):
+        values["dst"], _ = _around(rng, problem.dst, typical, _power_of_two(typical / 16))
+    for index, op in enumerate(problem.attrs.post_ops):
+        if (desc := operand_of(op)) is not None:
+            is_factor = not isinstance(op, Binary) or op.alg in ("mul", "div")
+            size = 2 if is_factor else typical
+            values[post_op_name(index)], _ = _around(rng, desc, size, _power_of_two(size / 16))
+    return values
