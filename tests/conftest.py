@@ -19,7 +19,6 @@ def _default_device_and_backend(monkeypatch):
 def backend(request):
     if request.param == "opencl":
         pytest.importorskip("pyopencl")
-        pytest.skip("the OpenCL back end is not wired in yet")
     return request.param
 
 

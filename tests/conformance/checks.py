@@ -9,14 +9,22 @@ import emugpu
 
 IMPLEMENTATIONS = ("nocopy", "ref_gemm", "ref_matmul")
 
+# For a test that builds OpenCL kernels of its own, at about a second each.
+opencl_is_slow = pytest.mark.parametrize(
+    "backend",
+    ["emulator", pytest.param("opencl", marks=[pytest.mark.opencl, pytest.mark.slow])],
+    indirect=True,
+)
 
-def slow_on_opencl(cases, keep_every):
-    """Parametrise over `case` and `backend`. Each OpenCL kernel takes a second to build, so
-    the quick suite keeps one case in `keep_every` there."""
+
+def slow_on_opencl(cases, keep_every=None):
+    """Parametrise over `case` and `backend`. On OpenCL the quick suite keeps one case in
+    `keep_every`, or none."""
     marks = pytest.mark.opencl, pytest.mark.slow
     rows = [pytest.param(case, "emulator") for case in cases]
     for index, case in enumerate(cases):
-        rows.append(pytest.param(case, "opencl", marks=marks[: 2 if index % keep_every else 1]))
+        is_quick = keep_every and index % keep_every == 0
+        rows.append(pytest.param(case, "opencl", marks=marks[:1] if is_quick else marks))
     return pytest.mark.parametrize(("case", "backend"), rows, indirect=["backend"])
 
 

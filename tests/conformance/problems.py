@@ -79,10 +79,7 @@ def nocopy_options(rng, shape, dst):
     if dst == S32:
         options["zero_points"] = _zero_points(rng, ["src", "weights"])
         if _sometimes(rng):
-            # oneDNN takes a C offset along either of the first two dims, whatever the rank.
-            axis = rng.integers(-1, 2)
-            offsets = tuple(n if i == axis else 1 for i, n in enumerate(shape))
-            options["zero_points"]["dst"] = _tensor(rng, offsets, S32)
+            options["zero_points"]["dst"] = _tensor(rng, _along_one_axis(rng, shape), S32)
     elif _sometimes(rng, 0.7):
         vector = pick(rng, [(1, 1), (1, shape[-1]), (shape[-2], 1)])
         options["bias"] = _tensor(rng, (*_collapsed(rng, shape[:-2]), *vector), dst)

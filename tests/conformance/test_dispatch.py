@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from conformance.arrays import F16, F32, LAYOUTS, S8, S32, U8, random
-from conformance.checks import IMPLEMENTATIONS, agrees, hazards
+from conformance.checks import IMPLEMENTATIONS, agrees, hazards, opencl_is_slow
 from conformance.problems import NOCOPY_ELTWISE
 from oracle import BF16, assert_same_bits
 from oracle.dispatch import PRESETS
@@ -127,6 +127,7 @@ def test_the_environment_names_the_default_device(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+@opencl_is_slow
 def test_of_a_strategy_only_the_k_block_changes_bits(dtype, rng, backend):
     pair = random(rng, (37, 200), dtype), random(rng, (200, 45), dtype)
     base = emugpu.Strategy(unroll_m=32, unroll_n=16, block_k=64)

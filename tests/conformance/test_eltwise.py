@@ -89,7 +89,7 @@ def test_same_bits_everywhere(case, backend, cpu_paths):
     oracle.assert_same_bits(apply_eltwise(op, x[:500], check=True), expected[:500])
 
 
-@slow_on_opencl(EXACT, keep_every=15)
+@slow_on_opencl(EXACT)
 def test_exact_algorithms(case, backend, cpu_paths):
     x = sweep(2**12)
     nothing = np.empty((1, 0), F32), np.empty((0, x.size), F32)
@@ -111,7 +111,7 @@ def test_unused_parameters_are_ignored():
         oracle.assert_same_bits(apply_eltwise(Eltwise(alg, 3, -2), SPECIAL), plain, alg)
 
 
-@slow_on_opencl([*oracle.BINARY, "prelu"], keep_every=13)
+@slow_on_opencl([*oracle.BINARY, "prelu"])
 def test_two_operand_algorithms_on_every_pair_of_special_values(case, backend, cpu_paths):
     y = SPECIAL[:, None]
     op = emugpu.PRelu(y) if case == "prelu" else emugpu.Binary(case, y)

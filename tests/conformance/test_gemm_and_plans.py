@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 from conformance.arrays import F16, F32, S8, U8, random
-from conformance.checks import IMPLEMENTATIONS, agrees
+from conformance.checks import IMPLEMENTATIONS, agrees, opencl_is_slow
 from oracle import assert_same_bits
 
 import emugpu
@@ -19,6 +19,7 @@ def abc(rng):
 
 
 @pytest.mark.parametrize("impl", IMPLEMENTATIONS)
+@opencl_is_slow
 def test_gemm_only_reads_c_unless_it_is_out(impl, abc, backend):
     a, b, c = abc
     options = {"alpha": 0.7, "beta": 0.3, "impl": impl, "backend": backend}
@@ -75,6 +76,7 @@ def test_a_refused_gemm_leaves_out_alone(abc):
         assert not out.any()
 
 
+@opencl_is_slow
 def test_a_plan_runs_other_data(rng, backend):
     def draw():
         return {

@@ -28,7 +28,7 @@ def test_no_golden_is_missing():
     assert len(CASES) == 300
 
 
-@slow_on_opencl(CASES, keep_every=97)
+@slow_on_opencl(CASES, keep_every=145)
 def test_within_tolerance_and_equal_to_checked_mode(case, backend):
     oracle.assert_same_bits(verify(case, backend=backend), verify(case, check=True))
 

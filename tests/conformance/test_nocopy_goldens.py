@@ -25,9 +25,13 @@ def test_plan_and_bits(case, backend):
     oracle.assert_same_bits(golden.run(backend=backend), golden.expected)
 
 
-@pytest.mark.parametrize("check", [False, True], ids=["fast", "checked"])
-def test_every_instruction_set_and_thread_count(check, cpu_paths):
-    for label in cpu_paths():
+@pytest.mark.parametrize(
+    ("check", "threads"),
+    [(False, [1, 2, 5]), (True, [2]), pytest.param(True, [1, 5], marks=pytest.mark.slow)],
+    ids=["fast", "checked", "checked on other thread counts"],
+)
+def test_every_instruction_set_and_thread_count(check, threads, cpu_paths):
+    for label in cpu_paths(threads):
         for name in SOUND:
             golden = nocopy_golden(name)
             oracle.assert_same_bits(golden.run(check=check), golden.expected, f"{name}, {label}")
@@ -37,7 +41,7 @@ def test_sound_goldens_have_no_hazard():
     assert [name for name in SOUND if nocopy_golden(name).plan().hazards] == []
 
 
-@slow_on_opencl(DEFECTIVE, keep_every=11)
+@slow_on_opencl(DEFECTIVE)
 def test_a_defect_is_reported_and_not_reproduced(case, backend):
     golden = nocopy_golden(case)
     plan, quirk = golden.plan(), golden.facts["quirk"]

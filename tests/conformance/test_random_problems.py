@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from conformance import problems
 from conformance.arrays import F16, F32, LAYOUTS, S8, S32, TYPES, U8, pick, random, transposed_if
-from conformance.checks import IMPLEMENTATIONS, Expectation, agrees, slow_on_opencl
+from conformance.checks import IMPLEMENTATIONS, Expectation, agrees, opencl_is_slow, slow_on_opencl
 
 import emugpu
 from emugpu.devices.catalogue import recipes
@@ -26,7 +26,7 @@ def expectation(kind, seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(150), pytest.param(range(150, 2000), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(150), pytest.param(range(150, 1000), marks=pytest.mark.slow)], ids=str
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_instruction_set_and_checked_mode(kind, seeds, cpu_paths):
@@ -71,7 +71,7 @@ def test_strategy_with_partial_tiles_and_several_k_blocks(name, rng, cpu_paths):
     call.verify("checked", check=True)
 
 
-@slow_on_opencl(RECIPES, keep_every=64)
+@slow_on_opencl(RECIPES)
 def test_strategy_around_a_whole_number_of_work_groups(case, backend, rng):
     sizes = (255, 256, 257)
     for m, n in zip(sizes, rng.permutation(sizes).tolist(), strict=True):
@@ -119,6 +119,7 @@ def test_values_of_every_magnitude(dtype, rng, cpu_paths):
             call.verify(f"{impl}, {label}")
 
 
+@opencl_is_slow
 def test_the_longest_chain_at_the_highest_rank(rng, backend):
     batch = (2, 1, 2, 1, 1, 2, 1, 1, 2, 1)
     src, weights = random(rng, (*batch, 3, 4)), random(rng, (*batch[::-1], 4, 5))

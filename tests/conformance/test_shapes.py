@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from conformance.arrays import F16, F32, LAYOUTS, S8, S32, U8, random
-from conformance.checks import IMPLEMENTATIONS, agrees
+from conformance.checks import IMPLEMENTATIONS, agrees, opencl_is_slow
 from oracle import BF16, assert_same_bits
 
 import emugpu
@@ -135,6 +135,7 @@ def test_read_only_inputs_are_fine_and_no_input_changes(rng):
 
 @pytest.mark.parametrize("impl", IMPLEMENTATIONS)
 @pytest.mark.parametrize("size", [5, 130])
+@opencl_is_slow
 def test_out_may_overlap_any_input(impl, size, rng, backend):
     overlaps = {
         "src": lambda x: {"src": x[:-1]},
@@ -158,6 +159,7 @@ def test_out_may_overlap_any_input(impl, size, rng, backend):
         assert_same_bits(emugpu.matmul(**call, backend=backend), expected, name)
 
 
+@opencl_is_slow
 def test_out_may_overlap_a_post_op_operand_or_a_scale(rng, backend):
     pair, out = (random(rng, (70, 9)), random(rng, (9, 70))), random(rng, (70, 70))
     options = {

@@ -8,7 +8,7 @@ import oracle
 import pytest
 import threadpoolctl
 from conformance.arrays import F16, F32, S8, U8, random, transposed_if
-from conformance.checks import IMPLEMENTATIONS, agrees, hazards
+from conformance.checks import IMPLEMENTATIONS, agrees, hazards, opencl_is_slow
 from conformance.goldens import view
 from numpy.lib.stride_tricks import as_strided
 from oracle import BF16, assert_same_bits
@@ -35,6 +35,7 @@ def test_an_f16_sum_that_overflows_on_the_way_stays_infinite(sign, backend):
     assert emugpu.matmul(*pair, impl="ref_matmul") == 0
 
 
+@opencl_is_slow
 def test_a_long_k_is_never_split_among_threads(rng, backend):
     pair = random(rng, (8, 65536)), random(rng, (65536, 8))
     expected = agrees(*pair, backend=backend)
@@ -85,6 +86,7 @@ def test_only_the_window_of_out_changes(impl, rng, backend):
         assert_same_bits(whole, expected)
 
 
+@opencl_is_slow
 def test_k_of_zero_still_writes_out(rng, backend):
     pair = np.empty((2, 0), F32), np.empty((0, 3), F32)
     out = np.full((2, 3), np.nan, F32)
@@ -105,6 +107,7 @@ def test_k_of_zero_still_runs_the_epilogue(dtype, check):
 
 @each_impl
 @pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+@opencl_is_slow
 def test_beta_of_zero_never_reads_out(impl, dtype, backend):
     # ref_matmul multiplies by a sum's scale whatever it is.
     post_ops = [] if impl == "ref_matmul" else [Sum(0)]
@@ -115,6 +118,7 @@ def test_beta_of_zero_never_reads_out(impl, dtype, backend):
         assert (out == 16).all()
 
 
+@opencl_is_slow
 def test_a_bias_that_is_already_broadcast(rng, backend):
     pair = np.zeros((4, 5), F32), random(rng, (5, 3))
     row, column = np.array([1, 2, 3], F32), np.array([[1], [2], [3], [4]], F32)
@@ -131,6 +135,7 @@ def test_operands_that_are_already_broadcast(impl, rng, backend):
     assert_same_bits(got, emugpu.matmul(src.copy(), weights.copy(order="C"), impl=impl))
 
 
+@opencl_is_slow
 def test_quantised_attention_with_four_differently_broadcast_operands(rng, backend):
     src = random(rng, (4, 16, 1, 256), U8)
     weights = random(rng, (4, 16, 1042, 256), S8).swapaxes(-1, -2)
@@ -149,6 +154,7 @@ def test_quantised_attention_with_four_differently_broadcast_operands(rng, backe
     np.testing.assert_allclose(got.astype(F32), (product * y[0] + y[1]) / y[2] + y[3], 2**-8, 1e-3)
 
 
+@opencl_is_slow
 def test_k_beyond_2_to_the_24(backend):
     """Time quadratic in K, or a table per k, would never finish."""
     k = 2**24 + 1

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conformance.arrays import F16, F32, S8, S32, U8
-from conformance.checks import IMPLEMENTATIONS, agrees
+from conformance.checks import IMPLEMENTATIONS, agrees, opencl_is_slow
 from oracle import BF16, assert_same_bits
 
 import emugpu
@@ -31,10 +31,12 @@ def test_ref_gemm_adds_the_bias_before_the_scale(dst_zero_point, expected, backe
 @pytest.mark.parametrize(
     ("impl", "expected"), [("nocopy", 2048), ("ref_gemm", 2048), ("ref_matmul", 2050)]
 )
+@opencl_is_slow
 def test_only_ref_matmul_sums_f16_in_f32(impl, expected, backend):
     assert dot([2048, 1, 1], [1, 1, 1], F16, impl=impl, backend=backend) == expected
 
 
+@opencl_is_slow
 def test_s32_loses_bits_on_any_trip_through_f32(backend):
     operands = [255] * 258 + [255, 2], [255] * 258 + [3, 1], U8
     assert dot(*operands, impl="ref_gemm", backend=backend) == 2**24 + 1
@@ -90,6 +92,7 @@ def test_nocopy_adds_the_c_offset_last_and_wraps():
 
 
 @pytest.mark.parametrize("dtype", [S8, U8, S32], ids=str)
+@opencl_is_slow
 def test_integer_stores_round_to_even_and_saturate(dtype, backend):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     values = [0.5, 1.5, 2.5, -0.5, np.nan, np.inf, 2.0**31, 1e30, high + 0.5, -np.inf, -1e30]
@@ -110,12 +113,14 @@ def test_every_16_bit_value_and_every_tie_between_two(dtype, cpu_paths):
         agrees(one, near.reshape(1, -1), dtype=dtype)
 
 
+@opencl_is_slow
 def test_a_nan_with_every_bit_set_stays_nan_in_bf16(backend):
     nan = np.array([0x7FFFFFFF], np.uint32).view(F32)
     for impl in ("ref_gemm", "ref_matmul"):
         assert np.isnan(dot([1], [1], BF16, bias=nan, impl=impl, backend=backend))
 
 
+@opencl_is_slow
 def test_only_ref_matmul_flushes_bf16_subnormals(backend):
     operands = [-(2.0**-100)], [2.0**-30], BF16
     assert float(dot(*operands, impl="ref_gemm", backend=backend)) == -(2.0**-130)

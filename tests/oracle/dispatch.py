@@ -49,11 +49,6 @@ def _fits_a_gemm(call):
     )
 
 
-def _varies_along(call, operand):
-    first = len(call.shape) - operand.ndim
-    return {first + axis for axis, size in enumerate(operand.shape) if size > 1}
-
-
 def _nocopy_accepts(call):
     dst, eltwise = type_name(call.dtype), call.post_op("Eltwise")
     if call.src.shape[-1] == 0 or len(call.shape) > 4:
@@ -65,7 +60,6 @@ def _nocopy_accepts(call):
             dst == "s32"
             and call.bias is None
             and all(-(2**15) <= -call.zero_point(t).item() < 2**15 for t in ("src", "weights"))
-            and _varies_along(call, call.zero_point("dst")) <= {0, 1}
         )
     if dst not in ("f32", "f16") or call.inputs != {dst}:
         return False
