@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from emugpu.devices.files import presets
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.case import read_case
 from emugpu.formats.benchdnn.lowering import lower
@@ -19,20 +20,22 @@ from emugpu.formats.benchdnn.scope import exclusion
 from emugpu.problem.problem import Problem
 
 _REQUIRED = ("problem", "ms")
-_COLUMNS = (*_REQUIRED, "strategy", "impl", "note", *OPTIONS)
+_CHOICES = ("arithmetic", "impl", "strategy")
+_COLUMNS = (*_REQUIRED, *_CHOICES, "note", *OPTIONS)
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _SHORTEST_MS, _LONGEST_MS = 1e-6, 1e9
 
 
 @dataclass(frozen=True)
 class Timing:
-    """With no `impl` or `strategy`, the time is that of the device's own choice."""
+    """`arithmetic` is a preset. What is left empty, the timed device chose for itself."""
 
     dims: str
     options: Mapping[str, str]
     seconds: float = math.nan
-    strategy: str = ""
+    arithmetic: str = ""
     impl: str = ""
+    strategy: str = ""
     origin: str = field(default="", compare=False)  # for messages
 
     @cached_property
@@ -45,11 +48,11 @@ class Timing:
 
 def timings_text(timings: Sequence[Timing]) -> str:
     rows = [
-        {"problem": each.dims, **each.options, "impl": each.impl, "strategy": each.strategy}
-        | {"ms": f"{each.seconds * 1e3:.6g}"}
+        {"problem": each.dims, **each.options, "ms": f"{each.seconds * 1e3:.6g}"}
+        | {name: getattr(each, name) for name in _CHOICES}
         for each in timings
     ]
-    order = ("problem", *OPTIONS, "impl", "strategy", "ms")
+    order = ("problem", *OPTIONS, *_CHOICES, "ms")
     used = [name for name in order if name in _REQUIRED or any(row.get(name) for row in rows)]
     text = io.StringIO()
     writer = csv.DictWriter(text, used, extrasaction="ignore", lineterminator="\n")
@@ -116,8 +119,8 @@ def _check_header(names: list[str], origin: str) -> None:
     for name in names:
         if name not in _COLUMNS:
             raise InvalidProblem(
-                f"{origin}: unknown column {name!r}; expected problem, ms, strategy, impl, note "
-                "or a benchdnn option such as dt"
+                f"{origin}: unknown column {name!r}; expected problem, ms, {', '.join(_CHOICES)}, "
+                "note or a benchdnn option such as dt"
             )
         if names.count(name) > 1:
             raise InvalidProblem(f"{origin}: the column {name!r} appears twice")
@@ -130,8 +133,10 @@ def _timing(cells: Mapping[str, str], origin: str) -> Timing:
             f"ms is {cells['ms']!r}; expected a number from {_SHORTEST_MS:g} to {_LONGEST_MS:g}"
         )
     options = {name: text for name, text in cells.items() if name in OPTIONS and text}
-    strategy, impl = cells.get("strategy", ""), cells.get("impl", "")
-    timing = Timing(cells["problem"], options, float(number) / 1e3, strategy, impl, origin)
+    choices = {name: cells.get(name, "") for name in _CHOICES}
+    timing = Timing(cells["problem"], options, float(number) / 1e3, origin=origin, **choices)
+    if timing.arithmetic not in ("", *presets()):
+        raise InvalidProblem(f"arithmetic is {timing.arithmetic!r}; expected a preset's name")
     if 0 in timing.problem.dst.shape:
         raise InvalidProblem("the result is empty, so there is nothing to time")
     return timing

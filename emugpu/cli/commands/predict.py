@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,8 +24,8 @@ _MOST_SIZES = 4096
 _DEFAULT_STEPS = 32
 
 
-def _picture(flag: str, text: str) -> typer.models.OptionInfo:
-    return typer.Option(flag, metavar="FILE", help=f"{text} FILE is a .png, .svg or .pdf.")  # type: ignore[no-any-return]
+def _picture(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="FILE", help=f"{text} FILE is a .png, .svg or .pdf.")
 
 
 @takes_problem_options
@@ -62,7 +62,7 @@ def command(
     if tile_map and len(plans) > 1:
         raise InvalidProblem("--tile-map draws one problem on one device")
 
-    drawings = (
+    drawings: tuple[tuple[Path | None, Callable[[], pictures.Figure]], ...] = (
         (roofline, lambda: pictures.roofline(series)),
         (chart, lambda: pictures.sweep_chart(series, sizes, letter)),
         (tile_map, lambda: pictures.tile_map(plans[0])),

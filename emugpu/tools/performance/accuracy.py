@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emugpu.devices.device import Device
+from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.timings import Timing
 from emugpu.model import predict_seconds
@@ -41,12 +42,15 @@ class Accuracy(NamedTuple):
     first_choice: float  # its speed as a share of the best that was measured, on average
 
 
+def plan_of(timing: Timing, device: Device) -> Plan:
+    return dispatch(timing.problem, as_device(timing.arithmetic or device), timing.impl or None)
+
+
 def samples_of(timings: Iterable[Timing], device: Device) -> list[Sample]:
     samples = []
     for timing in timings:
         try:
-            plan = dispatch(timing.problem, device, timing.impl or None)
-            plan = as_run_on(plan, device, timing.strategy)
+            plan = as_run_on(plan_of(timing, device), device, timing.strategy)
         except (InvalidProblem, Unsupported) as error:
             raise InvalidProblem(f"{timing.origin}: {error}") from None
         samples.append(Sample(plan, timing.seconds, timing.origin))

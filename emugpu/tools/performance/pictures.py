@@ -27,7 +27,7 @@ from emugpu.system import import_extra
 Figure = Any
 
 _FORMATS = ("png", "svg", "pdf")
-_MARKERS = "osD^vP*X"
+_MARKERS = "osD^vP*X<>pdhH8"
 _MOST_LINES = 150  # along one side of the map; more would hide its colours
 
 
@@ -127,8 +127,9 @@ def tile_map(plan: Plan) -> Figure:
         axes.vlines(np.arange(0, right, strategy.unroll_m), 0, bottom, **style)
         axes.hlines(np.arange(0, bottom, strategy.unroll_n), 0, right, **style)
     outside = {"fc": "white", "ec": "crimson", "alpha": 0.75, "hatch": "////", "lw": 0, "zorder": 3}
-    x = [gemm.m, right, right, 0, 0, gemm.m]
-    axes.fill(x, [0, 0, bottom, bottom, gemm.n, gemm.n], **outside)
+    axes.fill(
+        [gemm.m, right, right, 0, 0, gemm.m], [0, 0, bottom, bottom, gemm.n, gemm.n], **outside
+    )
     axes.set(xlim=(0, right), ylim=(bottom, 0), xlabel="column of the result (N)", ylabel="row (M)")
     axes.set_title(
         f"{plan.problem} on {_device_label(plan)}, {_kernel_label(plan)}\n"

@@ -14,8 +14,8 @@ from emugpu.devices.device import Device
 from emugpu.formats.strategy_names import strategy_name
 from emugpu.formats.timings import Timing
 from emugpu.opencl.timing import Bench
-from emugpu.planning.dispatch import dispatch
 from emugpu.planning.plan import Plan
+from emugpu.tools.performance.accuracy import plan_of
 
 TYPES = ("f32", "f16", "s8:s8:s32")
 SHAPES = ("square", "any", "skinny", "batched", "odd")
@@ -68,7 +68,7 @@ def reach(bench: Bench, device: Device, types: str) -> int:
     """The multiply-adds of the largest problems that are worth this device's time."""
     for side in (256, 512, 1024, 2048, 4096, LARGEST):
         probe = Timing(f"{side}x{side}:{side}x{side}", {"dt": types})
-        if bench.seconds(best_tiles(dispatch(probe.problem, device), device), 1) > _LONGEST_SECONDS:
+        if bench.seconds(best_tiles(plan_of(probe, device), device), 1) > _LONGEST_SECONDS:
             break
     return side**3
 
@@ -78,5 +78,5 @@ def trials(problems: Sequence[Timing], device: Device) -> list[tuple[Timing, Pla
     return [
         (replace(each, strategy=strategy_name(plan.strategy), origin=each.dims), plan)
         for each in problems
-        for plan in ranked_tiles(dispatch(each.problem, device), device)
+        for plan in ranked_tiles(plan_of(each, device), device)
     ]
