@@ -1,0 +1,74 @@
+"""`emugpu replay`."""
+
+from __future__ import annotations
+
+import io
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from emugpu.api.options import resolve_options
+from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOption, print_json
+from emugpu.errors import InvalidProblem
+from emugpu.system import replacing
+
+
+def command(
+    log: Annotated[
+        str, typer.Argument(metavar="LOG", help="The output of ONEDNN_VERBOSE=1, or - for a pipe.")
+    ] = "-",
+    device: DeviceOption = None,
+    backend: BackendOption = None,
+    impl: ImplOption = None,
+    run: Annotated[
+        bool, typer.Option("--run", help="Run each distinct problem on random data.")
+    ] = False,
+    batch: Annotated[
+        Path | None, typer.Option("--batch", help="Write the problems as a benchdnn batch file.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Count a oneDNN verbose log's products, and predict their time on a device."""
+    from emugpu.api.plans import plan
+    from emugpu.problem.tensor import TensorDesc
+    from emugpu.tools.replay.report import batch_lines, build_report
+    from emugpu.tools.replay.tally import tally_log
+    from emugpu.tools.replay.text import report_text
+
+    # A misspelt choice fails before a pipe has been used up.
+    plan(
+        TensorDesc((1, 1), "f32"),
+        TensorDesc((1, 1), "f32"),
+        device=device,
+        backend=backend,
+        impl=impl,
+    )
+    if log == "-" and sys.stdin.isatty():
+        raise InvalidProblem("name a log, or pipe one in")
+    if batch is not None and log != "-" and batch.exists() and batch.samefile(log):
+        raise InvalidProblem(f"--batch would overwrite the log, {log}")
+
+    with ExitStack() as stack:
+        source = sys.stdin.buffer if log == "-" else stack.enter_context(open(log, "rb"))
+        target = None if batch is None else stack.enter_context(replacing(batch))
+        tally = tally_log(io.TextIOWrapper(source, encoding="utf-8", errors="replace"))
+        if not tally.records:
+            raise InvalidProblem(
+                f"{'the pipe' if log == '-' else log} has no oneDNN verbose line; "
+                "expected the output of a program run with ONEDNN_VERBOSE=1, as UTF-8 text"
+            )
+        report = build_report(tally, resolve_options({}, device, backend, impl), run)
+        if target is not None:
+            lines = list(batch_lines(tally))
+            target.write("".join(f"{text}\n" for _, text in lines).encode())
+            cases = sum(is_case for is_case, _ in lines)
+            written = f"{batch}: {cases} cases, and {len(lines) - cases} left out as comments"
+    if batch is not None:
+        print(written, file=sys.stderr)
+    if json:
+        print_json(report)
+    else:
+        print(report_text(report))

@@ -1,0 +1,74 @@
+"""Finding oneDNN's records in a log. This runs once per line, so it leaves the fields unparsed."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from emugpu.errors import InvalidProblem
+
+PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product")
+
+_LIBRARIES = ("onednn", "dnnl", "mkldnn")
+_MARKER = re.compile(rf"(?:{'|'.join(_LIBRARIES)})_verbose,")
+_MILLISECONDS = r"(?P<ms>\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"  # printf follows the program's locale
+_HEAD = re.compile(
+    r"(?:v\d+,)?+(?:\d+(?:[.,]\d+)?,)?"  # the format's version and the timestamp
+    r"(?:(?P<component>primitive|graph|ukernel|common),)?+"
+    r"(?P<operation>[a-z][\w:.+-]*),"
+)
+_PRIMITIVE = re.compile(r"([cg]pu(?::\d+)?,|(?![cg]pu\b))([a-z]\w*),([^,]*+),")
+
+# v0.x has no attributes, and the BLAS-like calls have no auxiliary field.
+# What follows the problem may be a time, a logger's suffix or nothing.
+_PRODUCT = re.compile(
+    r"(?P<call>[^,]*+,[^,]*+,(?:[^,]*+,){1,2}?"
+    r"(?:[-\d*]++(?:x[-\d*]++)++(?::[-\d*x]++)++|(?:mb|b|m)[-\d*]+(?:_?[a-z]{1,2}[-\d*]+)+))"
+    rf"(?![\w:*-])(?:,{_MILLISECONDS})?"
+)
+_OTHER = re.compile(rf"(?:[^,]*+,){{5}}{_MILLISECONDS}")
+_OTHER_V0 = re.compile(rf"(?:[^,]*+,){{4}}{_MILLISECONDS}")
+_PARTITION = re.compile(rf".*[a-z],{_MILLISECONDS}(?![\w,])")
+
+
+class Execution(NamedTuple):
+    primitive: str
+    impl: str
+    call: str
+    """For a product, the fields from the propagation kind to the problem. Otherwise empty."""
+    seconds: float | None
+
+
+def records(line: str) -> list[str]:
+    """What follows each marker. Processes that share a log can put several on one line."""
+    before, _, record = line.partition("_verbose,")
+    if "_verbose," in record:
+        return _MARKER.split(line)[1:]
+    return [record] if before.endswith(_LIBRARIES) and before != line else []
+
+
+def read_record(record: str) -> Execution | None:
+    """None if it is no work: a banner, a check, or the creation of a primitive."""
+    head = _HEAD.match(record)
+    if head is None:
+        raise InvalidProblem("the line ends before it names an operation")
+    if head["operation"] != "exec":
+        return None
+    if head["component"] not in (None, "primitive"):
+        return Execution(head["component"], "", "", _seconds(_PARTITION.match(record)))
+    found = _PRIMITIVE.match(record, head.end())
+    if found is None:
+        raise InvalidProblem("the line ends before it names a primitive and its implementation")
+    engine, primitive, impl = found.groups()
+    if primitive not in PRODUCTS:
+        rest = (_OTHER if engine else _OTHER_V0).match(record, found.end())
+        return Execution(primitive, impl, "", _seconds(rest))
+    fields = _PRODUCT.match(record, found.end())
+    if fields is None:
+        raise InvalidProblem("no problem size where one should be; is the line cut or wrapped?")
+    return Execution(primitive, impl, fields["call"], _seconds(fields))
+
+
+def _seconds(fields: re.Match[str] | None) -> float | None:
+    milliseconds = fields and fields["ms"]
+    return float(milliseconds.replace(",", ".")) / 1e3 if milliseconds else None

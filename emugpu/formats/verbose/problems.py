@@ -1,0 +1,115 @@
+"""From the fields of a matmul, gemm or inner-product line to a `Problem`."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.verbose.attributes import read_attributes, read_items
+from emugpu.formats.verbose.tensors import Logged, masked_shape, read_tensors
+from emugpu.problem.problem import Problem, result_shape
+from emugpu.problem.tensor import TensorDesc
+
+_Shape = tuple[int, ...]
+_Operands = dict[str, TensorDesc]
+
+_MNK = re.compile(r"(?:m?b(\d+))?m(\d+)n(\d+)k(\d+)")
+_INNER_PRODUCT = re.compile(r"mb(\d+)_?((?:i[cdhw]\d+_?)+)oc(\d+)")
+
+
+class LoggedProblem(NamedTuple):
+    problem: Problem
+    notes: tuple[str, ...]
+    """What the line left open, and what was assumed for it."""
+
+
+def read_call(primitive: str, call: str) -> LoggedProblem:
+    """Raises `InvalidProblem` for a damaged line, and `Unsupported` for work out of reach."""
+    propagation, descriptors, attributes, *_, sizes = call.split(",")
+    if "*" in sizes or "-" in sizes:
+        raise Unsupported("its sizes were given at run time, and the log does not hold them")
+    if re.search(r"\d{20}", call):
+        raise InvalidProblem("a number has 20 digits or more")
+    notes: list[str] = []
+    tensors, items = read_tensors(descriptors, notes), read_items(attributes)
+    if primitive == "inner_product":
+        operands = _inner_product(tensors, sizes, propagation, notes)
+    else:
+        operands = _matmul(tensors, sizes, notes)
+    for name, item in (("src", "lda"), ("weights", "ldb")):
+        if item in items:
+            operands[name] = _with_pitch(operands[name], items.pop(item)[0])
+    attrs = read_attributes(items, operands, notes, primitive == "inner_product")
+    return LoggedProblem(Problem(**operands, attrs=attrs, window=None), tuple(dict.fromkeys(notes)))
+
+
+def _matmul(tensors: dict[str, Logged], sizes: str, notes: list[str]) -> _Operands:
+    src, weights, *logged_dst = _shapes(sizes)
+    dst = result_shape(src, weights)
+    if logged_dst not in ([], [dst]):
+        raise InvalidProblem(f"in {sizes}, the result's shape does not follow from the other two")
+    operands = {
+        "src": tensors["src"].desc(src),
+        "weights": tensors["wei"].desc(weights),
+        "dst": tensors["dst"].desc(dst),
+    }
+    if bias := tensors.get("bia"):
+        if bias.mask is None:
+            notes.append("the log gives no bias shape; one value per column is assumed")
+        mask = 1 << len(dst) - 1 if bias.mask is None else bias.mask
+        operands["bias"] = TensorDesc(masked_shape(dst, mask), bias.type)
+    return operands
+
+
+def _shapes(sizes: str) -> list[_Shape]:
+    if old := _MNK.fullmatch(sizes):
+        *batch, m, n, k = (int(size) for size in old.groups() if size is not None)
+        return [(*batch, m, k), (*batch, k, n)]
+    if re.fullmatch(r"\d+(?:x\d+)+(?::\d+(?:x\d+)+){1,2}", sizes):
+        shapes = [tuple(map(int, shape.split("x"))) for shape in sizes.split(":")]
+        if len(shapes[0]) == len(shapes[1]):
+            return shapes
+    raise InvalidProblem(f"malformed problem {sizes!r}")
+
+
+def _inner_product(
+    tensors: dict[str, Logged], sizes: str, propagation: str, notes: list[str]
+) -> _Operands:
+    found = _INNER_PRODUCT.fullmatch(sizes)
+    if found is None:
+        raise InvalidProblem(f"malformed problem {sizes!r}")
+    rows, outputs = int(found[1]), int(found[3])
+    inputs = math.prod(map(int, re.findall(r"\d+", found[2])))
+    shapes = {"src": (rows, inputs), "wei": (outputs, inputs), "dst": (rows, outputs)}
+
+    def matrix(name: str, transposed: bool = False) -> TensorDesc:
+        """The tensor with every dim after the first folded into one."""
+        logged, step = tensors[name], -1 if transposed else 1
+        tag = "ba" if logged.tag.endswith("a") else "ab"
+        return TensorDesc(shapes[name][::step], logged.type, tag=tag[::step])
+
+    if propagation == "backward_data":
+        return {"src": matrix("dst"), "weights": matrix("wei"), "dst": matrix("src")}
+    if propagation == "backward_weights":
+        if "bia" in tensors:
+            notes.append("the bias's gradient is no product, and is left out")
+        if tensors["wei"].tag.endswith("a"):
+            return {
+                "src": matrix("src", True),
+                "weights": matrix("dst"),
+                "dst": matrix("wei", True),
+            }
+        return {"src": matrix("dst", True), "weights": matrix("src"), "dst": matrix("wei")}
+    operands = {"src": matrix("src"), "weights": matrix("wei", True), "dst": matrix("dst")}
+    if "bia" in tensors:
+        operands["bias"] = TensorDesc((1, outputs), tensors["bia"].type)
+    return operands
+
+
+def _with_pitch(desc: TensorDesc, pitch: str) -> TensorDesc:
+    if desc.ndim != 2 or not re.fullmatch(r"[0-9]+", pitch):
+        raise InvalidProblem(f"malformed leading dimension {pitch!r}")
+    strides = (int(pitch), 1) if desc.strides[-1] == 1 else (1, int(pitch))
+    return TensorDesc(desc.shape, desc.type, strides)

@@ -1,0 +1,75 @@
+"""Failing on a hazard, or on a predicted time over budget."""
+
+from __future__ import annotations
+
+import numbers
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from emugpu.errors import InvalidProblem
+from emugpu.model import predict
+from emugpu.planning.plan import Plan
+
+
+def assert_no_hazards(plan: Plan) -> None:
+    """Fail if oneDNN's real kernel would get the plan's problem wrong."""
+    __tracebackhide__ = True
+    if plan.hazards:
+        raise AssertionError("\n".join(_hazards(plan)))
+
+
+def assert_within_budget(plan: Plan, *, budget_ms: float) -> None:
+    """Fail if the plan's predicted time is over the budget. Nothing runs."""
+    __tracebackhide__ = True
+    if complaints := _overrun([(plan, 1)], budget_ms):
+        raise AssertionError(complaints[0])
+
+
+class Ledger:
+    """The plans that one test ran."""
+
+    def __init__(self) -> None:
+        self._plans: dict[int, Plan] = {}
+        self._calls: Counter[int] = Counter()
+
+    def add(self, plan: Plan) -> None:
+        self._plans[id(plan)] = plan
+        self._calls[id(plan)] += 1
+
+    def complaints(self, limits: Mapping[str, Any]) -> list[str]:
+        """`limits` holds the keywords of the `emugpu` marker."""
+        for name in limits.keys() - {"fail_on_hazard", "budget_ms"}:
+            return [f"the emugpu marker takes fail_on_hazard= and budget_ms=, not {name}"]
+        found = []
+        if limits.get("fail_on_hazard"):
+            found += [line for plan in self._plans.values() for line in _hazards(plan)]
+        if limits.get("budget_ms") is not None:
+            runs = [(plan, self._calls[key]) for key, plan in self._plans.items()]
+            try:
+                found += _overrun(runs, limits["budget_ms"])
+            except InvalidProblem as error:
+                found.append(str(error))
+        return list(dict.fromkeys(found))
+
+
+def _hazards(plan: Plan) -> list[str]:
+    return [f"{plan.problem} on {plan.device.name} has the hazard {h}" for h in plan.hazards]
+
+
+def _overrun(runs: list[tuple[Plan, int]], budget_ms: float) -> list[str]:
+    if not isinstance(budget_ms, numbers.Real) or not budget_ms >= 0:
+        raise InvalidProblem(f"budget_ms is {budget_ms!r}; expected a number of at least 0")
+    if not runs:
+        return ["the test has a budget, but made no emugpu call"]
+    predictions = [(predict(plan), plan, calls) for plan, calls in runs]
+    total_ms = sum(prediction.seconds * calls for prediction, _, calls in predictions) * 1e3
+    if total_ms <= budget_ms:
+        return []
+    largest, plan, calls = max(predictions, key=lambda entry: entry[0].seconds * entry[2])
+    label = "" if all(entry[0].calibrated for entry in predictions) else " (uncalibrated)"
+    return [
+        f"the predicted time{label} is {total_ms:.4g} ms, over the budget of {budget_ms:g} ms; "
+        f"{largest.seconds * calls * 1e3:.4g} ms of it is {calls} x {plan.problem} "
+        f"by {plan.impl} on {plan.target.name}"
+    ]

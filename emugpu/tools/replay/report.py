@@ -1,0 +1,120 @@
+"""What a device would make of a log's work. The report is the command's JSON."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from emugpu.api.execution import prepare
+from emugpu.api.options import Options
+from emugpu.api.plans import public_plan
+from emugpu.api.request import collect
+from emugpu.devices.files import as_device
+from emugpu.errors import Unsupported
+from emugpu.formats.benchdnn.writer import benchdnn_text
+from emugpu.formats.table import printable
+from emugpu.formats.verbose.writer import call_fields
+from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import format_shape
+from emugpu.tools.benchdnn.arguments import random_arguments
+from emugpu.tools.float64 import error_of
+from emugpu.tools.replay.tally import Refusal, Tally, Work
+
+Report = dict[str, Any]
+
+
+def build_report(tally: Tally, options: Options, run: bool) -> Report:
+    problems, refused, calibrated = [], dict(tally.unsupported), []
+    for problem, work in tally.problems.items():
+        try:
+            plan = public_plan(problem, options)
+            prediction = plan.predict()
+        except Unsupported as error:
+            refused[Refusal(f"matmul,{call_fields(problem)}", str(error))] = work
+            continue
+        calibrated.append(prediction.calibrated)
+        entry = _described(problem) | _logged(work)
+        entry |= {
+            "notes": list(work.notes),
+            "impl": plan.impl,
+            "hazards": [asdict(hazard) for hazard in plan.hazards],
+            "predicted_seconds": prediction.seconds * work.calls,
+        }
+        if run:
+            entry["run"] = _run(problem, options._replace(impl=plan.impl, verbose=False))
+        problems.append(entry)
+
+    unsupported = [refusal._asdict() | _logged(work) for refusal, work in refused.items()]
+    return {
+        "device": as_device(options.device).name,
+        "backend": options.backend,
+        "calibrated": bool(calibrated) and all(calibrated),
+        "calls": sum(entry["calls"] for entry in problems + unsupported),
+        "unsupported": sum(entry["calls"] for entry in unsupported),
+        "unreadable": tally.unreadable,
+        "logged_seconds": _total(entry["logged_seconds"] for entry in problems),
+        "predicted_seconds": sum(entry["predicted_seconds"] for entry in problems),
+        "problems": sorted(problems, key=lambda entry: -entry["predicted_seconds"]),
+        "unsupported_problems": unsupported,
+        "other_primitives": [
+            {"primitive": name} | _logged(work) for name, work in tally.other_primitives.items()
+        ],
+        "unreadable_lines": [line._asdict() for line in tally.unreadable_lines],
+    }
+
+
+def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
+    """A benchdnn case for each problem or, marked False, a comment on why there is none."""
+    for problem, work in tally.problems.items():
+        try:
+            yield True, f"--reset {benchdnn_text(problem, f'line{work.first_line}*{work.calls}')}"
+        except Unsupported as error:
+            yield False, _comment(work, call_fields(problem), str(error))
+    for (call, reason), work in tally.unsupported.items():
+        yield False, _comment(work, call, reason)
+
+
+def _comment(work: Work, call: str, reason: str) -> str:
+    return printable(f"# line {work.first_line}, {work.calls} x {call}: {reason}")
+
+
+def _described(problem: Problem) -> Report:
+    tensors = (problem.src, problem.weights, problem.dst)
+    return {
+        "shapes": ":".join(format_shape(desc.shape) for desc in tensors[:2]),
+        "types": ":".join(desc.type for desc in tensors),
+        "call": f"matmul,{call_fields(problem)}",
+    }
+
+
+def _logged(work: Work) -> Report:
+    return {
+        "first_line": work.first_line,
+        "calls": work.calls,
+        "timed_calls": work.timed_calls,
+        "logged_seconds": work.logged_seconds,
+        "logged_impls": list(work.impls),
+    }
+
+
+def _total(seconds: Iterable[float | None]) -> float | None:
+    known = [each for each in seconds if each is not None]
+    return sum(known) if known else None
+
+
+def _run(problem: Problem, options: Options) -> Report:
+    """One call on random data, after one that builds the kernels."""
+    try:
+        src, weights, keywords = random_arguments(problem)
+        before = keywords | {"out": keywords["out"].copy()} if "out" in keywords else keywords
+        request, arrays = collect(src, weights, **keywords)
+        runner = prepare(request, options)
+        error = error_of(runner(arrays), src, weights, **before)
+        start = time.perf_counter()
+        runner(arrays)
+        seconds = time.perf_counter() - start
+    except (MemoryError, Unsupported) as refusal:
+        return {"seconds": None, "relative_error": None, "refused": str(refusal)}
+    return {"seconds": seconds, "relative_error": error.relative, "refused": None}

@@ -1,0 +1,15 @@
+"""Run an unchanged PyTorch model's matrix products with a GPU's arithmetic.
+
+with emugpu.torch.emulate(device="uhd-630") as report:
+    model(inputs)
+print(report)
+"""
+
+from emugpu.system import import_extra
+
+import_extra("torch", "torch")
+
+from emugpu.torch._emulate import emulate  # noqa: E402
+from emugpu.torch._report import Layer, Missed, Report  # noqa: E402
+
+__all__ = ["Layer", "Missed", "Report", "emulate"]

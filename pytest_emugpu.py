@@ -1,0 +1,109 @@
+"""emugpu's pytest plugin.
+
+pytest loads it in every suite of the environment. So it lives outside the package, and imports
+emugpu, and with it NumPy, only for a test or an option that asks for it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from emugpu import Device
+
+__all__: list[str] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("emugpu")
+    group.addoption(
+        "--emugpu-device",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help="run tests that use the emugpu_device fixture on each of these comma-separated "
+        "presets or device files; 'all' is every preset",
+    )
+    group.addoption(
+        "--emugpu-fail-on-hazard",
+        action="store_true",
+        help="fail a test that runs a problem which oneDNN's real kernel gets wrong",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "emugpu(fail_on_hazard=False, budget_ms=None): fail if the test's emugpu calls meet a "
+        "hazard, or if their predicted times add up to more than the budget",
+    )
+    if config.getoption("emugpu_device"):
+        _devices(config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "emugpu_device" not in metafunc.fixturenames:
+        return
+    for marker in metafunc.definition.iter_markers("parametrize"):
+        names = marker.args[0] if marker.args else marker.kwargs["argnames"]
+        if "emugpu_device" in (names.replace(",", " ").split() if type(names) is str else names):
+            return
+    devices = _devices(metafunc.config)
+    metafunc.parametrize("emugpu_device", list(devices), ids=list(devices.values()), indirect=True)
+
+
+@pytest.fixture
+def emugpu_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Device:
+    """Each device named by --emugpu-device in turn. It is also the test's default device."""
+    from emugpu.devices.files import as_device
+
+    device = as_device(request.param)
+    monkeypatch.setenv("EMUGPU_DEVICE", os.fspath(request.param))
+    return device
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    markers = list(item.iter_markers("emugpu"))
+    fail_on_hazard = item.config.getoption("emugpu_fail_on_hazard")
+    if not markers and not fail_on_hazard:
+        yield
+        return
+
+    from emugpu.api.watch import watching
+    from emugpu.testing._limits import Ledger
+
+    ledger = Ledger()
+    with watching(ledger.add):
+        outcome = yield
+    if outcome.excinfo is None:
+        limits = {"fail_on_hazard": fail_on_hazard}
+        for marker in reversed(markers):
+            limits |= marker.kwargs
+        if any(marker.args for marker in markers):
+            limits["a positional argument"] = None
+        if complaints := ledger.complaints(limits):
+            outcome.force_exception(pytest.fail.Exception("\n".join(complaints), pytrace=False))
+
+
+def _devices(config: pytest.Config) -> dict[str, str]:
+    """The value for EMUGPU_DEVICE and the name, of each device asked for."""
+    from emugpu.devices.files import DEFAULT_DEVICE, as_device, presets
+    from emugpu.errors import InvalidProblem
+
+    given = [
+        name.strip() for names in config.getoption("emugpu_device") for name in names.split(",")
+    ]
+    found = {}
+    for asked in given or [os.environ.get("EMUGPU_DEVICE") or DEFAULT_DEVICE]:
+        for name in presets() if asked == "all" else [asked]:
+            source = name if name in presets() else str(config.invocation_params.dir / name)
+            try:
+                found[source] = as_device(source if os.path.isfile(source) else name).name
+            except InvalidProblem as error:
+                raise pytest.UsageError(f"--emugpu-device: {error}") from None
+    return found
