@@ -17,7 +17,7 @@ from emugpu.api.matmul import split_options
 from emugpu.api.request import collect, without_vector_dims
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Sum, post_op_name
-from emugpu.tools.float64_steps import BINARY, ELTWISE, kept
+from emugpu.tools.float64_steps import BINARY, ELTWISE, kept, turning_points
 
 Block = tuple[slice, ...]
 """A part of the result, with one slice for each dim of `Evaluation.shape`."""
@@ -27,11 +27,12 @@ _BLOCK_INPUTS = 2**21
 
 
 class Stage(NamedTuple):
-    """`x = function(x, y)`. `name` is the binary or eltwise algorithm."""
+    """`x = function(x, y)`. `name` is an algorithm's, "dropout" or "zero_point"."""
 
     name: str
     function: Callable[[Any, Any], Any]
     y: Any = 0.0
+    turns: tuple[float, ...] = ()  # where, besides 0 and y, it may stop rising or falling
 
 
 class Error(NamedTuple):
@@ -108,9 +109,10 @@ class Evaluation:
             elif isinstance(op, Binary | PRelu):
                 alg = op.alg if isinstance(op, Binary) else "prelu"
                 yield _binary(alg, self._part(post_op_name(index), block))
-        for name, alg in (("dst_scale", "div"), ("dst_zero_point", "add")):
-            if name in self._arrays:
-                yield _binary(alg, self._part(name, block))
+        if "dst_scale" in self._arrays:
+            yield _binary("div", self._part("dst_scale", block))
+        if "dst_zero_point" in self._arrays:
+            yield Stage("zero_point", np.add, self._part("dst_zero_point", block))
 
     def result(self, block: Block) -> np.ndarray:
         """Not rounded to the result's type, but held to its range if that is an integer's."""
@@ -205,6 +207,7 @@ def _eltwise(op: Eltwise) -> Iterator[Stage]:
     if op.alg == "linear":
         yield from (_binary("mul", op.alpha), _binary("add", op.beta))
     else:
-        yield Stage(op.alg, lambda x, _: ELTWISE[op.alg](x, op.alpha, op.beta))
+        function, turns = ELTWISE[op.alg], turning_points(op.alg, op.alpha, op.beta)
+        yield Stage(op.alg, lambda x, _: function(x, op.alpha, op.beta), turns=turns)
     if op.scale != 1:
         yield _binary("mul", op.scale)

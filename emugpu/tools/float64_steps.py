@@ -38,7 +38,7 @@ ELTWISE: dict[str, Callable[[Any, float, float], Any]] = {
     "exp": lambda x, a, b: np.exp(x),
     "log": lambda x, a, b: np.log(x),
     "tanh": lambda x, a, b: np.tanh(x),
-    "pow": lambda x, a, b: a * np.power(x, b),
+    "pow": lambda x, a, b: a * np.float_power(x, b),
     "clip": _clip,
     "clip_v2": _clip,
     "bounded_relu": lambda x, a, b: _clip(x, 0, a),
@@ -71,6 +71,16 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "ne": _comparison(np.not_equal),
     "prelu": lambda x, y: np.where(x > 0, x, x * y),
 }
+
+
+def turning_points(alg: str, alpha: float, beta: float) -> tuple[float, ...]:
+    """The gated functions dip below 0 before they rise."""
+    if alg == "swish" and alpha:
+        return (-1.278464543 / alpha,)
+    if alg == "hardswish" and alpha:
+        return -beta / alpha, -beta / (2 * alpha), (1 - beta) / alpha
+    dips = {"gelu_erf": (-0.751791525,), "gelu_tanh": (-0.752461422,), "mish": (-1.192431215,)}
+    return dips.get(alg, ())
 
 
 def kept(positions: Any, p: float, seed: int) -> np.ndarray:

@@ -112,8 +112,7 @@ class Script:
         if name in CONTROLS:
             return controls.with_option(name, text)
         if name in OPTIONS:
-            # A comma at the end adds no element.
-            texts = text.removesuffix(",").split(",")
+            texts = text.split(",")
             for each in texts:
                 check_value(name, each)
             for replaced in ("cfg", "dt") if name in ("cfg", "dt") else (name,):

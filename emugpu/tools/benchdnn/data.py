@@ -54,6 +54,7 @@ class _Side:
     sign: int  # 0 for both
     offset: int
     limit: int
+    holds_zero: bool
     takes_unit: bool
     grain: float  # every scale is a multiple of this power of two
     top_scale: float
@@ -63,61 +64,87 @@ class _Side:
         return self.top_scale / self.grain
 
 
+class _Terms(NamedTuple):
+    """How large the terms of the sums may be, as products of two integers."""
+
+    cancel: bool  # their signs are random
+    quiet: float
+    loud: float  # in every eighth row and column, which so try the whole range of 8-bit types
+    density: float  # of src, which thins out where even terms of 1 would be too large
+    gain: float  # from a sum to a result
+
+
 def checking_data(
     lowered: Lowered, accumulator: DType, blocks: int, rng: np.random.Generator
 ) -> Data:
     """`blocks` is the number of pieces in which k is summed."""
-    problem = lowered.problem
+    problem, significand = lowered.problem, _EXACT[accumulator][1]
     values = _params(lowered, rng)
     sides = [_side(problem, name, values) for name in ("src", "weights")]
+    terms = _terms(problem, significand, values, sides)
+    quiet, loud = _sizes(terms.quiet, *sides), _sizes(terms.loud, *sides)
     k = max(problem.src.shape[-1], 1)
-    cancels = any(
-        side.sign == 0 and stride != 0
-        for side, stride in zip(
-            sides, (problem.src.strides[-1], problem.weights.strides[-2]), strict=True
-        )
-    )
-    typical_terms, most_terms = (k**0.5, min(k, _SIGMAS * k**0.5)) if cancels else (k, k)
-    digits = math.prod(side.digits for side in sides if side.digits <= _LARGEST_SCALE_DIGITS)
-    significand = _EXACT[accumulator][1]
-    loud = significand / 2 / digits / most_terms  # the other half is the bias's
+    typical, reach = _growth(k * terms.density, terms.cancel)
+    typical *= max(1, _largest_term(quiet, *sides) / 3)
+    reach *= _largest_term(loud, *sides)
 
-    scale = math.prod(side.top_scale for side in sides)
-    gain = scale * _top(values, "output_scale") / _top(values, "dst_scale")
-    gain = min(max(gain, 2**-6), 2**6)
-    # Integers cannot be scaled down, so most must be small; a few rows and columns stay loud.
-    has_room = problem.dst.type in (DType.F32, DType.S32) and not problem.attrs.post_ops
-    scalable = [side.takes_unit for side in sides]
-    quiet = loud if has_room or any(scalable) else min(loud, 96 / gain / typical_terms)
-    density = max(min(quiet, 1) ** (2 if cancels else 1), min(1, 32 / k))
-
-    quiet_sizes, loud_sizes = _sizes(quiet, *sides), _sizes(loud, *sides)
-    typical = typical_terms * math.sqrt(density) * max(1, _largest_term(quiet_sizes, *sides) / 3)
-    units = _units(problem, scalable, _target(problem.dst.type) / gain / typical, loud_sizes)
+    units = _units(problem, sides, _target(problem.dst.type) / terms.gain / typical, loud)
     for index, name in enumerate(("src", "weights")):
-        sizes = _size_of_each(problem, name, quiet_sizes[index], loud_sizes[index])
+        sizes = _size_of_each(problem, name, quiet[index], loud[index])
         numbers = _integers(rng, problem.operands()[name].shape, sizes, sides[index].sign)
         numbers += sides[index].sign * sides[index].offset
-        if name == "src" and density < 1:
-            numbers *= rng.random(numbers.shape, np.float32) < density
+        if name == "src" and terms.density < 1:
+            numbers *= rng.random(numbers.shape, np.float32) < terms.density
         numbers *= units[index]
         numbers += values.get(f"{name}_zero_point", 0)
         values[name] = numbers
 
-    unit = math.prod(units)
-    typical *= unit * scale
-    terms = min(most_terms, _SIGMAS * (k * density) ** 0.5 if cancels else 2 * k * density)
-    reach = terms * _largest_term(loud_sizes, *sides) * unit * scale
-    grid = unit * math.prod(side.grain for side in sides)
+    scale = math.prod(units) * math.prod(side.top_scale for side in sides)
+    grid = math.prod(units) * math.prod(side.grain for side in sides)
+    typical, reach = typical * scale, reach * scale
     if problem.bias is not None:
         values["bias"], step = _around(rng, problem.bias, max(typical, 4 * grid), grid)
         reach, grid = reach + _top(values, "bias"), min(grid, step)
     values |= _later_operands(problem, rng, typical * _top(values, "output_scale"))
 
-    roundings = k + 4 if accumulator != DType.S32 and reach > grid * significand else 0
+    roundings = 0
+    if reach > grid * significand:
+        roundings = 2 if accumulator == DType.S32 else k + 4
     if blocks > 1 and ("output_scale" in values or has_sum(problem)):
         roundings += 2 * blocks  # each block is scaled, and added to dst
-    return Data(values, math.sqrt(roundings) * reach / significand)
+    # Roundings of terms that all have one sign need not cancel either.
+    return Data(values, (roundings**0.5 if terms.cancel else roundings) * reach / significand)
+
+
+def _growth(count: float, cancel: bool) -> tuple[float, float]:
+    """A typical sum of so many terms of size 1, and the largest partial sum."""
+    return (count**0.5, min(count, _SIGMAS * count**0.5)) if cancel else (count, count)
+
+
+def _terms(problem: Problem, significand: int, values: Values, sides: list[_Side]) -> _Terms:
+    k = max(problem.src.shape[-1], 1)
+    along_k = problem.src.strides[-1], problem.weights.strides[-2]
+    cancel = any(side.sign == 0 and step != 0 for side, step in zip(sides, along_k, strict=True))
+    typical, largest = _growth(k, cancel)
+    digits = [side.digits for side in sides if side.digits <= _LARGEST_SCALE_DIGITS]
+    loud = significand / 2 / math.prod(digits) / largest  # the other half is the bias's
+
+    gain = math.prod(side.top_scale for side in sides)
+    gain *= _top(values, "output_scale") / _top(values, "dst_scale")
+    if problem.dst.type == DType.S32:
+        loud /= max(1, gain / 64)  # nocopy's dst zero point wraps if a result saturates
+    gain = min(max(gain, 2**-6), 2**6)
+
+    quiet = loud
+    has_room = problem.dst.type in (DType.F32, DType.S32) and not problem.attrs.post_ops
+    if not has_room and not any(side.takes_unit for side in sides):
+        quiet = min(loud, 3 * _target(DType.S8) / gain / typical)
+    if len(digits) < len(sides):
+        loud = min(loud, 16 * max(quiet, 1))  # the sums round, and the loudest set the slack
+    density = 1.0
+    if quiet < 1 and sides[0].holds_zero:
+        density = max(quiet**2 if cancel else quiet, min(1, 64 / k))
+    return _Terms(cancel, quiet, loud, density, gain)
 
 
 def _params(lowered: Lowered, rng: np.random.Generator) -> Values:
@@ -158,7 +185,9 @@ def _side(problem: Problem, name: str, values: Values) -> _Side:
     ratios = [scale.as_integer_ratio() for scale in scales if 0 < scale < math.inf]
     grain = min(((top & -top) / bottom for top, bottom in ratios), default=1.0)
     takes_unit = type_.is_float and f"{name}_zero_point" not in values
-    return _Side(sign, offset, limit, takes_unit, grain, _top(values, f"{name}_scale"))
+    return _Side(
+        sign, offset, limit, low <= 0 <= high, takes_unit, grain, _top(values, f"{name}_scale")
+    )
 
 
 def _sizes(product: float, src: _Side, weights: _Side) -> list[tuple[int, int]]:
@@ -187,10 +216,10 @@ def _power_of_two(value: float) -> float:
 
 
 def _units(
-    problem: Problem, scalable: list[bool], wanted: float, sizes: list[tuple[int, int]]
+    problem: Problem, sides: list[_Side], wanted: float, sizes: list[tuple[int, int]]
 ) -> list[float]:
     """A power of two for each of src and the weights. Their product is near `wanted`."""
-    units = []
+    units, scalable = [], [side.takes_unit for side in sides]
     for index, desc in enumerate((problem.src, problem.weights)):
         unit = wanted ** (1 / sum(scalable[index:])) if scalable[index] else 1.0
         if desc.type == DType.F16:

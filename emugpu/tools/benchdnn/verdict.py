@@ -20,7 +20,7 @@ from emugpu.tools.float64_steps import BINARY
 
 _EXAMPLES = 5
 _F32_ULP = 2.0**-23
-_ONE_ROUNDING = {*BINARY, "dropout", "relu", "abs", "square", "sqrt", "round"}
+_ONE_ROUNDING = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
 _ONE_ROUNDING |= {"clip", "clip_v2", "bounded_relu"}
 
 
@@ -62,7 +62,7 @@ def _compare_block(
         return
     got, expected = got[differs], expected[differs]
     stages = [each._replace(y=np.broadcast_to(each.y, sums.shape)[differs]) for each in stages]
-    low, high, undecided = _bounds(sums[differs], slack, stages, working)
+    low, high, undecided = _bounds(sums[differs], slack, stages, working, evaluation.type)
     low, high = _stored(low, evaluation.type), _stored(high, evaluation.type)
     right = undecided | ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low))
     if not right.all():
@@ -81,7 +81,7 @@ def _stored(x: np.ndarray, type_: DType) -> np.ndarray:
 
 
 def _bounds(
-    sums: np.ndarray, slack: float, stages: list[Stage], working: DType
+    sums: np.ndarray, slack: float, stages: list[Stage], working: DType, dst: DType
 ) -> tuple[Any, Any, np.ndarray]:
     """The least and the greatest right value, and where a rounding decides if it is NaN."""
     low, high = _rounded_outwards(sums - slack, sums + slack, working)
@@ -90,8 +90,9 @@ def _bounds(
         is_approximate = stage.name not in _ONE_ROUNDING
         if is_approximate:  # its argument is scaled on the way
             low, high = _moved(low, high, 4 * _F32_ULP)
-        # Between these, every function is monotonic or flat.
-        xs = [low, high, np.clip(0, low, high), np.clip(stage.y, low, high)]
+        xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]
+        if stage.name == "zero_point" and dst == DType.S32:  # nocopy adds it after rounding
+            xs += [np.rint(low), np.rint(high)]
         ys = _rounded_outwards(stage.y, stage.y, working, ulps=2)
         ends = np.array([stage.function(x, y) for x in xs for y in ys])
         nans = np.isnan(ends)
