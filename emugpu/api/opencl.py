@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from emugpu.api.host import allocate, check_outputs
 from emugpu.api.operands import Operand, is_resident, unbroadcast
 from emugpu.api.options import Options
@@ -90,7 +88,9 @@ class _Runner:
                     placed[name] = memory.duplicate(session, queue, array, after, what)
             elif name in self._constants:
                 placed[name] = self._constant(session, name)
-            elif name == "mask" or (name == "dst" and ("old" in arrays or "old" not in self._names)):
+            elif name == "mask" or (
+                name == "dst" and ("old" in arrays or "old" not in self._names)
+            ):
                 placed[name] = memory.room_for(session, array, what)
             else:
                 placed[name] = memory.upload(session, unbroadcast(array), what)
@@ -127,8 +127,7 @@ class _Runner:
         return Program(session, self._plan, dict(zip(self._names, placements, strict=True)))
 
     def _upload_constant(self, session: Session, name: str) -> Placed:
-        param = self._plan.problem.attrs.params()[name]
-        return memory.upload(session, np.array(param.value).astype(param.desc.dtype), label(name))
+        return memory.upload_constant(session, self._plan.problem.attrs.params()[name], label(name))
 
 
 def _check_resident_outputs(resident: Arrays) -> None:
@@ -137,7 +136,9 @@ def _check_resident_outputs(resident: Arrays) -> None:
             raise InvalidProblem(
                 f"{label(name)} may overlap itself: its strides are {resident[name].strides}"
             )
-    if all(name in resident for name in _OUTPUTS) and memory.overlap(resident["dst"], resident["mask"]):
+    if all(name in resident for name in _OUTPUTS) and memory.overlap(
+        resident["dst"], resident["mask"]
+    ):
         raise InvalidProblem("dropout's mask overlaps out; expected separate arrays")
 
 

@@ -99,7 +99,9 @@ def _rows(folder: str) -> Iterator[dict[str, Any]]:
     """In a table without the columns transa and transb, each row serves all four layouts."""
     for file in sorted((DATA / folder).glob("*.csv")):
         for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines()):
-            read = {name: int(text) if text.isdigit() else text or None for name, text in row.items()}
+            read = {
+                name: int(text) if text.isdigit() else text or None for name, text in row.items()
+            }
             if "transa" in read:
                 yield read
             else:

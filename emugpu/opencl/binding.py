@@ -76,7 +76,9 @@ def described_placements(plan: Plan) -> dict[str, Placement]:
     placements = {}
     for name, desc in descs.items():
         strides = tuple(stride * desc.type.itemsize for stride in desc.strides)
-        placements[name] = Placement(-extent(Placement(0, desc.shape, strides), 1).start, desc.shape, strides)
+        placements[name] = Placement(
+            -extent(Placement(0, desc.shape, strides), 1).start, desc.shape, strides
+        )
     return placements | {"old": placements["dst"]}
 
 
@@ -84,6 +86,8 @@ def extent(placement: Placement, itemsize: int) -> range:
     """The bytes of its buffer from an array's lowest element to its highest."""
     if 0 in placement.shape:
         return range(0)
-    reach = [(size - 1) * step for size, step in zip(placement.shape, placement.strides, strict=True)]
+    reach = [
+        (size - 1) * step for size, step in zip(placement.shape, placement.strides, strict=True)
+    ]
     low = placement.offset + sum(each for each in reach if each < 0)
     return range(low, placement.offset + sum(each for each in reach if each > 0) + itemsize)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from emugpu.devices.architecture import INTEL
 from emugpu.devices.device import Device
 
+EXACT_DIVISION = "correctly rounded division and square root"
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -28,6 +30,20 @@ class Dialect:
     def matrix_units(self) -> bool:
         """Inline assembly for integer `mma` and `cp.async`."""
         return self.compute_capability >= 80
+
+    @property
+    def features(self) -> list[str]:
+        offered = {
+            "sub-groups": bool(self.sub_group_sizes),
+            "native f16": self.native_half or self.ptx,
+            "integer dot product": self.integer_dot or self.ptx,
+            "integer matrix units": self.matrix_units,
+        }
+        return [name for name, present in offered.items() if present]
+
+    @property
+    def shortcomings(self) -> list[str]:
+        return [*self.lacks, *([] if self.exact_division else [EXACT_DIVISION])]
 
 
 def usual_dialect(device: Device) -> Dialect:

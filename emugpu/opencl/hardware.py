@@ -25,8 +25,10 @@ _INTEL_NAMES = {
 }
 
 
+@cache
 def pyopencl() -> Any:
-    import_extra("pyopencl.array", "pocl")
+    for module in ("pyopencl.array", "pyopencl.cltypes"):
+        import_extra(module, "pocl")
     return import_extra("pyopencl", "pocl")
 
 
@@ -44,17 +46,17 @@ def found_devices() -> tuple[ClDevice, ...]:
             devices += platform.get_devices()
         except cl.Error:
             continue
+    if not devices:
+        raise Unsupported(
+            "no OpenCL driver offers a device; install your GPU's OpenCL driver, "
+            "or for a CPU driver run in emugpu's checkout: pip install '.[pocl]'"
+        )
     return tuple(sorted(dict.fromkeys(devices), key=lambda device: not is_gpu(device)))
 
 
 def choose_device(backend: str) -> ClDevice:
     """The device that "opencl" or "opencl:<index or name>" means."""
     devices = found_devices()
-    if not devices:
-        raise Unsupported(
-            "no OpenCL driver offers a device; install your GPU's OpenCL driver, "
-            "or for a CPU driver run in emugpu's checkout: pip install '.[pocl]'"
-        )
     wanted = backend.partition(":")[2].strip().casefold()
     for index, device in enumerate(devices):
         if wanted == str(index):
@@ -113,7 +115,8 @@ def dialect_of(device: ClDevice) -> Dialect:
         gpu=is_gpu(device),
         compute_capability=_compute_capability(device),
         sub_group_sizes=tuple(device.sub_group_sizes_intel) if has_sub_groups else (),
-        native_half="cl_khr_fp16" in extensions and device.half_fp_config & all_needed == all_needed,
+        native_half="cl_khr_fp16" in extensions
+        and device.half_fp_config & all_needed == all_needed,
         integer_dot="cl_khr_integer_dot_product" in extensions,
         exact_division=bool(single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         lacks=tuple(name for name, flag in needed.items() if not single & flag),

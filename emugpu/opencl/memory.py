@@ -9,6 +9,7 @@ import numpy as np
 from emugpu.errors import InvalidProblem
 from emugpu.opencl.binding import Placement, extent
 from emugpu.opencl.session import Session
+from emugpu.problem.attributes import Param
 
 
 class Placed(NamedTuple):
@@ -28,7 +29,9 @@ def in_place(session: Session, array: Any, what: str) -> Placed:
 
 def dense_like(array: np.ndarray) -> np.ndarray:
     """The array itself if its bytes can go to a device as they are; else an empty one that can."""
-    ready = array.flags.aligned and array.dtype.isnative and _in_memory_order(array).flags.c_contiguous
+    ready = (
+        array.flags.aligned and array.dtype.isnative and _in_memory_order(array).flags.c_contiguous
+    )
     return array if ready else np.empty_like(array, array.dtype.newbyteorder("="), subok=False)
 
 
@@ -38,6 +41,10 @@ def upload(session: Session, array: np.ndarray, what: str) -> Placed:
     if dense is not array:
         np.copyto(dense, array)
     return Placed(session.upload(_bytes(dense), what), Placement(0, dense.shape, dense.strides))
+
+
+def upload_constant(session: Session, param: Param, what: str) -> Placed:
+    return upload(session, np.array(param.value).astype(param.desc.dtype), what)
 
 
 def room_for(session: Session, array: np.ndarray, what: str) -> Placed:
@@ -67,7 +74,12 @@ def duplicate(session: Session, queue: Any, array: Any, after: list[Any], what: 
     buffer = session.allocate(len(span), what)
     after.append(
         session.cl.enqueue_copy(
-            queue, buffer, array.base_data, byte_count=len(span), src_offset=span.start, wait_for=after
+            queue,
+            buffer,
+            array.base_data,
+            byte_count=len(span),
+            src_offset=span.start,
+            wait_for=after,
         )
     )
     return Placed(buffer, Placement(array.offset - span.start, array.shape, array.strides))

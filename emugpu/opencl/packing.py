@@ -12,20 +12,21 @@ from emugpu.planning.plan import Plan
 
 _STRAND_BYTES = 16
 _LINE_BYTES = 128
+_SHUFFLED_ROWS = 16
 
 
 class Packing(NamedTuple):
     size: int
-    totals_size: int  # the bytes at the start that must be zero before packing
+    totals: int  # the words at the start that must be zero before packing
     places: tuple[tuple[int, int, int, int], ...]  # the arguments packed_a and packed_b
     gws: Range3
     lws: Range3
 
 
 def plan_packing(plan: Plan, placements: Placements) -> Packing:
-    gemm, arithmetic = plan.gemm, plan.arithmetic
-    strands = round_up(gemm.k, stage_depth(plan.strategy)) // _STRAND_BYTES
-    pitches = [round_up(rows, _LINE_BYTES // _STRAND_BYTES) for rows in (gemm.m, gemm.n)]
+    gemm, arithmetic, strategy = plan.gemm, plan.arithmetic, plan.strategy
+    strands = round_up(gemm.k, stage_depth(strategy)) // _STRAND_BYTES
+    pitches = [round_up(rows, _SHUFFLED_ROWS) for rows in (gemm.m, gemm.n)]
     batched = [any(layout_of(plan, name, placements[name]).batch_steps) for name in FACTORS]
     rows_a, rows_b = (p * (gemm.batch if b else 1) for p, b in zip(pitches, batched, strict=True))
     has_totals = arithmetic.src.zero_point or arithmetic.weights.zero_point
@@ -38,5 +39,6 @@ def plan_packing(plan: Plan, placements: Placements) -> Packing:
     )
     across = ceil_div(gemm.m, PACK_ROWS) + ceil_div(gemm.n, PACK_ROWS)
     groups, items = across * ceil_div(strands, PACK_STRANDS), PACK_ROWS * PACK_STRANDS
-    size = (start_b + rows_b * strands) * _STRAND_BYTES
-    return Packing(size, totals_size, places, (groups * items, 1, gemm.batch), (items, 1, 1))
+    overhang = max(strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n)
+    size = (start_b + rows_b * strands + overhang) * _STRAND_BYTES
+    return Packing(size, totals_size // 4, places, (groups * items, 1, gemm.batch), (items, 1, 1))

@@ -7,8 +7,6 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from emugpu.errors import Unsupported
 from emugpu.opencl.binding import Placements, operand_types
 from emugpu.opencl.numbers import pack_numbers
@@ -16,7 +14,7 @@ from emugpu.opencl.packing import plan_packing
 from emugpu.opencl.session import Session
 from emugpu.opencl.source import program_source
 from emugpu.planning.kernels import kernel_of
-from emugpu.planning.launches import Launch, Range3
+from emugpu.planning.launches import Range3
 from emugpu.planning.plan import Plan
 
 MAX_SIZE = 2**31 - 2**24
@@ -38,9 +36,10 @@ class Events(NamedTuple):
 
 
 class _Command(NamedTuple):
+    kernel: str
     spans: tuple[bytes, ...]
     gws: Range3
-    lws: Range3
+    lws: Range3 | None
 
 
 class Program:
@@ -55,46 +54,44 @@ class Program:
         self._numbers = session.upload(pack_numbers(plan, placements), "the table of sizes")
         self._packing = plan_packing(plan, placements) if kernel_of(plan) == "packed" else None
         few = len(plan.launches) <= _LAUNCHES_KEPT
-        self._commands = [_command(launch) for launch in plan.launches] if few else None
+        self._commands = list(self._make_commands()) if few else None
 
     def enqueue(self, queue: Any, buffers: Mapping[str, Any], after: Sequence[Any] = ()) -> Events:
-        """Each command waits for the one before, so the queue may be out of order."""
-        session = self._session
+        session, packing = self._session, self._packing
+        arguments, waits = [buffers[name] for name in self._names], list(after)
+        unordered = (
+            queue.properties & session.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        )
+        first = last = None
         with session.lock:
-            events = self._enqueue(queue, [buffers[name] for name in self._names], list(after))
-            first = last = next(events)
-            for last in events:  # noqa: B007
-                pass
+            if packing:
+                arguments.append(session.scratch(packing.size))
+                arguments += [struct.pack("4q", *place) for place in packing.places]
+                if unordered or queue != session.scratch_queue:
+                    waits += session.scratch_users
+            for command in self._commands or self._make_commands():
+                kernel = self._kernels[command.kernel]
+                kernel.set_args(self._numbers, *command.spans, *arguments)
+                last = session.cl.enqueue_nd_range_kernel(
+                    queue, kernel, command.gws, command.lws, wait_for=waits
+                )
+                first, waits = first or last, [last] if unordered else []
+            if packing:
+                session.scratch_queue, session.scratch_users = queue, [last]
         return Events(first, last)
 
-    def _enqueue(self, queue: Any, arguments: list[Any], after: list[Any]) -> Iterator[Any]:
-        session, packing, gemm = self._session, self._packing, self._plan.gemm
+    def _make_commands(self) -> Iterator[_Command]:
+        gemm, packing = self._plan.gemm, self._packing
         if packing:
-            scratch = session.scratch(packing.size)
-            arguments += [scratch, *(struct.pack("4q", *place) for place in packing.places)]
-            after += session.scratch_users
-            if packing.totals_size:
-                fill = session.cl.enqueue_fill_buffer
-                after = [fill(queue, scratch, np.uint32(0), 0, packing.totals_size, after)]
-                yield after[0]
+            spans = _spans((0, gemm.m), (0, gemm.n), (0, gemm.k))
+            if packing.totals:
+                yield _Command("clear_totals", spans, (packing.totals, 1, 1), None)
             if gemm.k:
-                spans = _spans((0, gemm.m), (0, gemm.n), (0, gemm.k))
-                whole = _Command(spans, packing.gws, packing.lws)
-                after = [self._launch(queue, "pack", whole, arguments, after)]
-                yield after[0]
-        for command in self._commands or map(_command, self._plan.launches):
-            after = [self._launch(queue, "gemm", command, arguments, after)]
-            if packing:
-                session.scratch_users = after
-            yield after[0]
-
-    def _launch(
-        self, queue: Any, name: str, command: _Command, arguments: list[Any], after: list[Any]
-    ) -> Any:
-        kernel = self._kernels[name]
-        kernel.set_args(self._numbers, *command.spans, *arguments)
-        launch = self._session.cl.enqueue_nd_range_kernel
-        return launch(queue, kernel, command.gws, command.lws, wait_for=after)
+                yield _Command("pack", spans, packing.gws, packing.lws)
+        for launch in self._plan.launches:
+            starts = launch.start_m, launch.start_n, launch.start_k
+            sizes = launch.size_m, launch.size_n, launch.size_k
+            yield _Command("gemm", _spans(*zip(starts, sizes, strict=True)), launch.gws, launch.lws)
 
     def _require_resources(self) -> None:
         session = self._session
@@ -106,13 +103,6 @@ class Program:
                 f"the strategy needs {local} bytes of local memory per work-group, "
                 f"and {session.dialect.name} has {session.device.local_mem_size}"
             )
-
-
-def _command(launch: Launch) -> _Command:
-    spans = _spans(
-        (launch.start_m, launch.size_m), (launch.start_n, launch.size_n), (launch.start_k, launch.size_k)
-    )
-    return _Command(spans, launch.gws, launch.lws)
 
 
 def _spans(*blocks: tuple[int, int]) -> tuple[bytes, ...]:

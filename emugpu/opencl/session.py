@@ -17,6 +17,10 @@ from emugpu.opencl.source import Source
 _PROGRAMS_KEPT = 512
 
 
+class DriverFailure(Unsupported):
+    """The device claims to have what was asked of it, and then failed."""
+
+
 class Session:
     def __init__(self, device: ClDevice, context: Any) -> None:
         self.cl = pyopencl()
@@ -27,7 +31,8 @@ class Session:
         self.lock = threading.Lock()
         """Held while a kernel's arguments are set, and while the scratch buffer is handed out."""
         self.scratch_users: list[Any] = []
-        """The events after which the scratch buffer is free."""
+        self.scratch_queue: Any = self.queue
+        """The events after which the scratch buffer is free, and their queue."""
         self._scratch: Any = None
         self._process = os.getpid()
 
@@ -37,7 +42,14 @@ class Session:
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
             program = self.cl.Program(self.context, source.text)
             program.build(list(source.options), devices=[self.device])
-            return {kernel.function_name: kernel for kernel in program.all_kernels()}
+            kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        # Left to find out for itself, pyopencl takes some 20 microseconds for each vector.
+        for kernel in kernels.values():
+            kernel.set_scalar_arg_dtypes([self._dtype(name) for name in source.parameters])
+        return kernels
+
+    def _dtype(self, name: str | None) -> Any:
+        return name and getattr(self.cl.cltypes, name)
 
     def allocate(self, size: int, what: str) -> Any:
         self.require_room(size, what)
@@ -72,7 +84,7 @@ class Session:
         try:
             yield
         except self.cl.Error as error:
-            raise Unsupported(f"{self.dialect.name} failed to {task}: {error}") from None
+            raise DriverFailure(f"{self.dialect.name} failed to {task}: {error}") from None
 
 
 @cache

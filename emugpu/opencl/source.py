@@ -10,7 +10,7 @@ from typing import NamedTuple
 from emugpu import numerics
 from emugpu.errors import Unsupported
 from emugpu.opencl.binding import Placements, operand_types
-from emugpu.opencl.dialect import Dialect
+from emugpu.opencl.dialect import EXACT_DIVISION, Dialect
 from emugpu.opencl.numbers import MAX_BATCH_RANK
 from emugpu.opencl.specialise import Defines, access_defines, chain_of, tiling_defines
 from emugpu.planning.arithmetic import Staging, Step
@@ -34,8 +34,6 @@ _CONDITIONS = {
     "later": "if (!epilogue->first) ",
     "last": "if (epilogue->last) ",
 }
-TUNING: Defines = {"X_ORDER": 0, "X_FENCE": "", "LAST_PANEL_LOOP": "TILE_LOOP", "X_PANEL_LOOP": "ROLLED"}
-TUNING_OPTIONS: list[str] = []
 
 
 class Source(NamedTuple):
@@ -43,14 +41,13 @@ class Source(NamedTuple):
 
     text: str
     options: tuple[str, ...]
+    parameters: tuple[str | None, ...]  # the type of each kernel argument; None for a buffer
 
 
 def program_source(plan: Plan, dialect: Dialect, placements: Placements) -> Source:
     _require_exact_floats(plan, dialect)
     chain = chain_of(plan)
-    defines: Defines = {
-        f"CHAIN_{kind}": kind == chain for kind in ("F32", "F16", "S32", "DOT")
-    }
+    defines: Defines = {f"CHAIN_{kind}": kind == chain for kind in ("F32", "F16", "S32", "DOT")}
     defines |= {
         "PTX": dialect.ptx,
         "NATIVE_HALF": dialect.native_half and not dialect.ptx,
@@ -59,13 +56,20 @@ def program_source(plan: Plan, dialect: Dialect, placements: Placements) -> Sour
     defines |= tiling_defines(plan, dialect)
     defines |= access_defines(plan, dialect, placements, int(defines["RUN_M"]))
     defines |= _operand_defines(plan) | _step_defines(plan, bool(defines["UNROLL_TILES"]))
-    defines |= TUNING
     head = "".join(
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
         for name, value in defines.items()
     )
     options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if dialect.exact_division else ()
-    return Source(f"{head}\n{_fixed_text(kernel_of(plan))}", (*options, *TUNING_OPTIONS))
+    parameters = (None, "int2", "int2", "int2", *[None] * len(operand_types(plan)))
+    if kernel_of(plan) == "packed":
+        parameters += (None, "long4", "long4")
+    return Source(f"{head}\n{_fixed_text(kernel_of(plan))}", ("-w", *options), parameters)
+
+
+@cache
+def delay_source() -> Source:
+    return Source((_KERNELS / "delay.cl").read_text(encoding="utf-8"), (), (None, "uint"))
 
 
 def _require_exact_floats(plan: Plan, dialect: Dialect) -> None:
@@ -73,16 +77,20 @@ def _require_exact_floats(plan: Plan, dialect: Dialect) -> None:
     lacking = [] if arithmetic.stores_bits and not arithmetic.steps else list(dialect.lacks)
     dividing = sorted(_DIVIDING_STEPS.intersection(step.op for step in arithmetic.steps))
     if dividing and not dialect.exact_division:
-        lacking.append(f"correctly rounded division and square root (for {', '.join(dividing)})")
+        lacking.append(f"{EXACT_DIVISION} (for {', '.join(dividing)})")
     if lacking:
-        raise Unsupported(f"{dialect.name} cannot give exact bits: it lacks {' and '.join(lacking)}")
+        raise Unsupported(
+            f"{dialect.name} cannot give exact bits: it lacks {' and '.join(lacking)}"
+        )
 
 
 @cache
 def _fixed_text(kernel: str) -> str:
     headers = re.findall(r'#include "(.+)"', (_NUMERICS / "numerics.h").read_text(encoding="utf-8"))
     files = [_NUMERICS / header for header in headers]
-    files += [_KERNELS / f"{name}.cl" for name in ("elements", "chain", "operands", "epilogue", kernel)]
+    files += [
+        _KERNELS / f"{name}.cl" for name in ("elements", "chain", "operands", "epilogue", kernel)
+    ]
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
@@ -136,7 +144,11 @@ def _step_defines(plan: Plan, unroll_tiles: bool) -> Defines:
         for number, step in enumerate(steps)
     ]
     short = len(steps) <= _MOST_UNROLLED_STEPS and not any(step.op in _LONG_STEPS for step in steps)
-    return {"STEPS": len(steps), "UNROLL_STEPS": unroll_tiles and short, "APPLY_STEPS": "".join(calls)}
+    return {
+        "STEPS": len(steps),
+        "UNROLL_STEPS": unroll_tiles and short,
+        "APPLY_STEPS": "".join(calls),
+    }
 
 
 def _step_call(step: Step, number: int, types: dict[str, DType]) -> str:

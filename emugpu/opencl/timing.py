@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from emugpu.opencl.binding import described_placements, extent, operand_types
+from emugpu.opencl.memory import upload_constant
 from emugpu.opencl.program import Program
 from emugpu.opencl.session import Session
-from emugpu.opencl.source import Source, program_source
+from emugpu.opencl.source import Source, delay_source, program_source
 from emugpu.planning.plan import Plan
 from emugpu.problem.dtypes import DType
 
 # Drawing more numbers than this takes longer than timing them, so a long buffer repeats them.
 _DRAWN = 2**20 + 7
+_DELAY_STEPS_PER_LAUNCH = 40_000  # about 0.1 ms
+_MOST_LAUNCHES_AHEAD = 200
 _OUTPUTS = ("dst", "mask")
 
 
@@ -24,6 +27,7 @@ class Bench:
 
     def __init__(self, session: Session, seed: int = 0) -> None:
         self.session, self._seed = session, seed
+        self._sink = session.allocate(4, "a word")
         self._buffers: dict[tuple[str, DType], Any] = {}
         self._drawn: dict[tuple[str, DType], np.ndarray] = {}
 
@@ -36,31 +40,45 @@ class Bench:
         return statistics.median(self.samples(plan, repeats))
 
     def samples(self, plan: Plan, repeats: int) -> list[float]:
-        """One call warms up. All are queued before any may start, so the host's pace is no part."""
+        """One more call comes first, to warm up."""
         session = self.session
         with session.reporting("time a kernel"):
-            placements = described_placements(plan)
-            buffers = {
-                name: self._buffer(name, type_, extent(placements[name], type_.itemsize).stop)
-                for name, type_ in operand_types(plan).items()
-            }
-            program = Program(session, plan, placements)
-            program.enqueue(session.queue, buffers).last.wait()
-            gate = session.cl.UserEvent(session.context)
-            try:
-                calls = [program.enqueue(session.queue, buffers, [gate]) for _ in range(repeats + 1)]
-            finally:
-                gate.set_status(session.cl.command_execution_status.COMPLETE)
+            program, buffers = (
+                Program(session, plan, described_placements(plan)),
+                self.buffers(plan),
+            )
+            self.delay((repeats + 1) * (len(plan.launches) + 1))
+            calls = [program.enqueue(session.queue, buffers) for _ in range(repeats + 1)]
             return [call.seconds for call in calls[1:]]
+
+    def delay(self, launches: int) -> None:
+        """Occupy the device while so many launches are queued, so that the host's pace is no part."""
+        steps = np.uint32(min(launches, _MOST_LAUNCHES_AHEAD) * _DELAY_STEPS_PER_LAUNCH)
+        kernel = self.session.kernels(delay_source())["delay"]
+        with self.session.lock:
+            kernel(self.session.queue, (1,), (1,), self._sink, steps)
+
+    def buffers(self, plan: Plan) -> dict[str, Any]:
+        """A scale or zero point whose value the plan knows has that value."""
+        placements, params = described_placements(plan), plan.problem.attrs.params()
+        found = {}
+        for name, type_ in operand_types(plan).items():
+            if name in params and params[name].value is not None:
+                found[name] = upload_constant(self.session, params[name], name).buffer
+            else:
+                found[name] = self._buffer(
+                    name, type_, extent(placements[name], type_.itemsize).stop
+                )
+        return found
 
     def arrays(self, plan: Plan) -> dict[str, np.ndarray]:
         """The operands of the plan that was timed last, and its result, on the host."""
-        placements, found = described_placements(plan), {}
+        placements, buffers, found = described_placements(plan), self.buffers(plan), {}
         for name, type_ in operand_types(plan).items():
             offset, shape, strides = placements[name]
             data = np.empty(extent(placements[name], type_.itemsize).stop, np.uint8)
             if data.size:
-                self.session.cl.enqueue_copy(self.session.queue, data, self._buffers[name, type_])
+                self.session.cl.enqueue_copy(self.session.queue, data, buffers[name])
             found[name] = np.ndarray(shape, type_.numpy, data, offset, strides)
         return found
 

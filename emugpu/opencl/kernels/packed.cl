@@ -8,9 +8,9 @@
 #define STRANDS (DEPTH / 16)
 #define PANEL_STRANDS (STRANDS * (TILE_M + TILE_N))
 
-/* Of one factor in the scratch buffer, in strands: where it starts, the step to the next 16 of k,
- * and the step to the next batch entry, which is 0 if all share one. A batch entry ends with
- * the total of each row, if a zero point needs them. */
+/* One batch entry of a factor in the scratch buffer. Zero points need each row's total.
+ * A `place` holds, in strands, the factor's start, its pitch, and the step to the next batch entry
+ * (0 if all share one); then the index of its first total. */
 typedef struct { __global uint4 *strands; __global uint *totals; long pitch; } Packed;
 
 #define PACKED_PARAMETERS __global uint4 *scratch, long4 packed_a, long4 packed_b
@@ -21,6 +21,15 @@ EMU_INLINE Packed open_packed(const Call *call, __global uint4 *scratch, long4 p
     packed.pitch = place.y;
     packed.totals = (__global uint *)scratch + place.w + (place.z ? call->batch * place.y : 0);
     return packed;
+}
+
+/* The matrix instruction gives a lane two neighbouring slots out of every 8. A's rows are shuffled
+ * within each 16 so that these hold four neighbouring i, which are stored as one quad. */
+EMU_INLINE int slot_of_row(int i) { return (i & ~14) | (i & 12) >> 1 | (i & 2) << 2; }
+EMU_INLINE int slot_of_output(int lane, int e) { return e / 2 * 8 + lane % 4 * 2 + e % 2; }
+
+__kernel void clear_totals(PARAMETERS, PACKED_PARAMETERS) {
+    ((__global uint *)scratch)[get_global_id(0)] = 0;
 }
 
 /* A work-group packs PACK_ROWS rows of PACK_STRANDS strands. */
@@ -43,7 +52,7 @@ EMU_INLINE void pack_strand(const Call *call, int side, Packed packed, uint grou
         cells.z = load_cell(call, factor, row, side, h + 8, false);
         cells.w = load_cell(call, factor, row, side, h + 12, false);
     }
-    packed.strands[strand * packed.pitch + index] = cells;
+    packed.strands[strand * packed.pitch + EITHER(side, slot_of_row(index), index)] = cells;
 
     if (ZERO_POINT(1 - side)) {
         uint total = 0;
@@ -67,11 +76,6 @@ void pack(PARAMETERS, PACKED_PARAMETERS) {
         pack_strand(&call, SIDE_B, open_packed(&call, scratch, packed_b), group - groups_a, groups_deep);
     }
 }
-
-/* The matrix instruction gives a lane two neighbouring i out of every 8. A's rows are shuffled
- * within each 16 so that they become four neighbours, which are stored as one quad. */
-EMU_INLINE int row_in_slot(int slot) { return (slot & ~14) | (slot & 6) << 1 | (slot & 8) >> 2; }
-EMU_INLINE int slot_of_output(int lane, int e) { return e / 2 * 8 + lane % 4 * 2 + e % 2; }
 
 #if MATRIX_UNITS
 EMU_INLINE uint local_address(__local const uint4 *at) { return (uint)(size_t)at; }
@@ -143,40 +147,33 @@ EMU_INLINE void multiply(uint *sums, const Terms *terms) {
 }
 #endif
 
-#define COPIES(side) CEIL_DIV(STRANDS * TILE(side), ITEMS)
-
-/* The strands that a work-item copies for the first panel. A row past the end repeats the last. */
-EMU_INLINE void find_strands(__global const uint4 **from, Packed packed, int side, int first, int end) {
-    TILE_LOOP for (int c = 0; c < COPIES(side); c++) {
-        uint place = THIS_ITEM + c * ITEMS, slot = place % TILE(side);
-        int row = min(first + EITHER(side, row_in_slot(slot), (int)slot), end - 1);
-        from[c] = packed.strands + place / TILE(side) * packed.pitch + row;
-    }
+/* The first strand that a work-item copies. Past the last row lie other strands or spare room,
+ * whose outputs are never stored. */
+EMU_INLINE __global const uint4 *first_strand(Packed packed, int side, int first_row) {
+    return packed.strands + first_row + THIS_ITEM % TILE(side) + THIS_ITEM / TILE(side) * packed.pitch;
 }
 
-EMU_INLINE void copy_panel(__local uint4 *to, __global const uint4 **from, long pitch, int side) {
-    TILE_LOOP for (int c = 0; c < COPIES(side); c++) {
-        uint place = THIS_ITEM + c * ITEMS;
-        if ((c + 1) * ITEMS <= STRANDS * TILE(side) || place < STRANDS * TILE(side))
-            copy_strand(to + place, from[c]);
-        from[c] += STRANDS * pitch;
-    }
+EMU_INLINE void copy_panel(__local uint4 *to, __global const uint4 *from, long pitch, int side) {
+    if (ITEMS > STRANDS * TILE(side) && THIS_ITEM >= STRANDS * TILE(side)) return;
+    TILE_LOOP for (int place = 0; place < STRANDS * TILE(side); place += ITEMS)
+        copy_strand(to + THIS_ITEM + place, from + place / TILE(side) * pitch + place % TILE(side));
 }
 
 __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
-    __local uint4 panels[BUFFERS_DEEP * PANEL_STRANDS];
+    /* Unaligned, the asynchronous copies run at about half speed. */
+    __local uint4 panels[BUFFERS_DEEP * PANEL_STRANDS] __attribute__((aligned(128)));
     const Call call = THIS_CALL;
     int first_i = call.start_m + GROUP_M * TILE_M, first_j = call.start_n + GROUP_N * TILE_N;
     Packed a = open_packed(&call, scratch, packed_a), b = open_packed(&call, scratch, packed_b);
-    __global const uint4 *from_a[COPIES(SIDE_A)], *from_b[COPIES(SIDE_B)];
-    find_strands(from_a, a, SIDE_A, first_i, call.end_m);
-    find_strands(from_b, b, SIDE_B, first_j, call.end_n);
+    __global const uint4 *from_a = first_strand(a, SIDE_A, first_i);
+    __global const uint4 *from_b = first_strand(b, SIDE_B, first_j);
 
     int count = CEIL_DIV(call.end_k, DEPTH);
     TILE_LOOP for (int panel = 0; panel < BUFFERS_DEEP; panel++) {
         if (panel < count) {
             copy_panel(panels + panel * PANEL_STRANDS, from_a, a.pitch, SIDE_A);
             copy_panel(panels + panel * PANEL_STRANDS + STRANDS * TILE_M, from_b, b.pitch, SIDE_B);
+            from_a += STRANDS * a.pitch, from_b += STRANDS * b.pitch;
         }
         if (panel == BUFFERS_DEEP - 1) await_oldest_panel();
         end_panel();
@@ -190,7 +187,7 @@ __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
     Terms terms, next;
     int current = 0;
     read_terms(&terms, own_a, own_b);
-    X_PANEL_LOOP for (int left = count; left > 0; left--) {
+    ROLLED for (int left = count; left > 0; left--) {
         TILE_LOOP for (int s = 2; s < STRANDS; s += 2) {
             read_terms(&next, own_a + current + s * TILE_M, own_b + current + s * TILE_N);
             multiply(sums, &terms);
@@ -205,6 +202,7 @@ __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
         if (left > BUFFERS_DEEP) {
             copy_panel(spent, from_a, a.pitch, SIDE_A);
             copy_panel(spent + STRANDS * TILE_M, from_b, b.pitch, SIDE_B);
+            from_a += STRANDS * a.pitch, from_b += STRANDS * b.pitch;
         }
         end_panel();
         multiply(sums, &terms);

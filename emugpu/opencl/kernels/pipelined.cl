@@ -11,11 +11,12 @@
 #define PANEL_START(side) EITHER(side, 0, DEPTH * PITCH(SIDE_A))
 
 /* Work-items copy a panel in pieces of one element or one quad, and neighbours take neighbouring
- * pieces. Along k they go 32 bytes deep, which is one sector of the cache. */
+ * pieces. Along k they keep to a strip, whose width trades cache lines against bank conflicts. */
+#define STRIP_TERMS LESSER(CELL_SIZE == 4 ? 16 : 8, DEPTH)
 #define PIECE(side) (EITHER(side, A_QUADS, B_QUADS) ? 4 : 1)
 #define PIECE_ROWS(side) (ALONG_K(side) ? 1 : PIECE(side))
 #define PIECE_DEPTH(side) (ALONG_K(side) ? PIECE(side) : 1)
-#define STRIP(side) (ALONG_K(side) ? LESSER(LESSER(32 / CELL_SIZE, DEPTH) / PIECE(side), ITEMS) : 1)
+#define STRIP(side) (ALONG_K(side) ? LESSER(STRIP_TERMS / PIECE(side), ITEMS) : 1)
 #define ITEMS_ACROSS(side) LESSER(TILE(side) / PIECE_ROWS(side), ITEMS / STRIP(side))
 #define PASS_ROWS(side) (ITEMS_ACROSS(side) * PIECE_ROWS(side))
 #define PASS_DEPTH(side) (ITEMS / ITEMS_ACROSS(side) * PIECE_DEPTH(side))
@@ -115,21 +116,22 @@ EMU_INLINE void read_terms(Terms *terms, __local const Cell *panel, int i, int j
 }
 
 #if CHAIN_F16 && PTX
-/* A register holds the sums of two neighbouring rows. */
+/* Two registers hold a 2 x 2 block of sums: one diagonal each, the second from A's halves
+ * exchanged. Broadcasting a half instead would leave one of the two f16 pipes idle. */
 typedef uint Sums;
 #define SUMS_M WORDS_M
 
 EMU_INLINE Sums link_sums(Sums sums, const Terms *terms, int i, int j) {
-    if (j % 2)
-        asm("{.reg .f16 low, high; .reg .b32 b; mov.b32 {low, high}, %2; mov.b32 b, {high, high};"
-            "fma.rn.f16x2 %0, %1, b, %0;}" : "+r"(sums) : "r"(terms->a[i]), "r"(terms->b[j / 2]));
-    else
-        asm("{.reg .f16 low, high; .reg .b32 b; mov.b32 {low, high}, %2; mov.b32 b, {low, low};"
-            "fma.rn.f16x2 %0, %1, b, %0;}" : "+r"(sums) : "r"(terms->a[i]), "r"(terms->b[j / 2]));
+    uint a = terms->a[i];
+    if (j % 2) asm("prmt.b32 %0, %0, %0, 0x1032;" : "+r"(a));
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sums) : "r"(a), "r"(terms->b[j / 2]));
     return sums;
 }
 
-EMU_INLINE float output_of(const Sums *sums, int e) { return widen_f16(sums[e / 2] >> e % 2 * 16); }
+EMU_INLINE float output_of(const Sums *sums, int e) {
+    int i = e % ITEM_M, j = e / ITEM_M;
+    return widen_f16(sums[(j / 2 * 2 + (i + j) % 2) * SUMS_M + i / 2] >> j % 2 * 16);
+}
 #else
 typedef Value Sums;
 #define SUMS_M ITEM_M
@@ -146,26 +148,28 @@ EMU_INLINE float output_of(const Sums *sums, int e) { return sum_value(sums[e]);
 #endif
 
 EMU_INLINE void multiply(Sums *sums, const Terms *terms) {
-#if X_ORDER == 0 || X_ORDER == 1
     TILE_LOOP for (int j = 0; j < ITEM_N; j++) {
         TILE_LOOP for (int step = 0; step < SUMS_M; step++) {
             /* To and fro, so that each instruction shares an operand with the one before. */
-            int i = X_ORDER == 0 && UNROLL_TILES && j % 2 ? SUMS_M - 1 - step : step;
+            int i = UNROLL_TILES && j % 2 ? SUMS_M - 1 - step : step;
             sums[j * SUMS_M + i] = link_sums(sums[j * SUMS_M + i], terms, i, j);
         }
     }
-#else
-    TILE_LOOP for (int i = 0; i < SUMS_M; i++) {
-        TILE_LOOP for (int step = 0; step < ITEM_N; step++) {
-            int j = X_ORDER == 2 && i % 2 ? ITEM_N - 1 - step : step;
-            sums[j * SUMS_M + i] = link_sums(sums[j * SUMS_M + i], terms, i, j);
-        }
-    }
-#endif
 }
 
+/* Multiply the terms in hand while those at h arrive. */
+EMU_INLINE void advance(Sums *sums, Terms *terms, __local const Cell *panel, int i, int j, int h) {
+    Terms next;
+    read_terms(&next, panel, i, j, h);
+    multiply(sums, terms);
+    *terms = next;
+}
+
+/* The next panel is stored when the terms at this h are due. Measured on Hopper. */
+#define STASH_AT (CELL_SIZE == 4 ? DEPTH - 2 : DEPTH)
+
 __kernel FULL_GROUP void gemm(PARAMETERS) {
-    __local uint4 storage[2 * PANEL_CELLS * CELL_SIZE / 16];
+    __local uint4 storage[2 * PANEL_CELLS * CELL_SIZE / 16] __attribute__((aligned(128)));
     __local Cell *panels = (__local Cell *)storage;
     const Call call = THIS_CALL;
     int first_i = call.start_m + GROUP_M * TILE_M, first_j = call.start_n + GROUP_N * TILE_N;
@@ -195,33 +199,34 @@ __kernel FULL_GROUP void gemm(PARAMETERS) {
 
     stash(&call, a, rows_a, SIDE_A, h, false, pieces_a, panels);
     stash(&call, b, rows_b, SIDE_B, h, false, pieces_b, panels);
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    Terms terms, next;
-    int current = 0;
-    read_terms(&terms, panels, i, j, 0);
-    ROLLED for (h += DEPTH; h < call.end_k; h += DEPTH) {
+    h += DEPTH;
+    if (h < call.end_k) {
         fetch(&call, a, rows_a, SIDE_A, h, true, pieces_a);
         fetch(&call, b, rows_b, SIDE_B, h, true, pieces_b);
-        X_FENCE
-        TILE_LOOP for (int term = 1; term < DEPTH; term++) {
-            read_terms(&next, panels + current, i, j, term);
-            multiply(sums, &terms);
-            terms = next;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    Terms terms;
+    int current = 0;
+    read_terms(&terms, panels, i, j, 0);
+    ROLLED do {
+        int other = PANEL_CELLS - current;
+        TILE_LOOP for (int t = 1; t < STASH_AT; t++) advance(sums, &terms, panels + current, i, j, t);
+        if (h < call.end_k) {
+            stash(&call, a, rows_a, SIDE_A, h, true, pieces_a, panels + other);
+            stash(&call, b, rows_b, SIDE_B, h, true, pieces_b, panels + other);
         }
-        current = PANEL_CELLS - current;
-        stash(&call, a, rows_a, SIDE_A, h, true, pieces_a, panels + current);
-        stash(&call, b, rows_b, SIDE_B, h, true, pieces_b, panels + current);
+        TILE_LOOP for (int t = STASH_AT; t < DEPTH; t++) advance(sums, &terms, panels + current, i, j, t);
+        /* These loads serve the next trip. Any others a compiler would move down to their use. */
+        h += DEPTH;
+        if (h < call.end_k) {
+            fetch(&call, a, rows_a, SIDE_A, h, true, pieces_a);
+            fetch(&call, b, rows_b, SIDE_B, h, true, pieces_b);
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
-        /* The old panel's last terms keep the work-item busy until the new one's first arrive. */
-        read_terms(&next, panels + current, i, j, 0);
-        multiply(sums, &terms);
-        terms = next;
-    }
-    LAST_PANEL_LOOP for (int term = 0; term < DEPTH; term++) {
-        read_terms(&terms, panels + current, i, j, term);
-        multiply(sums, &terms);
-    }
+        current = other;
+        advance(sums, &terms, panels + current, i, j, 0);
+    } while (h - DEPTH < call.end_k);
 
     Epilogue epilogue;
     open_epilogue(&epilogue, &call);

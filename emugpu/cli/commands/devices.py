@@ -1,0 +1,62 @@
+"""`emugpu devices`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emugpu.cli.common import JsonOption, print_json
+from emugpu.devices.files import DEFAULT_DEVICE, presets
+from emugpu.errors import Unsupported
+
+_FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs")
+
+
+def command(as_json: JsonOption = False) -> None:
+    """List the presets, and the OpenCL devices of this machine."""
+    listed = [
+        {"name": name, **{figure: getattr(device, figure) for figure in _FIGURES}}
+        for name, device in presets().items()
+    ]
+    try:
+        found, obstacle = _opencl_devices(), None
+    except Unsupported as error:
+        found, obstacle = [], str(error)
+    if as_json:
+        print_json(
+            {
+                "default": DEFAULT_DEVICE,
+                "presets": listed,
+                "opencl": found,
+                "opencl_error": obstacle,
+            }
+        )
+        return
+
+    print(f"{'--device':<14}{'arch':<8}{'EUs':>5}{'threads':>9}{'MHz':>7}{'GB/s':>7}")
+    for row in listed:
+        line = "{name:<14}{arch:<8}{eu_count:>5}{hw_threads:>9}{clock_mhz:>7.0f}{memory_gbs:>7.0f}"
+        print(line.format(**row) + "  default" * (row["name"] == DEFAULT_DEVICE))
+    print(f"\n--backend\n{'emulator':<14}this machine's CPU")
+    for row in found:
+        print(f"{row['backend']:<14}{row['name']}, driver {row['driver']}")
+        print(f"{'':<14}{', '.join([row['arch'] + ' tiles', *row['features']])}")
+        if row["lacks"]:
+            print(f"{'':<14}lacks {', '.join(row['lacks'])}")
+    if obstacle:
+        print(f"{'opencl':<14}{obstacle}")
+
+
+def _opencl_devices() -> list[dict[str, Any]]:
+    from emugpu.opencl.hardware import dialect_of, found_devices, full_name, identify
+
+    return [
+        {
+            "backend": f"opencl:{index}",
+            "name": full_name(device),
+            "driver": device.driver_version,
+            "arch": identify(device).arch,
+            "features": dialect_of(device).features,
+            "lacks": dialect_of(device).shortcomings,
+        }
+        for index, device in enumerate(found_devices())
+    ]

@@ -1,0 +1,94 @@
+"""An OpenCL device against the emulator, bit for bit."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.opencl.hardware import choose_device, identify
+from emugpu.opencl.session import DriverFailure
+from emugpu.problem.tensor import format_shape
+from emugpu.tools.verify_cases import Call, Rng, cases
+
+# Most of the time goes into building kernels, which some drivers can do side by side.
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A case is skipped if the device says that it lacks what the case needs."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    problem: str
+    detail: str
+    reproducer: str
+
+
+def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[Outcome]:
+    """`only` holds the names of cases, or their first parts."""
+    suite = cases(identify(choose_device(backend)))
+    for wanted in only:
+        if not any(_is_within(name, wanted) for name in suite):
+            groups = ", ".join(dict.fromkeys(name.partition("/")[0] for name in suite))
+            raise InvalidProblem(f"no case is named {wanted!r}; the groups are {groups}")
+    names = [name for name in suite if not only or any(_is_within(name, each) for each in only)]
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        yield from pool.map(lambda name: _run_case(name, suite[name], backend, seed), names)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _is_within(name: str, group: str) -> bool:
+    return f"{name}/".startswith(f"{group.rstrip('/')}/")
+
+
+def _run_case(name: str, make: Callable[[Rng], Call], backend: str, seed: int) -> Outcome:
+    call = make(np.random.default_rng([seed, zlib.crc32(name.encode())]))
+    problem = " by ".join(f"{format_shape(x.shape)} {x.dtype}" for x in (call.src, call.weights))
+    command = ["emugpu", "verify", "--backend", backend, "--seed", str(seed), "--only", name]
+    passed = Outcome(name, "passed", problem, "", shlex.join(command))
+    expected = _results(call, "emulator")
+    try:
+        found = _results(call, backend)
+    except DriverFailure as error:
+        return replace(passed, status="failed", detail=str(error))
+    except Unsupported as error:
+        return replace(passed, status="skipped", detail=str(error))
+    for what in expected:
+        if difference := _difference(found[what], expected[what]):
+            return replace(passed, status="failed", detail=f"{what}: {difference}")
+    return passed
+
+
+def _results(call: Call, backend: str) -> dict[str, np.ndarray]:
+    options, results = dict(call.options), {}
+    if "out" in options:
+        options["out"] = options["out"].copy()
+    if "dropout" in options:
+        results["mask"] = options["dropout"].mask.copy()
+        options["dropout"] = replace(options["dropout"], mask=results["mask"])
+    return {"result": call.function(call.src, call.weights, backend=backend, **options), **results}
+
+
+def _difference(found: np.ndarray, expected: np.ndarray) -> str | None:
+    """All NaNs count as equal."""
+    ours, theirs = (array.view(f"u{array.itemsize}") for array in (found, expected))
+    with np.errstate(invalid="ignore"):
+        differs = (ours != theirs) & ((found == found) | (expected == expected))
+    if not differs.any():
+        return None
+    at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+    return (
+        f"{differs.sum():,} of {differs.size:,} elements differ; at {list(at)} the device has "
+        f"{found[at]} ({ours[at]:#x}) and the emulator {expected[at]} ({theirs[at]:#x})"
+    )

@@ -1,0 +1,256 @@
+"""The calls that `emugpu verify` makes. Each draws its data from the seed and its own name."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emugpu.api.conv import conv
+from emugpu.api.matmul import matmul
+from emugpu.api.plans import plan
+from emugpu.devices.architecture import INTEL
+from emugpu.devices.catalogue import recipes
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.formats.strategy_names import strategy_name
+from emugpu.planning.retarget import legal_strategies
+from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import (
+    BINARY_ALGORITHMS,
+    ELTWISE_PARAMETERS,
+    Binary,
+    Dropout,
+    Eltwise,
+    PRelu,
+    Sum,
+)
+from emugpu.problem.tensor import TensorDesc
+
+Rng = np.random.Generator
+
+
+class Call(NamedTuple):
+    src: np.ndarray
+    weights: np.ndarray
+    options: dict[str, Any]
+    function: Callable[..., Any] = matmul
+
+
+Case = tuple[str, Callable[[Rng], Call]]
+
+_FAMILIES = {"f32": ("f32", "f32"), "f16": ("f16", "f16"), "int8": ("u8", "s8")}
+_BYTE_PAIRS = list(itertools.product(("u8", "s8"), repeat=2))
+
+# The transposes of weights and src, and whether every size is a multiple of 4.
+_LAYOUTS = {"NN": True, "TT": True, "NT-odd": False, "TN-odd": False}
+
+
+def cases(target: Device) -> dict[str, Callable[[Rng], Call]]:
+    """By name. The parts of a name, between slashes, go from the group to the single case."""
+    groups = (_tiles(target), _own_launches(), _arithmetic(), _steps(), _types(), _shapes())
+    return dict(itertools.chain(*groups))
+
+
+def _random(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:
+    dtype = DType(type_)
+    if dtype.is_float:
+        return rng.normal(size=shape).astype(dtype.numpy)
+    return rng.integers(-(2**26), 2**26, shape).astype(dtype.numpy)
+
+
+def _extreme(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:
+    """Every magnitude from subnormal to overflow, with zeros, infinities and NaN."""
+    reach = 26 if type_ == "f16" else 150
+    values = rng.normal(size=shape) * 2.0 ** rng.integers(-reach, reach, shape)
+    values = np.where(rng.random(shape) < 0.5, values, 3 * rng.normal(size=shape))
+    special = rng.choice([0.0, -0.0, 1.0, np.inf, -np.inf, np.nan], shape)
+    with np.errstate(all="ignore"):
+        return np.where(rng.random(shape) < 0.05, special, values).astype(DType(type_).numpy)
+
+
+def _factors(
+    rng: Rng, types: tuple[str, str], sizes: tuple[int, ...], layout: str = "NN"
+) -> tuple[np.ndarray, np.ndarray]:
+    *batch, m, k, n = sizes
+
+    def factor(rows: int, columns: int, type_: str, transposed: bool) -> np.ndarray:
+        if transposed:
+            return _random(rng, (*batch, columns, rows), type_).swapaxes(-1, -2)
+        return _random(rng, (*batch, rows, columns), type_)
+
+    return factor(m, k, types[0], layout[1] == "T"), factor(k, n, types[1], layout[0] == "T")
+
+
+def _tiles(target: Device) -> Iterator[Case]:
+    """Each strategy that may be chosen for the device itself."""
+    if target.arch in INTEL:
+        return
+    for family, types in _FAMILIES.items():
+        probe = plan(*(TensorDesc((4, 4), type_) for type_ in types), backend="emulator")
+        for strategy, layout in itertools.product(legal_strategies(probe, target), _LAYOUTS):
+            name = f"tiles/{family}/{strategy_name(strategy)}/{layout}"
+            yield name, partial(_over_edges, family, strategy, layout, target)
+
+
+def _own_launches() -> Iterator[Case]:
+    """What an Intel GPU runs: each strategy that oneDNN may select, and the two references."""
+    for recipe in recipes():
+        if recipe.arch in INTEL and recipe.selectable:
+            layout = "NT"[recipe.transa] + "NT"[recipe.transb]
+            name = f"{recipe.arch}/{recipe.family}/{strategy_name(recipe.strategy)}/{layout}"
+            device = Device(recipe.arch)
+            yield name, partial(_over_edges, recipe.family, recipe.strategy, layout, device)
+    for impl, family in itertools.product(("ref_gemm", "ref_matmul"), _FAMILIES):
+        yield f"reference/{impl}/{family}", partial(_reference, impl, family)
+
+
+def _over_edges(family: str, strategy: Strategy, layout: str, device: Device, rng: Rng) -> Call:
+    """Whole and partial work-groups, a partial panel, and for floats two k blocks."""
+    n, m = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
+    multiple = 4 if _LAYOUTS.get(layout) else 1
+    sizes = [size + multiple * int(rng.integers(1, 8)) for size in (m, 640, n)]
+    types = _BYTE_PAIRS[rng.integers(4)] if family == "int8" else _FAMILIES[family]
+    options: dict[str, Any] = {"device": device, "strategy": replace(strategy, block_k=392)}
+    if family == "int8" and layout.startswith("T"):
+        options["zero_points"] = {"src": 3, "weights": -200}
+    return Call(*_factors(rng, types, (2, *sizes), layout), options)
+
+
+def _reference(impl: str, family: str, rng: Rng) -> Call:
+    src, weights = _factors(rng, _FAMILIES[family], (3, 37, 70, 45))
+    options: dict[str, Any] = {"impl": impl, "bias": _random(rng, (45,)).astype(_float_of(src))}
+    own = plan(src, weights, backend="emulator", **options).strategy
+    return Call(src, weights, options | {"strategy": own})
+
+
+def _float_of(array: np.ndarray) -> Any:
+    return array.dtype if array.dtype.kind == "f" else np.float32
+
+
+def _arithmetic() -> Iterator[Case]:
+    for impl, family in itertools.product(("nocopy", "ref_gemm", "ref_matmul"), _FAMILIES):
+        for eltwise in ("plain", "linear"):
+            yield f"update/{impl}/{family}/{eltwise}", partial(_update, impl, family, eltwise)
+    for type_ in ("f32", "f16"):
+        yield f"values/{type_}/extreme", partial(_extreme_product, type_)
+        yield f"values/{type_}/underflow", partial(_underflow, type_)
+    yield "values/int8/wrapping", _wrapping
+
+
+def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Call:
+    """Bias, alpha, beta and an eltwise, over several k blocks."""
+    src, weights = _factors(rng, _FAMILIES[family], (68, 4200, 132))
+    post_ops = [Sum(0.3), Eltwise("linear", 1.7, -0.3)][: 1 + (eltwise != "plain")]
+    options: dict[str, Any] = {"impl": impl, "output_scale": 0.7, "post_ops": post_ops}
+    if family == "int8":
+        options["zero_points"] = {"src": 7, "weights": -3, "dst": 11}
+    else:
+        options["bias"] = _random(rng, (132,), family)
+    options["out"] = _random(rng, (68, 132), "s32" if family == "int8" else family)
+    return Call(src, weights, options)
+
+
+def _extreme_product(type_: str, rng: Rng) -> Call:
+    return Call(_extreme(rng, (130, 3), type_), _extreme(rng, (3, 130), type_), {})
+
+
+def _underflow(type_: str, rng: Rng) -> Call:
+    """Products around the smallest subnormal, whose sums include -0."""
+    tiny = 2.0 ** (-13 if type_ == "f16" else -75)
+    src, weights = (x * tiny for x in _factors(rng, (type_, type_), (130, 5, 130)))
+    return Call(src, weights, {})
+
+
+def _wrapping(rng: Rng) -> Call:
+    src, weights = (x | 0xC0 for x in _factors(rng, ("u8", "u8"), (20, 50_000, 20)))
+    return Call(src, weights, {"impl": "ref_gemm"})
+
+
+def _steps() -> Iterator[Case]:
+    for alg in ELTWISE_PARAMETERS:
+        yield f"eltwise/{alg}", partial(_eltwise, alg)
+    for alg in (*BINARY_ALGORITHMS, "prelu"):
+        yield f"binary/{alg}", partial(_binary, alg)
+    for type_ in ("f32", "bf16"):
+        yield f"dropout/{type_}", partial(_dropout, type_)
+
+
+def _chosen_sums(rng: Rng, **options: Any) -> Call:
+    """With K = 0 the sums are the bias, so a step sees exactly those values."""
+    nothing = np.empty((64, 0), np.float32), np.empty((0, 256), np.float32)
+    return Call(*nothing, {"impl": "ref_matmul", "bias": _extreme(rng, (64, 256)), **options})
+
+
+def _eltwise(alg: str, rng: Rng) -> Call:
+    return _chosen_sums(rng, post_ops=[Eltwise(alg, 0.3, 1.7)])
+
+
+def _binary(alg: str, rng: Rng) -> Call:
+    operand = _extreme(rng, (64, 1))
+    return _chosen_sums(rng, post_ops=[PRelu(operand) if alg == "prelu" else Binary(alg, operand)])
+
+
+def _dropout(type_: str, rng: Rng) -> Call:
+    dropout = Dropout(0.3, int(rng.integers(2**32)), np.zeros((3, 67, 131), np.uint8))
+    return Call(*_factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
+
+
+def _types() -> Iterator[Case]:
+    names = [str(type_) for type_ in DType]
+    for index, type_ in enumerate(names):
+        yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
+        mixed = [names[(index + shift) % len(names)] for shift in (0, 1, 3, 4)]
+        yield f"types/staged/{'-'.join(mixed[:3])}", partial(_staged, *mixed)
+    for pair in _BYTE_PAIRS:
+        yield f"types/bytes/{'-'.join(pair)}", partial(_plain, pair, (70, 203, 133))
+    yield "types/plain/bf16", partial(_plain, ("bf16", "bf16"), (72, 204, 132))
+
+
+def _plain(types: tuple[str, str], sizes: tuple[int, ...], rng: Rng) -> Call:
+    return Call(*_factors(rng, types, sizes), {})
+
+
+def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng) -> Call:
+    """Scales and zero points along every axis, and operands of a further type."""
+    batch, m, k, n = 2, 68, 76, 132
+    src, weights = _factors(rng, (src_type, weights_type), (batch, m, k, n))
+    spread = [float(x.astype(np.float32).std()) for x in (src, weights)]
+    options = {
+        "out": _random(rng, (batch, m, n), dst_type),
+        "bias": _random(rng, (batch, 1, n)),
+        "scales": {
+            "src": _random(rng, (m, 1)) / spread[0],
+            "weights": _random(rng, (k, 1)) / spread[1],
+            "dst": 0.7,
+        },
+        "zero_points": {"src": rng.integers(-3, 3, k), "weights": rng.integers(-3, 3, n), "dst": 2},
+        "post_ops": [Binary("max", _random(rng, (m, n), other)), Sum(0.25, 1)],
+    }
+    return Call(src, weights, options)
+
+
+def _shapes() -> Iterator[Case]:
+    for family, types in _FAMILIES.items():
+        yield f"shapes/{family}/one", partial(_plain, types, (1, 1, 1))
+        yield f"shapes/{family}/row", partial(_plain, types, (1, 1100, 700))
+        yield f"shapes/{family}/batch", partial(_plain, types, (70_000, 2, 3, 2))
+        yield f"shapes/{family}/large", partial(_plain, types, (700, 300, 4200))
+        yield f"shapes/{family}/broadcast", partial(_broadcast, types)
+        yield f"conv/{family}", partial(_convolution, types, {})
+    yield "conv/zero_point", partial(_convolution, ("u8", "s8"), {"zero_points": {"src": 300}})
+    yield "conv/scale", partial(_convolution, ("u8", "s8"), {"scales": {"src": 0.3}})
+
+
+def _broadcast(types: tuple[str, str], rng: Rng) -> Call:
+    return Call(_random(rng, (3, 1, 33, 50), types[0]), _random(rng, (2, 50, 21), types[1]), {})
+
+
+def _convolution(types: tuple[str, str], options: dict[str, Any], rng: Rng) -> Call:
+    image, kernel = _random(rng, (2, 6, 19, 17), types[0]), _random(rng, (40, 3, 3, 2), types[1])
+    geometry = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
+    return Call(image, kernel, options | geometry, conv)
