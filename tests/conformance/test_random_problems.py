@@ -50,7 +50,7 @@ def recipe_call(rng, recipe, m, n, k):
     types = {"f32": [F32] * 3, "f16": [F16] * 3, "int8": bytes_}[recipe.family]
     src = transposed_if(recipe.transb, random(rng, (n, k), types[0]))
     weights = transposed_if(recipe.transa, random(rng, (k, m), types[1]))
-    device = emugpu.Device(arch=recipe.arch, eu_count=24)
+    device = "h100" if recipe.arch == "hopper" else emugpu.Device(arch=recipe.arch, eu_count=24)
     options = problems.nocopy_options(rng, (n, m), types[2])
     return Expectation(src, weights, device=device, strategy=recipe.strategy, **options)
 
@@ -126,3 +126,14 @@ def test_the_longest_chain_at_the_highest_rank(rng, backend):
     operands = [random(rng, pick(rng, [(5,), (3, 1), (*batch, 3, 5)])) for _ in range(32)]
     post_ops = [emugpu.Binary(pick(rng, ["add", "mul", "sub"]), y) for y in operands]
     assert agrees(src, weights, post_ops=post_ops, backend=backend).ndim == 12
+
+
+def test_every_strategy_of_the_h100(rng):
+    """Each serves all four layouts, so one layout of each is drawn."""
+    hopper = [recipe for recipe in recipes() if recipe.arch == "hopper"]
+    for family, strategy in dict.fromkeys((recipe.family, recipe.strategy) for recipe in hopper):
+        layouts = (r for r in hopper if (r.family, r.strategy) == (family, strategy))
+        call = recipe_call(rng, pick(rng, layouts), 257, 255, 19)
+        call.verify(repr(strategy))
+        call.verify(f"{strategy!r}, checked", check=True)
+    assert hopper
