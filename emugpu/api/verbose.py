@@ -10,6 +10,7 @@ from emugpu.api.operands import Operand, is_resident
 from emugpu.api.request import Arrays
 from emugpu.api.watch import WATCHERS
 from emugpu.formats.verbose.writer import line_without_time
+from emugpu.planning.dispatch import dispatch
 from emugpu.planning.plan import Plan
 
 if TYPE_CHECKING:
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 def logged(runner: Runner, plan: Plan) -> Runner:
     line = line_without_time(plan.problem, plan.impl)
+    if plan.target != plan.device:
+        # Watchers ask about the emulated GPU, not about the hardware that stands in for it.
+        plan = dispatch(
+            plan.problem, plan.device, plan.impl, plan.strategy if plan.forced else None
+        )
 
     def run(arrays: Arrays) -> Operand:
         start = time.perf_counter()

@@ -61,12 +61,14 @@ def test_products(function, left, right, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_linear_has_a_bias_and_transposed_weights(dtype, backend):
     layer, x = torch.nn.Linear(300, 7).to(dtype), randn(2, 5, 300, dtype=dtype)
-    with emugpu.torch.emulate(backend=backend):
+    with emugpu.torch.emulate(backend=backend) as report:
         got = layer(x)
     expected = oracle.matmul(
         array(x).reshape(10, 300), array(layer.weight).T, bias=array(layer.bias)
     )
     oracle.assert_same_bits(array(got), expected.reshape(2, 5, 7))
+    plan = emugpu.plan(array(x).reshape(10, 300), array(layer.weight).T, bias=array(layer.bias))
+    assert report.predicted_seconds == plan.predict().seconds
 
 
 @pytest.mark.parametrize(

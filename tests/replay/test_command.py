@@ -124,6 +124,14 @@ def test_running_a_real_log(cli, monkeypatch):
             assert entry["run"]["relative_error"] < (0.01 if is_float else 0.3), entry
 
 
+def test_the_back_end_changes_no_prediction_and_no_error(cli, log, backend):
+    log.write_text(LINES[0])
+    [expected] = cli("replay", log, "--run", "--json")["problems"]
+    [got] = cli("replay", log, "--run", "--backend", backend, "--json")["problems"]
+    assert got["predicted_seconds"] == expected["predicted_seconds"]
+    assert got["run"]["relative_error"] == expected["run"]["relative_error"]
+
+
 def test_a_problem_too_large_to_run_is_still_predicted(cli, log):
     log.write_text(f"{HEAD},{HALF},,,9000000x9000000:9000000x9000000,1\n{LINES[0]}\n")
     huge, small = cli("replay", log, "--run", "--json")["problems"]

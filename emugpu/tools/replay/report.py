@@ -29,7 +29,7 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
     problems, refused, calibrated = [], dict(tally.unsupported), []
     for problem, work in tally.problems.items():
         try:
-            plan = public_plan(problem, options)
+            plan = public_plan(problem, options._replace(backend="emulator"))
             prediction = plan.predict()
         except Unsupported as error:
             refused[Refusal(f"matmul,{call_fields(problem)}", str(error))] = work
