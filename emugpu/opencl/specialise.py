@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
 from emugpu.opencl.dialect import Dialect
@@ -51,13 +53,15 @@ def _direct(plan: Plan, dialect: Dialect) -> Defines:
     along_m = strategy.unroll_m % lanes == 0 or strategy.unroll_n % lanes != 0
     lanes_m, lanes_n = (lanes, 1) if along_m else (1, lanes)
     item_n = ceil_div(strategy.unroll_n, lanes_n)
+    slice_n = math.gcd(item_n, 2)
     return {
         "LANES_M": lanes_m,
         "ITEM_M": ceil_div(strategy.unroll_m, lanes_m),
         "ITEM_N": item_n,
         "RUN_M": 1,
         "STEP_M": lanes_m,
-        "SLICE_N": item_n,
+        "SLICE_N": slice_n,
+        "EACH_SLICE(X)": " ".join(f"X({column})" for column in range(0, item_n, slice_n)),
         "COLUMN_STEP": lanes_n,
         "SLM_A": strategy.slm_a,
         "SLM_B": strategy.slm_b,

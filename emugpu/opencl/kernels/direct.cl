@@ -54,17 +54,42 @@ EMU_INLINE void read_values(
     }
 }
 
-typedef struct { Value sums[SLICE], totals_a[ITEM_M], totals_b[ITEM_N]; } Tile;
+typedef struct { Value sums[ITEM_N * ITEM_M], totals_a[ITEM_M], totals_b[ITEM_N]; } Tile;
 
 EMU_INLINE void multiply(Tile *tile, const Value *a, const Value *b) {
-    TILE_LOOP for (int e = 0; e < SLICE; e++)
-        tile->sums[e] = link(tile->sums[e], a[e % ITEM_M], b[e / ITEM_M]);
+    TILE_LOOP for (int j = 0; j < ITEM_N; j++) {
+        Value *column = tile->sums + j * ITEM_M;
+        TILE_LOOP for (int i = 0; i < ITEM_M; i++) column[i] = link(column[i], a[i], b[j]);
+    }
 #if CHAIN_DOT && B_ZERO_POINT
     TILE_LOOP for (int i = 0; i < ITEM_M; i++) tile->totals_a[i] = link(tile->totals_a[i], a[i], FOUR_ONES);
 #endif
 #if CHAIN_DOT && A_ZERO_POINT
     TILE_LOOP for (int j = 0; j < ITEM_N; j++) tile->totals_b[j] = link(tile->totals_b[j], FOUR_ONES, b[j]);
 #endif
+}
+
+EMU_INLINE Slice slice_from(Slice outputs, int column) {
+    outputs.j += column * COLUMN_STEP;
+    return outputs;
+}
+
+EMU_INLINE void finish_columns(
+    const Call *call, const Epilogue *epilogue, const Tile *tile, Slice outputs, int column
+) {
+    float x[SLICE];
+#if CHAIN_DOT
+    ZeroPoints points = open_zero_points(call);
+#endif
+    TILE_LOOP for (int e = 0; e < SLICE; e++) {
+        Value sum = tile->sums[column * ITEM_M + e];
+#if CHAIN_DOT
+        uint total_a = tile->totals_a[e % ITEM_M], total_b = tile->totals_b[column + e / ITEM_M];
+        sum = centred(sum, points, total_a, total_b);
+#endif
+        x[e] = sum_value(sum);
+    }
+    finish(epilogue, slice_from(outputs, column), x);
 }
 
 #if SUB_GROUPS
@@ -88,11 +113,14 @@ __kernel void gemm(PARAMETERS) {
     TILE_LOOP for (int load = 0; load < LOADS(SIDE_B); load++)
         rows_b[load] = open_row(&call, b, SIDE_B, j + loaded_row(SIDE_B, load));
 
-    Slice slice = {
+    Slice outputs = {
         i + (IS_SPREAD(SIDE_A) ? LANE : 0), j + (IS_SPREAD(SIDE_B) ? LANE : 0),
         min(call.end_m, i + UNROLL_M), min(call.end_n, j + UNROLL_N)};
-    Tile tile = {{0}, {0}, {0}};
-    start_sums(&call, slice, tile.sums);
+    Tile tile;
+    TILE_LOOP for (int row = 0; row < ITEM_M; row++) tile.totals_a[row] = 0;
+    TILE_LOOP for (int row = 0; row < ITEM_N; row++) tile.totals_b[row] = 0;
+    TILE_LOOP for (int column = 0; column < ITEM_N; column += SLICE_N)
+        start_sums(&call, slice_from(outputs, column), tile.sums + column * ITEM_M);
 
     Value values_a[ITEM_M], values_b[ITEM_N];
     __local const Cell *own_a = panel_a + SLM_A * THREAD_M * UNROLL_M;
@@ -111,7 +139,8 @@ __kernel void gemm(PARAMETERS) {
 #endif
         int left = min(call.end_k - h, PANEL_DEPTH * TERMS_PER_CELL), cell = 0;
         ROLLED for (; (cell + BURST) * TERMS_PER_CELL <= left; cell += BURST) {
-            TILE_LOOP for (int more = 0; more < BURST; more++) LINK_CELL(cell + more, true)
+            LINK_CELL(cell, true)
+            if (BURST == 2) LINK_CELL(cell + 1, true)
         }
         ROLLED for (; cell * TERMS_PER_CELL < left; cell++) LINK_CELL(cell, false)
 #if SLM_A || SLM_B
@@ -119,14 +148,13 @@ __kernel void gemm(PARAMETERS) {
 #endif
     }
 
-    float x[SLICE];
-#if CHAIN_DOT
-    ZeroPoints points = open_zero_points(&call);
-    TILE_LOOP for (int e = 0; e < SLICE; e++)
-        tile.sums[e] = centred(tile.sums[e], points, tile.totals_a[e % ITEM_M], tile.totals_b[e / ITEM_M]);
-#endif
-    TILE_LOOP for (int e = 0; e < SLICE; e++) x[e] = sum_value(tile.sums[e]);
     Epilogue epilogue;
     open_epilogue(&epilogue, &call);
-    finish(&epilogue, slice, x);
+#define FINISH(column) finish_columns(&call, &epilogue, &tile, outputs, column);
+#if UNROLL_TILES
+    /* Intel's compiler leaves a loop this long rolled, and the tile would then live in memory. */
+    EACH_SLICE(FINISH)
+#else
+    for (int column = 0; column < ITEM_N; column += SLICE_N) FINISH(column)
+#endif
 }

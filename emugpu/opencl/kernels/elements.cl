@@ -88,6 +88,9 @@ EMU_INLINE uint narrow_f16(float x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
+#elif NATIVE_HALF
+EMU_INLINE float widen_f16(uint bits) { return (float)as_half((ushort)bits); }
+EMU_INLINE uint narrow_f16(float x) { return as_ushort(convert_half_rte(x)); }
 #else
 EMU_INLINE float widen_f16(uint bits) { return emu_from_f16(bits); }
 EMU_INLINE uint narrow_f16(float x) { return emu_to_f16(x); }
