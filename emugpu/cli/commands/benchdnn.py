@@ -22,8 +22,8 @@ def command(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="--matmul {OPTION | PROBLEM}...",
-            help="benchdnn's own, such as --mode=P --dt=f16,bf16 --batch=FILE 10x30:30x20.",
+            metavar="ARGUMENT",
+            help="benchdnn's own, such as --matmul --dt=f16,bf16 --batch=FILE 10x30:30x20.",
         ),
     ],
     device: DeviceOption = None,

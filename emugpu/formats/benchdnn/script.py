@@ -27,6 +27,8 @@ from emugpu.formats.benchdnn.values import read_bias_type, read_flag, read_masks
 MAX_CASES_OF_PROBLEM = 1_000_000
 MAX_CASES = 10_000_000
 
+_KNOWN = frozenset([*OPTIONS, *ALIASES, *CONTROLS, *IGNORED, "batch"])
+
 Lists = dict[str, list[str]]
 
 
@@ -48,7 +50,7 @@ class Script:
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        self._tokens = Tokens(arguments)
+        self._tokens = Tokens(list(_with_values_joined(arguments)))
         self.v2 = False
         self.trailing: Token | None = None  # an option that no problem follows
         self.modes: set[str] = set()
@@ -102,9 +104,8 @@ class Script:
     def _set(self, option: str, lists: Lists, controls: Controls) -> Controls:
         name, equals, text = re.sub("^-v(?=[0-9])", "--verbose=", option).partition("=")
         name = ALIASES.get(name[2:], name[2:]) if name.startswith("--") else name
-        known = [*OPTIONS, *CONTROLS, *IGNORED, "batch"]
-        if name not in known:
-            close = difflib.get_close_matches(name[:40], [*known, "matmul", "reset"], 1)
+        if name not in _KNOWN:
+            close = difflib.get_close_matches(name[:40], [*_KNOWN, "matmul", "reset"], 1)
             hint = f"did you mean --{close[0]}?" if close else "only --matmul's are supported"
             raise InvalidProblem(f"unknown option; {hint}")
         if not equals:
@@ -123,6 +124,15 @@ class Script:
         elif text:
             IGNORED[name](text)
         return controls
+
+
+def _with_values_joined(arguments: Sequence[str]) -> Iterator[str]:
+    """`--dt f16`, as emugpu's other commands take it. Batch files keep to benchdnn's `=`."""
+    rest = iter(arguments)
+    for argument in rest:
+        lacks_value = argument.startswith("--") and argument[2:] in _KNOWN
+        value = next(rest, None) if lacks_value else None
+        yield argument if value is None else f"{argument}={value}"
 
 
 def _biases(lists: Lists) -> Iterator[tuple[str, list[str]]]:

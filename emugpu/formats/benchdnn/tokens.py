@@ -39,15 +39,17 @@ class Tokens:
         folders: dict[Path, None] = {}
         inclusions = 0
 
-        def expand(tokens: Iterable[Token], inside: tuple[Path, ...]) -> Iterator[Token]:
+        def expand(tokens: Iterable[Token], inside: dict[object, Path]) -> Iterator[Token]:
+            """`inside` has the open files, outermost first, by device and inode."""
             nonlocal inclusions
             for token in tokens:
                 if not token.text.startswith(_BATCH):
                     yield token
                     continue
-                nearest = [path.parent for path in inside[-1:]]
+                nearest = [path.parent for path in inside.values()][-1:]
                 path = _find(token, [Path(), *nearest, *folders, _USUAL_FOLDER])
-                if any(path.samefile(outer) for outer in inside):
+                status = path.stat()
+                if (identity := (status.st_dev, status.st_ino)) in inside:
                     raise token.error(f"the batch file {path} includes itself")
                 inclusions += 1
                 if len(inside) == MAX_NESTING or inclusions > MAX_INCLUSIONS:
@@ -56,9 +58,10 @@ class Tokens:
                         f"and be included {MAX_INCLUSIONS:,} times in all"
                     )
                 folders[path.parent] = None
-                yield from expand(_split(self._lines(path, token), str(path)), (*inside, path))
+                included = _split(self._lines(path, token), str(path))
+                yield from expand(included, inside | {identity: path})
 
-        return expand((Token(text, None, 0) for text in self._arguments), ())
+        return expand((Token(text, None, 0) for text in self._arguments), {})
 
     def _lines(self, path: Path, token: Token) -> Iterator[str]:
         if path in self._piped:

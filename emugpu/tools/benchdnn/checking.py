@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from emugpu.api.plans import Plan
 from emugpu.formats.benchdnn.lowering import Lowered
@@ -27,6 +29,8 @@ _MARGIN = 64  # elements before and after each tensor, which nothing may write
 _MOSTLY_ZERO = 0.9
 _FEWEST_TO_MISTRUST = 10
 _TRIES, _LARGEST_TO_RETRY = 8, 2**22
+# BLAS workers spin after a call, and would take the cores from the next small case.
+_SMALLEST_FOR_BLAS_THREADS = 2**30
 
 
 class Findings(NamedTuple):
@@ -40,13 +44,20 @@ def check(plan: Plan, lowered: Lowered, seed: int) -> Findings:
     require_room(problem)
     rng = np.random.default_rng(seed)
     size = math.prod(problem.dst.shape)
-    for _ in range(_TRIES if size * problem.src.shape[-1] <= _LARGEST_TO_RETRY else 1):
+    work = size * problem.src.shape[-1]
+    for _ in range(_TRIES if work <= _LARGEST_TO_RETRY else 1):
         faults = Faults()
-        result = _run_and_compare(plan, lowered, rng, faults)
+        with _blas().limit(limits=1 if work < _SMALLEST_FOR_BLAS_THREADS else None):
+            result = _run_and_compare(plan, lowered, rng, faults)
         mostly_zero = size - np.count_nonzero(result) > _MOSTLY_ZERO * size
         if faults.count or not mostly_zero:
             break
     return Findings(faults, bool(mostly_zero) and size >= _FEWEST_TO_MISTRUST)
+
+
+@cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def _run_and_compare(

@@ -21,6 +21,7 @@ _CASES_PER_TASK = 64
 _MULTIPLY_ADDS_PER_TASK = 2**28
 _TASKS_PER_THREAD = 8
 _CONNECT_SECONDS = 10
+_RESTART_SECONDS = 60
 
 
 @contextmanager
@@ -94,7 +95,7 @@ def _collect(
 ) -> Iterator[tuple[Job, Outcome]]:
     """Dask gives a dead worker's tasks to another, until one has seen several workers die."""
     try:
-        outcomes = future.result()
+        outcomes = _result(client, future)
     except import_extra("distributed", "dask").KilledWorker:
         if len(task) == 1:
             yield task[0], Outcome(Status.FAILED, notes=("every worker that took it died",))
@@ -109,3 +110,16 @@ def _collect(
         ) from None
     else:
         yield from zip(task, outcomes, strict=True)
+
+
+def _result(client: Any, future: Any) -> Any:
+    """A user's cluster may gain workers at any time, but one of ours that has none is stuck."""
+    was_empty = False
+    while True:
+        try:
+            return future.result(timeout=_RESTART_SECONDS)
+        except TimeoutError:
+            is_empty = client.cluster is not None and not client.nthreads()
+            if is_empty and was_empty:
+                raise OSError("every local Dask worker died, and none came back") from None
+            was_empty = is_empty
