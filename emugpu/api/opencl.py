@@ -43,7 +43,7 @@ def _device(options: Options) -> ClDevice:
         return choose_device(options.backend)
     if options.backend != "opencl" and choose_device(options.backend) != options.resident_on:
         raise InvalidProblem(
-            f"backend is {options.backend!r}, but the arrays lie on {full_name(options.resident_on)}"
+            f"backend is {options.backend!r}, but the data is on {full_name(options.resident_on)}"
         )
     return options.resident_on
 

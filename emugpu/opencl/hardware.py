@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from emugpu.devices.architecture import INTEL
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.errors import InvalidProblem, Unsupported
@@ -109,18 +110,25 @@ def dialect_of(device: ClDevice) -> Dialect:
         "rounding to nearest": flags.ROUND_TO_NEAREST,
     }
     all_needed = sum(needed.values())
-    has_sub_groups = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= set(extensions)
     return Dialect(
         name=device.name.strip(),
         gpu=is_gpu(device),
         compute_capability=_compute_capability(device),
-        sub_group_sizes=tuple(device.sub_group_sizes_intel) if has_sub_groups else (),
+        sub_group_sizes=_sub_group_sizes(device),
         native_half="cl_khr_fp16" in extensions
         and device.half_fp_config & all_needed == all_needed,
-        integer_dot="cl_khr_integer_dot_product" in extensions,
+        integer_dot="cl_khr_integer_dot_product" in extensions and "OpenCL 3" in device.version,
         exact_division=bool(single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         lacks=tuple(name for name, flag in needed.items() if not single & flag),
     )
+
+
+def _sub_group_sizes(device: ClDevice) -> tuple[int, ...]:
+    """pyopencl cannot ask for them. Some of Intel's later GPUs have none below 16."""
+    needed = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
+    if not needed <= set(device.extensions.split()):
+        return ()
+    return (16, 32) if is_gpu(device) and identify(device).arch not in INTEL else (8, 16, 32)
 
 
 def _compute_capability(device: ClDevice) -> int:

@@ -7,12 +7,14 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from emugpu.devices.strategy import slm_bytes
 from emugpu.errors import Unsupported
 from emugpu.opencl.binding import Placements, operand_types
 from emugpu.opencl.numbers import pack_numbers
 from emugpu.opencl.packing import plan_packing
 from emugpu.opencl.session import Session
 from emugpu.opencl.source import program_source
+from emugpu.opencl.specialise import chain_of
 from emugpu.planning.kernels import kernel_of
 from emugpu.planning.launches import Range3
 from emugpu.planning.plan import Plan
@@ -22,9 +24,12 @@ MAX_SIZE = 2**31 - 2**24
 
 _LAUNCHES_KEPT = 64
 
+# More than any GPU has registers for. A CPU driver would keep them on its stack, and overflow it.
+_MOST_SUMS_PER_GROUP = 2**17
+
 
 class Events(NamedTuple):
-    """A call's first and last commands. Its kernel time runs from one's start to the other's end."""
+    """A call's first and last kernels. Its time runs from one's start to the other's end."""
 
     first: Any
     last: Any
@@ -48,9 +53,8 @@ class Program:
         self._session, self._plan = session, plan
         self._names = tuple(operand_types(plan))
         _require_sizes(plan)
-        _require_group(session, plan.launches[0].lws, session.device.max_work_group_size)
+        _require_limits(session, plan)
         self._kernels = session.kernels(program_source(plan, session.dialect, placements))
-        self._require_resources()
         self._numbers = session.upload(pack_numbers(plan, placements), "the table of sizes")
         self._packing = plan_packing(plan, placements) if kernel_of(plan) == "packed" else None
         few = len(plan.launches) <= _LAUNCHES_KEPT
@@ -93,17 +97,6 @@ class Program:
             sizes = launch.size_m, launch.size_n, launch.size_k
             yield _Command("gemm", _spans(*zip(starts, sizes, strict=True)), launch.gws, launch.lws)
 
-    def _require_resources(self) -> None:
-        session = self._session
-        query = session.cl.kernel_work_group_info.LOCAL_MEM_SIZE
-        local = self._kernels["gemm"].get_work_group_info(query, session.device)
-        # NVIDIA's driver counts a few bytes of its own, which do not keep a kernel from running.
-        if local - local % 256 > session.device.local_mem_size:
-            raise Unsupported(
-                f"the strategy needs {local} bytes of local memory per work-group, "
-                f"and {session.dialect.name} has {session.device.local_mem_size}"
-            )
-
 
 def _spans(*blocks: tuple[int, int]) -> tuple[bytes, ...]:
     return tuple(struct.pack("2i", start, start + size) for start, size in blocks)
@@ -116,9 +109,21 @@ def _require_sizes(plan: Plan) -> None:
             raise Unsupported(f"{name} is {size:,}, and OpenCL kernels take at most {MAX_SIZE:,}")
 
 
-def _require_group(session: Session, lws: Range3, limit: int) -> None:
-    if math.prod(lws) > limit:
-        raise Unsupported(
-            f"the strategy needs {math.prod(lws)} work-items per work-group, "
-            f"and {session.dialect.name} has {limit}"
-        )
+def _require_limits(session: Session, plan: Plan) -> None:
+    """Planning knows the limits of `plan.target`, which a forced strategy may not run on."""
+    device = session.device
+    strategy, local, sums = plan.strategy, 0, 0
+    if kernel_of(plan) != "reference":
+        cell = 1 if chain_of(plan) == "DOT" else plan.arithmetic.accumulator.itemsize
+        local = slm_bytes(strategy, cell)
+        sums = strategy.unroll_m * strategy.wg_m * strategy.unroll_n * strategy.wg_n
+    for need, limit, unit in (
+        (math.prod(plan.launches[0].lws), device.max_work_group_size, "work-items"),
+        (local, device.local_mem_size, "bytes of local memory"),
+        (sums, _MOST_SUMS_PER_GROUP, "outputs"),
+    ):
+        if need > limit:
+            raise Unsupported(
+                f"the strategy needs {need} {unit} per work-group, "
+                f"and the limit on {session.dialect.name} is {limit}"
+            )

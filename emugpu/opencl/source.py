@@ -51,8 +51,12 @@ def program_source(plan: Plan, dialect: Dialect, placements: Placements) -> Sour
     defines |= {
         "PTX": dialect.ptx,
         "NATIVE_HALF": dialect.native_half and not dialect.ptx,
-        "INTEGER_DOT": dialect.integer_dot,
     }
+    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * dialect.exact_division
+    if chain == "DOT" and dialect.integer_dot and not dialect.ptx:
+        signs = plan.gemm.a_type[0] + plan.gemm.b_type[0]
+        defines["INTEGER_DOT"] = f"dot_4x8packed_{signs}_{'uint' if signs == 'uu' else 'int'}"
+        options.append("-cl-std=CL3.0")
     defines |= tiling_defines(plan, dialect)
     defines |= access_defines(plan, dialect, placements, int(defines["RUN_M"]))
     defines |= _operand_defines(plan) | _step_defines(plan, bool(defines["UNROLL_TILES"]))
@@ -60,11 +64,10 @@ def program_source(plan: Plan, dialect: Dialect, placements: Placements) -> Sour
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
         for name, value in defines.items()
     )
-    options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if dialect.exact_division else ()
     parameters = (None, "int2", "int2", "int2", *[None] * len(operand_types(plan)))
     if kernel_of(plan) == "packed":
         parameters += (None, "long4", "long4")
-    return Source(f"{head}\n{_fixed_text(kernel_of(plan))}", ("-w", *options), parameters)
+    return Source(f"{head}\n{_fixed_text(kernel_of(plan))}", tuple(options), parameters)
 
 
 @cache

@@ -52,7 +52,7 @@ class Bench:
             return [call.seconds for call in calls[1:]]
 
     def delay(self, launches: int) -> None:
-        """Occupy the device while so many launches are queued, so that the host's pace is no part."""
+        """Occupy the device while so many launches are queued, to hide the host's pace."""
         steps = np.uint32(min(launches, _MOST_LAUNCHES_AHEAD) * _DELAY_STEPS_PER_LAUNCH)
         kernel = self.session.kernels(delay_source())["delay"]
         with self.session.lock:

@@ -46,8 +46,8 @@ EMU_INLINE Value link(Value sum, Value a, Value b) {
     asm("dp4a." A_PTX_WORD "." B_PTX_WORD " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
 }
-#elif INTEGER_DOT
-EMU_INLINE Value link(Value sum, Value a, Value b) { return sum + dot(A_BYTES(a), B_BYTES(b)); }
+#elif defined(INTEGER_DOT)
+EMU_INLINE Value link(Value sum, Value a, Value b) { return sum + INTEGER_DOT(a, b); }
 #else
 EMU_INLINE Value link(Value sum, Value a, Value b) {
     return sum + A_BYTES(a).x * B_BYTES(b).x + A_BYTES(a).y * B_BYTES(b).y

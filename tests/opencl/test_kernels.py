@@ -1,0 +1,113 @@
+"""Each kernel under forced strategies, and what decides which program runs."""
+
+import itertools
+
+import numpy as np
+import oracle
+import pytest
+from conformance.arrays import F32, S8, U8, random
+from opencl import schemes
+
+import emugpu
+from emugpu import Device, Eltwise, TensorDesc
+from emugpu.api.ranking import best_tiles
+from emugpu.devices.catalogue import KernelKey, candidates
+from emugpu.devices.files import presets
+from emugpu.opencl.binding import described_placements
+from emugpu.opencl.dialect import usual_dialect
+from emugpu.opencl.source import program_source
+from emugpu.opencl.timing import Bench
+from emugpu.planning.kernels import kernel_of
+from emugpu.planning.retarget import keeps_own_launches, legal_strategies
+from emugpu.planning.tiling import with_tiles
+
+QUICK = ("direct-ragged", "direct-along-n", "direct-ragged-bytes", "packed-odd", "rows")
+GPUS = [presets()["h100"], Device("generic", 40, 640)]
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("name", QUICK)
+def test_as_built_for_this_device(name, session):
+    schemes.check(name, "opencl")
+
+
+@pytest.mark.opencl
+@pytest.mark.slow
+@pytest.mark.parametrize("name", schemes.NAMES)
+def test_as_built_for_a_gpu(name, pretend):
+    pretend(gpu=True)
+    schemes.check(name, "opencl")
+
+
+@pytest.mark.opencl
+def test_padding_k_keeps_a_sum_of_minus_zero(session):
+    src, weights = np.full((3, 5), -1e-30, F32), np.full((5, 3), 1e-30, F32)
+    oracle.assert_same_bits(
+        emugpu.matmul(src, weights, backend="opencl"), np.full((3, 3), -0.0, F32)
+    )
+
+
+@pytest.mark.opencl
+def test_a_shared_factor_is_packed_once_for_the_batch(session, rng):
+    src, weights = random(rng, (3, 19, 70), U8), random(rng, (70, 43), S8)
+    options = {"strategy": schemes.SCHEMES["packed-odd"][1], **schemes.POINTS}
+    for pair in ((src, weights), (src[0], np.stack([weights, -weights]))):
+        found = emugpu.matmul(*pair, backend="opencl", **options)
+        oracle.assert_same_bits(found, oracle.matmul(*pair, **options))
+
+
+@pytest.mark.opencl
+def test_a_timed_plan_has_the_emulators_result(session):
+    operands = TensorDesc((2, 37, 1100), "f32", tag="acb"), TensorDesc((1100, 21), "f32")
+    plan, bench = emugpu.plan(*operands, backend="opencl"), Bench(session)
+    assert bench.seconds(plan, 2) > 0
+    arrays = bench.arrays(plan)
+    assert arrays["src"].std() > 0.5
+    oracle.assert_same_bits(arrays["dst"], emugpu.matmul(arrays["src"], arrays["weights"]))
+
+
+def source_of(plan):
+    return program_source(plan, usual_dialect(plan.target), described_placements(plan))
+
+
+@pytest.mark.parametrize("impl", ["nocopy", "ref_gemm", "ref_matmul"])
+def test_sizes_and_scalars_do_not_reach_the_source(impl):
+    def source(m, k, n, value):
+        operands = TensorDesc((m, k), "f32"), TensorDesc((k, n), "f32")
+        options = {"output_scale": value, "post_ops": [Eltwise("linear", value, -value)]}
+        return source_of(emugpu.plan(*operands, impl=impl, **options))
+
+    assert source(20, 24, 28, 0.3) == source(36, 32, 16, 5.5)
+
+
+def test_a_devices_name_does_not_reach_the_source():
+    operand = TensorDesc((8, 8), "f32")
+    assert (
+        "*/ odd" not in source_of(emugpu.plan(operand, operand, device=Device(name="*/ odd"))).text
+    )
+
+
+@pytest.mark.parametrize("target", GPUS, ids=lambda device: device.arch)
+@pytest.mark.parametrize(
+    ("dtype", "kernel"), [("f32", "pipelined"), ("f16", "pipelined"), ("s8", "packed")]
+)
+def test_a_gpus_strategies_all_take_the_fast_kernels(target, dtype, kernel):
+    plan = emugpu.plan(*[TensorDesc((64, 64), dtype)] * 2)
+    strategies = legal_strategies(plan, target)
+    assert {kernel_of(with_tiles(plan, each, target, "")) for each in strategies} == {kernel}
+
+
+@pytest.mark.parametrize("arch", ["hopper", "generic"])
+def test_every_type_and_layout_has_a_selection(arch):
+    for key in itertools.product([arch], ["f32", "f16", "int8"], [False, True], [False, True]):
+        assert candidates(KernelKey(*key))
+
+
+@pytest.mark.parametrize("target", GPUS, ids=lambda device: device.arch)
+def test_retargeting_keeps_the_arithmetic(target):
+    plan = emugpu.plan(*[TensorDesc((5000, 5000), "f32")] * 2, device="uhd-630")
+    moved = best_tiles(plan, target)
+    assert not keeps_own_launches(plan, target)
+    assert (moved.device, moved.target, moved.arithmetic) == (plan.device, target, plan.arithmetic)
+    assert [launch.size_k for launch in moved.launches] == [1024] * 4 + [904]
+    assert keeps_own_launches(plan, presets()["dg1"])
