@@ -75,7 +75,7 @@ class Eltwise:
     alpha: float
     beta: float
     scale: float
-    _signs: tuple[float, ...] = field(repr=False)  # 0.0 == -0.0, yet they give different bits
+    _signs: tuple[float, ...] = field(init=False, repr=False)  # 0.0 == -0.0, but bits differ
 
     def __init__(
         self, alg: str, alpha: float | None = None, beta: float | None = None, scale: float = 1.0

@@ -25,13 +25,14 @@ cdef extern from "kernels.h" nogil:
         Py_ssize_t a_pitch, b_pitch, b_panel, b_ahead, start_pitch "in_pitch", out_pitch
         Py_ssize_t rows, lanes, depth
 
-    ctypedef void (*Multiply)(const Strip *) noexcept nogil
+    ctypedef void (*Multiply "emu_multiply")(const Strip *) noexcept nogil
 
     ctypedef struct Kernels "emu_kernels":
         const char *name
         int (*usable)() noexcept nogil
         Py_ssize_t vector_lanes, tile_lanes
         Multiply multiply[4]
+        Multiply multiply_transposed
         void (*load)(const View *, const Block *, int) noexcept nogil
         void (*store)(const Block *, const View *, int) noexcept nogil
         void (*apply)(int, const Block *, const emu_word *, Py_ssize_t, float, float) noexcept nogil

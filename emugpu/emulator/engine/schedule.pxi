@@ -14,36 +14,25 @@ ctypedef struct Launch:
     bint last_block
 
 ctypedef struct Schedule:
-    bint swapped, stages_a, stages_b
+    bint swapped, stages_a, stages_b, transposes_b
     Extent rows, lanes
     Py_ssize_t piece, block_lanes, patch_rows, patch_lanes
     Py_ssize_t a_pitch, a_words, b_words, paused_words
     int threads
 
 cdef Py_ssize_t CACHED_WORDS = min(emu_l2_bytes(), 1 << 20) // 8
-cdef Py_ssize_t SCRATCH_WORDS = (44 << 20) // 4  # of all threads together
-cdef Py_ssize_t THREAD_SCRATCH_WORDS = (10 << 20) // 4
-cdef Py_ssize_t PIECE_WORDS = 1024
-cdef Py_ssize_t STREAMED_PIECE = 16
-cdef Py_ssize_t STREAMED_LANES = 256
-cdef Py_ssize_t STREAMED_ROWS = 32
-cdef Py_ssize_t SMALL_B_WORDS = 8192
-cdef Py_ssize_t STAGED_AHEAD = 8
+
+cdef enum:
+    SCRATCH_WORDS = 10 << 20  # of all threads together
+    THREAD_SCRATCH_WORDS = 5 << 19
+    PIECE_WORDS = 1024
+    SMALL_B_WORDS = 8192
+    FEW_ROWS = 64
+    STAGED_AHEAD = 8  # terms
 
 # Costs are in cycles, roughly, and only rank alternatives.
 cdef double CYCLES_PER_THREAD = 15000
 cdef double CYCLES_PER_PATCH = 400
-
-
-def tune(**v):
-    global CACHED_WORDS, PIECE_WORDS, STREAMED_PIECE, STREAMED_LANES, STREAMED_ROWS, SMALL_B_WORDS, STAGED_AHEAD
-    CACHED_WORDS = v.get("cached", CACHED_WORDS)
-    PIECE_WORDS = v.get("piece", PIECE_WORDS)
-    STREAMED_PIECE = v.get("spiece", STREAMED_PIECE)
-    STREAMED_LANES = v.get("slanes", STREAMED_LANES)
-    STREAMED_ROWS = v.get("srows", STREAMED_ROWS)
-    SMALL_B_WORDS = v.get("small", SMALL_B_WORDS)
-    STAGED_AHEAD = v.get("ahead", STAGED_AHEAD)
 
 
 cdef double staging_cost(const Job *job, bint swapped, bint is_b) noexcept nogil:
@@ -61,7 +50,7 @@ cdef double patch_cost(
     cdef double term = 4.0 if job.chain == EMU_CHAIN_F16 else 1.3 if vectors == 1 else 1.0
     cdef View dst = oriented(job.operands[DST].view, schedule.swapped)
     cdef double per_a = staging_cost(job, schedule.swapped, False) if schedule.stages_a else 0
-    cdef double per_b = staging_cost(job, schedule.swapped, True) if schedule.stages_b else 0.15
+    cdef double per_b = staging_cost(job, schedule.swapped, True) if schedule.stages_b else 0.2
     cdef double per_output = 2.0 if lies_by_columns(&dst) else 0.2
     per_a += 0.05 * ceil_div(lanes, schedule.block_lanes)
     return (
@@ -72,36 +61,51 @@ cdef double patch_cost(
     )
 
 
+cdef Py_ssize_t uncrowded_terms(Py_ssize_t pitch) noexcept nogil:
+    """How many rows of b the cache holds in place. At a power-of-two pitch they share few sets."""
+    return 4 * CACHED_WORDS // max(pitch & -pitch, 2048)
+
+
 cdef Schedule blocked(const Job *job, const Launch *launch, bint swapped, int threads) noexcept nogil:
     """Choose what to stage, the pieces of k and the blocks of lanes."""
     cdef Schedule schedule
-    cdef Py_ssize_t tile = job.kernels.tile_lanes, k = max(launch.size_k, 1)
     memset(&schedule, 0, sizeof(schedule))
     schedule.swapped = swapped
     schedule.rows = launch.m if swapped else launch.n
     schedule.lanes = launch.n if swapped else launch.m
-    cdef Py_ssize_t lanes = round_up(schedule.lanes.size, tile)
-    cdef Py_ssize_t cached = min(CACHED_WORDS, SCRATCH_WORDS // threads // 4)
-    cdef bint small = lanes * k <= SMALL_B_WORDS
-    cdef bint streamed = schedule.rows.size <= STREAMED_ROWS and not small
-    schedule.stages_a = needs_staging(job, swapped, False)
-    schedule.stages_b = needs_staging(job, swapped, True) or not (small or streamed)
+    schedule.stages_a = needs_staging(job, swapped, False, False)
+    schedule.stages_b = needs_staging(job, swapped, True, False)
 
-    cdef Py_ssize_t longest = min(PIECE_WORDS, cached // tile)
     cdef View b = oriented(job.operands[staging_of(job, swapped, True).operand].view, swapped)
-    if streamed and lies_by_columns(&b):
-        # With few rows b is barely reused, so read it in the order of its memory.
-        schedule.block_lanes, longest = tile, longest
-    elif streamed and lanes > tile:
-        schedule.block_lanes, longest = STREAMED_LANES, STREAMED_PIECE
+    cdef Py_ssize_t tile = job.kernels.tile_lanes, k = max(launch.size_k, 1)
+    cdef Py_ssize_t rows = schedule.rows.size, lanes = round_up(schedule.lanes.size, tile)
+    cdef Py_ssize_t cached = min(CACHED_WORDS, SCRATCH_WORDS // threads // 4)
+    cdef Py_ssize_t width = MAX_BLOCK_LANES, depth = min(<Py_ssize_t>PIECE_WORDS, cached // 64)
+    # With few rows b is barely reused: read it in place if it can be, and in its memory's order.
+    if lies_by_columns(&b) and rows <= FEW_ROWS // 2:
+        width = 64
+        if rows <= EMU_STRIP_ROWS and launch.size_k >= 16 and not needs_staging(job, swapped, True, True):
+            schedule.stages_b, schedule.transposes_b = False, True
+            depth = cached // 16
+    elif lanes * k <= SMALL_B_WORDS:
+        pass
+    elif schedule.stages_b:
+        if rows <= FEW_ROWS // 2 and lanes > 64:
+            width, depth = 256, 32
+    elif rows <= 2:
+        depth = max(8, min(depth, SMALL_B_WORDS // lanes))
+    elif rows <= min(<Py_ssize_t>FEW_ROWS, max(16, uncrowded_terms(b.row))):
+        width, depth = 64, min(depth, max(16, uncrowded_terms(b.row)))
     else:
-        schedule.block_lanes = MAX_BLOCK_LANES
+        schedule.stages_b = True
+
     if job.chain == EMU_CHAIN_S16_PAIRS:
-        longest *= 2
-    schedule.piece = round_up(ceil_div(k, ceil_div(k, longest)), 2)
+        depth *= 2
+    schedule.piece = round_up(ceil_div(k, ceil_div(k, depth)), 2)
     cdef Py_ssize_t words = words_of(job, schedule.piece)
-    schedule.block_lanes = min(schedule.block_lanes, lanes, max(cached // words // tile, 1) * tile)
-    schedule.b_words = schedule.block_lanes * words
+    schedule.block_lanes = min(width, lanes, max(cached // words // tile, 1) * tile)
+    # Where b is read in place, only a last part of a vector is staged.
+    schedule.b_words = words * (schedule.block_lanes if schedule.stages_b else 16)
     # An odd number of cache lines, so that a strip's rows fall into different sets.
     schedule.a_pitch = round_up(words, 16) | 16
     return schedule

@@ -27,9 +27,9 @@ cdef inline bint is_windowed(const Job *job, const Staging *staging) noexcept no
     return staging.operand == SRC and job.arithmetic.has_window
 
 
-cdef bint needs_staging(const Job *job, bint swapped, bint is_b) noexcept nogil:
+cdef bint needs_staging(const Job *job, bint swapped, bint is_b, bint by_columns) noexcept nogil:
     cdef const Staging *staging = staging_of(job, swapped, is_b)
-    cdef View view = oriented(job.operands[staging.operand].view, swapped)
+    cdef View view = oriented(job.operands[staging.operand].view, swapped != by_columns)
     if staging.zero_point != NONE or staging.scale != NONE or is_windowed(job, staging):
         return True
     return not holds_words(&view, EMU_F32)

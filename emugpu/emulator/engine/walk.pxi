@@ -33,6 +33,7 @@ ctypedef struct Worker:
     Walk *walk
     bint is_caller
     Entry entry
+    Multiply multiply
     emu_word *a
     emu_word *b
     emu_word *paused
@@ -73,6 +74,7 @@ cdef void supply_b(
     cdef Py_ssize_t tile = kernels.tile_lanes
     cdef Panels panels = Panels(worker.b, min(tile, strip.lanes), tile, tile * strip.depth)
     cdef View b
+    worker.multiply = kernels.multiply[entry.job.chain]
     if staged:
         clear_spare_lanes(panels, strip.depth, lanes, kernels.vector_lanes)
         stage(entry, True, k, lane, terms, lanes, panels)
@@ -82,6 +84,8 @@ cdef void supply_b(
         b = moved(entry.views[staging_of(entry.job, entry.swapped, True).operand], k, lane)
         strip.b, strip.b_pitch, strip.b_panel = <emu_word *>b.data, b.row // 4, tile
         strip.b_ahead = 4 * lanes
+        if worker.walk.schedule.transposes_b:
+            worker.multiply, strip.b_pitch = kernels.multiply_transposed, b.col // 4
 
 
 cdef bint run_block(
@@ -116,7 +120,7 @@ cdef bint run_block(
             strip.out_pitch = entry.views[DST].row // 4
         else:
             strip.out, strip.out_pitch = x.data, x.pitch
-        job.kernels.multiply[job.chain](strip)
+        worker.multiply(strip)
         if last_piece and not straight_to_dst:
             finish(entry, &x, block.row + r, block.lane, first_block, launch.last_block)
         if must_stop(worker, strip.rows * strip.lanes * (strip.depth + 16)):

@@ -41,6 +41,9 @@ cdef inline void copy_run(
     cdef Py_ssize_t index
     if step == size:
         memcpy(to, source, count * size)
+    elif size == 4 and step == 8:  # a constant step lets the compiler vectorise
+        for index in range(count):
+            memcpy(to + 4 * index, source + 8 * index, 4)
     elif size == 4:
         for index in range(count):
             memcpy(to + 4 * index, source + index * step, 4)

@@ -10,6 +10,9 @@
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define KERNEL static __attribute__((noinline)) TARGET
 
+#include "elements.h"
+
 #define BLOCK_KERNELS                                                                    \
     .vector_lanes = LANES, .tile_lanes = TILE_LANES, .load = load, .store = store,       \
+    .multiply_transposed = multiply_transposed,                                          \
     .apply = apply, .pair_cols = pair_cols, .pair_rows = pair_rows, .draw = draw

@@ -5,41 +5,35 @@
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define LANES 8
 #define TILE_VECTORS 2
-#define HAS_VEC_WIDEN
 #include "isa.h"
+#include "x86.h"
 
 typedef __m256 vec;
 
 INLINE vec vec_load(const emu_word *from) { return _mm256_loadu_ps((const float *)from); }
 INLINE void vec_store(emu_word *to, vec words) { _mm256_storeu_ps((float *)to, words); }
 INLINE vec vec_broadcast(float word) { return _mm256_set1_ps(word); }
-INLINE vec vec_from_s32(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
 
-INLINE vec vec_widen(const void *from, const int type) {
-    switch (type) {
-    case EMU_F16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
-    case EMU_BF16: return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
-    case EMU_S8: return (vec)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
-    case EMU_U8: return (vec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
-    default: return vec_load(from);
-    }
+INLINE vec vec_widen(const void *from, const int type, const int as_integers) {
+    vec words = widen_eight(from, type);
+    return type >= EMU_S32 && !as_integers ? _mm256_cvtepi32_ps((__m256i)words) : words;
 }
 
-INLINE void vec_transpose(vec square[LANES]) {
-    vec twos[LANES], fours[LANES];
-    UNROLL for (int l = 0; l < LANES; l += 2) {
-        twos[l] = _mm256_unpacklo_ps(square[l], square[l + 1]);
-        twos[l + 1] = _mm256_unpackhi_ps(square[l], square[l + 1]);
-    }
-    UNROLL for (int l = 0; l < LANES; l += 2) {
-        const int first = l / 4 * 4 + l % 4 / 2;
-        fours[l] = _mm256_shuffle_ps(twos[first], twos[first + 2], 0x44);
-        fours[l + 1] = _mm256_shuffle_ps(twos[first], twos[first + 2], 0xEE);
-    }
+INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
+                             const int as_integers) {
     UNROLL for (int l = 0; l < 4; l++) {
-        square[l] = _mm256_permute2f128_ps(fours[l], fours[l + 4], 0x20);
-        square[l + 4] = _mm256_permute2f128_ps(fours[l], fours[l + 4], 0x31);
+        const char *low = from + l * step, *high = low + 4 * step;
+        if (type == EMU_F32) {
+            square[l] = _mm256_loadu2_m128((const float *)high, (const float *)low);
+            square[4 + l] = _mm256_loadu2_m128((const float *)(high + 16), (const float *)(low + 16));
+        } else {
+            vec first = vec_widen(low, type, as_integers), second = vec_widen(high, type, as_integers);
+            square[l] = _mm256_permute2f128_ps(first, second, 0x20);
+            square[4 + l] = _mm256_permute2f128_ps(first, second, 0x31);
+        }
     }
+    TRANSPOSE_FOURS(_mm256, square);
+    TRANSPOSE_FOURS(_mm256, square + 4);
 }
 
 TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm256_fmadd_ps(a, b, sum); }
@@ -63,6 +57,7 @@ TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
 
 #include "apply.h"
 #include "multiply.h"
+#include "multiply_transposed.h"
 #include "transfer.h"
 
 static void multiply_f16_rounding_down(const emu_strip *strip) {

@@ -7,35 +7,45 @@
 #define TARGET_VNNI __attribute__((target(FEATURES ",avx512vnni")))
 #define LANES 16
 #define TILE_VECTORS 4
-#define HAS_VEC_WIDEN
 #include "isa.h"
+#include "x86.h"
 
 typedef __m512 vec;
 
 INLINE vec vec_load(const emu_word *from) { return _mm512_loadu_ps(from); }
 INLINE void vec_store(emu_word *to, vec words) { _mm512_storeu_ps(to, words); }
 INLINE vec vec_broadcast(float word) { return _mm512_set1_ps(word); }
-INLINE vec vec_from_s32(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
 
-INLINE vec vec_widen(const void *from, const int type) {
-    switch (type) {
-    case EMU_F16: return _mm512_cvtph_ps(_mm256_loadu_si256(from));
-    case EMU_BF16: return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
-    case EMU_S8: return (vec)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
-    case EMU_U8: return (vec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
-    default: return vec_load(from);
-    }
+INLINE vec as_floats(vec widened, const int type, const int as_integers) {
+    return type >= EMU_S32 && !as_integers ? _mm512_cvtepi32_ps((__m512i)widened) : widened;
 }
 
-/* Four perfect shuffles of the 256 words rotate their 8-bit index by half. */
-INLINE void vec_transpose(vec square[LANES]) {
-    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-    UNROLL for (int pass = 0; pass < 4; pass++) {
-        vec zipped[LANES];
-        UNROLL for (int l = 0; l < LANES; l++)
-            zipped[l] = _mm512_permutex2var_ps(square[l / 2], l % 2 ? high : low, square[l / 2 + 8]);
-        UNROLL for (int l = 0; l < LANES; l++) square[l] = zipped[l];
+INLINE vec vec_widen(const void *from, const int type, const int as_integers) {
+    vec words =
+        type == EMU_F16    ? _mm512_cvtph_ps(_mm256_loadu_si256(from))
+        : type == EMU_BF16 ? (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16)
+        : type == EMU_S8   ? (vec)_mm512_cvtepi8_epi32(_mm_loadu_si128(from))
+        : type == EMU_U8   ? (vec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from))
+                           : vec_load(from);
+    return as_floats(words, type, as_integers);
+}
+
+/* Loading halves of two columns into one vector does a quarter of the transposition for free. */
+INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
+                             const int as_integers) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        vec mixed[8];
+        UNROLL for (int l = 0; l < 8; l++) {
+            const char *first = from + (l % 4 + l / 4 * 8) * step + 8 * half * emu_itemsize(type);
+            vec low = _mm512_castps256_ps512(widen_eight(first, type));
+            mixed[l] = as_floats(_mm512_insertf32x8(low, widen_eight(first + 4 * step, type), 1), type, as_integers);
+        }
+        TRANSPOSE_FOURS(_mm512, mixed);
+        TRANSPOSE_FOURS(_mm512, mixed + 4);
+        UNROLL for (int l = 0; l < 4; l++) {
+            square[8 * half + l] = _mm512_shuffle_f32x4(mixed[l], mixed[4 + l], 0x88);
+            square[8 * half + 4 + l] = _mm512_shuffle_f32x4(mixed[l], mixed[4 + l], 0xDD);
+        }
     }
 }
 
@@ -66,6 +76,7 @@ TARGET_VNNI static inline vec term_pairs_vnni(vec a, vec b, vec sum) {
 
 #include "apply.h"
 #include "multiply.h"
+#include "multiply_transposed.h"
 #include "transfer.h"
 
 TARGET_VNNI static void multiply_pairs_vnni(const emu_strip *strip) {

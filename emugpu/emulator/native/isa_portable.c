@@ -17,9 +17,21 @@ INLINE vec vec_load(const emu_word *from) {
 INLINE void vec_store(emu_word *to, vec words) { memcpy(to, &words, sizeof words); }
 INLINE vec vec_broadcast(float word) { return (vec){word, word, word, word}; }
 
-INLINE void vec_transpose(vec square[LANES]) {
-    const vec a = square[0], b = square[1], c = square[2], d = square[3];
-    for (int l = 0; l < LANES; l++) square[l] = (vec){a[l], b[l], c[l], d[l]};
+INLINE vec widen_apart(const char *from, ptrdiff_t step, const int type, const int as_integers) {
+    vec words;
+    UNROLL for (int l = 0; l < LANES; l++) words[l] = widen(from + l * step, type, 0, as_integers);
+    return words;
+}
+
+INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
+    return widen_apart(from, emu_itemsize(type), type, as_integers);
+}
+
+/* Lane l of square[i] is element i of the run of elements that starts l steps after `from`. */
+INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
+                             const int as_integers) {
+    UNROLL for (int i = 0; i < LANES; i++)
+        square[i] = widen_apart(from + i * emu_itemsize(type), step, type, as_integers);
 }
 
 static inline vec term_f32(vec a, vec b, vec sum) {
@@ -45,6 +57,7 @@ static inline vec term_pairs(vec a, vec b, vec sum) {
 
 #include "apply.h"
 #include "multiply.h"
+#include "multiply_transposed.h"
 #include "transfer.h"
 
 static int usable(void) { return 1; }

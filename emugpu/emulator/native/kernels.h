@@ -48,11 +48,16 @@ typedef struct {
     ptrdiff_t rows, lanes, depth;
 } emu_strip;
 
+typedef void (*emu_multiply)(const emu_strip *strip);
+
 typedef struct {
     const char *name;
     int (*usable)(void);
     ptrdiff_t vector_lanes, tile_lanes;
-    void (*multiply[EMU_CHAINS])(const emu_strip *strip);
+    emu_multiply multiply[EMU_CHAINS];
+    /* The f32 chain where b[h][l] lies at b[l * b_pitch + h], transposed in registers. It reads
+     * whole vectors along k, so the terms before a short strip must make it up to one. */
+    emu_multiply multiply_transposed;
     /* Widen to f32, or to s32 if `as_integers`. */
     void (*load)(const emu_view *from, const emu_block *to, int as_integers);
     /* Round or saturate to the view's type, unless `as_bits`. The block is used up. */

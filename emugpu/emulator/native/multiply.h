@@ -5,6 +5,11 @@
 
 typedef vec (*term_function)(vec a, vec b, vec sum);
 
+/* The address may lie outside the array, which a prefetch allows and a pointer does not. */
+INLINE void prefetch(const emu_word *from, ptrdiff_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes));
+}
+
 INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t lane,
                           const int rows, const int vectors, const term_function term) {
     vec sums[EMU_STRIP_ROWS][TILE_VECTORS];
@@ -13,19 +18,21 @@ INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t l
     emu_word *out = strip->out + lane;
     const ptrdiff_t b_pitch = strip->b_pitch, b_ahead = strip->b_ahead, depth = strip->depth;
     const ptrdiff_t in_pitch = strip->in_pitch, out_pitch = strip->out_pitch;
+    /* With very few rows the loads alone keep the load units busy. */
+    const int prefetched_lanes = rows > 2 ? vectors * LANES : 0;
 
     UNROLL for (int r = 0; r < rows; r++) {
         a[r] = strip->a + r * strip->a_pitch;
         UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = in ? vec_load(in + r * in_pitch + lane + v * LANES) : vec_broadcast(0.0f);
-        UNROLL for (int l = 0; l < vectors * LANES; l += 16)
+        UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
             __builtin_prefetch(out + r * out_pitch + l, 1);
     }
     _Pragma("GCC unroll 2") for (ptrdiff_t h = 0; h < depth; h++) {
         const emu_word *b_row = b + h * b_pitch;
         vec terms[TILE_VECTORS];
-        UNROLL for (int l = 0; l < vectors * LANES; l += 16)
-            __builtin_prefetch((const void *)((uintptr_t)(b_row + l) + (uintptr_t)b_ahead));
+        UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
+            prefetch(b_row + l, b_ahead);
         UNROLL for (int v = 0; v < vectors; v++) terms[v] = vec_load(b_row + v * LANES);
         UNROLL for (int r = 0; r < rows; r++) {
             vec factor = vec_broadcast(a[r][h]);
@@ -53,6 +60,9 @@ INLINE void multiply_rows(const emu_strip *strip, const int rows, const term_fun
 }
 
 INLINE void multiply_strip(const emu_strip *strip, const term_function term) {
+    /* Give the CPU's own prefetcher a start on the next strip's rows. */
+    for (ptrdiff_t r = EMU_STRIP_ROWS; r < 2 * EMU_STRIP_ROWS && strip->rows == EMU_STRIP_ROWS; r++)
+        UNROLL for (int line = 0; line < 4; line++) prefetch(strip->a, 4 * r * strip->a_pitch + 64 * line);
     switch (strip->rows) {
     case 1: multiply_rows(strip, 1, term); break;
     case 2: multiply_rows(strip, 2, term); break;

@@ -1,42 +1,5 @@
 /* Moving blocks between the user's memory and words. An isa_*.c file includes it. */
 
-INLINE emu_u32 read_bits(const char *from, const ptrdiff_t size, int byteswapped) {
-    uint32_t four;
-    uint16_t two;
-    if (size == 1) return (unsigned char)*from;
-    if (size == 2) return memcpy(&two, from, 2), byteswapped ? __builtin_bswap16(two) : two;
-    return memcpy(&four, from, 4), byteswapped ? __builtin_bswap32(four) : four;
-}
-
-INLINE void write_bits(char *to, emu_u32 bits, const ptrdiff_t size, int byteswapped) {
-    uint32_t four = byteswapped ? __builtin_bswap32(bits) : bits;
-    uint16_t two = byteswapped ? __builtin_bswap16((uint16_t)bits) : (uint16_t)bits;
-    if (size == 1) *to = (char)bits;
-    else if (size == 2) memcpy(to, &two, 2);
-    else memcpy(to, &four, 4);
-}
-
-INLINE float widen(const char *from, const int type, int byteswapped, const int as_integers) {
-    emu_u32 bits = read_bits(from, emu_itemsize(type), byteswapped);
-    if (type == EMU_F32) return emu_float(bits);
-    if (type == EMU_F16) return emu_from_f16(bits);
-    if (type == EMU_BF16) return emu_from_bf16(bits);
-    emu_s32 integer = type == EMU_S8 ? (int8_t)bits : (emu_s32)bits;
-    return as_integers ? emu_float((emu_u32)integer) : (float)integer;
-}
-
-INLINE vec widen_vector(const char *from, const int type, const int as_integers) {
-#ifdef HAS_VEC_WIDEN
-    vec bits = vec_widen(from, type);
-    return type >= EMU_S32 && !as_integers ? vec_from_s32(bits) : bits;
-#else
-    vec words;
-    UNROLL for (int l = 0; l < LANES; l++)
-        words[l] = widen(from + l * emu_itemsize(type), type, 0, as_integers);
-    return words;
-#endif
-}
-
 /* A last vector that would overhang is moved back, to overlap the one before it. */
 INLINE ptrdiff_t vector_start(ptrdiff_t start, ptrdiff_t count) {
     return start + LANES <= count ? start : count - LANES;
@@ -49,7 +12,7 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
         for (ptrdiff_t r = 0; r < to.rows; r++)
             for (ptrdiff_t next = 0; next < to.cols; next += LANES) {
                 ptrdiff_t c = vector_start(next, to.cols);
-                vec words = widen_vector(view.data + r * view.row + c * size, type, integers);
+                vec words = vec_widen(view.data + r * view.row + c * size, type, integers);
                 vec_store(to.data + r * to.pitch + c, words);
             }
     } else if (view.col == 0) {
@@ -63,9 +26,7 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
                 ptrdiff_t c = vector_start(next_c, to.cols), r = vector_start(next_r, to.rows);
                 const char *from = view.data + r * size + c * view.col;
                 vec square[LANES];
-                UNROLL for (int l = 0; l < LANES; l++)
-                    square[l] = widen_vector(from + l * view.col, type, integers);
-                vec_transpose(square);
+                vec_widen_square(square, from, view.col, type, integers);
                 UNROLL for (int l = 0; l < LANES; l++)
                     vec_store(to.data + (r + l) * to.pitch + c, square[l]);
             }
