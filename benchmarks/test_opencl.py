@@ -117,9 +117,10 @@ def clblast_seconds(bench, plan):
         place = [ctypes.c_void_p(buffers[name].int_ptr), size(0), size(pitch)]
         return place + [size(stride)] * (gemm.batch > 1)
 
+    ldb = max(gemm.ldb, gemm.n if gemm.transb else gemm.k)  # a single row may have any pitch
     arguments = [column_major, *transposes, size(gemm.m), size(gemm.n), size(gemm.k)]
     arguments += [ctypes.c_float(1), *matrix("weights", gemm.lda, gemm.stride_a())]
-    arguments += [*matrix("src", gemm.ldb, gemm.stride_b()), ctypes.c_float(0)]
+    arguments += [*matrix("src", ldb, gemm.stride_b()), ctypes.c_float(0)]
     arguments += matrix("dst", gemm.ldc, gemm.stride_c()) + [size(gemm.batch)] * (gemm.batch > 1)
     multiply = library.CLBlastSgemmStridedBatched if gemm.batch > 1 else library.CLBlastSgemm
     samples = []

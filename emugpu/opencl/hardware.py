@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from emugpu.devices.architecture import INTEL
+from emugpu.devices.architecture import INTEL, architectures
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.errors import InvalidProblem, Unsupported
@@ -86,12 +85,10 @@ def identify(device: ClDevice) -> Device:
     clock = device.max_clock_frequency or None
     if _compute_capability(device) == 90:
         preset = presets()["h200" if "H200" in name else "h100"]
-        eu_count = 4 * units
+        eu_count = units * architectures()[preset.arch].eus_per_subslice
         if eu_count == preset.eu_count:
             return preset
-        return replace(
-            preset, name=name, eu_count=eu_count, hw_threads=None, calibration=None, provenance={}
-        )
+        return Device(preset.arch, eu_count, name=name, clock_mhz=clock)
     if device.vendor_id == _INTEL_VENDOR and is_gpu(device):
         for arch, pattern in _INTEL_NAMES.items():
             if re.search(pattern, name):

@@ -44,7 +44,7 @@ class Call(NamedTuple):
 Case = tuple[str, Callable[[Rng], Call]]
 
 _FAMILIES = {"f32": ("f32", "f32"), "f16": ("f16", "f16"), "int8": ("u8", "s8")}
-_BYTE_PAIRS = list(itertools.product(("u8", "s8"), repeat=2))
+_BYTE_PAIRS = list(itertools.product(("u8", "s8"), ("u8", "s8")))
 
 # The transposes of weights and src, and whether every size is a multiple of 4.
 _LAYOUTS = {"NN": True, "TT": True, "NT-odd": False, "TN-odd": False}
@@ -204,8 +204,8 @@ def _types() -> Iterator[Case]:
     names = [str(type_) for type_ in DType]
     for index, type_ in enumerate(names):
         yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
-        mixed = [names[(index + shift) % len(names)] for shift in (0, 1, 3, 4)]
-        yield f"types/staged/{'-'.join(mixed[:3])}", partial(_staged, *mixed)
+        weights, dst, other = (names[(index + shift) % len(names)] for shift in (1, 3, 4))
+        yield f"types/staged/{type_}-{weights}-{dst}", partial(_staged, type_, weights, dst, other)
     for pair in _BYTE_PAIRS:
         yield f"types/bytes/{'-'.join(pair)}", partial(_plain, pair, (70, 203, 133))
     yield "types/plain/bf16", partial(_plain, ("bf16", "bf16"), (72, 204, 132))

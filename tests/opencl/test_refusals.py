@@ -104,7 +104,7 @@ def test_a_work_group_with_too_many_outputs(session):
 
 def test_a_result_beyond_the_largest_allocation(session):
     column = np.broadcast_to(np.float32(1), (2**20, 1))
-    with pytest.raises(Unsupported, match="the result needs .* largest allocation"):
+    with pytest.raises(Unsupported, match=r"the result needs .* largest allocation"):
         emugpu.matmul(column, column.T, backend="opencl")
 
 

@@ -16,6 +16,7 @@ from opencl import schemes
 import emugpu
 from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import recipes
+from emugpu.formats.strategy_names import strategy_name
 from emugpu.opencl.binding import described_placements
 from emugpu.opencl.dialect import usual_dialect
 from emugpu.opencl.offline import compile_offline
@@ -26,11 +27,7 @@ pytestmark = pytest.mark.toolchain
 TESTS = Path(__file__).parents[1]
 INTEL_RUNTIME = TESTS.parent / ".venv-intel/lib/libintelocl.so"
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-SELECTABLE = {
-    f"{r.arch}-{r.family}-{'NT'[r.transa]}{'NT'[r.transb]}-{r.strategy.unroll_m}x{r.strategy.unroll_n}": r
-    for r in recipes()
-    if r.arch in INTEL and r.selectable
-}
+SELECTABLE = [recipe for recipe in recipes() if recipe.arch in INTEL and recipe.selectable]
 
 # The runtime has cl_khr_fp16 but does not promise its subnormals, so left to itself emugpu would
 # not use it. A GPU gets native half and unrolled tiles.
@@ -115,17 +112,21 @@ def test_oclgrind_is_watching(under):
     assert "Invalid write" in log
 
 
+def recipe_name(recipe):
+    layout = "NT"[recipe.transa] + "NT"[recipe.transb]
+    return f"{recipe.arch}-{recipe.family}-{layout}-{strategy_name(recipe.strategy)}"
+
+
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
-@pytest.mark.parametrize("name", SELECTABLE)
-def test_a_selectable_strategy_compiles(name):
-    recipe = SELECTABLE[name]
+@pytest.mark.parametrize("recipe", SELECTABLE, ids=recipe_name)
+def test_a_selectable_strategy_compiles(recipe):
     strategy, dtype = recipe.strategy, recipe.family.replace("int8", "s8")
     src = emugpu.TensorDesc((512, 4096), dtype, tag="ba" if recipe.transb else "ab")
     weights = emugpu.TensorDesc((4096, 512), dtype, tag="ba" if recipe.transa else "ab")
     plan = emugpu.plan(src, weights, device=emugpu.Device(recipe.arch), strategy=strategy)
     source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
     code = compile_offline(source, recipe.arch)
-    print(name, code)
+    print(recipe_name(recipe), code)
 
     # Eight lanes of f16 take a whole register, so 32 x 32 of them cannot fit.
     outputs = strategy.unroll_m * strategy.unroll_n // strategy.subgroup_size

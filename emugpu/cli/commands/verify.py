@@ -49,7 +49,7 @@ def command(
             running, "verifying", console=console, transient=True, disable=not console.is_terminal
         )
     )
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter[str](outcome.status for outcome in outcomes)
     if as_json:
         totals = {status: counts[status] for status in _STATUSES}
         print_json(machine | totals | {"cases": [asdict(outcome) for outcome in outcomes]})
@@ -98,5 +98,5 @@ def _rows(outcomes: list[Outcome]) -> list[tuple[str, str]]:
 
 
 def _tally(outcomes: list[Outcome]) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter[str](outcome.status for outcome in outcomes)
     return ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])
