@@ -1,5 +1,6 @@
 """Builds the emulator's extension. Everything else is in pyproject.toml."""
 
+import os
 from glob import glob
 
 import numpy
@@ -10,6 +11,7 @@ from setuptools import Extension, setup
 # loops with a square root or a selection vectorise. Instruction sets are chosen at run time.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 FLAGS += ["-fno-strict-aliasing", "-fvisibility=hidden", "-g0", "-pthread"]
+FLAGS += os.environ.get("EMUGPU_CFLAGS", "").split()  # unlike CFLAGS, these come last
 
 engine = Extension(
     "emugpu.emulator._emugpu_engine",

@@ -67,7 +67,7 @@ def _epilogue_hazards(gemm: GemmDesc) -> Iterator[Hazard]:
     if offset is not None and gemm.is_batched and varying_dims(offset.desc):
         yield Hazard(
             "c_offset_mask",
-            "the C offset's mask is read as if there were no batch dims, so it is misapplied or refused",
+            "the C offset's mask ignores the batch dims, so it is misapplied or refused",
         )
     if bias is not None and bias.ndim == 4 and bias.shape[-1] > 1:
         yield Hazard("bias_4d", "the last dim of a 4-D bias is ignored", "v2.4")

@@ -96,7 +96,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         strategy, why = forced, "forced"
         block_k = block_k if forced.block_k is None else forced.block_k
     if not block_k or gemm.acc_type == DType.S32:
-        block_k = gemm.k
+        block_k = max(gemm.k, 1)
     untiled = Plan(problem, device, device, "nocopy", _arithmetic(gemm, block_k), strategy, (), why)
     tiled = with_tiles(untiled, strategy, device, why)
     return replace(tiled, hazards=tuple(find_hazards(gemm, device, strategy)))

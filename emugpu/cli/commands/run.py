@@ -1,0 +1,130 @@
+"""`emugpu run`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import emugpu
+from emugpu.api.operands import converted
+from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOption, print_json
+from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
+from emugpu.errors import InvalidProblem
+from emugpu.formats.npy import read_npy
+from emugpu.formats.plan_report import aligned, plan_json
+from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.system import replacing
+from emugpu.tools.run import Outcome, run_plan
+
+
+@takes_problem_options
+def command(
+    options: Mapping[str, str],
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="A.npy B.npy | PROBLEM",
+            help=f"Two files, or a problem to run on random data. {PROBLEM_HELP}",
+        ),
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the result as a .npy file.")
+    ] = None,
+    device: DeviceOption = None,
+    backend: BackendOption = None,
+    impl: ImplOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Step every EU thread, and check every access.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Multiply; print the plan, the time and the error against float64."""
+    notes: list[tuple[str, str]] = []
+    if len(inputs) == 2:
+        src, weights, keywords = _read_operands(inputs, options)
+        plan = emugpu.plan(src, weights, **keywords, device=device, backend=backend, impl=impl)
+    elif len(inputs) == 1 and not inputs[0].endswith(".npy"):
+        spec = problem_spec(inputs[0], options)
+        plan, notes = spec.plan(device, backend, impl, to_run=True), spec.notes
+        src, weights, keywords = spec.random_arguments()
+    else:
+        raise InvalidProblem(f"expected two .npy files or one problem, not {' '.join(inputs)}")
+
+    with ExitStack() as stack:
+        file = output and stack.enter_context(replacing(output))
+        if as_json:  # EMUGPU_VERBOSE prints to standard output
+            stack.enter_context(redirect_stdout(sys.stderr))
+        outcome = run_plan(plan, src, weights, keywords, check)
+        if file:
+            np.save(file, outcome.result)
+
+    if as_json:
+        print_json(plan_json(plan) | _outcome_json(outcome, output))
+    else:
+        print(*filter(None, [aligned(notes), plan, _outcome_text(plan, outcome, output)]), sep="\n")
+
+
+def _read_operands(
+    paths: list[str], options: Mapping[str, str]
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    for name in options.keys() - {"dt"}:
+        raise InvalidProblem(f"--{name} describes a PROBLEM; files take only --dt")
+    types: list[DType | None] = [None] * 3
+    if "dt" in options:
+        types = [as_dtype(name, "--dt") for name in options["dt"].split(":")]
+        if len(types) not in (1, 3):
+            raise InvalidProblem(f"--dt is {options['dt']}; expected one type, or SRC:WEI:DST")
+        types *= 3 // len(types)
+    src, weights = (_read_as(path, type_) for path, type_ in zip(paths, types, strict=False))
+    return src, weights, {"dtype": types[2]}
+
+
+def _read_as(path: str, type_: DType | None) -> np.ndarray:
+    array = read_npy(Path(path))
+    if type_ is not None:
+        return converted(array, path, type_)
+    if array.dtype not in FROM_NUMPY:
+        raise InvalidProblem(
+            f"{path} holds {array.dtype}; expected one of {', '.join(DType)}. "
+            "Pass --dt f32 to convert it, or save it after .astype(numpy.float32)"
+        )
+    return array
+
+
+def _outcome_json(outcome: Outcome, output: Path | None) -> dict[str, Any]:
+    return {
+        "seconds": outcome.seconds,
+        "ran_on": outcome.ran_on,
+        "error": outcome.error._asdict(),
+        "overflowed": outcome.overflowed,
+        "counts": outcome.counts and asdict(outcome.counts),
+        "output": output and str(output),
+    }
+
+
+def _outcome_text(plan: emugpu.Plan, outcome: Outcome, output: Path | None) -> str:
+    gemm, error = plan.gemm, outcome.error
+    rate = 2e-9 * gemm.batch * gemm.m * gemm.n * gemm.k / outcome.seconds
+    rows = [
+        ("time", f"{outcome.seconds * 1e3:.3f} ms, {rate:.3g} Gop/s, on {outcome.ran_on}"),
+        ("error", f"against float64: {error.relative:.3g} relative, {error.max_abs:.3g} at most"),
+    ]
+    if error.max_abs:
+        worst = (
+            f"{error.got:.9g} at {list(error.where)}, where the true value is {error.expected:.9g}"
+        )
+        rows.append(("overflow" if outcome.overflowed else "worst", worst))
+    if outcome.counts:
+        counts = asdict(outcome.counts).items()
+        rows.append(("checked", "no fault found"))
+        rows += [("", f"{count:>15,} {name.replace('_', ' ')}") for name, count in counts]
+    if output:
+        rows.append(("saved", str(output)))
+    return aligned(rows)

@@ -1,0 +1,36 @@
+"""Shapes on each side of every threshold at which the CPU's schedule changes."""
+
+import numpy as np
+import oracle
+import pytest
+
+import emugpu
+
+
+def placed(rng, shape, dtype, transposed):
+    """At a random offset from a cache line, which the transposing kernel aligns itself to."""
+    rows, columns = shape[::-1] if transposed else shape
+    offset = int(rng.integers(16))
+    values = (rng.standard_normal(rows * columns + offset) * 40).astype(dtype)
+    matrix = values[offset:].reshape(rows, columns)
+    return matrix.T if transposed else matrix
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 6, 7, 32, 33, 64, 65])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_few_rows_or_columns(rng, cpu_paths, rows, dtype, transposed):
+    for k, n in ((15, 37), (16, 16), (17, 600), (130, 83), (1027, 49), (24, 1100)):
+        src, weights = placed(rng, (rows, k), dtype, False), placed(rng, (k, n), dtype, transposed)
+        for pair in ((src, weights), (weights.T, src.T)):
+            expected = oracle.matmul(*pair)
+            for _ in cpu_paths(threads=(2,)):
+                oracle.assert_same_bits(emugpu.matmul(*pair), expected)
+
+
+@pytest.mark.parametrize("k", [8193, 16386])
+def test_a_transposed_chain_pauses_and_ends_on_a_short_piece(rng, cpu_paths, k):
+    src, weights = placed(rng, (1, k), np.float32, False), placed(rng, (k, 33), np.float32, True)
+    expected = oracle.matmul(src, weights, impl="ref_gemm")
+    for _ in cpu_paths(threads=(1,)):
+        oracle.assert_same_bits(emugpu.matmul(src, weights, impl="ref_gemm"), expected)
