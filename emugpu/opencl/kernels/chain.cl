@@ -50,8 +50,8 @@ EMU_INLINE Value link(Value sum, Value a, Value b) {
 EMU_INLINE Value link(Value sum, Value a, Value b) { return sum + INTEGER_DOT(a, b); }
 #else
 EMU_INLINE Value link(Value sum, Value a, Value b) {
-    return sum + A_BYTES(a).x * B_BYTES(b).x + A_BYTES(a).y * B_BYTES(b).y
-               + A_BYTES(a).z * B_BYTES(b).z + A_BYTES(a).w * B_BYTES(b).w;
+    int4 products = convert_int4(A_BYTES(a)) * convert_int4(B_BYTES(b));
+    return sum + products.x + products.y + products.z + products.w;
 }
 #endif
 #endif
