@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import pkgutil
 import sys
 from typing import Annotated
@@ -44,6 +45,8 @@ def _build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _build_app()(arguments, prog_name="emugpu")
     except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:

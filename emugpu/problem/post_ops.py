@@ -107,7 +107,7 @@ class Binary:
     operand: Any
 
     def __post_init__(self) -> None:
-        if self.alg not in BINARY_ALGORITHMS:
+        if not isinstance(self.alg, str) or self.alg not in BINARY_ALGORITHMS:
             known = ", ".join(BINARY_ALGORITHMS)
             raise InvalidProblem(f"unknown binary algorithm {self.alg!r}; expected one of {known}")
 

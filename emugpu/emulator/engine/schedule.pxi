@@ -87,7 +87,7 @@ cdef Schedule blocked(const Job *job, const Launch *launch, bint swapped, int th
         if rows <= EMU_STRIP_ROWS and launch.size_k >= 16 and not needs_staging(job, swapped, True, True):
             schedule.stages_b, schedule.transposes_b = False, True
             depth = cached // 16
-    elif lanes * k <= SMALL_B_WORDS:
+    elif lanes * k <= SMALL_B_WORDS and (schedule.stages_b or llabs(b.row) <= 8 * lanes):
         pass
     elif schedule.stages_b:
         if rows <= FEW_ROWS // 2 and lanes > 64:
