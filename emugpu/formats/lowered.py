@@ -131,7 +131,7 @@ def _kinds(lowering: Lowering) -> list[tuple[str, str]]:
                 f"{parts} = {math.prod(sizes.values())}" if len(sizes) > 1 else parts or "none",
             )
         )
-    return rows
+    return [*rows, ("", "(oneDNN's column-major GEMM exchanges m and n)")]
 
 
 def _as_text(

@@ -256,17 +256,19 @@ def test_bad_convolutions(options, cause):
 
 
 _PEAK_MEMORY = """
-import resource, numpy as np, emugpu
+import numpy as np, emugpu
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 src, weights = np.ones((32, 64, 56, 56), np.float32), np.ones((256, 64, 3, 3), np.float32)
 out = np.ones((32, 256, 56, 56), np.float32)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
 emugpu.conv(src, weights, padding=1, out=out, post_ops=[emugpu.Sum()])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, out[-1, -1, 1, 1])
+print(peak() - before, out[-1, -1, 1, 1])
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss counts kilobytes only on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_a_large_batch_stays_within_64_mb():
     """Its im2col matrix would take 231 MB, and a copy of its result 103 MB."""
     printed = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY], text=True)
