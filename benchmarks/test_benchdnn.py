@@ -10,18 +10,20 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads its memory from /proc")
+
+# ru_maxrss would not do: a child starts with its parent's.
 MEASURED = """
-import atexit, resource, sys
+import atexit, sys, time
 from emugpu.cli.main import main
 
 def report():
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=sys.stderr)
+    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    print(time.process_time(), peak.split()[1], file=sys.stderr)
 
 atexit.register(report)
 main(sys.argv[1:])
 """
-BYTES_OF_MAXRSS = 1 if sys.platform == "darwin" else 1024
 
 OPTIONS = {
     "one case a line": (7385, 1, "--dt=bf16 --stag=ab --wtag=ba --bia_dt=f32"),
@@ -48,8 +50,8 @@ def seconds_and_megabytes(path, mode, cases):
         done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True, check=True)
         out.seek(0)
         assert any(line.startswith(f"tests:{cases} ") for line in out)
-    seconds, maxrss = done.stderr.split()[-2:]
-    return float(seconds), int(maxrss) * BYTES_OF_MAXRSS / 1e6
+    seconds, kibibytes = done.stderr.split()[-2:]
+    return float(seconds), int(kibibytes) * 1024 / 1e6
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.describe import describe
+from emugpu.api.execution import describe_call
 from emugpu.api.matmul import split_options
 from emugpu.api.request import collect, without_vector_dims
 from emugpu.problem.dtypes import DType
@@ -53,7 +53,7 @@ class Evaluation:
 
     def __init__(self, src: Any, weights: Any, **keywords: Any) -> None:
         self._request, arrays = collect(src, weights, **split_options("matmul", keywords)[0])
-        dst = describe(self._request).dst
+        dst = describe_call(self._request).dst
         self.shape, self.type = dst.shape, dst.type
         self._arrays = {
             name: array[(None,) * (dst.ndim - array.ndim)] for name, array in arrays.items()

@@ -92,3 +92,10 @@ def test_no_scheduler_at_the_address(benchdnn, monkeypatch):
         run = benchdnn(f"--scheduler=127.0.0.1:{ours.getsockname()[1]} 2x2:2x2")
     assert (run.status, run.out) == (2, "")
     assert "cannot join the Dask scheduler" in run.err
+
+
+@pytest.mark.parametrize("address", ["nothing://127.0.0.1:1", "127.0.0.1", "127.0.0.1:port"])
+def test_a_malformed_address(benchdnn, address):
+    run = benchdnn(f"--scheduler={address} 2x2:2x2")
+    assert (run.status, run.out) == (2, "")
+    assert f"cannot join the Dask scheduler at {address!r}" in run.err

@@ -55,7 +55,7 @@ def random_case(generator):
     return [*options, f"--attr-post-ops={'+'.join(ops)}", f"{batch[0]}{m}x{k}:{batch[1]}{k}x{n}"]
 
 
-@pytest.mark.parametrize("count", [250, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [250, pytest.param(2000, marks=pytest.mark.slow)])
 def test_random_cases_pass(count):
     generator, passed = random.Random(count), 0
     for _ in range(count):

@@ -49,7 +49,9 @@ def local_cluster(workers: int) -> Iterator[Any]:
 def joined_cluster(address: str) -> Iterator[Any]:
     """A client of the user's scheduler, which is left running."""
     distributed = import_extra("distributed", "dask")
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we report its errors
     try:
+        distributed.comm.get_address_host_port(address)
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InvalidProblem(f"cannot join the Dask scheduler at {address!r}: {error}") from None
@@ -60,6 +62,17 @@ def joined_cluster(address: str) -> Iterator[Any]:
 
 
 def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Outcome]]:
+    closed = import_extra("distributed.client", "dask").ClosedClientError
+    try:
+        yield from _in_order(client, jobs, setup)
+    except (closed, CancelledError, ImportError, RuntimeError) as error:
+        raise Unsupported(
+            "the Dask cluster stopped giving results; its scheduler must stay up, and it and the "
+            f"workers need this version of emugpu ({error})"
+        ) from None
+
+
+def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Outcome]]:
     """Only a few tasks for each worker exist at a time, so memory does not grow with the list."""
     pending: deque[tuple[list[Job], Any]] = deque()
     window = 0
@@ -103,11 +116,6 @@ def _collect(
         for job in task:
             alone = client.submit(_run_task, [job], setup, pure=False)
             yield from _collect(client, [job], alone, setup)
-    except (CancelledError, ImportError, RuntimeError) as error:
-        raise Unsupported(
-            f"the Dask cluster gave no result for case {task[0].number} ({error}); "
-            "its scheduler must stay up, and it and the workers need this version of emugpu"
-        ) from None
     else:
         yield from zip(task, outcomes, strict=True)
 
