@@ -9,6 +9,7 @@ import argparse
 import itertools
 import multiprocessing
 import os
+import statistics
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,8 @@ FUSED = (
     ("", {"bia_dt": "f32", "attr-post-ops": "gelu_erf"}),
     ("", {"dt": "bf16"}),
 )
-SLOW_SECONDS = 0.002
+SHORT_SECONDS, SLOW_SECONDS = 0.0001, 0.002
+PASSES = 3
 
 
 def problems_of(name, largest):
@@ -45,6 +47,10 @@ def problems_of(name, largest):
         replace(problem, arithmetic=arithmetic, options=options)
         for problem, (arithmetic, options) in zip(plain, itertools.cycle(FUSED))
     ]
+
+
+def repeats_for(plan):
+    return 1 if predict_seconds(plan) > SLOW_SECONDS else 5
 
 
 def build(job):
@@ -78,13 +84,18 @@ def main():
 
     for name, trials in sets.items():
         log(f"timing {name}: {len(trials)} trials")
-        measured = []
-        try:
-            for timing, plan in trials:
-                repeats = 1 if predict_seconds(plan) > SLOW_SECONDS else 7
-                measured.append(replace(timing, seconds=bench.seconds(plan, repeats)))
-        finally:
-            (arguments.folder / f"{name}.csv").write_text(timings_text(measured))
+        seconds = [[bench.seconds(plan, repeats_for(plan))] for _, plan in trials]
+        # The cost of a launch drifts from moment to moment, so short calls are timed again later.
+        for _ in range(PASSES - 1):
+            log("another pass")
+            for (_, plan), found in zip(trials, seconds, strict=True):
+                if found[0] < SHORT_SECONDS:
+                    found.append(bench.seconds(plan, 3))
+        measured = [
+            replace(timing, seconds=statistics.median(found))
+            for (timing, _), found in zip(trials, seconds, strict=True)
+        ]
+        (arguments.folder / f"{name}.csv").write_text(timings_text(measured))
     log("done")
 
 

@@ -24,6 +24,7 @@ class Architecture:
     eus_per_subslice: int
     register_file_bytes: int  # per EU
     slm_bytes_per_subslice: int
+    reserved_slm_bytes: int  # per work-group, for the driver
     groups_per_subslice: int
     slm_bytes_per_cycle: int  # per subslice
     multiply_adds_per_cycle: Mapping[str, int]  # per EU, by family

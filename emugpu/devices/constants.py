@@ -17,16 +17,20 @@ def _between(low: float, high: float) -> Any:
 class Constants:
     """Cycles are those of the device's clock. docs/devices.md gives each one's meaning."""
 
-    launch_us: float = _between(0.01, 1e5)
-    f32_efficiency: float = _between(1e-4, 1)
-    f16_efficiency: float = _between(1e-4, 1)
-    int8_efficiency: float = _between(1e-4, 1)
-    memory_efficiency: float = _between(1e-3, 1)
-    cache_bytes_per_cycle: float = _between(0.01, 1e3)
-    load_latency_cycles: float = _between(1, 1e5)
+    launch_us: float = _between(0.01, 100_000)
+    launch_gap_us: float = _between(0.01, 100_000)
+    packing_us: float = _between(0.01, 100_000)
+    f32_efficiency: float = _between(0.0001, 1)
+    f16_efficiency: float = _between(0.0001, 1)
+    int8_efficiency: float = _between(0.0001, 1)
+    memory_efficiency: float = _between(0.001, 1)
+    cache_read_bytes_per_cycle: float = _between(0.01, 1_000)
+    cache_write_bytes_per_cycle: float = _between(0.01, 1_000)
+    cache_latency_cycles: float = _between(1, 100_000)
+    miss_latency_cycles: float = _between(1, 100_000)
     barrier_cycles: float = _between(1, 1e6)
-    lone_thread_slowdown: float = _between(1, 100)
-    store_cycles: float = _between(0.01, 1e4)
+    load_cycles: float = _between(0.01, 10_000)
+    store_cycles: float = _between(0.01, 10_000)
     overlap: float = _between(1, 16)
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from emugpu.devices.device import Device
 from emugpu.formats.strategy_names import strategy_name
 from emugpu.formats.table import table
 from emugpu.model import predict
-from emugpu.model.work import work_of_plan
+from emugpu.model.work import call_of
 from emugpu.planning.launches import ceil_div
 from emugpu.planning.plan import Plan
 
@@ -49,7 +49,7 @@ def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
     ]
     if not counts.launches:
         return rows
-    placement = work_of_plan(plan)[0][0].placement
+    placement = call_of(plan).kinds[0][0].placement
     rounds = ceil_div(placement.groups, placement.subslices * placement.resident)
     rows.append(
         (
@@ -58,7 +58,10 @@ def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
             f"{placement.groups:,} work-groups; rounds {rounds:,}",
         )
     )
-    for index, (cause, seconds) in enumerate(prediction.breakdown.items()):
+    causes = [
+        (cause, seconds) for cause, seconds in prediction.breakdown.items() if seconds > 1e-12
+    ]
+    for index, (cause, seconds) in enumerate(causes):
         share = seconds / prediction.seconds
         line = f"{cause:<19}{duration(seconds):>11} {share:4.0%} {'#' * round(share * _BAR_WIDTH)}"
         rows.append(("" if index else "breakdown", line.rstrip()))

@@ -1,7 +1,7 @@
-"""What one hardware thread executes in its main loop.
+"""What one hardware thread executes.
 
 oneDNN's kernels come with the instruction counts of their machine code. For any other strategy
-the counts follow from the tile, and from how the OpenCL kernels load and stage it.
+the counts follow from the tile, and from how the OpenCL kernels load, stage and store it.
 """
 
 from __future__ import annotations
@@ -13,15 +13,22 @@ from typing import Any, NamedTuple
 
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, recipes_for
-from emugpu.devices.strategy import TILED_ORDERS, Strategy, slm_bytes, stage_depth, uses_slm
+from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, uses_slm
+from emugpu.planning import kernels
+from emugpu.planning.launches import ceil_div, round_up
 from emugpu.planning.plan import Plan
 from emugpu.planning.selection import kernel_key
+from emugpu.problem.dtypes import DType
 
-CELL_BYTES = {"f32": 4, "f16": 2, "int8": 1}
+_CELL_BYTES = {"f32": 4, "f16": 2, "int8": 1}
+_VECTOR_BYTES = 16  # the most that a lane moves at once
+_QUAD = 4
 _LINE_BYTES = 128
-_SECTOR_BYTES = 32
-_WIDEST_LOAD = 16  # bytes per lane
-_LOOP_INSTRUCTIONS = 12  # counters, addresses and the branch
+_LINES_PER_CYCLE = 4
+_READ_SLOTS = 2  # a read of local memory is issued, and later written back
+_STRIP_TERMS = {"f32": 16, "f16": 8, "int8": 16}  # how far neighbouring lanes go along k
+_USUAL_SPARE_REGISTERS = 72  # per lane, beside the sums, where the catalogue has no count
+_MOST_LOOKAHEAD = 4
 
 
 class Factor(NamedTuple):
@@ -34,11 +41,17 @@ class Factor(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One thread's cycles on each unit, for one trip of the main loop."""
+    """One thread's trip through the main loop.
 
-    math: float
-    issue: float
-    port: float  # the subslice's path to local memory and its first cache
+    The port is the subslice's path to its local memory and first cache.
+    """
+
+    math_cycles: float
+    other_instructions: float
+    port_cycles: float
+    # Copying the next panel comes after the multiplying, and does not overlap with it.
+    loads: float = 0
+    copy_port_cycles: float = 0
 
 
 class Kernel(NamedTuple):
@@ -46,11 +59,12 @@ class Kernel(NamedTuple):
     depth: int  # terms of k in a stage
     whole: Stage
     edge: Stage  # for a partial tile
-    tail_step: float | None  # a left-over term's cost in stages; None if k is padded
-    barriers: int  # per stage
-    lookahead: int  # stages between a load and its use
     register_bytes: int
-    slm_bytes: int
+    slm_bytes: int = 0
+    tail_step: float | None = None  # a left-over term's cost in stages; None if k is padded
+    barriers: int = 0  # per stage
+    lookahead: int = 0  # stages between a load and its use
+    run: int = 1  # neighbouring outputs that one lane holds
     packs: bool = False  # a launch of its own copies A and B first
 
 
@@ -59,25 +73,56 @@ def kernel_of(plan: Plan) -> Kernel:
     key = kernel_key(plan.target.arch, gemm, plan.arithmetic.accumulator)
     a = _factor(gemm.a_type.itemsize, key.transa, gemm.lda, gemm.k if key.transa else gemm.m)
     b = _factor(gemm.b_type.itemsize, not key.transb, gemm.ldb, gemm.n if key.transb else gemm.k)
-    return _kernel(key, plan.strategy, a, b)
+    if plan.problem.window is not None:
+        b = b._replace(in_quads=False)
+    return _kernel(key, kernels.kernel_of(plan), replace(plan.strategy, block_k=0), a, b)
 
 
-def _factor(itemsize: int, along_k: bool, pitch: int, run: int) -> Factor:
-    return Factor(itemsize, along_k, pitch % 4 == run % 4 == 0, pitch * itemsize % 4 == 0)
+def _factor(itemsize: int, along_k: bool, pitch: int, length: int) -> Factor:
+    return Factor(
+        itemsize, along_k, pitch % _QUAD == length % _QUAD == 0, pitch * itemsize % 4 == 0
+    )
 
 
 @lru_cache(maxsize=4096)
-def _kernel(key: KernelKey, strategy: Strategy, a: Factor, b: Factor) -> Kernel:
-    arch = architectures()[key.arch]
-    if strategy.loop_order not in TILED_ORDERS:
-        return _reference(arch, key.family, strategy)
-    facts: Mapping[str, Any] = {}
-    for recipe in recipes_for(key):
-        if replace(recipe.strategy, block_k=strategy.block_k) == strategy:
-            facts = recipe.facts
+def _kernel(
+    key: KernelKey, scheme: kernels.Kernel, strategy: Strategy, a: Factor, b: Factor
+) -> Kernel:
+    arch, family = architectures()[key.arch], key.family
+    if scheme == "reference":
+        return _reference(arch, family, strategy)
+    known = (x.facts for x in recipes_for(key) if replace(x.strategy, block_k=0) == strategy)
+    facts: Mapping[str, Any] = next(known, {})
     if facts.get("loop_total"):
-        return _counted(arch, key.family, strategy, facts, a.in_words and b.in_words)
-    return _tiled(arch, key.family, strategy, a, b)
+        return _counted(arch, family, strategy, facts, a.in_words and b.in_words)
+
+    lanes, depth = strategy.subgroup_size, stage_depth(strategy)
+    sums = ceil_div(strategy.unroll_m * strategy.unroll_n, lanes * (2 if family == "f16" else 1))
+    registers = round_up(facts.get("registers") or sums + _USUAL_SPARE_REGISTERS, 8)
+    if scheme == "packed":
+        stage, run = _packed_stage(arch, strategy), _QUAD
+    elif scheme == "pipelined":
+        stage, run = _pipelined_stage(arch, family, strategy, a, b)
+    else:
+        stage, run = _direct_stage(arch, family, strategy), 1
+    is_direct = scheme == "direct"
+    return Kernel(
+        family,
+        depth,
+        stage,
+        stage,
+        register_bytes=min(arch.register_bytes, registers * 4 * lanes),
+        slm_bytes=slm_bytes(strategy, _CELL_BYTES[family]),
+        tail_step=1 / depth if is_direct else None,
+        barriers=2 * uses_slm(strategy) if is_direct else 1,
+        lookahead=0 if is_direct else min(_MOST_LOOKAHEAD, strategy.slm_buffers - 1),
+        run=run,
+        packs=scheme == "packed",
+    )
+
+
+def _math_cycles(arch: Architecture, family: str, strategy: Strategy, depth: int) -> float:
+    return strategy.unroll_m * strategy.unroll_n * depth / arch.multiply_adds_per_cycle[family]
 
 
 def _counted(
@@ -85,81 +130,98 @@ def _counted(
 ) -> Kernel:
     depth = facts["loop_k"]
     multiplies = sum(facts[f"loop_{name}"] for name in ("mad", "dp4a", "int_mul", "int_add"))
-    math = strategy.unroll_m * strategy.unroll_n * depth / arch.multiply_adds_per_cycle[family]
     # A multiply on a narrow tile leaves lanes empty, but still takes its cycle.
-    math = max(math, multiplies)
-    rows = strategy.slm_a * strategy.unroll_m + strategy.slm_b * strategy.unroll_n
-    moved = facts["loop_global_reply_bytes"] + rows * depth * CELL_BYTES[family]
+    math = max(_math_cycles(arch, family, strategy, depth), multiplies)
+    staged = strategy.slm_a * strategy.unroll_m + strategy.slm_b * strategy.unroll_n
+    moved = facts["loop_global_reply_bytes"] + staged * depth * _CELL_BYTES[family]
 
     def stage(loop: str) -> Stage:
         others = facts[f"{loop}_total"] * depth / facts[f"{loop}_k"] - multiplies
-        return Stage(math, math + max(0, others), moved / arch.slm_bytes_per_cycle)
+        return Stage(math, max(0, others), moved / arch.slm_bytes_per_cycle)
 
     if aligned or not facts["unaligned_loop_total"]:
         whole, edge = stage("loop"), stage("edge_loop")
     else:
         whole = edge = stage("unaligned_loop")
+    slower = (math + stage("ktail").other_instructions) / (math + whole.other_instructions)
     return Kernel(
         family,
         depth,
         whole,
         edge,
-        tail_step=max(1 / depth, stage("ktail").issue / whole.issue / depth),
-        barriers=2 * uses_slm(strategy),
-        lookahead=1,
         register_bytes=arch.register_bytes,
         slm_bytes=strategy.slm_bytes,
+        tail_step=max(1, slower) / depth,
+        barriers=2 * uses_slm(strategy),
+        lookahead=1,
+        run=_QUAD if facts["c_access"] == "block" else 1,
     )
 
 
 def _reference(arch: Architecture, family: str, strategy: Strategy) -> Kernel:
-    """Each lane has a tile of its own, and gathers every term of it."""
+    """Each lane has a tile of its own. It shares one factor with the others, and gathers one."""
     rows = 1 if strategy.loop_order == "rows" else strategy.unroll_m
     lanes, depth = strategy.subgroup_size, strategy.unroll_k
     loads = (rows + strategy.unroll_n) * depth
     math = rows * strategy.unroll_n * depth * max(1, lanes / arch.multiply_adds_per_cycle[family])
-    stage = Stage(math, math + 3 * loads + 3, loads * (1 + lanes) / 2)
-    return Kernel(family, depth, stage, stage, 1 / depth, 0, 0, 128 * lanes, 0)
+    stage = Stage(math, 0, loads * (1 + lanes / _LINES_PER_CYCLE) / 2, loads)
+    return Kernel(family, depth, stage, stage, register_bytes=128 * lanes, tail_step=1 / depth)
 
 
-def _tiled(arch: Architecture, family: str, strategy: Strategy, a: Factor, b: Factor) -> Kernel:
-    lanes, depth, cell = strategy.subgroup_size, stage_depth(strategy), CELL_BYTES[family]
-    rows, columns = strategy.unroll_m, strategy.unroll_n
-    math = rows * columns * depth / arch.multiply_adds_per_cycle[family]
-    packs = family == "int8" and strategy.slm_buffers > 1
-    issue, port = math / (4 if packs else 1) + _LOOP_INSTRUCTIONS, 0.0
-    if packs:
-        reads = (rows + columns) * depth / (lanes * _WIDEST_LOAD)
-        port += reads * lanes * _WIDEST_LOAD / arch.slm_bytes_per_cycle
-    else:
-        # The lanes form a grid over the tile, and each reads its own rows and columns.
-        reads = 2 * (rows * columns / lanes) ** 0.5 * depth * cell / _WIDEST_LOAD
-        port += reads * lanes * _WIDEST_LOAD / 2 / arch.slm_bytes_per_cycle
-    issue += reads
-    for factor, width, staged, sharers in (
-        (a, rows, strategy.slm_a, strategy.wg_n),
-        (b, columns, strategy.slm_b, strategy.wg_m),
+def _direct_stage(arch: Architecture, family: str, strategy: Strategy) -> Stage:
+    """Lanes lie along m, and each loads all of B's rows and its own of A's, a word at a time."""
+    lanes, depth = strategy.subgroup_size, stage_depth(strategy)
+    words = depth / (4 if family == "int8" else 1)
+    # This kernel never uses matrix units: at best a lane takes one word an instruction.
+    least = ceil_div(strategy.unroll_m, lanes) * strategy.unroll_n * words
+    math = _math_cycles(arch, family, strategy, depth)
+    reads_a, reads_b = ceil_div(strategy.unroll_m, lanes) * words, strategy.unroll_n * words
+    copies_a = strategy.unroll_m * words / (strategy.wg_n * lanes)
+    copies_b = strategy.unroll_n * words / (strategy.wg_m * lanes)
+    loads = (copies_a if strategy.slm_a else reads_a) + (copies_b if strategy.slm_b else reads_b)
+    local_reads = strategy.slm_a * reads_a + strategy.slm_b * reads_b
+    widened = max(0, least * min(1, lanes / arch.multiply_adds_per_cycle["f32"]) - math)
+    return Stage(math, widened + local_reads, local_reads, loads, loads)
+
+
+def _pipelined_stage(
+    arch: Architecture, family: str, strategy: Strategy, a: Factor, b: Factor
+) -> tuple[Stage, int]:
+    lanes, depth, cell = strategy.subgroup_size, stage_depth(strategy), _CELL_BYTES[family]
+    lanes_m = kernels.lanes_along_m(strategy, DType.F16 if family == "f16" else DType.F32) or 1
+    own_m, own_n = strategy.unroll_m // lanes_m, strategy.unroll_n * lanes_m // lanes
+    reads = port = loads = copy_port = 0.0
+    for factor, own, width, sharers in (
+        (a, own_m, strategy.unroll_m, strategy.wg_n),
+        (b, own_n, strategy.unroll_n, strategy.wg_m),
     ):
-        cells = width * depth / (sharers if staged else 1)
-        piece = _WIDEST_LOAD if packs else 4 if factor.in_quads else 1
-        strided = factor.along_k and not packs
-        loads = cells / (lanes * piece)
-        stores = staged * (cells / lanes if strided else loads)
-        lines = cells * factor.itemsize / (_SECTOR_BYTES if strided else _LINE_BYTES)
-        issue += 3 * loads + stores
-        port += max(loads, lines) + max(stores, staged * cells * cell / arch.slm_bytes_per_cycle)
-    stage = Stage(math, issue, port)
-    sums = rows * columns * (2 if family == "f16" else 4)
-    buffered = strategy.slm_buffers > 1
-    return Kernel(
-        family,
-        depth,
-        stage,
-        stage,
-        tail_step=None if buffered else 1 / depth,
-        barriers=uses_slm(strategy) * (1 if buffered else 2),
-        lookahead=max(0, strategy.slm_buffers - 1),
-        register_bytes=min(arch.register_bytes, sums + 64 * 4 * lanes),
-        slm_bytes=slm_bytes(strategy, cell),
-        packs=packs,
-    )
+        vectors = depth * ceil_div(own * cell, _VECTOR_BYTES)
+        reads += vectors
+        # Pairs of lanes read the same cells, which halves the bytes.
+        port += vectors * max(
+            1, min(own * cell, _VECTOR_BYTES) * lanes / 2 / arch.slm_bytes_per_cycle
+        )
+
+        cells, piece = width * depth / sharers, _QUAD if factor.in_quads else 1
+        pieces = cells / (lanes * piece)
+        loads += pieces
+        if factor.along_k:
+            # The store transposes: one cell at a time, and two lanes meet in each bank.
+            neighbours, stores = min(_STRIP_TERMS[family], depth), 2 * cells / lanes
+        else:
+            neighbours, stores = (
+                min(strategy.wg_m * strategy.wg_n // sharers * width, lanes * piece),
+                pieces,
+            )
+        lines = max(pieces, cells / min(neighbours, _LINE_BYTES / factor.itemsize))
+        copy_port += lines / _LINES_PER_CYCLE + max(stores, cells * cell / arch.slm_bytes_per_cycle)
+    math = _math_cycles(arch, family, strategy, depth)
+    stage = Stage(math, _READ_SLOTS * reads, port, loads, copy_port)
+    return stage, min(own_m, _VECTOR_BYTES // cell)
+
+
+def _packed_stage(arch: Architecture, strategy: Strategy) -> Stage:
+    """Copies are asynchronous, and the few other instructions issue while the matrix unit works."""
+    depth = stage_depth(strategy)
+    read = (strategy.unroll_m + strategy.unroll_n) * depth
+    return Stage(_math_cycles(arch, "int8", strategy, depth), 0, read / arch.slm_bytes_per_cycle)

@@ -26,14 +26,19 @@ class Placement(NamedTuple):
         return [each for each in ((self.resident, full), (rest, 1)) if all(each)]
 
 
+def subslices_of(device: Device) -> int:
+    return ceil_div(device.eu_count, architectures()[device.arch].eus_per_subslice)
+
+
 def place(device: Device, kernel: Kernel, groups: int, group_threads: int) -> Placement:
     arch = architectures()[device.arch]
-    subslices = ceil_div(device.eu_count, arch.eus_per_subslice)
+    subslices = subslices_of(device)
     eus = device.eu_count / subslices
     room = {
         "hardware threads": device.hw_threads / subslices / group_threads,
         "registers": arch.register_file_bytes // kernel.register_bytes * eus / group_threads,
-        "local memory": arch.slm_bytes_per_subslice / max(1, kernel.slm_bytes),
+        "local memory": arch.slm_bytes_per_subslice
+        / max(1, kernel.slm_bytes + arch.reserved_slm_bytes),
         "work-group slots": arch.groups_per_subslice,
     }
     bound_by = min(room, key=room.__getitem__)

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from emugpu.devices.device import Device
 from emugpu.model.counts import count_plan
 from emugpu.model.roofline import peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
-    launch_seconds,
+    call_seconds,
     multiply_adds_per_cycle,
     overhead_seconds,
+    packing_seconds,
+    threads_per_eu,
     time_round,
 )
-from emugpu.model.work import Work, work_of_plan
+from emugpu.model.work import Work, call_of
 from emugpu.planning.counts import Counts
 from emugpu.planning.plan import Plan
 
-PARTS = (
+_CAUSES = (
     "multiply-adds",
     "partial tiles",
     "idle EUs",
     "other instructions",
     "stalls",
-    "start and epilogue",
-    "launches",
+    "epilogue",
 )
 
 
@@ -57,18 +59,18 @@ class Prediction:
 
 
 def predict_seconds(plan: Plan) -> float:
-    return sum(times * launch_seconds(work, plan.target) for work, times in work_of_plan(plan))
+    return call_seconds(call_of(plan), plan.target)
 
 
 def predict(plan: Plan) -> Prediction:
-    device = plan.target
-    breakdown = dict.fromkeys(PARTS, 0.0)
-    bounds = dict.fromkeys((*RESOURCES, "launches"), 0.0)
-    for work, times in work_of_plan(plan):
-        parts, resources = _account(work, device)
-        for totals, amounts in ((breakdown, parts), (bounds, resources)):
-            for name, seconds in zip(totals, amounts, strict=True):
-                totals[name] += times * seconds
+    device, call = plan.target, call_of(plan)
+    breakdown, bounds = dict.fromkeys(_CAUSES, 0.0), dict.fromkeys(RESOURCES, 0.0)
+    for work, times in call.kinds:
+        for totals, amounts in zip((breakdown, bounds), _account(work, device), strict=True):
+            for name, cycles in zip(totals, amounts, strict=True):
+                totals[name] += times * cycles / (device.clock_mhz * 1e6)
+    once = {"packing": packing_seconds(call, device), "launches": overhead_seconds(call, device)}
+    breakdown, bounds = breakdown | once, bounds | once
     seconds, counts = sum(breakdown.values()), count_plan(plan)
     gflops = 2e-9 * counts.multiply_adds / seconds if seconds else 0.0
     return Prediction(
@@ -85,21 +87,24 @@ def predict(plan: Plan) -> Prediction:
 
 
 def _account(work: Work, device: Device) -> tuple[list[float], list[float]]:
-    """One launch's seconds for each of PARTS, and for each resource."""
-    rounds = [
-        (time_round(work, device, groups), times) for groups, times in work.placement.rounds()
-    ]
-    threads = work.busy_threads * work.placement.groups
+    """One launch's cycles for each cause, and for each resource."""
+    stage, placement = work.stage, work.placement
+    traffic = work.traffic._replace(written=0, side=0, spilled=0)
+    loop_only = work._replace(traffic=traffic, stores=0, step_loads=0, step_instructions=0)
+    math = work.stages * stage.math_cycles
+    others = work.stages * (stage.other_instructions + stage.loads * device.constants.load_cycles)
     # Each level is the time if only the causes up to it existed.
     levels = [
         work.multiply_adds / multiply_adds_per_cycle(device, work.kernel.family),
-        threads * work.stages * work.stage.math / device.eu_count,
-        sum(each.math * times for each, times in rounds),
-        sum(each.issue * times for each, times in rounds),
-        sum(each.loop * times for each, times in rounds),
-        sum((each.loop + each.ends) * times for each, times in rounds),
+        math * work.busy_threads * placement.groups / device.eu_count,
+        *[0.0] * 4,
     ]
-    parts = [max(0.0, level - below) for below, level in zip([0, *levels], levels, strict=False)]
-    bounds = [sum(each.bounds[i] * times for each, times in rounds) for i in range(len(RESOURCES))]
-    hertz, overhead = device.clock_mhz * 1e6, overhead_seconds(work, device)
-    return [*(x / hertz for x in parts), overhead], [*(x / hertz for x in bounds), overhead]
+    bounds = [0.0] * len(RESOURCES)
+    for groups, times in placement.rounds():
+        threads, whole = times * threads_per_eu(work, groups), time_round(work, device, groups)
+        levels[2] += threads * math
+        levels[3] += threads * (math + others)
+        levels[4] += times * time_round(loop_only, device, groups).cycles
+        levels[5] += times * whole.cycles
+        bounds = [total + times * each for total, each in zip(bounds, whole.bounds, strict=True)]
+    return [max(0.0, level - below) for below, level in pairwise([0.0, *levels])], bounds

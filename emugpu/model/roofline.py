@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emugpu.devices.catalogue import family_of
 from emugpu.model.timing import multiply_adds_per_cycle
-from emugpu.model.traffic import stored_bytes
+from emugpu.model.traffic import operand_bytes
 from emugpu.planning.plan import Plan
 
 
@@ -19,7 +19,7 @@ def operations(plan: Plan) -> int:
 
 
 def least_bytes(plan: Plan) -> int:
-    return sum(map(stored_bytes, plan.problem.operands().values()))
+    return sum(operand_bytes(plan).values())
 
 
 def roofline_seconds(plan: Plan) -> float:

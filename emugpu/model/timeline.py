@@ -9,8 +9,8 @@ from typing import NamedTuple
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model.counts import count_plan
-from emugpu.model.timing import launch_seconds, overhead_seconds, round_seconds
-from emugpu.model.work import Work, work_of
+from emugpu.model.timing import launch_seconds, packing_seconds, round_seconds
+from emugpu.model.work import Work, call_of, work_of
 from emugpu.planning.geometry import group_grid
 from emugpu.planning.launches import Range3, ceil_div
 from emugpu.planning.plan import Plan
@@ -34,22 +34,27 @@ class LaunchSpan(NamedTuple):
     groups: list[GroupSpan]
 
 
-def timeline(plan: Plan) -> list[LaunchSpan]:
-    if (groups := count_plan(plan).work_groups) > MAX_GROUPS:
-        raise Unsupported(f"the plan has {groups:,} work-groups; a trace holds {MAX_GROUPS:,}")
-    spans, now = [], 0.0
-    for launch in plan.launches:
-        work = work_of(plan, launch)
-        seconds = launch_seconds(work, plan.target)
-        spans.append(LaunchSpan(work, now, seconds, list(group_spans(work, plan.target, now))))
-        now += seconds
+def timeline(plan: Plan, launches: int | None = None) -> list[LaunchSpan]:
+    """The plan's launches, or only so many. Before the first lie any that pack."""
+    device, call, constants = plan.target, call_of(plan), plan.target.constants
+    total = sum(times for _, times in call.kinds)
+    shown = total if launches is None else launches
+    if (groups := count_plan(plan).work_groups * shown // max(1, total)) > MAX_GROUPS:
+        raise Unsupported(f"there are {groups:,} work-groups to show, and {MAX_GROUPS:,} fit")
+    spans = []
+    now = (constants.launch_us + (call.launches - total) * constants.launch_gap_us) * 1e-6
+    now += packing_seconds(call, device)
+    for launch in plan.launches[:shown]:
+        work = work_of(plan, launch, call.kinds[0][0].kernel, call.footprint)
+        seconds = launch_seconds(work, device)
+        spans.append(LaunchSpan(work, now, seconds, list(_group_spans(work, device, now))))
+        now += seconds + constants.launch_gap_us * 1e-6
     return spans
 
 
-def group_spans(work: Work, device: Device, start: float = 0) -> Iterator[GroupSpan]:
+def _group_spans(work: Work, device: Device, start: float) -> Iterator[GroupSpan]:
     placement = work.placement
     along_0, along_1, _ = group_grid(work.launch)
-    start += overhead_seconds(work, device)
     seconds_of = cache(lambda groups: round_seconds(work, device, groups))
     for number in range(placement.groups):
         turn, subslice = divmod(number, placement.subslices)

@@ -1,8 +1,9 @@
-"""The time of one launch.
+"""From work to time.
 
-The groups that share a subslice run as a round. Each unit of the GPU sets a least time for a
-round, and so does the chain of waits that one group goes through. The round takes a little
-longer than the longest of these, since they never overlap perfectly.
+The groups that share a subslice run as a round. One group alone goes through a chain of work and
+waits. More groups fill each other's waits, but add to the demand on four units: the EUs, the
+port to local memory, the cache and the memory bus. Things that overlap combine as a p-norm,
+where p is the device's `overlap`: at 1 they add up, and at infinity only the longest counts.
 """
 
 from __future__ import annotations
@@ -12,79 +13,111 @@ from typing import NamedTuple
 
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
-from emugpu.model.work import Work
+from emugpu.model.placement import subslices_of
+from emugpu.model.work import Call, Work
 
 RESOURCES = ("arithmetic", "local memory", "cache bandwidth", "memory bandwidth", "latency")
 
 
 class Round(NamedTuple):
-    """In cycles."""
-
-    loop: float
-    ends: float  # before and after the loop
-    math: float
-    issue: float
-    bounds: tuple[float, ...]  # one for each of RESOURCES
+    cycles: float
+    bounds: tuple[float, ...]  # the cycles that each of RESOURCES would take on its own
 
 
 def multiply_adds_per_cycle(device: Device, family: str) -> int:
     return device.eu_count * architectures()[device.arch].multiply_adds_per_cycle[family]
 
 
+def threads_per_eu(work: Work, groups: int) -> int:
+    return math.ceil(groups * work.busy_threads / work.placement.eus)
+
+
+def call_seconds(call: Call, device: Device) -> float:
+    launches = sum(times * launch_seconds(work, device) for work, times in call.kinds)
+    return overhead_seconds(call, device) + packing_seconds(call, device) + launches
+
+
+def overhead_seconds(call: Call, device: Device) -> float:
+    constants = device.constants
+    if not call.launches:
+        return 0.0
+    return (constants.launch_us + (call.launches - 1) * constants.launch_gap_us) * 1e-6
+
+
+def packing_seconds(call: Call, device: Device) -> float:
+    stored, packed, cold = call.footprint
+    if not (packed and call.launches):
+        return 0.0
+    writing = packed / subslices_of(device) / device.constants.cache_write_bytes_per_cycle
+    missing = (stored["src"] + stored["weights"] + packed) * cold / _bus_bytes_per_cycle(device)
+    cycles = _overlapped(device.constants.overlap, writing, missing)
+    return (device.constants.packing_us + cycles / device.clock_mhz) * 1e-6
+
+
 def launch_seconds(work: Work, device: Device) -> float:
-    rounds = (n * round_seconds(work, device, groups) for groups, n in work.placement.rounds())
-    return overhead_seconds(work, device) + sum(rounds)
+    return sum(n * round_seconds(work, device, groups) for groups, n in work.placement.rounds())
 
 
 def round_seconds(work: Work, device: Device, groups: int) -> float:
-    cycles = time_round(work, device, groups)
-    return (cycles.loop + cycles.ends) / (device.clock_mhz * 1e6)
-
-
-def overhead_seconds(work: Work, device: Device) -> float:
-    return device.constants.launch_us * 1e-6
+    return time_round(work, device, groups).cycles / (device.clock_mhz * 1e6)
 
 
 def time_round(work: Work, device: Device, groups: int) -> Round:
-    constants, kernel, placement, stage = device.constants, work.kernel, work.placement, work.stage
+    constants, kernel, stage, traffic = device.constants, work.kernel, work.stage, work.traffic
+    placement, stages, threads = work.placement, work.stages, work.busy_threads
+    # More panels in flight leave more freedom to overlap.
+    p = constants.overlap * max(1, kernel.lookahead)
+
+    # One thread's cycles on its EU.
     efficiency: float = getattr(constants, f"{kernel.family}_efficiency")
-    threads = groups * work.busy_threads
-    per_eu = math.ceil(threads / placement.eus)
+    multiplying = stage.math_cycles / efficiency + stage.other_instructions
+    copying = stage.loads * constants.load_cycles
+    finishing = work.stores * constants.store_cycles + work.step_instructions
+    finishing += work.step_loads * constants.load_cycles
 
-    def overlapped(*cycles: float) -> float:
-        longest = max(cycles)
-        shares = sum((each / longest) ** constants.overlap for each in cycles) if longest else 0
-        return float(longest * shares ** (1 / constants.overlap))
+    # One group's cycles on the subslice's path to the cache, and on its share of the memory bus.
+    per_read = 1 / (placement.groups * constants.cache_read_bytes_per_cycle)
+    per_write = 1 / (placement.groups * constants.cache_write_bytes_per_cycle)
+    per_miss = 1 / (
+        math.ceil(placement.groups / placement.subslices) * _bus_bytes_per_cycle(device)
+    )
+    reading, writing = (
+        traffic.asked * per_read,
+        traffic.written * per_write + traffic.side * per_read,
+    )
+    fetching, spilling = traffic.fetched * per_miss, traffic.spilled * per_miss
 
-    # A subslice has its own path to the cache, but shares the memory bus with all that are busy.
-    busiest = math.ceil(placement.groups / placement.subslices)
-    cache = groups / placement.groups / constants.cache_bytes_per_cycle
-    bus = device.memory_gbs * 1e3 / device.clock_mhz * constants.memory_efficiency
-    memory = groups / busiest / bus
-    traffic = work.traffic
+    # One group alone.
+    few, many = threads_per_eu(work, 1), threads_per_eu(work, groups)
+    latency = constants.cache_latency_cycles + traffic.slow_share * constants.miss_latency_cycles
+    busy = _overlapped(p, few * multiplying, threads * stage.port_cycles)
+    busy += few * copying + threads * stage.copy_port_cycles
+    wait, barriers = latency / max(1, kernel.lookahead), kernel.barriers * constants.barrier_cycles
+    trip = (_overlapped(p, busy, wait) if kernel.lookahead else busy + wait) + barriers
+    alone = _overlapped(p, stages * trip, reading, fetching)
+    alone += _overlapped(p, latency + few * finishing, writing, spilling)
 
-    busy = max(stage.math, stage.issue) / efficiency
-    alone, wait = busy * constants.lone_thread_slowdown, constants.load_latency_cycles
-    path = overlapped(alone, wait / kernel.lookahead) if kernel.lookahead else alone + wait
-    loop = (
-        work.stages * per_eu * busy,
-        work.stages * threads * stage.port,
-        traffic.factor_bytes * cache,
-        traffic.missed_factor_bytes * memory,
-        work.stages * (path + kernel.barriers * constants.barrier_cycles),
-    )
-    store = work.outputs * (constants.store_cycles + work.step_instructions)
-    ends = (
-        per_eu * store,
-        0,
-        traffic.output_bytes * cache,
-        traffic.missed_output_bytes * memory,
-        2 * wait + store,
-    )
-    return Round(
-        overlapped(*loop),
-        overlapped(*ends),
-        work.stages * per_eu * stage.math,
-        work.stages * per_eu * max(stage.math, stage.issue),
-        tuple(x + y for x, y in zip(loop, ends, strict=True)),
-    )
+    # The whole round: what the other groups add to each unit's demand.
+    issue = stages * (multiplying + copying) + finishing
+    port = stages * threads * (stage.port_cycles + stage.copy_port_cycles)
+    of_one = few * issue, port, reading + writing, fetching + spilling
+    of_all = many * issue, *(groups * each for each in of_one[1:])
+    scale = max(alone, *of_all)
+    total = (alone / scale) ** p
+    for one, every in zip(of_one, of_all, strict=True):
+        total += (every / scale) ** p - (one / scale) ** p
+    cycles = max(scale, scale * total ** (1 / p))
+    return Round(cycles, (*of_all, stages * (wait + barriers) + latency))
+
+
+def _bus_bytes_per_cycle(device: Device) -> float:
+    return device.memory_gbs * 1e3 / device.clock_mhz * device.constants.memory_efficiency
+
+
+def _overlapped(p: float, *cycles: float) -> float:
+    longest, total = max(cycles), 0.0
+    if not longest:
+        return 0.0
+    for each in cycles:
+        total += (each / longest) ** p
+    return float(longest * total ** (1 / p))

@@ -9,22 +9,35 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from emugpu.devices.strategy import TILED_ORDERS
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import TILED_ORDERS, stage_depth
+from emugpu.model.kernel import Kernel
 from emugpu.model.placement import Placement
 from emugpu.planning.geometry import along_m_and_n, group_grid
-from emugpu.planning.launches import Launch
+from emugpu.planning.launches import Launch, round_up
 from emugpu.planning.plan import Plan
 from emugpu.problem.tensor import TensorDesc
 
-# Shares of the cache: up to the first all is kept, and from the second on nothing is.
-_ALL_KEPT, _NONE_KEPT = 0.4, 1.0
+# Sizes of a working set, in caches: up to the first all is kept, and from the second on nothing.
+_ALL_KEPT, _NONE_KEPT = 0.25, 1.25
+_SECTOR_BYTES = 32
 
 
 class Traffic(NamedTuple):
-    factor_bytes: float
-    missed_factor_bytes: float
-    output_bytes: float  # C, and what the epilogue reads
-    missed_output_bytes: float
+    """In bytes, for the whole launch."""
+
+    asked: float  # of the cache, for A and B
+    fetched: float  # from memory, for A and B
+    written: float  # to the cache, in whole sectors
+    side: float  # asked of the cache by the epilogue
+    spilled: float  # to and from memory, for C and the epilogue
+    slow_share: float  # of the stages, that wait for memory and not for the cache
+
+
+class Footprint(NamedTuple):
+    stored: dict[str, int]  # the bytes of each operand
+    packed: int  # the bytes of the packed copy of A and B
+    cold: float  # the share that has left the cache since the last call
 
 
 def stored_bytes(desc: TensorDesc) -> int:
@@ -32,15 +45,35 @@ def stored_bytes(desc: TensorDesc) -> int:
     return math.prod(sizes) * desc.type.itemsize
 
 
-def miss_share(plan: Plan, working_set: float) -> float:
-    filled = working_set / (plan.target.cache_kb * 1024)
+def operand_bytes(plan: Plan) -> dict[str, int]:
+    problem = plan.problem
+    stored = {name: stored_bytes(desc) for name, desc in problem.operands().items()}
+    if (window := problem.window) is not None:
+        # A convolution holds its image, and not the matrix that is gathered from it.
+        taps = math.prod(window.output) * math.prod(window.kernel)
+        stored["src"] = min(stored["src"], stored["src"] * math.prod(window.image) // max(1, taps))
+    return stored
+
+
+def footprint_of(plan: Plan, kernel: Kernel) -> Footprint:
+    stored, k = operand_bytes(plan), plan.gemm.k
+    packed = 0
+    if kernel.packs and k:
+        padded = round_up(k, stage_depth(plan.strategy))
+        packed = (stored["src"] + stored["weights"]) * padded // k
+    return Footprint(stored, packed, _miss_share(plan.target, sum(stored.values()) + packed))
+
+
+def _miss_share(device: Device, working_set: float) -> float:
+    filled = working_set / (device.cache_kb * 1024)
     return min(1.0, max(0.0, (filled - _ALL_KEPT) / (_NONE_KEPT - _ALL_KEPT)))
 
 
-def traffic_of(plan: Plan, launch: Launch, placement: Placement) -> Traffic:
-    gemm, operands = plan.gemm, plan.problem.operands()
-    stored = {name: stored_bytes(desc) for name, desc in operands.items()}
-    cold = miss_share(plan, sum(stored.values()))
+def traffic_of(
+    plan: Plan, launch: Launch, placement: Placement, footprint: Footprint, store_passes: int
+) -> Traffic:
+    """`store_passes` is the number of store instructions that share each sector of C."""
+    gemm, device, (stored, _, cold) = plan.gemm, plan.target, footprint
     batch = gemm.batch
     a = launch.size_m * launch.size_k * gemm.a_type.itemsize
     b = launch.size_n * launch.size_k * gemm.b_type.itemsize
@@ -52,17 +85,26 @@ def traffic_of(plan: Plan, launch: Launch, placement: Placement) -> Traffic:
     inner, outer = along_m_and_n(plan.strategy, a, b)
     asked = batch * (inner * along_1 + outer * along_0)
 
-    # The groups in flight cover a band of C. Each band reads the inner factor anew.
+    fetched = 0.0
+    for name, size, rows in (("weights", a, gemm.m), ("src", b, gemm.n)):
+        whole = rows * gemm.k * plan.problem.operands()[name].type.itemsize
+        copies = stored[name] / max(1, whole)
+        fetched += size * (
+            copies * cold + max(0, batch - max(1, copies)) * _miss_share(device, a + b)
+        )
+    # Groups that all run at once keep in step. Later ones drift apart, and then each line of
+    # groups reads the inner factor anew, unless the cache has kept it.
     in_flight = placement.subslices * placement.resident
-    band = min(along_1, max(1.0, in_flight / along_0))
-    lost = miss_share(plan, inner + outer * band / along_1)
-    fetched = batch * inner * (along_1 / band - 1) * lost
-    for size, name in ((a, "weights"), (b, "src")):
-        copies = math.prod(operands[name].shape[:-2])
-        fetched += size * (copies * cold + (batch - copies) * miss_share(plan, a + b))
+    slow_share = cold
+    if placement.groups > in_flight:
+        band = min(1.0, max(1.0, in_flight / along_0) / along_1)
+        fetched += batch * inner * (along_1 - 1) * _miss_share(device, inner + outer * band)
+        slow_share = min(1.0, fetched / max(1, asked))
 
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
-    names = ["dst", plan.arithmetic.start, *(step.operand for step in steps)]
+    names = [plan.arithmetic.start, *(step.operand for step in steps)]
     share = launch.size_m * launch.size_n / (gemm.m * gemm.n)
-    output = share * sum(stored.get(name or "", 0) for name in names)
-    return Traffic(asked, min(asked, fetched), output, output * cold)
+    output, side = share * stored["dst"], share * sum(stored.get(name or "", 0) for name in names)
+    straddles = gemm.ldc * gemm.c_type.itemsize % _SECTOR_BYTES != 0
+    written = output * store_passes * (2 if straddles else 1)
+    return Traffic(asked, fetched, written, side, (output + side) * cold, slow_share)

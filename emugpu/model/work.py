@@ -1,8 +1,7 @@
-"""All that the time of a launch depends on, apart from the device's constants."""
+"""All that the time of a plan depends on, apart from the device's constants."""
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from emugpu.devices.strategy import uses_slm
@@ -10,9 +9,10 @@ from emugpu.model.counts import count_launch
 from emugpu.model.kernel import Kernel, Stage, kernel_of
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.placement import Placement, place
-from emugpu.model.traffic import Traffic, traffic_of
+from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
 from emugpu.planning.launches import Launch, ceil_div
 from emugpu.planning.plan import Plan
+from emugpu.problem.gemm_desc import is_transposed
 
 # Roughly the instructions of an epilogue step for one output. Any other step takes two.
 _STEP_INSTRUCTIONS = {
@@ -21,9 +21,12 @@ _STEP_INSTRUCTIONS = {
     **dict.fromkeys(("gelu_erf", "soft_relu", "logsigmoid", "mish", "pow"), 40),
     "dropout": 80,
 }
+_QUAD = 4
 
 
 class Work(NamedTuple):
+    """Of one launch."""
+
     launch: Launch
     kernel: Kernel
     placement: Placement
@@ -31,49 +34,64 @@ class Work(NamedTuple):
     multiply_adds: int
     busy_threads: float  # per group
     stage: Stage  # averaged over whole and partial tiles
-    stages: float  # per thread
-    outputs: float  # per lane
-    step_instructions: int  # per output
+    stages: float  # per thread, as are the rest
+    stores: float
+    step_loads: float
+    step_instructions: float
 
 
-def work_of_plan(plan: Plan) -> list[tuple[Work, int]]:
-    """Each kind of launch, and how many there are."""
-    return [(work_of(plan, launch), times) for launch, times in launch_kinds(plan)]
+class Call(NamedTuple):
+    """Of a whole plan."""
+
+    kinds: list[tuple[Work, int]]  # each kind of launch, and how many there are
+    footprint: Footprint
+    launches: int  # apart from the one that packs
 
 
-def work_of(plan: Plan, launch: Launch) -> Work:
-    strategy, kernel, counts = plan.strategy, kernel_of(plan), count_launch(plan, launch)
+def call_of(plan: Plan) -> Call:
+    launches = launch_kinds(plan)
+    kernel, arithmetic = kernel_of(plan), plan.arithmetic
+    footprint = footprint_of(plan, kernel)
+    kinds = [(work_of(plan, launch, kernel, footprint), times) for launch, times in launches]
+    count = sum(times for _, times in kinds)
+    if count and footprint.packed and (arithmetic.src.zero_point or arithmetic.weights.zero_point):
+        count += 1  # clears the rows' totals
+    return Call(kinds, footprint, count)
+
+
+def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) -> Work:
+    strategy, gemm, counts = plan.strategy, plan.gemm, count_launch(plan, launch)
     placement = place(plan.target, kernel, counts.work_groups, counts.threads // counts.work_groups)
     # Threads without outputs leave at once, unless their group needs them at its barriers.
     busy = counts.threads - (0 if uses_slm(strategy) else counts.idle_threads)
-    outputs = strategy.unroll_m * strategy.unroll_n
+    outputs = strategy.unroll_m * strategy.unroll_n  # per lane
     if strategy.loop_order == "rows":
         passes = launch.size_m
     elif strategy.loop_order == "strided":
-        tiles = ceil_div(launch.size_m, strategy.unroll_m) * plan.gemm.batch
+        tiles = ceil_div(launch.size_m, strategy.unroll_m) * gemm.batch
         passes = ceil_div(tiles * ceil_div(launch.size_n, strategy.unroll_n), launch.gws[0])
         outputs *= passes
     else:
         passes, outputs = 1, ceil_div(outputs, strategy.subgroup_size)
 
     stages, left_over = divmod(launch.size_k, kernel.depth)
-    tail = (
-        math.ceil(left_over / kernel.depth)
-        if kernel.tail_step is None
-        else left_over * kernel.tail_step
-    )
+    tail = (left_over > 0) if kernel.tail_step is None else left_over * kernel.tail_step
     partial = min(1.0, counts.partial_tiles / busy)
     mixed = (x + partial * (y - x) for x, y in zip(kernel.whole, kernel.edge, strict=True))
+    in_quads = kernel.run % _QUAD == gemm.m % _QUAD == 0 and not is_transposed(plan.problem.dst)
+    width = _QUAD if in_quads else 1
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
+    operands = [plan.arithmetic.start, *(step.operand for step in steps)]
     return Work(
         launch,
         kernel,
         placement,
-        traffic_of(plan, launch, placement),
+        traffic_of(plan, launch, placement, footprint, kernel.run // width),
         counts.multiply_adds,
         busy / counts.work_groups,
         Stage(*mixed),
         passes * (stages + tail),
-        outputs,
-        sum(_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps),
+        stores=outputs / width,
+        step_loads=sum(outputs / (width if name == "dst" else 1) for name in operands if name),
+        step_instructions=outputs * sum(_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps),
     )

@@ -83,7 +83,7 @@ def test_an_interruption_leaves_the_old_file(cli, timings, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fit, "launch_seconds", interrupt)
+    monkeypatch.setattr(fit, "call_seconds", interrupt)
     Path("t.csv").write_text(timings_text(timings))
     Path("d.json").write_text("old")
     assert cli(*FROM_FILE)[0] == 130

@@ -69,7 +69,7 @@ def test_a_sweep_over_two_devices(cli):
         (("predict", PROBLEM, "--impl", "ref_gemm", "--tile-map", "m.png"), "no tiles"),
         (("predict", PROBLEM, "--strategy", "big"), "expected one of 8x4x64-2x8"),
         (("predict", PROBLEM, "--device", "nowhere"), "unknown device"),
-        (("trace", "65536x65536:65536x65536", "-o", "t.json"), "a trace holds 250,000"),
+        (("trace", "65536x65536:65536x65536", "-o", "t.json"), "and 250,000 fit"),
         (("tune", PROBLEM, "--backend", "opencl"), "add --measure"),
         (("calibrate", "--timings", "t.csv", "-o", "d.json"), "needs --device"),
     ],

@@ -109,10 +109,10 @@ def test_one_row_more_than_a_full_wave_costs_a_step():
 
 
 def test_an_epilogue_costs_time():
-    bare, relu = (
+    bare, fused = (
         plan_for(512, 64, 512, post_ops=ops).predict() for ops in ([], [emugpu.Eltwise("logistic")])
     )
-    assert relu.breakdown["start and epilogue"] > bare.breakdown["start and epilogue"]
+    assert fused.breakdown["epilogue"] > bare.breakdown["epilogue"]
 
 
 def test_launches_of_one_kind_are_timed_once():

@@ -12,8 +12,8 @@ from emugpu.devices.constants import RANGES, Calibration
 from emugpu.devices.device import Device
 from emugpu.errors import InvalidProblem
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
-from emugpu.model.timing import launch_seconds
-from emugpu.model.work import work_of_plan
+from emugpu.model.timing import call_seconds
+from emugpu.model.work import call_of
 from emugpu.system import import_extra
 from emugpu.tools.performance.accuracy import Accuracy, Sample, assess, by_problem, on_device
 
@@ -100,7 +100,7 @@ def _fit(device: Device, samples: Sequence[Sample]) -> Device:
     """Least squares on logarithms, so that a microsecond's error counts like a second's."""
     optimize = import_extra("scipy.optimize", "model")
     ordered = sorted(on_device(samples, device), key=lambda x: (x.seconds, repr(x.plan.problem)))
-    works = [work_of_plan(each.plan) for each in ordered]
+    calls = [call_of(each.plan) for each in ordered]
     measured = np.log([each.seconds for each in ordered])
     low, high = np.array(list(RANGES.values()), float).T
     start = np.log(list(asdict(device.constants).values()))
@@ -111,7 +111,7 @@ def _fit(device: Device, samples: Sequence[Sample]) -> Device:
 
     def residuals(logs: np.ndarray) -> np.ndarray:
         trial = with_constants(logs)
-        seconds = [sum(n * launch_seconds(work, trial) for work, n in kinds) for kinds in works]
+        seconds = [call_seconds(call, trial) for call in calls]
         return np.concatenate([np.log(seconds) - measured, _PRIOR_WEIGHT * (logs - start)])
 
     bounds = np.log(low) - 1e-3, np.log(high) + 1e-3

@@ -17,8 +17,7 @@ from emugpu.formats.prediction_report import trust
 from emugpu.formats.strategy_names import strategy_name
 from emugpu.model import predict
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
-from emugpu.model.timeline import MAX_GROUPS, group_spans
-from emugpu.model.work import work_of
+from emugpu.model.timeline import timeline
 from emugpu.planning.geometry import along_m_and_n, group_shape
 from emugpu.planning.launches import TiledLaunches
 from emugpu.planning.plan import Plan
@@ -101,14 +100,11 @@ def tile_map(plan: Plan) -> Figure:
     launches, strategy, gemm = plan.launches, plan.strategy, plan.gemm
     if not isinstance(launches, TiledLaunches):
         raise Unsupported(f"{plan.impl} has no tiles to map; name a strategy to give it some")
-    if (groups := predict(plan).counts.work_groups // launches.counts[0]) > MAX_GROUPS:
-        raise Unsupported(f"the result has {groups:,} work-groups; a map holds {MAX_GROUPS:,}")
-    boxes, starts, now = [], [], 0.0
-    for launch in launches[: len(launches) // launches.counts[0]]:
+    boxes, starts = [], []
+    for work, _, _, spans in timeline(plan, launches.counts[1] * launches.counts[2]):
+        launch = work.launch
         wg_m, wg_n = group_shape(strategy, launch)
         width, height = wg_m * strategy.unroll_m, wg_n * strategy.unroll_n
-        spans = list(group_spans(work_of(plan, launch), plan.target, now))
-        now = max(span.start + span.seconds for span in spans)
         for span in (span for span in spans if span.group[2] == 0):
             along_m, along_n = along_m_and_n(strategy, *span.group[:2])
             x, y = launch.start_m + along_m * width, launch.start_n + along_n * height
