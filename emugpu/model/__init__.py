@@ -1,8 +1,8 @@
 """Private: the time of a plan, from its schedule and its target's device file. Nothing runs.
 
 `kernel` says what one thread executes, `placement` how many groups share a subslice, `traffic`
-what crosses the cache and the memory bus, and `timing` puts the three together for one launch.
-Launches of one size are timed once, so the cost does not grow with the problem.
+what crosses the cache and the memory bus, and `work` gathers the three. Only `timing` reads the
+device's fitted constants. Launches of one size are timed once, so the cost does not grow with the problem.
 """
 
 from emugpu.model.prediction import Prediction, predict, predict_seconds

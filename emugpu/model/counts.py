@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields
 
 from emugpu.devices.strategy import TILED_ORDERS, stage_depth, uses_slm
-from emugpu.model.kinds import launch_kinds
 from emugpu.planning.counts import Counts
 from emugpu.planning.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
 from emugpu.planning.launches import Launch, ceil_div
@@ -15,8 +15,8 @@ from emugpu.planning.plan import Plan
 _NAMES = [field.name for field in fields(Counts)]
 
 
-def count_plan(plan: Plan) -> Counts:
-    kinds = [(count_launch(plan, launch), times) for launch, times in launch_kinds(plan)]
+def total_counts(kinds: Sequence[tuple[Counts, int]]) -> Counts:
+    """The sum over each kind of launch, times how many there are."""
     return Counts(*(sum(getattr(each, name) * times for each, times in kinds) for name in _NAMES))
 
 

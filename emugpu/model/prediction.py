@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from emugpu.devices.device import Device
-from emugpu.model.counts import count_plan
+from emugpu.model.counts import total_counts
 from emugpu.model.roofline import peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
@@ -71,7 +71,8 @@ def predict(plan: Plan) -> Prediction:
                 totals[name] += times * cycles / (device.clock_mhz * 1e6)
     once = {"packing": packing_seconds(call, device), "launches": overhead_seconds(call, device)}
     breakdown, bounds = breakdown | once, bounds | once
-    seconds, counts = sum(breakdown.values()), count_plan(plan)
+    seconds = sum(breakdown.values())
+    counts = total_counts([(work.counts, times) for work, times in call.kinds])
     gflops = 2e-9 * counts.multiply_adds / seconds if seconds else 0.0
     return Prediction(
         seconds=seconds,
@@ -95,7 +96,7 @@ def _account(work: Work, device: Device) -> tuple[list[float], list[float]]:
     others = work.stages * (stage.other_instructions + stage.loads * device.constants.load_cycles)
     # Each level is the time if only the causes up to it existed.
     levels = [
-        work.multiply_adds / multiply_adds_per_cycle(device, work.kernel.family),
+        work.counts.multiply_adds / multiply_adds_per_cycle(device, work.kernel.family),
         math * work.busy_threads * placement.groups / device.eu_count,
         *[0.0] * 4,
     ]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
-from emugpu.model.counts import count_plan
 from emugpu.model.timing import launch_seconds, packing_seconds, round_seconds
 from emugpu.model.work import Work, call_of, work_of
 from emugpu.planning.geometry import group_grid
@@ -39,7 +38,8 @@ def timeline(plan: Plan, launches: int | None = None) -> list[LaunchSpan]:
     device, call, constants = plan.target, call_of(plan), plan.target.constants
     total = sum(times for _, times in call.kinds)
     shown = total if launches is None else launches
-    if (groups := count_plan(plan).work_groups * shown // max(1, total)) > MAX_GROUPS:
+    groups = sum(work.placement.groups * times for work, times in call.kinds)
+    if (groups := groups * shown // max(1, total)) > MAX_GROUPS:
         raise Unsupported(f"there are {groups:,} work-groups to show, and {MAX_GROUPS:,} fit")
     spans = []
     now = (constants.launch_us + (call.launches - total) * constants.launch_gap_us) * 1e-6

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from emugpu.devices.architecture import INTEL
 from emugpu.devices.strategy import uses_slm
 from emugpu.model.counts import count_launch
 from emugpu.model.kernel import Kernel, Stage, kernel_of
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.placement import Placement, place
 from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
+from emugpu.planning.counts import Counts
 from emugpu.planning.launches import Launch, ceil_div
 from emugpu.planning.plan import Plan
 from emugpu.problem.gemm_desc import is_transposed
@@ -21,6 +23,8 @@ _STEP_INSTRUCTIONS = {
     **dict.fromkeys(("gelu_erf", "soft_relu", "logsigmoid", "mish", "pow"), 40),
     "dropout": 80,
 }
+# From this length on the OpenCL kernels loop over the outputs, and wait for each result in turn.
+_LONG_STEP, _ROLLED_SLOWDOWN = 25, 4
 _QUAD = 4
 
 
@@ -31,7 +35,7 @@ class Work(NamedTuple):
     kernel: Kernel
     placement: Placement
     traffic: Traffic
-    multiply_adds: int
+    counts: Counts
     busy_threads: float  # per group
     stage: Stage  # averaged over whole and partial tiles
     stages: float  # per thread, as are the rest
@@ -82,16 +86,18 @@ def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) ->
     width = _QUAD if in_quads else 1
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
     operands = [plan.arithmetic.start, *(step.operand for step in steps)]
+    lengths = [_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps]
+    rolled = plan.target.arch not in INTEL and max(lengths, default=0) >= _LONG_STEP
     return Work(
         launch,
         kernel,
         placement,
         traffic_of(plan, launch, placement, footprint, kernel.run // width),
-        counts.multiply_adds,
+        counts,
         busy / counts.work_groups,
         Stage(*mixed),
         passes * (stages + tail),
         stores=outputs / width,
         step_loads=sum(outputs / (width if name == "dst" else 1) for name in operands if name),
-        step_instructions=outputs * sum(_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps),
+        step_instructions=outputs * sum(lengths) * (_ROLLED_SLOWDOWN if rolled else 1),
     )

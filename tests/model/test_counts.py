@@ -7,7 +7,6 @@ import pytest
 
 import emugpu
 from emugpu.devices.catalogue import recipes
-from emugpu.model.counts import count_plan
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "int8": np.int8}
 
@@ -15,7 +14,7 @@ DTYPES = {"f32": np.float32, "f16": np.float16, "int8": np.int8}
 def assert_counts_agree(src, weights, **options):
     plan = emugpu.plan(src, weights, **options)
     data = {name: options[name] for name in ("out", "bias") if name in options}
-    assert count_plan(plan) == plan.count(src, weights, **data)
+    assert plan.predict().counts == plan.count(src, weights, **data)
 
 
 def ones(shape, dtype, transposed=False):

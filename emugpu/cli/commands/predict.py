@@ -77,7 +77,7 @@ def command(
 
 def _report(plans: list[Plan], notes: list[tuple[str, str]], as_json: bool) -> None:
     if as_json:
-        print_json({"predictions": [prediction_json(plan) for plan in plans]})
+        print_json({"predictions": [prediction_json(plan) for plan in plans], "notes": notes})
     elif len(plans) == 1:
         print(aligned(notes + prediction_rows(plans[0])))
     else:

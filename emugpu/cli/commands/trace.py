@@ -33,7 +33,7 @@ def command(
     with replacing(output) as file:
         file.write(json.dumps(trace_json(plan), separators=(",", ":")).encode())
     if as_json:
-        print_json({"trace": str(output), **prediction_json(plan)})
+        print_json({"trace": str(output), **prediction_json(plan), "notes": spec.notes})
     else:
         written = ("trace", f"{printable(str(output))}; open it in Perfetto")
         print(aligned([*spec.notes, *prediction_rows(plan), written]))

@@ -61,7 +61,8 @@ def command(
             for plan in plans
         ]
         chosen = best and strategy_name(best.strategy)
-        print_json({"default": prediction_json(usual), "best": chosen, "ranking": ranking})
+        report = {"default": prediction_json(usual), "best": chosen, "ranking": ranking}
+        print_json(report | {"notes": spec.notes})
     else:
         _print_ranking(spec, usual, plans, measured, best)
     if wrong := [strategy_name(plan.strategy) for plan in measured if plan not in sound]:
