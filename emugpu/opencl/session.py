@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -19,6 +19,30 @@ _PROGRAMS_KEPT = 512
 
 class DriverFailure(Unsupported):
     """The device claims to have what was asked of it, and then failed."""
+
+
+class _QuietBuilds:
+    """pyopencl warns of any build log, and some drivers always write one. Warning filters are
+    global, so builds that overlap share one change to them."""
+
+    def __init__(self) -> None:
+        self._lock, self._builds, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._builds == 0:
+                self._restore.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("ignore", pyopencl().CompilerWarning)
+            self._builds += 1
+
+    def __exit__(self, *raised: object) -> None:
+        with self._lock:
+            self._builds -= 1
+            if self._builds == 0:
+                self._restore.close()
+
+
+_QUIET_BUILDS = _QuietBuilds()
 
 
 class Session:
@@ -38,8 +62,7 @@ class Session:
 
     def _build(self, source: Source) -> dict[str, Any]:
         """The driver, or else pyopencl, keeps binaries on disk from one process to the next."""
-        with self.reporting("build a kernel"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", self.cl.CompilerWarning)
+        with self.reporting("build a kernel"), _QUIET_BUILDS:
             program = self.cl.Program(self.context, source.text)
             program.build(list(source.options), devices=[self.device])
             kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}

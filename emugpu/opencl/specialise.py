@@ -34,8 +34,7 @@ def tiling_defines(plan: Plan, dialect: Dialect) -> Defines:
     }
     defines |= _TILINGS[kernel](plan, dialect)
     outputs = int(defines["ITEM_M"]) * int(defines["ITEM_N"])
-    wanted = dialect.gpu or defines.get("SUB_GROUPS", False)
-    return defines | {"UNROLL_TILES": wanted and outputs <= _LARGEST_UNROLLED_TILE}
+    return defines | {"UNROLL_TILES": dialect.gpu and outputs <= _LARGEST_UNROLLED_TILE}
 
 
 def _reference(plan: Plan, dialect: Dialect) -> Defines:

@@ -41,6 +41,8 @@ class Bench:
 
     def samples(self, plan: Plan, repeats: int) -> list[float]:
         """One more call comes first, to warm up."""
+        if not plan.launches:
+            return [0.0] * repeats
         session = self.session
         with session.reporting("time a kernel"):
             program, buffers = (

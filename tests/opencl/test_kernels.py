@@ -1,6 +1,7 @@
 """Each kernel under forced strategies, and what decides which program runs."""
 
 import itertools
+import warnings
 
 import numpy as np
 import oracle
@@ -15,6 +16,7 @@ from emugpu.devices.catalogue import KernelKey, candidates
 from emugpu.devices.files import presets
 from emugpu.opencl.binding import described_placements
 from emugpu.opencl.dialect import usual_dialect
+from emugpu.opencl.session import _QUIET_BUILDS
 from emugpu.opencl.source import program_source
 from emugpu.opencl.timing import Bench
 from emugpu.planning.kernels import kernel_of
@@ -111,3 +113,20 @@ def test_retargeting_keeps_the_arithmetic(target):
     assert (moved.device, moved.target, moved.arithmetic) == (plan.device, target, plan.arithmetic)
     assert [launch.size_k for launch in moved.launches] == [1024] * 4 + [904]
     assert keeps_own_launches(plan, presets()["dg1"])
+
+
+@pytest.mark.opencl
+def test_an_empty_plan_takes_no_time(session):
+    plan = emugpu.plan(TensorDesc((0, 3), "f32"), TensorDesc((3, 2), "f32"), backend="opencl")
+    assert Bench(session).seconds(plan) == 0
+
+
+@pytest.mark.opencl
+def test_overlapping_builds_stay_quiet_and_restore_the_warning_filters(session):
+    with warnings.catch_warnings(action="error"):
+        before = list(warnings.filters)
+        with _QUIET_BUILDS:
+            with _QUIET_BUILDS:
+                pass
+            warnings.warn("a build log", session.cl.CompilerWarning, stacklevel=1)
+        assert warnings.filters == before

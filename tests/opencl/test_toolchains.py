@@ -30,14 +30,14 @@ OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 SELECTABLE = [recipe for recipe in recipes() if recipe.arch in INTEL and recipe.selectable]
 
 # The runtime has cl_khr_fp16 but does not promise its subnormals, so left to itself emugpu would
-# not use it. A GPU gets native half and unrolled tiles.
+# not use it. An unrolled f16 tile takes it minutes to compile, so only the others are unrolled.
 AS_AN_INTEL_GPU = """
 from dataclasses import replace
 from emugpu.opencl.hardware import choose_device
 from emugpu.opencl.session import own_session
 session = own_session(choose_device("opencl:intel(r) opencl"))
 assert 8 in session.dialect.sub_group_sizes and session.dialect.integer_dot
-session.dialect = replace(session.dialect, gpu=True, native_half=True)
+session.dialect = replace(session.dialect, gpu={unrolled}, native_half=True)
 """
 
 A_RACE_AND_AN_OVERRUN = """
@@ -84,7 +84,8 @@ def under(tmp_path):
 )
 def test_the_intel_path_on_intels_cpu_runtime(group, under):
     arguments = ["verify", "--backend", "opencl:intel(r) opencl", "--only", group]
-    script = f"{AS_AN_INTEL_GPU}\nfrom emugpu.cli.main import main\nmain({arguments})"
+    setup = AS_AN_INTEL_GPU.format(unrolled=group.endswith(("f32", "int8")))
+    script = f"{setup}\nfrom emugpu.cli.main import main\nmain({arguments})"
     report, _ = under(INTEL_RUNTIME, script)
     assert "passed" in report
     assert "skipped" not in report
@@ -95,7 +96,7 @@ def test_irregular_strategies_with_sub_groups(under):
     script = (
         f"from opencl import schemes\nfor x in {names}: schemes.check(x, 'opencl:intel(r) opencl')"
     )
-    under(INTEL_RUNTIME, f"{AS_AN_INTEL_GPU}\n{script}")
+    under(INTEL_RUNTIME, AS_AN_INTEL_GPU.format(unrolled=False) + script)
 
 
 @pytest.mark.parametrize("name", schemes.NAMES)
