@@ -78,3 +78,12 @@ def test_references(impl, device, batch, m, n, k):
         impl=impl,
         device=device,
     )
+
+
+@pytest.mark.parametrize("k", [8, 16, 24, 25])
+@pytest.mark.parametrize("n", [32, 64, 65])
+def test_blocks_that_divide_the_problem(k, n):
+    strategy = emugpu.Strategy(unroll_m=8, unroll_n=4, block_m=32, block_n=8, block_k=8)
+    src, weights = ones((16, k), np.float32), ones((k, n), np.float32)
+    assert_counts_agree(src, weights, strategy=strategy)
+    assert_counts_agree(src, weights, strategy=strategy, bias=ones(n, np.float32))

@@ -22,7 +22,8 @@ _HOLD_OUT_EVERY = 4
 
 _NOISE = 0.05  # a timing further off than this counts for less and less
 _PRIOR_WEIGHT = 0.02  # keeps a constant that the timings hardly constrain near its start
-_LEAST_INFLUENCE = 0.01  # on some timing, for a constant to count as fitted
+# A constant counts as fitted if it moved, or if nudging it changes some prediction.
+_NUDGE, _LEAST_CHANGE = 0.1, 0.001
 _HEADROOM = 1.1
 
 
@@ -118,11 +119,11 @@ def _fit(device: Device, samples: Sequence[Sample]) -> Device:
     result = optimize.least_squares(
         residuals, start, bounds=bounds, loss="soft_l1", f_scale=_NOISE, ftol=1e-4, max_nfev=60
     )
-    influence = np.abs(result.jac[: len(samples)]).max(axis=0)
-    moved = np.abs(result.x - start) > _LEAST_INFLUENCE
     constants, provenance = asdict(device.constants), dict(device.provenance)
     found = asdict(with_constants(result.x).constants)
-    for name, is_fitted in zip(RANGES, moved | (influence > _LEAST_INFLUENCE), strict=True):
-        if is_fitted:
+    for name, nudge in zip(RANGES, _NUDGE * np.eye(len(RANGES)), strict=True):
+        changes = residuals(result.x + nudge) - residuals(result.x - nudge)
+        moved = nudge @ np.abs(result.x - start)
+        if max(moved, *np.abs(changes[: len(samples)])) > _LEAST_CHANGE:
             constants[name], provenance[name] = float(f"{found[name]:.4g}"), "fitted"
     return replace(device, constants=constants, provenance=provenance)  # type: ignore[arg-type]

@@ -58,7 +58,9 @@ def roofline(series: Sequence[Sequence[Plan]]) -> Figure:
         axes.plot(intensity, rates, "o", color=line.get_color(), ms=7 if len(plans) < 9 else 3)
     family = family_of(series[0][0].arithmetic.accumulator)
     axes.set(xlabel="operations per byte of the operands", ylabel="GFLOP/s")
-    axes.set_title(f"Roofs for {family}, and the predicted rates of {_subject(series[0])}", size=11)
+    axes.set_title(
+        f"Roofs for {family}, and the predicted rates of\n{_subject(series[0])}", size=11
+    )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     return figure
