@@ -17,6 +17,7 @@ from emugpu.api.operands import (
     as_tensor,
     as_zero_point,
     converted,
+    is_resident,
     with_axis,
 )
 from emugpu.errors import InvalidProblem
@@ -129,7 +130,7 @@ def _add_params(arrays: Arrays, output_scale: Any, scales: Any, zero_points: Any
                 params[f"{tensor}_{kind}"] = convert(value, f"{tensor}_{kind}")
     arrays.update(params)
     return tuple(
-        (name, float(param.item()).hex())
+        (name, float((param.get() if is_resident(param) else param).item()).hex())
         for name, param in params.items()
         if not isinstance(param, TensorDesc) and param.size == 1
     )
