@@ -62,10 +62,12 @@ EMU_INLINE void multiply(Tile *tile, const Value *a, const Value *b) {
         TILE_LOOP for (int i = 0; i < ITEM_M; i++) column[i] = link(column[i], a[i], b[j]);
     }
 #if CHAIN_DOT && B_ZERO_POINT
-    TILE_LOOP for (int i = 0; i < ITEM_M; i++) tile->totals_a[i] = link(tile->totals_a[i], a[i], FOUR_ONES);
+    TILE_LOOP for (int i = 0; i < ITEM_M; i++)
+        tile->totals_a[i] = link(tile->totals_a[i], a[i], FOUR_ONES);
 #endif
 #if CHAIN_DOT && A_ZERO_POINT
-    TILE_LOOP for (int j = 0; j < ITEM_N; j++) tile->totals_b[j] = link(tile->totals_b[j], FOUR_ONES, b[j]);
+    TILE_LOOP for (int j = 0; j < ITEM_N; j++)
+        tile->totals_b[j] = link(tile->totals_b[j], FOUR_ONES, b[j]);
 #endif
 }
 
@@ -96,7 +98,8 @@ EMU_INLINE void finish_columns(
 __attribute__((intel_reqd_sub_group_size(LANES)))
 #endif
 __kernel void gemm(PARAMETERS) {
-    __local Cell panel_a[SLM_A ? PANEL_DEPTH * TILE_M : 1], panel_b[SLM_B ? PANEL_DEPTH * TILE_N : 1];
+    __local Cell panel_a[SLM_A ? PANEL_DEPTH * TILE_M : 1],
+        panel_b[SLM_B ? PANEL_DEPTH * TILE_N : 1];
     const Call call = THIS_CALL;
     int threads_0 = get_local_size(0) / LANES, threads_1 = get_local_size(1);
     int first_i = call.start_m + GROUP_M * (M_FIRST ? threads_0 : threads_1) * UNROLL_M;
@@ -127,8 +130,10 @@ __kernel void gemm(PARAMETERS) {
     __local const Cell *own_b = panel_b + SLM_B * THREAD_N * UNROLL_N;
 #define LINK_CELL(cell, whole) { \
         int at = h + (cell) * TERMS_PER_CELL; \
-        read_values(values_a, &call, a, rows_a, SIDE_A, at, whole, own_a + SLM_A * (cell) * TILE_M); \
-        read_values(values_b, &call, b, rows_b, SIDE_B, at, whole, own_b + SLM_B * (cell) * TILE_N); \
+        read_values(values_a, &call, a, rows_a, SIDE_A, at, whole, \
+            own_a + SLM_A * (cell) * TILE_M); \
+        read_values(values_b, &call, b, rows_b, SIDE_B, at, whole, \
+            own_b + SLM_B * (cell) * TILE_N); \
         multiply(&tile, values_a, values_b); \
     }
     ROLLED for (int h = call.start_k; h < call.end_k; h += PANEL_DEPTH * TERMS_PER_CELL) {

@@ -69,7 +69,8 @@ EMU_INLINE float keep(const Epilogue *epilogue, Slice slice, int e) {
 /* The forms of a step, from which APPLY_STEPS is made. `number` is its place in the list. */
 #define LINK(step, number, e, y) \
     x[e] = step(x[e], y, epilogue->alpha[number], epilogue->beta[number])
-#define WITH_VALUE(step, number, y) SLICE_LOOP for (int e = 0; e < SLICE; e++) LINK(step, number, e, y);
+#define WITH_VALUE(step, number, y) \
+    SLICE_LOOP for (int e = 0; e < SLICE; e++) LINK(step, number, e, y);
 #define WITH_SCALAR(step, number) WITH_VALUE(step, number, epilogue->alpha[number])
 #define WITH_KEEP(step, number) WITH_VALUE(step, number, keep(epilogue, slice, e))
 #define WITH_OPERAND(step, number, operand, widen, size) \
@@ -84,8 +85,10 @@ EMU_INLINE __global uchar *quad_address(View view, Slice slice, int e) {
 #define WITH_OLD(step, number, operand, widen, size) \
     SLICE_LOOP for (int e = 0; e < SLICE; e += 4) { \
         uint4 old = (uint4)(0, 0, 0, 0); \
-        if (is_inside(slice, e)) old = load_quad(quad_address(epilogue->views[operand], slice, e), size); \
-        UNROLLED for (int q = 0; q < 4; q++) LINK(step, number, e + q, widen(quad_element(old, q, size))); \
+        if (is_inside(slice, e)) \
+            old = load_quad(quad_address(epilogue->views[operand], slice, e), size); \
+        UNROLLED for (int q = 0; q < 4; q++) \
+            LINK(step, number, e + q, widen(quad_element(old, q, size))); \
     }
 #else
 #define WITH_OLD WITH_OPERAND
@@ -97,7 +100,8 @@ EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
     View dst = epilogue->views[DST];
 #if C_QUADS
     SLICE_LOOP for (int e = 0; e < SLICE; e += 4) {
-        uint4 bits = (uint4)(C_NARROW(x[e]), C_NARROW(x[e + 1]), C_NARROW(x[e + 2]), C_NARROW(x[e + 3]));
+        uint4 bits =
+            (uint4)(C_NARROW(x[e]), C_NARROW(x[e + 1]), C_NARROW(x[e + 2]), C_NARROW(x[e + 3]));
         if (is_inside(slice, e)) store_quad(quad_address(dst, slice, e), C_SIZE, bits);
     }
 #else

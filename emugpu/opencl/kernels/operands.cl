@@ -23,7 +23,8 @@ typedef struct {
 } Call;
 
 #define PARAMETERS \
-    __global const Numbers *restrict numbers, int2 span_m, int2 span_n, int2 span_k, BUFFER_PARAMETERS
+    __global const Numbers *restrict numbers, int2 span_m, int2 span_n, int2 span_k, \
+    BUFFER_PARAMETERS
 #define THIS_CALL { \
     numbers, {BUFFERS}, span_m.x, span_m.y, span_n.x, span_n.y, span_k.x, span_k.y, \
     (uint)get_group_id(2)}
@@ -122,14 +123,17 @@ EMU_INLINE int zero_point_of(Factor factor, int side, int row, int h) {
 }
 
 /* The cell of the term with these bits, which lies in the row `across` rows after `row`. */
-EMU_INLINE uint stage(const Call *call, Factor factor, Row row, int across, int side, int h, uint bits) {
+EMU_INLINE uint stage(
+    const Call *call, Factor factor, Row row, int across, int side, int h, uint bits
+) {
 #if CHAIN_F16 || CHAIN_DOT
     return bits;
 #else
     int index = row.index + across;
     if ((ZERO_POINT(side) || SCALE(side)) && !in_image(call, row, side, h)) return 0;
 #if CHAIN_S32
-    return (uint)EITHER(side, A_INTEGER(bits), B_INTEGER(bits)) - zero_point_of(factor, side, index, h);
+    return (uint)EITHER(side, A_INTEGER(bits), B_INTEGER(bits))
+           - zero_point_of(factor, side, index, h);
 #else
     float x = EITHER(side, A_WIDEN(bits), B_WIDEN(bits));
     if (ZERO_POINT(side)) x -= (float)zero_point_of(factor, side, index, h);

@@ -33,12 +33,16 @@ __kernel void clear_totals(PARAMETERS, PACKED_PARAMETERS) {
 }
 
 /* A work-group packs PACK_ROWS rows of PACK_STRANDS strands. */
-EMU_INLINE void pack_strand(const Call *call, int side, Packed packed, uint group, uint groups_deep) {
+EMU_INLINE void pack_strand(
+    const Call *call, int side, Packed packed, uint group, uint groups_deep
+) {
     Factor factor = open_factor(call, side);
     uint item = get_local_id(0);
     bool along_k = factor.values.j_step == 1;
-    int index = group / groups_deep * PACK_ROWS + (along_k ? item / PACK_STRANDS : item % PACK_ROWS);
-    int strand = group % groups_deep * PACK_STRANDS + (along_k ? item % PACK_STRANDS : item / PACK_ROWS);
+    int index =
+        group / groups_deep * PACK_ROWS + (along_k ? item / PACK_STRANDS : item % PACK_ROWS);
+    int strand =
+        group % groups_deep * PACK_STRANDS + (along_k ? item % PACK_STRANDS : item / PACK_ROWS);
     int h = strand * 16;
     if (index >= factor.end || strand >= CEIL_DIV(call->end_k, DEPTH) * STRANDS) return;
 
@@ -73,7 +77,8 @@ void pack(PARAMETERS, PACKED_PARAMETERS) {
         if (packed_a.z || call.batch == 0)
             pack_strand(&call, SIDE_A, open_packed(&call, scratch, packed_a), group, groups_deep);
     } else if (packed_b.z || call.batch == 0) {
-        pack_strand(&call, SIDE_B, open_packed(&call, scratch, packed_b), group - groups_a, groups_deep);
+        pack_strand(&call, SIDE_B, open_packed(&call, scratch, packed_b), group - groups_a,
+            groups_deep);
     }
 }
 
@@ -104,7 +109,8 @@ typedef struct { uint a[UNROLL_M / 8][2], b[UNROLL_N / 16][4]; } Terms;
 EMU_INLINE void read_terms(Terms *terms, __local const uint4 *a, __local const uint4 *b) {
     int lane = LANE;
     UNROLLED for (int x = 0; x < UNROLL_M / 16; x++)
-        read_matrices(terms->a[2 * x], a + lane / 8 % 2 * TILE_M + lane / 16 * 8 + lane % 8 + x * 16);
+        read_matrices(terms->a[2 * x], a + lane / 8 % 2 * TILE_M + lane / 16 * 8 + lane % 8
+            + x * 16);
     UNROLLED for (int y = 0; y < UNROLL_N / 16; y++)
         read_matrices(terms->b[y], b + lane / 16 * TILE_N + lane % 16 + y * 16);
 }
@@ -132,8 +138,10 @@ typedef struct { uint4 a[2][ITEM_M], b[2][ITEM_N]; } Terms;
 
 EMU_INLINE void read_terms(Terms *terms, __local const uint4 *a, __local const uint4 *b) {
     TILE_LOOP for (int s = 0; s < 2; s++) {
-        TILE_LOOP for (int i = 0; i < ITEM_M; i++) terms->a[s][i] = a[s * TILE_M + slot_of_output(LANE, i)];
-        TILE_LOOP for (int j = 0; j < ITEM_N; j++) terms->b[s][j] = b[s * TILE_N + LANE / 4 + j * 8];
+        TILE_LOOP for (int i = 0; i < ITEM_M; i++)
+            terms->a[s][i] = a[s * TILE_M + slot_of_output(LANE, i)];
+        TILE_LOOP for (int j = 0; j < ITEM_N; j++)
+            terms->b[s][j] = b[s * TILE_N + LANE / 4 + j * 8];
     }
 }
 
@@ -150,7 +158,8 @@ EMU_INLINE void multiply(uint *sums, const Terms *terms) {
 /* The first strand that a work-item copies. Past the last row lie other strands or spare room,
  * whose outputs are never stored. */
 EMU_INLINE __global const uint4 *first_strand(Packed packed, int side, int first_row) {
-    return packed.strands + first_row + THIS_ITEM % TILE(side) + THIS_ITEM / TILE(side) * packed.pitch;
+    return packed.strands + first_row + THIS_ITEM % TILE(side)
+        + THIS_ITEM / TILE(side) * packed.pitch;
 }
 
 EMU_INLINE void copy_panel(__local uint4 *to, __global const uint4 *from, long pitch, int side) {
@@ -212,7 +221,8 @@ __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
     Epilogue epilogue;
     open_epilogue(&epilogue, &call);
     ZeroPoints points = open_zero_points(&call);
-    int i = first_i + THREAD_M * UNROLL_M + LANE % 4 * 4, j = first_j + THREAD_N * UNROLL_N + LANE / 4;
+    int i = first_i + THREAD_M * UNROLL_M + LANE % 4 * 4,
+        j = first_j + THREAD_N * UNROLL_N + LANE / 4;
     TILE_LOOP for (int s = 0; s < ITEM_N / SLICE_N; s++) {
         Slice slice = {i, j + s * SLICE_N * COLUMN_STEP, call.end_m, call.end_n};
         float x[SLICE];

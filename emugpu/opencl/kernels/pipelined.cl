@@ -45,7 +45,8 @@ EMU_INLINE bool has_pieces(Copier copier, int side) {
 
 /* Load a work-item's pieces of the panel that begins at `panel_h`. */
 EMU_INLINE void fetch(
-    const Call *call, Copier copier, const Row *rows, int side, int panel_h, bool whole, uint4 *pieces
+    const Call *call, Copier copier, const Row *rows, int side, int panel_h, bool whole,
+    uint4 *pieces
 ) {
     if (!has_pieces(copier, side)) return;
     long h_step = copier.factor.values.j_step, first = (panel_h + copier.h) * h_step;
@@ -72,7 +73,8 @@ EMU_INLINE void stash(
         int h = panel_h + copier.h + down;
         uint cells[4];
         UNROLLED for (int q = 0; q < PIECE(side); q++) {
-            uint bits = PIECE(side) == 4 ? quad_element(pieces[p], q, ELEMENT_SIZE(side)) : pieces[p].x;
+            uint bits =
+                PIECE(side) == 4 ? quad_element(pieces[p], q, ELEMENT_SIZE(side)) : pieces[p].x;
             int deeper = ALONG_K(side) ? q : 0;
             cells[q] = PADDING(side);
             if (whole || h >= call->start_k)
@@ -211,12 +213,14 @@ __kernel FULL_GROUP void gemm(PARAMETERS) {
     read_terms(&terms, panels, i, j, 0);
     ROLLED do {
         int other = PANEL_CELLS - current;
-        TILE_LOOP for (int t = 1; t < STASH_AT; t++) advance(sums, &terms, panels + current, i, j, t);
+        TILE_LOOP for (int t = 1; t < STASH_AT; t++)
+            advance(sums, &terms, panels + current, i, j, t);
         if (h < call.end_k) {
             stash(&call, a, rows_a, SIDE_A, h, true, pieces_a, panels + other);
             stash(&call, b, rows_b, SIDE_B, h, true, pieces_b, panels + other);
         }
-        TILE_LOOP for (int t = STASH_AT; t < DEPTH; t++) advance(sums, &terms, panels + current, i, j, t);
+        TILE_LOOP for (int t = STASH_AT; t < DEPTH; t++)
+            advance(sums, &terms, panels + current, i, j, t);
         /* These loads serve the next trip. Any others a compiler would move down to their use. */
         h += DEPTH;
         if (h < call.end_k) {
