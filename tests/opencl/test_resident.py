@@ -115,3 +115,9 @@ def test_refusals_leave_out_untouched(put, queue):
         with pytest.raises(InvalidProblem, match=message):
             emugpu.matmul(ones, weights, **options)
     assert (out.get() == 7).all()
+
+
+def test_a_resident_scalar(put, rng):
+    matrix = random(rng, (7, 7))
+    found = emugpu.matmul(matrix, matrix, output_scale=put(np.float32([0.3])))
+    oracle.assert_same_bits(found.get(), oracle.matmul(matrix, matrix, output_scale=0.3))
