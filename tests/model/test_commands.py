@@ -117,11 +117,13 @@ def test_a_trace_has_each_group_once_and_none_overlap(cli):
     assert names[1:] == [f"EUs {first} to {first + 15}" for first in range(0, 96, 16)]
 
 
-def test_the_strategy_that_tune_prints_keeps_the_bits(cli, rng):
-    out = cli("tune", "40x2100:2100x50", "--device", "uhd-630")[1]
+@pytest.mark.parametrize("target", ["uhd-630", "h100"])
+def test_the_strategy_that_tune_prints_keeps_the_bits(cli, rng, target):
+    out = cli("tune", "40x2100:2100x50", "--device", "uhd-630", "--target", target)[1]
+    assert ("Pass the target" in out) == (target == "h100")
     strategy = eval(out.split("best: ")[1])
     src, weights = (rng.standard_normal(shape, np.float32) for shape in ((40, 2100), (2100, 50)))
-    tuned = emugpu.matmul(src, weights, device="uhd-630", strategy=strategy)
+    tuned = emugpu.matmul(src, weights, device=target, strategy=strategy)
     assert tuned.tobytes() == emugpu.matmul(src, weights, device="uhd-630").tobytes()
 
 

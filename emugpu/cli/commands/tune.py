@@ -110,8 +110,14 @@ def _print_ranking(
             rows[-1] += ["-", "-"]
     lines = table(header + ([">measured", "bits"] if measured else []), rows)
     print(aligned(spec.notes + heading), "", *lines, sep="\n")
-    if best is not None:
-        print(f"\nbest: {_constructor(best.strategy)}")
+    if best is None:
+        return
+    print()
+    if best.target.arch != best.device.arch:
+        print(
+            f"Pass the target as device=; the strategy's block_k keeps {best.device.name}'s bits."
+        )
+    print(f"best: {_constructor(best.strategy)}")
 
 
 def _constructor(strategy: Strategy) -> str:
