@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 import threadpoolctl
 
-ROUNDS = 5
+ROUNDS = 6
 SECONDS_PER_ROUND = 0.03
 # BLAS workers spin for a while after a call, and would take a core from whoever runs next.
 SETTLING_SECONDS = 0.12
@@ -25,7 +25,7 @@ def seconds_for(function, calls):
 @pytest.fixture
 def beside(benchmark, request):
     """beside(ours, peer, group, threads=2) times the two in turns, and records our rate over the
-    peer's, from the medians. pytest-benchmark's own table has the time of `calls` of ours."""
+    peer's, from the fastest round of each. pytest-benchmark's own table has the time of `calls` of ours."""
 
     def compare(ours, peer, group, threads=2):
         peer_seconds = []
@@ -47,8 +47,8 @@ def beside(benchmark, request):
             benchmark.pedantic(lambda: seconds_for(ours, calls), setup=time_the_peer, rounds=ROUNDS)
         if benchmark.stats is None:  # --benchmark-disable
             return
-        our_time = benchmark.stats.stats.median / calls
-        peer_time = statistics.median(peer_seconds) / calls
+        our_time = benchmark.stats.stats.min / calls
+        peer_time = min(peer_seconds) / calls
         benchmark.extra_info.update(calls=calls, seconds=our_time, peer_seconds=peer_time)
         ratios[group].append((request.node.name, our_time, peer_time))
 

@@ -28,10 +28,11 @@ cdef enum:
     PIECE_WORDS = 1024
     SMALL_B_WORDS = 8192
     FEW_ROWS = 64
-    STAGED_AHEAD = 8  # terms
+    STAGED_AHEAD_BYTES = 2048
 
 # Costs are in cycles, roughly, and only rank alternatives.
 cdef double CYCLES_PER_THREAD = 15000
+cdef double CYCLES_PER_RUN = 40
 cdef double CYCLES_PER_PATCH = 400
 
 
@@ -53,10 +54,13 @@ cdef double patch_cost(
     cdef double per_b = staging_cost(job, schedule.swapped, True) if schedule.stages_b else 0.2
     cdef double per_output = 2.0 if lies_by_columns(&dst) else 0.2
     per_a += 0.05 * ceil_div(lanes, schedule.block_lanes)
+    # Each run of memory starts with misses, before the prefetcher has caught on.
+    cdef double runs = 0 if schedule.transposes_b or lanes == schedule.lanes.size else k
     return (
         term * rows * vectors * words_of(job, k)
         + (per_a * rows + per_b * lanes) * k
         + per_output * rows * lanes
+        + CYCLES_PER_RUN * runs
         + CYCLES_PER_PATCH
     )
 

@@ -79,7 +79,7 @@ cdef void supply_b(
         clear_spare_lanes(panels, strip.depth, lanes, kernels.vector_lanes)
         stage(entry, True, k, lane, terms, lanes, panels)
         strip.b, strip.b_pitch, strip.b_panel = panels.data, panels.pitch, panels.apart
-        strip.b_ahead = 4 * STAGED_AHEAD * panels.pitch
+        strip.b_ahead = STAGED_AHEAD_BYTES
     else:
         b = moved(entry.views[staging_of(entry.job, entry.swapped, True).operand], k, lane)
         strip.b, strip.b_pitch, strip.b_panel = <emu_word *>b.data, b.row // 4, tile

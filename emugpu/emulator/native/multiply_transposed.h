@@ -36,8 +36,8 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
 
 KERNEL void multiply_transposed(const emu_strip *strip) {
     ptrdiff_t lane = 0;
-    /* A single chain of narrow vectors would wait on its own latency. */
-    for (; LANES < 16 && strip->rows == 1 && lane + 2 * LANES <= strip->lanes; lane += 2 * LANES)
+    /* A single chain would wait on its own latency. */
+    for (; strip->rows == 1 && lane + 2 * LANES <= strip->lanes; lane += 2 * LANES)
         multiply_columns(*strip, lane, 1, 2);
     for (; lane < strip->lanes; lane += LANES) switch (strip->rows) {
         case 1: multiply_columns(*strip, lane, 1, 1); break;
