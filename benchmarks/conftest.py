@@ -25,7 +25,7 @@ def seconds_for(function, calls):
 @pytest.fixture
 def beside(benchmark, request):
     """beside(ours, peer, group, threads=2) times the two in turns, and records our rate over the
-    peer's, from the fastest round of each. pytest-benchmark's own table has the time of `calls` of ours."""
+    peer's, from the fastest round of each. A round of ours is `calls` calls."""
 
     def compare(ours, peer, group, threads=2):
         peer_seconds = []
