@@ -15,7 +15,7 @@ def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:
     strategies = list(legal_strategies(plan, target))
     if not strategies:
         raise Unsupported(f"{target.name} has no strategy for {plan.problem}")
-    why = f"the model ranks {len(strategies)} strategies for {target.name}"
+    why = f"the model's first choice out of {len(strategies)} for {target.name}"
     plans = [with_tiles(plan, strategy, target, why) for strategy in strategies]
     return plans if plan.problem.has_runtime_dims else sorted(plans, key=predict_seconds)
 
