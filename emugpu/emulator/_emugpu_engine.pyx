@@ -40,4 +40,4 @@ cdef class Engine:
         cdef Job job
         bind(&job, &self.arithmetic, chosen_kernels(), self.names, arrays)
         pair_terms_if_they_fit(&job)
-        walk_launches(&job, <int64_t *>cnp.PyArray_DATA(launch_table), len(launch_table), get_threads())
+        walk_launches(&job, <int64_t *>cnp.PyArray_DATA(launch_table), len(launch_table))

@@ -14,7 +14,13 @@ cdef const emu_word *load_y(
 
 
 cdef void apply_step(
-    const Entry *entry, int number, View operand, const Block *x, bint as_bits, float alpha, float beta
+    const Entry *entry,
+    int number,
+    View operand,
+    const Block *x,
+    bint as_bits,
+    float alpha,
+    float beta,
 ) noexcept nogil:
     cdef Py_ssize_t pitch
     cdef const emu_word *y = load_y(entry, operand, x, as_bits, &pitch)
@@ -61,7 +67,12 @@ cdef void load_start(
 
 
 cdef void finish(
-    const Entry *entry, const Block *x, Py_ssize_t row, Py_ssize_t lane, bint first_block, bint last_block
+    const Entry *entry,
+    const Block *x,
+    Py_ssize_t row,
+    Py_ssize_t lane,
+    bint first_block,
+    bint last_block,
 ) noexcept nogil:
     """Take the sums x through the steps, and store them at (row, lane) of dst."""
     cdef const Arithmetic *arithmetic = entry.job.arithmetic

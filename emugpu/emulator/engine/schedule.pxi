@@ -70,7 +70,9 @@ cdef Py_ssize_t uncrowded_terms(Py_ssize_t pitch) noexcept nogil:
     return 4 * CACHED_WORDS // max(pitch & -pitch, 2048)
 
 
-cdef Schedule blocked(const Job *job, const Launch *launch, bint swapped, int threads) noexcept nogil:
+cdef Schedule blocked(
+    const Job *job, const Launch *launch, bint swapped, int threads
+) noexcept nogil:
     """Choose what to stage, the pieces of k and the blocks of lanes."""
     cdef Schedule schedule
     memset(&schedule, 0, sizeof(schedule))
@@ -88,11 +90,11 @@ cdef Schedule blocked(const Job *job, const Launch *launch, bint swapped, int th
     # With few rows b is barely reused: read it in place if it can be, and in its memory's order.
     if lies_by_columns(&b) and rows <= FEW_ROWS // 2:
         width = 64
-        if rows <= EMU_STRIP_ROWS and launch.size_k >= 16 and not needs_staging(job, swapped, True, True):
+        if rows <= EMU_STRIP_ROWS and k >= 16 and not needs_staging(job, swapped, True, True):
             schedule.stages_b, schedule.transposes_b = False, True
             depth = cached // 16
     elif lanes * k <= SMALL_B_WORDS and (schedule.stages_b or llabs(b.row) <= 8 * lanes):
-        pass
+        pass  # A small, compact b stays in the cache as it lies.
     elif schedule.stages_b:
         if rows <= FEW_ROWS // 2 and lanes > 64:
             width, depth = 256, 32
@@ -123,8 +125,13 @@ cdef Py_ssize_t patch_unit(const Extent *extent, Py_ssize_t tile) noexcept nogil
     return unit if 2 * unit <= extent.size or unit == tile else extent.unroll
 
 
+cdef inline Py_ssize_t part_size(Py_ssize_t size, Py_ssize_t parts, Py_ssize_t unit) noexcept nogil:
+    return min(round_up(ceil_div(size, parts), unit), size)
+
+
 cdef void choose_patches(const Job *job, const Launch *launch, Schedule *schedule) noexcept nogil:
     """Find the split that ends soonest. Smaller patches balance better, and stage more often."""
+    cdef Py_ssize_t all_rows = schedule.rows.size, all_lanes = schedule.lanes.size
     cdef Py_ssize_t row_unit = patch_unit(&schedule.rows, EMU_STRIP_ROWS)
     cdef Py_ssize_t lane_unit = patch_unit(&schedule.lanes, job.kernels.tile_lanes)
     cdef Py_ssize_t room = min(THREAD_SCRATCH_WORDS, SCRATCH_WORDS // schedule.threads)
@@ -132,11 +139,11 @@ cdef void choose_patches(const Job *job, const Launch *launch, Schedule *schedul
     cdef double cost, least = INFINITY, straggling = 0.1 if schedule.threads > 1 else 0
     room -= schedule.b_words + BUFFERS * BUFFER_WORDS
     while True:
-        lanes = min(round_up(ceil_div(schedule.lanes.size, lane_parts), lane_unit), schedule.lanes.size)
+        lanes = part_size(all_lanes, lane_parts, lane_unit)
         row_parts = 1
         while True:
-            rows = min(round_up(ceil_div(schedule.rows.size, row_parts), row_unit), schedule.rows.size)
-            patches = ceil_div(schedule.rows.size, rows) * ceil_div(schedule.lanes.size, lanes) * launch.batch
+            rows = part_size(all_rows, row_parts, row_unit)
+            patches = ceil_div(all_rows, rows) * ceil_div(all_lanes, lanes) * launch.batch
             a_words = rows * schedule.a_pitch * schedule.stages_a
             paused_words = rows * round_up(lanes, 16) * (schedule.piece < launch.size_k)
             if a_words + paused_words <= room or (rows <= row_unit and lanes <= lane_unit):
@@ -161,8 +168,8 @@ cdef void choose_patches(const Job *job, const Launch *launch, Schedule *schedul
 cdef Schedule choose_schedule(const Job *job, const Launch *launch, int threads) noexcept nogil:
     cdef Schedule schedule = blocked(job, launch, False, threads)
     cdef Schedule other = blocked(job, launch, True, threads)
-    cdef double cost = patch_cost(job, &schedule, schedule.rows.size, schedule.lanes.size, launch.size_k)
-    cdef double other_cost = patch_cost(job, &other, other.rows.size, other.lanes.size, launch.size_k)
+    cdef double cost = patch_cost(job, &schedule, launch.n.size, launch.m.size, launch.size_k)
+    cdef double other_cost = patch_cost(job, &other, launch.m.size, launch.n.size, launch.size_k)
     if other_cost < cost:
         schedule, cost = other, other_cost
     schedule.threads = <int>max(1.0, min(<double>threads, cost * launch.batch / CYCLES_PER_THREAD))

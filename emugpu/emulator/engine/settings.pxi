@@ -26,11 +26,12 @@ def chosen_isa():
 
 cdef const Kernels *chosen_kernels() except NULL:
     cdef const char *wanted = c_getenv("EMUGPU_ISA")
+    cdef bint takes_any = wanted == NULL or not wanted[0]
     cdef const Kernels *kernels
     cdef int index = 0
     while emu_all_kernels[index] != NULL:
         kernels = emu_all_kernels[index]
-        if kernels.usable() and (wanted == NULL or not wanted[0] or not strcmp(wanted, kernels.name)):
+        if kernels.usable() and (takes_any or not strcmp(wanted, kernels.name)):
             return kernels
         index += 1
     raise InvalidProblem(

@@ -54,9 +54,11 @@ cdef void stage_chunk(
 
     if staging.zero_point != NONE and sums_integers(job):
         negated = -<uint32_t>read_integer(job, &entry.views[staging.zero_point])
-        apply_step(entry, ADD_INTEGERS, View(<char *>&negated, 0, 0, EMU_S32, False), to, True, 0, 0)
+        view = View(<char *>&negated, 0, 0, EMU_S32, False)
+        apply_step(entry, ADD_INTEGERS, view, to, True, 0, 0)
     elif staging.zero_point != NONE:
-        apply_step(entry, SUBTRACT, moved(entry.views[staging.zero_point], row, col), to, False, 0, 0)
+        view = moved(entry.views[staging.zero_point], row, col)
+        apply_step(entry, SUBTRACT, view, to, False, 0, 0)
     if staging.scale != NONE:
         apply_step(entry, MULTIPLY, moved(entry.views[staging.scale], row, col), to, False, 0, 0)
     if windowed and (staging.zero_point != NONE or staging.scale != NONE):
@@ -64,7 +66,13 @@ cdef void stage_chunk(
 
 
 cdef void stage(
-    const Entry *entry, bint is_b, Py_ssize_t row, Py_ssize_t col, Py_ssize_t rows, Py_ssize_t cols, Panels to
+    const Entry *entry,
+    bint is_b,
+    Py_ssize_t row,
+    Py_ssize_t col,
+    Py_ssize_t rows,
+    Py_ssize_t cols,
+    Panels to,
 ) noexcept nogil:
     """Stage part of a[row, k] or b[k, lane], in chunks that follow the order of its memory."""
     cdef const Job *job = entry.job
@@ -102,9 +110,12 @@ cdef void stage(
                 r, c = r + tall, 0
 
 
-cdef void clear_spare_lanes(Panels b, Py_ssize_t words, Py_ssize_t lanes, Py_ssize_t vector) noexcept nogil:
+cdef void clear_spare_lanes(
+    Panels b, Py_ssize_t words, Py_ssize_t lanes, Py_ssize_t vector
+) noexcept nogil:
     """Zero the last vector of each row before staging: leftovers could be slow subnormals."""
     cdef Py_ssize_t last = lanes - lanes % vector, word
     if last < lanes:
+        b.data += last // b.width * b.apart + last % b.width
         for word in range(words):
-            memset(b.data + last // b.width * b.apart + last % b.width + word * b.pitch, 0, 4 * vector)
+            memset(b.data + word * b.pitch, 0, 4 * vector)

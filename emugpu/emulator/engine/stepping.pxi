@@ -64,12 +64,13 @@ cdef class Stepper:
 
     def finish(self, sums, Py_ssize_t batch, i, j, bint first_block, bint last_block):
         cdef cnp.ndarray words = np.array(sums, np.float32, order="C").reshape(len(j), len(i))
-        cdef Py_ssize_t row, lane, lanes = len(i)
+        cdef Py_ssize_t row, lane, width, lanes = len(i)
         cdef Block x
         seek_batch(&self.entry, batch)
         for row in range(len(j)):
             for lane in range(0, lanes, MAX_BLOCK_LANES):
-                x = Block(words_in(words) + row * lanes + lane, lanes, 1, min(lanes - lane, <Py_ssize_t>MAX_BLOCK_LANES))
+                width = min(lanes - lane, <Py_ssize_t>MAX_BLOCK_LANES)
+                x = Block(words_in(words) + row * lanes + lane, lanes, 1, width)
                 finish(&self.entry, &x, j.start + row, i.start + lane, first_block, last_block)
 
 

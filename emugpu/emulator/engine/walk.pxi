@@ -67,7 +67,7 @@ cdef inline bint must_stop(Worker *worker, Py_ssize_t work) noexcept nogil:
 
 
 cdef void supply_b(
-    Worker *worker, Strip *strip, Py_ssize_t k, Py_ssize_t terms, Py_ssize_t lane, Py_ssize_t lanes, bint staged
+    Worker *worker, Strip *strip, Py_ssize_t k, Py_ssize_t terms, Py_ssize_t lane, Py_ssize_t lanes
 ) noexcept nogil:
     cdef const Entry *entry = &worker.entry
     cdef const Kernels *kernels = entry.job.kernels
@@ -75,7 +75,7 @@ cdef void supply_b(
     cdef Panels panels = Panels(worker.b, min(tile, strip.lanes), tile, tile * strip.depth)
     cdef View b
     worker.multiply = kernels.multiply[entry.job.chain]
-    if staged:
+    if worker.walk.schedule.stages_b or lanes < strip.lanes:
         clear_spare_lanes(panels, strip.depth, lanes, kernels.vector_lanes)
         stage(entry, True, k, lane, terms, lanes, panels)
         strip.b, strip.b_pitch, strip.b_panel = panels.data, panels.pitch, panels.apart
@@ -136,7 +136,10 @@ cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil:
     cdef const Schedule *schedule = &worker.walk.schedule
     cdef const Launch *launch = &worker.walk.launch
     cdef Py_ssize_t vector = job.kernels.vector_lanes
-    cdef Py_ssize_t k = launch.start_k, end_k = launch.start_k + launch.size_k, terms, done
+    cdef Py_ssize_t start_k = launch.start_k, end_k = start_k + launch.size_k
+    cdef Py_ssize_t k = start_k, terms, done
+    cdef Panels staged_a = Panels(worker.a, schedule.a_pitch, 0, 0)
+    cdef emu_word *paused
     cdef const emu_word *a
     cdef View view
     cdef Strip strip
@@ -145,25 +148,22 @@ cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil:
         terms = min(schedule.piece, end_k - k)
         strip.depth = words_of(job, terms)
         if schedule.stages_a:
-            stage(entry, False, patch.row, k, patch.rows, terms, Panels(worker.a, schedule.a_pitch, 0, 0))
+            stage(entry, False, patch.row, k, patch.rows, terms, staged_a)
             a, strip.a_pitch = worker.a, schedule.a_pitch
         else:
             view = moved(entry.views[staging_of(job, entry.swapped, False).operand], patch.row, k)
             a, strip.a_pitch = <emu_word *>view.data, view.row // 4
         done = 0
         while done < patch.lanes:
-            block.lane, block.lanes = patch.lane + done, min(schedule.block_lanes, patch.lanes - done)
+            block.lane = patch.lane + done
+            block.lanes = min(schedule.block_lanes, patch.lanes - done)
             # Where b is read in place, only a last part of a vector needs staging.
             if not schedule.stages_b and block.lanes > vector:
                 block.lanes -= block.lanes % vector
             strip.a, strip.lanes = a, round_up(block.lanes, vector)
-            supply_b(
-                worker, &strip, k, terms, block.lane, block.lanes, schedule.stages_b or block.lanes < strip.lanes
-            )
-            if not run_block(
-                worker, &strip, block, worker.paused + done * patch.rows * (schedule.paused_words > 0),
-                k == launch.start_k, k + terms == end_k,
-            ):
+            supply_b(worker, &strip, k, terms, block.lane, block.lanes)
+            paused = worker.paused + done * patch.rows if schedule.paused_words else NULL
+            if not run_block(worker, &strip, block, paused, k == start_k, k + terms == end_k):
                 return False
             done += block.lanes
         k += terms
@@ -199,7 +199,8 @@ cdef void take_patches(void *context, int is_caller) noexcept nogil:
         if number >= walk.launch.batch * down * across:
             break
         seek_batch(&worker.entry, number // (down * across))
-        row, lane = number // across % down * schedule.patch_rows, number % across * schedule.patch_lanes
+        row = number // across % down * schedule.patch_rows
+        lane = number % across * schedule.patch_lanes
         patch = Patch(
             row=schedule.rows.start + row,
             rows=min(schedule.patch_rows, schedule.rows.size - row),
@@ -212,10 +213,11 @@ cdef void take_patches(void *context, int is_caller) noexcept nogil:
     emu_return_scratch(scratch)
 
 
-cdef int walk_launches(const Job *job, const int64_t *table, Py_ssize_t count, int threads) except -1:
+cdef int walk_launches(const Job *job, const int64_t *table, Py_ssize_t count) except -1:
     cdef Walk walk
     cdef const int64_t *columns
     cdef Py_ssize_t index
+    cdef int threads = get_threads()
     memset(&walk, 0, sizeof(walk))
     walk.job = job
     with nogil:

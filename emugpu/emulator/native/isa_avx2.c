@@ -25,9 +25,10 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
         const char *low = from + l * step, *high = low + 4 * step;
         if (type == EMU_F32) {
             square[l] = _mm256_loadu2_m128((const float *)high, (const float *)low);
-            square[4 + l] = _mm256_loadu2_m128((const float *)(high + 16), (const float *)(low + 16));
+            square[4 + l] = _mm256_loadu2_m128((const float *)high + 4, (const float *)low + 4);
         } else {
-            vec first = vec_widen(low, type, as_integers), second = vec_widen(high, type, as_integers);
+            vec first = vec_widen(low, type, as_integers);
+            vec second = vec_widen(high, type, as_integers);
             square[l] = _mm256_permute2f128_ps(first, second, 0x20);
             square[4 + l] = _mm256_permute2f128_ps(first, second, 0x31);
         }
@@ -42,7 +43,8 @@ TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm256_fmadd_p
  * two neighbours the odd one converts to f16 just as the exact sum would. */
 TARGET static inline vec term_f16(vec a, vec b, vec sum) {
     vec below = _mm256_fmadd_ps(a, b, sum);
-    vec above = (vec)_mm256_xor_si256((__m256i)_mm256_fnmsub_ps(a, b, sum), _mm256_set1_epi32(INT32_MIN));
+    __m256i negated = (__m256i)_mm256_fnmsub_ps(a, b, sum);
+    vec above = (vec)_mm256_xor_si256(negated, _mm256_set1_epi32(INT32_MIN));
     vec odd = _mm256_blendv_ps(above, below, (vec)_mm256_slli_epi32((__m256i)below, 31));
     return _mm256_cvtph_ps(_mm256_cvtps_ph(odd, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -23,7 +23,8 @@ INLINE vec as_floats(vec widened, const int type, const int as_integers) {
 INLINE vec vec_widen(const void *from, const int type, const int as_integers) {
     vec words =
         type == EMU_F16    ? _mm512_cvtph_ps(_mm256_loadu_si256(from))
-        : type == EMU_BF16 ? (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16)
+        : type == EMU_BF16 ? (vec)_mm512_slli_epi32(
+                                 _mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16)
         : type == EMU_S8   ? (vec)_mm512_cvtepi8_epi32(_mm_loadu_si128(from))
         : type == EMU_U8   ? (vec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from))
                            : vec_load(from);
@@ -38,7 +39,8 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
         UNROLL for (int l = 0; l < 8; l++) {
             const char *first = from + (l % 4 + l / 4 * 8) * step + 8 * half * emu_itemsize(type);
             vec low = _mm512_castps256_ps512(widen_eight(first, type));
-            mixed[l] = as_floats(_mm512_insertf32x8(low, widen_eight(first + 4 * step, type), 1), type, as_integers);
+            vec both = _mm512_insertf32x8(low, widen_eight(first + 4 * step, type), 1);
+            mixed[l] = as_floats(both, type, as_integers);
         }
         TRANSPOSE_FOURS(_mm512, mixed);
         TRANSPOSE_FOURS(_mm512, mixed + 4);

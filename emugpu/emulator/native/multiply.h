@@ -36,7 +36,8 @@ INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t l
         UNROLL for (int v = 0; v < vectors; v++) terms[v] = vec_load(b_row + v * LANES);
         UNROLL for (int r = 0; r < rows; r++) {
             vec factor = vec_broadcast(a[r][h]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = term(factor, terms[v], sums[r][v]);
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] = term(factor, terms[v], sums[r][v]);
         }
     }
     UNROLL for (int r = 0; r < rows; r++)
@@ -62,7 +63,8 @@ INLINE void multiply_rows(const emu_strip *strip, const int rows, const term_fun
 INLINE void multiply_strip(const emu_strip *strip, const term_function term) {
     /* Give the CPU's own prefetcher a start on the next strip's rows. */
     for (ptrdiff_t r = EMU_STRIP_ROWS; r < 2 * EMU_STRIP_ROWS && strip->rows == EMU_STRIP_ROWS; r++)
-        UNROLL for (int line = 0; line < 4; line++) prefetch(strip->a, 4 * r * strip->a_pitch + 64 * line);
+        UNROLL for (int line = 0; line < 4; line++)
+            prefetch(strip->a, 4 * r * strip->a_pitch + 64 * line);
     switch (strip->rows) {
     case 1: multiply_rows(strip, 1, term); break;
     case 2: multiply_rows(strip, 2, term); break;

@@ -9,10 +9,12 @@ INLINE void multiply_square(vec *sums, const emu_strip *strip, const emu_word *b
     UNROLL for (int l = 0; l < LANES; l++)
         if (first <= l && l < last)
             UNROLL for (int r = 0; r < rows; r++)
-                sums[r] = term_f32(vec_broadcast(strip->a[r * strip->a_pitch + h + l]), square[l], sums[r]);
+                sums[r] = term_f32(vec_broadcast(strip->a[r * strip->a_pitch + h + l]), square[l],
+                                   sums[r]);
 }
 
-INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int rows, const int vectors) {
+INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int rows,
+                             const int vectors) {
     vec sums[2][EMU_STRIP_ROWS];
     const emu_word *b = strip.b + lane * strip.b_pitch;
     const ptrdiff_t apart = LANES * strip.b_pitch;
@@ -27,8 +29,9 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
     for (; h + LANES <= strip.depth; h += LANES)
         UNROLL for (int v = 0; v < vectors; v++)
             multiply_square(sums[v], &strip, b + v * apart, h, 0, LANES, rows);
+    const ptrdiff_t last = strip.depth - LANES;
     if (h < strip.depth) UNROLL for (int v = 0; v < vectors; v++)
-        multiply_square(sums[v], &strip, b + v * apart, strip.depth - LANES, h + LANES - strip.depth, LANES, rows);
+        multiply_square(sums[v], &strip, b + v * apart, last, h - last, LANES, rows);
     UNROLL for (int v = 0; v < vectors; v++)
         UNROLL for (int r = 0; r < rows; r++)
             vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, sums[v][r]);

@@ -32,9 +32,10 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
             }
     } else {
         for (ptrdiff_t r = 0; r < to.rows; r++)
-            for (ptrdiff_t c = 0; c < to.cols; c++)
-                to.data[r * to.pitch + c] =
-                    widen(view.data + r * view.row + c * view.col, type, view.byteswapped, integers);
+            for (ptrdiff_t c = 0; c < to.cols; c++) {
+                const char *from = view.data + r * view.row + c * view.col;
+                to.data[r * to.pitch + c] = widen(from, type, view.byteswapped, integers);
+            }
     }
 }
 
@@ -65,20 +66,23 @@ INLINE void narrow(const emu_block x, const int type) {
         }
 }
 
+INLINE void write_at(const emu_block x, const emu_view to, ptrdiff_t r, ptrdiff_t c,
+                     const ptrdiff_t col, const ptrdiff_t size, int byteswapped) {
+    emu_u32 bits = emu_bits(x.data[r * x.pitch + c]);
+    write_bits(to.data + r * to.row + c * col, bits, size, byteswapped);
+}
+
 INLINE void write_block(const emu_block x, const emu_view to, const ptrdiff_t size) {
     if (to.col == size && !to.byteswapped) {
         for (ptrdiff_t r = 0; r < x.rows; r++)
-            for (ptrdiff_t c = 0; c < x.cols; c++)
-                write_bits(to.data + r * to.row + c * size, emu_bits(x.data[r * x.pitch + c]), size, 0);
+            for (ptrdiff_t c = 0; c < x.cols; c++) write_at(x, to, r, c, size, size, 0);
     } else if (x.rows == EMU_STRIP_ROWS && !to.byteswapped) {
         for (ptrdiff_t c = 0; c < x.cols; c++)
-            UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
-                write_bits(to.data + r * to.row + c * to.col, emu_bits(x.data[r * x.pitch + c]), size, 0);
+            UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++) write_at(x, to, r, c, to.col, size, 0);
     } else {
         for (ptrdiff_t r = 0; r < x.rows; r++)
             for (ptrdiff_t c = 0; c < x.cols; c++)
-                write_bits(to.data + r * to.row + c * to.col, emu_bits(x.data[r * x.pitch + c]), size,
-                           to.byteswapped);
+                write_at(x, to, r, c, to.col, size, to.byteswapped);
     }
 }
 
@@ -105,7 +109,8 @@ KERNEL void pair_cols(const emu_block *from, emu_word *restrict to, ptrdiff_t pi
     const emu_block x = *from;
     for (ptrdiff_t r = 0; r < x.rows; r++) {
         const emu_word *row = x.data + r * x.pitch;
-        for (ptrdiff_t c = 0; c < x.cols / 2; c++) to[r * pitch + c] = pair(row[2 * c], row[2 * c + 1]);
+        for (ptrdiff_t c = 0; c < x.cols / 2; c++)
+            to[r * pitch + c] = pair(row[2 * c], row[2 * c + 1]);
         if (x.cols % 2) to[r * pitch + x.cols / 2] = pair(row[x.cols - 1], 0.0f);
     }
 }

@@ -4,7 +4,8 @@
 INLINE __m256 widen_eight(const void *from, const int type) {
     switch (type) {
     case EMU_F16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
-    case EMU_BF16: return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+    case EMU_BF16:
+        return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
     case EMU_S8: return (__m256)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
     case EMU_U8: return (__m256)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
     default: return _mm256_loadu_ps(from);
