@@ -24,7 +24,7 @@ test-install: setup
 test-sanitizers: setup
 	.ci/sanitize $(PYTHON)
 
-lint: setup
+lint: build
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
@@ -33,7 +33,7 @@ lint: setup
 bench: setup
 	$(PYTEST) benchmarks -q
 
-setup: build
+setup: build setup-driver
 build: $(VENV)/built
 
 setup-torch: setup

@@ -24,6 +24,9 @@ _INTEL_NAMES = {
     "xe_lp": r"Gen12LP|Iris\S* Xe|UHD Graphics P?7\d\d\b|\[0x(9a|49|4c|46|a7)\w\w\]",
 }
 
+# PoCL reports this target for a CPU that is newer than its LLVM, and then fails every build.
+_UNKNOWN_TO_POCL = r"PoCL HSTR: \w+-x86_64-\S+-generic$"
+
 
 @cache
 def pyopencl() -> Any:
@@ -34,7 +37,7 @@ def pyopencl() -> Any:
 
 @cache
 def found_devices() -> tuple[ClDevice, ...]:
-    """GPUs come first. A driver that is registered twice still lists each device once."""
+    """Those that can build a kernel, GPUs first, and each once however often it is registered."""
     cl = pyopencl()
     devices: list[ClDevice] = []
     try:
@@ -51,7 +54,14 @@ def found_devices() -> tuple[ClDevice, ...]:
             "no OpenCL driver offers a device; install your GPU's OpenCL driver, "
             "or for a CPU driver run in emugpu's checkout: pip install '.[pocl]'"
         )
-    return tuple(sorted(dict.fromkeys(devices), key=lambda device: not is_gpu(device)))
+    usable = [device for device in devices if not re.search(_UNKNOWN_TO_POCL, device.version)]
+    if not usable:
+        raise Unsupported(
+            f"the only OpenCL driver is PoCL {devices[0].driver_version}, whose compiler is older "
+            "than this CPU; install your GPU's OpenCL driver, or your system's own PoCL "
+            "(on Debian: apt-get install pocl-opencl-icd)"
+        )
+    return tuple(sorted(dict.fromkeys(usable), key=lambda device: not is_gpu(device)))
 
 
 def choose_device(backend: str) -> ClDevice:

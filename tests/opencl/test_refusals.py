@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,6 +51,22 @@ def test_no_driver(session, monkeypatch):
     monkeypatch.setattr(session.cl, "get_platforms", list)
     monkeypatch.setattr(hardware, "found_devices", hardware.found_devices.__wrapped__)
     refused(Unsupported, r"no OpenCL driver.*pip install '\.\[pocl\]'", backend="opencl:any")
+
+
+def test_a_pocl_that_does_not_know_the_cpu_is_passed_over(session, monkeypatch):
+    too_old = Reporting(
+        session.device,
+        version="OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic",
+        driver_version="3.0-rc2",
+    )
+    devices = [too_old]
+    platform = SimpleNamespace(get_devices=lambda: devices)
+    monkeypatch.setattr(session.cl, "get_platforms", lambda: [platform])
+    monkeypatch.setattr(hardware, "found_devices", hardware.found_devices.__wrapped__)
+    refused(Unsupported, "PoCL 3.0-rc2.*older than this CPU.*pocl-opencl-icd", backend="opencl:any")
+
+    devices.append(session.device)
+    assert hardware.choose_device("opencl") is session.device
 
 
 def test_no_pyopencl():
