@@ -7,6 +7,8 @@ from collections import defaultdict
 import pytest
 import threadpoolctl
 
+from emugpu.emulator import chosen_isa
+
 ROUNDS = 6
 SECONDS_PER_ROUND = 0.03
 # BLAS workers spin for a while after a call, and would take a core from whoever runs next.
@@ -57,6 +59,10 @@ def beside(benchmark, request):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
+    # OPENBLAS_CORETYPE can hold the peer to slower kernels than the CPU has, which flatters us.
+    for blas in threadpoolctl.ThreadpoolController().select(user_api="blas").info():
+        peer = f"{blas['internal_api']} {blas['version']}, {blas.get('architecture', 'unnamed')}"
+        terminalreporter.line(f"CPU kernels: emugpu {chosen_isa()}; {peer}")
     for group, rows in ratios.items():
         mean = statistics.geometric_mean(peer / ours for _, ours, peer in rows)
         terminalreporter.section(f"{group}: {mean:.2f}x the peer's rate (geometric mean)", "-")
