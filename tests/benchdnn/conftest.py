@@ -38,8 +38,7 @@ def benchdnn(capsys):
 @pytest.fixture
 def upstream_lists():
     """A folder whose v2.3/ and v3.7/ hold oneDNN's tests/benchdnn/inputs/matmul."""
-    beside = Path(__file__).parents[3] / "shared/inputs/benchdnn"
-    folder = Path(os.environ.get("EMUGPU_BENCHDNN_LISTS", beside))
-    if not (folder / "v3.7").is_dir():
+    folder = os.environ.get("EMUGPU_BENCHDNN_LISTS")
+    if not folder:
         pytest.skip("oneDNN's own lists are absent; point EMUGPU_BENCHDNN_LISTS at them")
-    return folder
+    return Path(folder)

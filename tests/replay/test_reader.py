@@ -12,10 +12,7 @@ from emugpu import Binary, Eltwise, PRelu, Sum, TensorDesc
 from emugpu.tools.replay.tally import MAX_NAMED_LINES, tally_log
 
 CPU_LOG = (Path(__file__).parent / "onednn_3_cpu.log").read_text().splitlines()
-PUBLIC_LOG = Path(
-    os.environ.get("EMUGPU_TEST_VERBOSE_LOGS", Path(__file__).parents[3] / "shared/inputs/verbose"),
-    "public_lines.log",
-)
+POSTED_LOGS = os.environ.get("EMUGPU_TEST_VERBOSE_LOGS")
 
 V1 = "src_f32::blocked:ab:f0 wei_f32::blocked:ba:f0 bia_f32::blocked:ab:f0{} dst_f32::blocked:ab:f0"
 V3 = V1.format("_mask2").replace(":f0", "::f0")
@@ -80,9 +77,9 @@ def test_a_real_log():
     assert last.src_zero_point.desc == TensorDesc((1, 1), "u8")
 
 
-@pytest.mark.skipif(not PUBLIC_LOG.exists(), reason="the lines that users posted are not here")
+@pytest.mark.skipif(not POSTED_LOGS, reason="EMUGPU_TEST_VERBOSE_LOGS names no folder")
 def test_lines_that_users_posted():
-    tally = tally_log(PUBLIC_LOG.read_text().splitlines())
+    tally = tally_log(Path(POSTED_LOGS, "public_lines.log").read_text().splitlines())
     assert tally.unreadable_lines == []
     assert sum(work.calls for work in tally.problems.values()) == 28
     assert [work.first_line for work in tally.unsupported.values()] == [8, *range(43, 50)]
