@@ -14,10 +14,13 @@ FLAGS += ["-fno-strict-aliasing", "-fvisibility=hidden", "-g0", "-pthread"]
 FLAGS += os.environ.get("EMUGPU_CFLAGS", "").split()  # unlike CFLAGS, these come last
 
 engine = Extension(
-    "emugpu.emulator._emugpu_engine",
-    sources=["emugpu/emulator/_emugpu_engine.pyx", *sorted(glob("emugpu/emulator/native/*.c"))],
+    "emugpu.backends.cpu._emugpu_engine",
+    sources=[
+        "emugpu/backends/cpu/_emugpu_engine.pyx",
+        *sorted(glob("emugpu/backends/cpu/native/*.c")),
+    ],
     depends=sorted(glob("emugpu/**/*.h", recursive=True)),
-    include_dirs=["emugpu/emulator/native", "emugpu/numerics", numpy.get_include()],
+    include_dirs=["emugpu/backends/cpu/native", "emugpu/numerics", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
     extra_compile_args=FLAGS,
     extra_link_args=["-pthread"],

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 import threadpoolctl
 
-from emugpu.emulator import chosen_isa
+from emugpu.backends.cpu import chosen_isa
 
 ROUNDS = 6
 SECONDS_PER_ROUND = 0.03

@@ -14,11 +14,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from emugpu.backends.opencl.hardware import choose_device, identify
+from emugpu.backends.opencl.session import own_session
+from emugpu.backends.opencl.timing import Bench
 from emugpu.formats.timings import timings_text
 from emugpu.model import predict_seconds
-from emugpu.opencl.hardware import choose_device, identify
-from emugpu.opencl.session import own_session
-from emugpu.opencl.timing import Bench
 from emugpu.tools.performance import suite
 
 SEED = 1

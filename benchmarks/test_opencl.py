@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import emugpu
-from emugpu.opencl.hardware import choose_device, identify
-from emugpu.opencl.session import own_session
-from emugpu.opencl.timing import Bench
+from emugpu.backends.opencl.hardware import choose_device, identify
+from emugpu.backends.opencl.session import own_session
+from emugpu.backends.opencl.timing import Bench
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")

@@ -5,9 +5,9 @@ in `Var`s. A `Mapper` sorts the variables into b, m, n and k, and translates lay
 terms. With a `BlockMapper`, it translates them back. All are immutable, and none holds data.
 """
 
-from emugpu.problem.expression import Expr, Var
-from emugpu.problem.layout import Block, Layout, MappingError
-from emugpu.problem.mappers import BlockMapper, Mapper
-from emugpu.problem.view import View
+from emugpu.lowering.expression import Expr, Var
+from emugpu.lowering.layout import Block, Layout, MappingError
+from emugpu.lowering.mappers import BlockMapper, Mapper
+from emugpu.lowering.view import View
 
 __all__ = ["Block", "BlockMapper", "Expr", "Layout", "Mapper", "MappingError", "Var", "View"]

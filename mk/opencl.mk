@@ -1,7 +1,7 @@
 # OpenCL drivers and tools. Those that pip cannot bring need Debian or Ubuntu on x86-64.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no-install-recommends
-FIND_DEVICE := $(PYTHON) -c 'from emugpu.opencl.hardware import found_devices; found_devices()'
+FIND_DEVICE := $(PYTHON) -c 'from emugpu.backends.opencl.hardware import found_devices; found_devices()'
 # Intel's CPU runtime is large, so it has an environment of its own.
 INTEL_RUNTIME := .venv-intel
 

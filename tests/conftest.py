@@ -31,7 +31,7 @@ def rng(request):
 @pytest.fixture
 def cpu_paths(monkeypatch):
     """`for label in cpu_paths():` runs its body on each instruction set and thread count."""
-    from emugpu.emulator import available_isas
+    from emugpu.backends.cpu import available_isas
 
     def each(threads=(1, 2, 5)):
         for isa, count in itertools.product(available_isas(), threads):

@@ -17,12 +17,12 @@ from emugpu.api.options import Options, resolve_options
 from emugpu.api.request import Request
 from emugpu.devices.strategy import TILED_ORDERS
 from emugpu.errors import InvalidProblem
-from emugpu.planning import ref_matmul
-from emugpu.planning.plan import Plan
-from emugpu.planning.tiling import with_tiles
+from emugpu.lowering.convolution import Convolution, convolution
+from emugpu.lowering.lowering import Matrix, Strided
+from emugpu.planners import reference as ref_matmul
+from emugpu.plans.plan import Plan
+from emugpu.plans.tiling import with_tiles
 from emugpu.problem.attributes import PARAMS
-from emugpu.problem.convolution import Convolution, convolution
-from emugpu.problem.lowering import Matrix, Strided
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc, format_shape
 

@@ -13,7 +13,7 @@ from emugpu.api.matmul import split_options
 from emugpu.api.options import Options, resolve_options
 from emugpu.api.request import Request
 from emugpu.errors import InvalidProblem
-from emugpu.problem.contraction import contraction_result, lower_contraction
+from emugpu.lowering.contraction import contraction_result, lower_contraction
 
 
 def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:

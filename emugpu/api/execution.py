@@ -13,8 +13,8 @@ from emugpu.api.options import Options
 from emugpu.api.request import Arrays, Request, without_vector_dims
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planning.dispatch import dispatch
-from emugpu.planning.plan import Plan
+from emugpu.planners.dispatch import dispatch
+from emugpu.plans.plan import Plan
 from emugpu.problem.post_ops import Sum
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc

@@ -9,10 +9,11 @@ import numpy as np
 
 from emugpu.api.operands import unbroadcast
 from emugpu.api.request import Arrays
-from emugpu.emulator import Program, run_checked
-from emugpu.emulator.resources import memory_limit
+from emugpu.backends.checked import run_checked
+from emugpu.backends.cpu import Program
+from emugpu.backends.cpu.resources import memory_limit
 from emugpu.errors import InvalidProblem
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 from emugpu.problem.problem import label
 from emugpu.problem.tensor import TensorDesc, format_shape
 

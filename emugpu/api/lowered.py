@@ -14,8 +14,8 @@ from emugpu.api.host import check_outputs, require_memory
 from emugpu.api.operands import Operand, as_tensor, is_resident, with_axis
 from emugpu.api.request import Arrays, Request, collect, result_type
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.lowering.lowering import Matrix, Strided
 from emugpu.problem.dtypes import DType, as_dtype
-from emugpu.problem.lowering import Matrix, Strided
 from emugpu.problem.post_ops import Sum
 from emugpu.problem.problem import label
 from emugpu.problem.tensor import TensorDesc, format_shape

@@ -12,15 +12,15 @@ from emugpu.api.operands import Operand, is_resident, unbroadcast
 from emugpu.api.options import Options
 from emugpu.api.ranking import best_tiles
 from emugpu.api.request import Arrays
+from emugpu.backends.opencl import memory
+from emugpu.backends.opencl.binding import Placement, operand_types
+from emugpu.backends.opencl.hardware import ClDevice, choose_device, full_name, identify
+from emugpu.backends.opencl.memory import Placed
+from emugpu.backends.opencl.program import Program
+from emugpu.backends.opencl.session import Session, own_session, session_in
 from emugpu.errors import InvalidProblem
-from emugpu.opencl import memory
-from emugpu.opencl.binding import Placement, operand_types
-from emugpu.opencl.hardware import ClDevice, choose_device, full_name, identify
-from emugpu.opencl.memory import Placed
-from emugpu.opencl.program import Program
-from emugpu.opencl.session import Session, own_session, session_in
-from emugpu.planning.plan import Plan
-from emugpu.planning.retarget import keeps_own_launches
+from emugpu.planners.retarget import keeps_own_launches
+from emugpu.plans.plan import Plan
 from emugpu.problem.problem import label
 
 _OUTPUTS = ("dst", "mask")

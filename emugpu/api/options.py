@@ -9,10 +9,10 @@ import numpy as np
 from emugpu.api.operands import is_resident
 from emugpu.api.request import Arrays
 from emugpu.api.watch import WATCHERS
+from emugpu.backends.cpu import getenv
 from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, presets
 from emugpu.devices.strategy import Strategy
-from emugpu.emulator import getenv
 from emugpu.errors import InvalidProblem
 
 

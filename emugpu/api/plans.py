@@ -13,14 +13,14 @@ from emugpu.api.likeness import require_like
 from emugpu.api.matmul import split_options
 from emugpu.api.options import Options, resolve_options
 from emugpu.api.request import Arrays, Request, collect
-from emugpu.emulator import run_checked
+from emugpu.backends.checked import run_checked
 from emugpu.errors import InvalidProblem
-from emugpu.formats.plan_report import plan_text
-from emugpu.planning import plan as planning
-from emugpu.planning.counts import Counts
-from emugpu.planning.dispatch import replan
+from emugpu.planners.dispatch import replan
+from emugpu.plans import plan as planning
+from emugpu.plans.counts import Counts
 from emugpu.problem.post_ops import Dropout, operand_of
 from emugpu.problem.problem import Problem
+from emugpu.reports.plan_report import plan_text
 
 if TYPE_CHECKING:
     from emugpu.model import Prediction

@@ -5,9 +5,9 @@ from __future__ import annotations
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model import predict_seconds
-from emugpu.planning.plan import Plan
-from emugpu.planning.retarget import legal_strategies
-from emugpu.planning.tiling import with_tiles
+from emugpu.planners.retarget import legal_strategies
+from emugpu.plans.plan import Plan
+from emugpu.plans.tiling import with_tiles
 
 
 def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:

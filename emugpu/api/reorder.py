@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 from emugpu.api.host import require_memory
 from emugpu.api.operands import as_tensor
 from emugpu.errors import InvalidProblem
+from emugpu.lowering.layout import Layout
 from emugpu.problem.dtypes import FROM_NUMPY, DType
-from emugpu.problem.layout import Layout
 from emugpu.problem.tensor import TensorDesc, format_shape
 
 

@@ -10,8 +10,8 @@ from emugpu.api.operands import Operand, is_resident
 from emugpu.api.request import Arrays
 from emugpu.api.watch import WATCHERS
 from emugpu.formats.verbose.writer import line_without_time
-from emugpu.planning.dispatch import dispatch
-from emugpu.planning.plan import Plan
+from emugpu.planners.dispatch import dispatch
+from emugpu.plans.plan import Plan
 
 if TYPE_CHECKING:
     from emugpu.api.execution import Runner

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 
 Watcher = Callable[[Plan], object]
 

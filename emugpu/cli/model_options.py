@@ -8,7 +8,7 @@ import typer
 
 from emugpu.cli.problem_options import ProblemSpec
 from emugpu.devices.files import as_device
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 from emugpu.tools.performance.choice import as_run_on
 
 TargetOption = Annotated[

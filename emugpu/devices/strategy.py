@@ -20,8 +20,10 @@ _MAY_BE_ZERO = ("block_k", "slm_buffers", "slm_bytes", "slm_unroll_k")
 class Strategy:
     """Tiles, work-groups and blocking, in oneDNN's column-major terms: m is the result's N.
 
-    Only `block_k` affects the bits, and only those of nocopy in f32 and f16. `None` keeps the
-    block that the device would choose, and 0 means all of k.
+    Three fields affect the bits. `block_k` does so for nocopy in f32 and f16: `None` keeps the
+    block that the device would choose, and 0 means all of k. `split_k` cuts a block into that many
+    parts, whose sums are added in order. Term h goes to part `(h // split_chunk) % split_k`, and
+    without `split_chunk` the parts are contiguous. A split with no `block_k` covers all of k.
     """
 
     unroll_m: int = 32
@@ -41,6 +43,8 @@ class Strategy:
     slm_buffers: int = 0
     slm_bytes: int = 0
     slm_unroll_k: int = 0
+    split_k: int = 1
+    split_chunk: int | None = None
 
     def __post_init__(self) -> None:
         if self.loop_order not in TILED_ORDERS + REFERENCE_ORDERS:
@@ -49,7 +53,7 @@ class Strategy:
             name, value = field.name, getattr(self, field.name)
             if field.type == "bool":
                 self.__dict__[name] = bool(as_integer(value, name, low=0, high=1))
-            elif field.type != "str" and (name, value) != ("block_k", None):
+            elif field.type == "int" or (field.type == "int | None" and value is not None):
                 low = 0 if name in _MAY_BE_ZERO else 1
                 self.__dict__[name] = as_integer(value, name, low=low, high=2**63 - 1)
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.contraction import contraction_result, lower_contraction
-from emugpu.problem.convolution import Convolution, convolution
-from emugpu.problem.lowering import Lowering, Matrix, Strided
-from emugpu.problem.mappers import KINDS
+from emugpu.lowering.contraction import contraction_result, lower_contraction
+from emugpu.lowering.convolution import Convolution, convolution
+from emugpu.lowering.lowering import Lowering, Matrix, Strided
+from emugpu.lowering.mappers import KINDS
 from emugpu.problem.tensor import format_shape
 from emugpu.problem.window import Window
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from emugpu.devices.strategy import TILED_ORDERS, stage_depth, uses_slm
-from emugpu.planning.counts import Counts
-from emugpu.planning.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
-from emugpu.planning.launches import Launch, ceil_div
-from emugpu.planning.plan import Plan
+from emugpu.plans.counts import Counts
+from emugpu.plans.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
+from emugpu.plans.launches import Launch, ceil_div
+from emugpu.plans.plan import Plan
 
 _NAMES = [field.name for field in fields(Counts)]
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, recipes_for
 from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, uses_slm
-from emugpu.planning import kernels
-from emugpu.planning.launches import ceil_div, round_up
-from emugpu.planning.plan import Plan
-from emugpu.planning.selection import kernel_key
+from emugpu.planners.onednn2.selection import kernel_key
+from emugpu.plans import kernels
+from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
 _CELL_BYTES = {"f32": 4, "f16": 2, "int8": 1}

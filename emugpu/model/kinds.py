@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import product
 
 from emugpu.errors import InvalidProblem
-from emugpu.planning.launches import Launch, TiledLaunches
-from emugpu.planning.plan import Plan
+from emugpu.plans.launches import Launch, TiledLaunches
+from emugpu.plans.plan import Plan
 
 
 def launch_kinds(plan: Plan) -> list[tuple[Launch, int]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.model.kernel import Kernel
-from emugpu.planning.launches import ceil_div
+from emugpu.plans.launches import ceil_div
 
 
 class Placement(NamedTuple):

@@ -18,8 +18,8 @@ from emugpu.model.timing import (
     time_round,
 )
 from emugpu.model.work import Work, call_of
-from emugpu.planning.counts import Counts
-from emugpu.planning.plan import Plan
+from emugpu.plans.counts import Counts
+from emugpu.plans.plan import Plan
 
 _CAUSES = (
     "multiply-adds",

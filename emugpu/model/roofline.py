@@ -5,7 +5,7 @@ from __future__ import annotations
 from emugpu.devices.catalogue import family_of
 from emugpu.model.timing import multiply_adds_per_cycle
 from emugpu.model.traffic import operand_bytes
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 
 
 def peak_gflops(plan: Plan) -> float:

@@ -10,9 +10,9 @@ from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model.timing import launch_seconds, packing_seconds, round_seconds
 from emugpu.model.work import Work, call_of, work_of
-from emugpu.planning.geometry import group_grid
-from emugpu.planning.launches import Range3, ceil_div
-from emugpu.planning.plan import Plan
+from emugpu.plans.geometry import group_grid
+from emugpu.plans.launches import Range3, ceil_div
+from emugpu.plans.plan import Plan
 
 MAX_GROUPS = 250_000
 

@@ -13,9 +13,9 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import TILED_ORDERS, stage_depth
 from emugpu.model.kernel import Kernel
 from emugpu.model.placement import Placement
-from emugpu.planning.geometry import along_m_and_n, group_grid
-from emugpu.planning.launches import Launch, round_up
-from emugpu.planning.plan import Plan
+from emugpu.plans.geometry import along_m_and_n, group_grid
+from emugpu.plans.launches import Launch, round_up
+from emugpu.plans.plan import Plan
 from emugpu.problem.tensor import TensorDesc
 
 # Sizes of a working set, in caches: up to the first all is kept, and from the second on nothing.

@@ -11,9 +11,9 @@ from emugpu.model.kernel import Kernel, Stage, kernel_of
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.placement import Placement, place
 from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
-from emugpu.planning.counts import Counts
-from emugpu.planning.launches import Launch, ceil_div
-from emugpu.planning.plan import Plan
+from emugpu.plans.counts import Counts
+from emugpu.plans.launches import Launch, ceil_div
+from emugpu.plans.plan import Plan
 from emugpu.problem.gemm_desc import is_transposed
 
 # Roughly the instructions of an epilogue step for one output. Any other step takes two.

@@ -1,4 +1,4 @@
-/* Bit casts and conversions, in the subset common to C and OpenCL C.
+/* Bit casts and roundings, in the subset common to C and OpenCL C.
  *
  * Nothing here branches on data other than by selection, so loops over these
  * functions vectorise. Every operation rounds to nearest even and keeps subnormals.
@@ -11,6 +11,9 @@
 #define EMU_INLINE static inline __attribute__((always_inline))
 typedef uint emu_u32;
 typedef int emu_s32;
+typedef ulong emu_u64;
+typedef long emu_s64;
+EMU_INLINE emu_s32 emu_leading_zeros(emu_u64 x) { return (emu_s32)clz(x); }
 EMU_INLINE emu_u32 emu_bits(float x) { return as_uint(x); }
 EMU_INLINE float emu_float(emu_u32 bits) { return as_float(bits); }
 EMU_INLINE float emu_fma(float a, float b, float c) { return fma(a, b, c); }
@@ -21,6 +24,9 @@ EMU_INLINE emu_u32 emu_mul_hi(emu_u32 a, emu_u32 b) { return mul_hi(a, b); }
 #define EMU_INLINE static inline __attribute__((always_inline))
 typedef uint32_t emu_u32;
 typedef int32_t emu_s32;
+typedef uint64_t emu_u64;
+typedef int64_t emu_s64;
+EMU_INLINE emu_s32 emu_leading_zeros(emu_u64 x) { return __builtin_clzll(x); }
 typedef union { float value; emu_u32 bits; } emu_pun;
 EMU_INLINE emu_u32 emu_bits(float x) { return (emu_pun){.value = x}.bits; }
 EMU_INLINE float emu_float(emu_u32 bits) { return (emu_pun){.bits = bits}.value; }
@@ -66,42 +72,21 @@ EMU_INLINE float emu_fma_f16(float a, float b, float c) {
     return emu_round_f16(emu_float(emu_abs(lost) > 0.0f ? odd : bits));
 }
 
-EMU_INLINE float emu_from_f16(emu_u32 half_bits) {
-    emu_u32 size = half_bits & 0x7FFFu;
-    emu_u32 normal = (size << 13) + (size >= 0x7C00u ? 0x70000000u : 0x38000000u);
-    emu_u32 subnormal = emu_bits((float)(emu_s32)size * 0x1p-24f);
-    return emu_float((size < 0x400u ? subnormal : normal) | (half_bits & 0x8000u) << 16);
+/* The nearest value with `dropped` fewer fraction bits than f32, and f32's range. */
+EMU_INLINE float emu_round_low_bits(float x, emu_u32 dropped) {
+    emu_u32 bits = emu_bits(x), mask = (1u << dropped) - 1u;
+    emu_u32 raised = bits + (mask >> 1) + (bits >> dropped & 1u);
+    return emu_float((x == x ? raised : bits | 0x400000u) & ~mask);
 }
 
-EMU_INLINE emu_u32 emu_to_f16(float x) {
-    float size = emu_abs(emu_round_f16(x));
-    emu_u32 normal = (emu_bits(size) - 0x38000000u) >> 13;
-    emu_u32 subnormal = emu_bits(size + 0.5f) & 0x3FFu;
-    emu_u32 finite = size < 0x1p-14f ? subnormal : normal;
-    emu_u32 special = size == size ? 0x7C00u : 0x7E00u;
-    return (size < EMU_INFINITY ? finite : special) | (emu_bits(x) >> 16 & 0x8000u);
-}
+EMU_INLINE float emu_round_f32(float x) { return x; }
+EMU_INLINE float emu_round_tf32(float x) { return emu_round_low_bits(x, 13u); }
+EMU_INLINE float emu_round_bf16(float x) { return emu_round_low_bits(x, 16u); }
 
-EMU_INLINE float emu_from_bf16(emu_u32 half_bits) { return emu_float(half_bits << 16); }
-
-EMU_INLINE emu_u32 emu_to_bf16(float x) {
-    emu_u32 bits = emu_bits(x);
-    return (x == x ? bits + 0x7FFFu + (bits >> 16 & 1u) : bits | 0x400000u) >> 16;
-}
-
-/* The nearest integer within [low, high]; NaN gives 0. */
-EMU_INLINE emu_s32 emu_saturate(float x, float low, float high) {
-    float number = x == x ? x : 0.0f;
-    float raised = number > low ? number : low;
-    return (emu_s32)emu_rint(raised < high ? raised : high);
-}
-
-EMU_INLINE emu_s32 emu_to_s8(float x) { return emu_saturate(x, -128.0f, 127.0f); }
-EMU_INLINE emu_s32 emu_to_u8(float x) { return emu_saturate(x, 0.0f, 255.0f); }
-
-EMU_INLINE emu_s32 emu_to_s32(float x) {
-    emu_s32 below_top = emu_saturate(x, -0x1p31f, 0x1.fffffep30f);
-    return x >= 0x1p31f ? 0x7FFFFFFF : below_top;
+/* floor(log2 |x|), and -126 for what is less than that. */
+EMU_INLINE emu_s32 emu_exponent(float x) {
+    emu_s32 field = (emu_s32)(emu_bits(x) >> 23 & 0xFFu);
+    return (field > 1 ? field : 1) - 127;
 }
 
 #endif

@@ -34,13 +34,43 @@ EMU_STEP(step_fused_scale) { return emu_fma(x, alpha, y * beta); }
 EMU_STEP(step_add_f16) { return emu_round_f16(x + y); }
 EMU_STEP(step_mul_f16) { return emu_round_f16(x * y); }
 EMU_STEP(step_round_f16) { return emu_round_f16(x); }
+EMU_STEP(step_round_bf16) { return emu_round_bf16(x); }
 EMU_STEP(step_flush_subnormal) { return emu_abs(x) < 0x1p-126f ? emu_copysign(0.0f, x) : x; }
 
 EMU_STEP(step_from_s32) { return (float)(emu_s32)emu_bits(x); }
 EMU_STEP(step_to_s32) { return emu_float((emu_u32)emu_to_s32(x)); }
 EMU_STEP(step_add_s32) { return emu_float(emu_bits(x) + emu_bits(y)); }
 
+/* A selection has two operands, so it is two steps. In between, one particular NaN marks the
+ * outputs that are to be replaced. */
+#define EMU_MARK 0x7FC5E1ECu
+EMU_STEP(step_mark_unless) {
+    return y == 0.0f ? emu_float(EMU_MARK) : emu_bits(x) == EMU_MARK ? EMU_NAN : x;
+}
+EMU_STEP(step_replace_marked) { return emu_bits(x) == EMU_MARK ? y : x; }
+
+/* One of the two neighbours of x in a format with alpha fraction bits, whose least normal
+ * exponent is beta. The nearer is the likelier. y is 32 random bits. */
+EMU_STEP(step_stochastic) {
+    emu_s32 below_normal = (emu_s32)beta - emu_exponent(x);
+    emu_s32 dropped = 23 - (emu_s32)alpha + (below_normal > 0 ? below_normal : 0);
+    emu_u32 mask = (1u << (dropped < 23 ? dropped : 23)) - 1u;
+    float rounded = emu_float((emu_bits(x) + (emu_bits(y) & mask)) & ~mask);
+    /* Below the format's least value, the neighbours are that value and zero. */
+    float least = emu_float((emu_u32)(emu_s32)(beta + 127.0f) << 23) *
+                  emu_float((emu_u32)(emu_s32)(127.0f - alpha) << 23);
+    float chance = (float)(emu_s32)(emu_bits(y) >> 8) * 0x1p-24f;
+    float tiny = emu_copysign(chance * least < emu_abs(x) ? least : 0.0f, x);
+    return emu_abs(x) < EMU_INFINITY ? (dropped > 23 ? tiny : rounded) : x;
+}
+
+/* Within [-alpha, alpha]; a NaN stays. */
+EMU_STEP(step_saturate) { return emu_abs(x) > alpha ? emu_copysign(alpha, x) : x; }
+EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
+
 #define EMU_EACH_STEP(X) \
+    X(step_round_bf16) X(step_mark_unless) X(step_replace_marked) X(step_stochastic) \
+    X(step_saturate) X(step_mul_reciprocal) \
     X(step_add) X(step_sub) X(step_mul) X(step_div) X(step_min) X(step_max) \
     X(step_ge) X(step_gt) X(step_le) X(step_lt) X(step_eq) X(step_ne) \
     X(step_prelu) X(step_dropout) X(step_sum) X(step_sum_f16) X(step_fused_sum) \

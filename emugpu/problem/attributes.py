@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.post_ops import MAX_POST_OPS, Dropout, PostOp, operand_of, post_op_name
+from emugpu.problem.post_ops import MAX_POST_OPS, Dropout, PostOp, Stochastic, operands_of
 from emugpu.problem.tensor import TensorDesc
 
 TENSORS = ("src", "weights", "dst")
@@ -14,13 +14,30 @@ ZERO_POINTS = {f"{tensor}_zero_point": tensor for tensor in TENSORS}
 PARAMS = {"output_scale": "dst", **SCALES, **ZERO_POINTS}
 """The name of each scale and zero point, and the tensor against which it broadcasts."""
 
+_CHOICES = {
+    "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
+    "accumulate": ("strict", "relaxed", "any", "f32", "f16", "s32"),
+    "dynamic_scale": ("mx", "fp"),
+}
+
 
 @dataclass(frozen=True)
 class Param:
-    """A scale or a zero point. `value` is set if it is one number, known when planning."""
+    """A scale or a zero point. `value` is set if it is one number, known when planning.
+
+    Index i along an axis of its tensor takes the value at `i // groups[axis]`; the last group may
+    be short. Without `groups` it broadcasts, as it does along any axis where it has one value.
+    """
 
     desc: TensorDesc
     value: float | None = None
+    groups: tuple[int, ...] = ()
+
+    def group(self, axis: int) -> int:
+        """How many neighbours along `axis` share a value; 0 if all of them do."""
+        if self.desc.shape[axis] == 1:
+            return 0
+        return self.groups[axis] if self.groups else 1
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,13 @@ class Attributes:
     dst_zero_point: Param | None = None
     post_ops: tuple[PostOp, ...] = ()
     dropout: Dropout | None = None
+    fpmath: str | None = None
+    accumulate: str | None = None
+    deterministic: bool = False
+    race_seed: int | None = None
+    rounding: Stochastic | None = None
+    dynamic_scale: str | None = None
+    """Either mode, "mx" or "fp", makes `dst_scale` an output, worked out from the result."""
     neutral: tuple[str, ...] = field(default=(), init=False, compare=False)
     """Given, but counted as not set, as in oneDNN: an output scale of 1, a zero point of 0."""
 
@@ -41,6 +65,10 @@ class Attributes:
         if len(self.post_ops) > MAX_POST_OPS:
             count = len(self.post_ops)
             raise InvalidProblem(f"post_ops has {count} entries; expected at most {MAX_POST_OPS}")
+        for name, known in _CHOICES.items():
+            chosen = getattr(self, name)
+            if chosen is not None and not (isinstance(chosen, str) and chosen in known):
+                raise InvalidProblem(f"{name} is {chosen!r}; expected one of {', '.join(known)}")
         neutral = tuple(
             name
             for name, param in self.params().items()
@@ -55,8 +83,7 @@ class Attributes:
     def operands(self) -> dict[str, TensorDesc]:
         found = {name: param.desc for name, param in self.params().items()}
         for index, op in enumerate(self.post_ops):
-            if operand_of(op) is not None:
-                found[post_op_name(index)] = operand_of(op)
+            found |= operands_of(op, index)
         if self.dropout is not None and self.dropout.mask is not None:
             found["mask"] = self.dropout.mask
         return found

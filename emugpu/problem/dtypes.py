@@ -1,9 +1,9 @@
-"""The six element types."""
+"""The element types. `numerics/types.h` says how each widens and rounds, under the same name."""
 
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -12,50 +12,64 @@ from emugpu.errors import InvalidProblem
 
 
 class DType(StrEnum):
-    F32 = "f32"
-    F16 = "f16"
-    BF16 = "bf16"
-    S32 = "s32"
-    S8 = "s8"
-    U8 = "u8"
+    """oneDNN's name of a type, with its size in bits, its kind and its NumPy type."""
 
-    @property
-    def numpy(self) -> np.dtype[Any]:
-        return _TO_NUMPY[self]
+    F32 = "f32", 32, "float", np.float32
+    F16 = "f16", 16, "float", np.float16
+    BF16 = "bf16", 16, "float", ml_dtypes.bfloat16
+    S32 = "s32", 32, "integer", np.int32
+    S8 = "s8", 8, "integer", np.int8
+    U8 = "u8", 8, "integer", np.uint8
+    S4 = "s4", 4, "integer", ml_dtypes.int4
+    U4 = "u4", 4, "integer", ml_dtypes.uint4
+    F8_E4M3 = "f8_e4m3", 8, "float", ml_dtypes.float8_e4m3fn
+    F8_E5M2 = "f8_e5m2", 8, "float", ml_dtypes.float8_e5m2
+    F4_E2M1 = "f4_e2m1", 4, "float", ml_dtypes.float4_e2m1fn
+    E8M0 = "e8m0", 8, "float", ml_dtypes.float8_e8m0fnu
+
+    bits: int
+    kind: Literal["float", "integer"]
+    numpy: np.dtype[Any]
+
+    def __new__(cls, name: str, bits: int = 0, kind: Any = None, numpy: Any = None) -> DType:
+        member = str.__new__(cls, name)
+        member._value_, member.bits, member.kind, member.numpy = name, bits, kind, np.dtype(numpy)
+        return member
 
     @property
     def itemsize(self) -> int:
+        """The bytes of an element in a NumPy array, where a 4-bit one has a byte of its own."""
         return self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
-        return self in (DType.F32, DType.F16, DType.BF16)
+        return self.kind == "float"
 
     @property
     def is_8bit(self) -> bool:
-        return self in (DType.S8, DType.U8)
+        """Whether it is s8 or u8."""
+        return self.kind == "integer" and self.bits == 8
 
+    @property
+    def limits(self) -> Any:
+        """NumPy's `finfo` or `iinfo` of the type."""
+        describe: Any = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
+        return describe(self.numpy)
 
-_TO_NUMPY: dict[DType, np.dtype[Any]] = {
-    DType.F32: np.dtype(np.float32),
-    DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.S32: np.dtype(np.int32),
-    DType.S8: np.dtype(np.int8),
-    DType.U8: np.dtype(np.uint8),
-}
+    def bytes_of(self, count: int) -> int:
+        """The bytes that `count` elements take on a GPU, where two 4-bit ones share a byte."""
+        return -(-count * self.bits // 8)
+
 
 # Both byte orders: the order of the bytes is a matter for whoever loads them.
 FROM_NUMPY: dict[np.dtype[Any], DType] = {
-    spelling: name
-    for name, native in _TO_NUMPY.items()
-    for spelling in (native, native.newbyteorder())
+    spelling: type_ for type_ in DType for spelling in (type_.numpy, type_.numpy.newbyteorder())
 }
 
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:
-    """Read oneDNN's name of a type, or anything that NumPy takes for one of the six."""
-    if isinstance(value, str) and value in _TO_NUMPY:
+    """Read oneDNN's name of a type, or anything that NumPy takes for one."""
+    if isinstance(value, str) and value in tuple(DType):
         return DType(value)
     expected = f"expected one of {', '.join(DType)}"
     try:

@@ -120,6 +120,27 @@ class PRelu:
 
 
 @dataclass(frozen=True)
+class Select:
+    """Keep the value where `condition` is not zero, and take `operand` elsewhere.
+
+    Both broadcast against the result.
+    """
+
+    condition: Any
+    operand: Any
+
+
+@dataclass(frozen=True)
+class Stochastic:
+    """Round the result up or down at random, so that it is right on average."""
+
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.__dict__["seed"] = as_integer(self.seed, "Stochastic's seed", high=2**32 - 1) % 2**32
+
+
+@dataclass(frozen=True)
 class Dropout:
     """Zero each element with probability `p` and rescale the rest.
 
@@ -138,12 +159,12 @@ class Dropout:
         self.__dict__.update(p=p, seed=seed % 2**32)
 
 
-PostOp = Sum | Eltwise | Binary | PRelu
+PostOp = Sum | Eltwise | Binary | PRelu | Select
 
 
 def operand_of(op: PostOp) -> Any:
     """The second tensor of a post-op, or None if it has none."""
-    if isinstance(op, Binary):
+    if isinstance(op, Binary | Select):
         return op.operand
     return op.weights if isinstance(op, PRelu) else None
 
@@ -151,9 +172,22 @@ def operand_of(op: PostOp) -> Any:
 def with_operand(op: PostOp, operand: Any) -> PostOp:
     if isinstance(op, Binary):
         return Binary(op.alg, operand)
+    if isinstance(op, Select):
+        return Select(op.condition, operand)
     return PRelu(operand) if isinstance(op, PRelu) else op
 
 
 def post_op_name(index: int) -> str:
     """The name under which a post-op's operand is bound."""
     return f"post_ops[{index}]"
+
+
+def condition_name(index: int) -> str:
+    """The name under which a `Select`'s condition is bound."""
+    return f"{post_op_name(index)}.condition"
+
+
+def operands_of(op: PostOp, index: int) -> dict[str, Any]:
+    """The tensors of the post-op at `index`, by the names under which they are bound."""
+    found = {} if operand_of(op) is None else {post_op_name(index): operand_of(op)}
+    return found | {condition_name(index): op.condition} if isinstance(op, Select) else found

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.attributes import PARAMS, Attributes
+from emugpu.problem.attributes import PARAMS, Attributes, Param
 from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Sum
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime, varying_dims
 from emugpu.problem.window import Window
@@ -43,15 +44,27 @@ class Problem:
                 )
         if "mask" in operands and operands["mask"].type != DType.U8:
             raise InvalidProblem(f"{label('mask')} is {operands['mask'].type}; expected uint8")
+        params = self.attrs.params()
         for name, desc in operands.items():
-            if name not in ("src", "weights"):
-                _check_broadcast(name, desc, operands[PARAMS.get(name, "dst")])
-            # In a grouped convolution, the one axis of the channels has become two.
-            if name in PARAMS and len(varying_dims(desc)) > 1 + (self.window is not None):
-                raise InvalidProblem(
-                    f"{label(name)} has shape {format_shape(desc.shape)}; "
-                    "expected one value, or values along one axis"
-                )
+            against = operands[PARAMS.get(name, "dst")]
+            if name in params and params[name].groups:
+                _check_groups(name, params[name], against)
+            elif name not in ("src", "weights"):
+                _check_broadcast(name, desc, against)
+        # In a grouped convolution, the one axis of the channels has become two.
+        scale = self.attrs.output_scale
+        if scale is not None and len(varying_dims(scale.desc)) > 1 + (self.window is not None):
+            raise InvalidProblem(
+                f"output_scale has shape {format_shape(scale.desc.shape)}; "
+                "expected one value, or values along one axis"
+            )
+        for name in ("src", "weights", "dst", "bias"):
+            if name in operands and operands[name].type == DType.E8M0:
+                raise InvalidProblem(f"{label(name)} is e8m0, which is a type for scales only")
+        if self.attrs.rounding is not None and not self.dst.type.is_float:
+            raise InvalidProblem(
+                f"stochastic rounding needs a float result, and the result is {self.dst.type}"
+            )
 
     def operands(self) -> dict[str, TensorDesc]:
         """Every tensor, under the name by which its array is bound."""
@@ -67,6 +80,11 @@ class Problem:
     def __str__(self) -> str:
         shapes = f"{format_shape(self.src.shape)}:{format_shape(self.weights.shape)}"
         return f"{shapes} {self.src.type}:{self.weights.type}:{self.dst.type}"
+
+
+def beta_of(problem: Problem) -> float:
+    """The factor by which the old dst is added; 0 if there is no `Sum`."""
+    return next((op.scale for op in problem.attrs.post_ops if isinstance(op, Sum)), 0.0)
 
 
 def result_shape(src: tuple[int, ...], weights: tuple[int, ...]) -> tuple[int, ...]:
@@ -97,3 +115,19 @@ def _check_broadcast(name: str, desc: TensorDesc, against: TensorDesc) -> None:
                 f"{label(name)} has shape {format_shape(desc.shape)}, "
                 f"which does not broadcast to {format_shape(against.shape)}"
             )
+
+
+def _check_groups(name: str, param: Param, against: TensorDesc) -> None:
+    if len(param.groups) != against.ndim or min(param.groups) < 1:
+        raise InvalidProblem(
+            f"{label(name)} has the groups {param.groups}; expected {against.ndim} positive sizes"
+        )
+    pairs = zip(against.shape, param.groups, strict=True)
+    counts = tuple(full if full == RUNTIME else -(-full // group) for full, group in pairs)
+    sizes = zip(param.desc.shape, counts, strict=True)
+    if any(size not in (1, count) and count != RUNTIME for size, count in sizes):
+        raise InvalidProblem(
+            f"{label(name)} has shape {format_shape(param.desc.shape)}; expected "
+            f"{format_shape(counts)}, for groups of {format_shape(param.groups)} "
+            f"in {format_shape(against.shape)}"
+        )

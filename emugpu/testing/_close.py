@@ -12,8 +12,8 @@ import numpy as np
 from emugpu.api import plans
 from emugpu.api.operands import as_tensor, is_resident
 from emugpu.errors import InvalidProblem
-from emugpu.planning.launches import ceil_div
-from emugpu.planning.plan import Plan
+from emugpu.plans.launches import ceil_div
+from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 from emugpu.tools.float64 import Block, Evaluation, saturated
 from emugpu.tools.float64_steps import ELTWISE

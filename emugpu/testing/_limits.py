@@ -9,7 +9,7 @@ from typing import Any
 
 from emugpu.errors import InvalidProblem
 from emugpu.model import predict
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 
 
 def assert_no_hazards(plan: Plan) -> None:

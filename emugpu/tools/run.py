@@ -12,8 +12,8 @@ import numpy as np
 from emugpu.api.host import allocate
 from emugpu.api.plans import Plan
 from emugpu.api.request import without_vector_dims
-from emugpu.emulator import chosen_isa, get_threads
-from emugpu.planning.counts import Counts
+from emugpu.backends.cpu import chosen_isa, get_threads
+from emugpu.plans.counts import Counts
 from emugpu.tools.float64 import Error, error_of
 
 
@@ -45,7 +45,7 @@ def run_plan(plan: Plan, src: Any, weights: Any, keywords: dict[str, Any], check
         how = "checked mode" if check else f"up to {threads} thread{'s' * (threads > 1)}"
         ran_on = f"the emulator ({chosen_isa()}, {how})"
     else:
-        from emugpu.opencl.hardware import choose_device, full_name
+        from emugpu.backends.opencl.hardware import choose_device, full_name
 
         ran_on = f"{full_name(choose_device(plan.backend))}, transfers included"
         # The first run builds the kernels.

@@ -12,9 +12,9 @@ from typing import Literal
 
 import numpy as np
 
+from emugpu.backends.opencl.hardware import choose_device, identify
+from emugpu.backends.opencl.session import DriverFailure
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.opencl.hardware import choose_device, identify
-from emugpu.opencl.session import DriverFailure
 from emugpu.problem.tensor import format_shape
 from emugpu.tools.verify_cases import Call, Rng, cases
 

@@ -17,8 +17,8 @@ from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import recipes
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.formats.strategy_names import strategy_name
-from emugpu.planning.retarget import legal_strategies
+from emugpu.planners.retarget import legal_strategies
+from emugpu.planners.strategy_names import strategy_name
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import (
     BINARY_ALGORITHMS,
@@ -201,7 +201,7 @@ def _dropout(type_: str, rng: Rng) -> Call:
 
 
 def _types() -> Iterator[Case]:
-    names = [str(type_) for type_ in DType]
+    names = ["f32", "f16", "bf16", "s32", "s8", "u8"]
     for index, type_ in enumerate(names):
         yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
         weights, dst, other = (names[(index + shift) % len(names)] for shift in (1, 3, 4))

@@ -16,7 +16,7 @@ from emugpu.api.plans import plan
 from emugpu.api.watch import watching
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
 from emugpu.problem.tensor import TensorDesc
 from emugpu.torch._attention import is_emulating, unfused_attention
 from emugpu.torch._layers import LayerNames

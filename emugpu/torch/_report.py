@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from emugpu.formats.table import milliseconds, table
 from emugpu.model import predict
-from emugpu.planning.hazards import Hazard
-from emugpu.planning.plan import Plan
+from emugpu.plans.evidence import Hazard
+from emugpu.plans.plan import Plan
 from emugpu.problem.tensor import format_shape
+from emugpu.reports.table import milliseconds, table
 
 _Shapes = tuple[tuple[int, ...], ...]
 

@@ -8,10 +8,10 @@ import pytest
 
 import emugpu
 from emugpu import CheckFailed, Strategy
-from emugpu.emulator import run_checked
-from emugpu.emulator.checked.kernels import kernel
-from emugpu.planning.geometry import along_m_and_n, group_grid, group_shape
-from emugpu.planning.launches import work_sizes
+from emugpu.backends.checked.kernels import kernel
+from emugpu.backends.cpu import run_checked
+from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
+from emugpu.plans.launches import work_sizes
 
 STAGED = Strategy(unroll_m=8, unroll_n=4, wg_m=2, wg_n=4, slm_a=True, slm_b=True, block_k=32)
 

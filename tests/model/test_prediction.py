@@ -13,11 +13,11 @@ from emugpu import TensorDesc
 from emugpu.api.ranking import best_tiles, ranked_tiles
 from emugpu.devices.architecture import INTEL
 from emugpu.devices.files import presets
-from emugpu.formats.strategy_names import strategy_name
 from emugpu.model import predict, predict_seconds
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.roofline import least_bytes
 from emugpu.model.timeline import timeline
+from emugpu.planners.strategy_names import strategy_name
 
 INTEL_PRESETS = [name for name, device in presets().items() if device.arch in INTEL]
 # Operations per EU and cycle, from the makers' figures.

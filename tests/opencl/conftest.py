@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from emugpu.api.execution import prepare
-from emugpu.opencl.hardware import choose_device
-from emugpu.opencl.session import own_session
+from emugpu.backends.opencl.hardware import choose_device
+from emugpu.backends.opencl.session import own_session
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import shlex
 import numpy as np
 import pytest
 
+from emugpu.backends.opencl import offline, source
 from emugpu.cli.main import main
 from emugpu.devices.files import presets
-from emugpu.opencl import offline, source
 from emugpu.tools.verify import _difference
 
 

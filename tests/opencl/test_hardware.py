@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from emugpu.backends.opencl.hardware import identify
 from emugpu.devices.files import presets
-from emugpu.opencl.hardware import identify
 
 pytest.importorskip("pyopencl")
 

@@ -12,7 +12,7 @@ from conformance.arrays import F32
 
 import emugpu
 from emugpu import Eltwise, InvalidProblem, Strategy, Unsupported
-from emugpu.opencl import hardware, source
+from emugpu.backends.opencl import hardware, source
 
 pytestmark = pytest.mark.opencl
 

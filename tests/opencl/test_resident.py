@@ -15,7 +15,7 @@ pytestmark = pytest.mark.opencl
 
 @pytest.fixture(scope="module")
 def queue():
-    from emugpu.opencl.hardware import choose_device
+    from emugpu.backends.opencl.hardware import choose_device
 
     context = cl.Context([choose_device("opencl")])
     return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)

@@ -14,13 +14,13 @@ import pytest
 from opencl import schemes
 
 import emugpu
+from emugpu.backends.opencl.binding import described_placements
+from emugpu.backends.opencl.dialect import usual_dialect
+from emugpu.backends.opencl.offline import compile_offline
+from emugpu.backends.opencl.source import program_source
 from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import recipes
-from emugpu.formats.strategy_names import strategy_name
-from emugpu.opencl.binding import described_placements
-from emugpu.opencl.dialect import usual_dialect
-from emugpu.opencl.offline import compile_offline
-from emugpu.opencl.source import program_source
+from emugpu.planners.strategy_names import strategy_name
 
 pytestmark = pytest.mark.toolchain
 
@@ -33,8 +33,8 @@ SELECTABLE = [recipe for recipe in recipes() if recipe.arch in INTEL and recipe.
 # not use it. An unrolled f16 tile takes it minutes to compile, so only the others are unrolled.
 AS_AN_INTEL_GPU = """
 from dataclasses import replace
-from emugpu.opencl.hardware import choose_device
-from emugpu.opencl.session import own_session
+from emugpu.backends.opencl.hardware import choose_device
+from emugpu.backends.opencl.session import own_session
 session = own_session(choose_device("opencl:intel(r) opencl"))
 assert 8 in session.dialect.sub_group_sizes and session.dialect.integer_dot
 session.dialect = replace(session.dialect, gpu={unrolled}, native_half=True)
@@ -42,7 +42,7 @@ session.dialect = replace(session.dialect, gpu={unrolled}, native_half=True)
 
 A_RACE_AND_AN_OVERRUN = """
 import pyopencl as cl
-from emugpu.opencl.hardware import choose_device
+from emugpu.backends.opencl.hardware import choose_device
 context = cl.Context([choose_device("opencl:oclgrind")])
 text = "__kernel void k(__global int *x) { x[0] = get_global_id(0); x[9] = 0; }"
 queue = cl.CommandQueue(context)

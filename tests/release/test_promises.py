@@ -53,7 +53,8 @@ def test_results():
 
 def test_error_types():
     today = errors.error_types()
-    assert {name: today[name] for name in RELEASE["errors"]} == RELEASE["errors"]
+    now_supported = dict.fromkeys(["scale along two axes", "zero point along two axes"])
+    assert {name: today[name] for name in RELEASE["errors"]} == RELEASE["errors"] | now_supported
 
 
 def test_a_stored_device_file_opens_whole():

@@ -17,15 +17,15 @@ from emugpu.cli.progress import with_progress
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.table import printable
 from emugpu.formats.timings import Timing, read_timings, timings_text
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.table import printable
 from emugpu.system import import_extra, replacing
 from emugpu.tools.performance.accuracy import Accuracy, Errors, samples_of
 from emugpu.tools.performance.fit import LEAST_FITTED, LEAST_HELD_OUT, calibrate, split
 
 if TYPE_CHECKING:
-    from emugpu.opencl.hardware import ClDevice
+    from emugpu.backends.opencl.hardware import ClDevice
 
 _SUITE_SIZE = 90
 
@@ -89,7 +89,7 @@ def command(
 
 
 def _hardware(backend: str, device: str | None) -> tuple[ClDevice, Device]:
-    from emugpu.opencl.hardware import choose_device, identify
+    from emugpu.backends.opencl.hardware import choose_device, identify
 
     if backend.partition(":")[0] != "opencl":
         raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
@@ -105,8 +105,8 @@ def _hardware(backend: str, device: str | None) -> tuple[ClDevice, Device]:
 
 
 def _measure(cl_device: ClDevice, device: Device, count: int, keep: Path | None) -> list[Timing]:
-    from emugpu.opencl.session import own_session
-    from emugpu.opencl.timing import Bench
+    from emugpu.backends.opencl.session import own_session
+    from emugpu.backends.opencl.timing import Bench
     from emugpu.tools.performance import suite
 
     with ExitStack() as stack:

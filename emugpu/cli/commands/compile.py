@@ -11,12 +11,12 @@ from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.errors import Unsupported
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.strategy_names import strategy_name
-from emugpu.planning.kernels import kernel_of
+from emugpu.planners.strategy_names import strategy_name
+from emugpu.plans.kernels import kernel_of
+from emugpu.reports.plan_report import aligned
 
 if TYPE_CHECKING:
-    from emugpu.opencl.offline import MachineCode
+    from emugpu.backends.opencl.offline import MachineCode
 
 
 @takes_problem
@@ -32,10 +32,10 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Print a problem's OpenCL source, and for Gen9 and Xe-LP the figures of its machine code."""
-    from emugpu.opencl.binding import described_placements
-    from emugpu.opencl.dialect import usual_dialect
-    from emugpu.opencl.offline import compile_offline, obstacle
-    from emugpu.opencl.source import program_source
+    from emugpu.backends.opencl.binding import described_placements
+    from emugpu.backends.opencl.dialect import usual_dialect
+    from emugpu.backends.opencl.offline import compile_offline, obstacle
+    from emugpu.backends.opencl.source import program_source
 
     plan = plan_to_predict(spec, device, target, impl, strategy)
     if plan.problem.has_runtime_dims:

@@ -47,7 +47,7 @@ def command(as_json: JsonOption = False) -> None:
 
 
 def _opencl_devices() -> list[dict[str, Any]]:
-    from emugpu.opencl.hardware import dialect_of, found_devices, full_name, identify
+    from emugpu.backends.opencl.hardware import dialect_of, found_devices, full_name, identify
 
     return [
         {

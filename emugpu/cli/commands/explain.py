@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
-from emugpu.formats.plan_report import aligned, plan_json
+from emugpu.reports.plan_report import aligned, plan_json
 
 
 @takes_problem

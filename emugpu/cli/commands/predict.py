@@ -14,9 +14,9 @@ from emugpu.cli.common import ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
 from emugpu.errors import InvalidProblem
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.prediction_report import prediction_json, prediction_rows, prediction_table
-from emugpu.planning.plan import Plan
+from emugpu.plans.plan import Plan
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.prediction_report import prediction_json, prediction_rows, prediction_table
 from emugpu.system import replacing
 from emugpu.tools.performance import pictures
 

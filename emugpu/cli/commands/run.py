@@ -18,8 +18,8 @@ from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOptio
 from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
 from emugpu.errors import InvalidProblem
 from emugpu.formats.npy import read_npy
-from emugpu.formats.plan_report import aligned, plan_json
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.reports.plan_report import aligned, plan_json
 from emugpu.system import replacing
 from emugpu.tools.run import Outcome, run_plan
 

@@ -11,10 +11,10 @@ import typer
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.prediction_report import prediction_json, prediction_rows
-from emugpu.formats.table import printable
-from emugpu.formats.trace import trace_json
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.prediction_report import prediction_json, prediction_rows
+from emugpu.reports.table import printable
+from emugpu.reports.trace import trace_json
 from emugpu.system import replacing
 
 

@@ -14,12 +14,12 @@ from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.cli.progress import with_progress
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.prediction_report import duration, error_bar, prediction_json
-from emugpu.formats.strategy_names import strategy_name
-from emugpu.formats.table import table
 from emugpu.model import predict
-from emugpu.planning.plan import Plan
+from emugpu.planners.strategy_names import strategy_name
+from emugpu.plans.plan import Plan
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.prediction_report import duration, error_bar, prediction_json
+from emugpu.reports.table import table
 
 if TYPE_CHECKING:
     from emugpu.tools.performance.tune import Measured

@@ -13,7 +13,7 @@ import typer
 import emugpu
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
-from emugpu.formats.plan_report import aligned
+from emugpu.reports.plan_report import aligned
 
 if TYPE_CHECKING:
     from emugpu.tools.verify import Outcome
@@ -70,7 +70,13 @@ def _opencl_backend(given: str | None) -> str:
 
 
 def _machine(backend: str) -> dict[str, object]:
-    from emugpu.opencl.hardware import choose_device, dialect_of, full_name, identify, pyopencl
+    from emugpu.backends.opencl.hardware import (
+        choose_device,
+        dialect_of,
+        full_name,
+        identify,
+        pyopencl,
+    )
 
     device = choose_device(backend)
     return {

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
-from emugpu.emulator.resources import usable_cpus
+from emugpu.backends.cpu.resources import usable_cpus
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.script import Job
 from emugpu.system import import_extra

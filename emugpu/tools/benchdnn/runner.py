@@ -18,7 +18,7 @@ from emugpu.formats.benchdnn.attributes import read_accumulator
 from emugpu.formats.benchdnn.lowering import Lowered, lower
 from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion
 from emugpu.formats.benchdnn.script import Job
-from emugpu.planning.dispatch import IMPLEMENTATIONS
+from emugpu.planners.dispatch import IMPLEMENTATIONS
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check
 from emugpu.tools.benchdnn.timing import Timing, time_case

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from emugpu.api.execution import for_backend
 from emugpu.api.options import Options
 from emugpu.formats.benchdnn.lowering import Lowered
-from emugpu.planning.dispatch import replan
-from emugpu.planning.plan import Plan
+from emugpu.planners.dispatch import replan
+from emugpu.plans.plan import Plan
 
 if TYPE_CHECKING:
-    from emugpu.opencl.timing import Bench
+    from emugpu.backends.opencl.timing import Bench
 
 _USUAL_TIMINGS = 10
 
@@ -45,9 +45,9 @@ def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> T
 
 @cache
 def _bench(backend: str) -> tuple[Bench, str]:
-    from emugpu.opencl.hardware import choose_device, full_name
-    from emugpu.opencl.session import own_session
-    from emugpu.opencl.timing import Bench
+    from emugpu.backends.opencl.hardware import choose_device, full_name
+    from emugpu.backends.opencl.session import own_session
+    from emugpu.backends.opencl.timing import Bench
 
     device = choose_device(backend)
     return Bench(own_session(device)), full_name(device)

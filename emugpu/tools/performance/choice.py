@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from emugpu.api.ranking import best_tiles
 from emugpu.devices.device import Device
-from emugpu.formats.strategy_names import with_named_tiles
-from emugpu.planning.plan import Plan
-from emugpu.planning.retarget import keeps_own_launches
+from emugpu.planners.retarget import keeps_own_launches
+from emugpu.planners.strategy_names import with_named_tiles
+from emugpu.plans.plan import Plan
 
 
 def as_run_on(plan: Plan, target: Device, strategy: str | None = None) -> Plan:

@@ -13,14 +13,14 @@ import numpy as np
 from emugpu.devices.catalogue import family_of
 from emugpu.devices.strategy import TILED_ORDERS
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.prediction_report import trust
-from emugpu.formats.strategy_names import strategy_name
 from emugpu.model import predict
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
 from emugpu.model.timeline import timeline
-from emugpu.planning.geometry import along_m_and_n, group_shape
-from emugpu.planning.launches import TiledLaunches
-from emugpu.planning.plan import Plan
+from emugpu.planners.strategy_names import strategy_name
+from emugpu.plans.geometry import along_m_and_n, group_shape
+from emugpu.plans.launches import TiledLaunches
+from emugpu.plans.plan import Plan
+from emugpu.reports.prediction_report import trust
 from emugpu.system import import_extra
 
 Figure = Any

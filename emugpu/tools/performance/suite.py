@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from emugpu.api.ranking import best_tiles, ranked_tiles
+from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.device import Device
-from emugpu.formats.strategy_names import strategy_name
 from emugpu.formats.timings import Timing
-from emugpu.opencl.timing import Bench
-from emugpu.planning.plan import Plan
+from emugpu.planners.strategy_names import strategy_name
+from emugpu.plans.plan import Plan
 from emugpu.tools.performance.accuracy import plan_of
 
 TYPES = ("f32", "f16", "s8:s8:s32")

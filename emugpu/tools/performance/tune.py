@@ -10,10 +10,10 @@ import numpy as np
 from emugpu.api.execution import load
 from emugpu.api.options import resolve_options
 from emugpu.api.request import collect
-from emugpu.opencl.hardware import choose_device
-from emugpu.opencl.session import own_session
-from emugpu.opencl.timing import Bench
-from emugpu.planning.plan import Plan
+from emugpu.backends.opencl.hardware import choose_device
+from emugpu.backends.opencl.session import own_session
+from emugpu.backends.opencl.timing import Bench
+from emugpu.plans.plan import Plan
 from emugpu.tools.benchdnn.arguments import Arguments
 
 

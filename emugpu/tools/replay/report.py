@@ -14,10 +14,10 @@ from emugpu.api.request import collect
 from emugpu.devices.files import as_device
 from emugpu.errors import Unsupported
 from emugpu.formats.benchdnn.writer import benchdnn_text
-from emugpu.formats.table import printable
 from emugpu.formats.verbose.writer import call_fields
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
+from emugpu.reports.table import printable
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.float64 import error_of
 from emugpu.tools.replay.tally import Refusal, Tally, Work

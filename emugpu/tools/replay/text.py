@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from emugpu.formats.plan_report import aligned
-from emugpu.formats.table import milliseconds, printable, table
-from emugpu.planning.hazards import Hazard
+from emugpu.plans.evidence import Hazard
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.table import milliseconds, printable, table
 from emugpu.tools.replay.report import Report
 
 

@@ -1,0 +1,9 @@
+"""Checked mode: the GPU's threads stepped one at a time, with every access examined.
+
+`kernels` is what one EU thread does, and the place to start reading. `machine` is the GPU that
+runs such threads, and `memory` is what they read and write.
+"""
+
+from emugpu.backends.checked.machine import run_checked
+
+__all__ = ["run_checked"]

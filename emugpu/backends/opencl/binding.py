@@ -1,0 +1,93 @@
+"""The operands of a plan as its kernels number them, and where each lies in its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
+from emugpu.problem.tensor import TensorDesc
+
+FACTORS = ("weights", "src")
+"""A and B."""
+
+
+class Placement(NamedTuple):
+    """An array in a buffer, in bytes. It may lack leading dims of size 1."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """The same as the kernels step through it. For a factor, i is its row and j is h."""
+
+    offset: int
+    i_step: int
+    j_step: int
+    batch_steps: tuple[int, ...]  # innermost first
+
+
+Placements = Mapping[str, Placement]
+
+
+def operand_types(plan: Plan) -> dict[str, DType]:
+    """In the order of the kernel's buffers. "old" is what the first k block reads as dst."""
+    descs = plan.problem.operands()
+    types = {name: descs[name].type for name in (*FACTORS, "dst")}
+    if reads_old(plan):
+        types["old"] = types["dst"]
+    return types | {name: desc.type for name, desc in descs.items()}
+
+
+def reads_old(plan: Plan) -> bool:
+    steps = plan.arithmetic.steps_of_block(first=True, last=False)
+    return any(step.operand == "dst" for step in steps)
+
+
+def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
+    rank = plan.problem.dst.ndim
+    steps = steps_of(placement)
+    if name == "src" and plan.problem.window:
+        steps = [*steps[:-4], 0]
+    *batch, rows, columns = [0] * (rank - len(steps)) + steps
+    if name.startswith("src"):
+        rows, columns = columns, rows
+    return Layout(placement.offset, columns, rows, tuple(reversed(batch)))
+
+
+def steps_of(placement: Placement) -> list[int]:
+    """The strides, with 0 wherever the array broadcasts."""
+    pairs = zip(placement.shape, placement.strides, strict=True)
+    return [stride if size > 1 else 0 for size, stride in pairs]
+
+
+def described_placements(plan: Plan) -> dict[str, Placement]:
+    """Each operand as the plan describes it, at the start of a buffer of its own."""
+    descs = plan.problem.operands()
+    if window := plan.problem.window:
+        src = descs["src"]
+        positions = window.output[0] * window.output[1] * window.output[2]
+        taps = window.kernel[0] * window.kernel[1] * window.kernel[2]
+        image = (src.shape[-2] // positions, src.shape[-1] // taps, *window.image)
+        descs["src"] = TensorDesc((*src.shape[:-2], *image), src.type)
+    placements = {}
+    for name, desc in descs.items():
+        strides = tuple(stride * desc.type.itemsize for stride in desc.strides)
+        placements[name] = Placement(
+            -extent(Placement(0, desc.shape, strides), 1).start, desc.shape, strides
+        )
+    return placements | {"old": placements["dst"]}
+
+
+def extent(placement: Placement, itemsize: int) -> range:
+    """The bytes of its buffer from an array's lowest element to its highest."""
+    if 0 in placement.shape:
+        return range(0)
+    reach = [
+        (size - 1) * step for size, step in zip(placement.shape, placement.strides, strict=True)
+    ]
+    low = placement.offset + sum(each for each in reach if each < 0)
+    return range(low, placement.offset + sum(each for each in reach if each > 0) + itemsize)

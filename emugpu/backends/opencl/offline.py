@@ -1,0 +1,111 @@
+"""Machine code for Gen9 and Xe-LP from Intel's offline compiler, which needs no GPU."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from emugpu.backends.opencl.source import Source
+from emugpu.errors import Unsupported
+
+_OCLOC_DEVICES = {"gen9": "skl", "xe_lp": "tgllp"}
+_LONGEST_SECONDS = 300
+
+_INSTRUCTION = re.compile(r"^\s*(?:\([^)]*\)\s*)?([a-z]\w*)[.\w]*(?:\s|$)")
+_LABEL = re.compile(r"^(\w+):")
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """Of the kernel `gemm`. The main loop is the innermost loop with the most multiplications."""
+
+    registers: int  # those that the code names, out of a thread's 128
+    spill_bytes: int
+    private_bytes: int  # arrays that the compiler keeps in memory
+    instructions: int
+    main_loop: dict[str, int]  # by opcode
+
+
+def obstacle(arch: str) -> str | None:
+    """Why there can be no machine code."""
+    if arch not in _OCLOC_DEVICES:
+        return f"Intel's offline compiler has no target for {arch}"
+    if shutil.which("ocloc") is None:
+        return "ocloc, Intel's offline compiler, is not installed (Debian: intel-opencl-icd)"
+    return None
+
+
+def compile_offline(source: Source, arch: str) -> MachineCode:
+    if reason := obstacle(arch):
+        raise Unsupported(reason)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "gemm.cl").write_text(source.text, encoding="utf-8")
+        command = ["ocloc", "compile", "-file", "gemm.cl", "-device", _OCLOC_DEVICES[arch]]
+        command += ["-options", " ".join(source.options)]
+        dump = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": str(folder)}
+        try:
+            done = subprocess.run(
+                command,
+                cwd=folder,
+                env=os.environ | dump,
+                capture_output=True,
+                text=True,
+                timeout=_LONGEST_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise Unsupported(f"ocloc took more than {_LONGEST_SECONDS} s") from None
+        # After a spill the compiler may try again, so the last listing is the one that counts.
+        files = sorted(folder.glob("*.asm"), key=lambda file: file.stat().st_mtime_ns)
+        listings = [file.read_text(encoding="utf-8") for file in files]
+    listings = [listing for listing in listings if re.search(r"\.kernel gemm\b", listing)]
+    if done.returncode or not listings:
+        raise Unsupported(f"ocloc gave no assembly for {arch}: {done.stdout}{done.stderr}".strip())
+    return read_listing(listings[-1])
+
+
+def read_listing(listing: str) -> MachineCode:
+    opcodes: list[str] = []
+    labels: dict[str, int] = {}
+    loops: list[range] = []
+    registers: set[int] = set()
+    for line in listing.splitlines():
+        code = line.partition("//")[0]
+        if label := _LABEL.match(code):
+            labels[label[1]] = len(opcodes)
+        elif instruction := _INSTRUCTION.match(code):
+            opcodes.append(instruction[1])
+            registers.update(_registers(code))
+            loops += [range(labels[word], len(opcodes)) for word in code.split() if word in labels]
+    innermost = [
+        Counter(opcodes[loop.start : loop.stop])
+        for loop in loops
+        if not any(other != loop and other.start in loop and other[-1] in loop for other in loops)
+    ]
+    main = max(innermost, key=_multiplications, default=Counter[str]())
+    return MachineCode(
+        registers=len(registers),
+        spill_bytes=_figure(listing, r"\.spill size (\d+)"),
+        private_bytes=_figure(listing, r"\.private memory size (\d+)"),
+        instructions=len(opcodes),
+        main_loop=dict(main.most_common()),
+    )
+
+
+def _registers(instruction: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\br(\d+)\b", instruction)]
+
+
+def _multiplications(loop: Counter[str]) -> int:
+    return loop["mad"] + loop["dp4a"] + loop["mul"]
+
+
+def _figure(listing: str, pattern: str) -> int:
+    found = re.search(pattern, listing)
+    return int(found[1]) if found else 0

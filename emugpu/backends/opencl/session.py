@@ -1,0 +1,121 @@
+"""One device in one context: its queue, its built programs and its memory."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
+from typing import Any
+
+from emugpu.backends.opencl.hardware import ClDevice, dialect_of, pyopencl
+from emugpu.backends.opencl.source import Source
+from emugpu.errors import Unsupported
+
+_PROGRAMS_KEPT = 512
+
+
+class DriverFailure(Unsupported):
+    """The device claims to have what was asked of it, and then failed."""
+
+
+class _QuietBuilds:
+    """pyopencl warns of any build log, and some drivers always write one. Warning filters are
+    global, so builds that overlap share one change to them."""
+
+    def __init__(self) -> None:
+        self._lock, self._builds, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._builds == 0:
+                self._restore.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("ignore", pyopencl().CompilerWarning)
+            self._builds += 1
+
+    def __exit__(self, *raised: object) -> None:
+        with self._lock:
+            self._builds -= 1
+            if self._builds == 0:
+                self._restore.close()
+
+
+_QUIET_BUILDS = _QuietBuilds()
+
+
+class Session:
+    def __init__(self, device: ClDevice, context: Any) -> None:
+        self.cl = pyopencl()
+        self.device, self.context, self.dialect = device, context, dialect_of(device)
+        profiled = self.cl.command_queue_properties.PROFILING_ENABLE
+        self.queue = self.cl.CommandQueue(context, device, profiled)
+        self.kernels = lru_cache(_PROGRAMS_KEPT)(self._build)
+        self.lock = threading.Lock()
+        """Held while a kernel's arguments are set, and while the scratch buffer is handed out."""
+        self.scratch_users: list[Any] = []
+        self.scratch_queue: Any = self.queue
+        """The events after which the scratch buffer is free, and their queue."""
+        self._scratch: Any = None
+        self._process = os.getpid()
+
+    def _build(self, source: Source) -> dict[str, Any]:
+        """The driver, or else pyopencl, keeps binaries on disk from one process to the next."""
+        with self.reporting("build a kernel"), _QUIET_BUILDS:
+            program = self.cl.Program(self.context, source.text)
+            program.build(list(source.options), devices=[self.device])
+            kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        # Left to find out for itself, pyopencl takes some 20 microseconds for each vector.
+        for kernel in kernels.values():
+            kernel.set_scalar_arg_dtypes([self._dtype(name) for name in source.parameters])
+        return kernels
+
+    def _dtype(self, name: str | None) -> Any:
+        return name and getattr(self.cl.cltypes, name)
+
+    def allocate(self, size: int, what: str) -> Any:
+        self.require_room(size, what)
+        return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(size, 1))
+
+    def upload(self, data: Any, what: str) -> Any:
+        """A buffer with a copy of contiguous bytes."""
+        if len(data) == 0:
+            return self.allocate(0, what)
+        self.require_room(len(data), what)
+        flags = self.cl.mem_flags.READ_WRITE | self.cl.mem_flags.COPY_HOST_PTR
+        return self.cl.Buffer(self.context, flags, hostbuf=data)
+
+    def scratch(self, size: int) -> Any:
+        """Allocating takes longer than most kernels, so the largest buffer so far is kept."""
+        if self._scratch is None or self._scratch.size < size:
+            self._scratch = self.allocate(size, "the packed copy of src and weights")
+        return self._scratch
+
+    def require_room(self, size: int, what: str) -> None:
+        if size > self.device.max_mem_alloc_size:
+            raise Unsupported(
+                f"{what} needs {size:,} bytes, and the largest allocation "
+                f"on {self.dialect.name} is {self.device.max_mem_alloc_size:,}"
+            )
+
+    @contextmanager
+    def reporting(self, task: str) -> Iterator[None]:
+        """Turn the driver's failures into ours."""
+        if os.getpid() != self._process:
+            raise Unsupported("OpenCL drivers do not survive a fork; start workers with 'spawn'")
+        try:
+            yield
+        except self.cl.Error as error:
+            raise DriverFailure(f"{self.dialect.name} failed to {task}: {error}") from None
+
+
+@cache
+def own_session(device: ClDevice) -> Session:
+    return Session(device, pyopencl().Context([device]))
+
+
+# Few are kept, since each keeps a user's context alive.
+@lru_cache(maxsize=4)
+def session_in(context: Any, device: ClDevice) -> Session:
+    return Session(device, context)

@@ -1,0 +1,154 @@
+"""The defines that fit the kernels to a plan's strategy and to the layout of its operands."""
+
+from __future__ import annotations
+
+import math
+
+from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
+from emugpu.backends.opencl.dialect import Dialect
+from emugpu.devices.strategy import stage_depth, uses_slm
+from emugpu.plans.kernels import kernel_of, lanes_along_m, multiplies_bytes
+from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.plan import Plan
+from emugpu.problem.gemm_desc import is_transposed
+
+Defines = dict[str, int | str]
+
+PACK_ROWS = 32
+PACK_STRANDS = 8
+
+# A work-item with more outputs than this cannot keep them in any device's registers.
+_LARGEST_UNROLLED_TILE = 256
+
+
+def tiling_defines(plan: Plan, dialect: Dialect) -> Defines:
+    strategy, kernel = plan.strategy, kernel_of(plan)
+    defines: Defines = {
+        "LANES": strategy.subgroup_size,
+        "M_FIRST": strategy.loop_order == "mnk",
+        "UNROLL_M": strategy.unroll_m,
+        "UNROLL_N": strategy.unroll_n,
+        "WG_M": strategy.wg_m,
+        "WG_N": strategy.wg_n,
+        "DEPTH": stage_depth(strategy),
+    }
+    defines |= _TILINGS[kernel](plan, dialect)
+    outputs = int(defines["ITEM_M"]) * int(defines["ITEM_N"])
+    return defines | {"UNROLL_TILES": dialect.gpu and outputs <= _LARGEST_UNROLLED_TILE}
+
+
+def _reference(plan: Plan, dialect: Dialect) -> Defines:
+    defines: Defines = dict.fromkeys(("ITEM_M", "ITEM_N", "RUN_M", "STEP_M", "SLICE_N"), 1)
+    defines |= {"COLUMN_STEP": 1, "BY_ROWS": plan.strategy.loop_order == "rows"}
+    if defines["BY_ROWS"]:
+        # Its strategy holds the problem's sizes, which must not reach the source.
+        return defines | {"UNROLL_M": 1, "WG_N": 1}
+    return defines | {"M_FIRST": not is_transposed(plan.problem.dst)}
+
+
+def _direct(plan: Plan, dialect: Dialect) -> Defines:
+    strategy = plan.strategy
+    lanes = strategy.subgroup_size
+    along_m = strategy.unroll_m % lanes == 0 or strategy.unroll_n % lanes != 0
+    lanes_m, lanes_n = (lanes, 1) if along_m else (1, lanes)
+    item_n = ceil_div(strategy.unroll_n, lanes_n)
+    slice_n = math.gcd(item_n, 2)
+    return {
+        "LANES_M": lanes_m,
+        "ITEM_M": ceil_div(strategy.unroll_m, lanes_m),
+        "ITEM_N": item_n,
+        "RUN_M": 1,
+        "STEP_M": lanes_m,
+        "SLICE_N": slice_n,
+        "EACH_SLICE(X)": " ".join(f"X({column})" for column in range(0, item_n, slice_n)),
+        "COLUMN_STEP": lanes_n,
+        "SLM_A": strategy.slm_a,
+        "SLM_B": strategy.slm_b,
+        "SUB_GROUPS": lanes in dialect.sub_group_sizes,
+        "BURST": 2 if dialect.gpu else 1,
+        # Without panels the depth only sets how often the loop tests for the end of k.
+        "DEPTH": stage_depth(strategy) if uses_slm(strategy) else 1024,
+    }
+
+
+def _pipelined(plan: Plan, dialect: Dialect) -> Defines:
+    strategy, accumulator = plan.strategy, plan.arithmetic.accumulator
+    lanes_m = lanes_along_m(strategy, accumulator)
+    assert lanes_m is not None
+    lanes_n = strategy.subgroup_size // lanes_m
+    item_m, item_n = strategy.unroll_m // lanes_m, strategy.unroll_n // lanes_n
+    run_m, run_n = (min(size, 16 // accumulator.itemsize) for size in (item_m, item_n))
+    return {
+        "LANES_M": lanes_m,
+        "ITEM_M": item_m,
+        "ITEM_N": item_n,
+        "RUN_M": run_m,
+        "STEP_M": lanes_m * run_m,
+        "SLICE_N": run_n,
+        "STEP_N": lanes_n * run_n,
+        "COLUMN_STEP": 1,
+    }
+
+
+def _packed(plan: Plan, dialect: Dialect) -> Defines:
+    strategy = plan.strategy
+    return {
+        "ITEM_M": strategy.unroll_m // 4,
+        "ITEM_N": strategy.unroll_n // 8,
+        "RUN_M": 4,
+        "STEP_M": 16,
+        "SLICE_N": 2,
+        "COLUMN_STEP": 8,
+        "BUFFERS_DEEP": strategy.slm_buffers,
+        "PANELS_IN_FLIGHT": f'"{strategy.slm_buffers - 2}"',
+        "MATRIX_UNITS": dialect.matrix_units,
+        "PACK_ROWS": PACK_ROWS,
+        "PACK_STRANDS": PACK_STRANDS,
+    }
+
+
+_TILINGS = {"reference": _reference, "direct": _direct, "pipelined": _pipelined, "packed": _packed}
+
+
+def chain_of(plan: Plan) -> str:
+    if multiplies_bytes(plan) and kernel_of(plan) in ("direct", "packed"):
+        return "DOT"
+    return plan.arithmetic.accumulator.name
+
+
+def access_defines(plan: Plan, dialect: Dialect, placements: Placements, run_m: int) -> Defines:
+    """Along which axis each factor is read, and which operands move in quads.
+
+    A CPU gains too little from either to be worth a program for each layout.
+    """
+    gemm, strategy, kernel = plan.gemm, plan.strategy, kernel_of(plan)
+    types = operand_types(plan)
+    layouts = {name: layout_of(plan, name, placements[name]) for name in types}
+    whole_m = _in_fours(gemm.m, round_up(strategy.block_m, strategy.unroll_m))
+    whole_n = _in_fours(gemm.n, round_up(strategy.block_n, strategy.unroll_n))
+    whole_k = _in_fours(gemm.k, plan.arithmetic.block_k)
+
+    defines: Defines = {}
+    for side, name, whole_rows in zip("AB", FACTORS, (whole_m, whole_n), strict=True):
+        layout, size = layouts[name], types[name].itemsize
+        tuned = dialect.gpu and kernel in ("direct", "pipelined")
+        tuned = tuned and not (name == "src" and plan.problem.window)
+        along_k = tuned and layout.j_step == size
+        if along_k:
+            layout = layout._replace(i_step=layout.j_step, j_step=layout.i_step)
+        quads = (whole_k if along_k else whole_rows) and _has_quads(layout, size)
+        defines[f"{side}_ALONG_K"] = along_k
+        defines[f"{side}_QUADS"] = tuned and kernel == "pipelined" and quads
+    aligned = all(
+        _has_quads(layouts[name], gemm.c_type.itemsize) for name in ("dst", "old") if name in types
+    )
+    return defines | {"C_QUADS": dialect.gpu and run_m % 4 == 0 and whole_m and aligned}
+
+
+def _in_fours(*sizes: int) -> bool:
+    return all(size % 4 == 0 for size in sizes)
+
+
+def _has_quads(layout: Layout, size: int) -> bool:
+    starts = (layout.offset, layout.j_step, *layout.batch_steps)
+    return layout.i_step == size and all(start % (4 * size) == 0 for start in starts)

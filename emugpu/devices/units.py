@@ -1,0 +1,72 @@
+"""The matrix units of GPUs, as the parameters of one model. `numerics/unit.h` computes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from emugpu.problem.dtypes import DType
+
+LEAST_NORMAL_EXPONENT = {"f16": -14, "bf16": -126, "tf32": -126, "f8_e4m3": -6, "f8_e5m2": -14}
+"""Of each format that a matrix unit multiplies."""
+
+_UNBOUNDED = -300
+
+
+@dataclass(frozen=True)
+class Adder:
+    """How one instruction adds its `terms` exact products to the running sum.
+
+    Each product is cut `fraction_bits` below the largest exponent among them, or below
+    `least_exponent` if that is larger. With a "joint" `entry` the running sum is aligned and cut
+    like a product; with a "late" one it is added exactly afterwards. The total is then brought to
+    `result_bits` fraction bits by the `final` rounding. `flushes` reads subnormal factors as zero.
+    """
+
+    terms: int
+    fraction_bits: int
+    cut: Literal["zero", "floor"] = "zero"
+    entry: Literal["joint", "late"] = "joint"
+    final: Literal["zero", "nearest"] = "zero"
+    result_bits: int = 23
+    least_exponent: int = _UNBOUNDED
+    flushes: bool = False
+
+
+Unit = dict[tuple[str, DType], Adder]
+"""A unit's adder for each format of factors and type of sum that it has."""
+
+
+def _tensor_core(half: Adder, least_f16: int, *, f16_only: bool = False) -> Unit:
+    in_f16 = replace(half, final="nearest", result_bits=10, least_exponent=least_f16)
+    unit = {("f16", DType.F32): half, ("f16", DType.F16): in_f16}
+    wide = {("bf16", DType.F32): half, ("tf32", DType.F32): replace(half, terms=half.terms // 2)}
+    return unit if f16_only else unit | wide
+
+
+def _fp8(adder: Adder) -> Unit:
+    return {(factors, DType.F32): adder for factors in ("f8_e4m3", "f8_e5m2")}
+
+
+def _dpas(*, tf32: bool, flushes: bool) -> Unit:
+    half = Adder(16, 28, "floor", "late", "nearest")
+    unit = {("f16", DType.F32): half, ("bf16", DType.F32): replace(half, flushes=flushes)}
+    return unit | {("tf32", DType.F32): replace(half, terms=8, flushes=flushes)} if tf32 else unit
+
+
+_AMPERE = _tensor_core(Adder(8, 24, least_exponent=-132), -20)
+_HOPPER = _tensor_core(Adder(16, 25, least_exponent=-133), -21)
+
+# The H100's are measured. NVIDIA's others are published, by Xie et al. (MMA-Sim) and by Khattak
+# and Mikaitis. Xe2's f16 is fitted to published results, and Intel's others are assumed alike.
+UNITS: dict[str, Unit] = {
+    "volta": _tensor_core(Adder(4, 23), -19, f16_only=True),
+    "ampere": _AMPERE,
+    "ada": _AMPERE | _fp8(Adder(16, 13, result_bits=13, least_exponent=-132)),
+    "hopper": _HOPPER | _fp8(Adder(32, 13, result_bits=13, least_exponent=-133)),
+    "blackwell": _HOPPER | _fp8(Adder(32, 25, least_exponent=-133)),
+    "xe_hpg": _dpas(tf32=False, flushes=True),
+    "xe_hpc": _dpas(tf32=True, flushes=True),
+    "xe2": _dpas(tf32=True, flushes=False),
+    "xe3": _dpas(tf32=True, flushes=False),
+}

@@ -1,0 +1,1 @@
+"""Private: bmnk mappers, einsum and convolutions, turned into a `Problem`."""

@@ -1,0 +1,184 @@
+"""Seeing the tensors of a contraction or a convolution as the matrices of one GEMM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from emugpu.errors import InvalidProblem
+from emugpu.lowering.expression import Var
+from emugpu.lowering.layout import Block, Layout, dense_blocks
+from emugpu.lowering.mappers import KINDS, BlockMapper, Mapper
+from emugpu.problem.attributes import PARAMS, TENSORS
+from emugpu.problem.problem import label
+from emugpu.problem.tags import dense_strides
+from emugpu.problem.tensor import format_shape
+
+Indices = tuple[Var, ...]
+"""Outermost first."""
+
+# For each tensor: its operand in the mapper, and the kinds of its rows and of its columns.
+_ROLES = {"src": ("A", "mk"), "weights": ("B", "kn"), "dst": ("C", "mn")}
+
+
+class Strided(NamedTuple):
+    """An array without its data. Strides are in bytes, since NumPy's need not be whole items."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], itemsize: int = 1) -> Strided:
+        return cls(shape, tuple(itemsize * step for step in dense_strides(shape)), itemsize)
+
+
+class Matrix(NamedTuple):
+    """An operand as the GEMM sees it: a view of the array, or of a dense copy of `copy_of`."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    copy_of: Strided | None = None
+
+    @property
+    def copied_bytes(self) -> int:
+        return math.prod(self.copy_of.shape) * self.copy_of.itemsize if self.copy_of else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Lowering:
+    """Each index of kind b is a batch dim of its own; those of another kind fold into one dim.
+
+    `axes` has, for each axis of src, weights and dst, the indices that run along it.
+    """
+
+    sizes: Mapping[Var, int]
+    b: Indices
+    m: Indices
+    n: Indices
+    k: Indices
+    axes: Mapping[str, tuple[Indices, ...]]
+    shapes: Mapping[str, tuple[int, ...]]
+    transposed_weights: bool = False  # whether a copy of the weights has k innermost
+
+    def indices(self, kind: str) -> Indices:
+        return {"b": self.b, "m": self.m, "n": self.n, "k": self.k}[kind]
+
+    def extent(self, kind: str) -> int:
+        return math.prod(self.sizes[index] for index in self.indices(kind))
+
+    @property
+    def src_shape(self) -> tuple[int, ...]:
+        """That of the GEMM's src, with no batch dim broadcast."""
+        return (*(self.sizes[index] for index in self.b), self.extent("m"), self.extent("k"))
+
+    @cached_property
+    def mapper(self) -> Mapper:
+        b, m, n, k = self.b, self.m, self.n, self.k
+        kinds = [(index, kind) for kind in KINDS for index in self.indices(kind)]
+        return Mapper(b + m + k, b + k + n, b + m + n, kinds)
+
+    def fold(self, name: str, array: Strided) -> Matrix:
+        """The matrix of the operand that `Problem.operands` calls `name`."""
+        return self.fold_strides(name, self.index_strides(name, array), array.itemsize)
+
+    def index_strides(self, name: str, array: Strided) -> dict[Var, int]:
+        """The operand's stride along each index that it is not broadcast over."""
+        tensor = tensor_of(name)
+        _check_shape(name, array.shape, self.shapes[tensor])
+        strides: dict[Var, int] = {}
+        axes = map(reversed, (self.axes[tensor], array.shape, array.strides))
+        for indices, size, stride in zip(*axes, strict=False):
+            if size == math.prod(self.sizes[index] for index in indices):
+                for index in reversed(indices):
+                    strides[index] = strides.get(index, 0) + stride  # repeated: a diagonal
+                    stride *= self.sizes[index]
+        return strides
+
+    def fold_strides(self, name: str, strides: Mapping[Var, int], itemsize: int) -> Matrix:
+        operand, kinds = _ROLES[tensor_of(name)]
+        groups: list[Indices] = [(index,) if index in strides else () for index in self.b]
+        for indices in map(self.indices, kinds):
+            varies = any(index in strides and self.sizes[index] != 1 for index in indices)
+            groups.append(indices if varies or name in (*TENSORS, "mask") else ())
+        shape = tuple(math.prod(self.sizes[index] for index in group) for group in groups)
+
+        own = self._blocks(operand, groups[-2] + groups[-1], strides)
+        folded = self.mapper.map_to_bmnk(operand, kinds, own).blocks
+        # A dim of size 1 keeps its stride, which can make a matrix count as transposed.
+        steps = [strides.get(group[-1], 0) if group else 0 for group in groups]
+        for block in folded:
+            steps[block.dim - 2] = block.stride or 0
+        one_block_each = len({block.dim for block in folded}) == len(folded)
+        if one_block_each and not any(step % itemsize for step in steps):
+            return Matrix(shape, tuple(steps))
+
+        order = list(range(len(groups)))
+        if name == "weights" and self.transposed_weights:
+            order[-2:] = order[-1], order[-2]
+        return self._copy(shape, groups, order, strides, itemsize)
+
+    def result(self, kinds: str, itemsize: int) -> Strided:
+        """A dense dst that needs no copy, with the kinds in this order, outermost first."""
+        queued = BlockMapper(self.mapper)
+        for operand, indices in (("A", self.b + self.m), ("B", self.n)):
+            queued = queued.with_blocks(operand, self._blocks(operand, indices, {}).blocks)
+        extents = [math.prod(self.sizes[i] or 1 for i in self.indices(kind)) for kind in kinds]
+        gemm = Layout("u8", len(kinds), dense_blocks(reversed(list(enumerate(extents)))))
+        blocks = queued.map_from_bmnk("C", kinds, gemm).blocks
+        steps = {self.mapper.variable("C", block.dim): block.stride or 0 for block in blocks}
+        strides = (
+            itemsize * min((steps[index] for index in indices if index in steps), default=1)
+            for indices in self.axes["dst"]
+        )
+        return Strided(self.shapes["dst"], tuple(strides), itemsize)
+
+    def _blocks(self, operand: str, indices: Indices, strides: Mapping[Var, int]) -> Layout:
+        """A layout in bytes. An empty tensor has no addresses, so any layout does for it."""
+        blocks = [
+            Block(self.mapper.position(operand, i), self.sizes[i] or 1, strides.get(i, 0))
+            for i in reversed(indices)
+        ]
+        return Layout("u8", self.mapper.rank(operand), blocks)
+
+    def _copy(
+        self,
+        shape: tuple[int, ...],
+        groups: list[Indices],
+        order: list[int],
+        strides: Mapping[Var, int],
+        itemsize: int,
+    ) -> Matrix:
+        """A dim that is broadcast as a whole stays broadcast."""
+        stored = [
+            any(strides.get(index) for index in group) or not size
+            for group, size in zip(groups, shape, strict=True)
+        ]
+        dense = dense_strides(
+            [size if s else 1 for size, s in zip(shape, stored, strict=True)], order
+        )
+        indices = [i for dim in order if stored[dim] for i in groups[dim] if self.sizes[i] != 1]
+        source = Strided(
+            tuple(self.sizes[index] for index in indices),
+            tuple(strides.get(index, 0) for index in indices),
+            itemsize,
+        )
+        steps = tuple(itemsize * step * s for step, s in zip(dense, stored, strict=True))
+        return Matrix(shape, steps, source)
+
+
+def tensor_of(name: str) -> str:
+    """The tensor against which an operand broadcasts."""
+    return name if name in TENSORS else PARAMS.get(name, "dst")
+
+
+def _check_shape(name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
+    found = f"{label(name)} has shape {format_shape(shape)}"
+    if name in ("dst", "mask") and shape != full:
+        raise InvalidProblem(f"{found}; expected the result's {format_shape(full)}")
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    if len(shape) > len(full) or any(size not in (1, whole) for size, whole in pairs):
+        raise InvalidProblem(f"{found}, which does not broadcast to {format_shape(full)}")

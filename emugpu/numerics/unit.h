@@ -1,0 +1,110 @@
+/* One instruction of a matrix unit. This is the definition: vector kernels must give its bits.
+ *
+ * The products are exact. They are aligned to the largest exponent among them, cut
+ * `fraction_bits` below it, and added as integers. devices/units.py explains each parameter.
+ */
+#ifndef EMU_UNIT_H
+#define EMU_UNIT_H
+
+#define EMU_MAX_UNIT_TERMS 32
+
+typedef struct {
+    int terms, fraction_bits, floors, adds_late, rounds_nearest, result_bits, least_exponent;
+    int flushes, sums_f16;
+    int least_a, least_b; /* the least normal exponents of the two factors' formats */
+} emu_unit;
+
+/* What the unit reads of a staged value. Only tf32 has bits to lose: the rest have at most 11. */
+EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
+    float cut = emu_float(emu_bits(x) & ~0x1FFFu);
+    return unit.flushes && emu_abs(cut) < 0x1p-126f ? emu_copysign(0.0f, cut) : cut;
+}
+
+EMU_INLINE emu_s32 emu_larger(emu_s32 a, emu_s32 b) { return a > b ? a : b; }
+EMU_INLINE emu_s32 emu_smaller(emu_s32 a, emu_s32 b) { return a < b ? a : b; }
+
+/* |x| in units of 2^(exponent - 23), where `exponent` is at least x's own. */
+EMU_INLINE emu_u32 emu_significand(float x, emu_s32 exponent) {
+    emu_u32 size = emu_bits(x) & ~EMU_SIGN;
+    emu_u32 whole = size < 0x800000u ? size : (size & 0x7FFFFFu) | 0x800000u;
+    return whole >> emu_smaller(exponent - emu_exponent(x), 31);
+}
+
+/* size / 2^shift, cut to an integer, with the sign bit of `sign`. */
+EMU_INLINE emu_s32 emu_cut(emu_unit unit, emu_u32 size, emu_u32 sign, emu_s32 shift) {
+    emu_s32 places = emu_smaller(emu_larger(shift, 0), 31), value = (emu_s32)size;
+    if (unit.floors) return (sign & EMU_SIGN ? -value : value) >> places;
+    return sign & EMU_SIGN ? -(value >> places) : value >> places;
+}
+
+/* total * 2^place, rounded to the accumulator's type. Zero has no sign here. */
+EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
+    if (total == 0) return 0.0f;
+    emu_u64 size = (emu_u64)(total < 0 ? -total : total);
+    emu_s32 zeros = emu_leading_zeros(size);
+    emu_s32 own = place + 63 - zeros, exponent = emu_larger(own, unit.sums_f16 ? -14 : -126);
+    emu_s32 dropped = 63 - unit.result_bits + exponent - own;
+    size <<= zeros;
+    emu_u64 kept = dropped < 64 ? size >> dropped : 0;
+    emu_u64 rest = dropped > 64 ? 0 : size << (64 - dropped);
+    if (unit.rounds_nearest) kept += (rest | (kept & 1)) > (emu_u64)1 << 63;
+    if (kept == 0) return 0.0f;
+    /* Two exact steps, since the last place itself may be subnormal. */
+    float unscaled = (float)(emu_s32)kept * emu_float((emu_u32)(127 - unit.result_bits) << 23);
+    float result = unscaled * emu_float((emu_u32)emu_smaller(exponent + 127, 255) << 23);
+    if (unit.sums_f16 && result > 65504.0f) result = EMU_INFINITY;
+    return total < 0 ? -result : result;
+}
+
+/* value / 2^shift. Lost bits leave the lowest one set, so a later rounding still sees them. */
+EMU_INLINE emu_s64 emu_shift_to_odd(emu_s64 value, emu_s32 shift) {
+    emu_s32 places = emu_smaller(shift, 62);
+    return value >> places | ((value & (((emu_s64)1 << places) - 1)) != 0);
+}
+
+/* total * 2^place + c, rounded once. */
+EMU_INLINE float emu_unit_add_late(emu_unit unit, emu_s64 total, emu_s32 place, float c) {
+    if (total == 0 || c == 0.0f) return c == 0.0f ? emu_unit_result(unit, total, place) : c;
+    emu_s32 room = emu_leading_zeros((emu_u64)(total < 0 ? -total : total)) - 3;
+    emu_s64 ours = total * ((emu_s64)1 << room);
+    emu_s64 theirs = (emu_s64)emu_significand(c, emu_exponent(c)) << 37;
+    emu_s32 our_place = place - room, their_place = emu_exponent(c) - 60;
+    emu_s32 common = emu_larger(our_place, their_place);
+    return emu_unit_result(unit,
+                           emu_shift_to_odd(ours, common - our_place) +
+                               emu_shift_to_odd(c < 0.0f ? -theirs : theirs, common - their_place),
+                           common);
+}
+
+/* c + the sum of a[h] * b[h] over the unit's terms. The factors come from emu_unit_factor. */
+EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, float c) {
+    emu_s32 exponent_c = emu_larger(emu_exponent(c), unit.sums_f16 ? -14 : -126);
+    emu_s32 top = unit.least_exponent;
+    if (!unit.adds_late && c != 0.0f) top = emu_larger(top, exponent_c);
+    float not_finite = emu_abs(c) < EMU_INFINITY ? 0.0f : c;
+    for (int h = 0; h < unit.terms; h++) {
+        emu_s32 exponent = emu_larger(emu_exponent(a[h]), unit.least_a) +
+                           emu_larger(emu_exponent(b[h]), unit.least_b);
+        if (a[h] != 0.0f && b[h] != 0.0f) top = emu_larger(top, exponent);
+        if (!(emu_abs(a[h]) < EMU_INFINITY && emu_abs(b[h]) < EMU_INFINITY))
+            not_finite += a[h] * b[h];
+    }
+    if (not_finite != 0.0f) return not_finite;
+
+    /* Each term is first written with 28 fraction bits, the most that any unit keeps. */
+    emu_s32 spare = 28 - unit.fraction_bits;
+    emu_s64 total = 0;
+    for (int h = 0; h < unit.terms; h++) {
+        emu_s32 exponent_a = emu_larger(emu_exponent(a[h]), unit.least_a);
+        emu_s32 exponent_b = emu_larger(emu_exponent(b[h]), unit.least_b);
+        emu_u32 product = (emu_significand(a[h], exponent_a) >> 9) *
+                          (emu_significand(b[h], exponent_b) >> 9);
+        total += emu_cut(unit, product, emu_bits(a[h]) ^ emu_bits(b[h]),
+                         top - exponent_a - exponent_b + spare);
+    }
+    if (unit.adds_late) return emu_unit_add_late(unit, total, top - unit.fraction_bits, c);
+    total += emu_cut(unit, emu_significand(c, exponent_c) << 5, emu_bits(c), top - exponent_c + spare);
+    return emu_unit_result(unit, total, top - unit.fraction_bits);
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Private: what oneDNN 2.3 would run."""

@@ -1,0 +1,32 @@
+"""oneDNN's choice of unrolls: the smallest tile whose threads all fit on the GPU at once."""
+
+from __future__ import annotations
+
+from emugpu.devices.catalogue import KernelKey, candidates, family_of
+from emugpu.devices.strategy import Strategy
+from emugpu.plans.launches import ceil_div
+from emugpu.problem.dtypes import DType
+from emugpu.problem.gemm_desc import GemmDesc
+
+
+def kernel_key(arch: str, gemm: GemmDesc, accumulator: DType) -> KernelKey:
+    return KernelKey(arch, family_of(accumulator), gemm.transa, gemm.transb)
+
+
+def select(key: KernelKey, hw_threads: int, m: int, n: int, batch: int) -> tuple[Strategy, str]:
+    """The strategy, and the reason for it."""
+    *smaller, largest = candidates(key)
+    for row in smaller:
+        if m <= row.accept_if_m_le or n <= row.accept_if_n_le:
+            return row.strategy, "the tile for narrow problems"
+        if any(
+            limit is not None and size > limit
+            for size, limit in ((m, row.skip_if_m_gt), (n, row.skip_if_n_gt))
+        ):
+            continue
+        threads = ceil_div(m, row.strategy.unroll_m) * ceil_div(n, row.strategy.unroll_n) * batch
+        if threads <= hw_threads:
+            return row.strategy, f"the first tile whose {threads} threads fit in {hw_threads}"
+    if smaller:
+        return largest.strategy, f"the largest tile: no smaller one fits in {hw_threads} threads"
+    return largest.strategy, "the only tile for this type and layout"

@@ -1,0 +1,1 @@
+"""Private: what planning decides: the arithmetic, the launches and their geometry."""

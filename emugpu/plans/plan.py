@@ -1,0 +1,46 @@
+"""The outcome of planning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.plans.arithmetic import Arithmetic
+from emugpu.plans.evidence import Evidence, Hazard
+from emugpu.plans.launches import Launch
+from emugpu.plans.obstacles import Obstacle, join_reasons
+from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arithmetic and the schedule of one problem. It holds no buffers.
+
+    `device` is whose arithmetic; `target` is whose tiles and time. With run-time dims there are
+    no launches: the problem is planned again when its sizes arrive.
+    """
+
+    problem: Problem
+    device: Device
+    target: Device
+    impl: str
+    arithmetic: Arithmetic
+    strategy: Strategy
+    launches: Sequence[Launch]
+    why: str
+    forced: bool = False
+    hazards: tuple[Hazard, ...] = ()
+    obstacles: tuple[tuple[str, tuple[Obstacle, ...]], ...] = ()
+    evidence: Evidence = Evidence()
+
+    @property
+    def gemm(self) -> GemmDesc:
+        return GemmDesc(self.problem)
+
+    @property
+    def declined(self) -> dict[str, str]:
+        """Why each implementation that comes earlier in the order did not take the problem."""
+        return {impl: join_reasons(found) for impl, found in self.obstacles}

@@ -1,0 +1,1 @@
+"""Private: plans and predictions, for people."""

@@ -1,0 +1,100 @@
+"""Predictions as text for people, and as JSON for programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from emugpu.devices.device import Device
+from emugpu.model import predict
+from emugpu.model.work import call_of
+from emugpu.planners.strategy_names import strategy_name
+from emugpu.plans.launches import ceil_div
+from emugpu.plans.plan import Plan
+from emugpu.reports.table import table
+
+_BAR_WIDTH = 30
+
+
+def trust(device: Device) -> str:
+    return "uncalibrated" if device.calibration is None else "calibrated"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.{4 if seconds < 1e3 else 12}g} {unit}"
+
+
+def error_bar(device: Device) -> str:
+    calibration = device.calibration
+    return "uncalibrated" if calibration is None else f"+-{calibration.p90_error:.0%}"
+
+
+def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
+    prediction, device = predict(plan), plan.target
+    counts = prediction.counts
+    rows = [
+        ("problem", str(plan.problem)),
+        ("device", f"{device.name}, {_calibration_text(device)}"),
+        ("kernel", f"{plan.impl}, {strategy_name(plan.strategy)}"),
+        ("time", f"{duration(prediction.seconds)} ({error_bar(device)})"),
+        ("rate", f"{prediction.gflops:,.1f} GFLOP/s, {prediction.share_of_peak:.1%} of peak"),
+        ("limit", prediction.limit),
+        (
+            "work",
+            f"launches {counts.launches:,}, work-groups {counts.work_groups:,}, "
+            f"threads {counts.threads:,}, waves {counts.waves:,}",
+        ),
+    ]
+    if not counts.launches:
+        return rows
+    placement = call_of(plan).kinds[0][0].placement
+    rounds = ceil_div(placement.groups, placement.subslices * placement.resident)
+    rows.append(
+        (
+            "occupancy",
+            f"a subslice has {placement.bound_by} for {placement.resident} of the first launch's "
+            f"{placement.groups:,} work-groups; rounds {rounds:,}",
+        )
+    )
+    causes = [
+        (cause, seconds) for cause, seconds in prediction.breakdown.items() if seconds > 1e-12
+    ]
+    for index, (cause, seconds) in enumerate(causes):
+        share = seconds / prediction.seconds
+        line = f"{cause:<19}{duration(seconds):>11} {share:4.0%} {'#' * round(share * _BAR_WIDTH)}"
+        rows.append(("" if index else "breakdown", line.rstrip()))
+    return rows
+
+
+def prediction_table(plans: Sequence[Plan]) -> list[str]:
+    header = ("problem", "device", "kernel", ">time", "error", ">GFLOP/s", ">of peak", "limit")
+    rows = [
+        (
+            str(plan.problem),
+            plan.target.name,
+            f"{plan.impl} {strategy_name(plan.strategy)}",
+            duration(prediction.seconds),
+            error_bar(plan.target),
+            f"{prediction.gflops:,.1f}",
+            f"{prediction.share_of_peak:.0%}",
+            prediction.limit,
+        )
+        for plan, prediction in zip(plans, map(predict, plans), strict=True)
+    ]
+    return table(header, rows)
+
+
+def prediction_json(plan: Plan) -> dict[str, Any]:
+    kernel = {"impl": plan.impl, "strategy": strategy_name(plan.strategy)}
+    return {"problem": str(plan.problem), **kernel, **asdict(predict(plan))}
+
+
+def _calibration_text(device: Device) -> str:
+    if (calibration := device.calibration) is None:
+        return "uncalibrated: no timing has checked this model of it (see emugpu calibrate)"
+    return (
+        f"calibrated on {calibration.hardware}: mean error {calibration.mean_error:.1%}, "
+        f"9 in 10 within {calibration.p90_error:.1%}"
+    )
