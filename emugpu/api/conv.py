@@ -182,9 +182,9 @@ def _load_as(plan: Plan, problem: Problem, options: Options) -> Runner:
         schedule = ref_matmul.plan(problem, plan.device, None)
         twin = replace(twin, strategy=schedule.strategy, launches=schedule.launches)
     if options.backend != "emulator":
-        from emugpu.api.opencl import retarget
+        from emugpu.api.execution import for_backend
 
-        twin = retarget(twin, options)
+        twin = for_backend(twin, options)
     runner = load(twin, options._replace(verbose=False))
     if options.verbose:
         from emugpu.api.verbose import logged

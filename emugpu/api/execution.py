@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from emugpu.api.describe import describe
-from emugpu.api.host import emulator_runner
+from emugpu.api.host import check_outputs, emulator_runner
 from emugpu.api.operands import Operand
 from emugpu.api.options import Options
 from emugpu.api.request import Arrays, Request, without_vector_dims
+from emugpu.backends import opencl
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planners.dispatch import dispatch
@@ -40,9 +41,11 @@ def for_backend(plan: Plan, options: Options) -> Plan:
     if not on_opencl and options.resident_on is not None:
         raise InvalidProblem("the emulator cannot read pyopencl arrays; use backend='opencl'")
     if on_opencl:
-        from emugpu.api.opencl import retarget
+        from emugpu.api.ranking import retarget
 
-        return retarget(plan, options)
+        return retarget(
+            plan, opencl.identify(opencl.find_device(options.backend, options.resident_on))
+        )
     return plan
 
 
@@ -50,9 +53,12 @@ def load(plan: Plan, options: Options) -> Runner:
     if options.backend == "emulator":
         runner = emulator_runner(plan, options.check)
     else:
-        from emugpu.api.opencl import opencl_runner
+        run = opencl.load(plan, opencl.find_device(options.backend, options.resident_on))
 
-        runner = opencl_runner(plan, options)
+        def runner(arrays: Arrays) -> Operand:
+            check_outputs(arrays)
+            return run(arrays)
+
     if options.verbose:
         from emugpu.api.verbose import logged
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from emugpu.backends.opencl import is_resident as is_resident
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 from emugpu.problem.problem import label
@@ -13,11 +14,6 @@ from emugpu.problem.tensor import TensorDesc, insert_axes
 
 Operand = Any
 """A NumPy array, a `pyopencl.array.Array`, or a `TensorDesc` standing for one."""
-
-
-def is_resident(value: object) -> bool:
-    """Whether it is a pyopencl array; asking must not import pyopencl."""
-    return type(value).__module__.startswith("pyopencl.")
 
 
 def as_tensor(value: Any, name: str) -> Operand:

@@ -5,9 +5,17 @@ from __future__ import annotations
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model import predict_seconds
-from emugpu.planners.retarget import legal_strategies
+from emugpu.planners.retarget import keeps_own_launches, legal_strategies
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
+
+
+def retarget(plan: Plan, target: Device) -> Plan:
+    """The plan that runs on hardware like `target`: the same arithmetic, on suitable tiles."""
+    if keeps_own_launches(plan, target):
+        return plan
+    # A device of the hardware's own kind may be calibrated for it, so it is the better guide.
+    return best_tiles(plan, plan.device if plan.device.arch == target.arch else target)
 
 
 def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from emugpu.backends.opencl import choice
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, recipes_for
 from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, uses_slm
 from emugpu.planners.onednn2.selection import kernel_key
-from emugpu.plans import kernels
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -75,7 +75,7 @@ def kernel_of(plan: Plan) -> Kernel:
     b = _factor(gemm.b_type.itemsize, not key.transb, gemm.ldb, gemm.n if key.transb else gemm.k)
     if plan.problem.window is not None:
         b = b._replace(in_quads=False)
-    return _kernel(key, kernels.kernel_of(plan), replace(plan.strategy, block_k=0), a, b)
+    return _kernel(key, choice.kernel_of(plan), replace(plan.strategy, block_k=0), a, b)
 
 
 def _factor(itemsize: int, along_k: bool, pitch: int, length: int) -> Factor:
@@ -86,7 +86,7 @@ def _factor(itemsize: int, along_k: bool, pitch: int, length: int) -> Factor:
 
 @lru_cache(maxsize=4096)
 def _kernel(
-    key: KernelKey, scheme: kernels.Kernel, strategy: Strategy, a: Factor, b: Factor
+    key: KernelKey, scheme: choice.Kernel, strategy: Strategy, a: Factor, b: Factor
 ) -> Kernel:
     arch, family = architectures()[key.arch], key.family
     if scheme == "reference":
@@ -188,7 +188,7 @@ def _pipelined_stage(
     arch: Architecture, family: str, strategy: Strategy, a: Factor, b: Factor
 ) -> tuple[Stage, int]:
     lanes, depth, cell = strategy.subgroup_size, stage_depth(strategy), _CELL_BYTES[family]
-    lanes_m = kernels.lanes_along_m(strategy, DType.F16 if family == "f16" else DType.F32) or 1
+    lanes_m = choice.lanes_along_m(strategy, DType.F16 if family == "f16" else DType.F32) or 1
     own_m, own_n = strategy.unroll_m // lanes_m, strategy.unroll_n * lanes_m // lanes
     reads = port = loads = copy_port = 0.0
     for factor, own, width, sharers in (

@@ -8,7 +8,7 @@ from conformance.arrays import F16, F32, S8, U8, random, transposed_if
 
 import emugpu
 from emugpu import Strategy
-from emugpu.plans.kernels import kernel_of
+from emugpu.backends.opencl.choice import kernel_of
 
 
 def staged(unroll_m, unroll_n, wg_m, wg_n, depth, buffers=2, lanes=32):

@@ -13,6 +13,7 @@ import emugpu
 from emugpu import Device, Eltwise, TensorDesc
 from emugpu.api.ranking import best_tiles
 from emugpu.backends.opencl.binding import described_placements
+from emugpu.backends.opencl.choice import kernel_of
 from emugpu.backends.opencl.dialect import usual_dialect
 from emugpu.backends.opencl.session import _QUIET_BUILDS
 from emugpu.backends.opencl.source import program_source
@@ -20,7 +21,6 @@ from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.catalogue import KernelKey, candidates
 from emugpu.devices.files import presets
 from emugpu.planners.retarget import keeps_own_launches, legal_strategies
-from emugpu.plans.kernels import kernel_of
 from emugpu.plans.tiling import with_tiles
 
 QUICK = ("direct-ragged", "direct-along-n", "direct-ragged-bytes", "packed-odd", "rows")

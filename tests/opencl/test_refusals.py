@@ -141,3 +141,21 @@ def test_after_a_fork(session, pretend, monkeypatch):
     parent = os.getpid()
     monkeypatch.setattr(os, "getpid", lambda: parent + 1)
     refused(Unsupported, "do not survive a fork")
+
+
+def test_a_fork_after_merely_listing_devices(session):
+    script = """
+import os, signal, numpy as np, emugpu
+a = np.ones((8, 8), np.float32)
+emugpu.plan(a, a, backend="opencl")
+if (child := os.fork()) == 0:
+    signal.alarm(15)
+    try:
+        emugpu.matmul(a, a, backend="opencl")
+    except emugpu.Unsupported as error:
+        print(error, flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "do not survive a fork" in done.stdout

@@ -121,3 +121,64 @@ def test_a_resident_scalar(put, rng):
     matrix = random(rng, (7, 7))
     found = emugpu.matmul(matrix, matrix, output_scale=put(np.float32([0.3])))
     oracle.assert_same_bits(found.get(), oracle.matmul(matrix, matrix, output_scale=0.3))
+
+
+def test_out_may_overlap_an_operand_through_another_buffer(put, queue, rng):
+    a, b = random(rng, (2, 256, 256))
+    whole = put(np.stack([b, a]))
+    part = whole.base_data.get_sub_region(a.nbytes, a.nbytes)
+    out = cl_array.Array(queue, a.shape, F32, data=part)
+    oracle.assert_same_bits(emugpu.matmul(whole[1], whole[0], out=out).get(), emugpu.matmul(a, b))
+
+    host = a.copy()
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    buffers = [cl.Buffer(queue.context, flags, hostbuf=host) for _ in "ab"]
+    src, out = (cl_array.Array(queue, a.shape, F32, data=each) for each in buffers)
+    oracle.assert_same_bits(emugpu.matmul(src, b, out=out).get(), emugpu.matmul(a, b))
+
+
+@pytest.mark.parametrize("kind", ["shared", "pooled"])
+def test_memory_from_an_allocator_may_be_multiplied_in_place(kind, queue, rng):
+    tools = pytest.importorskip("pyopencl.tools")
+    if kind == "shared":
+        allocator = tools.SVMAllocator(queue.context, queue=queue)
+    else:
+        allocator = tools.MemoryPool(tools.ImmediateAllocator(queue))
+    a, b = random(rng, (2, 96, 96))
+    src = cl_array.to_device(queue, a, allocator=allocator)
+    oracle.assert_same_bits(emugpu.matmul(src, b).get(), emugpu.matmul(a, b))
+    oracle.assert_same_bits(emugpu.matmul(src, b, out=src).get(), emugpu.matmul(a, b))
+
+
+def test_an_array_must_lie_within_its_buffer(put, queue):
+    ones = put(np.ones((4, 4), F32))
+    for geometry in ({"offset": 4}, {"strides": (32, 4)}, {"strides": (-16, 4)}):
+        beyond = cl_array.Array(queue, (4, 4), F32, data=put(np.ones(16, F32)).data, **geometry)
+        for operands in ({"src": beyond}, {"src": ones, "out": beyond}):
+            with pytest.raises(InvalidProblem, match="of a buffer that has 64"):
+                emugpu.matmul(weights=ones, **operands)
+
+
+def test_a_subclass_is_resident_too(queue, rng):
+    class Tagged(cl_array.Array):
+        pass
+
+    matrix, tagged = random(rng, (8, 8)), Tagged(queue, (8, 8), F32)
+    tagged.set(matrix)
+    oracle.assert_same_bits(emugpu.matmul(tagged, matrix).get(), emugpu.matmul(matrix, matrix))
+
+
+def test_a_later_write_on_another_queue_waits_for_the_reads(put, queue, rng):
+    a, b = random(rng, (2, 8, 8))
+    src, weights, gate = put(a), put(b), cl.UserEvent(queue.context)
+    other = cl.CommandQueue(queue.context)
+    emugpu.matmul(src, weights).finish()
+    weights.add_event(cl.enqueue_marker(queue, wait_for=[gate]))
+    try:
+        result = emugpu.matmul(src, weights)
+        assert result.events[-1] in src.events
+        src.with_queue(other).fill(0)
+        other.flush()
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    oracle.assert_same_bits(result.get(), emugpu.matmul(a, b))

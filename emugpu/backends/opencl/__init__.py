@@ -1,1 +1,7 @@
-"""Private: runs a plan on an OpenCL device."""
+"""Running plans through OpenCL, with the emulator's bits. pyopencl is imported on first use."""
+
+from emugpu.backends.opencl.hardware import find_device, identify
+from emugpu.backends.opencl.resident import is_resident
+from emugpu.backends.opencl.runner import load
+
+__all__ = ["find_device", "identify", "is_resident", "load"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -12,13 +12,24 @@ from emugpu.problem.tensor import TensorDesc
 FACTORS = ("weights", "src")
 """A and B."""
 
+OUTPUTS = ("dst", "mask")
+
 
 class Placement(NamedTuple):
-    """An array in a buffer, in bytes. It may lack leading dims of size 1."""
+    """An array in a buffer. It may lack leading dims of size 1.
+
+    The offset and the strides count bytes, or if the array is `packed`, halves of bytes.
+    """
 
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    packed: bool = False
+
+
+class Placed(NamedTuple):
+    buffer: Any
+    placement: Placement
 
 
 class Layout(NamedTuple):
@@ -62,6 +73,13 @@ def steps_of(placement: Placement) -> list[int]:
     """The strides, with 0 wherever the array broadcasts."""
     pairs = zip(placement.shape, placement.strides, strict=True)
     return [stride if size > 1 else 0 for size, stride in pairs]
+
+
+def packed_placement(desc: TensorDesc, start: int) -> Placement:
+    """Of a tensor that begins at byte `start`, and has two elements in a byte if they fit."""
+    if desc.type.bits == 4:
+        return Placement(2 * start, desc.shape, desc.strides, packed=True)
+    return Placement(start, desc.shape, tuple(step * desc.type.bits // 8 for step in desc.strides))
 
 
 def described_placements(plan: Plan) -> dict[str, Placement]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cache
 from typing import Any
@@ -39,6 +40,7 @@ def pyopencl() -> Any:
 def found_devices() -> tuple[ClDevice, ...]:
     """Those that can build a kernel, GPUs first, and each once however often it is registered."""
     cl = pyopencl()
+    require_same_process()
     devices: list[ClDevice] = []
     try:
         platforms = cl.get_platforms()
@@ -80,6 +82,26 @@ def choose_device(backend: str) -> ClDevice:
     raise InvalidProblem(f"no OpenCL device matches {backend!r}; found {listed}")
 
 
+def find_device(backend: str, resident_on: ClDevice | None = None) -> ClDevice:
+    """The device that holds the operands if there is one, and else the one that `backend` names."""
+    if resident_on is None:
+        return choose_device(backend)
+    if backend != "opencl" and choose_device(backend) != resident_on:
+        raise InvalidProblem(f"backend is {backend!r}, but the data is on {full_name(resident_on)}")
+    return resident_on
+
+
+def require_same_process() -> None:
+    """Even listing devices starts a driver's threads, which a forked child then waits for."""
+    if os.getpid() != _first_process():
+        raise Unsupported("OpenCL drivers do not survive a fork; start workers with 'spawn'")
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
 def full_name(device: ClDevice) -> str:
     return f"{device.name.strip()} ({device.platform.name.strip()})"
 
@@ -91,6 +113,7 @@ def is_gpu(device: ClDevice) -> bool:
 @cache
 def identify(device: ClDevice) -> Device:
     """Whose strategies the device runs: a preset, or a `Device` made from what it reports."""
+    require_same_process()
     name, units = device.name.strip(), device.max_compute_units
     clock = device.max_clock_frequency or None
     if _compute_capability(device) == 90:

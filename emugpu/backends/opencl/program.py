@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
+from emugpu.backends.opencl.choice import kernel_of
 from emugpu.backends.opencl.numbers import pack_numbers
 from emugpu.backends.opencl.packing import plan_packing
 from emugpu.backends.opencl.session import Session
@@ -15,7 +16,6 @@ from emugpu.backends.opencl.source import program_source
 from emugpu.backends.opencl.specialise import chain_of
 from emugpu.devices.strategy import slm_bytes
 from emugpu.errors import Unsupported
-from emugpu.plans.kernels import kernel_of
 from emugpu.plans.launches import Range3
 from emugpu.plans.plan import Plan
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
-from emugpu.backends.opencl.hardware import ClDevice, dialect_of, pyopencl
+from emugpu.backends.opencl.hardware import ClDevice, dialect_of, pyopencl, require_same_process
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
 
@@ -58,7 +57,6 @@ class Session:
         self.scratch_queue: Any = self.queue
         """The events after which the scratch buffer is free, and their queue."""
         self._scratch: Any = None
-        self._process = os.getpid()
 
     def _build(self, source: Source) -> dict[str, Any]:
         """The driver, or else pyopencl, keeps binaries on disk from one process to the next."""
@@ -102,8 +100,7 @@ class Session:
     @contextmanager
     def reporting(self, task: str) -> Iterator[None]:
         """Turn the driver's failures into ours."""
-        if os.getpid() != self._process:
-            raise Unsupported("OpenCL drivers do not survive a fork; start workers with 'spawn'")
+        require_same_process()
         try:
             yield
         except self.cl.Error as error:
@@ -112,6 +109,7 @@ class Session:
 
 @cache
 def own_session(device: ClDevice) -> Session:
+    require_same_process()
     return Session(device, pyopencl().Context([device]))
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from emugpu import numerics
 from emugpu.backends.opencl.binding import Placements, operand_types
+from emugpu.backends.opencl.choice import kernel_of
 from emugpu.backends.opencl.dialect import EXACT_DIVISION, Dialect
 from emugpu.backends.opencl.numbers import MAX_BATCH_RANK
 from emugpu.backends.opencl.specialise import Defines, access_defines, chain_of, tiling_defines
 from emugpu.errors import Unsupported
 from emugpu.plans.arithmetic import Staging, Step
-from emugpu.plans.kernels import kernel_of
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
@@ -23,7 +23,7 @@ _NUMERICS = Path(numerics.__file__).parent
 
 _DIVIDING_STEPS = {
     *("div", "sqrt", "tanh", "pow", "logistic", "swish"),
-    *("soft_relu", "logsigmoid", "mish", "gelu_tanh"),
+    *("soft_relu", "logsigmoid", "mish", "gelu_tanh", "mul_reciprocal"),
 }
 _LONG_STEPS = _DIVIDING_STEPS | {"exp", "log", "elu", "gelu_erf", "dropout"}
 _MOST_UNROLLED_STEPS = 8

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
+from emugpu.backends.opencl.choice import kernel_of, lanes_along_m, multiplies_bytes
 from emugpu.backends.opencl.dialect import Dialect
 from emugpu.devices.strategy import stage_depth, uses_slm
-from emugpu.plans.kernels import kernel_of, lanes_along_m, multiplies_bytes
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.gemm_desc import is_transposed

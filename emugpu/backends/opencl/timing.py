@@ -77,7 +77,7 @@ class Bench:
         """The operands of the plan that was timed last, and its result, on the host."""
         placements, buffers, found = described_placements(plan), self.buffers(plan), {}
         for name, type_ in operand_types(plan).items():
-            offset, shape, strides = placements[name]
+            offset, shape, strides, _ = placements[name]
             data = np.empty(extent(placements[name], type_.itemsize).stop, np.uint8)
             if data.size:
                 self.session.cl.enqueue_copy(self.session.queue, data, buffers[name])

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from emugpu.backends.opencl.choice import kernel_of
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.errors import Unsupported
 from emugpu.planners.strategy_names import strategy_name
-from emugpu.plans.kernels import kernel_of
 from emugpu.reports.plan_report import aligned
 
 if TYPE_CHECKING:
