@@ -74,11 +74,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         yield
         return
 
-    from emugpu.api.watch import watching
+    from emugpu.api.observers import observing
     from emugpu.testing._limits import Ledger
 
     ledger = Ledger()
-    with watching(ledger.add):
+    with observing(ledger.add):
         outcome = yield
     if outcome.excinfo is None:
         limits = {"fail_on_hazard": fail_on_hazard}

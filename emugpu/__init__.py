@@ -15,7 +15,10 @@ from emugpu.api.reorder import reorder
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
-from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Sum
+from emugpu.problem.groups import DynamicScale, Grouped
+from emugpu.problem.packed import Packed, pack
+from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Select, Stochastic, Sum
+from emugpu.problem.quantized import quantize
 from emugpu.problem.tensor import TensorDesc
 
 __version__ = "0.1.0"
@@ -25,10 +28,15 @@ __all__ = [
     "CheckFailed",
     "Device",
     "Dropout",
+    "DynamicScale",
     "Eltwise",
+    "Grouped",
     "InvalidProblem",
     "PRelu",
+    "Packed",
     "Plan",
+    "Select",
+    "Stochastic",
     "Strategy",
     "Sum",
     "TensorDesc",
@@ -37,7 +45,9 @@ __all__ = [
     "einsum",
     "gemm",
     "matmul",
+    "pack",
     "plan",
+    "quantize",
     "reorder",
 ]
 

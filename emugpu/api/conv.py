@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.execution import Runner, describe_call, load, plan_problem
-from emugpu.api.lowered import Call, Lowered, collect_tensors
-from emugpu.api.matmul import split_options
-from emugpu.api.options import Options, resolve_options
-from emugpu.api.request import Request
-from emugpu.devices.strategy import TILED_ORDERS
+from emugpu.api.describe import describe
+from emugpu.api.execution import Prepared, on_own_gpu, own_plan, prepare, prepare_plan, returned
+from emugpu.api.lowered import Folding, Tensors
+from emugpu.api.options import Options, resolve_options, split_options
+from emugpu.api.request import Arrays, Request, collect
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.convolution import Convolution, convolution
-from emugpu.lowering.lowering import Matrix, Strided
-from emugpu.planners import reference as ref_matmul
+from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.planners.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.problem import Problem, label
-from emugpu.problem.tensor import TensorDesc, format_shape
+from emugpu.problem.tensor import Strided, TensorDesc, format_shape
 
 # What the emulator's own scratch leaves of the 64 MB that a call may use.
 _ROOM_FOR_COPIES = 12 * 2**20
@@ -33,7 +30,6 @@ _ROOM_FOR_COPIES = 12 * 2**20
 def conv(
     src: Any,
     weights: Any,
-    *,
     bias: Any = None,
     stride: Any = 1,
     padding: Any = 0,
@@ -62,19 +58,33 @@ def conv(
         InvalidProblem: The arguments are malformed.
         Unsupported: A forced implementation, or the device, cannot run the problem.
     """
+    prepared, arrays = bind_conv(src, weights, bias, stride, padding, dilation, groups, options)
+    return returned(prepared.run(arrays), options.get("out"))
+
+
+def bind_conv(
+    src: Any,
+    weights: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    options: Mapping[str, Any],
+) -> tuple[Prepared, Arrays]:
+    """What `conv` would run, and the arrays to run it on."""
     data, choices = split_options("conv", options)
-    request, arrays = collect_tensors(src, weights, data | {"bias": bias})
-    resolved = resolve_options(arrays, **choices)
-    lowered = _lower(
+    request, arrays = collect(src, weights, bias=bias, **data, as_matrices=False)
+    prepared = prepare(
+        _prepare,
         request,
-        resolved,
+        resolve_options(arrays, **choices),
         _hashable(stride, "stride"),
         _hashable(padding, "padding"),
         _hashable(dilation, "dilation"),
         _hashable(groups, "groups"),
     )
-    result = lowered.run(arrays, resolved.resident_on is not None)
-    return result if data.get("out") is None else data["out"]
+    return prepared, arrays
 
 
 def _hashable(value: Any, name: str) -> Any:
@@ -87,26 +97,48 @@ def _hashable(value: Any, name: str) -> Any:
     raise InvalidProblem(f"{name} is {value!r}; expected integers")
 
 
-@lru_cache(maxsize=512)
-def _lower(request: Request, options: Options, *arguments: Any) -> Lowered:
-    call = Call(request)
-    geometry = convolution(call.operands["src"].shape, call.operands["weights"].shape, *arguments)
+class _Gemm(NamedTuple):
+    """A convolution's arrays as matrices, and the problem over them."""
+
+    matrices: dict[str, Matrix]
+    problem: Problem
+
+    @property
+    def copied_bytes(self) -> int:
+        return sum(matrix.copied_bytes for matrix in self.matrices.values())
+
+
+def _prepare(request: Request, options: Options, *arguments: Any) -> Prepared:
+    tensors = Tensors(request)
+    shapes = (tensors.operands[name].shape for name in ("src", "weights"))
+    geometry = convolution(next(shapes), next(shapes), *arguments)
     resident = options.resident_on is not None
-    result = _result(geometry, call.dtypes["dst"].itemsize, resident)
-    operands = _operands(geometry, call.operands, result)
-    choices = list(_arrangements(call, geometry, operands))
-    plan = plan_problem(choices[0].problem, options)
-    room = 0 if resident else _ROOM_FOR_COPIES
-    best = min(choices, key=lambda each: each.cost(room))
-    runner = load(plan, options) if best is choices[0] else _load_as(plan, best.problem, options)
-    return Lowered(call, best.matrices, result, runner)
+    result = _result(geometry, tensors.result_type, resident)
+    operands = _operands(geometry, tensors.operands, result)
+    gemm = _gathered(tensors, geometry, geometry.lowering, operands)
+    plan = own_plan(gemm.problem, options)
+    if gemm.copied_bytes > (0 if resident else _ROOM_FOR_COPIES) and _may_go_by_image(
+        plan, geometry
+    ):
+        by_image = _gathered(tensors, geometry, geometry.by_image, operands)
+        if by_image.copied_bytes < gemm.copied_bytes:
+            gemm, plan = by_image, _tiled_again(plan, by_image.problem)
+    # Where plain strides over src give the im2col matrix, the same launches need no gathering.
+    if gemm.problem.src.ndim == 2 and (
+        src := geometry.in_place(geometry.lowering, operands["src"])
+    ):
+        matrices = gemm.matrices | {"src": src}
+        gemm = _Gemm(matrices, describe(tensors.as_gemm(matrices)))
+    bound = replace(gemm.problem, attrs=plan.problem.attrs)
+    run = prepare_plan(replace(plan, problem=bound), options, reported=plan).run
+    return Prepared(plan, Folding(tensors, gemm.matrices, result, run, resident).run)
 
 
-def _result(geometry: Convolution, itemsize: int, resident: bool) -> Strided:
+def _result(geometry: Convolution, dtype: np.dtype[Any], resident: bool) -> Strided:
     """pyopencl can only download an array that is contiguous in C or Fortran order."""
     if resident or geometry.batch in (None, 1):
-        return Strided.dense(geometry.lowering.shapes["dst"], itemsize)
-    return geometry.lowering.result("mbn", itemsize)
+        return Strided.dense(geometry.lowering.shapes["dst"], dtype)
+    return geometry.lowering.result("mbn", dtype)
 
 
 def _operands(
@@ -130,7 +162,7 @@ def _operands(
 
 def _check_param(name: str, shape: tuple[int, ...], rank: int) -> None:
     found = f"{label(name)} has shape {format_shape(shape)}"
-    if sum(size != 1 for size in shape) > 1:
+    if name == "output_scale" and sum(size != 1 for size in shape) > 1:
         raise InvalidProblem(f"{found}; expected one value, or values along one axis")
     if PARAMS[name] == "src" and any(size != 1 for size in shape[-rank:]):
         raise InvalidProblem(
@@ -139,55 +171,36 @@ def _check_param(name: str, shape: tuple[int, ...], rank: int) -> None:
         )
 
 
-class _Arrangement(NamedTuple):
-    """One way to bind the arrays to a GEMM. All of them have the same outputs, in one order."""
-
-    matrices: dict[str, Matrix]
-    problem: Problem
-
-    def cost(self, room: int) -> tuple[int, int]:
-        """The bytes copied beyond `room`, and then all those moved before multiplying."""
-        src, weights, dst = self.problem.src, self.problem.weights, self.problem.dst
-        copied = sum(matrix.copied_bytes for matrix in self.matrices.values())
-        gathered = math.prod(src.shape) * src.type.itemsize if self.problem.window else 0
-        staged = math.prod(dst.shape[:-2] + weights.shape[-2:]) * weights.type.itemsize
-        return max(copied - room, 0), 2 * copied + gathered + staged
-
-
-def _arrangements(
-    call: Call, geometry: Convolution, operands: dict[str, Strided]
-) -> Iterator[_Arrangement]:
-    """The first, whose src is the row-major im2col matrix, is the one that decides the bits."""
-    several = geometry.batch is not None and geometry.batch > 1
-    for lowering in (geometry.lowering, geometry.by_image)[: 1 + several]:
-        others = {name: lowering.fold(name, x) for name, x in operands.items() if name != "src"}
-        request = call.as_gemm(others)
-        im2col = ("src", TensorDesc(lowering.src_shape, call.dtypes["src"]))
-        request = request._replace(operands=(im2col, *request.operands), window=geometry.window)
-        image = geometry.image(lowering, operands["src"])
-        yield _Arrangement({"src": image} | others, describe_call(request))
-
-        # Only a problem with a window may have a scale that varies along both g and oc.
-        if geometry.groups == 1 and (src := geometry.in_place(lowering, operands["src"])):
-            matrices = {"src": src} | others
-            yield _Arrangement(matrices, describe_call(call.as_gemm(matrices)))
+def _gathered(
+    tensors: Tensors, geometry: Convolution, lowering: Lowering, operands: dict[str, Strided]
+) -> _Gemm:
+    """The GEMM whose src is the row-major im2col matrix, which back ends gather from the image."""
+    groups = tensors.groups(lowering)
+    others = {
+        name: lowering.fold(name, array, groups.get(name, ()))
+        for name, array in operands.items()
+        if name != "src"
+    }
+    request = tensors.as_gemm(others)
+    im2col = ("src", TensorDesc(lowering.src_shape, operands["src"].dtype))
+    problem = describe(request._replace(operands=(im2col, *request.operands)), geometry.window)
+    return _Gemm({"src": geometry.image(lowering, operands["src"])} | others, problem)
 
 
-def _load_as(plan: Plan, problem: Problem, options: Options) -> Runner:
-    """Run the plan's arithmetic on another arrangement. Reports still show the plan itself."""
-    twin = replace(plan, problem=problem)
-    if plan.strategy.loop_order in TILED_ORDERS:
-        twin = with_tiles(twin, plan.strategy, plan.target, plan.why)
-    else:
-        schedule = ref_matmul.plan(problem, plan.device, None)
-        twin = replace(twin, strategy=schedule.strategy, launches=schedule.launches)
-    if options.backend != "emulator":
-        from emugpu.api.execution import for_backend
+def _may_go_by_image(plan: Plan, geometry: Convolution) -> bool:
+    """Whether there are several images, and an output's bits do not depend on its tile."""
+    reduction = plan.arithmetic.reduction
+    by_tile = reduction.exceptions or reduction.race_seed is not None
+    grouped = any(param.groups for param in plan.problem.attrs.params().values())
+    return (geometry.batch or 1) > 1 and not by_tile and not grouped
 
-        twin = for_backend(twin, options)
-    runner = load(twin, options._replace(verbose=False))
-    if options.verbose:
-        from emugpu.api.verbose import logged
 
-        return logged(runner, plan)
-    return runner
+def _tiled_again(plan: Plan, problem: Problem) -> Plan:
+    """The plan's arithmetic with each image as a batch entry, so that NCHW needs no copy."""
+    problem = replace(problem, attrs=replace(problem.attrs, race_seed=plan.problem.attrs.race_seed))
+    if plan.strategy.loop_order in ("mnk", "nmk"):
+        return with_tiles(replace(plan, problem=problem), plan.strategy, plan.target, plan.why)
+    schedule = replan(replace(plan, impl="ref_matmul", forced=False), problem)
+    return on_own_gpu(
+        replace(plan, problem=problem, strategy=schedule.strategy, launches=schedule.launches)
+    )

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from emugpu.api.execution import prepare
-from emugpu.api.lowered import Call, Lowered, collect_tensors
-from emugpu.api.matmul import split_options
-from emugpu.api.options import Options, resolve_options
-from emugpu.api.request import Request
+from emugpu.api.describe import describe
+from emugpu.api.execution import Prepared, own_plan, prepare, prepare_plan, returned
+from emugpu.api.lowered import Folding, Tensors
+from emugpu.api.options import Options, resolve_options, split_options
+from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.contraction import contraction_result, lower_contraction
 
@@ -21,7 +20,7 @@ def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
 
     The first operand is src and the second is the weights. k runs over the summed indices in
     the order in which the operands name them. The bias and the post-ops' operands broadcast
-    against the result, and a scale or a zero point against its own tensor.
+    against the result, and a scale or a zero point goes with its own tensor.
 
     Raises:
         InvalidProblem: The subscripts are malformed, or do not fit the operands.
@@ -37,22 +36,24 @@ def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
             "expected exactly two operands"
         )
     data, choices = split_options("einsum", options)
-    request, arrays = collect_tensors(operands[0], operands[1], data)
-    resolved = resolve_options(arrays, **choices)
-    result = _lower(subscripts, request, resolved).run(arrays, resolved.resident_on is not None)
+    request, arrays = collect(operands[0], operands[1], **data, as_matrices=False)
+    result = prepare(_prepare, request, resolve_options(arrays, **choices), subscripts).run(arrays)
     if data.get("out") is not None:
-        return data["out"]
+        return returned(result, data["out"])
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
-@lru_cache(maxsize=512)
-def _lower(subscripts: str, request: Request, options: Options) -> Lowered:
-    call = Call(request)
-    # Dropout draws by position in the GEMM's result, which must not depend on any strides.
-    lowering = lower_contraction(subscripts, call.operands, request.dropout is not None)
+def _prepare(request: Request, options: Options, subscripts: str) -> Prepared:
+    tensors = Tensors(request)
+    # Random draws go by position in the GEMM's result, which must not depend on any strides.
+    draws = request.extras.dropout is not None or "rounding" in dict(request.extras.modes)
+    factors = {name: x for name, x in tensors.operands.items() if name in ("src", "weights")}
+    groups = tensors.groups(lower_contraction(subscripts, factors, True))
+    lowering = lower_contraction(subscripts, tensors.operands, draws or bool(groups))
     # pyopencl can only download a contiguous array, so that is worth slower stores.
     resident = options.resident_on is not None
-    result = contraction_result(lowering, call.dtypes["dst"].itemsize, by_columns_too=resident)
-    operands = call.operands | {"dst": call.operands.get("dst", result)}
-    matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
-    return Lowered(call, matrices, result, prepare(call.as_gemm(matrices), options))
+    result = contraction_result(lowering, tensors.result_type, by_columns_too=resident)
+    operands = tensors.operands | {"dst": tensors.operands.get("dst", result)}
+    matrices = {name: lowering.fold(name, x, groups.get(name, ())) for name, x in operands.items()}
+    gemm = prepare_plan(own_plan(describe(tensors.as_gemm(matrices)), options), options)
+    return Prepared(gemm.plan, Folding(tensors, matrices, result, gemm.run, resident).run)

@@ -1,35 +1,110 @@
-"""From a request to a plan, and from a plan to something that runs it. Both are cached."""
+"""The one way from a request to something that runs: describe, plan, load. It has the one cache."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from emugpu.api.describe import describe
-from emugpu.api.host import check_outputs, emulator_runner
+from emugpu.api.describe import describe, require_data
+from emugpu.api.host import check_outputs, emulator_runner, output_names
+from emugpu.api.observers import Runner, observed
 from emugpu.api.operands import Operand
 from emugpu.api.options import Options
-from emugpu.api.request import Arrays, Request, without_vector_dims
+from emugpu.api.ranking import best_tiles, retarget
+from emugpu.api.request import Arrays, Request, as_race_seed, without_vector_dims
 from emugpu.backends import opencl
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planners.dispatch import dispatch
+from emugpu.planners.retarget import keeps_own_launches
 from emugpu.plans.plan import Plan
-from emugpu.problem.post_ops import Sum
-from emugpu.problem.problem import Problem, label
-from emugpu.problem.tensor import TensorDesc
+from emugpu.problem.packed import Packed
+from emugpu.problem.problem import Problem
 
-Runner = Callable[[Arrays], Operand]
-"""Runs one plan on the given arrays, and returns dst."""
+
+class Prepared(NamedTuple):
+    """A plan for the emulated GPU, and the function that carries it out on a call's arrays."""
+
+    plan: Plan
+    run: Runner
+
+
+@lru_cache(maxsize=2048)
+def prepare(make: Callable[..., Any], request: Request, options: Options, *arguments: Any) -> Any:
+    """What `make` returns for these arguments. It is kept for the next call like this one."""
+    return make(request, options, *arguments)
+
+
+def prepare_product(request: Request, options: Options) -> Prepared:
+    problem = describe(request)
+    require_data(request)
+    return prepare_plan(own_plan(problem, options), options, request.vectors)
+
+
+def prepare_plan(
+    plan: Plan,
+    options: Options,
+    vectors: tuple[bool, bool] = (False, False),
+    placed: bool = False,
+    reported: Plan | None = None,
+) -> Prepared:
+    """Load a plan. It is `placed` if its tiles were already chosen for the back end's hardware."""
+    run = observed(load(plan if placed else for_backend(plan, options), options), reported or plan)
+    if True not in vectors:
+        return Prepared(plan, run)
+    return Prepared(plan, lambda arrays: without_vector_dims(run(arrays), vectors))
+
+
+def own_plan(problem: Problem, options: Options) -> Plan:
+    """The problem's one plan on its device: what `plan`, `predict` and every report show."""
+    if options.race_seed and problem.attrs.race_seed is None:
+        seed = _race_seed_in(options.race_seed)
+        problem = replace(problem, attrs=replace(problem.attrs, race_seed=seed))
+    return on_own_gpu(dispatch(problem, as_device(options.device), options.impl, options.strategy))
+
+
+def on_own_gpu(plan: Plan) -> Plan:
+    """Where oneDNN's launches never ran, as on `h100`, the tiles are those of our own kernels."""
+    stands_in = plan.impl in ("nocopy", "ref_gemm", "ref_matmul")
+    if stands_in and not keeps_own_launches(plan, plan.device):
+        return best_tiles(plan, plan.device)
+    return plan
 
 
 def plan_problem(problem: Problem, options: Options) -> Plan:
-    plan = dispatch(problem, as_device(options.device), options.impl, options.strategy)
-    return for_backend(plan, options)
+    """The problem's plan, with the tiles of the hardware that will run it."""
+    return for_backend(own_plan(problem, options), options)
 
 
 def for_backend(plan: Plan, options: Options) -> Plan:
+    if not _on_opencl(options):
+        return plan
+    return retarget(plan, opencl.identify(opencl.find_device(options.backend, options.resident_on)))
+
+
+def load(plan: Plan, options: Options) -> Runner:
+    if not _on_opencl(options):
+        return emulator_runner(plan, options.check)
+    run = opencl.load(plan, opencl.find_device(options.backend, options.resident_on))
+    outputs = output_names(plan.problem.attrs.dynamic_scale is not None)
+
+    def runner(arrays: Arrays) -> Operand:
+        check_outputs(arrays, outputs)
+        return run(arrays)
+
+    return runner
+
+
+def returned(result: Operand, out: Any) -> Any:
+    """What a call returns: `out` if it was given."""
+    if isinstance(out, Packed):
+        out._store(result.reshape(out.shape))
+    return result if out is None else out
+
+
+def _on_opencl(options: Options) -> bool:
     on_opencl = options.backend.partition(":")[0] == "opencl"
     if not on_opencl and options.backend != "emulator":
         raise InvalidProblem(
@@ -40,50 +115,11 @@ def for_backend(plan: Plan, options: Options) -> Plan:
         raise Unsupported("checked mode runs on the emulator, not on OpenCL")
     if not on_opencl and options.resident_on is not None:
         raise InvalidProblem("the emulator cannot read pyopencl arrays; use backend='opencl'")
-    if on_opencl:
-        from emugpu.api.ranking import retarget
-
-        return retarget(
-            plan, opencl.identify(opencl.find_device(options.backend, options.resident_on))
-        )
-    return plan
+    return on_opencl
 
 
-def load(plan: Plan, options: Options) -> Runner:
-    if options.backend == "emulator":
-        runner = emulator_runner(plan, options.check)
-    else:
-        run = opencl.load(plan, opencl.find_device(options.backend, options.resident_on))
-
-        def runner(arrays: Arrays) -> Operand:
-            check_outputs(arrays)
-            return run(arrays)
-
-    if options.verbose:
-        from emugpu.api.verbose import logged
-
-        return logged(runner, plan)
-    return runner
-
-
-def describe_call(request: Request) -> Problem:
-    """The problem of a call that is about to run, and so needs real data."""
-    problem = describe(request)
-    signatures = dict(request.operands)
-    for name, signature in signatures.items():
-        if isinstance(signature, TensorDesc) and not (name == "src" and request.window):
-            raise InvalidProblem(f"{label(name)} is a TensorDesc, which has no data to run on")
-    if any(isinstance(op, Sum) for op in request.post_ops) and not {"dst", "old"} & set(signatures):
-        raise InvalidProblem("a Sum post-op reads out, so out must be given")
-    return problem
-
-
-@lru_cache(maxsize=512)
-def prepare(request: Request, options: Options) -> Runner:
-    return load(plan_problem(describe_call(request), options), options)
-
-
-def returned(result: Operand, request: Request, out: Any) -> Any:
-    if out is not None:
-        return out
-    return without_vector_dims(result, request.vectors) if True in request.vectors else result
+def _race_seed_in(text: str) -> int:
+    try:
+        return as_race_seed(int(text), "EMUGPU_RACE_SEED")
+    except ValueError:
+        raise InvalidProblem(f"EMUGPU_RACE_SEED is {text!r}; expected an integer") from None

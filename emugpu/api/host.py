@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -14,7 +15,8 @@ from emugpu.backends.cpu import Program
 from emugpu.backends.cpu.resources import memory_limit
 from emugpu.errors import InvalidProblem
 from emugpu.plans.plan import Plan
-from emugpu.problem.problem import label
+from emugpu.problem.packed import Packed
+from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc, format_shape
 
 _OUTPUTS = ("dst", "mask")
@@ -25,18 +27,22 @@ _OVERLAP_EFFORT = 100_000
 
 def emulator_runner(plan: Plan, check: bool) -> Callable[[Arrays], np.ndarray]:
     run = (lambda arrays: run_checked(plan, arrays)) if check else Program(plan).run
-    return host_runner(plan.problem.dst, run)
+    return host_runner(plan.problem, run)
 
 
-def host_runner(dst: TensorDesc, run: Callable[[Arrays], object]) -> Callable[[Arrays], np.ndarray]:
-    """Wrap a function that writes into arrays["dst"] in place."""
+def host_runner(
+    problem: Problem, run: Callable[[Arrays], object]
+) -> Callable[[Arrays], np.ndarray]:
+    """A runner that allocates and returns dst, from a function that writes dst in place."""
+    dst, is_dynamic = problem.dst, problem.attrs.dynamic_scale is not None
+    outputs = output_names(is_dynamic)
     shape, dtype = dst.shape, dst.dtype
     fits = math.prod(shape) * dtype.itemsize <= memory_limit()
 
     def runner(arrays: Arrays) -> np.ndarray:
-        if "dst" in arrays or "mask" in arrays:
-            check_outputs(arrays)
-            _copy_overlapped_inputs(arrays)
+        if "dst" in arrays or "mask" in arrays or is_dynamic:
+            check_outputs(arrays, outputs)
+            _copy_overlapped_inputs(arrays, outputs)
         if "dst" not in arrays:
             arrays["dst"] = np.empty(shape, dtype) if fits else allocate(dst)
         result: np.ndarray = arrays["dst"]
@@ -51,7 +57,7 @@ def host_runner(dst: TensorDesc, run: Callable[[Arrays], object]) -> Callable[[A
 def allocate(desc: TensorDesc, name: str = "the result") -> np.ndarray:
     """A dense array. The system would grant a larger one than it has, and later kill us."""
     require_memory(
-        math.prod(desc.shape) * desc.type.itemsize, f"{name}, {format_shape(desc.shape)},"
+        math.prod(desc.shape) * desc.dtype.itemsize, f"{name}, {format_shape(desc.shape)},"
     )
     return np.empty(desc.shape, desc.dtype)
 
@@ -64,9 +70,14 @@ def require_memory(size: int, what: str) -> None:
         )
 
 
-def check_outputs(arrays: Arrays) -> None:
+def output_names(dynamic_scale: bool) -> tuple[str, ...]:
+    """The operands that a run writes, if they are given."""
+    return (*_OUTPUTS, "dst_scale") if dynamic_scale else _OUTPUTS
+
+
+def check_outputs(arrays: Arrays, names: tuple[str, ...] = _OUTPUTS) -> None:
     """Refuse host outputs that cannot take a result."""
-    outputs = {name: arrays[name] for name in _OUTPUTS if isinstance(arrays.get(name), np.ndarray)}
+    outputs = {name: arrays[name] for name in names if isinstance(arrays.get(name), np.ndarray)}
     for name, array in outputs.items():
         if not array.flags.writeable:
             raise InvalidProblem(f"{label(name)} is read-only; expected a writable array")
@@ -75,14 +86,18 @@ def check_outputs(arrays: Arrays) -> None:
                 f"{label(name)} overlaps itself: its strides {array.strides} "
                 "give several elements the same memory"
             )
-    if len(outputs) == 2 and _overlap(*outputs.values()):
-        raise InvalidProblem("dropout's mask overlaps out; expected separate arrays")
+    for one, other in itertools.combinations(outputs, 2):
+        if _overlap(outputs[one], outputs[other]):
+            raise InvalidProblem(f"{label(other)} overlaps {label(one)}; expected separate arrays")
 
 
-def _copy_overlapped_inputs(arrays: Arrays) -> None:
-    outputs = [arrays[name] for name in _OUTPUTS if name in arrays]
+def _copy_overlapped_inputs(arrays: Arrays, names: tuple[str, ...]) -> None:
+    outputs = [arrays[name] for name in names if name in arrays]
     for name, array in arrays.items():
-        if name not in _OUTPUTS and any(_overlap(array, output) for output in outputs):
+        if type(array) is Packed:
+            if any(_overlap(array.buffer, output) for output in outputs):
+                arrays[name] = Packed(array.buffer.copy(), array.desc)
+        elif name not in names and any(_overlap(array, output) for output in outputs):
             arrays[name] = np.broadcast_to(unbroadcast(array).copy(order="K"), array.shape)
 
 

@@ -2,30 +2,86 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from emugpu.api.options import MODES
+from emugpu.api.request import without_operands
 from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.gemm_desc import is_transposed
-from emugpu.problem.post_ops import with_operand
+from emugpu.problem.post_ops import Dropout, operand_of
 from emugpu.problem.problem import Problem, label
+from emugpu.problem.quantized import Quantized
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime
 
 
+def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> dict[str, Any]:
+    """`matmul`'s keywords in `data`, and the planned problem's for those that are left out."""
+    attrs = planned.attrs
+    known: dict[str, Any] = {"dtype": planned.dst.type}
+    known |= {name: getattr(attrs, name) for name in MODES}
+    if all(operand_of(op) is None for op in attrs.post_ops):
+        known["post_ops"] = attrs.post_ops
+    if attrs.dropout is not None:
+        known["dropout"] = Dropout(attrs.dropout.p, attrs.dropout.seed)
+    pairs = zip(("src", "weights"), factors, strict=True)
+    carry_their_own = [name for name, factor in pairs if isinstance(factor, Quantized)]
+    for name, param in attrs.params().items():
+        if param.value is not None and name == "output_scale":
+            known[name] = param.value
+        elif param.value is not None and PARAMS[name] not in carry_their_own:
+            tensor, kind = name.split("_", 1)
+            known.setdefault(f"{kind}s", {})[tensor] = param.desc.dtype.type(param.value)
+    for name, value in data.items():
+        if isinstance(value, dict) and isinstance(known.get(name), dict):
+            known[name] = known[name] | value
+        elif value is not None:
+            known[name] = value
+    return known
+
+
+def has_same_values(planned: Problem, given: Problem) -> bool:
+    """Whether the numbers that a plan's arithmetic holds, such as a scalar scale, are unchanged."""
+
+    def values(problem: Problem) -> object:
+        attrs = problem.attrs
+        scalars = {name: repr(param.value) for name, param in attrs.params().items()}
+        dropout = attrs.dropout and (attrs.dropout.p, attrs.dropout.seed)
+        return scalars, dropout, attrs.race_seed, attrs.rounding
+
+    return values(planned) == values(given)
+
+
 def require_like(planned: Problem, given: Problem) -> None:
+    ours, theirs = planned.attrs, given.attrs
     expected, found = planned.operands(), given.operands()
-    if [with_operand(op, None) for op in planned.attrs.post_ops] != [
-        with_operand(op, None) for op in given.attrs.post_ops
-    ]:
-        raise InvalidProblem(f"post_ops are not the plan's; expected {planned.attrs.post_ops}")
-    if planned.attrs.dropout is None and given.attrs.dropout is not None:
-        raise InvalidProblem("dropout was given, but the plan has none")
+    if list(map(without_operands, ours.post_ops)) != list(map(without_operands, theirs.post_ops)):
+        raise InvalidProblem(f"post_ops are not the plan's; expected {ours.post_ops}")
+    for name in ("dropout", "rounding"):
+        if getattr(ours, name) is None and getattr(theirs, name) is not None:
+            raise InvalidProblem(f"{name} was given, but the plan has none")
+    for name in ("fpmath", "accumulate", "deterministic"):
+        if getattr(ours, name) != getattr(theirs, name):
+            raise InvalidProblem(f"{name} is fixed by the plan; make another plan to change it")
     for name in found.keys() - expected.keys():
         raise InvalidProblem(f"{label(name)} was given, but the plan has none")
     for name, desc in expected.items():
         if name in found:
             _require_like_tensor(name, desc, found[name])
-        elif name not in given.attrs.neutral:
+        elif name not in theirs.neutral:
             raise InvalidProblem(f"{label(name)} is missing; the plan needs {desc}")
+    if ours.dynamic_scale != theirs.dynamic_scale:
+        wanted = (
+            f"a DynamicScale of mode {ours.dynamic_scale!r}" if ours.dynamic_scale else "values"
+        )
+        raise InvalidProblem(f"scales['dst'] is not the plan's kind; expected {wanted}")
+    for name, param in theirs.params().items():
+        groups = ours.params()[name].groups
+        if param.groups != groups and not planned.has_runtime_dims:
+            raise InvalidProblem(
+                f"{label(name)} has the groups {param.groups}; the plan is for {groups}"
+            )
 
 
 def _require_like_tensor(name: str, planned: TensorDesc, given: TensorDesc) -> None:

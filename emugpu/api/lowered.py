@@ -2,102 +2,101 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from emugpu.api.execution import Runner
-from emugpu.api.host import check_outputs, require_memory
-from emugpu.api.operands import Operand, as_tensor, is_resident, with_axis
-from emugpu.api.request import Arrays, Request, collect, result_type
-from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.lowering.lowering import Matrix, Strided
-from emugpu.problem.dtypes import DType, as_dtype
-from emugpu.problem.post_ops import Sum
+from emugpu.api.describe import require_data
+from emugpu.api.host import check_outputs, output_names, require_memory
+from emugpu.api.observers import Runner
+from emugpu.api.operands import Operand, is_resident, restrided
+from emugpu.api.request import Arrays, Request, result_type
+from emugpu.errors import Unsupported
+from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.problem.attributes import PARAMS
+from emugpu.problem.dtypes import as_dtype
+from emugpu.problem.groups import groups_of
+from emugpu.problem.packed import Packed
 from emugpu.problem.problem import label
-from emugpu.problem.tensor import TensorDesc, format_shape
-
-_OUTPUTS = ("dst", "mask")
+from emugpu.problem.tensor import Strided, format_shape
 
 
-def collect_tensors(src: Any, weights: Any, data: Mapping[str, Any]) -> tuple[Request, Arrays]:
-    """`collect`, without the dims that `matmul` adds around a 1-D operand."""
-    src, weights = as_tensor(src, "src"), as_tensor(weights, "weights")
-    if src.ndim != 1 and weights.ndim != 1:
-        return collect(src, weights, **data)
-    request, arrays = collect(_not_1d(src), _not_1d(weights), **data)
-    arrays.update(src=src, weights=weights)
-    inputs = [(name, _signature(arrays[name])) for name in ("src", "weights")]
-    return request._replace(operands=(*inputs, *request.operands[2:])), arrays
-
-
-def _not_1d(array: Operand) -> Operand:
-    return with_axis(array, 0) if array.ndim == 1 else array
-
-
-def _signature(array: Operand) -> Any:
-    return array if isinstance(array, TensorDesc) else (array.shape, array.strides, array.dtype)
-
-
-class Call:
-    """A request in the user's own dims: what there is to lower."""
+class Tensors:
+    """A request's operands in the user's own dims, before they are folded into matrices."""
 
     def __init__(self, request: Request) -> None:
+        require_data(request)
         self.request = request
-        self.operands: dict[str, Strided] = {}
-        self.dtypes: dict[str, np.dtype[Any]] = {}
-        types: dict[str, DType] = {}
-        for name, signature in request.operands:
-            if isinstance(signature, TensorDesc):
-                raise InvalidProblem(f"{label(name)} is a TensorDesc, which has no data to run on")
-            shape, strides, self.dtypes[name] = signature
-            types[name] = as_dtype(self.dtypes[name], label(name))
-            self.operands[name] = Strided(shape, strides, types[name].itemsize)
-        if "dst" not in types and any(isinstance(op, Sum) for op in request.post_ops):
-            raise InvalidProblem("a Sum post-op reads out, so out must be given")
-        self.dtypes.setdefault("dst", result_type(types, request.dtype).numpy)
+        pairs: Any = request.operands
+        self.operands = {name: Strided(*operand) for name, operand in pairs}
+        types = {name: as_dtype(x.dtype, label(name)) for name, x in self.operands.items()}
+        natural = result_type(types, request.dtype).numpy
+        self.result_type = self.operands["dst"].dtype if "dst" in types else natural
+        self.outputs = output_names("dynamic_scale" in dict(request.extras.modes))
+
+    def groups(self, lowering: Lowering) -> dict[str, tuple[int, ...]]:
+        """The group along each axis, of each scale and zero point that has groups."""
+        found, given = {}, dict(self.request.extras.groups)
+        for name in self.operands.keys() & PARAMS.keys() - {"output_scale"}:
+            shape, full = self.operands[name].shape, lowering.shapes[PARAMS[name]]
+            if len(shape) <= len(full):
+                shape = (1,) * (len(full) - len(shape)) + shape
+                found[name] = groups_of(label(name), shape, full, given.get(name, ()))
+        return {name: groups for name, groups in found.items() if groups}
 
     def as_gemm(self, matrices: Mapping[str, Matrix]) -> Request:
-        operands = ((name, (x.shape, x.strides, self.dtypes[name])) for name, x in matrices.items())
-        return self.request._replace(operands=tuple(operands))
+        """The request of the GEMM over these matrices."""
+        dtypes = {name: x.dtype for name, x in self.operands.items()} | {"dst": self.result_type}
+        operands = (
+            (name, Strided(x.shape, x.strides, dtypes[name])) for name, x in matrices.items()
+        )
+        groups = tuple((name, x.groups) for name, x in matrices.items() if x.groups)
+        extras = self.request.extras._replace(groups=groups)
+        return self.request._replace(operands=tuple(operands), extras=extras)
 
 
-class Lowered:
-    """All that a call needs besides its arrays. It is cached; `runner` runs the GEMM."""
+class Folding:
+    """Runs a GEMM on views or copies of a call's arrays. `resident` if any is a pyopencl array."""
 
     def __init__(
-        self, call: Call, matrices: Mapping[str, Matrix], result: Strided, runner: Runner
+        self,
+        tensors: Tensors,
+        matrices: Mapping[str, Matrix],
+        result: Strided,
+        runner: Runner,
+        resident: bool,
     ) -> None:
-        if "dst" not in call.operands:
-            size = math.prod(result.shape) * result.itemsize
-            require_memory(size, f"the result, {format_shape(result.shape)},")
+        given = tensors.operands
+        if "dst" not in given:
+            require_memory(result.nbytes, f"the result, {format_shape(result.shape)},")
         for name, matrix in matrices.items():
             what = f"{label(name)}, copied as a {format_shape(matrix.shape)} matrix,"
             require_memory(matrix.copied_bytes, what)
-        self._result, self._runner, self._dtype = result, runner, call.dtypes["dst"]
-        self._copied_outputs = [x for x in _OUTPUTS if x in matrices and matrices[x].copy_of]
+        self._result, self._runner, self._resident = result, runner, resident
+        self._outputs = tensors.outputs
+        self._copied_outputs = [x for x in self._outputs if x in matrices and matrices[x].copy_of]
         self._reshaped = {
             name: matrix
             for name, matrix in matrices.items()
-            if name not in call.operands or matrix != (*call.operands[name][:2], None)
+            if name not in given or matrix[:3] != (*given[name][:2], None)
         }
         # A result that the back end allocates itself is spared the checks for overlap.
-        dense = Strided.dense(matrices["dst"].shape, result.itemsize)
-        if "dst" not in call.operands and matrices["dst"] == (dense.shape, dense.strides, None):
+        dense = Strided.dense(matrices["dst"].shape, result.dtype)
+        if "dst" not in given and matrices["dst"][:3] == (dense.shape, dense.strides, None):
             del self._reshaped["dst"]
 
-    def run(self, arrays: Arrays, resident: bool) -> Operand:
-        """`resident` says whether any operand is a pyopencl array."""
+    def run(self, arrays: Arrays) -> Operand:
         if "dst" not in arrays and "dst" in self._reshaped:
-            arrays["dst"] = self._allocate(arrays.values() if resident else ())
+            arrays["dst"] = self._allocate(arrays.values() if self._resident else ())
         if self._copied_outputs:
-            check_outputs(arrays)
+            check_outputs(arrays, self._outputs)
         bound, copies = arrays.copy(), {}
-        for name, (shape, strides, copy_of) in self._reshaped.items():
+        for name, (shape, strides, copy_of, _) in self._reshaped.items():
             array = arrays[name]
+            if type(array) is Packed and (copy_of is not None or len(shape) > 4):
+                array = array.unpack()
             if copy_of is not None:
                 if is_resident(array):
                     raise Unsupported(
@@ -119,15 +118,17 @@ class Lowered:
 
     def _allocate(self, operands: Iterable[Operand]) -> Operand:
         """The result lives where the operands do."""
-        shape, strides, _ = self._result
+        shape, strides, dtype = self._result
         for like in filter(is_resident, operands):
             place = like.queue or like.context
-            return type(like)(place, shape, self._dtype, strides=strides, allocator=like.allocator)
-        return np.ndarray(shape, self._dtype, strides=strides)
+            return type(like)(place, shape, dtype, strides=strides, allocator=like.allocator)
+        return np.ndarray(shape, dtype, strides=strides)
 
 
 def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
     """Other strides from the same first element."""
+    if type(array) is Packed:
+        return restrided(array, shape, strides)
     if not isinstance(array, np.ndarray):
         return type(array)(
             array.queue or array.context,
@@ -138,6 +139,12 @@ def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> O
             strides=strides,
             events=array.events,
         )
+    bits = array if array.dtype.kind in "iuf" and array.itemsize > 1 else _as_bits(array)
     if array.flags.forc and array.size:  # several times faster than as_strided
-        return np.ndarray(shape, array.dtype, array, 0, strides)
-    return as_strided(array, shape, strides)
+        return np.ndarray(shape, array.dtype, bits, 0, strides)
+    return as_strided(bits, shape, strides).view(array.dtype)
+
+
+def _as_bits(array: np.ndarray) -> np.ndarray:
+    """NumPy cannot restride some of ml_dtypes' types."""
+    return array.view(f"u{array.itemsize}")

@@ -1,4 +1,4 @@
-"""Turning what users pass into arrays of the six types."""
+"""Turning what users pass into arrays of emugpu's element types."""
 
 from __future__ import annotations
 
@@ -6,20 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.backends.opencl import is_resident as is_resident
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.foreign import from_torch, is_fp4_pairs, is_torch
+from emugpu.problem.foreign import is_resident as is_resident
+from emugpu.problem.packed import Packed
 from emugpu.problem.problem import label
-from emugpu.problem.tensor import TensorDesc, insert_axes
+from emugpu.problem.tensor import TensorDesc, insert_axes, view_desc
 
 Operand = Any
-"""A NumPy array, a `pyopencl.array.Array`, or a `TensorDesc` standing for one."""
+"""A NumPy array, a `Packed`, a `pyopencl.array.Array`, or a `TensorDesc` standing for one."""
 
 
-def as_tensor(value: Any, name: str) -> Operand:
-    """The operand in its own type, not copied if it is an array already."""
-    if type(value) is np.ndarray or isinstance(value, TensorDesc) or is_resident(value):
+def as_factor(value: Any, name: str) -> Operand:
+    """src or the weights in its own type. An array, packed or not, is not copied."""
+    if type(value) is np.ndarray or isinstance(value, TensorDesc | Packed) or is_resident(value):
         return value
+    if is_torch(value):
+        array = from_torch(value, label(name))
+        return _fp4_pairs(array, name) if is_fp4_pairs(value) else array
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidProblem(f"{label(name)} is a masked array; pass its .filled() values")
     try:
@@ -28,27 +33,75 @@ def as_tensor(value: Any, name: str) -> Operand:
         raise InvalidProblem(f"{label(name)} is not an array: {error}") from None
 
 
+def as_tensor(value: Any, name: str) -> Operand:
+    """Like `as_factor`, but a packed tensor is unpacked."""
+    tensor = as_factor(value, name)
+    return tensor.unpack() if isinstance(tensor, Packed) else tensor
+
+
+def _fp4_pairs(pairs: np.ndarray, name: str) -> Packed:
+    """PyTorch's shape counts bytes along the axis whose stride is 1."""
+    if pairs.flags.c_contiguous and pairs.ndim and pairs.strides[-1] == 1:
+        shape = (*pairs.shape[:-1], 2 * pairs.shape[-1])
+        return Packed(pairs, TensorDesc(shape, DType.F4_E2M1))
+    if pairs.ndim and pairs.strides[-1] == 1:
+        return _fp4_pairs(np.ascontiguousarray(pairs), name)
+    if pairs.ndim > 1 and pairs.strides[-2] == 1:
+        return _fp4_pairs(pairs.mT, name).T
+    raise InvalidProblem(f"{label(name)} holds pairs of fp4; expected a row or column stride of 1")
+
+
 def as_output(value: Any, name: str) -> Operand:
-    if not isinstance(value, np.ndarray | TensorDesc) and not is_resident(value):
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, Packed) and name == "dst":
+        if not isinstance(value.buffer, np.ndarray) or not value.buffer.flags.writeable:
+            raise InvalidProblem("out's buffer is read-only; expected a writable NumPy array")
+    elif is_torch(value):
+        if value.requires_grad or value.is_neg() or is_fp4_pairs(value):
+            raise InvalidProblem(
+                f"{label(name)} cannot be written in place; "
+                "expected a plain tensor that needs no gradient"
+            )
+    elif not isinstance(value, np.ndarray | TensorDesc) and not is_resident(value):
         raise InvalidProblem(f"{label(name)} is a {type(value).__name__}; expected an array")
     return as_tensor(value, name)
 
 
 def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
-    """The operand as it is if it has one of the six types, or else converted."""
+    """The operand as it is if emugpu has its type, and else converted to `otherwise`."""
     tensor = as_tensor(value, name)
     if tensor.dtype in FROM_NUMPY or not isinstance(tensor, np.ndarray):
         return tensor
     return converted(tensor, name, otherwise)
 
 
-def as_zero_point(value: Any, name: str) -> Operand:
+def as_condition(value: Any, name: str) -> Operand:
+    """Only whether an element is zero matters, which a conversion must not change."""
     tensor = as_tensor(value, name)
-    if FROM_NUMPY.get(tensor.dtype) in (DType.S32, DType.S8, DType.U8):
+    is_foreign = tensor.dtype not in FROM_NUMPY and tensor.dtype.kind in "biuf"
+    if is_foreign and isinstance(tensor, np.ndarray):
+        return np.asarray(tensor if tensor.dtype == bool else tensor != 0).view(np.uint8)
+    return as_numbers(tensor, name)
+
+
+def as_zero_point(value: Any, name: str, of: DType | None = None) -> Operand:
+    """Integers. `of` is its tensor's type, which plain numbers must fit if it has 4 bits."""
+    tensor = as_tensor(value, name)
+    type_ = FROM_NUMPY.get(tensor.dtype)
+    if type_ is not None and not type_.is_float:
         return tensor
     if not isinstance(tensor, np.ndarray):
         raise InvalidProblem(f"{label(name)} is {tensor.dtype}; expected an integer type")
-    return converted(tensor, name, DType.S32)
+    points = converted(tensor, name, DType.S32)
+    if of is not None and of.bits == 4 and not of.is_float:
+        low, high = int(of.limits.min), int(of.limits.max)
+        for wrong in points[(points < low) | (points > high)].flat:
+            raise InvalidProblem(
+                f"{label(name)} holds {wrong}; expected integers that fit in {of}, from {low} to "
+                f"{high}. For zero points of a wider type, pass an int8 or int32 array"
+            )
+    return points
 
 
 def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
@@ -56,11 +109,15 @@ def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
     if array.dtype.kind not in "biuf" and array.dtype not in FROM_NUMPY:
         raise InvalidProblem(f"{label(name)} has type {array.dtype}; expected real numbers")
     distinct = unbroadcast(array)
+    if not np.can_cast(distinct.dtype, type_.numpy, "unsafe"):  # among ml_dtypes' own types
+        distinct = distinct.astype(np.float32)
     with np.errstate(all="ignore"):
         result = distinct.astype(type_.numpy)
-    if not type_.is_float and not np.array_equal(result, distinct):
-        wrong = distinct[result != distinct].flat[0]
-        raise InvalidProblem(f"{label(name)} holds {wrong}; expected integers that fit in {type_}")
+        if not type_.is_float and (lost := result.astype(np.int64) != distinct).any():
+            wrong = distinct[lost].flat[0]
+            raise InvalidProblem(
+                f"{label(name)} holds {wrong}; expected integers that fit in {type_}"
+            )
     return result if result.shape == array.shape else np.broadcast_to(result, array.shape)
 
 
@@ -74,4 +131,11 @@ def with_axis(tensor: Operand, from_end: int) -> Operand:
     """A view with a new dim of size 1, which has `from_end` dims after it."""
     if isinstance(tensor, TensorDesc):
         return insert_axes(tensor, tensor.ndim - from_end)
+    if isinstance(tensor, Packed):
+        return Packed(tensor.buffer, with_axis(tensor.desc, from_end))
     return tensor[(..., None, *[slice(None)] * from_end)]
+
+
+def restrided(packed: Packed, shape: tuple[int, ...], strides: tuple[int, ...]) -> Packed:
+    """Another view of the same buffer."""
+    return Packed(packed.buffer, view_desc(shape, packed.desc.type, strides))

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emugpu.api.operands import is_resident
 from emugpu.api.request import Arrays
-from emugpu.api.watch import WATCHERS
 from emugpu.backends.cpu import getenv
 from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, presets
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
+from emugpu.problem.packed import Packed
+
+MODES = ("fpmath", "accumulate", "deterministic", "race_seed", "rounding")
+_PARAMS = ("output_scale", "scales", "zero_points")
+_DATA = frozenset(("out", "dtype", "bias", *_PARAMS, "post_ops", "dropout", *MODES))
+_CHOICES = frozenset(("device", "backend", "impl", "strategy", "check"))
 
 
 class Options(NamedTuple):
@@ -22,8 +28,21 @@ class Options(NamedTuple):
     impl: str | None
     strategy: Strategy | None
     check: bool
-    verbose: bool
     resident_on: Any  # the pyopencl.Device that holds some operands, or None
+    race_seed: str  # the environment's, for calls that give none
+
+
+def split_options(caller: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """`matmul`'s keywords: those for `collect`, and those for `resolve_options`."""
+    data, choices = {}, {}
+    for name, value in options.items():
+        if name in _DATA:
+            data[name] = value
+        elif name in _CHOICES:
+            choices[name] = value
+        else:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+    return data, choices
 
 
 def resolve_options(
@@ -40,13 +59,15 @@ def resolve_options(
         device = as_device(device)
     resident_on = None
     for array in arrays.values():
-        if type(array) is not np.ndarray and is_resident(array):
-            resident_on = array.context.devices[0] if array.queue is None else array.queue.device
+        if type(array) is not np.ndarray:
+            held = array.buffer if type(array) is Packed else array
+            if is_resident(held):
+                resident_on = held.context.devices[0] if held.queue is None else held.queue.device
     if backend is None:
         backend = "opencl" if resident_on else getenv(b"EMUGPU_BACKEND") or "emulator"
     if not isinstance(backend, str) or not (impl is None or isinstance(impl, str)):
         raise InvalidProblem(f"backend and impl are {backend!r} and {impl!r}; expected names")
     if strategy is not None and not isinstance(strategy, Strategy):
         raise InvalidProblem(f"strategy is {strategy!r}; expected an emugpu.Strategy")
-    verbose = bool(WATCHERS) or getenv(b"EMUGPU_VERBOSE") not in ("", "0")
-    return Options(device, backend, impl, strategy, bool(check), verbose, resident_on)
+    race_seed = getenv(b"EMUGPU_RACE_SEED")
+    return Options(device, backend, impl, strategy, bool(check), resident_on, race_seed)

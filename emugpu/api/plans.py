@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from emugpu.api.describe import describe
-from emugpu.api.execution import Runner, describe_call, for_backend, load, plan_problem, returned
+from emugpu.api.describe import describe, require_data
+from emugpu.api.execution import (
+    Prepared,
+    for_backend,
+    on_own_gpu,
+    own_plan,
+    prepare,
+    prepare_plan,
+    returned,
+)
 from emugpu.api.host import host_runner
-from emugpu.api.likeness import require_like
-from emugpu.api.matmul import split_options
-from emugpu.api.options import Options, resolve_options
+from emugpu.api.likeness import has_same_values, require_like, with_known_values
+from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Arrays, Request, collect
 from emugpu.backends.checked import run_checked
-from emugpu.errors import InvalidProblem
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.model import Prediction, predict
 from emugpu.planners.dispatch import replan
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
-from emugpu.problem.post_ops import Dropout, operand_of
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import TensorDesc
 from emugpu.reports.plan_report import plan_text
-
-if TYPE_CHECKING:
-    from emugpu.model import Prediction
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,21 +43,21 @@ class Plan(planning.Plan):
         Scalars, and post-ops without operands, may be left out: the plan knows them.
         """
         request, arrays, choices = self._bind(src, weights, options)
-        return returned(_runner(self, request, choices)(arrays), request, options.get("out"))
+        result = prepare(_prepare_run, request, choices, self).run(arrays)
+        return returned(result, options.get("out"))
 
     def count(self, src: Any, weights: Any, **options: Any) -> Counts:
         """Run in checked mode, and return what it counted. Pass `out` to keep the result."""
         request, arrays, choices = self._bind(src, weights, options | {"backend": "emulator"})
-        concrete, counted = _concrete(self, request, choices), []
-        host_runner(concrete.problem.dst, lambda x: counted.append(run_checked(concrete, x)))(
-            arrays
-        )
+        bound, counted = _on_data(self, request), []
+        if choices.resident_on is not None:
+            raise InvalidProblem("the emulator cannot read pyopencl arrays; pass NumPy ones")
+        run = host_runner(bound.problem, lambda x: counted.append(run_checked(bound, x)))
+        returned(run(arrays), options.get("out"))
         return counted[0]
 
     def predict(self) -> Prediction:
         """The time on `target`, from the model. Nothing runs."""
-        from emugpu.model import predict
-
         return predict(self)
 
     def _bind(
@@ -63,16 +67,11 @@ class Plan(planning.Plan):
         for name in ("device", "impl", "strategy"):
             if choices.pop(name, None) is not None:
                 raise InvalidProblem(f"{name} is fixed by the plan; make another plan to change it")
-        request, arrays = collect(src, weights, **_with_known_values(self.problem, data))
-        options = resolve_options(
-            arrays,
-            self.device,
-            choices.get("backend") or self.backend,
-            self.impl,
-            self.strategy if self.forced else None,
-            choices.get("check", self.checked),
+        request, arrays = collect(
+            src, weights, **with_known_values(self.problem, data, src, weights)
         )
-        return request, arrays, options
+        backend, check = choices.get("backend") or self.backend, choices.get("check", self.checked)
+        return request, arrays, resolve_options(arrays, self.device, backend, check=check)
 
     def __hash__(self) -> int:
         return hash((self.impl, self.problem.src.shape, self.problem.dst.shape))
@@ -88,48 +87,47 @@ def plan(src: Any, weights: Any, **options: Any) -> Plan:
     """Plan `matmul(src, weights, **options)`. Each operand is an array or a `TensorDesc`."""
     data, choices = split_options("plan", options)
     request, arrays = collect(src, weights, **data)
-    return public_plan(describe(request), resolve_options(arrays, **choices))
+    found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices))
+    return found
 
 
 def public_plan(problem: Problem, options: Options) -> Plan:
-    inner = plan_problem(problem, options)
+    """`plan`, for tools that hold a `Problem` already."""
+    inner = for_backend(own_plan(problem, options), options)
     parts = {field.name: getattr(inner, field.name) for field in fields(inner)}
     return Plan(**parts, backend=options.backend, checked=options.check)
 
 
-def _with_known_values(problem: Problem, data: dict[str, Any]) -> dict[str, Any]:
-    attrs = problem.attrs
-    known: dict[str, Any] = {"dtype": problem.dst.type}
-    if all(operand_of(op) is None for op in attrs.post_ops):
-        known["post_ops"] = attrs.post_ops
-    if attrs.dropout is not None:
-        known["dropout"] = Dropout(attrs.dropout.p, attrs.dropout.seed)
-    for name, param in attrs.params().items():
-        if param.value is not None and name == "output_scale":
-            known[name] = param.value
-        elif param.value is not None:
-            tensor, kind = name.split("_", 1)
-            known.setdefault(f"{kind}s", {})[tensor] = param.value
-    for name, value in data.items():
-        if isinstance(value, dict) and name in known:
-            known[name] = known[name] | value
-        elif value is not None:
-            known[name] = value
-    return known
+def check_options(options: Options) -> None:
+    """Fail now on a misspelt device, back end or implementation, and not at the first product."""
+    one = TensorDesc((1, 1), "f32")
+    try:
+        public_plan(Problem(one, one, one), options)
+    except Unsupported:
+        public_plan(Problem(one, one, one), options._replace(impl=None, strategy=None))
 
 
-def _concrete(plan: Plan, request: Request, options: Options) -> planning.Plan:
-    """The plan, with the sizes, strides and scalars of the data at hand."""
-    problem = describe_call(request)
+def _prepare_plan(request: Request, options: Options) -> Plan:
+    return public_plan(describe(request), options)
+
+
+def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
+    bound = _on_data(plan, request)
+    # A plan that was made for OpenCL has its hardware's tiles, unless it had to be made again.
+    placed = options.backend == plan.backend and bound.launches is plan.launches
+    return prepare_plan(bound, options, request.vectors, placed and options.resident_on is None)
+
+
+def _on_data(plan: Plan, request: Request) -> planning.Plan:
+    """The plan itself, on the strides of the data at hand.
+
+    Only run-time dims, or scalars other than those built into it, make its planner work again.
+    """
+    at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.value is None}
+    values = tuple(pair for pair in request.extras.values if pair[0] not in at_run_time)
+    problem = describe(request._replace(extras=request.extras._replace(values=values)))
+    require_data(request)
     require_like(plan.problem, problem)
-    if plan.problem.has_runtime_dims:
-        return for_backend(replan(plan, problem), options)
-    fresh = plan_problem(problem, options)
-    if options.backend != "emulator" or plan.backend != "emulator":
-        return fresh
-    return replace(fresh, strategy=plan.strategy, launches=plan.launches)
-
-
-@lru_cache(maxsize=256)
-def _runner(plan: Plan, request: Request, options: Options) -> Runner:
-    return load(_concrete(plan, request, options), options)
+    if plan.problem.has_runtime_dims or not has_same_values(plan.problem, problem):
+        return on_own_gpu(replan(plan, problem))
+    return plan if problem == plan.problem else replace(plan, problem=problem)

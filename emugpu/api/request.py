@@ -1,4 +1,4 @@
-"""Splitting a call into its arrays and a hashable request, which keys the plan cache.
+"""Splitting a call into its arrays and a hashable request, which keys the cache.
 
 This runs on every call, so it does the least that it can. `describe` validates the request.
 """
@@ -12,6 +12,8 @@ import numpy as np
 
 from emugpu.api.operands import (
     Operand,
+    as_condition,
+    as_factor,
     as_numbers,
     as_output,
     as_tensor,
@@ -21,37 +23,53 @@ from emugpu.api.operands import (
     with_axis,
 )
 from emugpu.errors import InvalidProblem
-from emugpu.problem.attributes import PARAMS, SCALES, TENSORS
+from emugpu.problem.attributes import PARAMS, SCALES, TENSORS, Attributes
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.problem.foreign import torch_type
+from emugpu.problem.groups import DynamicScale, Grouped
 from emugpu.problem.post_ops import (
     Dropout,
     PostOp,
+    Select,
+    Stochastic,
+    as_integer,
+    condition_name,
     operand_of,
     post_op_name,
     with_operand,
 )
-from emugpu.problem.tensor import TensorDesc
-from emugpu.problem.window import Window
-
-Signature = TensorDesc | tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
-"""An array's shape, strides in bytes, and type."""
+from emugpu.problem.problem import label
+from emugpu.problem.quantized import Quantized
+from emugpu.problem.tensor import Strided, TensorDesc
 
 Arrays = dict[str, Operand]
 """Operands by their names in `Problem.operands`. Each may lack leading dims of size 1.
 
-Without "dst", the back end allocates the result. With "old", which has dst's type, dst starts
-as a broadcast copy of it.
+Only src and the weights may be `Packed`. Without "dst", the back end allocates the result. With
+"old", which has dst's type, dst starts as a broadcast copy of it.
 """
 
 
-class Request(NamedTuple):
-    operands: tuple[tuple[str, Signature], ...]
+class Extras(NamedTuple):
+    """What most calls leave out."""
+
     values: tuple[tuple[str, str], ...]  # of scalar scales and zero points; in hex, as 0.0 == -0.0
-    dtype: DType | None
+    groups: tuple[tuple[str, tuple[int, ...]], ...]  # those that were given
     post_ops: tuple[PostOp, ...]  # without their operands
     dropout: Dropout | None  # without its mask
-    vectors: tuple[bool, bool]  # whether src and weights were 1-D
-    window: Window | None = None
+    modes: tuple[tuple[str, Any], ...]  # fields of `Attributes`, such as fpmath
+
+
+_NO_EXTRAS = Extras((), (), (), None, ())
+
+
+class Request(NamedTuple):
+    """A call without its data. For speed, an array is a plain tuple of `Strided`'s fields."""
+
+    operands: tuple[tuple[str, TensorDesc | Strided], ...]
+    dtype: DType | None
+    vectors: tuple[bool, bool]  # whether src and weights were 1-D, and have been given a dim
+    extras: Extras
 
 
 def collect(
@@ -65,16 +83,39 @@ def collect(
     zero_points: Mapping[str, Any] | None = None,
     post_ops: Iterable[PostOp] = (),
     dropout: Dropout | None = None,
+    fpmath: str | None = None,
+    accumulate: str | None = None,
+    deterministic: bool = False,
+    race_seed: int | None = None,
+    rounding: Stochastic | None = None,
     old: Any = None,
+    as_matrices: bool = True,
 ) -> tuple[Request, Arrays]:
-    arrays = {"src": as_tensor(src, "src"), "weights": as_tensor(weights, "weights")}
+    """The request and the arrays of `matmul`'s arguments. `old` is `gemm`'s c.
+
+    With `as_matrices`, a 1-D src or weights gets the dim that `numpy.matmul` would add.
+    """
+    arrays = {"src": src, "weights": weights}
+    if type(src) is not np.ndarray or type(weights) is not np.ndarray:
+        scales, zero_points = _open_factors(arrays, scales, zero_points)
     if dtype is not None:
-        dtype = as_dtype(dtype)
+        dtype = torch_type(dtype) or as_dtype(dtype)
     if out is not None:
         arrays["dst"] = as_output(out, "dst")
-    values = ()
+    groups: dict[str, tuple[int, ...]] = {}
+    values: Any = ()
+    modes: Any = ()
+    if not (
+        fpmath is None
+        and accumulate is None
+        and deterministic is False
+        and race_seed is None
+        and rounding is None
+    ):
+        modes = _modes(fpmath, accumulate, deterministic, race_seed, rounding)
     if output_scale is not None or scales is not None or zero_points is not None:
-        values = _add_params(arrays, output_scale, scales, zero_points)
+        values, dynamic = _add_params(arrays, groups, output_scale, scales, zero_points)
+        modes += dynamic
     if bias is not None:
         arrays["bias"] = _as_bias(bias, arrays, dtype)
     post_ops = _add_post_ops(arrays, post_ops) if post_ops else ()
@@ -82,16 +123,20 @@ def collect(
         dropout = _add_dropout(arrays, dropout)
     if old is not None:
         arrays["old"] = _as_old(old, result_type(_types(arrays), dtype))
-    vectors = (arrays["src"].ndim == 1, arrays["weights"].ndim == 1)
-    if True in vectors:
-        _promote_vectors(arrays, *vectors)
-    operands = tuple(
+    vectors = (False, False)
+    if as_matrices and (arrays["src"].ndim == 1 or arrays["weights"].ndim == 1):
+        vectors = (arrays["src"].ndim == 1, arrays["weights"].ndim == 1)
+        _promote_vectors(arrays, groups, *vectors)
+    operands: Any = tuple(
         [
             (name, x if type(x) is TensorDesc else (x.shape, x.strides, x.dtype))
             for name, x in arrays.items()
         ]
     )
-    return Request(operands, values, dtype, post_ops, dropout, vectors), arrays
+    extras = _NO_EXTRAS
+    if values or groups or post_ops or dropout or modes:
+        extras = Extras(values, tuple(groups.items()), post_ops, dropout, modes)
+    return Request(operands, dtype, vectors, extras), arrays
 
 
 def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType:
@@ -100,10 +145,10 @@ def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType
     if None not in (out, dtype) and out != dtype:
         raise InvalidProblem(f"dtype is {dtype}, but out is {out}")
     scaled = "output_scale" in types or types.keys() & SCALES.keys()
-    if src and weights and src.is_8bit and weights.is_8bit and not scaled:
+    if not scaled and all(x and not x.is_float and x.bits <= 8 for x in (src, weights)):
         natural = DType.S32
     else:
-        natural = src if src and src.is_float and src == weights else DType.F32
+        natural = src if src and src.is_float and src.bits > 8 and src == weights else DType.F32
     return out or dtype or natural
 
 
@@ -111,29 +156,95 @@ def _types(arrays: Arrays) -> dict[str, DType | None]:
     return {name: FROM_NUMPY.get(array.dtype) for name, array in arrays.items()}
 
 
-def _add_params(arrays: Arrays, output_scale: Any, scales: Any, zero_points: Any) -> Any:
-    params = {}
+def _open_factors(arrays: Arrays, scales: Any, zero_points: Any) -> tuple[Any, Any]:
+    """Make src and the weights operands. Returns the scales and zero points, with their own."""
+    given = {"scales": scales, "zero_points": zero_points}
+    for name, value in arrays.items():
+        if isinstance(value, Quantized):
+            for kind, own in zip(given, value._params, strict=True):
+                others = _as_mapping(given[kind], kind)
+                if others.get(name) is not None:
+                    raise InvalidProblem(f"{name} is quantized, and so takes no {kind}[{name!r}]")
+                given[kind] = {**others, name: own}
+            value = value.values
+        arrays[name] = as_factor(value, name)
+    return given["scales"], given["zero_points"]
+
+
+def _modes(
+    fpmath: Any, accumulate: Any, deterministic: Any, race_seed: Any, rounding: Any
+) -> tuple[tuple[str, Any], ...]:
+    if not isinstance(deterministic, bool | np.bool_) and deterministic not in (None, 0, 1):
+        raise InvalidProblem(f"deterministic is {deterministic!r}; expected True or False")
+    if rounding is not None and not isinstance(rounding, Stochastic):
+        raise InvalidProblem(f"rounding is {rounding!r}; expected emugpu.Stochastic(seed)")
+    if not isinstance(fpmath, str | None) or not isinstance(accumulate, str | None):
+        Attributes(fpmath=fpmath, accumulate=accumulate)  # which says what would do
+    modes = {
+        "fpmath": fpmath,
+        "accumulate": accumulate,
+        "deterministic": bool(deterministic) or None,
+        "race_seed": None if race_seed is None else as_race_seed(race_seed, "race_seed"),
+        "rounding": rounding,
+    }
+    return tuple((name, value) for name, value in modes.items() if value is not None)
+
+
+def as_race_seed(value: Any, argument: str) -> int:
+    return as_integer(value, argument, -(2**63), 2**64 - 1)
+
+
+def _as_mapping(given: Any, argument: str) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidProblem(f"{argument} is {given!r}; expected a dict with keys in {TENSORS}")
+    return given or {}
+
+
+def _add_params(
+    arrays: Arrays, groups: dict[str, Any], output_scale: Any, scales: Any, zero_points: Any
+) -> tuple[Any, Any]:
+    """Returns the values of those that are one number, and the mode of a dynamic scale."""
+    params, dynamic = {}, ()
     if output_scale is not None:
         params["output_scale"] = as_numbers(output_scale, "output_scale")
-    for kind, given, convert in (
-        ("scale", scales, as_numbers),
-        ("zero_point", zero_points, as_zero_point),
-    ):
+    for kind, given in (("scale", scales), ("zero_point", zero_points)):
         if given is None:
             continue
-        if not isinstance(given, Mapping):
-            raise InvalidProblem(f"{kind}s is {given!r}; expected a dict with keys in {TENSORS}")
-        for tensor, value in given.items():
+        for tensor, value in _as_mapping(given, f"{kind}s").items():
             if tensor not in TENSORS:
                 raise InvalidProblem(f"{kind}s has the key {tensor!r}; expected one of {TENSORS}")
-            if value is not None:
-                params[f"{tensor}_{kind}"] = convert(value, f"{tensor}_{kind}")
+            name = f"{tensor}_{kind}"
+            if isinstance(value, Grouped | DynamicScale) and value.groups:
+                groups[name] = value.groups
+            if isinstance(value, DynamicScale):
+                arrays[name] = _dynamic_scales(value, name, groups)
+                dynamic = (("dynamic_scale", value.mode),)  # type: ignore[assignment]
+            elif value is not None:
+                value = value.values if isinstance(value, Grouped) else value
+                if kind == "scale":
+                    params[name] = as_numbers(value, name)
+                else:
+                    of = FROM_NUMPY.get(arrays[tensor].dtype) if tensor in arrays else None
+                    params[name] = as_zero_point(value, name, of)
     arrays.update(params)
-    return tuple(
+    values = [
         (name, float((param.get() if is_resident(param) else param).item()).hex())
         for name, param in params.items()
         if not isinstance(param, TensorDesc) and param.size == 1
-    )
+    ]
+    return tuple(values), dynamic
+
+
+def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> Operand:
+    if name != "dst_scale":
+        raise InvalidProblem(f"{label(name)} is a DynamicScale; only scales['dst'] can be one")
+    out = scale.out
+    if isinstance(out, Grouped):
+        groups[name], out = out.groups, out.values
+    array = as_output(out, name)
+    if not as_dtype(array.dtype, label(name)).is_float:
+        raise InvalidProblem(f"{label(name)} is {array.dtype}; expected a float type, such as e8m0")
+    return array
 
 
 def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
@@ -160,17 +271,31 @@ def as_post_ops(post_ops: Any) -> tuple[PostOp, ...]:
     for index, op in enumerate(ops):
         if not isinstance(op, PostOp):
             raise InvalidProblem(
-                f"{post_op_name(index)} is {op!r}; expected a Sum, Eltwise, Binary or PRelu"
+                f"{post_op_name(index)} is {op!r}; expected a Sum, Eltwise, Binary, PRelu or Select"
             )
     return ops
+
+
+def without_operands(op: PostOp) -> PostOp:
+    return Select(None, None) if isinstance(op, Select) else with_operand(op, None)
+
+
+def with_operands(op: PostOp, index: int, operands: Mapping[str, Any]) -> PostOp:
+    """The post-op at `index`, with what `operands` has under the names of its tensors."""
+    operand = operands.get(post_op_name(index))
+    if isinstance(op, Select):
+        return Select(operands.get(condition_name(index)), operand)
+    return with_operand(op, operand)
 
 
 def _add_post_ops(arrays: Arrays, post_ops: Any) -> tuple[PostOp, ...]:
     bare = []
     for index, op in enumerate(as_post_ops(post_ops)):
-        bare.append(with_operand(op, None))
+        bare.append(without_operands(op))
         if bare[-1] is not op:
             arrays[post_op_name(index)] = as_numbers(operand_of(op), post_op_name(index))
+        if isinstance(op, Select):
+            arrays[condition_name(index)] = as_condition(op.condition, condition_name(index))
     return tuple(bare)
 
 
@@ -182,14 +307,20 @@ def _add_dropout(arrays: Arrays, dropout: Any) -> Dropout:
     return Dropout(dropout.p, dropout.seed)
 
 
-def _promote_vectors(arrays: Arrays, src_is_vector: bool, weights_is_vector: bool) -> None:
+def _promote_vectors(
+    arrays: Arrays, groups: dict[str, Any], src_is_vector: bool, weights_is_vector: bool
+) -> None:
     """Give every operand the dim of size 1 that `numpy.matmul` adds for a 1-D operand."""
     for name, array in arrays.items():
         tensor = name if name in TENSORS else PARAMS.get(name, "dst")
         if weights_is_vector and tensor != "src":
             array = with_axis(array, 0)
+            if name in groups:
+                groups[name] += (1,)
         if src_is_vector and tensor != "weights" and array.ndim:
             array = with_axis(array, 1)
+            if name in groups:
+                groups[name] = (*groups[name][:-1], 1, groups[name][-1])
         arrays[name] = array
 
 

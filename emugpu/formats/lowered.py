@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.contraction import contraction_result, lower_contraction
 from emugpu.lowering.convolution import Convolution, convolution
-from emugpu.lowering.lowering import Lowering, Matrix, Strided
+from emugpu.lowering.lowering import Lowering, Matrix
 from emugpu.lowering.mappers import KINDS
-from emugpu.problem.tensor import format_shape
+from emugpu.problem.dtypes import DType
+from emugpu.problem.tensor import Strided, format_shape
 from emugpu.problem.window import Window
 
 _CONTRACTION = "bhqd,bhkd->bhqk:8x12x128x64:8x12x128x64"
@@ -54,7 +55,7 @@ def _contraction(text: str) -> LoweredText:
         for name, shape in zip(("src", "weights"), shapes, strict=True)
     }
     lowering = lower_contraction(subscripts, operands)
-    operands["dst"] = contraction_result(lowering, 1)
+    operands["dst"] = contraction_result(lowering, DType.U8.numpy)
     matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
     copied = " and ".join(name for name, matrix in matrices.items() if matrix.copy_of)
     notes = [("contraction", f"{subscripts}: {_shapes(lowering)}"), *_kinds(lowering)]
@@ -68,7 +69,7 @@ def _convolution(text: str) -> LoweredText:
     matrices = {
         "src": Matrix(im2col.shape, im2col.strides),
         "weights": lowering.fold("weights", Strided.dense(lowering.shapes["weights"])),
-        "dst": lowering.fold("dst", lowering.result("mbn", 1)),
+        "dst": lowering.fold("dst", lowering.result("mbn", DType.U8.numpy)),
     }
     steps = {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
     shown = ", ".join(f"{name} {format_shape(x[-geometry.rank :])}" for name, x in steps.items())

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.expression import Var
-from emugpu.lowering.lowering import Indices, Lowering, Strided
+from emugpu.lowering.lowering import Indices, Lowering
 from emugpu.lowering.subscripts import Subscripts, parse_subscripts
-from emugpu.problem.tensor import MAX_RANK, format_shape
+from emugpu.problem.tensor import MAX_RANK, Strided, format_shape
 
 _MAX_BATCH_DIMS = MAX_RANK - 2
 
@@ -43,12 +46,14 @@ def lower_contraction(
     return lowering if len(candidates) == 1 else min(candidates, key=cost)
 
 
-def contraction_result(lowering: Lowering, itemsize: int, by_columns_too: bool = False) -> Strided:
+def contraction_result(
+    lowering: Lowering, dtype: np.dtype[Any], by_columns_too: bool = False
+) -> Strided:
     """C order, if the GEMM can write that row by row; otherwise the GEMM's own order."""
-    dense = Strided.dense(lowering.shapes["dst"], itemsize)
+    dense = Strided.dense(lowering.shapes["dst"], dtype)
     matrix = lowering.fold("dst", dense)
-    suits = by_columns_too or matrix.strides[-1] == itemsize or 1 in matrix.shape[-2:]
-    return dense if matrix.copy_of is None and suits else lowering.result("bmn", itemsize)
+    suits = by_columns_too or matrix.strides[-1] == dtype.itemsize or 1 in matrix.shape[-2:]
+    return dense if matrix.copy_of is None and suits else lowering.result("bmn", dtype)
 
 
 def _sorted_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) -> Lowering:

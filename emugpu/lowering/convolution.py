@@ -10,9 +10,9 @@ from typing import Any
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.expression import Expr, Var
 from emugpu.lowering.layout import Layout
-from emugpu.lowering.lowering import Lowering, Matrix, Strided
+from emugpu.lowering.lowering import Lowering, Matrix
 from emugpu.lowering.view import View
-from emugpu.problem.tensor import format_shape
+from emugpu.problem.tensor import Strided, format_shape
 from emugpu.problem.window import Triple, Window
 
 G, MB, IC, OC = map(Var, ("g", "mb", "ic", "oc"))
@@ -76,7 +76,7 @@ class Convolution:
         if any(not 0 <= i < size for at in corners for i, size in zip(at, bounds, strict=True)):
             return None
         strides = {view.variables[b.dim]: b.stride or 0 for b in view.pseudo_layout().blocks}
-        matrix = lowering.fold_strides("src", strides, src.itemsize)
+        matrix = lowering.fold_strides("src", strides, src.dtype)
         return None if matrix.copy_of else matrix
 
     def _view(self, lowering: Lowering, src: Strided) -> View:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from emugpu.errors import InvalidProblem
+import numpy as np
+
+from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.lowering.expression import Var
 from emugpu.lowering.layout import Block, Layout, dense_blocks
 from emugpu.lowering.mappers import KINDS, BlockMapper, Mapper
 from emugpu.problem.attributes import PARAMS, TENSORS
 from emugpu.problem.problem import label
 from emugpu.problem.tags import dense_strides
-from emugpu.problem.tensor import format_shape
+from emugpu.problem.tensor import Strided, format_shape
 
 Indices = tuple[Var, ...]
 """Outermost first."""
@@ -24,28 +26,17 @@ Indices = tuple[Var, ...]
 _ROLES = {"src": ("A", "mk"), "weights": ("B", "kn"), "dst": ("C", "mn")}
 
 
-class Strided(NamedTuple):
-    """An array without its data. Strides are in bytes, since NumPy's need not be whole items."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-
-    @classmethod
-    def dense(cls, shape: tuple[int, ...], itemsize: int = 1) -> Strided:
-        return cls(shape, tuple(itemsize * step for step in dense_strides(shape)), itemsize)
-
-
 class Matrix(NamedTuple):
     """An operand as the GEMM sees it: a view of the array, or of a dense copy of `copy_of`."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     copy_of: Strided | None = None
+    groups: tuple[int, ...] = ()  # of a scale or a zero point, along each dim
 
     @property
     def copied_bytes(self) -> int:
-        return math.prod(self.copy_of.shape) * self.copy_of.itemsize if self.copy_of else 0
+        return self.copy_of.nbytes if self.copy_of else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +72,41 @@ class Lowering:
         kinds = [(index, kind) for kind in KINDS for index in self.indices(kind)]
         return Mapper(b + m + k, b + k + n, b + m + n, kinds)
 
-    def fold(self, name: str, array: Strided) -> Matrix:
-        """The matrix of the operand that `Problem.operands` calls `name`."""
-        return self.fold_strides(name, self.index_strides(name, array), array.itemsize)
+    def fold(self, name: str, array: Strided, groups: tuple[int, ...] = ()) -> Matrix:
+        """The matrix of the operand that `Problem.operands` calls `name`.
+
+        A scale or a zero point may have `groups`, one for each axis of its tensor.
+        """
+        if not groups:
+            return self.fold_strides(name, self.index_strides(name, array), array.dtype)
+        coarse, gemm_groups = self._by_groups(name, array.shape, groups)
+        return coarse.fold(name, array)._replace(groups=gemm_groups)
+
+    def _by_groups(
+        self, name: str, shape: tuple[int, ...], groups: tuple[int, ...]
+    ) -> tuple[Lowering, tuple[int, ...]]:
+        """The lowering whose indices count groups, and the group along each dim of the GEMM."""
+        tensor = tensor_of(name)
+        axes, shape = self.axes[tensor], (1,) * (len(groups) - len(shape)) + shape
+        along = {axis[-1]: group for axis, group in zip(axes, groups, strict=True) if group > 1}
+        varying = {i for axis, size in zip(axes, shape, strict=True) if size > 1 for i in axis}
+        sizes, found = dict(self.sizes), []
+        for indices in (*zip(self.b), *map(self.indices, _ROLES[tensor][1])):
+            found.append(1)
+            for at, index in enumerate(indices):
+                if index not in along:
+                    continue
+                outer, inner = indices[:at], indices[at + 1 :]
+                ragged = sizes[index] % along[index] and any(sizes[i] > 1 for i in outer)
+                if ragged or not varying.isdisjoint(inner):
+                    raise Unsupported(
+                        f"the groups of {label(name)} along {index.name} are not runs of the "
+                        "GEMM's elements; repeat its values, so that there is one for each element"
+                    )
+                found[-1] = along[index] * math.prod(sizes[i] for i in inner)
+                sizes |= dict.fromkeys(inner, 1) | {index: -(-sizes[index] // along[index])}
+        counts = tuple(math.prod(sizes[index] for index in axis) for axis in axes)
+        return replace(self, sizes=sizes, shapes={tensor: counts}), tuple(found)
 
     def index_strides(self, name: str, array: Strided) -> dict[Var, int]:
         """The operand's stride along each index that it is not broadcast over."""
@@ -98,7 +121,7 @@ class Lowering:
                     stride *= self.sizes[index]
         return strides
 
-    def fold_strides(self, name: str, strides: Mapping[Var, int], itemsize: int) -> Matrix:
+    def fold_strides(self, name: str, strides: Mapping[Var, int], dtype: np.dtype[Any]) -> Matrix:
         operand, kinds = _ROLES[tensor_of(name)]
         groups: list[Indices] = [(index,) if index in strides else () for index in self.b]
         for indices in map(self.indices, kinds):
@@ -113,15 +136,15 @@ class Lowering:
         for block in folded:
             steps[block.dim - 2] = block.stride or 0
         one_block_each = len({block.dim for block in folded}) == len(folded)
-        if one_block_each and not any(step % itemsize for step in steps):
+        if one_block_each and not any(step % dtype.itemsize for step in steps):
             return Matrix(shape, tuple(steps))
 
         order = list(range(len(groups)))
         if name == "weights" and self.transposed_weights:
             order[-2:] = order[-1], order[-2]
-        return self._copy(shape, groups, order, strides, itemsize)
+        return self._copy(shape, groups, order, strides, dtype)
 
-    def result(self, kinds: str, itemsize: int) -> Strided:
+    def result(self, kinds: str, dtype: np.dtype[Any]) -> Strided:
         """A dense dst that needs no copy, with the kinds in this order, outermost first."""
         queued = BlockMapper(self.mapper)
         for operand, indices in (("A", self.b + self.m), ("B", self.n)):
@@ -131,10 +154,10 @@ class Lowering:
         blocks = queued.map_from_bmnk("C", kinds, gemm).blocks
         steps = {self.mapper.variable("C", block.dim): block.stride or 0 for block in blocks}
         strides = (
-            itemsize * min((steps[index] for index in indices if index in steps), default=1)
+            dtype.itemsize * min((steps[index] for index in indices if index in steps), default=1)
             for indices in self.axes["dst"]
         )
-        return Strided(self.shapes["dst"], tuple(strides), itemsize)
+        return Strided(self.shapes["dst"], tuple(strides), dtype)
 
     def _blocks(self, operand: str, indices: Indices, strides: Mapping[Var, int]) -> Layout:
         """A layout in bytes. An empty tensor has no addresses, so any layout does for it."""
@@ -150,7 +173,7 @@ class Lowering:
         groups: list[Indices],
         order: list[int],
         strides: Mapping[Var, int],
-        itemsize: int,
+        dtype: np.dtype[Any],
     ) -> Matrix:
         """A dim that is broadcast as a whole stays broadcast."""
         stored = [
@@ -164,9 +187,9 @@ class Lowering:
         source = Strided(
             tuple(self.sizes[index] for index in indices),
             tuple(strides.get(index, 0) for index in indices),
-            itemsize,
+            dtype,
         )
-        steps = tuple(itemsize * step * s for step, s in zip(dense, stored, strict=True))
+        steps = tuple(dtype.itemsize * step * s for step, s in zip(dense, stored, strict=True))
         return Matrix(shape, steps, source)
 
 

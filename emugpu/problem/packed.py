@@ -5,15 +5,120 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from emugpu.problem.tensor import TensorDesc
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from emugpu.errors import InvalidProblem
+from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.foreign import from_torch, is_resident, is_torch
+from emugpu.problem.gemm_desc import is_transposed
+from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime, span, view_desc
+
+_TYPES = ", ".join(type_ for type_ in DType if type_.bits == 4)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Packed:
-    """A tensor whose elements lie in `buffer`, a flat array of bytes, as `desc` lays them out.
+    """A 4-bit tensor whose elements lie in `buffer` as `desc` lays them out. Nothing is copied.
 
-    Strides count elements, and the element at an even offset is the low half of its byte.
+    `buffer` is any contiguous array or bytes. Strides count elements, and the element at an even
+    offset is the low half of its byte.
     """
 
     buffer: Any
     desc: TensorDesc
+
+    def __post_init__(self) -> None:
+        desc = self.desc
+        if not isinstance(desc, TensorDesc) or desc.type.bits != 4:
+            raise InvalidProblem(f"Packed's desc is {desc!r}; expected a TensorDesc of {_TYPES}")
+        if desc.blocks or is_runtime(desc):
+            raise InvalidProblem(f"Packed's desc is {desc}; expected known sizes and no blocks")
+        buffer, needed = _as_bytes(self.buffer), desc.type.bytes_of(span(desc))
+        if buffer.nbytes < needed:
+            raise InvalidProblem(
+                f"the packed buffer is too short: it has {buffer.nbytes} bytes, and "
+                f"{format_shape(desc.shape)} {desc.type} with strides {desc.strides} "
+                f"needs the shape ({needed},)"
+            )
+        self.__dict__["buffer"] = buffer
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.desc.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.desc.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.desc.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.desc.ndim
+
+    @property
+    def T(self) -> Packed:
+        """The same buffer with the last two dims exchanged."""
+        shape, strides = ((*x[:-2], *x[:-3:-1]) for x in (self.shape, self.strides))
+        return Packed(self.buffer, view_desc(shape, self.desc.type, strides))
+
+    def unpack(self) -> np.ndarray:
+        """A new ml_dtypes array, an element to a byte, with the same strides."""
+        return as_strided(self._codes(), self.shape, self.strides).view(self.dtype)
+
+    def _store(self, values: np.ndarray) -> None:
+        codes = self._codes()
+        as_strided(codes, self.shape, self.strides)[...] = values.view(np.uint8) & 15
+        self.buffer[: codes.size // 2] = codes[::2] | codes[1::2] << 4
+
+    def _codes(self) -> np.ndarray:
+        used = self.buffer[: self.desc.type.bytes_of(span(self.desc))]
+        used = used.get().view(np.uint8) if is_resident(used) else used
+        codes = np.empty(2 * used.size, np.uint8)
+        np.bitwise_and(used, 15, out=codes[::2])
+        np.right_shift(used, 4, out=codes[1::2])
+        return codes
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.unpack(), dtype)
+
+    def __repr__(self) -> str:
+        return f"Packed({self.buffer.nbytes} bytes, {self.desc})"
+
+
+def pack(array: Any) -> Packed:
+    """An int4, uint4 or float4_e2m1fn array in half its memory. A transposed one stays so."""
+    array = from_torch(array, "pack's array") if is_torch(array) else np.asarray(array)
+    type_ = FROM_NUMPY.get(array.dtype)
+    if type_ is None or type_.bits != 4:
+        raise InvalidProblem(
+            f"pack's array is {array.dtype}; expected ml_dtypes.int4, uint4 or float4_e2m1fn"
+        )
+    if array.ndim > 1 and is_transposed(view_desc(array.shape, type_, array.strides)):
+        return _packed_by_rows(array.mT, type_).T
+    return _packed_by_rows(array, type_)
+
+
+def _packed_by_rows(array: np.ndarray, type_: DType) -> Packed:
+    codes = np.ravel(array.view(np.uint8))
+    buffer = codes[::2] & 15
+    buffer[: codes.size // 2] |= codes[1::2] << 4
+    return Packed(buffer, TensorDesc(array.shape, type_))
+
+
+def _as_bytes(buffer: Any) -> Any:
+    if is_resident(buffer):
+        return buffer
+    if is_torch(buffer):
+        buffer = from_torch(buffer, "the packed buffer")
+    if isinstance(buffer, np.ndarray) and buffer.dtype in FROM_NUMPY:
+        if FROM_NUMPY[buffer.dtype].bits == 4:
+            raise InvalidProblem(f"the packed buffer is {buffer.dtype}; use emugpu.pack on it")
+        buffer = buffer.view(f"u{buffer.itemsize}")
+    try:
+        return np.frombuffer(buffer, np.uint8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise InvalidProblem(f"the packed buffer is not contiguous bytes: {error}") from None

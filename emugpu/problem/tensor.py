@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,28 @@ class TensorDesc:
         layout = "" if self.strides == dense_strides(self.shape) else f", {shown(self.strides)}"
         blocks = f", blocks={self.blocks}" if self.blocks else ""
         return f"TensorDesc({shown(self.shape)}, '{self.type}'{layout}{blocks})"
+
+
+class Strided(NamedTuple):
+    """A NumPy array without its data. Strides are in bytes, and need not be whole elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: np.dtype[Any] = DType.U8.numpy) -> Strided:
+        return cls(shape, tuple(dtype.itemsize * step for step in dense_strides(shape)), dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def span(desc: TensorDesc) -> int:
+    """The elements from the first to the last in memory, those in gaps included."""
+    steps = zip(desc.shape, desc.strides, strict=True)
+    return 0 if 0 in desc.shape else 1 + sum((count - 1) * abs(stride) for count, stride in steps)
 
 
 def view_desc(

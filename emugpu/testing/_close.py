@@ -6,19 +6,16 @@ import math
 import numbers
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from emugpu.accuracy.float64 import Block, Evaluation
+from emugpu.accuracy.tolerance import bounds, precision_of, spacing, stored, sum_error
 from emugpu.api import plans
+from emugpu.api.exact import evaluation_of
 from emugpu.api.operands import as_tensor, is_resident
 from emugpu.errors import InvalidProblem
-from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
-from emugpu.tools.float64 import Block, Evaluation, saturated
-from emugpu.tools.float64_steps import ELTWISE
-
-_F32_ROUNDOFF = 2.0**-24
 
 
 def assert_close(
@@ -36,8 +33,9 @@ def assert_close(
     if options.get("dtype") is None and options.get("out") is None:
         options["dtype"] = FROM_NUMPY.get(actual.dtype)
     plan = plans.plan(src, weights, **options)
-    evaluation = Evaluation(src, weights, **options)
-    shape = np.shape(evaluation.as_returned(np.broadcast_to(0, evaluation.shape)))
+    evaluation = evaluation_of(src, weights, **options)
+    *batch, rows, columns = evaluation.shape
+    shape = (*batch, *[rows] * (_rank(src) > 1), *[columns] * (_rank(weights) > 1))
     if actual.shape != shape:
         raise AssertionError(f"the result has shape {actual.shape}; expected {shape}")
 
@@ -68,51 +66,30 @@ def assert_close(
         )
 
 
+def _rank(tensor: Any) -> int:
+    return int(tensor.ndim if hasattr(tensor, "ndim") else np.ndim(tensor))
+
+
 def _excess(got: Any, expected: Any, tolerance: Any, type_: DType) -> Any:
     """The error in units of the tolerance. Infinities and NaNs have to match."""
     excess = np.nan_to_num(np.abs(got - expected) / tolerance, nan=np.inf, posinf=np.inf)
-    stored = expected.astype(type_.numpy).astype(np.float64) if type_.is_float else expected
-    agree = (got == stored) | (np.isnan(got) & np.isnan(expected))
+    nearest = stored(expected, type_)
+    is_nan = np.isnan(nearest) | (np.isinf(nearest) & (type_ == DType.F8_E4M3))
+    agree = (got == nearest) | (np.isnan(got) & is_nan)
     return np.where(agree | (np.isinf(tolerance) & np.isfinite(expected)), 0.0, excess)
 
 
 def _expected(plan: Plan, evaluation: Evaluation, block: Block) -> tuple[Any, Any]:
-    """The exact values, and the tolerance of the sums carried through every later step."""
-    accumulator = plan.arithmetic.accumulator
-    roundoff, tiny = _precision(DType.F32 if accumulator == DType.S32 else accumulator)
-    blocks = ceil_div(plan.gemm.k, max(plan.arithmetic.block_k, 1))
-    x = evaluation.sums(block)
-    if accumulator != DType.S32:
-        chain = min(plan.gemm.k, plan.arithmetic.block_k) + blocks
-        magnitude = evaluation.sums(block, absolute=True)
-        # Errors mostly cancel. They can all point one way where the terms do.
-        one_way = np.nan_to_num(x / magnitude) ** 2
-        growth = 4 + math.sqrt(chain) + chain / 2 * one_way
-        tolerance = roundoff * magnitude * growth + plan.gemm.k * tiny
-    else:
-        has_bias = plan.problem.bias is not None
-        tolerance = 2 * roundoff * np.abs(evaluation.sums(block, absolute=has_bias))
-
-    for stage in evaluation.stages(block):
-        after = stage.function(x, stage.y)
-        low, high = (stage.function(x + sign * tolerance, stage.y) - after for sign in (-1, 1))
-        tolerance = np.nan_to_num(np.maximum(abs(low), abs(high)), nan=np.inf, posinf=np.inf)
-        tolerance += (2 + blocks) * (roundoff * abs(after) + tiny)
-        if stage.name == "add":
-            tolerance += (2 + blocks) * roundoff * np.abs(stage.y)
-        elif stage.name in ELTWISE:
-            tolerance += 8 * _F32_ROUNDOFF * (abs(x) + abs(after))
-        x = after
-
-    x = saturated(x, evaluation.type)
-    if not evaluation.type.is_float:
-        return x, tolerance + 0.5
-    roundoff, tiny = _precision(evaluation.type)
-    return x, tolerance + roundoff * (abs(x) + tolerance) + tiny
-
-
-def _precision(type_: DType) -> tuple[float, float]:
-    """The largest relative error of one rounding, and the largest absolute one near zero."""
-    info = ml_dtypes.finfo(type_.numpy)  # type: ignore[no-untyped-call]
-    flushes = type_ == DType.BF16
-    return float(info.eps) / 2, float(info.smallest_normal if flushes else info.smallest_subnormal)
+    """The exact values, and how far from each a right result may be."""
+    precision, type_ = precision_of(plan), evaluation.type
+    x, stages = evaluation.sums(block), list(evaluation.stages(block))
+    error = sum_error(plan, evaluation, block, x)
+    low, high, undecided = bounds(x, error, stages, precision.working, type_, 1 + precision.blocks)
+    for stage in stages:
+        x = stage.function(x, stage.y)
+    tolerance = np.nan_to_num(np.maximum(x - low, high - x), nan=np.inf, posinf=np.inf)
+    x = evaluation.saturated(x)
+    steps = 1.0 if plan.problem.attrs.rounding else 0.51 if type_.bits == 8 else 0.5
+    rounding = spacing(abs(x) + tolerance, type_) * (steps if type_.is_float else 0.5)
+    flushed = spacing(np.zeros(()), type_) if type_.bits > 8 and type_.is_float else 0.0
+    return x, np.where(undecided, np.inf, tolerance + rounding + flushed)

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from emugpu.accuracy.error import Error, error_of
+from emugpu.api.exact import evaluation_of
 from emugpu.api.host import allocate
 from emugpu.api.plans import Plan
 from emugpu.api.request import without_vector_dims
 from emugpu.backends.cpu import chosen_isa, get_threads
 from emugpu.plans.counts import Counts
-from emugpu.tools.float64 import Error, error_of
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TimedRun:
     result: np.ndarray
     seconds: float
     ran_on: str
@@ -30,7 +31,7 @@ class Outcome:
         return math.isfinite(self.error.expected) and not math.isfinite(self.error.got)
 
 
-def run_plan(plan: Plan, src: Any, weights: Any, keywords: dict[str, Any], check: bool) -> Outcome:
+def run_plan(plan: Plan, src: Any, weights: Any, keywords: dict[str, Any], check: bool) -> TimedRun:
     """`keywords["out"]`, if there is one, is left as it is."""
 
     def fresh_out() -> Any:
@@ -60,4 +61,5 @@ def run_plan(plan: Plan, src: Any, weights: Any, keywords: dict[str, Any], check
         plan.run(src, weights, **arguments)
     seconds = time.perf_counter() - start
     result = arguments["out"]
-    return Outcome(result, seconds, ran_on, error_of(result, src, weights, **keywords), counts)
+    error = error_of(result, evaluation_of(src, weights, **keywords))
+    return TimedRun(result, seconds, ran_on, error, counts)

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from emugpu.api.observers import observing
 from emugpu.api.options import resolve_options
 from emugpu.api.plans import plan
-from emugpu.api.watch import watching
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
 from emugpu.plans.plan import Plan
@@ -84,7 +84,7 @@ class _Interceptor(TorchDispatchMode):  # type: ignore[misc]
 
     def _run(self, layer: str, call: Call) -> Any:
         plans: dict[int, Plan] = {}
-        with watching(lambda ran: plans.setdefault(threading.get_ident(), ran)):
+        with observing(lambda ran: plans.setdefault(threading.get_ident(), ran)):
             result = call.emulated(self._choices)
         error = _error(result, call.in_float64()) if self._compare else None
         self._report._add(layer, call.name, call.shapes, plans[threading.get_ident()], error)

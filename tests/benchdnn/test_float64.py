@@ -5,11 +5,13 @@ import tracemalloc
 import numpy as np
 import oracle
 import pytest
+from benchdnn.exact import evaluate
 
 from emugpu import Binary, Dropout, Eltwise, PRelu, Sum
+from emugpu.accuracy.error import error_of
+from emugpu.accuracy.steps import ELTWISE, turning_points
+from emugpu.api.exact import evaluation_of
 from emugpu.problem.post_ops import BINARY_ALGORITHMS, ELTWISE_PARAMETERS
-from emugpu.tools.float64 import Evaluation, error_of, evaluate
-from emugpu.tools.float64_steps import ELTWISE, turning_points
 
 
 def normal(rng, *shape):
@@ -51,16 +53,15 @@ def test_every_turn_of_a_function_is_listed(alg, alpha, beta):
     assert all(np.abs(listed - turn).min() < 2e-3 for turn in turns)
 
 
-def test_vectors_and_rows(rng):
+def test_a_vector_counts_as_a_matrix(rng):
     src, weights = normal(rng, 2, 6, 4), normal(rng, 4)
     expected = src.astype(np.float64) @ weights
-    np.testing.assert_allclose(evaluate(src, weights), expected, rtol=1e-14)
-    np.testing.assert_allclose(evaluate(src, weights, slice(1, 3)), expected[:, 1:3], rtol=1e-14)
+    np.testing.assert_allclose(evaluate(src, weights)[..., 0], expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("shape", [(700, 5000), (3, 70, 50, 60), (2, 0, 3), (5, 400, 400)])
 def test_blocks_cover_the_result_once(shape):
-    evaluation = Evaluation(np.ones((*shape[:-1], 2), "f4"), np.ones((2, shape[-1]), "f4"))
+    evaluation = evaluation_of(np.ones((*shape[:-1], 2), "f4"), np.ones((2, shape[-1]), "f4"))
     visits = np.zeros(shape, np.uint8)
     for block in evaluation.blocks():
         visits[block] += 1
@@ -73,15 +74,15 @@ def test_the_worst_element_is_found_in_bounded_memory(rng):
     expected = result[1500, 1900]
     result[1500, 1900] += 3
     tracemalloc.start()
-    error = error_of(result, src, weights)
+    error = error_of(result, evaluation_of(src, weights))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert error._replace(relative=0) == (3, 0, (1500, 1900), expected + 3, expected)
+    assert error._replace(relative=0)[:5] == (3, 0, (1500, 1900), expected + 3, expected)
     assert error.relative == pytest.approx(3 / np.linalg.norm((src @ weights).astype("f8")))
     assert peak < result.nbytes
 
 
 def test_nan_is_an_error_only_where_it_is_not_expected():
     src, weights = np.float32([[np.nan], [np.inf], [1]]), np.float32([[1]])
-    assert error_of(src, src, weights).max_abs == 0
-    assert error_of(src[[0, 1, 0]], src, weights)[:3] == (np.inf, np.inf, (2, 0))
+    assert error_of(src, evaluation_of(src, weights)).max_abs == 0
+    assert error_of(src[[0, 1, 0]], evaluation_of(src, weights))[:3] == (np.inf, np.inf, (2, 0))

@@ -5,6 +5,7 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
+from benchdnn.exact import evaluate
 from numpy.lib.stride_tricks import as_strided
 
 import emugpu
@@ -13,7 +14,6 @@ from emugpu.api.options import resolve_options
 from emugpu.formats.benchdnn.script import Script
 from emugpu.tools.benchdnn import blocked
 from emugpu.tools.benchdnn.runner import Setup, Status, run_job
-from emugpu.tools.float64 import evaluate
 
 REAL_RUN = emugpu.Plan.run
 

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import emugpu
 from emugpu import Binary, Dropout, Eltwise, InvalidProblem, PRelu, Sum
 from emugpu.api import conv as conv_module
+from emugpu.api.execution import prepare
 
 # Each random case compiles a kernel of its own.
 OPENCL = pytest.param("opencl", marks=[pytest.mark.opencl, pytest.mark.slow])
@@ -59,18 +60,14 @@ def by_im2col(src, weights, stride=1, padding=0, dilation=1, groups=1, fill=0, *
     return np.moveaxis(result, -1, 1)
 
 
-@pytest.fixture(params=["cheapest", "whole", "by image"])
+@pytest.fixture(params=["whole", "by image"])
 def each_arrangement(request, monkeypatch):
-    """Cost chooses how the arrays are bound to the GEMM; force the extremes too."""
-    costs = {
-        "whole": lambda each, room: 0,
-        "by image": lambda each, room: (-each.problem.dst.ndim, each.problem.window is not None),
-    }
-    if request.param in costs:
-        monkeypatch.setattr(conv_module._Arrangement, "cost", costs[request.param])
-    conv_module._lower.cache_clear()
+    """Only large copies make a convolution go image by image; force that too."""
+    if request.param == "by image":
+        monkeypatch.setattr(conv_module, "_ROOM_FOR_COPIES", 0)
+    prepare.cache_clear()
     yield
-    conv_module._lower.cache_clear()
+    prepare.cache_clear()
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -244,7 +241,7 @@ SRC, WEIGHTS = np.ones((2, 4, 5, 5), np.float32), np.ones((6, 4, 3, 3), np.float
         ({"padding": "same", "stride": 2}, "'same' needs a stride of 1"),
         ({"bias": np.ones(3)}, "bias has 3 values; expected 6"),
         ({"output_scale": np.ones(6)}, "shape 6, which does not broadcast to 2x6x3x3"),
-        ({"scales": {"weights": np.ones((6, 4, 1, 1))}}, "values along one axis"),
+        ({"output_scale": np.ones((6, 3, 1))}, "values along one axis"),
         ({"scales": {"src": np.ones(5)}}, "varies across the image"),
         ({"out": SRC}, "out has shape 2x4x5x5; expected the result's 2x6x3x3"),
         ({"post_ops": [Sum()]}, "out must be given"),

@@ -77,7 +77,6 @@ CASES = {
         r"scale.*weights|weights.*scale",
         lambda: {"scales": {"weights": ones(5)}},
     ),
-    "scale along two axes": (r"scale.*ax[ie]s", lambda: {"scales": {"weights": ones(5, 3)}}),
     "scale of an unknown tensor": ("wei.*weights|weights.*wei", lambda: {"scales": {"wei": 2}}),
     "scales as a number": ("scales", lambda: {"scales": 0.5}),
     "fractional zero point": (r"zero.point.*integer", lambda: {"zero_points": {"src": 1.5}}),
@@ -88,10 +87,6 @@ CASES = {
     "zero point of NaN": ("zero.point", lambda: {"zero_points": {"src": np.nan}}),
     "zero point beyond s32": ("zero.point", lambda: {"zero_points": {"src": 2**32 + 1}}),
     "zero point beyond s64": ("zero.point", lambda: {"zero_points": {"src": 2**70}}),
-    "zero point along two axes": (
-        r"zero.point.*ax[ie]s",
-        lambda: {"zero_points": {"src": ones(4, 5, dtype=U8)}},
-    ),
     "zero point does not broadcast": ("zero.point", lambda: {"zero_points": {"src": [1, 2]}}),
     "fractional sum zero point": ("zero.point", lambda: {"post_ops": [Sum(1, 0.5)]}),
     "sum scale as text": ("scale", lambda: {"post_ops": [Sum("half")]}),

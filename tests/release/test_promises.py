@@ -26,7 +26,8 @@ def test_names_and_signatures(module):
             if parameter[1].startswith("POSITIONAL"):
                 assert now["parameters"][position] == parameter, name
             elif parameter[1] == "KEYWORD_ONLY":
-                assert parameter in now["parameters"], name
+                positional = [parameter[0], "POSITIONAL_OR_KEYWORD", parameter[2]]
+                assert parameter in now["parameters"] or positional in now["parameters"], name
         for added in (x for x in now["parameters"] if x not in was["parameters"]):
             assert added[2] != "required" or added[1].startswith("VAR"), name
 
@@ -53,8 +54,7 @@ def test_results():
 
 def test_error_types():
     today = errors.error_types()
-    now_supported = dict.fromkeys(["scale along two axes", "zero point along two axes"])
-    assert {name: today[name] for name in RELEASE["errors"]} == RELEASE["errors"] | now_supported
+    assert {name: today[name] for name in RELEASE["errors"]} == RELEASE["errors"]
 
 
 def test_a_stored_device_file_opens_whole():

@@ -22,7 +22,7 @@ LINES = [
     f"{HEAD},{HALF},,,8x32:32x4,1.5",
     f"{HEAD},{INT8},,,256x51:51x256,2",
     f"{HEAD},{HALF},,,8x32:32x4,2.5",
-    f"{HEAD},{HALF.replace('wei:f16', 'wei:u4')},,,8x32:32x4,8",
+    f"{HEAD},{HALF.replace('wei:f16', 'wei:f64')},,,8x32:32x4,8",
     f"{HEAD},[/red]\x1b",
     "onednn_verbose,v1,primitive,exec,gpu,softmax,x,forward_inference,src:f16,,axis:1,8x4,16",
 ]
@@ -67,7 +67,7 @@ def test_the_text_names_everything(cli, log):
     text = cli("replay", log)
     for expected in (
         "hazard, line 2: k_tail_leak",
-        "unsupported, line 4: wei is u4",
+        "unsupported, line 4: wei is f64",
         "unreadable, line 5:",
         r"[/red]\x1b",
         "not a product: softmax, 1 call, 16.000 ms",

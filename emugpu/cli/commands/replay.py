@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -60,6 +60,7 @@ def command(
                 f"{'the pipe' if log == '-' else log} has no oneDNN verbose line; "
                 "expected the output of a program run with ONEDNN_VERBOSE=1, as UTF-8 text"
             )
+        stack.enter_context(redirect_stdout(sys.stderr))  # for the lines of EMUGPU_VERBOSE
         report = build_report(tally, resolve_options({}, device, backend, impl), run)
         if target is not None:
             lines = list(batch_lines(tally))

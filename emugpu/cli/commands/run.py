@@ -21,7 +21,7 @@ from emugpu.formats.npy import read_npy
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 from emugpu.reports.plan_report import aligned, plan_json
 from emugpu.system import replacing
-from emugpu.tools.run import Outcome, run_plan
+from emugpu.tools.run import TimedRun, run_plan
 
 
 @takes_problem_options
@@ -98,7 +98,7 @@ def _read_as(path: str, type_: DType | None) -> np.ndarray:
     return array
 
 
-def _outcome_json(outcome: Outcome, output: Path | None) -> dict[str, Any]:
+def _outcome_json(outcome: TimedRun, output: Path | None) -> dict[str, Any]:
     return {
         "seconds": outcome.seconds,
         "ran_on": outcome.ran_on,
@@ -109,12 +109,15 @@ def _outcome_json(outcome: Outcome, output: Path | None) -> dict[str, Any]:
     }
 
 
-def _outcome_text(plan: emugpu.Plan, outcome: Outcome, output: Path | None) -> str:
+def _outcome_text(plan: emugpu.Plan, outcome: TimedRun, output: Path | None) -> str:
     gemm, error = plan.gemm, outcome.error
     rate = 2e-9 * gemm.batch * gemm.m * gemm.n * gemm.k / outcome.seconds
     rows = [
         ("time", f"{outcome.seconds * 1e3:.3f} ms, {rate:.3g} Gop/s, on {outcome.ran_on}"),
-        ("error", f"against float64: {error.relative:.3g} relative, {error.max_abs:.3g} at most"),
+        (
+            "error",
+            f"against float64: {error.relative:.3g} relative, {error.max_abs:.3g} at most",
+        ),
     ]
     if error.max_abs:
         worst = (

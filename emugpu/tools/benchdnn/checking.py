@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import threadpoolctl
 
+from emugpu.accuracy.float64 import Evaluation
 from emugpu.api.plans import Plan
 from emugpu.formats.benchdnn.lowering import Lowered
 from emugpu.problem.dtypes import DType
@@ -23,7 +24,6 @@ from emugpu.tools.benchdnn.arguments import (
 from emugpu.tools.benchdnn.blocked import reordered_input, reordered_output
 from emugpu.tools.benchdnn.data import checking_data
 from emugpu.tools.benchdnn.verdict import Faults, compare
-from emugpu.tools.float64 import Evaluation
 
 _MARGIN = 64  # elements before and after each tensor, which nothing may write
 _MOSTLY_ZERO = 0.9
@@ -88,8 +88,7 @@ def _run_and_compare(
                 results[name], descs[name], lowered.blocked[name]
             )
             faults.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
-    src, weights, keywords = as_arguments(problem, intended)
-    evaluation = Evaluation(src, weights, **keywords)
+    evaluation = Evaluation(problem, intended)
     working = DType.F16 if accumulator == DType.F16 else DType.F32
     compare(results["dst"], evaluation, working, slack, faults)
     if (dropout := problem.attrs.dropout) is not None:

@@ -1,9 +1,4 @@
-"""Which elements of a result are wrong.
-
-An element is right if it is the float64 value, rounded to dst's type. If it is not, the two ends
-of its sum go through the post-ops, moving outwards wherever the working type would round. The
-element must lie between what they store. Where nothing rounds, nothing is tolerated.
-"""
+"""Which elements of a result are wrong."""
 
 from __future__ import annotations
 
@@ -14,14 +9,11 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
+from emugpu.accuracy.float64 import Block, Evaluation
+from emugpu.accuracy.tolerance import bounds, stored, stored_bounds
 from emugpu.problem.dtypes import DType
-from emugpu.tools.float64 import Block, Evaluation, Stage, saturated
-from emugpu.tools.float64_steps import BINARY
 
 _EXAMPLES = 5
-_F32_ULP = 2.0**-23
-_ONE_ROUNDING = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
-_ONE_ROUNDING |= {"clip", "clip_v2", "bounded_relu"}
 
 
 @dataclass
@@ -38,7 +30,7 @@ class Faults:
 def compare(
     result: np.ndarray, evaluation: Evaluation, working: DType, slack: float, faults: Faults
 ) -> None:
-    """`working` is the narrowest type in which the post-ops may be computed."""
+    """Count the elements beyond the tolerance, when each sum may be off by `slack`."""
     for block in evaluation.blocks():
         with np.errstate(all="ignore"):
             _compare_block(result, evaluation, block, working, slack, faults)
@@ -57,14 +49,18 @@ def _compare_block(
     for stage in stages:
         expected = stage.function(expected, stage.y)
     got = result[block].astype(np.float64)
-    differs = got != _stored(expected, evaluation.type)
+    differs = got != stored(evaluation.saturated(expected), evaluation.type)
     if not differs.any():
         return
     got, expected = got[differs], expected[differs]
     stages = [each._replace(y=np.broadcast_to(each.y, sums.shape)[differs]) for each in stages]
-    low, high, undecided = _bounds(sums[differs], slack, stages, working, evaluation.type)
-    low, high = _stored(low, evaluation.type), _stored(high, evaluation.type)
-    right = undecided | ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low))
+    low, high, undecided = bounds(sums[differs], slack, stages, working, evaluation.type)
+    # fp4 has no NaN to store.
+    undecided |= np.isnan(low) & (evaluation.type == DType.F4_E2M1)
+    low, high = stored_bounds(low, high, evaluation)
+    overflows = (np.isinf(low) | np.isinf(high)) & (evaluation.type == DType.F8_E4M3)
+    may_be_nan = np.isnan(low) | overflows
+    right = undecided | ((low <= got) & (got <= high)) | (np.isnan(got) & may_be_nan)
     if not right.all():
         places = np.argwhere(differs) + [part.start for part in block]
         examples = (
@@ -74,54 +70,37 @@ def _compare_block(
         faults.add(np.count_nonzero(~right), examples)
 
 
-def _stored(x: np.ndarray, type_: DType) -> np.ndarray:
-    if type_.is_float:
-        return x.astype(np.float32).astype(type_.numpy, copy=False).astype(np.float32, copy=False)
-    return np.asarray(np.rint(saturated(x, type_)))
-
-
-def _bounds(
-    sums: np.ndarray, slack: float, stages: list[Stage], working: DType, dst: DType
-) -> tuple[Any, Any, np.ndarray]:
-    """The least and the greatest right value, and where a rounding decides if it is NaN."""
-    low, high = _rounded_outwards(sums - slack, sums + slack, working)
-    undecided = np.zeros(sums.shape, bool)
-    for stage in stages:
-        is_approximate = stage.name not in _ONE_ROUNDING
-        if is_approximate:  # its argument is scaled on the way
-            low, high = _moved(low, high, 4 * _F32_ULP)
-        xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]
-        if stage.name == "zero_point" and dst == DType.S32:  # nocopy adds it after rounding
-            xs += [np.rint(low), np.rint(high)]
-        ys = _rounded_outwards(stage.y, stage.y, working, ulps=2)
-        ends = np.array([stage.function(x, y) for x in xs for y in ys])
-        nans = np.isnan(ends)
-        undecided |= nans.any(axis=0) & ~nans.all(axis=0)
-        # 1 + tanh and 1 + erf lose their low bits where x is negative.
-        lost = np.minimum(np.abs(low), 16) * 2 * _F32_ULP if "gelu" in stage.name else 0.0
-        low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
-        if is_approximate:
-            low, high = _moved(low, high, 8 * _F32_ULP, lost + 2.0**-126)
-        low, high = _rounded_outwards(low, high, working)
-    return low, high, undecided
-
-
-def _moved(low: Any, high: Any, relative: float, absolute: Any = 0.0) -> tuple[Any, Any]:
-    return (
-        low * (1 - relative * np.sign(low)) - absolute,
-        high * (1 + relative * np.sign(high)) + absolute,
+def compare_dynamic_scales(
+    scales: np.ndarray, evaluation: Evaluation, working: DType, slack: float, faults: Faults
+) -> None:
+    """Count the dst scales that do not follow from their group's largest right value."""
+    attrs, whole = evaluation.problem.attrs, evaluation.whole
+    assert attrs.dst_scale is not None
+    stages = list(evaluation.stages(whole, to_the_end=False))
+    with np.errstate(all="ignore"):
+        low, high, _ = bounds(evaluation.sums(whole), slack, stages, working, evaluation.type)
+        tops = [np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)]
+        for axis, size in enumerate(evaluation.shape):
+            starts = np.arange(0, size, attrs.dst_scale.group(axis) or size)
+            tops = [np.fmax.reduceat(top, starts, axis) for top in tops]
+        least, most = (_scale_for(top, evaluation) for top in tops)
+    got = scales.astype(np.float64)
+    wrong = ((got < least) | (got > most) | np.isnan(got)) & np.isfinite(tops[1])
+    wrong &= (tops[0] > 0) | (got != 1)
+    examples = (
+        f"dst's scale {list(at)} is {got[at]:.9g}; expected {most[at]:.9g}"
+        for at in map(tuple, np.argwhere(wrong).tolist())
     )
+    faults.add(np.count_nonzero(wrong), examples)
 
 
-def _rounded_outwards(low: Any, high: Any, working: DType, ulps: int = 1) -> tuple[Any, Any]:
-    """An end that the type holds exactly stays where it is."""
-    info = np.finfo(working.numpy)
-    # f32 subnormals may be flushed on the way to bf16.
-    least = info.smallest_subnormal if working == DType.F16 else info.smallest_normal
-    moved = _moved(low, high, ulps * float(info.eps), float(least))
-    rounded = [end.astype(working.numpy) for end in (low, high)]
-    low, high = (
-        np.where(near == end, end, far)
-        for end, near, far in zip((low, high), rounded, moved, strict=True)
-    )
-    return np.minimum(low, rounded[0]), np.maximum(high, rounded[1])
+def _scale_for(top: np.ndarray, evaluation: Evaluation) -> Any:
+    attrs, big = evaluation.problem.attrs, float(evaluation.type.limits.max)
+    assert attrs.dst_scale is not None
+    type_ = attrs.dst_scale.desc.type
+    if attrs.dynamic_scale == "mx":
+        scale = np.exp2(np.floor(np.log2(top)) - np.floor(np.log2(big)))
+    else:
+        scale = (top.astype(np.float32) / np.float32(big)).astype(np.float64)
+    scale = scale.clip(float(type_.limits.smallest_subnormal), float(type_.limits.max))
+    return stored(scale, type_)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from emugpu.api.execution import prepare
+from emugpu.accuracy.error import error_of, relative_error
+from emugpu.api.exact import evaluation_of
 from emugpu.api.options import Options
 from emugpu.api.plans import public_plan
-from emugpu.api.request import collect
 from emugpu.devices.files import as_device
 from emugpu.errors import Unsupported
 from emugpu.formats.benchdnn.writer import benchdnn_text
@@ -19,7 +19,6 @@ from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
 from emugpu.reports.table import printable
 from emugpu.tools.benchdnn.arguments import random_arguments
-from emugpu.tools.float64 import error_of
 from emugpu.tools.replay.tally import Refusal, Tally, Work
 
 Report = dict[str, Any]
@@ -43,7 +42,7 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
             "predicted_seconds": prediction.seconds * work.calls,
         }
         if run:
-            entry["run"] = _run(problem, options._replace(impl=plan.impl, verbose=False))
+            entry["run"] = _run(problem, options._replace(impl=plan.impl))
         problems.append(entry)
 
     unsupported = [refusal._asdict() | _logged(work) for refusal, work in refused.items()]
@@ -109,12 +108,12 @@ def _run(problem: Problem, options: Options) -> Report:
     try:
         src, weights, keywords = random_arguments(problem)
         before = keywords | {"out": keywords["out"].copy()} if "out" in keywords else keywords
-        request, arrays = collect(src, weights, **keywords)
-        runner = prepare(request, options)
-        error = error_of(runner(arrays), src, weights, **before)
+        plan = public_plan(problem, options)
+        error = error_of(plan.run(src, weights, **keywords), evaluation_of(src, weights, **before))
         start = time.perf_counter()
-        runner(arrays)
+        plan.run(src, weights, **keywords)
         seconds = time.perf_counter() - start
     except (MemoryError, Unsupported) as refusal:
         return {"seconds": None, "relative_error": None, "refused": str(refusal)}
-    return {"seconds": seconds, "relative_error": error.relative, "refused": None}
+    relative = relative_error(error.max_abs, error.largest)
+    return {"seconds": seconds, "relative_error": relative, "refused": None}

@@ -1,23 +1,30 @@
-"""What `matmul`'s arguments mean, in float64: the yardstick for a result's error.
+"""What a problem means, in float64: the yardstick for a result's error.
 
-It works from the arguments alone, never from a plan, and shares no arithmetic with the back ends.
+It works from the problem and its arrays, never from a plan, and shares no arithmetic with the
+back ends.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.execution import describe_call
-from emugpu.api.matmul import split_options
-from emugpu.api.request import collect, without_vector_dims
-from emugpu.problem.dtypes import DType
-from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Sum, post_op_name
-from emugpu.tools.float64_steps import BINARY, ELTWISE, kept, turning_points
+from emugpu.accuracy.steps import BINARY, ELTWISE, kept, turning_points
+from emugpu.problem.foreign import is_resident
+from emugpu.problem.post_ops import (
+    Binary,
+    Dropout,
+    Eltwise,
+    PRelu,
+    Select,
+    Sum,
+    condition_name,
+    post_op_name,
+)
+from emugpu.problem.problem import Problem
 
 Block = tuple[slice, ...]
 """A part of the result, with one slice for each dim of `Evaluation.shape`."""
@@ -35,34 +42,25 @@ class Stage(NamedTuple):
     turns: tuple[float, ...] = ()  # where, besides 0 and y, it may stop rising or falling
 
 
-class Error(NamedTuple):
-    """How far a result is from float64. NaN against NaN, or equal infinities, are no error."""
-
-    max_abs: float
-    relative: float  # the errors' norm over that of the finite expected values
-    where: tuple[int, ...]  # the worst element's index
-    got: float
-    expected: float
-
-
 class Evaluation:
-    """`matmul(src, weights, **keywords)`, a block at a time. Nothing is written.
+    """A problem's result, a block at a time. `arrays` has its operands by name, and is only read.
 
-    A `Sum` reads `out`, so pass what it held before the call. A 1-D operand counts as a matrix.
+    A `Sum` reads "dst", which must hold what it held before the call. A dynamic "dst_scale" must
+    hold what the call wrote.
     """
 
-    def __init__(self, src: Any, weights: Any, **keywords: Any) -> None:
-        self._request, arrays = collect(src, weights, **split_options("matmul", keywords)[0])
-        dst = describe_call(self._request).dst
-        self.shape, self.type = dst.shape, dst.type
+    def __init__(self, problem: Problem, arrays: Mapping[str, Any]) -> None:
+        self.problem, self.shape, self.type = problem, problem.dst.shape, problem.dst.type
         self._arrays = {
-            name: array[(None,) * (dst.ndim - array.ndim)] for name, array in arrays.items()
+            name: np.asarray(x.get() if is_resident(x) else x)[(None,) * (len(self.shape) - x.ndim)]
+            for name, x in arrays.items()
         }
+        self._params = problem.attrs.params()
         self._last_staged: dict[str, tuple[Block, np.ndarray]] = {}
 
     @property
     def whole(self) -> Block:
-        return (slice(None),) * len(self.shape)
+        return tuple(slice(0, size) for size in self.shape)
 
     def blocks(self) -> Iterator[Block]:
         """Blocks that cover the result, each needing some tens of MB whatever the problem."""
@@ -94,33 +92,46 @@ class Evaluation:
                 total += np.abs(bias) if absolute else bias
         return total
 
-    def stages(self, block: Block) -> Iterator[Stage]:
-        """What happens to the sums, in order. Each stage is one operation."""
-        if "output_scale" in self._arrays:
+    def stages(self, block: Block, to_the_end: bool = True) -> Iterator[Stage]:
+        """What happens to the sums, one operation at a time: the post-ops, then dst's scale."""
+        attrs = self.problem.attrs
+        if "output_scale" in self._params:
             yield _binary("mul", self._part("output_scale", block))
-        if (dropout := self._request.dropout) is not None:
+        if (dropout := attrs.dropout) is not None:
             rescale = 0.0 if dropout.p == 1 else 1 / (1 - dropout.p)
             yield Stage("dropout", _drop, self.kept(block, dropout) * rescale)
-        for index, op in enumerate(self._request.post_ops):
+        for index, op in enumerate(attrs.post_ops):
             if isinstance(op, Sum) and op.scale != 0:
                 yield _binary("add", op.scale * (self._part("dst", block) - op.zero_point))
             elif isinstance(op, Eltwise):
                 yield from _eltwise(op)
+            elif isinstance(op, Select):
+                keeps = self._part(condition_name(index), block) != 0
+                yield Stage("select", _drop, keeps.astype(np.float64))
+                yield _binary("add", np.where(keeps, 0.0, self._part(post_op_name(index), block)))
             elif isinstance(op, Binary | PRelu):
                 alg = op.alg if isinstance(op, Binary) else "prelu"
                 yield _binary(alg, self._part(post_op_name(index), block))
-        if "dst_scale" in self._arrays:
+        if to_the_end and "dst_scale" in self._params:
             yield _binary("div", self._part("dst_scale", block))
-        if "dst_zero_point" in self._arrays:
+        if to_the_end and "dst_zero_point" in self._params:
             yield Stage("zero_point", np.add, self._part("dst_zero_point", block))
 
     def result(self, block: Block) -> np.ndarray:
-        """Not rounded to the result's type, but held to its range if that is an integer's."""
+        """The values before they are rounded to dst's type."""
         x = self.sums(block)
         with np.errstate(all="ignore"):
             for stage in self.stages(block):
                 x = stage.function(x, stage.y)
-        return saturated(x, self.type)
+        return self.saturated(x)
+
+    def saturated(self, x: np.ndarray) -> np.ndarray:
+        """The values held to dst's range, if storing does that. An integer stores NaN as 0."""
+        clamps = self.type.bits == 4 or self.problem.attrs.dynamic_scale is not None
+        if self.type.is_float and not clamps:
+            return x
+        clamped: np.ndarray = np.clip(x, float(self.type.limits.min), float(self.type.limits.max))
+        return clamped if self.type.is_float else np.where(np.isnan(clamped), 0.0, clamped)
 
     def kept(self, block: Block, dropout: Dropout) -> np.ndarray:
         """Dropout's mask."""
@@ -129,13 +140,23 @@ class Evaluation:
         )
         return kept(np.ravel_multi_index(np.ix_(*ranges), self.shape), dropout.p, dropout.seed)
 
-    def as_returned(self, array: np.ndarray) -> Any:
-        """An array of `shape`, without the dims that `matmul` drops for 1-D operands."""
-        return without_vector_dims(array, self._request.vectors)
-
     def _part(self, name: str, block: Block) -> np.ndarray:
+        """An operand's values over a block of its tensor."""
         array = self._arrays[name]
-        return np.array(array[_within(array, block)], np.float64)
+        groups = self._params[name].groups if name in self._params else ()
+        if not groups:
+            return np.array(array[_within(array, block)], np.float64)
+        tensor = name.partition("_")[0]
+        full = self.shape if tensor == "dst" else self._arrays[tensor].shape
+        indices = (
+            np.arange(*part.indices(whole)) // group if size > 1 else np.zeros(1, np.intp)
+            for part, whole, size, group in zip(block, full, array.shape, groups, strict=True)
+        )
+        picked = list(indices)
+        coarse = array[tuple(slice(each[0], each[-1] + 1) for each in picked)].astype(np.float64)
+        for axis, each in enumerate(picked):
+            coarse = coarse.take(each - each[0], axis) if groups[axis] > 1 else coarse
+        return np.asarray(coarse)
 
     def _staged(self, tensor: str, block: Block) -> np.ndarray:
         block = _within(self._arrays[tensor], block)
@@ -143,50 +164,12 @@ class Evaluation:
         if last is None or last[0] != block:
             values = self._part(tensor, block)
             with np.errstate(all="ignore"):
-                if f"{tensor}_zero_point" in self._arrays:
+                if f"{tensor}_zero_point" in self._params and values.size:
                     values -= self._part(f"{tensor}_zero_point", block)
-                if f"{tensor}_scale" in self._arrays:
+                if f"{tensor}_scale" in self._params and values.size:
                     values *= self._part(f"{tensor}_scale", block)
             last = self._last_staged[tensor] = block, values
         return last[1]
-
-
-def evaluate(src: Any, weights: Any, rows: slice | None = None, **keywords: Any) -> Any:
-    """The result of `matmul(src, weights, **keywords)` in float64, or some of its rows."""
-    evaluation = Evaluation(src, weights, **keywords)
-    block = (*evaluation.whole[:-2], rows or slice(None), slice(None))
-    return evaluation.as_returned(evaluation.result(block))
-
-
-def error_of(result: Any, src: Any, weights: Any, **keywords: Any) -> Error:
-    """Compare a result with its float64 value, in bounded memory."""
-    evaluation = Evaluation(src, weights, **keywords)
-    full = np.asarray(result).reshape(evaluation.shape)
-    worst, error_norm, norm = (-1.0, 0, 0.0, 0.0), 0.0, 0.0
-    for block in evaluation.blocks():
-        got, expected = full[block].astype(np.float64), evaluation.result(block)
-        with np.errstate(all="ignore"):
-            errors = np.nan_to_num(np.abs(got - expected), nan=np.inf, posinf=np.inf)
-            errors[(got == expected) | (np.isnan(got) & np.isnan(expected))] = 0
-            error_norm = math.hypot(error_norm, np.linalg.norm(errors))
-            norm = math.hypot(norm, np.linalg.norm(expected[np.isfinite(expected)]))
-        at = np.unravel_index(errors.argmax(), errors.shape)
-        if errors[at] > worst[0]:
-            index = [part.start + offset for part, offset in zip(block, at, strict=True)]
-            position = int(np.ravel_multi_index(index, evaluation.shape))
-            worst = (float(errors[at]), position, float(got[at]), float(expected[at]))
-    where = tuple(map(int, np.unravel_index(worst[1], np.shape(result)))) if full.size else ()
-    relative = error_norm / norm if norm else math.inf if error_norm else 0.0
-    return Error(max(worst[0], 0.0), relative, where, worst[2], worst[3])
-
-
-def saturated(x: np.ndarray, type_: DType) -> np.ndarray:
-    """An integer store clamps, and turns NaN into 0."""
-    if type_.is_float:
-        return x
-    limits = np.iinfo(type_.numpy)
-    clamped: np.ndarray = np.clip(x, limits.min, limits.max)
-    return np.where(np.isnan(clamped), 0.0, clamped)
 
 
 def _within(array: np.ndarray, block: Block) -> Block:

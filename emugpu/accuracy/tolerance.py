@@ -1,0 +1,163 @@
+"""The one tolerance: the values that a right result may have.
+
+A sum may be off by what the plan's roundings explain. The two ends of that interval go through the
+post-ops, moving outwards wherever the working type would round. An element must lie between what
+they store. Where nothing rounds, nothing is tolerated.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emugpu.accuracy.float64 import Block, Evaluation, Stage
+from emugpu.accuracy.steps import BINARY
+from emugpu.plans.launches import ceil_div
+from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
+
+_F32_ULP = 2.0**-23
+_ONE_ROUNDING = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
+_ONE_ROUNDING |= {"clip", "clip_v2", "bounded_relu", "select"}
+_FRACTION_BITS = {"f32": 23, "tf32": 10, "f16": 10, "bf16": 7}
+
+
+class Precision(NamedTuple):
+    """How many significant bits a plan's arithmetic keeps."""
+
+    sums: int  # of every partial sum
+    factors: tuple[int, int]  # of src and of the weights, once staged
+    working: DType  # the narrowest type in which post-ops may be computed
+    blocks: int  # how often the sum passes through dst
+    is_integer: bool  # the whole sum is made in s32
+
+
+def precision_of(plan: Plan) -> Precision:
+    arithmetic = plan.arithmetic
+    dot, reduction = arithmetic.dot, arithmetic.reduction
+    levels = [*reduction.levels, *(x for region in reduction.exceptions for x in region.levels)]
+    types = [dot.accumulator, *(x for level in levels for x in (level.type, level.stored_as) if x)]
+    floats = [type_ for type_ in types if type_.is_float]
+    sums = min((int(type_.limits.nmant) + 1 for type_ in floats), default=24)
+    if dot.adder is not None:
+        # Cutting loses twice as much as rounding does.
+        result_bits = dot.adder.result_bits + (dot.adder.final == "nearest")
+        sums = min(sums, result_bits, dot.adder.fraction_bits)
+    factors = []
+    for side, staging in enumerate((arithmetic.src, arithmetic.weights)):
+        roundings = (staging.rounding, staging.scale_rounding, staging.difference_rounding)
+        bits = min(_FRACTION_BITS[name] + 1 for name in roundings)
+        is_cut = dot.factors and dot.factors[side] == "tf32" and staging.rounding == "f32"
+        factors.append(min(bits, _FRACTION_BITS["tf32"]) if is_cut else bits)
+    return Precision(
+        sums,
+        (factors[0], factors[1]),
+        DType.F16 if reduction.sum_type(dot.accumulator) == DType.F16 else DType.F32,
+        max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1))),
+        not floats,
+    )
+
+
+def sum_error(plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray) -> Any:
+    """How far the plan's roundings may take each of a block's sums, on any data."""
+    precision, k = precision_of(plan), plan.gemm.k
+    roundoff = 2.0**-precision.sums
+    if precision.is_integer:
+        has_bias = plan.problem.bias is not None
+        return 2 * roundoff * np.abs(evaluation.sums(block, absolute=True) if has_bias else sums)
+    chain = min(k, plan.arithmetic.block_k) + precision.blocks
+    magnitude = evaluation.sums(block, absolute=True)
+    # Errors mostly cancel. They can all point one way where the terms do.
+    one_way = np.nan_to_num(sums / magnitude) ** 2
+    growth = 4 + math.sqrt(chain) + chain / 2 * one_way
+    staged = sum(3 * 2.0**-bits for bits in precision.factors if bits < 24)
+    tiny = float(precision.working.limits.smallest_subnormal)
+    error = magnitude * (roundoff * growth + staged) + k * tiny
+    return np.nan_to_num(error, nan=0.0, posinf=0.0)
+
+
+def stored_bounds(low: Any, high: Any, evaluation: Evaluation) -> tuple[Any, Any]:
+    """The least and the greatest value that dst may hold for values from `low` to `high`.
+
+    An infinity stands for the NaN to which e4m3 overflows.
+    """
+    type_ = evaluation.type
+    low, high = evaluation.saturated(low), evaluation.saturated(high)
+    if evaluation.problem.attrs.rounding is not None:
+        low, high = low - 0.499 * spacing(low, type_), high + 0.499 * spacing(high, type_)
+    if type_.is_float and type_.bits == 8:  # oneDNN goes through f16
+        low = np.fmin(low, stored(low, DType.F16))
+        high = np.fmax(high, stored(high, DType.F16))
+    return stored(low, type_), stored(high, type_)
+
+
+def stored(x: np.ndarray, type_: DType) -> np.ndarray:
+    """Saturated values, rounded to the nearest of the type."""
+    if not type_.is_float:
+        return np.asarray(np.rint(x))
+    rounded = x.astype(np.float32).astype(type_.numpy, copy=False).astype(np.float32, copy=False)
+    if type_ == DType.F8_E4M3:
+        return np.where(np.isnan(rounded), x * np.inf, rounded)
+    return rounded
+
+
+def spacing(x: np.ndarray, type_: DType) -> Any:
+    """The step from each value to the next that the type has, away from zero."""
+    if not type_.is_float:
+        return 1.0
+    info = type_.limits
+    least = info.smallest_normal if type_ == DType.BF16 else info.smallest_subnormal  # it flushes
+    step = np.where(np.isfinite(x) & (x != 0), np.ldexp(float(info.eps), np.frexp(x)[1] - 1), 0)
+    return np.maximum(step, float(least))
+
+
+def bounds(
+    sums: np.ndarray, error: Any, stages: list[Stage], working: DType, dst: DType, ulps: float = 1
+) -> tuple[Any, Any, np.ndarray]:
+    """The least and the greatest right value, and where a rounding decides if it is NaN.
+
+    Each sum may be off by `error`, and each stage that rounds by `ulps`.
+    """
+    low, high = _rounded_outwards(sums - error, sums + error, working)
+    undecided = np.zeros(sums.shape, bool)
+    for stage in stages:
+        is_approximate = stage.name not in _ONE_ROUNDING
+        if is_approximate:  # its argument is scaled on the way
+            low, high = _moved(low, high, 4 * _F32_ULP)
+        xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]
+        if stage.name == "zero_point" and dst == DType.S32:  # nocopy adds it after rounding
+            xs += [np.rint(low), np.rint(high)]
+        ys = _rounded_outwards(stage.y, stage.y, working, 2 * ulps)
+        ends = np.array([stage.function(x, y) for x in xs for y in ys[: 2 - is_approximate]])
+        nans = np.isnan(ends)
+        undecided |= nans.any(axis=0) & ~nans.all(axis=0)
+        # 1 + tanh and 1 + erf lose their low bits where x is negative.
+        lost = np.minimum(np.abs(low), 16) * 2 * _F32_ULP if "gelu" in stage.name else 0.0
+        low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
+        if is_approximate:
+            low, high = _moved(low, high, 8 * _F32_ULP, lost + 2.0**-126)
+        low, high = _rounded_outwards(low, high, working, ulps)
+    return low, high, undecided
+
+
+def _moved(low: Any, high: Any, relative: float, absolute: Any = 0.0) -> tuple[Any, Any]:
+    return (
+        low * (1 - relative * np.sign(low)) - absolute,
+        high * (1 + relative * np.sign(high)) + absolute,
+    )
+
+
+def _rounded_outwards(low: Any, high: Any, working: DType, ulps: float = 1) -> tuple[Any, Any]:
+    """An end that the type holds exactly stays where it is."""
+    info = np.finfo(working.numpy)
+    # f32 subnormals may be flushed on the way to bf16.
+    least = info.smallest_subnormal if working == DType.F16 else info.smallest_normal
+    moved = _moved(low, high, ulps * float(info.eps), float(least))
+    rounded = [np.asarray(end).astype(working.numpy) for end in (low, high)]
+    low, high = (
+        np.where(near == end, end, far)
+        for end, near, far in zip((low, high), rounded, moved, strict=True)
+    )
+    return np.minimum(low, rounded[0]), np.maximum(high, rounded[1])

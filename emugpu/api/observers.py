@@ -1,0 +1,52 @@
+"""Telling others of each run: the line of `EMUGPU_VERBOSE`, and the pytest plugin's ledger."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from emugpu.api.operands import Operand, is_resident
+from emugpu.api.request import Arrays
+from emugpu.backends.cpu import getenv
+from emugpu.formats.verbose.writer import line_without_time
+from emugpu.plans.plan import Plan
+
+Runner = Callable[[Arrays], Operand]
+"""Runs one plan on the given arrays, and returns dst."""
+
+# It belongs to the process, since a test's limits cover the threads that the test starts.
+_observers: list[Callable[[Plan], object]] = []
+
+
+@contextmanager
+def observing(observer: Callable[[Plan], object]) -> Iterator[None]:
+    """Give `observer` the plan of each run inside the block, on any thread."""
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
+
+
+def observed(runner: Runner, plan: Plan) -> Runner:
+    """The same runner, which also reports `plan` whenever someone asks for that."""
+
+    def run(arrays: Arrays) -> Operand:
+        verbose = getenv(b"EMUGPU_VERBOSE") not in ("", "0")
+        if not verbose and not _observers:
+            return runner(arrays)
+        start = time.perf_counter()
+        result = runner(arrays)
+        if verbose:
+            if is_resident(result):
+                result.finish()
+            milliseconds = (time.perf_counter() - start) * 1e3
+            # One write, so that threads do not mix their lines.
+            line = f"{line_without_time(plan.problem, plan.impl)},{milliseconds:.6g}\n"
+            print(line, end="", flush=True)
+        for observer in tuple(_observers):
+            observer(plan)
+        return result
+
+    return run
