@@ -1,4 +1,4 @@
-"""oneDNN v3.7's generic matmul, widened into the last resort: everything happens in f32."""
+"""oneDNN's generic matmul, widened into the last resort."""
 
 from __future__ import annotations
 
@@ -7,28 +7,29 @@ from collections.abc import Iterator
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
+from emugpu.planners.steps import finishing_steps
 from emugpu.plans.arithmetic import (
     Arithmetic,
     Staging,
     Step,
-    dropout_step,
-    eltwise_steps,
-    param_step,
 )
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.launches import ceil_div, whole_launch
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
-from emugpu.plans.reduction import Reduction
+from emugpu.plans.reduction import Level, Reduction
 from emugpu.plans.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
-from emugpu.problem.post_ops import Binary, Eltwise, PostOp, Sum, post_op_name
 from emugpu.problem.problem import Problem, beta_of
 from emugpu.problem.tags import RUNTIME
+from emugpu.problem.tensor import varying_dims
 
 _GROUP_SIZE = 32
 _TILES_PER_GROUP = 1024
+_OLDER_TYPES = (DType.F32, DType.F16, DType.BF16, DType.S32, DType.S8, DType.U8)
+_FACTOR_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
+_K_AXES = {"src_scale": -1, "src_zero_point": -1, "weights_scale": -2, "weights_zero_point": -2}
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
@@ -60,35 +61,64 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
 
 def _arithmetic(gemm: GemmDesc) -> Arithmetic:
     problem = gemm.problem
-    attrs = problem.attrs
-    steps = param_step("mul", "output_scale", attrs.output_scale)
-    if attrs.dropout is not None:
-        steps.append(dropout_step(attrs.dropout))
-    for index, op in enumerate(attrs.post_ops):
-        steps += _post_op_steps(op, post_op_name(index))
-    steps += param_step("div", "dst_scale", attrs.dst_scale)
-    steps += param_step("add", "dst_zero_point", attrs.dst_zero_point)
+    steps = finishing_steps(problem)
+    if _is_low_precision(problem):
+        return _in_pieces(problem, gemm.k, steps)
     if gemm.c_type == DType.BF16:
         steps.append(Step("flush_subnormal"))
-
-    def staging(tensor: str) -> Staging:
-        names = (f"{tensor}_zero_point", f"{tensor}_scale")
-        zero_point, scale = (name if name in attrs.params() else None for name in names)
-        return Staging(zero_point, scale)
-
     return Arithmetic(
         dot=vector_dot(DType.F32),
         reduction=Reduction(gemm.k),
         steps=tuple(steps),
         start=None if problem.bias is None else "bias",
-        src=staging("src"),
-        weights=staging("weights"),
+        src=_staging(problem, "src", scaled=True),
+        weights=_staging(problem, "weights", scaled=True),
     )
 
 
-def _post_op_steps(op: PostOp, operand: str) -> list[Step]:
-    if isinstance(op, Sum):
-        return [Step("sum", "dst", alpha=op.scale, beta=op.zero_point)] if op.scale != 0 else []
-    if isinstance(op, Eltwise):
-        return eltwise_steps(op)
-    return [Step(op.alg if isinstance(op, Binary) else "prelu", operand)]
+def _is_low_precision(problem: Problem) -> bool:
+    """Whether the factors need more than oneDNN 3.7 had: a newer type, or groups."""
+    params = [param for name, param in problem.attrs.params().items() if name in _K_AXES]
+    descs = [problem.src, problem.weights, *(param.desc for param in params)]
+    # In a grouped convolution, the one axis of the channels has become two.
+    most_axes = 1 + (problem.window is not None)
+    return any(desc.type not in _OLDER_TYPES for desc in descs) or any(
+        len(axes := varying_dims(param.desc)) > most_axes
+        or any(param.group(axis) > 1 for axis in axes)
+        for param in params
+    )
+
+
+def _in_pieces(problem: Problem, k: int, steps: list[Step]) -> Arithmetic:
+    """oneDNN 3.13's order: a chain for each run of k with the same scales and zero points.
+
+    Integer factors that meet floats are dequantised first. Other scales multiply a chain's sum.
+    """
+    params = problem.attrs.params()
+    types = {"src": problem.src.type, "weights": problem.weights.type}
+    in_integers = all(not type_.is_float and type_.bits <= 8 for type_ in types.values()) and all(
+        not params[name].desc.type.is_float for name in _FACTOR_ZERO_POINTS if name in params
+    )
+    early = {side: not in_integers and not type_.is_float for side, type_ in types.items()}
+    late = tuple(f"{side}_scale" for side in types if not early[side] and f"{side}_scale" in params)
+    groups = {params[name].group(axis) for name, axis in _K_AXES.items() if name in params} - {0}
+    chunk = min(groups, default=None)
+    irregular = chunk is not None and any(group % chunk for group in groups)
+    cuts = irregular and sorted({cut for group in groups for cut in range(group, k, group)})
+    level = Level(
+        chunk=chunk, cuts=tuple(cuts) if cuts else None, scales=late, type=DType.F32, onto="zero"
+    )
+    bias = [] if problem.bias is None else [Step("add", "bias")]
+    return Arithmetic(
+        dot=vector_dot(DType.S32 if in_integers else DType.F32),
+        reduction=Reduction(k, (level,) if groups or late or in_integers else ()),
+        steps=(*bias, *steps),
+        src=_staging(problem, "src", scaled=early["src"]),
+        weights=_staging(problem, "weights", scaled=early["weights"]),
+    )
+
+
+def _staging(problem: Problem, tensor: str, *, scaled: bool) -> Staging:
+    names = (f"{tensor}_zero_point", f"{tensor}_scale")
+    zero_point, scale = (name if name in problem.attrs.params() else None for name in names)
+    return Staging(zero_point, scale if scaled else None)
