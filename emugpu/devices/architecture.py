@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 DATA = Path(__file__).parent / "data"
 
-INTEL = ("gen9", "xe_lp")
-"""The architectures on which oneDNN's own nocopy kernels run."""
+LIBRARIES = ONEDNN_2, ONEDNN_3, CUBLAS = "onednn-2.3", "onednn-3.13", "cublas"
 
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
+    libraries: Sequence[str]  # those that a device of it may have, the usual one first
+    native_nocopy: bool  # whether oneDNN 2.3's own kernels run on it
+    dialect: Literal["intel", "ptx", "plain"]  # the OpenCL extensions that its drivers offer
+    unit: str  # its usual matrix unit: a key of `UNITS`, or "none"
+    integrated: bool  # whether it usually shares the CPU's memory
     threads_per_eu: int
     subgroup_size: int
     register_bytes: int  # per hardware thread
@@ -28,6 +33,7 @@ class Architecture:
     groups_per_subslice: int
     slm_bytes_per_cycle: int  # per subslice
     multiply_adds_per_cycle: Mapping[str, int]  # per EU, by family
+    matrix_rates: Mapping[str, int]  # the same on the matrix unit: f16, bf16, tf32, fp8, int8
     defaults: Mapping[str, float]  # of a device's clock, memory, cache and constants
     provenance: Mapping[str, str]
 

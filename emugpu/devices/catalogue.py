@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, NamedTuple
 
-from emugpu.devices.architecture import DATA
+from emugpu.devices.architecture import DATA, architectures
 from emugpu.devices.strategy import Strategy
 from emugpu.problem.dtypes import DType
 
@@ -30,6 +30,11 @@ class Recipe:
     strategy: Strategy
     facts: Mapping[str, Any] = field(compare=False, repr=False)
     """The whole row, with the instruction counts of the generated code."""
+
+    @property
+    def is_onednn(self) -> bool:
+        """Whether it is one of oneDNN 2.3's own kernels."""
+        return architectures()[self.arch].native_nocopy
 
 
 @dataclass(frozen=True)

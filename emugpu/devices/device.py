@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
-from emugpu.devices.architecture import architectures
+from emugpu.devices.architecture import LIBRARIES, Architecture, architectures
 from emugpu.devices.constants import RANGES, Calibration, Constants
 from emugpu.devices.fields import as_fields, as_number, as_text
+from emugpu.devices.orders import MeasuredOrder, as_orders
+from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
@@ -19,7 +22,11 @@ _ORIGINS = ("measured", "fitted", "assumed")
 
 @dataclass(frozen=True, init=False, repr=False)
 class Device:
-    """A GPU. `arch` and `hw_threads` decide the kernel, and so the bits; the rest, only time.
+    """A GPU, and the `library` whose products it computes.
+
+    `clock_mhz`, `memory_gbs`, `cache_kb` and `constants` change only the time; the other fields
+    can change the bits. `unit` names the matrix unit, or is "none". `orders` are the orders of
+    summation that `emugpu.probe` found, each for one problem.
 
     A figure that is left out takes the architecture's usual value. `provenance` says of each
     figure whether it was measured, fitted or assumed; one without an entry is assumed.
@@ -35,6 +42,10 @@ class Device:
     constants: Constants
     calibration: Calibration | None
     provenance: Mapping[str, str] = field(compare=False)
+    library: str
+    unit: str
+    integrated: bool
+    orders: tuple[MeasuredOrder, ...]
 
     def __init__(
         self,
@@ -49,6 +60,10 @@ class Device:
         constants: Constants | Mapping[str, float] | None = None,
         calibration: Calibration | Mapping[str, Any] | None = None,
         provenance: Mapping[str, str] | None = None,
+        library: str | None = None,
+        unit: str | None = None,
+        integrated: bool | None = None,
+        orders: Iterable[MeasuredOrder | Mapping[str, Any]] = (),
     ) -> None:
         if not isinstance(arch, str) or arch not in architectures():
             raise InvalidProblem(f"arch is {arch!r}; expected one of {', '.join(architectures())}")
@@ -67,11 +82,48 @@ class Device:
             constants=_constants({} if constants is None else constants, usual),
             calibration=_calibration(calibration),
             provenance=_provenance({} if provenance is None else provenance),
+            library=_library(library, arch),
+            unit=_unit(architectures()[arch].unit if unit is None else unit),
+            integrated=architectures()[arch].integrated
+            if integrated is None
+            else bool(as_integer(integrated, "integrated", low=0, high=1)),
+            orders=as_orders(orders),
         )
+
+    @property
+    def architecture(self) -> Architecture:
+        return architectures()[self.arch]
+
+    @cached_property
+    def _hash(self) -> int:
+        # Of numbers alone, whose hashes survive pickling into another process.
+        return hash((self.eu_count, self.hw_threads, self.clock_mhz, self.constants))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __repr__(self) -> str:
         named = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("name", *_RATINGS))
+        if self.library != self.architecture.libraries[0]:
+            named += f", library={self.library!r}"
         return f"Device({self.arch!r}, {self.eu_count}, {self.hw_threads}, {named})"
+
+
+def _library(given: object, arch: str) -> str:
+    offered = architectures()[arch].libraries
+    if given is None:
+        return offered[0]
+    if not isinstance(given, str) or given not in LIBRARIES:
+        raise InvalidProblem(f"unknown library {given!r}; expected one of {', '.join(LIBRARIES)}")
+    if given not in offered:
+        raise InvalidProblem(f"{given} does not run on {arch}; expected {' or '.join(offered)}")
+    return given
+
+
+def _unit(given: object) -> str:
+    if not isinstance(given, str) or given not in ("none", *UNITS):
+        raise InvalidProblem(f"unit is {given!r}; expected none or one of {', '.join(UNITS)}")
+    return given
 
 
 def _constants(given: object, usual: Mapping[str, float]) -> Constants:

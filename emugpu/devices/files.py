@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from emugpu.devices.architecture import DATA
+from emugpu.devices.constants import RANGES
 from emugpu.devices.device import Device
 from emugpu.devices.fields import as_fields
+from emugpu.devices.orders import order_json
 from emugpu.errors import InvalidProblem
 
 FORMAT_VERSION = 1
@@ -23,20 +26,40 @@ DeviceLike = Device | str | os.PathLike[str]
 
 @cache
 def presets() -> dict[str, Device]:
-    return {file.stem: read_device(file) for file in sorted((DATA / "presets").glob("*.json"))}
+    """Every built-in device: each file's GPU, with each library that runs on it."""
+    found = {file.stem: read_device(file) for file in (DATA / "presets").glob("*.json")}
+    for device in [device for name, device in found.items() if "+" not in name]:
+        for library in device.architecture.libraries[1:]:
+            found.setdefault(f"{device.name}+{library}", _with_library(device, library))
+    return dict(sorted(found.items()))
 
 
 def as_device(device: DeviceLike) -> Device:
-    """A `Device` as it is, a preset by name, or a device file by path."""
+    """A `Device` as it is, or one from a preset's name or a file's path, and any `+library`."""
     if isinstance(device, Device):
         return device
     if isinstance(device, str) and device in presets():
         return presets()[device]
     if isinstance(device, str | os.PathLike) and os.path.isfile(device):
         return read_device(Path(device))
+    gpu, _, library = str(device).rpartition("+")
+    if "+" not in gpu and (gpu in presets() or os.path.isfile(gpu)):
+        return _with_library(as_device(gpu), library)
+    nearest = difflib.get_close_matches(str(device)[:100].lower(), presets(), n=4, cutoff=0.5)
+    hint = f" (the nearest: {', '.join(nearest)})" if nearest else ""
     raise InvalidProblem(
-        f"unknown device {str(device)!r}; expected a device file or one of {', '.join(presets())}"
+        f"unknown device {str(device)!r}{hint}; "
+        f"expected a device file or one of {', '.join(presets())}"
     )
+
+
+def _with_library(device: Device, library: str) -> Device:
+    """The same GPU. What was fitted or found with one library says nothing of another."""
+    if library == device.library:
+        return device
+    ratings = {name: note for name, note in device.provenance.items() if name not in RANGES}
+    unfitted: dict[str, Any] = {"constants": None, "calibration": None, "provenance": ratings}
+    return replace(device, name=f"{device.name}+{library}", library=library, orders=(), **unfitted)
 
 
 def read_device(path: Path) -> Device:
@@ -49,7 +72,10 @@ def read_device(path: Path) -> Device:
 def device_json(device: Device) -> dict[str, Any]:
     """The content of a device file."""
     content = {"format_version": FORMAT_VERSION, "name": device.name} | asdict(device)
-    return {name: value for name, value in content.items() if value is not None}
+    content["orders"] = [order_json(order) for order in device.orders] or None
+    arch = device.architecture
+    usual = {"library": arch.libraries[0], "unit": arch.unit, "integrated": arch.integrated}
+    return {name: value for name, value in content.items() if value not in (None, usual.get(name))}
 
 
 def _parse(content: object) -> Device:
@@ -60,7 +86,7 @@ def _parse(content: object) -> Device:
     known = ["format_version", *(field.name for field in fields(Device))]
     given = as_fields(content, "it", known, _REQUIRED)
     for name, value in given.items():
-        if value is None or isinstance(value, bool):
+        if value is None or (isinstance(value, bool) and name != "integrated"):
             raise InvalidProblem(f"{name} is {json.dumps(value)}; expected a value")
     del given["format_version"]
     return Device(**given)

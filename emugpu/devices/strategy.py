@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
-TILED_ORDERS = ("mnk", "nmk")
-"""Each hardware thread has one tile; launch dimension 0 runs along m, or along n."""
-
-REFERENCE_ORDERS = ("rows", "strided")
-"""Each work-item has one row of dst (`ref_gemm`), or every G-th small tile (`ref_matmul`)."""
-
-_MAY_BE_ZERO = ("block_k", "slm_buffers", "slm_bytes", "slm_unroll_k")
+_CHOICES = {
+    "kind": ("tiled", "rows", "strided"),
+    "loop_order": ("mnk", "nmk"),
+    "split": ("none", "local", "global", "stream"),
+}
+_MAY_BE_ZERO = ("block_k", "slm_buffers", "slm_bytes", "slm_unroll_k", "catalogue_id")
+_ORDER_FIELDS = ("split_k", "split_chunk", "catalogue_id", "split")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
-    """Tiles, work-groups and blocking, in oneDNN's column-major terms: m is the result's N.
+    """Tiles, work-groups and the split of k, in oneDNN's column-major terms: m is the result's N.
 
-    Three fields affect the bits. `block_k` does so for nocopy in f32 and f16: `None` keeps the
-    block that the device would choose, and 0 means all of k. `split_k` cuts a block into that many
-    parts, whose sums are added in order. Term h goes to part `(h // split_chunk) % split_k`, and
-    without `split_chunk` the parts are contiguous. A split with no `block_k` covers all of k.
+    In a kernel of `kind` "tiled" each hardware thread has one tile, and launch dimension 0 runs
+    along the first letter of `loop_order`. In one of kind "rows" each work-item has a row of dst,
+    and in a "strided" one it takes small tiles in turn with the others.
+
+    Four fields affect the bits, and None leaves each to the device:
+
+    - `block_k`, for nocopy in f32 and f16, is the terms of one launch; 0 means all of k.
+    - `split_k` cuts k into that many parts, whose sums are added in order; 1 is a single chain.
+    - With `split_chunk`, term h goes to part `(h // split_chunk) % split_k`. Without it the parts
+      are contiguous.
+    - `catalogue_id` picks a row of oneDNN 3.13's catalogue.
+
+    A strategy that gives `split_k` or `catalogue_id`, and changes no tile, keeps the device's
+    tiles. `split` is filled in by planning: it says who shares k.
     """
 
     unroll_m: int = 32
@@ -43,19 +54,51 @@ class Strategy:
     slm_buffers: int = 0
     slm_bytes: int = 0
     slm_unroll_k: int = 0
-    split_k: int = 1
+    kind: str = "tiled"
+    split_k: int | None = None
     split_chunk: int | None = None
+    catalogue_id: int | None = None
+    split: str = "none"
 
     def __post_init__(self) -> None:
-        if self.loop_order not in TILED_ORDERS + REFERENCE_ORDERS:
-            raise InvalidProblem(f"loop_order is {self.loop_order!r}; expected 'mnk' or 'nmk'")
-        for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if field.type == "bool":
-                self.__dict__[name] = bool(as_integer(value, name, low=0, high=1))
-            elif field.type == "int" or (field.type == "int | None" and value is not None):
+        if self.loop_order in ("rows", "strided"):  # release 0.1 spelt the kinds so
+            self.__dict__.update(kind=self.loop_order, loop_order="mnk")
+        for name, type_ in _TYPES.items():
+            value = self.__dict__[name]
+            if type_ == "str":
+                if value not in _CHOICES[name]:
+                    known = " or ".join(map(repr, _CHOICES[name]))
+                    raise InvalidProblem(f"{name} is {value!r}; expected {known}")
+            elif type_ == "bool":
+                if type(value) is not bool:
+                    self.__dict__[name] = bool(as_integer(value, name, low=0, high=1))
+            elif not (type(value) is int and 0 < value < 2**63) and (
+                value is not None or type_ == "int"
+            ):
                 low = 0 if name in _MAY_BE_ZERO else 1
                 self.__dict__[name] = as_integer(value, name, low=low, high=2**63 - 1)
+        if self.split_chunk is not None and self.split_k is None:
+            raise InvalidProblem("split_chunk is given without split_k, the number of parts")
+
+
+_TYPES = {each.name: each.type for each in fields(Strategy)}
+_DEFAULT = Strategy()
+
+
+def order_fields(strategy: Strategy) -> dict[str, Any]:
+    """The fields that say how k is split, which stay when a plan gets other tiles."""
+    return {name: getattr(strategy, name) for name in _ORDER_FIELDS}
+
+
+def tiles_of(strategy: Strategy) -> Strategy:
+    """The strategy without any field that affects the bits."""
+    return replace(strategy, block_k=None, **order_fields(_DEFAULT))
+
+
+def sets_tiles(strategy: Strategy) -> bool:
+    """False if it asks only for a split or for a catalogue's row."""
+    asks_order = strategy.split_k is not None or strategy.catalogue_id is not None
+    return not asks_order or tiles_of(strategy) != _DEFAULT
 
 
 def uses_slm(strategy: Strategy) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 
-from emugpu.devices.strategy import TILED_ORDERS, stage_depth, uses_slm
+from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
 from emugpu.plans.launches import Launch, ceil_div
@@ -28,9 +28,9 @@ def count_launch(plan: Plan, launch: Launch) -> Counts:
     threads = groups * threads_per_group(strategy, launch)
     tiles_m, tiles_n = ceil_div(m, strategy.unroll_m), ceil_div(n, strategy.unroll_n)
     tiles = tiles_m * tiles_n * batch
-    if strategy.loop_order in TILED_ORDERS:
+    if strategy.kind == "tiled":
         busy = tiles
-    elif strategy.loop_order == "strided":
+    elif strategy.kind == "strided":
         busy = min(threads, ceil_div(tiles, strategy.subgroup_size))
     else:
         busy = threads

@@ -7,14 +7,13 @@ the counts follow from the tile, and from how the OpenCL kernels load, stage and
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl import choice
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, recipes_for
-from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, uses_slm
+from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, tiles_of, uses_slm
 from emugpu.planners.onednn2.selection import kernel_key
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.plan import Plan
@@ -75,7 +74,7 @@ def kernel_of(plan: Plan) -> Kernel:
     b = _factor(gemm.b_type.itemsize, not key.transb, gemm.ldb, gemm.n if key.transb else gemm.k)
     if plan.problem.window is not None:
         b = b._replace(in_quads=False)
-    return _kernel(key, choice.kernel_of(plan), replace(plan.strategy, block_k=0), a, b)
+    return _kernel(key, choice.kernel_of(plan), tiles_of(plan.strategy), a, b)
 
 
 def _factor(itemsize: int, along_k: bool, pitch: int, length: int) -> Factor:
@@ -91,7 +90,7 @@ def _kernel(
     arch, family = architectures()[key.arch], key.family
     if scheme == "reference":
         return _reference(arch, family, strategy)
-    known = (x.facts for x in recipes_for(key) if replace(x.strategy, block_k=0) == strategy)
+    known = (x.facts for x in recipes_for(key) if tiles_of(x.strategy) == strategy)
     facts: Mapping[str, Any] = next(known, {})
     if facts.get("loop_total"):
         return _counted(arch, family, strategy, facts, a.in_words and b.in_words)
@@ -160,7 +159,7 @@ def _counted(
 
 def _reference(arch: Architecture, family: str, strategy: Strategy) -> Kernel:
     """Each lane has a tile of its own. It shares one factor with the others, and gathers one."""
-    rows = 1 if strategy.loop_order == "rows" else strategy.unroll_m
+    rows = 1 if strategy.kind == "rows" else strategy.unroll_m
     lanes, depth = strategy.subgroup_size, strategy.unroll_k
     loads = (rows + strategy.unroll_n) * depth
     math = rows * strategy.unroll_n * depth * max(1, lanes / arch.multiply_adds_per_cycle[family])

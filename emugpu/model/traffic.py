@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import TILED_ORDERS, stage_depth
+from emugpu.devices.strategy import stage_depth
 from emugpu.model.kernel import Kernel
 from emugpu.model.placement import Placement
 from emugpu.plans.geometry import along_m_and_n, group_grid
@@ -78,7 +78,7 @@ def traffic_of(
     a = launch.size_m * launch.size_k * gemm.a_type.itemsize
     b = launch.size_n * launch.size_k * gemm.b_type.itemsize
     # The threads of a group find each other's loads in the subslice's own cache.
-    if plan.strategy.loop_order in TILED_ORDERS:
+    if plan.strategy.kind == "tiled":
         along_0, along_1, _ = group_grid(launch)
     else:
         along_0, along_1 = 1, max(1, placement.groups // batch)

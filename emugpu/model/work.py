@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.strategy import uses_slm
 from emugpu.model.counts import count_launch
 from emugpu.model.kernel import Kernel, Stage, kernel_of
@@ -69,9 +68,9 @@ def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) ->
     # Threads without outputs leave at once, unless their group needs them at its barriers.
     busy = counts.threads - (0 if uses_slm(strategy) else counts.idle_threads)
     outputs = strategy.unroll_m * strategy.unroll_n  # per lane
-    if strategy.loop_order == "rows":
+    if strategy.kind == "rows":
         passes = launch.size_m
-    elif strategy.loop_order == "strided":
+    elif strategy.kind == "strided":
         tiles = ceil_div(launch.size_m, strategy.unroll_m) * gemm.batch
         passes = ceil_div(tiles * ceil_div(launch.size_n, strategy.unroll_n), launch.gws[0])
         outputs *= passes
@@ -87,7 +86,7 @@ def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) ->
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
     operands = [plan.arithmetic.start, *(step.operand for step in steps)]
     lengths = [_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps]
-    rolled = plan.target.arch not in INTEL and max(lengths, default=0) >= _LONG_STEP
+    rolled = plan.target.architecture.dialect != "intel" and max(lengths, default=0) >= _LONG_STEP
     return Work(
         launch,
         kernel,

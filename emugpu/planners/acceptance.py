@@ -12,6 +12,7 @@ from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
+_TYPES = {DType.F32, DType.F16, DType.BF16, DType.S32, DType.S8, DType.U8}
 _POST_OP_CHAINS = ((), (Sum,), (Eltwise,), (Sum, Eltwise))
 SINGLE_VALUED = ("output_scale", "src_zero_point", "weights_zero_point")
 
@@ -27,6 +28,20 @@ def eltwise_of(problem: Problem) -> Eltwise | None:
 def gemm_attribute_obstacles(problem: Problem) -> Iterator[Obstacle]:
     attrs = problem.attrs
     params = attrs.params()
+    tensors = (problem.src, problem.weights, problem.dst, problem.bias)
+    if newer := sorted({each.type for each in tensors if each is not None} - _TYPES):
+        yield Obstacle(
+            f"oneDNN 2.3 has no {' or '.join(newer)}", "use a device with a newer library"
+        )
+    if attrs.accumulate == "f32" and GemmDesc(problem).acc_type != DType.F32:
+        yield Obstacle(f"it sums in {GemmDesc(problem).acc_type}, not in f32", "drop accumulate")
+    if attrs.rounding is not None:
+        yield Obstacle("stochastic rounding is not supported", "round to nearest")
+    if any(
+        param.groups and max(param.groups) > 1 and varying_dims(param.desc)
+        for param in params.values()
+    ):
+        yield Obstacle("grouped scales and zero points are not supported", "expand the groups")
     if params.keys() & SCALES.keys():
         yield Obstacle(
             "per-argument scales are not supported",

@@ -1,47 +1,82 @@
-"""The first implementation that accepts a problem plans it."""
+"""The first of a library's implementations that accepts a problem plans it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Protocol
 
+from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy
+from emugpu.devices.strategy import Strategy, sets_tiles
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners import reference
+from emugpu.planners import probed, reference
+from emugpu.planners.cublas import planner as cublas
+from emugpu.planners.evidence import with_evidence
 from emugpu.planners.onednn2 import nocopy, ref_gemm
+from emugpu.planners.onednn3 import gemmstone, systolic
 from emugpu.plans.obstacles import Obstacle, join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem, label
 
-IMPLEMENTATIONS = {
-    "nocopy": (nocopy.obstacles, nocopy.plan),
-    "ref_gemm": (ref_gemm.obstacles, ref_gemm.plan),
-    "ref_matmul": (reference.obstacles, reference.plan),
+
+class Planner(Protocol):
+    """A module with two functions. `plan` is called only if there are no `obstacles`."""
+
+    @property
+    def obstacles(self) -> Callable[[Problem, Device], Iterable[Obstacle]]: ...
+    @property
+    def plan(self) -> Callable[[Problem, Device, Strategy | None], Plan]: ...
+
+
+LIBRARIES: dict[str, dict[str, Planner]] = {
+    ONEDNN_2: {"nocopy": nocopy, "ref_gemm": ref_gemm, "ref_matmul": reference},
+    ONEDNN_3: {"systolic": systolic, "gemmstone": gemmstone, "ref_matmul": reference},
+    CUBLAS: {"cublas": cublas, "ref_matmul": reference},
 }
+"""Each library's implementations, in the order in which they are tried."""
+
+_SPECIAL_CASES = ("probed", "systolic")
+"""These take few problems, so that their declining is no news."""
+
+
+def implementations(device: Device) -> dict[str, Planner]:
+    return ({"probed": probed} if device.orders else {}) | LIBRARIES[device.library]
 
 
 def dispatch(
     problem: Problem, device: Device, impl: str | None = None, strategy: Strategy | None = None
 ) -> Plan:
-    if impl is not None and impl not in IMPLEMENTATIONS:
-        raise InvalidProblem(f"unknown impl {impl!r}; expected one of {', '.join(IMPLEMENTATIONS)}")
+    """The plan of `problem` on `device`. `impl` and `strategy` override the library's choices."""
+    planners = implementations(device)
+    if impl is not None and impl not in planners:
+        raise InvalidProblem(
+            f"unknown impl {impl!r}; expected one of {', '.join(planners)} on {device.name}"
+        )
     for name, desc in problem.operands().items():
         if desc.blocks:
             raise Unsupported(f"{label(name)} has a blocked layout; reorder it to a plain one")
+    if impl is None and strategy is not None and strategy.catalogue_id is not None:
+        impl = "gemmstone" if "gemmstone" in planners else None
 
     declined: list[tuple[str, tuple[Obstacle, ...]]] = []
-    for name in IMPLEMENTATIONS if impl is None else (impl,):
-        obstacles, plan = IMPLEMENTATIONS[name]
-        if found := tuple(obstacles(problem, device)):
-            declined.append((name, found))
-        else:
-            chosen = plan(problem, device, strategy)
-            return replace(chosen, obstacles=tuple(declined), forced=strategy is not None)
-    raise Unsupported(f"{impl} declines {problem}: {join_reasons(declined[-1][1])}")
+    for name in planners if impl is None else (impl,):
+        if found := tuple(planners[name].obstacles(problem, device)):
+            declined += [(name, found)] * (name not in _SPECIAL_CASES)
+            continue
+        chosen = planners[name].plan(problem, device, strategy)
+        return _finished(chosen, (*declined, *chosen.obstacles), strategy)
+    raise Unsupported(f"{impl} declines {problem}: {join_reasons(found)}")
 
 
 def replan(plan: Plan, problem: Problem) -> Plan:
     """`plan`'s implementation on a problem like its own whose run-time dims are now known."""
-    _, planner = IMPLEMENTATIONS[plan.impl]
-    chosen = planner(problem, plan.device, plan.strategy if plan.forced else None)
-    return replace(chosen, obstacles=plan.obstacles, forced=plan.forced)
+    chosen = implementations(plan.device)[plan.impl].plan(problem, plan.device, plan.requested)
+    return _finished(chosen, plan.obstacles, plan.requested)
+
+
+def _finished(
+    plan: Plan, obstacles: tuple[tuple[str, tuple[Obstacle, ...]], ...], strategy: Strategy | None
+) -> Plan:
+    forced = strategy is not None and sets_tiles(strategy)
+    return with_evidence(replace(plan, obstacles=obstacles, forced=forced, requested=strategy))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import KernelKey, recipes_for
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, uses_slm
@@ -14,7 +13,9 @@ from emugpu.problem.dtypes import DType
 
 def keeps_own_launches(plan: Plan, target: Device) -> bool:
     """An Intel GPU runs what oneDNN would launch, and any device runs a forced strategy."""
-    return plan.forced or (plan.device.arch in INTEL and target.arch in INTEL)
+    return plan.forced or (
+        plan.device.architecture.native_nocopy and target.architecture.native_nocopy
+    )
 
 
 def legal_strategies(plan: Plan, target: Device) -> tuple[Strategy, ...]:
@@ -31,6 +32,6 @@ def legal_strategies(plan: Plan, target: Device) -> tuple[Strategy, ...]:
 def _key(plan: Plan, target: Device) -> KernelKey:
     """Packing a window would build its whole matrix, so 8-bit terms then take f32's tiles."""
     accumulator = plan.arithmetic.accumulator
-    if accumulator == DType.S32 and plan.problem.window and target.arch not in INTEL:
+    if accumulator == DType.S32 and plan.problem.window and not target.architecture.native_nocopy:
         accumulator = DType.F32
     return kernel_key(target.arch, plan.gemm, accumulator)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+EvidenceLevel = Literal["measured", "published", "modelled", "assumed"]
 
 
 @dataclass(frozen=True)
@@ -11,8 +13,13 @@ class Evidence:
     """`level` is "measured" on that GPU, "published" by others, "modelled" from the library's
     code, or "assumed". `notes` has one line for each thing that is not measured."""
 
-    level: Literal["measured", "published", "modelled", "assumed"] = "assumed"
+    level: EvidenceLevel = "assumed"
     notes: tuple[str, ...] = ()
+
+    def weakened(self, level: EvidenceLevel, note: str) -> Evidence:
+        """With one more note, and a level no stronger than `level`."""
+        weaker = max(self.level, level, key=get_args(EvidenceLevel).index)
+        return Evidence(weaker, (*self.notes, note))
 
 
 @dataclass(frozen=True)

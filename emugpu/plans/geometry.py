@@ -40,7 +40,7 @@ def along_m_and_n(strategy: Strategy, along_0: int, along_1: int) -> tuple[int, 
 
 def group_shape(strategy: Strategy, launch: Launch) -> tuple[int, int]:
     """The tiles of one work-group along m and n."""
-    lanes = 1 if strategy.loop_order == "rows" else strategy.subgroup_size
+    lanes = 1 if strategy.kind == "rows" else strategy.subgroup_size
     return along_m_and_n(strategy, launch.lws[0] // lanes, launch.lws[1])
 
 
@@ -56,10 +56,10 @@ def tiles_of_thread(
     """One tile in a tiled launch. In a reference launch, those of all the thread's work-items."""
     lanes = strategy.subgroup_size
     items = range(thread * lanes, min((thread + 1) * lanes, math.prod(launch.lws)))
-    if strategy.loop_order == "rows":
+    if strategy.kind == "rows":
         for item in items:
             yield _tile(strategy, launch, group[2], 0, group[1] * launch.lws[1] + item)
-    elif strategy.loop_order == "strided":
+    elif strategy.kind == "strided":
         along_m = ceil_div(launch.size_m, strategy.unroll_m)
         along_n = ceil_div(launch.size_n, strategy.unroll_n)
         for item in items:
@@ -84,12 +84,12 @@ def owner_of(
 
     None in a strided launch, where that depends on how many groups there are.
     """
-    if strategy.loop_order == "strided":
+    if strategy.kind == "strided":
         return None
     wg_m, wg_n = group_shape(strategy, launch)
     group_m, local_m = divmod(i // strategy.unroll_m, wg_m)
     group_n, local_n = divmod(j // strategy.unroll_n, wg_n)
-    if strategy.loop_order == "rows":
+    if strategy.kind == "rows":
         return (group_m, group_n, batch), local_n // strategy.subgroup_size
     x, y = along_m_and_n(strategy, local_m, local_n)
     thread = x + y * (launch.lws[0] // strategy.subgroup_size)

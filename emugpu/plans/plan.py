@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
@@ -11,6 +11,7 @@ from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.evidence import Evidence, Hazard
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import Obstacle, join_reasons
+from emugpu.plans.selection import Selection
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
 
@@ -20,7 +21,8 @@ class Plan:
     """The arithmetic and the schedule of one problem. It holds no buffers.
 
     `device` is whose arithmetic; `target` is whose tiles and time. With run-time dims there are
-    no launches: the problem is planned again when its sizes arrive.
+    no launches: the problem is planned again when its sizes arrive. `requested` is the strategy
+    that the user gave, and `forced` says whether it fixed the tiles.
     """
 
     problem: Problem
@@ -35,10 +37,17 @@ class Plan:
     hazards: tuple[Hazard, ...] = ()
     obstacles: tuple[tuple[str, tuple[Obstacle, ...]], ...] = ()
     evidence: Evidence = Evidence()
+    requested: Strategy | None = None
+    selection: Selection | None = field(default=None, compare=False)
 
     @property
     def gemm(self) -> GemmDesc:
         return GemmDesc(self.problem)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the real kernel's bits can differ from run to run."""
+        return self.arithmetic.reduction.races
 
     @property
     def declined(self) -> dict[str, str]:

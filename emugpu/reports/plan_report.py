@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import TILED_ORDERS
-from emugpu.plans.arithmetic import Step
+from emugpu.plans.adjustments import adjustments
+from emugpu.plans.selection import Rival, Selection
+from emugpu.reports.arithmetic_report import arithmetic_rows
+from emugpu.reports.table import table
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
@@ -39,7 +42,10 @@ def plan_text(plan: Plan) -> str:
         rows.append(("declined", f"{impl}: {join_reasons(obstacles)}"))
     rows += [("for nocopy", remedy) for remedy in _remedies(plan)]
     rows += [("strategy", _strategy_text(plan)), ("why", plan.why)]
-    rows.append(("arithmetic", _arithmetic_text(plan)))
+    rows += [("adjusted", note) for note in adjustments(plan)]
+    rows += _selection_rows(plan) + arithmetic_rows(plan)
+    rows.append(("evidence", plan.evidence.level))
+    rows += [("", note) for note in plan.evidence.notes]
     count = len(plan.launches)
     rows.append(("launches", "known at run time" if plan.problem.has_runtime_dims else str(count)))
     rows += [("", _launch_text(launch)) for launch in plan.launches[:_LAUNCHES_IN_TEXT]]
@@ -63,6 +69,12 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "launch_count": len(plan.launches),
         "launches": [asdict(launch) for launch in plan.launches[:_LAUNCHES_IN_JSON]],
         "hazards": [asdict(hazard) for hazard in plan.hazards],
+        "library": plan.device.library,
+        "arithmetic": dict(arithmetic_rows(plan)),
+        "varies": plan.varies,
+        "adjusted": adjustments(plan),
+        "evidence": asdict(plan.evidence),
+        "selection": plan.selection and _selection_json(plan.selection),
     }
 
 
@@ -78,39 +90,46 @@ def _desc_json(desc: TensorDesc) -> dict[str, Any]:
 
 
 def _device_text(device: Device) -> str:
-    return f"{device.name} ({device.arch}, {device.eu_count} EUs, {device.hw_threads} threads)"
+    size = f"{device.eu_count} EUs, {device.hw_threads} threads"
+    return f"{device.name} ({device.arch}, {size}), with {device.library}"
 
 
 def _strategy_text(plan: Plan) -> str:
     strategy = plan.strategy
-    owner = "thread" if strategy.loop_order in TILED_ORDERS else "work-item"
+    owner = "thread" if strategy.kind == "tiled" else "work-item"
     text = (
         f"unroll {strategy.unroll_m}x{strategy.unroll_n}x{strategy.unroll_k} per {owner}, "
         f"{strategy.wg_m}x{strategy.wg_n} {owner}s per work-group"
     )
     staged = " and ".join(name for name, on in (("A", strategy.slm_a), ("B", strategy.slm_b)) if on)
-    return f"{text}, {staged} in local memory" if staged else text
+    text += f", {staged} in local memory" * bool(staged)
+    text += f", {strategy.split} split of k" * (strategy.split != "none")
+    return text if strategy.catalogue_id is None else f"row {strategy.catalogue_id}: {text}"
 
 
-def _arithmetic_text(plan: Plan) -> str:
-    arithmetic = plan.arithmetic
-    one_block = arithmetic.block_k >= plan.gemm.k
-    blocks = "all of k" if one_block else f"k blocks of {arithmetic.block_k}"
-    parts = [f"{arithmetic.accumulator} sum over {blocks}"]
-    if arithmetic.start:
-        parts[0] += f", starting from the {arithmetic.start}"
-    parts += [_step_text(step, one_block) for step in arithmetic.steps]
-    return "; ".join([*parts, f"store as {plan.gemm.c_type}"])
+def _selection_rows(plan: Plan) -> list[tuple[str, str]]:
+    """oneDNN 3.13's ranking. Its scores are shown as times where they stand for one."""
+    if plan.selection is None:
+        return []
+    cells = [
+        (
+            str(each.catalogue_id),
+            each.tile,
+            f"{each.score:,.0f}",
+            "-" if each.microseconds is None else f"{each.microseconds:.4g}",
+            each.verdict,
+        )
+        for each in plan.selection.rivals
+    ]
+    lines = table((">row", "tile-group", ">score", ">as us", "verdict"), cells)
+    return [("" if index else "ranking", line) for index, line in enumerate(lines)]
 
 
-def _step_text(step: Step, one_block: bool) -> str:
-    numbers = (step.alpha, step.beta) if step.beta else (step.alpha,) if step.alpha else ()
-    arguments = [step.operand] if step.operand else []
-    arguments += [f"{number:g}" for number in numbers]
-    text = f"{step.op}({', '.join(arguments)})" if arguments else step.op
-    if one_block or step.blocks == "all":
-        return text
-    return f"{text} in {'later blocks' if step.blocks == 'later' else f'the {step.blocks} block'}"
+def _selection_json(selection: Selection) -> dict[str, Any]:
+    def finite(record: Rival | Selection) -> dict[str, Any]:
+        return record._asdict() | {"score": record.score if math.isfinite(record.score) else None}
+
+    return finite(selection) | {"rivals": [finite(each) for each in selection.rivals]}
 
 
 def _launch_text(launch: Launch) -> str:

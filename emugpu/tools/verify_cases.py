@@ -13,7 +13,6 @@ import numpy as np
 from emugpu.api.conv import conv
 from emugpu.api.matmul import matmul
 from emugpu.api.plans import plan
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import recipes
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
@@ -88,7 +87,7 @@ def _factors(
 
 def _tiles(target: Device) -> Iterator[Case]:
     """Each strategy that may be chosen for the device itself."""
-    if target.arch in INTEL:
+    if target.architecture.native_nocopy:
         return
     for family, types in _FAMILIES.items():
         probe = plan(*(TensorDesc((4, 4), type_) for type_ in types), backend="emulator")
@@ -100,7 +99,7 @@ def _tiles(target: Device) -> Iterator[Case]:
 def _own_launches() -> Iterator[Case]:
     """What an Intel GPU runs: each strategy that oneDNN may select, and the two references."""
     for recipe in recipes():
-        if recipe.arch in INTEL and recipe.selectable:
+        if recipe.is_onednn and recipe.selectable:
             layout = "NT"[recipe.transa] + "NT"[recipe.transb]
             name = f"{recipe.arch}/{recipe.family}/{strategy_name(recipe.strategy)}/{layout}"
             device = Device(recipe.arch)

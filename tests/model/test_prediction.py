@@ -11,7 +11,6 @@ import pytest
 import emugpu
 from emugpu import TensorDesc
 from emugpu.api.ranking import best_tiles, ranked_tiles
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.files import presets
 from emugpu.model import predict, predict_seconds
 from emugpu.model.kinds import launch_kinds
@@ -19,7 +18,7 @@ from emugpu.model.roofline import least_bytes
 from emugpu.model.timeline import timeline
 from emugpu.planners.strategy_names import strategy_name
 
-INTEL_PRESETS = [name for name, device in presets().items() if device.arch in INTEL]
+INTEL_PRESETS = [name for name, device in presets().items() if device.architecture.native_nocopy]
 # Operations per EU and cycle, from the makers' figures.
 PEAKS = {
     "gen9": {"f32": 16, "f16": 32, "s8": 8},

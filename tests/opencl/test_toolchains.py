@@ -18,7 +18,6 @@ from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.dialect import usual_dialect
 from emugpu.backends.opencl.offline import compile_offline
 from emugpu.backends.opencl.source import program_source
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.catalogue import recipes
 from emugpu.planners.strategy_names import strategy_name
 
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.toolchain
 TESTS = Path(__file__).parents[1]
 INTEL_RUNTIME = TESTS.parent / ".venv-intel/lib/libintelocl.so"
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-SELECTABLE = [recipe for recipe in recipes() if recipe.arch in INTEL and recipe.selectable]
+SELECTABLE = [recipe for recipe in recipes() if recipe.is_onednn and recipe.selectable]
 
 # The runtime has cl_khr_fp16 but does not promise its subnormals, so left to itself emugpu would
 # not use it. An unrolled f16 tile takes it minutes to compile, so only the others are unrolled.
@@ -79,7 +78,7 @@ def under(tmp_path):
 
 @pytest.mark.parametrize(
     "group",
-    [f"{arch}/{family}" for arch in INTEL for family in ("f32", "f16", "int8")]
+    [f"{arch}/{family}" for arch in ("gen9", "xe_lp") for family in ("f32", "f16", "int8")]
     + ["reference", "values", "update/nocopy"],
 )
 def test_the_intel_path_on_intels_cpu_runtime(group, under):

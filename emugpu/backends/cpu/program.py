@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from emugpu.backends.cpu._emugpu_engine import Engine
-from emugpu.devices.strategy import TILED_ORDERS
 from emugpu.errors import CheckFailed
 from emugpu.plans.arithmetic import dropout_threshold
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
@@ -47,10 +46,10 @@ def _table_row(plan: Plan, launch: Launch) -> tuple[int, ...]:
     """The columns that engine/walk.pxi names."""
     strategy, gemm = plan.strategy, plan.gemm
     x, y, batch = group_grid(launch)
-    if strategy.loop_order in TILED_ORDERS:
+    if strategy.kind == "tiled":
         groups, threads = along_m_and_n(strategy, x, y), group_shape(strategy, launch)
         unrolls = strategy.unroll_m, strategy.unroll_n
-    elif strategy.loop_order == "rows":
+    elif strategy.kind == "rows":
         groups, threads, unrolls = (x, y), (strategy.unroll_m, launch.lws[1]), (1, 1)
     else:  # Work-items stride over the tiles, so any number of them covers every one.
         groups, threads, unrolls = (min(x, 1), 1), (launch.size_m, launch.size_n), (1, 1)

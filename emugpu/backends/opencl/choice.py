@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from emugpu.devices.strategy import REFERENCE_ORDERS, Strategy, stage_depth
+from emugpu.devices.strategy import Strategy, stage_depth
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
@@ -24,7 +24,7 @@ def multiplies_bytes(plan: Plan) -> bool:
 def kernel_of(plan: Plan) -> Kernel:
     """`direct` takes any tiled strategy; the two faster kernels ask for more."""
     strategy = plan.strategy
-    if strategy.loop_order in REFERENCE_ORDERS:
+    if strategy.kind != "tiled":
         return "reference"
     depth = stage_depth(strategy)
     sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n, depth)

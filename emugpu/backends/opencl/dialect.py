@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.device import Device
 
 EXACT_DIVISION = "correctly rounded division and square root"
@@ -48,6 +47,6 @@ class Dialect:
 
 def usual_dialect(device: Device) -> Dialect:
     """That of the device's own driver, for source that is to be read or compiled offline."""
-    if device.arch in INTEL:
+    if device.architecture.dialect == "intel":
         return Dialect(device.name, sub_group_sizes=(8, 16, 32), native_half=True)
     return Dialect(device.name, compute_capability=90 if device.arch == "hopper" else 0)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from emugpu.backends.opencl.dialect import Dialect
-from emugpu.devices.architecture import INTEL, architectures
+from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.errors import InvalidProblem, Unsupported
@@ -158,7 +158,11 @@ def _sub_group_sizes(device: ClDevice) -> tuple[int, ...]:
     needed = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
     if not needed <= set(device.extensions.split()):
         return ()
-    return (16, 32) if is_gpu(device) and identify(device).arch not in INTEL else (8, 16, 32)
+    return (
+        (16, 32)
+        if is_gpu(device) and identify(device).architecture.dialect != "intel"
+        else (8, 16, 32)
+    )
 
 
 def _compute_capability(device: ClDevice) -> int:

@@ -39,7 +39,7 @@ def tiling_defines(plan: Plan, dialect: Dialect) -> Defines:
 
 def _reference(plan: Plan, dialect: Dialect) -> Defines:
     defines: Defines = dict.fromkeys(("ITEM_M", "ITEM_N", "RUN_M", "STEP_M", "SLICE_N"), 1)
-    defines |= {"COLUMN_STEP": 1, "BY_ROWS": plan.strategy.loop_order == "rows"}
+    defines |= {"COLUMN_STEP": 1, "BY_ROWS": plan.strategy.kind == "rows"}
     if defines["BY_ROWS"]:
         # Its strategy holds the problem's sizes, which must not reach the source.
         return defines | {"UNROLL_M": 1, "WG_N": 1}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from emugpu.devices.architecture import INTEL
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.planners.acceptance import eltwise_of
@@ -15,7 +14,7 @@ from emugpu.problem.tensor import TensorDesc, varying_dims
 
 
 def find_hazards(gemm: GemmDesc, device: Device, strategy: Strategy) -> Iterator[Hazard]:
-    if device.arch not in INTEL or 0 in gemm.problem.dst.shape:
+    if not device.architecture.native_nocopy or 0 in gemm.problem.dst.shape:
         return
     xe_lp_int8 = device.arch == "xe_lp" and gemm.acc_type == DType.S32
     if xe_lp_int8 and _leaks_k_tail(gemm, strategy):

@@ -9,7 +9,7 @@ import numpy as np
 
 from emugpu.devices.catalogue import candidates
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy
+from emugpu.devices.strategy import Strategy, sets_tiles
 from emugpu.planners.acceptance import SINGLE_VALUED, eltwise_of, gemm_attribute_obstacles, in_words
 from emugpu.planners.onednn2.hazards import find_hazards
 from emugpu.planners.onednn2.selection import kernel_key, select
@@ -88,13 +88,13 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     key = kernel_key(device.arch, gemm, gemm.acc_type)
     strategy, why = select(key, device.hw_threads, gemm.m, gemm.n, gemm.batch)
     block_k = strategy.block_k
-    if forced is not None:
-        strategy, why = forced, "forced"
-        if forced.block_k is not None or forced.split_k > 1:
-            block_k = forced.block_k
+    if forced is not None and (forced.block_k is not None or forced.split_k is not None):
+        block_k = forced.block_k
     if not block_k or gemm.acc_type == DType.S32:
         block_k = max(gemm.k, 1)
     untiled = Plan(problem, device, device, "nocopy", _arithmetic(gemm, block_k), strategy, (), why)
+    if forced is not None and sets_tiles(forced):
+        strategy, why = forced, "forced"
     tiled = with_tiles(with_split(untiled, forced), strategy, device, why)
     return replace(tiled, hazards=tuple(find_hazards(gemm, device, strategy)))
 

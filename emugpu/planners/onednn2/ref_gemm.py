@@ -65,7 +65,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         wg_m=1,
         wg_n=rows,
         block_k=0 if gemm.k == RUNTIME else gemm.k,
-        loop_order="rows",
+        kind="rows",
     )
     launches = whole_launch(gemm, beta_of(problem), (1, gemm.n, gemm.batch), (1, rows, 1))
     why = "one work-item for each row of the result"

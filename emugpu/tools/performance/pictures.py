@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from emugpu.devices.catalogue import family_of
-from emugpu.devices.strategy import TILED_ORDERS
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.model import predict
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
@@ -156,7 +155,7 @@ def _device_label(plan: Plan) -> str:
 
 
 def _kernel_label(plan: Plan) -> str:
-    tiled = plan.strategy.loop_order in TILED_ORDERS
+    tiled = plan.strategy.kind == "tiled"
     return strategy_name(plan.strategy) if tiled else plan.impl
 
 

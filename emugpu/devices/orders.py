@@ -1,0 +1,163 @@
+"""Orders of summation that were found on real hardware, as a device file holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import MISSING, asdict, dataclass, fields
+from typing import Any, NamedTuple
+
+from emugpu.devices.fields import as_fields
+from emugpu.devices.units import LEAST_NORMAL_EXPONENT, Adder
+from emugpu.errors import InvalidProblem
+from emugpu.problem.dtypes import DType
+from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.post_ops import as_integer
+from emugpu.problem.problem import Problem
+
+_SUM_TYPES = ("f32", "f16", "bf16")
+_MOST_LEVELS = 16
+_CHOICES: dict[str, Collection[object]] = {
+    **dict.fromkeys(("src", "weights", "dst"), tuple(DType)),
+    "layout": ("any", "kk", "k-", "-k", "--"),
+    "bias": ("none", "last", "after_rounding", "first"),
+    "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
+    "accumulate": ("strict", "relaxed", "any", "f16"),
+    "rounding": ("f32", "tf32", "f16", "bf16"),
+    "accumulator": ("f32", "f16", "s32"),
+    "factors": (None, *LEAST_NORMAL_EXPONENT),
+    "type": _SUM_TYPES,
+    "stored_as": _SUM_TYPES,
+    "cut": ("zero", "floor"),
+    "entry": ("joint", "late"),
+    "final": ("zero", "nearest"),
+    "flushes": (False, True),
+}
+_RANGES = {
+    **dict.fromkeys(("m", "k", "n", "batch", "parts", "chunk"), (1, 2**40)),
+    "terms": (1, 32),
+    "fraction_bits": (8, 30),
+    "result_bits": (1, 23),
+    "least_exponent": (-300, 0),
+}
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Term h goes to part `(h // chunk) % parts`; without `parts`, each chunk is a part.
+
+    Each part's sum is rounded to `stored_as`, and the sums are added in order, in `type`.
+    """
+
+    chunk: int
+    parts: int | None = None
+    stored_as: str = "f32"
+    type: str = "f32"
+
+
+class Key(NamedTuple):
+    """What a call must have in common with an order, its layout apart."""
+
+    src: str
+    weights: str
+    dst: str
+    m: int
+    k: int
+    n: int
+    batch: int
+    has_bias: bool
+    fpmath: str
+    accumulate: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredOrder:
+    """How one problem is summed. docs/devices.md describes each field."""
+
+    src: str
+    weights: str
+    dst: str
+    m: int
+    k: int
+    n: int
+    batch: int = 1
+    layout: str = "any"
+    bias: str = "none"
+    fpmath: str = "strict"
+    accumulate: str = "strict"
+    rounding: str = "f32"
+    accumulator: str = "f32"
+    factors: str | None = None
+    adder: Adder | None = None
+    cuts: tuple[Cut, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        sizes, modes = (self.m, self.k, self.n, self.batch), (self.fpmath, self.accumulate)
+        return Key(self.src, self.weights, self.dst, *sizes, self.bias != "none", *modes)
+
+
+def key_of(problem: Problem) -> Key:
+    """The key of a call. Modes that cannot change it count as "strict"."""
+    gemm, attrs = GemmDesc(problem), problem.attrs
+    types = str(gemm.b_type), str(gemm.a_type), str(gemm.c_type)
+    fpmath = attrs.fpmath if gemm.b_type == DType.F32 else None
+    accumulate = None if attrs.accumulate in ("f32", "s32") else attrs.accumulate
+    batch, rows = gemm.batch, gemm.n
+    if all(size == 1 for size in problem.weights.shape[:-2]):  # frameworks make this one matrix
+        batch, rows = 1, batch * rows
+    modes = fpmath or "strict", accumulate or "strict"
+    return Key(*types, rows, gemm.k, gemm.m, batch, problem.bias is not None, *modes)
+
+
+def layout_of(problem: Problem) -> str:
+    """For src and then the weights: "k" if neighbours in memory run along k, and "-" if not."""
+    gemm = GemmDesc(problem)
+    return "k-"[gemm.transb] + "-k"[gemm.transa]
+
+
+def as_orders(given: object) -> tuple[MeasuredOrder, ...]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InvalidProblem(f"orders is a {type(given).__name__}; expected a list")
+    return tuple(_order(each, f"orders[{index}]") for index, each in enumerate(given))
+
+
+def order_json(order: MeasuredOrder) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    found = _changed(order) | {"cuts": [_changed(cut) for cut in order.cuts]}
+    return found if order.adder is None else found | {"adder": asdict(order.adder)}
+
+
+def _changed(record: Any) -> dict[str, Any]:
+    values = ((each, getattr(record, each.name)) for each in fields(record))
+    return {each.name: value for each, value in values if value != each.default}
+
+
+def _order(given: object, owner: str) -> MeasuredOrder:
+    if isinstance(given, MeasuredOrder):
+        return given
+    read = _checked(given, MeasuredOrder, owner)
+    if (read.get("adder") is None) != (read.get("factors") is None):
+        raise InvalidProblem(f"{owner} has only one of adder and factors; expected both or neither")
+    if read.get("adder") is not None:
+        read["adder"] = Adder(**_checked(read["adder"], Adder, f"{owner}.adder"))
+    cuts = read.get("cuts", ())
+    if not isinstance(cuts, list | tuple) or len(cuts) > _MOST_LEVELS:
+        raise InvalidProblem(f"{owner}.cuts is {cuts!r}; expected a list of up to {_MOST_LEVELS}")
+    read["cuts"] = tuple(Cut(**_checked(cut, Cut, f"{owner}.cuts")) for cut in cuts)
+    order = MeasuredOrder(**read)
+    integers = not (DType(order.src).is_float or DType(order.weights).is_float)
+    if order.accumulator == "s32" and (order.adder or order.cuts or not integers):
+        raise InvalidProblem(f"{owner} sums in s32, which takes integers, no adder and no cuts")
+    return order
+
+
+def _checked(given: object, record: Any, owner: str) -> dict[str, Any]:
+    required = [each.name for each in fields(record) if each.default is MISSING]
+    read = as_fields(given, owner, [each.name for each in fields(record)], required)
+    for name, value in read.items():
+        if name in _RANGES and (name, value) != ("parts", None):
+            read[name] = as_integer(value, f"{owner}.{name}", *_RANGES[name])
+        elif name in _CHOICES and value not in _CHOICES[name]:
+            known = ", ".join(map(str, _CHOICES[name]))
+            raise InvalidProblem(f"{owner}.{name} is {value!r}; expected one of {known}")
+    return read

@@ -1,0 +1,1 @@
+"""Private: what PyTorch computes through cuBLAS, as measured on an H100."""

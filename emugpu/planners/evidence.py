@@ -1,0 +1,89 @@
+"""What is known of a plan's bits, where that does not depend on the planner."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
+from emugpu.devices.device import Device
+from emugpu.devices.files import presets
+from emugpu.plans.arithmetic import Arithmetic
+from emugpu.plans.evidence import Evidence
+from emugpu.plans.plan import Plan
+
+NOT_ON_INTEL = "nothing has run on an Intel GPU"
+
+_APPROXIMATE_STEPS = frozenset(
+    [
+        "exp",
+        "log",
+        "tanh",
+        "pow",
+        "elu",
+        "logistic",
+        "swish",
+        "soft_relu",
+        "logsigmoid",
+        "mish",
+        "gelu_tanh",
+        "gelu_erf",
+    ]
+)
+
+
+def with_evidence(plan: Plan) -> Plan:
+    """The plan with its evidence complete. Planners that say nothing get their library's usual."""
+    evidence = plan.evidence if plan.evidence != Evidence() else _usual(plan)
+    if functions := sorted({step.op for step in plan.arithmetic.steps} & _APPROXIMATE_STEPS):
+        note = f"{', '.join(functions)}: the GPU's own function may differ in its last bits"
+        evidence = evidence.weakened("modelled", note)
+    requested = plan.requested
+    if requested is not None and (requested.split_k or 1) > 1:
+        note = "k is split as the strategy says, which need not be the library's choice"
+        evidence = evidence.weakened(evidence.level, note)
+    return replace(plan, evidence=evidence)
+
+
+def device_evidence(device: Device) -> tuple[str, str]:
+    """The best level that the device's plans have, and what it rests on."""
+    if device.library == CUBLAS and device.unit == "hopper":
+        return "measured", "hashes of PyTorch's results on the card"
+    if device.library == CUBLAS:
+        return "published", "the unit as others measured it, in the order of an H100's cuBLAS"
+    if device.library == ONEDNN_3:
+        return "modelled", "kernel choice checked against oneDNN's code; arithmetic read from it"
+    if device.architecture.native_nocopy:
+        return "modelled", "oneDNN's machine code, run in a model of the instruction set"
+    return "modelled", "oneDNN 2.3's arithmetic, which no vendor's library has on this GPU"
+
+
+def better_device(device: Device) -> str | None:
+    """The preset that is probably meant, where `device` pairs a GPU with a library foreign to it."""
+    name = f"{device.name}+{CUBLAS}"
+    return name if device.library == ONEDNN_2 and name in presets() else None
+
+
+def unit_notes(arithmetic: Arithmetic, device: Device) -> list[str]:
+    """What is uncertain about an Intel matrix unit's arithmetic."""
+    factors = arithmetic.dot.factors
+    if factors is None:
+        return []
+    if device.unit == "xe2" and factors[0] == "f16":
+        return ["DPAS is fitted to results published for an Arc 140V; 1 sum in 100 may be off"]
+    return [f"DPAS for {factors[0]} on {device.unit} is assumed to work as Xe2's does for f16"]
+
+
+def _usual(plan: Plan) -> Evidence:
+    device = plan.device
+    if device.library == CUBLAS:
+        return Evidence("assumed", ("cuBLAS has no such product, so a reference computes it",))
+    if device.architecture.dialect != "intel":
+        note = "these are oneDNN 2.3's bits, which no vendor's library gives on this GPU"
+        better = better_device(device)
+        return Evidence("modelled", (f"{note}; for PyTorch's, use {better}" if better else note,))
+    how = (
+        "oneDNN's machine code was run in a software model of the instruction set"
+        if plan.impl == "nocopy"
+        else "the order of operations was read from oneDNN's reference kernel"
+    )
+    return Evidence("modelled", (how, NOT_ON_INTEL))

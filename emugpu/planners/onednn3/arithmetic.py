@@ -1,0 +1,74 @@
+"""A gemmstone kernel's staging, instruction and steps, as read from oneDNN's generator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emugpu.devices.device import Device
+from emugpu.planners.onednn3.catalogue import Row
+from emugpu.planners.reference import finishing_steps
+from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
+from emugpu.plans.arithmetic import Staging, Step, param_step
+from emugpu.plans.dot import Dot, matrix_dot, vector_dot
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+
+
+def factor_format(problem: Problem, row: Row, accumulator: str) -> str:
+    """The type that reaches the multiplier: "int8", "f32" or one of the matrix unit's formats."""
+    src, weights = problem.src.type, problem.weights.type
+    if not src.is_float and not weights.is_float:
+        return "int8"
+    if not row.systolic:
+        return "f16" if src == weights == accumulator == "f16" else "f32"
+    if DType.F32 in (src, weights):
+        return "tf32" if row.a_type == "tf32" else "bf16"
+    return "bf16" if DType.BF16 in (src, weights) else "f16"
+
+
+def dot_of(device: Device, format_: str, systolic: bool, accumulator: str) -> Dot | None:
+    """None if the device's matrix unit lacks the format."""
+    if format_ == "int8":
+        return vector_dot(DType.S32)
+    return matrix_dot(device.unit, format_, format_) if systolic else vector_dot(DType(accumulator))
+
+
+def staging_of(problem: Problem, tensor: str, format_: str) -> Staging:
+    """Zero points always come off early, and so do the grouped scales of wide float factors."""
+    zero_point, name = given(problem, f"{tensor}_zero_point"), f"{tensor}_scale"
+    scale = name if is_late(problem, name) and name not in late_scales(problem) else None
+    stored = getattr(problem, tensor).type
+    exact = zero_point is None and scale is None and stored != DType.F32
+    if exact or format_ not in ("f16", "bf16"):
+        return Staging(zero_point, scale)
+    rounding: Any = format_
+    if format_ == "f16":
+        return Staging(zero_point, scale, scale_rounding=rounding, rounding=rounding)
+    return Staging(zero_point, scale, difference_rounding=rounding, rounding=rounding)
+
+
+def late_scales(problem: Problem) -> tuple[str, ...]:
+    """The grouped scales that multiply partial sums: those of products of 8 bits or fewer."""
+    if max(problem.src.type.bits, problem.weights.type.bits) > 8:
+        return ()
+    return tuple(name for name in FACTOR_SCALES if is_late(problem, name))
+
+
+def plain_scales(problem: Problem) -> tuple[str, ...]:
+    """The scales that multiply the finished sum."""
+    return tuple(x for x in FACTOR_SCALES if given(problem, x) and not is_late(problem, x))
+
+
+def epilogue_steps(problem: Problem) -> list[Step]:
+    """Every step, each one f32 operation: scales, the bias, post-ops, dst's scale and its type."""
+    steps = scale_steps(problem, plain_scales(problem))
+    steps += [Step("add", "bias")] * (problem.bias is not None)
+    steps += param_step("mul", "output_scale", problem.attrs.output_scale)
+    return steps + [_as_generated(step) for step in finishing_steps(problem)]
+
+
+def _as_generated(step: Step) -> Step:
+    """The generator fuses a sum, and divides by multiplying with a reciprocal."""
+    if step.op == "sum" and not step.beta:
+        return Step("fused_sum", "dst", alpha=step.alpha)
+    return Step("mul_reciprocal", step.operand, step.alpha) if step.op == "div" else step

@@ -1,0 +1,249 @@
+"""oneDNN 3.13's generated GEMM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy, sets_tiles, tiles_of
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planners.evidence import NOT_ON_INTEL, unit_notes
+from emugpu.planners.onednn3 import arithmetic as parts
+from emugpu.planners.onednn3.catalogue import Row, catalogue
+from emugpu.planners.onednn3.choice import Candidate, Choice, accumulator_of, choose, matches
+from emugpu.planners.onednn3.describe import beyond_scope, folds_batch, gpu_of, matmul_of
+from emugpu.planners.onednn3.query import Matmul, query_of
+from emugpu.planners.onednn3.reduction import in_thread, reduction_of
+from emugpu.planners.onednn3.stream import Stream, stream_of
+from emugpu.planners.scaling import group_along_k
+from emugpu.planners.tiles import WHOLE
+from emugpu.plans.arithmetic import Arithmetic, Step
+from emugpu.plans.evidence import Evidence
+from emugpu.plans.obstacles import Obstacle
+from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Reduction
+from emugpu.plans.selection import Rival, Selection
+from emugpu.plans.tiling import launched, with_forced_tiles, with_split
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+
+_RIVALS_KEPT = 5
+
+
+class Route(NamedTuple):
+    """oneDNN's choice. With a `second_pass`, which says why, the kernel only sums."""
+
+    choice: Choice | None
+    second_pass: Obstacle | None
+
+
+def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
+    if problem.has_runtime_dims:
+        yield Obstacle("dims or strides are run-time", "plan with the real sizes")
+    elif 0 in problem.dst.shape or problem.src.shape[-1] == 0:
+        yield Obstacle("the problem is empty, and no kernel is launched", "use sizes of 1 or more")
+    elif any(group_along_k(problem, name) % 16 for name in parts.late_scales(problem)):
+        yield Obstacle("a scale changes along k within 16 terms", "use groups of 16, 32 ...")
+    elif problem.src.type.is_float and problem.src.type.bits <= 8 and _has_zero_points(problem):
+        yield Obstacle("fp8 and fp4 factors take no zero points", "drop the zero points")
+    elif _route(problem, device).choice is None:
+        yield Obstacle(
+            f"no kernel of the catalogue takes {problem.src.type} x {problem.weights.type} "
+            f"in this layout and accumulation mode on {device.arch}",
+            "give src and the weights one type, or use 16-bit src with 4- or 8-bit weights",
+        )
+
+
+def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+    choice, second_pass = _route(problem, device)
+    assert choice is not None
+    why = _why(choice)
+    if forced is not None and forced.catalogue_id not in (None, choice.row.id):
+        choice, why = _forced_choice(choice, forced.catalogue_id or 0), "the strategy's row"
+    keeps_split = forced is None or forced.split_k is None
+    stream = stream_of(choice) if keeps_split and choice.split == "stream" else None
+    arithmetic = _arithmetic(problem, device, choice, stream, keeps_split)
+    own = Plan(
+        problem,
+        device,
+        device,
+        "gemmstone",
+        arithmetic,
+        _strategy(choice, device),
+        (),
+        why if second_pass is None else f"{why}; a second pass applies the steps",
+        obstacles=() if second_pass is None else (("gemmstone with its steps", (second_pass,)),),
+        evidence=_evidence(problem, device, arithmetic, stream, second_pass),
+        selection=_selection(problem, device, choice, stream, second_pass),
+    )
+    if forced is not None and sets_tiles(forced) and tiles_of(forced) != tiles_of(own.strategy):
+        return with_forced_tiles(own, forced)
+    return with_split(launched(own), forced)
+
+
+def rows_for(plan: Plan) -> list[int]:
+    """The ids of the catalogue's rows that could run the plan's problem."""
+    choice = _route(plan.problem, plan.device).choice
+    assert choice is not None
+    return [row.id for row in matches(choice.query) if choose(choice.query, only=row)]
+
+
+def _has_zero_points(problem: Problem) -> bool:
+    return bool(problem.attrs.src_zero_point or problem.attrs.weights_zero_point)
+
+
+@lru_cache(maxsize=8)  # `obstacles` and `plan` both ask
+def _route(problem: Problem, device: Device) -> Route:
+    matmul = matmul_of(problem)
+    if beyond := list(beyond_scope(problem)):
+        reason = f"its choice of kernel is not modelled for {' and '.join(beyond)}"
+    elif (choice := _choose(matmul, device)) is not None:
+        return Route(choice, None)
+    else:
+        reason = "no kernel takes this result's type, bias, scales and post-ops"
+    exact = matmul.is_integer and matmul.accumulate not in ("f32", "relaxed")
+    sums = "s32" if exact and not parts.late_scales(problem) else "f32"
+    bare = matmul._replace(dst=sums, epilogue=(), bias_type=None)
+    return Route(_choose(bare, device), Obstacle(reason, "apply the steps afterwards"))
+
+
+def _choose(matmul: Matmul, device: Device) -> Choice | None:
+    if device.arch == "xe_lp":
+        integer_weights = not DType(matmul.weights).is_float
+        if matmul.has_binary or (integer_weights and matmul.dst != "s32"):
+            return None
+    return choose(query_of(matmul, gpu_of(device)))
+
+
+def _forced_choice(usual: Choice, wanted: int) -> Choice:
+    if wanted >= len(catalogue()):
+        raise InvalidProblem(f"catalogue_id is {wanted}; expected 0 to {len(catalogue()) - 1}")
+    suitable = list(matches(usual.query))
+    row = catalogue()[wanted]
+    if row not in suitable or (choice := choose(usual.query, only=row)) is None:
+        ids = ", ".join(str(each.id) for each in suitable if choose(usual.query, only=each))
+        raise Unsupported(f"row {wanted} of the catalogue cannot run this; use one of {ids}")
+    return choice
+
+
+def _arithmetic(
+    problem: Problem, device: Device, choice: Choice, stream: Stream | None, keeps_split: bool
+) -> Arithmetic:
+    row, accumulator = choice.row, accumulator_of(choice.row, choice.query)
+    format_ = parts.factor_format(problem, row, accumulator)
+    dot = parts.dot_of(device, format_, row.systolic, accumulator)
+    if dot is None:
+        raise Unsupported(
+            f"the matrix unit {device.unit} has no {format_}; use {device.arch}'s own"
+        )
+    steps = parts.epilogue_steps(problem)
+    if keeps_split:
+        reduction, steps = reduction_of(problem, choice, stream, steps)
+    else:
+        reduction = Reduction(problem.src.shape[-1], in_thread(problem, choice))
+    is_s32 = reduction.sum_type(dot.accumulator) == DType.S32
+    exact = is_s32 and not steps and problem.dst.type == DType.S32
+    if reduction.races:
+        reduction = replace(reduction, race_seed=problem.attrs.race_seed)
+    return Arithmetic(
+        dot,
+        reduction,
+        (*[Step("from_s32")] * (is_s32 and not exact), *steps),
+        src=parts.staging_of(problem, "src", format_),
+        weights=parts.staging_of(problem, "weights", format_),
+        stores_bits=exact,
+    )
+
+
+def _strategy(choice: Choice, device: Device) -> Strategy:
+    row = choice.row
+    sides = [(row.unroll_m, row.wg_m), (row.unroll_n, row.wg_n)]
+    (unroll_m, wg_m), (unroll_n, wg_n) = reversed(sides) if choice.query.swapped else sides
+    return Strategy(
+        unroll_m=unroll_m,
+        unroll_n=unroll_n,
+        unroll_k=row.k_step,
+        subgroup_size=device.architecture.subgroup_size,
+        wg_m=wg_m,
+        wg_n=wg_n,
+        block_m=WHOLE,
+        block_n=WHOLE,
+        loop_order="nmk" if row.walk.startswith("n") != choice.query.swapped else "mnk",
+        fixed_wg=row.wg_fixed,
+        catalogue_id=row.id,
+        split=choice.split,
+    )
+
+
+def _why(choice: Choice) -> str:
+    place = next(at for at, each in enumerate(choice.ranking) if each.row is choice.row)
+    of = f"of the {len(choice.ranking)} matching rows"
+    if choice.ranking[place].favoured:
+        return f"the row that the catalogue favours at these sizes, out {of}"
+    best = "first in priority" if choice.row.model == "W" else "the best score"
+    return f"{best} {of}" + f", after {place} that were rejected" * (place > 0)
+
+
+def _microseconds(row: Row, score: float, device: Device) -> float | None:
+    return None if row.model == "W" else score / (device.eu_count * device.clock_mhz)
+
+
+def _selection(
+    problem: Problem,
+    device: Device,
+    choice: Choice,
+    stream: Stream | None,
+    second_pass: Obstacle | None,
+) -> Selection:
+    def rival(each: Candidate) -> Rival:
+        row, score = each.row, each.estimate.score
+        verdict = "chosen" if row is choice.row else "a worse score"
+        if row is not choice.row and score <= choice.estimate.score:
+            verdict = "a fallback" if row.fallback else "the chosen row is favoured, or earlier"
+        tile = f"{row.unroll_m}x{row.unroll_n}x{row.k_step}-{row.wg_m}x{row.wg_n}x{row.wg_k}"
+        return Rival(
+            row.id, tile, score, _microseconds(row, score, device), each.rejection or verdict
+        )
+
+    rejected = sum(each.rejection is not None for each in choice.ranking)
+    k0 = stream.k0 if stream else choice.estimate.k0 * (choice.split != "none")
+    return Selection(
+        "gemmstone" if second_pass is None else "other",
+        choice.query.swapped,
+        folds_batch(problem),
+        k0,
+        choice.estimate.wg_k,
+        choice.k_chunk(k0) if choice.row.interleave else 0,
+        stream.tiles if stream else 0,
+        stream.slabs if stream else 0,
+        choice.estimate.score,
+        _microseconds(choice.row, choice.estimate.score, device),
+        len(choice.ranking),
+        tuple(map(rival, choice.ranking[: rejected + _RIVALS_KEPT])),
+    )
+
+
+def _evidence(
+    problem: Problem,
+    device: Device,
+    arithmetic: Arithmetic,
+    stream: Stream | None,
+    second_pass: Obstacle | None,
+) -> Evidence:
+    read = "the choice of kernel is checked against oneDNN's code; the arithmetic is read from it"
+    evidence = Evidence("modelled", (read, *unit_notes(arithmetic, device), NOT_ON_INTEL))
+    if second_pass is not None:
+        note = f"a kernel sums and a second pass applies the steps, since {second_pass.reason}"
+        evidence = evidence.weakened("assumed", note)
+    if problem.window is not None:
+        evidence = evidence.weakened("assumed", "oneDNN has other kernels for convolutions")
+    if arithmetic.reduction.exceptions and stream is not None and not stream.walk_is_known:
+        note = "stream-k walks the tiles along a curve, so its cuts may fall on other tiles"
+        evidence = evidence.weakened("assumed", note)
+    if arithmetic.reduction.races:
+        note = "atomic sums make the real kernel's bits vary from run to run; see race_seed"
+        evidence = evidence.weakened(evidence.level, note)
+    return evidence

@@ -1,0 +1,75 @@
+"""Stream-k: the last tiles of a result are cut along k, so that every core has equal work."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from emugpu.planners.onednn3.choice import Choice
+from emugpu.planners.onednn3.cost import grid_of
+from emugpu.plans.launches import ceil_div, round_up
+
+
+class Stream(NamedTuple):
+    """The last `tiles` of `groups_m` by `groups_n` work-group tiles are cut every `k0` terms."""
+
+    groups_m: int
+    groups_n: int
+    tiles: int
+    k0: int
+    slabs: int
+    walks_m_first: bool
+    walk_is_known: bool
+
+
+def stream_of(choice: Choice) -> Stream:
+    row, query, align = choice.row, choice.query, choice.k_align
+    grid = grid_of(row, query)
+    groups_m, groups_n = grid.groups_m, grid.groups_n
+    if row.c_interleave and query.m % 16:
+        width = row.unroll_m * row.wg_m
+        groups_m += ceil_div(width + 64 // query.dst_bytes - 1, width)
+    cores = max(query.gpu.eus // query.gpu.eus_per_core, 1)
+    group_threads = grid.wg_m * grid.wg_n * row.wg_expand * choice.estimate.wg_k
+    resident = max(grid.capacity // cores // group_threads, 1) * cores
+    tiles = groups_m * groups_n % resident
+    if tiles and groups_m * groups_n > resident:
+        tiles += resident
+
+    walk = _walk(row.walk, groups_m, groups_n, grid.capacity // (row.wg_m * row.wg_n))
+    order = walk.startswith("m"), "curve" not in walk and not row.c_interleave
+    if not tiles:
+        return Stream(groups_m, groups_n, 0, query.k, 0, *order)
+    pad = round_up(32, align)
+    while True:
+        padded = round_up(query.k + pad, align)
+        k0 = round_up(ceil_div(padded * tiles, resident), align)
+        if pad <= 2 * k0:
+            break
+        pad = 2 * k0
+    slabs = max(0, (ceil_div(padded * tiles, k0) + tiles // 2) // tiles - 1)
+    return Stream(groups_m, groups_n, tiles, k0, min(slabs, (padded - 1) // k0), *order)
+
+
+def cuts_of(stream: Stream, tile: int, k: int, align: int) -> tuple[tuple[int, ...], bool]:
+    """Where the `tile`-th of the cut tiles is cut, and whether its first piece is stored first."""
+    k0 = stream.k0
+    pad = min(2 * k0, round_up(32, align))
+    span = round_up(k - stream.slabs * k0, align) + pad
+    first = (stream.tiles - tile) * span % k0 or k0
+    marks = [*range(first, span, k0), *(span + slab * k0 for slab in range(stream.slabs))]
+    return tuple(mark - pad for mark in marks if 0 < mark - pad < k), pad not in marks
+
+
+def place_of(stream: Stream, tile: int) -> tuple[int, int]:
+    """The work-group tile, along m and n, that is the `tile`-th of those cut."""
+    number = stream.groups_m * stream.groups_n - stream.tiles + tile
+    if stream.walks_m_first:
+        return number % stream.groups_m, number // stream.groups_m
+    return divmod(number, stream.groups_n)
+
+
+def _walk(preferred: str, groups_m: int, groups_n: int, resident: int) -> str:
+    short_m, short_n = groups_m**2 <= 2 * resident, groups_n**2 <= 2 * resident
+    if groups_m * groups_n <= resident or (short_m and short_n):
+        return preferred[0]
+    return "m" if short_m else "n" if short_n else preferred

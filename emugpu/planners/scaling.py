@@ -1,0 +1,48 @@
+"""Where a planner puts scales: in the factors, in the reduction or in the steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from emugpu.plans.arithmetic import Step, param_step
+from emugpu.plans.reduction import Level
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+
+FACTOR_SCALES = ("src_scale", "weights_scale")
+
+
+def given(problem: Problem, name: str) -> str | None:
+    """`name`, if the problem has that scale or zero point."""
+    return None if getattr(problem.attrs, name) is None else name
+
+
+def group_along_k(problem: Problem, name: str) -> int:
+    """How many terms share a value of a scale or zero point; 0 if it does not vary along k."""
+    param = getattr(problem.attrs, name)
+    return 0 if param is None else int(param.group(-1 if name.startswith("src") else -2))
+
+
+def is_late(problem: Problem, name: str) -> bool:
+    """Whether a scale is no step's operand, since it varies along k or has groups across it."""
+    param = getattr(problem.attrs, name)
+    if param is None:
+        return False
+    return bool(group_along_k(problem, name)) or any(
+        param.group(axis) > 1 for axis in range(param.desc.ndim)
+    )
+
+
+def scale_steps(problem: Problem, names: Iterable[str]) -> list[Step]:
+    return [
+        step for name in names for step in param_step("mul", name, getattr(problem.attrs, name))
+    ]
+
+
+def scaled_level(problem: Problem, names: tuple[str, ...], period: int = 0) -> Level:
+    """Sums of `period` terms or fewer, never across a group, each scaled and added in f32."""
+    chunk = math.gcd(period, *(group_along_k(problem, name) for name in names))
+    if not chunk:
+        return Level(parts=1, scales=names, type=DType.F32)
+    return Level(chunk=chunk, scales=names, fused=bool(names), type=DType.F32, onto="zero")

@@ -1,0 +1,37 @@
+"""Tiles that stand in for those of a kernel whose own are not known."""
+
+from __future__ import annotations
+
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.plans.launches import ceil_div
+from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.problem import Problem
+
+WHOLE = 2**40
+"""A block size that gives one launch for any problem."""
+
+_GROUP_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (64, 8))
+
+
+def library_tiles(problem: Problem, device: Device, split: str = "none") -> Strategy:
+    """The largest usual work-group tile that still gives most subslices a work-group."""
+    gemm, arch = GemmDesc(problem), device.architecture
+    wanted = 0.7 * device.eu_count / arch.eus_per_subslice
+    for wide, high in _GROUP_TILES:
+        groups = ceil_div(gemm.m, wide) * ceil_div(gemm.n, high) * gemm.batch
+        if groups >= wanted and gemm.n > high // 2:
+            break
+    across, down = 4, max(1, high // (128 if arch.subgroup_size == 32 else 32))
+    return Strategy(
+        unroll_m=wide // across,
+        unroll_n=high // down,
+        unroll_k=64,
+        subgroup_size=arch.subgroup_size,
+        wg_m=across,
+        wg_n=down,
+        block_m=WHOLE,
+        block_n=WHOLE,
+        fixed_wg=True,
+        split=split,
+    )
