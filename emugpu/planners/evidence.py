@@ -58,7 +58,7 @@ def device_evidence(device: Device) -> tuple[str, str]:
 
 
 def better_device(device: Device) -> str | None:
-    """The preset that is probably meant, where `device` pairs a GPU with a library foreign to it."""
+    """The preset that is probably meant, if `device`'s library is foreign to its GPU."""
     name = f"{device.name}+{CUBLAS}"
     return name if device.library == ONEDNN_2 and name in presets() else None
 

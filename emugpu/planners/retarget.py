@@ -25,8 +25,8 @@ def legal_strategies(plan: Plan, target: Device) -> tuple[Strategy, ...]:
         # One thread to a core means a CPU, where local memory is only cache and barriers are dear.
         is_gpu = target.hw_threads > target.eu_count
         strategies = [strategy for strategy in strategies if uses_slm(strategy) == is_gpu]
-    accumulator = plan.arithmetic.accumulator
-    return tuple(each for each in strategies if exceeded_limit(each, target, accumulator) is None)
+    dot = plan.arithmetic.dot
+    return tuple(each for each in strategies if exceeded_limit(each, target, dot) is None)
 
 
 def _key(plan: Plan, target: Device) -> KernelKey:

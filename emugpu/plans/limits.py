@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, slm_bytes
-from emugpu.problem.dtypes import DType
+from emugpu.plans.dot import Dot
+
+_FACTOR_BYTES = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 
 
-def exceeded_limit(strategy: Strategy, device: Device, accumulator: DType) -> str | None:
+def family_of(dot: Dot) -> str:
+    """What an instruction multiplies, as the tables of rates and of strategies name it."""
+    if dot.factors is not None:
+        return "fp8" if dot.factors[0].startswith("f8") else dot.factors[0]
+    return "int8" if dot.kind == "integer" else str(dot.accumulator)
+
+
+def staged_bytes(dot: Dot) -> int:
+    """The size of a factor in registers and in local memory."""
+    return _FACTOR_BYTES[family_of(dot)]
+
+
+def exceeded_limit(strategy: Strategy, device: Device, dot: Dot) -> str | None:
     """The first limit that a tiled strategy breaks, in words; None if it is legal."""
-    arch = architectures()[device.arch]
-    staged = 1 if accumulator == DType.S32 else accumulator.itemsize
-    registers = (
-        strategy.unroll_m * strategy.unroll_n * accumulator.itemsize
-        + (strategy.unroll_m + strategy.unroll_n) * staged
-    )
+    arch, staged = device.architecture, staged_bytes(dot)
+    sums = dot.accumulator.bytes_of(strategy.unroll_m * strategy.unroll_n)
+    registers = sums + (strategy.unroll_m + strategy.unroll_n) * staged
     items = strategy.wg_m * strategy.wg_n * strategy.subgroup_size
     for need, limit, unit in (
         (registers, arch.register_bytes, "bytes of registers per thread"),

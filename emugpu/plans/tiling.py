@@ -21,7 +21,7 @@ def with_tiles(plan: Plan, strategy: Strategy, target: Device, why: str) -> Plan
     """The same bits from `strategy`'s tiles on `target`. What it says of k is not used."""
     if strategy.kind != "tiled":
         raise Unsupported(f"the kind of kernel {strategy.kind!r} is another implementation's own")
-    if limit := exceeded_limit(strategy, target, plan.arithmetic.accumulator):
+    if limit := exceeded_limit(strategy, target, plan.arithmetic.dot):
         raise Unsupported(limit)
     strategy = replace(strategy, **order_fields(plan.strategy))
     return launched(replace(plan, target=target, strategy=strategy, why=why))

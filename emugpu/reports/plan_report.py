@@ -8,14 +8,14 @@ from typing import Any
 
 from emugpu.devices.device import Device
 from emugpu.plans.adjustments import adjustments
-from emugpu.plans.selection import Rival, Selection
-from emugpu.reports.arithmetic_report import arithmetic_rows
-from emugpu.reports.table import table
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
+from emugpu.plans.selection import Rival, Selection
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape
+from emugpu.reports.arithmetic_report import arithmetic_rows
+from emugpu.reports.table import table
 
 _LAUNCHES_IN_TEXT = 4
 _LAUNCHES_IN_JSON = 1024

@@ -39,7 +39,7 @@ def factors_of(problem: Problem, device: Device) -> Factors | None:
         return Factors("int8", "int8") if max(src.bits, weights.bits) <= 8 else None
     if src.is_float and weights.is_float and max(src.bits, weights.bits) <= 8:
         # Each fp4 value is also an e4m3 one.
-        return Factors(*(each if each in FP8 else DType.F8_E4M3 for each in (src, weights)))
+        return Factors(src if src in FP8 else FP8[0], weights if weights in FP8 else FP8[0])
     if not src.is_float or src.bits < 16 or (weights != src and weights.bits >= src.bits):
         return None
     chosen = str(src)

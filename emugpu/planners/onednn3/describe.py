@@ -37,7 +37,9 @@ def matmul_of(problem: Problem) -> Matmul:
     groups = _groups(problem)
     zero_point = attrs.weights_zero_point
     return Matmul(
-        *(str(type_) for type_ in (gemm.b_type, gemm.a_type, gemm.c_type)),  # type: ignore[arg-type]
+        src=str(gemm.b_type),
+        weights=str(gemm.a_type),
+        dst=str(gemm.c_type),
         m=gemm.n * gemm.batch if folded else gemm.n,
         n=gemm.m,
         k=gemm.k,

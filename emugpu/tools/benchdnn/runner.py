@@ -18,7 +18,7 @@ from emugpu.formats.benchdnn.attributes import read_accumulator
 from emugpu.formats.benchdnn.lowering import Lowered, lower
 from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion
 from emugpu.formats.benchdnn.script import Job
-from emugpu.planners.dispatch import IMPLEMENTATIONS
+from emugpu.planners.dispatch import implementations
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check
 from emugpu.tools.benchdnn.timing import Timing, time_case
@@ -27,6 +27,10 @@ UPSTREAM_NAMES = {
     "nocopy": "jit:gemm:any",
     "ref_gemm": "ocl:ref:any",
     "ref_matmul": "dpcpp:ref:any",
+    "gemmstone": "jit:gemm:any",
+    "systolic": "jit:xe_hp:gemm:any",
+    "cublas": "cuda:cudnn:any",
+    "probed": "probed",
 }
 
 
@@ -116,7 +120,7 @@ def _plans(lowered: Lowered, options: Options) -> Iterator[Plan]:
     """That of each implementation that accepts the problem, in order."""
     first = public_plan(lowered.declared, options)
     yield first
-    order = list(IMPLEMENTATIONS)
+    order = list(implementations(first.device))
     for impl in order[order.index(first.impl) + 1 :]:
         try:
             yield public_plan(lowered.declared, options._replace(impl=impl))
