@@ -198,9 +198,9 @@ def _may_go_by_image(plan: Plan, geometry: Convolution) -> bool:
 def _tiled_again(plan: Plan, problem: Problem) -> Plan:
     """The plan's arithmetic with each image as a batch entry, so that NCHW needs no copy."""
     problem = replace(problem, attrs=replace(problem.attrs, race_seed=plan.problem.attrs.race_seed))
-    if plan.strategy.loop_order in ("mnk", "nmk"):
+    if plan.strategy.kind == "tiled":
         return with_tiles(replace(plan, problem=problem), plan.strategy, plan.target, plan.why)
-    schedule = replan(replace(plan, impl="ref_matmul", forced=False), problem)
+    schedule = replan(replace(plan, impl="ref_matmul", requested=None), problem)
     return on_own_gpu(
         replace(plan, problem=problem, strategy=schedule.strategy, launches=schedule.launches)
     )

@@ -15,6 +15,7 @@ from emugpu.api.options import Options
 from emugpu.api.ranking import best_tiles, retarget
 from emugpu.api.request import Arrays, Request, as_race_seed, without_vector_dims
 from emugpu.backends import opencl
+from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planners.dispatch import dispatch
@@ -67,7 +68,7 @@ def own_plan(problem: Problem, options: Options) -> Plan:
 
 def on_own_gpu(plan: Plan) -> Plan:
     """Where oneDNN's launches never ran, as on `h100`, the tiles are those of our own kernels."""
-    stands_in = plan.impl in ("nocopy", "ref_gemm", "ref_matmul")
+    stands_in = plan.device.library == ONEDNN_2 and plan.impl != "probed"
     if stands_in and not keeps_own_launches(plan, plan.device):
         return best_tiles(plan, plan.device)
     return plan

@@ -15,7 +15,8 @@ def retarget(plan: Plan, target: Device) -> Plan:
     if keeps_own_launches(plan, target):
         return plan
     # A device of the hardware's own kind may be calibrated for it, so it is the better guide.
-    return best_tiles(plan, plan.device if plan.device.arch == target.arch else target)
+    alike = (plan.device.arch, plan.device.library) == (target.arch, target.library)
+    return best_tiles(plan, plan.device if alike else target)
 
 
 def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:

@@ -10,10 +10,10 @@ from typing import Any
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, key_of, layout_of
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.reference import finishing_steps
 from emugpu.planners.scaling import FACTOR_SCALES, is_late, scale_steps
+from emugpu.planners.steps import finishing_steps
 from emugpu.planners.tiles import library_tiles
-from emugpu.plans.arithmetic import Arithmetic, Staging, Step, param_step
+from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle
@@ -50,7 +50,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
 
 
 def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
-    accumulator, attrs, dst = DType(order.accumulator), problem.attrs, problem.dst.type
+    accumulator, dst = DType(order.accumulator), problem.dst.type
     dot = vector_dot(accumulator)
     if order.adder is not None and order.factors is not None:
         dot = Dot("matrix", accumulator, (order.factors, order.factors), order.adder)
@@ -59,7 +59,6 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
         steps.append(Step(f"round_{dst}"))
     if order.bias in ("last", "after_rounding"):
         steps.append(Step("add", "bias"))
-    steps += param_step("mul", "output_scale", attrs.output_scale)
     steps += finishing_steps(problem, fp8_through_f16=False)
     exact = accumulator == dst == DType.S32 and not steps
     if accumulator == DType.S32 and not exact:

@@ -47,7 +47,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         wg_m=_GROUP_SIZE,
         wg_n=1,
         block_k=0 if gemm.k == RUNTIME else gemm.k,
-        loop_order="strided",
+        kind="strided",
     )
     # Upstream sizes the range with the tile's sides exchanged, unless dst is transposed.
     halved, quartered = (gemm.m, gemm.n) if is_transposed(problem.dst) else (gemm.n, gemm.m)

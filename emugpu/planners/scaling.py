@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from emugpu.plans.arithmetic import Step, param_step
+from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
@@ -16,6 +17,17 @@ FACTOR_SCALES = ("src_scale", "weights_scale")
 def given(problem: Problem, name: str) -> str | None:
     """`name`, if the problem has that scale or zero point."""
     return None if getattr(problem.attrs, name) is None else name
+
+
+def zero_point_obstacles(problem: Problem) -> Iterator[Obstacle]:
+    """Products of 8 bits or fewer subtract integers from integers, and nothing else."""
+    if max(problem.src.type.bits, problem.weights.type.bits) > 8:
+        return
+    for param in (problem.attrs.src_zero_point, problem.attrs.weights_zero_point):
+        types = (problem.src.type, problem.weights.type, param and param.desc.type)
+        if param is not None and any(type_ and type_.is_float for type_ in types):
+            yield Obstacle("zero points here need integers throughout", "drop the zero points")
+            return
 
 
 def group_along_k(problem: Problem, name: str) -> int:

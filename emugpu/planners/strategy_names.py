@@ -1,26 +1,111 @@
-"""Short names for the strategies of a catalogue, as commands and timings files spell them."""
+"""Strategies as commands and timings files spell them."""
 
 from __future__ import annotations
 
+from dataclasses import asdict, fields, replace
+
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, stage_depth
+from emugpu.devices.strategy import Strategy, order_fields, stage_depth, tiles_of
 from emugpu.errors import InvalidProblem
 from emugpu.planners.retarget import legal_strategies
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
 
+_FIELDS = [each.name for each in fields(Strategy)]
+_WORDS = {"true": True, "false": False, "none": None}
 
-def strategy_name(strategy: Strategy) -> str:
+
+def tile_name(strategy: Strategy) -> str:
     """A thread's tile and the depth of a stage, then the threads of a work-group."""
     tile = f"{strategy.unroll_m}x{strategy.unroll_n}x{stage_depth(strategy)}"
     return f"{tile}-{strategy.wg_m}x{strategy.wg_n}"
 
 
-def with_named_tiles(plan: Plan, name: str, target: Device) -> Plan:
-    legal = {strategy_name(strategy): strategy for strategy in legal_strategies(plan, target)}
-    if name not in legal:
-        raise InvalidProblem(
-            f"{target.name} has no strategy {name!r} for this type and layout; "
-            f"expected one of {', '.join(legal)}"
+def strategy_name(strategy: Strategy, plan: Plan | None = None) -> str:
+    """A name that no other strategy for the same problem and device has.
+
+    It is the tile's name, or `row-N` for a row of oneDNN 3.13's catalogue. With the `plan` that
+    runs it, an edited strategy also lists each field in which it differs from the stock one.
+    """
+    split = {name: getattr(strategy, name) for name in ("split_k", "split_chunk")}
+    changes = {name: value for name, value in split.items() if value is not None}
+    name = tile_name(strategy)
+    if strategy.catalogue_id is not None and (plan is None or not plan.forced):
+        return ",".join([f"row-{strategy.catalogue_id}", *_spelt(changes)])
+    if plan is not None and plan.forced and strategy.kind == "tiled":
+        stock = [each for each in legal_strategies(plan, plan.target) if tile_name(each) == name]
+        edits = asdict(tiles_of(strategy)).items() - asdict(tiles_of(_base(name, stock))).items()
+        changes = {
+            field: value for field in _FIELDS for key, value in edits if key == field
+        } | changes
+        changes |= (
+            {"catalogue_id": strategy.catalogue_id} if strategy.catalogue_id is not None else {}
         )
-    return with_tiles(plan, legal[name], target, "chosen by name")
+    return ",".join([name, *_spelt(changes)])
+
+
+def read_strategy(text: str, plan: Plan) -> Strategy:
+    """The strategy that `text` stands for: a name, fields as `name=value,...`, or both.
+
+    Without a name, the fields change `plan`'s own strategy.
+    """
+    first, *rest = (part.strip() for part in text.split(","))
+    changes = dict(map(_field, rest if "=" not in first else [first, *rest]))
+    if first.startswith("row-"):
+        changes = dict([_field(f"catalogue_id={first.removeprefix('row-')}")]) | changes
+    if "=" not in first and not first.startswith("row-"):
+        base = _named(first, plan, plan.target, bool(changes))
+    elif changes.keys() <= order_fields(plan.strategy).keys() or plan.strategy.kind != "tiled":
+        base = Strategy()
+    else:
+        base = tiles_of(plan.strategy)
+    return replace(base, **changes)  # type: ignore[arg-type]
+
+
+def with_named_tiles(plan: Plan, name: str, target: Device) -> Plan:
+    """The plan's arithmetic on the tiles that `name` stands for on `target`."""
+    strategy = read_strategy(name, replace(plan, target=target))
+    return with_tiles(plan, strategy, target, "chosen by name")
+
+
+def _named(name: str, plan: Plan, target: Device, edited: bool) -> Strategy:
+    legal = {tile_name(each): each for each in legal_strategies(plan, target)}
+    if plan.strategy.kind == "tiled" and target == plan.device:
+        legal.setdefault(tile_name(plan.strategy), plan.strategy)
+    if name in legal or (edited and _sizes(name)):
+        return tiles_of(_base(name, [legal[name]] if name in legal else []))
+    raise InvalidProblem(
+        f"{target.name} has no strategy {name!r} for this type and layout; "
+        f"expected {'one of ' * bool(legal)}{', '.join([*legal, 'or fields as name=value,...'])}"
+    )
+
+
+def _base(name: str, stock: list[Strategy]) -> Strategy:
+    """The stock strategy of that name, or else the default one with that tile."""
+    return stock[0] if stock else Strategy(**_sizes(name))  # type: ignore[arg-type]
+
+
+def _sizes(name: str) -> dict[str, int]:
+    numbers = name.replace("-", "x").split("x")
+    if len(numbers) != 5 or not all(each.isdecimal() and len(each) < 19 for each in numbers):
+        return {}
+    return dict(
+        zip(("unroll_m", "unroll_n", "unroll_k", "wg_m", "wg_n"), map(int, numbers), strict=True)
+    )
+
+
+def _spelt(changes: dict[str, object]) -> list[str]:
+    return [f"{name}={str(value).lower()}" for name, value in changes.items()]
+
+
+def _field(text: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or name not in _FIELDS:
+        raise InvalidProblem(
+            f"the strategy has {text!r}; expected name=value, with one of {', '.join(_FIELDS)}"
+        )
+    if name in ("kind", "loop_order", "split"):
+        return name, value
+    return name, int(value) if value.isdecimal() and len(value) < 19 else _WORDS.get(
+        value.lower(), value
+    )

@@ -58,7 +58,7 @@ def test_presets_survive_a_round_trip(tmp_path, name):
     assert (hash(copy), copy.provenance) == (hash(device), device.provenance)
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", sorted(file.stem for file in (DATA / "presets").iterdir()))
 def test_every_figure_of_a_preset_has_its_provenance(name):
     content = json.loads((DATA / "presets" / f"{name}.json").read_bytes())
     figures = {"eu_count", "clock_mhz", "memory_gbs", "cache_kb", *content.get("constants", ())}

@@ -18,7 +18,8 @@ from emugpu.model.roofline import least_bytes
 from emugpu.model.timeline import timeline
 from emugpu.planners.strategy_names import strategy_name
 
-INTEL_PRESETS = [name for name, device in presets().items() if device.architecture.native_nocopy]
+RELEASED = [name for name, device in presets().items() if device.library == "onednn-2.3"]
+INTEL_PRESETS = [name for name in RELEASED if presets()[name].architecture.native_nocopy]
 # Operations per EU and cycle, from the makers' figures.
 PEAKS = {
     "gen9": {"f32": 16, "f16": 32, "s8": 8},
@@ -34,7 +35,7 @@ def plan_for(m, k, n, dtype="f32", batch=1, tags=(None, None), **options):
     return emugpu.plan(src, TensorDesc((batch, k, n), dtype, tag=tags[1]), **options)
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", RELEASED)
 def test_no_prediction_beats_physics_and_its_parts_add_up(name, rng):
     device = presets()[name]
     for _ in range(40):

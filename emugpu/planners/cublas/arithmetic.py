@@ -9,9 +9,9 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planners.reference import finishing_steps
 from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps, scaled_level
-from emugpu.plans.arithmetic import Arithmetic, Staging, Step, param_step
+from emugpu.planners.steps import finishing_steps
+from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
 from emugpu.problem.dtypes import DType
@@ -71,7 +71,6 @@ def arithmetic_of(problem: Problem, device: Device, factors: Factors) -> Arithme
 
     steps = scale_steps(problem, (name for name in scales if name not in late))
     steps += [Step("add", "bias")] * (problem.bias is not None)
-    steps += param_step("mul", "output_scale", attrs.output_scale)
     steps += finishing_steps(problem, fp8_through_f16=False)
     is_s32 = dot.accumulator == DType.S32 and not late
     exact = is_s32 and problem.dst.type == DType.S32 and not steps

@@ -9,7 +9,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.planners.cublas.arithmetic import FP8, Factors, arithmetic_of, factors_of
 from emugpu.planners.cublas.splits import Split, default_split
-from emugpu.planners.scaling import FACTOR_SCALES, group_along_k
+from emugpu.planners.scaling import FACTOR_SCALES, group_along_k, zero_point_obstacles
 from emugpu.planners.tiles import library_tiles
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle
@@ -21,14 +21,13 @@ _LEAST_GROUP = 16
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
-    factors, attrs = factors_of(problem, device), problem.attrs
+    factors = factors_of(problem, device)
+    yield from zero_point_obstacles(problem)
     if factors is None:
         yield Obstacle(
             f"it has no product of {problem.src.type} by {problem.weights.type}",
             "give src and the weights one type, or make the weights the narrower",
         )
-    elif factors.src in FP8 and (attrs.src_zero_point or attrs.weights_zero_point):
-        yield Obstacle("fp8 factors take no zero points", "drop the zero points")
     elif factors.src in (*FP8, "int8") and any(
         group_along_k(problem, name) % _LEAST_GROUP for name in FACTOR_SCALES
     ):

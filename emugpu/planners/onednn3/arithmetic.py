@@ -6,9 +6,9 @@ from typing import Any
 
 from emugpu.devices.device import Device
 from emugpu.planners.onednn3.catalogue import Row
-from emugpu.planners.reference import finishing_steps
 from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
-from emugpu.plans.arithmetic import Staging, Step, param_step
+from emugpu.planners.steps import finishing_steps
+from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
@@ -63,12 +63,4 @@ def epilogue_steps(problem: Problem) -> list[Step]:
     """Every step, each one f32 operation: scales, the bias, post-ops, dst's scale and its type."""
     steps = scale_steps(problem, plain_scales(problem))
     steps += [Step("add", "bias")] * (problem.bias is not None)
-    steps += param_step("mul", "output_scale", problem.attrs.output_scale)
-    return steps + [_as_generated(step) for step in finishing_steps(problem)]
-
-
-def _as_generated(step: Step) -> Step:
-    """The generator fuses a sum, and divides by multiplying with a reciprocal."""
-    if step.op == "sum" and not step.beta:
-        return Step("fused_sum", "dst", alpha=step.alpha)
-    return Step("mul_reciprocal", step.operand, step.alpha) if step.op == "div" else step
+    return steps + finishing_steps(problem, fused_sum=True, reciprocals=True)

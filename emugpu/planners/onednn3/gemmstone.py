@@ -18,7 +18,7 @@ from emugpu.planners.onednn3.describe import beyond_scope, folds_batch, gpu_of, 
 from emugpu.planners.onednn3.query import Matmul, query_of
 from emugpu.planners.onednn3.reduction import in_thread, reduction_of
 from emugpu.planners.onednn3.stream import Stream, stream_of
-from emugpu.planners.scaling import group_along_k
+from emugpu.planners.scaling import group_along_k, zero_point_obstacles
 from emugpu.planners.tiles import WHOLE
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
@@ -47,8 +47,8 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
         yield Obstacle("the problem is empty, and no kernel is launched", "use sizes of 1 or more")
     elif any(group_along_k(problem, name) % 16 for name in parts.late_scales(problem)):
         yield Obstacle("a scale changes along k within 16 terms", "use groups of 16, 32 ...")
-    elif problem.src.type.is_float and problem.src.type.bits <= 8 and _has_zero_points(problem):
-        yield Obstacle("fp8 and fp4 factors take no zero points", "drop the zero points")
+    elif found := list(zero_point_obstacles(problem)):
+        yield from found
     elif _route(problem, device).choice is None:
         yield Obstacle(
             f"no kernel of the catalogue takes {problem.src.type} x {problem.weights.type} "
@@ -89,10 +89,6 @@ def rows_for(plan: Plan) -> list[int]:
     choice = _route(plan.problem, plan.device).choice
     assert choice is not None
     return [row.id for row in matches(choice.query) if choose(choice.query, only=row)]
-
-
-def _has_zero_points(problem: Problem) -> bool:
-    return bool(problem.attrs.src_zero_point or problem.attrs.weights_zero_point)
 
 
 @lru_cache(maxsize=8)  # `obstacles` and `plan` both ask
