@@ -109,7 +109,7 @@ def _route(problem: Problem, device: Device) -> Route:
 def _choose(matmul: Matmul, device: Device) -> Choice | None:
     if device.arch == "xe_lp":
         integer_weights = not DType(matmul.weights).is_float
-        if matmul.has_binary or (integer_weights and matmul.dst != "s32"):
+        if matmul.has_binary or matmul.group or (integer_weights and matmul.dst != "s32"):
             return None
     return choose(query_of(matmul, gpu_of(device)))
 
