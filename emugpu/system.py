@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,14 +26,40 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+STANDARD_OUTPUT = "-"
+
+
+class _Diverted(io.TextIOBase):
+    """Takes the place of `sys.stdout`: text goes to standard error, and `buffer` stays."""
+
+    def __init__(self) -> None:
+        self.buffer = sys.stdout.buffer
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(text)
+
+
+def reports_to_stderr() -> AbstractContextManager[object]:
+    """For a block in which standard output is a file that `replacing` writes."""
+    return redirect_stdout(_Diverted())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well.
 
-    It is opened on entry, so a path that cannot be written fails before any work is done.
+    It is opened on entry, so a path that cannot be written fails before any work is done. `-`, a
+    device or a pipe is not replaced, but gets the content at the end.
     """
-    target = path.resolve()
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+    is_stream = path.exists() and not path.is_file() and not path.is_dir()
+    if str(path) == STANDARD_OUTPUT or is_stream:
+        with path.open("wb") if is_stream else nullcontext(sys.stdout.buffer) as stream:
+            yield (content := io.BytesIO())
+            stream.write(content.getbuffer())
+            stream.flush()
+        return
+    target = Path(os.path.realpath(path))
+    if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise InvalidProblem(f"cannot write {path}: it is not a writable file")
     draft = target.with_name(f".emugpu-{secrets.token_hex(8)}")
     try:

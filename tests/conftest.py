@@ -11,7 +11,7 @@ import threadpoolctl
 @pytest.fixture(autouse=True)
 def _default_device_and_backend(monkeypatch):
     """Expected results must not depend on what the caller's shell has exported."""
-    for name in ("EMUGPU_DEVICE", "EMUGPU_BACKEND", "EMUGPU_VERBOSE"):
+    for name in ("EMUGPU_DEVICE", "EMUGPU_BACKEND", "EMUGPU_VERBOSE", "EMUGPU_RACE_SEED"):
         monkeypatch.delenv(name, raising=False)
 
 

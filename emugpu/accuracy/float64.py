@@ -34,7 +34,7 @@ _BLOCK_INPUTS = 2**21
 
 
 class Stage(NamedTuple):
-    """`x = function(x, y)`. `name` is an algorithm's, "dropout" or "zero_point"."""
+    """`x = function(x, y)`. `name` is an algorithm's, or says which attribute it is."""
 
     name: str
     function: Callable[[Any, Any], Any]
@@ -113,7 +113,7 @@ class Evaluation:
                 alg = op.alg if isinstance(op, Binary) else "prelu"
                 yield _binary(alg, self._part(post_op_name(index), block))
         if to_the_end and "dst_scale" in self._params:
-            yield _binary("div", self._part("dst_scale", block))
+            yield Stage("dst_scale", np.divide, self._part("dst_scale", block))
         if to_the_end and "dst_zero_point" in self._params:
             yield Stage("zero_point", np.add, self._part("dst_zero_point", block))
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emugpu.accuracy.float64 import Block, Evaluation, Stage
-from emugpu.accuracy.steps import BINARY
+from emugpu.accuracy.steps import BINARY, ELTWISE
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -32,6 +32,7 @@ class Precision(NamedTuple):
     working: DType  # the narrowest type in which post-ops may be computed
     blocks: int  # how often the sum passes through dst
     is_integer: bool  # the whole sum is made in s32
+    divides: bool  # by dst's scale, and does not multiply by its reciprocal
 
 
 def precision_of(plan: Plan) -> Precision:
@@ -57,6 +58,8 @@ def precision_of(plan: Plan) -> Precision:
         DType.F16 if reduction.sum_type(dot.accumulator) == DType.F16 else DType.F32,
         max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1))),
         not floats,
+        any(step.op == "div" and step.operand in (None, "dst_scale") for step in arithmetic.steps)
+        and plan.problem.attrs.dynamic_scale is None,
     )
 
 
@@ -114,23 +117,33 @@ def spacing(x: np.ndarray, type_: DType) -> Any:
 
 
 def bounds(
-    sums: np.ndarray, error: Any, stages: list[Stage], working: DType, dst: DType, ulps: float = 1
+    sums: np.ndarray,
+    error: Any,
+    stages: list[Stage],
+    precision: Precision,
+    dst: DType,
+    ulps: float = 1,
 ) -> tuple[Any, Any, np.ndarray]:
     """The least and the greatest right value, and where a rounding decides if it is NaN.
 
     Each sum may be off by `error`, and each stage that rounds by `ulps`.
     """
+    working = precision.working
     low, high = _rounded_outwards(sums - error, sums + error, working)
     undecided = np.zeros(sums.shape, bool)
     for stage in stages:
         is_approximate = stage.name not in _ONE_ROUNDING
+        if stage.name == "dst_scale":
+            is_approximate = not precision.divides
         if is_approximate:  # its argument is scaled on the way
             low, high = _moved(low, high, 4 * _F32_ULP)
         xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]
         if stage.name == "zero_point" and dst == DType.S32:  # nocopy adds it after rounding
             xs += [np.rint(low), np.rint(high)]
         ys = _rounded_outwards(stage.y, stage.y, working, 2 * ulps)
-        ends = np.array([stage.function(x, y) for x in xs for y in ys[: 2 - is_approximate]])
+        ends = np.array(
+            [stage.function(x, y) for x in xs for y in ys[: 1 if stage.name in ELTWISE else 2]]
+        )
         nans = np.isnan(ends)
         undecided |= nans.any(axis=0) & ~nans.all(axis=0)
         # 1 + tanh and 1 + erf lose their low bits where x is negative.

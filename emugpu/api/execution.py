@@ -18,8 +18,9 @@ from emugpu.backends import opencl
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners.dispatch import dispatch
+from emugpu.planners.dispatch import dispatch, replan
 from emugpu.planners.retarget import keeps_own_launches
+from emugpu.planners.strategy_names import read_strategy
 from emugpu.plans.plan import Plan
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import Problem
@@ -63,7 +64,10 @@ def own_plan(problem: Problem, options: Options) -> Plan:
     if options.race_seed and problem.attrs.race_seed is None:
         seed = _race_seed_in(options.race_seed)
         problem = replace(problem, attrs=replace(problem.attrs, race_seed=seed))
-    return on_own_gpu(dispatch(problem, as_device(options.device), options.impl, options.strategy))
+    strategy = options.strategy
+    if isinstance(strategy, str):
+        strategy = read_strategy(strategy, plan_problem(problem, options._replace(strategy=None)))
+    return on_own_gpu(dispatch(problem, as_device(options.device), options.impl, strategy))
 
 
 def on_own_gpu(plan: Plan) -> Plan:
@@ -72,6 +76,11 @@ def on_own_gpu(plan: Plan) -> Plan:
     if stands_in and not keeps_own_launches(plan, plan.device):
         return best_tiles(plan, plan.device)
     return plan
+
+
+def with_sizes(plan: Plan, problem: Problem) -> Plan:
+    """The plan's implementation on `problem`, which has the run-time dims or scalars filled in."""
+    return on_own_gpu(replan(plan, problem))
 
 
 def plan_problem(problem: Problem, options: Options) -> Plan:

@@ -26,7 +26,7 @@ class Options(NamedTuple):
     device: Device | str  # a preset stays a name, which hashes faster
     backend: str
     impl: str | None
-    strategy: Strategy | None
+    strategy: Strategy | str | None  # a command's text is read anew for each problem
     check: bool
     resident_on: Any  # the pyopencl.Device that holds some operands, or None
     race_seed: str  # the environment's, for calls that give none

@@ -9,11 +9,11 @@ from emugpu.api.describe import describe, require_data
 from emugpu.api.execution import (
     Prepared,
     for_backend,
-    on_own_gpu,
     own_plan,
     prepare,
     prepare_plan,
     returned,
+    with_sizes,
 )
 from emugpu.api.host import host_runner
 from emugpu.api.likeness import has_same_values, require_like, with_known_values
@@ -22,7 +22,6 @@ from emugpu.api.request import Arrays, Request, collect
 from emugpu.backends.checked import run_checked
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.model import Prediction, predict
-from emugpu.planners.dispatch import replan
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
 from emugpu.problem.problem import Problem
@@ -101,6 +100,9 @@ def public_plan(problem: Problem, options: Options) -> Plan:
 def check_options(options: Options) -> None:
     """Fail now on a misspelt device, back end or implementation, and not at the first product."""
     one = TensorDesc((1, 1), "f32")
+    if isinstance(options.strategy, str):  # a name may suit other types only
+        fields_ = [part for part in options.strategy.split(",") if "=" in part]
+        options = options._replace(strategy=",".join(fields_) or None)
     try:
         public_plan(Problem(one, one, one), options)
     except Unsupported:
@@ -129,5 +131,5 @@ def _on_data(plan: Plan, request: Request) -> planning.Plan:
     require_data(request)
     require_like(plan.problem, problem)
     if plan.problem.has_runtime_dims or not has_same_values(plan.problem, problem):
-        return on_own_gpu(replan(plan, problem))
+        return with_sizes(plan, problem)
     return plan if problem == plan.problem else replace(plan, problem=problem)

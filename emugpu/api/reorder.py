@@ -26,7 +26,7 @@ def reorder(buffer: Any, from_desc: TensorDesc, to_desc: TensorDesc) -> np.ndarr
     """
     _check_descs(from_desc, to_desc)
     source = _flat(buffer, from_desc)
-    require_memory(to_desc.buffer_size * to_desc.type.itemsize, f"a buffer for {to_desc}")
+    require_memory(to_desc.buffer_size * to_desc.dtype.itemsize, f"a buffer for {to_desc}")
     result = np.zeros(to_desc.buffer_size, to_desc.dtype)
     if result.size:
         values = _by_block(source, from_desc).reshape(from_desc.padded_shape)
@@ -88,7 +88,7 @@ def _converted(values: np.ndarray, type_: DType) -> np.ndarray:
     with np.errstate(all="ignore"):
         values = values.astype(np.float32)
         if not type_.is_float:
-            limits = np.iinfo(type_.numpy)
+            limits = type_.limits
             whole = np.nan_to_num(np.rint(values)).astype(np.float64)
-            values = np.clip(whole, limits.min, limits.max)
+            values = np.clip(whole, int(limits.min), int(limits.max))
         return np.asarray(values).astype(type_.numpy)

@@ -17,7 +17,15 @@ BackendOption = Annotated[
     typer.Option("--backend", help="Where it runs: emulator, opencl or opencl:<index or name>."),
 ]
 ImplOption = Annotated[
-    str | None, typer.Option("--impl", help="Force nocopy, ref_gemm or ref_matmul.")
+    str | None, typer.Option("--impl", help="Force an implementation, such as ref_matmul.")
+]
+StrategyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--strategy",
+        metavar="NAME|FIELD=VALUE,...",
+        help="Tiles named as tune lists them, any fields such as split_k=4,unroll_m=16, or both.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 

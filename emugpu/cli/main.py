@@ -12,6 +12,7 @@ import typer
 
 import emugpu
 from emugpu.cli import commands
+from emugpu.cli.outputs import guarding_outputs
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
 
 
@@ -26,7 +27,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """oneDNN's Intel GPU GEMM without the GPU."""
+    """A GPU's matrix products without the GPU: its bits on any CPU, and its time."""
 
 
 def _build_app() -> typer.Typer:
@@ -40,7 +41,8 @@ def _build_app() -> typer.Typer:
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(found.name, context_settings=settings)(module.command)
+        command = guarding_outputs(module.command, getattr(module, "OUTPUTS", ("output",)))
+        app.command(found.name, context_settings=settings)(command)
     return app
 
 

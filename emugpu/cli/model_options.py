@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from emugpu.cli.common import StrategyOption as StrategyOption
 from emugpu.cli.problem_options import ProblemSpec
 from emugpu.devices.files import as_device
 from emugpu.plans.plan import Plan
@@ -14,10 +15,6 @@ from emugpu.tools.performance.choice import as_run_on
 TargetOption = Annotated[
     str | None,
     typer.Option("--target", help="Time the device's arithmetic on this other GPU's tiles."),
-]
-StrategyOption = Annotated[
-    str | None,
-    typer.Option("--strategy", metavar="NAME", help="Use these tiles, named as tune lists them."),
 ]
 
 
@@ -28,5 +25,7 @@ def plan_to_predict(
     impl: str | None,
     strategy: str | None = None,
 ) -> Plan:
-    plan = spec.plan(device=device, backend="emulator", impl=impl)
-    return as_run_on(plan, plan.device if target is None else as_device(target), strategy)
+    """The device's own plan, or with `target` its arithmetic on that other GPU's tiles."""
+    if target is None:
+        return spec.plan(device, "emulator", impl, strategy)
+    return as_run_on(spec.plan(device, "emulator", impl), as_device(target), strategy)

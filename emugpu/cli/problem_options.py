@@ -10,16 +10,19 @@ from typing import Annotated, Any
 
 import typer
 
-from emugpu.api.options import resolve_options
+from emugpu.api.options import MODES, resolve_options
 from emugpu.api.plans import Plan, public_plan
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.case import read_case
+from emugpu.formats.benchdnn.dims import Dims
 from emugpu.formats.benchdnn.lowering import Lowered, lower
 from emugpu.formats.benchdnn.options import ALIASES, TAGS
 from emugpu.formats.benchdnn.scope import Reason, exclusion
+from emugpu.formats.benchdnn.values import read_integer
 from emugpu.formats.lowered import recognise
+from emugpu.problem.attributes import TENSORS
 from emugpu.problem.problem import label
 from emugpu.problem.window import Window
 from emugpu.tools.benchdnn.arguments import Arguments, random_arguments
@@ -31,7 +34,7 @@ PROBLEM_HELP = (
 
 # Each option's metavar and help.
 _OPTIONS = {
-    "dt": ("TYPES", "f32, f16, bf16, s32, s8 or u8: one type, or SRC:WEI:DST [f32]."),
+    "dt": ("TYPES", "One type or SRC:WEI:DST, such as bf16 or f16:u4:f16 [f32]."),
     "cfg": ("TYPES", "The same as oneDNN v2 spells it, such as u8s8f32."),
     "stag": ("TAG", "src's layout, such as ab or ba."),
     "wtag": ("TAG", "The weights' layout."),
@@ -40,12 +43,25 @@ _OPTIONS = {
     "bia_dt": ("TYPE", "Add a bias of this type."),
     "bia_mask": ("MASK", "Bit d is set if the bias varies along dim d [2]."),
     "attr-oscale": ("SCALE", "oneDNN v2's output scale, such as common:0.5 or per_oc."),
-    "attr-scales": ("SCALES", "oneDNN v3's scales, such as src:common:0.5+wei:per_oc."),
+    "attr-scales": ("SCALES", "oneDNN v3's scales, such as src:common:0.5+wei:per_ocic:f16:128x1."),
     "attr-zero-points": ("POINTS", "Such as src:common:3+dst:common:-1."),
     "attr-post-ops": ("OPS", "Such as sum:0.5+relu+add:f32:per_oc."),
     "attr-dropout": ("P[:SEED]", "Dropout, before the post-ops."),
+    "attr-fpmath": ("MODE", "What f32 may be narrowed to: strict, tf32, f16, bf16 or any."),
+    "attr-acc-mode": ("MODE", "The sum: strict, relaxed, any, f32, f16 or s32."),
+    "attr-deterministic": ("BOOL", "Ask for a kernel whose bits do not depend on timing."),
+    "attr-rounding-mode": ("MODE", "dst:stochastic[:SEED] rounds the result at random."),
+    "race-seed": ("SEED", "Join atomic sums in another legal order."),
     "runtime_dims_masks": ("SRC:WEI", "Bit d is set if dim d is only known at run time."),
 }
+MODE_OPTIONS = {
+    "attr-fpmath",
+    "attr-acc-mode",
+    "attr-deterministic",
+    "attr-rounding-mode",
+    "race-seed",
+}
+_KEYWORDS = {"fpmath": "attr-fpmath", "accumulate": "attr-acc-mode"}
 
 
 @dataclass(frozen=True)
@@ -61,12 +77,13 @@ class ProblemSpec:
         device: DeviceLike | None = None,
         backend: str | None = None,
         impl: str | None = None,
-        strategy: Strategy | None = None,
+        strategy: Strategy | str | None = None,
         to_run: bool = False,
     ) -> Plan:
         """With `to_run`, a convolution is planned on its im2col matrix, which has the same bits."""
         problem = replace(self.lowered.declared, window=None if to_run else self.window)
-        return public_plan(problem, resolve_options({}, device, backend, impl, strategy))
+        options = resolve_options({}, device, backend, impl)
+        return public_plan(problem, options._replace(strategy=strategy or None))
 
     def random_arguments(self, seed: int = 0) -> Arguments:
         return random_arguments(self.lowered.problem, seed, self.lowered.values)
@@ -77,20 +94,48 @@ def problem_spec(problem: str, options: Mapping[str, str]) -> ProblemSpec:
     if "dt" in options and "cfg" in options:
         raise InvalidProblem("--dt and --cfg both give the types; use only one")
     notes: list[tuple[str, str]] = []
-    window = None
+    options, window = dict(options), None
+    race_seed = options.pop("race-seed", None)
+    sizes: str | Dims = problem
+    strides = None
     if (mapped := recognise(problem)) is not None:
         for name in options.keys() & {*TAGS, "strides"}:
             raise InvalidProblem(f"a contraction or a convolution takes no --{name}")
-        problem, options = mapped.dims, {**options, "strides": mapped.strides}
+        src, weights, dst = (mapped.matrices[name].shape for name in TENSORS)
+        sizes = Dims(src, weights, dst)
+        strides = {name: matrix.strides for name, matrix in mapped.matrices.items()}
         notes, window = list(mapped.notes), mapped.window
-    case = read_case(problem, options)
+    case = read_case(sizes, options)
     if (excluded := exclusion(case)) is not None:
         invalid = excluded.reason is Reason.INVALID_CASE
         raise (InvalidProblem if invalid else Unsupported)(excluded.cause)
-    lowered = lower(case)
+    lowered = lower(case, strides)
+    if race_seed is not None:
+        lowered = _with_race_seed(lowered, read_race_seed(race_seed))
     for name, tag in lowered.blocked.items():
         notes.append(("reorder", f"{label(name)} is {tag}; the plan is for its row-major copy"))
     return ProblemSpec(lowered, notes, window)
+
+
+def read_race_seed(text: str) -> int:
+    try:
+        return read_integer(text, -(2**63))
+    except InvalidProblem as error:
+        raise InvalidProblem(f"--race-seed: {error}") from None
+
+
+def _with_race_seed(lowered: Lowered, seed: int) -> Lowered:
+    declared, problem = (
+        replace(each, attrs=replace(each.attrs, race_seed=seed))
+        for each in (lowered.declared, lowered.problem)
+    )
+    return replace(lowered, declared=declared, problem=problem)
+
+
+def mode_keywords(options: Mapping[str, str]) -> dict[str, Any]:
+    """`matmul`'s keywords for the options of `MODE_OPTIONS`."""
+    attrs = problem_spec("1x1:1x1", {x: options[x] for x in options.keys() & MODE_OPTIONS})
+    return {name: getattr(attrs.lowered.problem.attrs, name) for name in MODES}
 
 
 def takes_problem_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -124,7 +169,7 @@ def _identifier(name: str) -> str:
 
 def _option_parameter(name: str) -> inspect.Parameter:
     metavar, text = _OPTIONS[name]
-    spellings = [name, *(alias for alias, meant in ALIASES.items() if meant == name)]
+    spellings = [name, *(alias for alias, meant in (ALIASES | _KEYWORDS).items() if meant == name)]
     option = typer.Option(*(f"--{spelling}" for spelling in spellings), metavar=metavar, help=text)
     return inspect.Parameter(
         _identifier(name),

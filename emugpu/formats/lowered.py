@@ -23,25 +23,24 @@ _DEFAULT_BATCH = 2  # benchdnn's
 
 
 @dataclass(frozen=True)
-class LoweredText:
-    """The GEMM, as benchdnn's matmul driver spells its dims and `--strides`."""
+class GemmView:
+    """The GEMM's src, weights and dst, with strides in elements, and lines that explain them."""
 
-    dims: str
-    strides: str
+    matrices: Mapping[str, Matrix]
     notes: tuple[tuple[str, str], ...]
     window: Window | None = None
 
 
-def recognise(text: str) -> LoweredText | None:
+def recognise(text: str) -> GemmView | None:
     """None if the text is neither a contraction nor a convolution."""
     if re.match(r"[A-Za-z. ]*(,|->)", text):
         return _contraction(text)
     if re.match(r"(_?(g|mb)[0-9]+)*_?(ic|oc|[iokspd][dhw])[0-9]", text):
-        return _convolution(text)
+        return read_convolution(text)
     return None
 
 
-def _contraction(text: str) -> LoweredText:
+def _contraction(text: str) -> GemmView:
     subscripts, *shapes = text.split(":")
     if len(shapes) != 2 or not all(
         re.fullmatch(r"([0-9]{1,18}(x[0-9]{1,18})*)?", s) for s in shapes
@@ -59,10 +58,11 @@ def _contraction(text: str) -> LoweredText:
     matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
     copied = " and ".join(name for name, matrix in matrices.items() if matrix.copy_of)
     notes = [("contraction", f"{subscripts}: {_shapes(lowering)}"), *_kinds(lowering)]
-    return _as_text(matrices, [*notes, ("copied", copied or "nothing")])
+    return GemmView(matrices, (*notes, ("copied", copied or "nothing")))
 
 
-def _convolution(text: str) -> LoweredText:
+def read_convolution(text: str) -> GemmView:
+    """From benchdnn's descriptor, which verbose logs use too."""
     geometry = _read_descriptor(text)
     lowering, window = geometry.lowering, geometry.window
     im2col = Strided.dense(lowering.src_shape)
@@ -74,7 +74,7 @@ def _convolution(text: str) -> LoweredText:
     steps = {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
     shown = ", ".join(f"{name} {format_shape(x[-geometry.rank :])}" for name, x in steps.items())
     notes = [("convolution", f"{_shapes(lowering)}; {shown}"), *_kinds(lowering)]
-    return _as_text(matrices, notes, window)
+    return GemmView(matrices, tuple(notes), window)
 
 
 def _read_descriptor(text: str) -> Convolution:
@@ -133,11 +133,3 @@ def _kinds(lowering: Lowering) -> list[tuple[str, str]]:
             )
         )
     return [*rows, ("", "(oneDNN's column-major GEMM exchanges m and n)")]
-
-
-def _as_text(
-    matrices: Mapping[str, Matrix], notes: list[tuple[str, str]], window: Window | None = None
-) -> LoweredText:
-    dims = ":".join(format_shape(matrices[name].shape) for name in ("src", "weights"))
-    strides = ":".join(format_shape(matrix.strides) for matrix in matrices.values())
-    return LoweredText(dims, strides, tuple(notes), window)

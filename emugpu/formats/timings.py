@@ -17,6 +17,7 @@ from emugpu.formats.benchdnn.case import read_case
 from emugpu.formats.benchdnn.lowering import lower
 from emugpu.formats.benchdnn.options import OPTIONS
 from emugpu.formats.benchdnn.scope import exclusion
+from emugpu.formats.text import lines_of
 from emugpu.problem.problem import Problem
 
 _REQUIRED = ("problem", "ms")
@@ -63,7 +64,8 @@ def timings_text(timings: Sequence[Timing]) -> str:
 
 def read_timings(path: Path) -> list[Timing]:
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        with path.open("rb") as file:
+            text = "".join(lines_of(file, str(path)))
     except OSError as error:
         raise InvalidProblem(f"cannot read {path}: {error.strerror}") from None
     timings: list[Timing] = []
@@ -88,9 +90,7 @@ def _records(text: str, file: str) -> Iterator[tuple[str, dict[str, str], str]]:
     pattern = re.compile(r'(^|[,;\t])[" ]*problem[" ]*([,;\t]|$)', re.IGNORECASE)
     found = next(((i, m) for i, line in enumerate(lines) if (m := pattern.search(line))), None)
     if found is None:
-        raise InvalidProblem(
-            f"{file}, line 1: expected UTF-8 text with a header such as problem,dt,ms"
-        )
+        raise InvalidProblem(f"{file}, line 1: expected text with a header such as problem,dt,ms")
     start, delimiter = found[0], found[1][1] or found[1][2] or ","
     rest = (f"{line}\n" for line in lines[start:])
     reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)

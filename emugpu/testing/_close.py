@@ -84,7 +84,7 @@ def _expected(plan: Plan, evaluation: Evaluation, block: Block) -> tuple[Any, An
     precision, type_ = precision_of(plan), evaluation.type
     x, stages = evaluation.sums(block), list(evaluation.stages(block))
     error = sum_error(plan, evaluation, block, x)
-    low, high, undecided = bounds(x, error, stages, precision.working, type_, 1 + precision.blocks)
+    low, high, undecided = bounds(x, error, stages, precision, type_, 1 + precision.blocks)
     for stage in stages:
         x = stage.function(x, stage.y)
     tolerance = np.nan_to_num(np.maximum(x - low, high - x), nan=np.inf, posinf=np.inf)

@@ -48,7 +48,8 @@ def test_v2_lines(benchdnn):
         ("--mode=I", "INITIALIZED", ["passed"]),
         ("--attr-dropout=1", "MISTRUSTED", ["mistrusted"]),
         ("--strides=2x1::", "INVALID_ARGUMENTS", ["invalid_arguments", "failed"]),
-        ("--attr-acc-mode=s32", "UNIMPLEMENTED", ["unimplemented", "failed"]),
+        ("--attr-acc-mode=s32", "PASSED", ["passed"]),
+        ("--device=v100 --dt=bf16", "UNIMPLEMENTED", ["unimplemented", "failed"]),
     ],
 )
 def test_statuses_and_their_counts(benchdnn, options, status, counted):
@@ -64,17 +65,15 @@ PLAIN = "--stag=abc --wtag=abc --dtag=abc"
 @pytest.mark.parametrize(
     ("options", "reason", "cause"),
     [
-        ("--dt=bf16:s4:bf16", "Data type not supported", "s4"),
-        ("--attr-scales=dst:common:2:e8m0", "Data type not supported", "e8m0"),
+        ("--dt=f32:f4_e3m0:f32", "Data type not supported", "f4_e3m0"),
+        ("--dt=bf16:s4:bf16", "Invalid case", "--attr-fpmath=MODE:true"),
         ("--attr-zero-points=dst:common:1", "Invalid case", "integer weights"),
         ("--runtime_dims_masks=2:0", "Invalid case", "--stag other than any"),
         (f"{PLAIN} --runtime_dims_masks=4:0", "Invalid case", "on K"),
         (f"{PLAIN} --runtime_dims_masks=1:0", "Invalid case", "on a batch dim"),
         ("--encoding=csr+0.9::", "Case not supported", "sparse"),
-        ("--attr-scales=wei:per_ocic:f16:2x1", "Case not supported", "grouped"),
-        ("--attr-scales=wei:per_ocic", "Case not supported", "two axes"),
-        ("--attr-post-ops=sum:1:0:s32", "Case not supported", "its own type"),
-        ("--attr-rounding-mode=dst:stochastic", "Case not supported", "rounding"),
+        ("--attr-post-ops=sum:1:0:s8", "Invalid case", "the size of dst's"),
+        ("--dt=s8 --attr-rounding-mode=dst:stochastic", "Invalid case", "a float dst"),
         ("--skip-impl=jit,ref", "Skip-impl option hit", "--skip-impl"),
         ("--start=1", "Skip-start option hit", "--start"),
         ("--max-macs=239", "Max-macs option hit", "--max-macs"),

@@ -98,7 +98,7 @@ def test_per_oc_is_the_last_dim_for_scales_and_dim_1_for_post_ops():
         "src_scale": (1, 1, 4),
         "weights_scale": (1, 1, 5),
         "weights_zero_point": (1, 1, 5),
-        "dst_zero_point": (1, 3, 1),
+        "dst_zero_point": (1, 1, 5),
         "post_ops[0]": (1, 3, 1),
     }
 

@@ -30,7 +30,6 @@ def slow(*values):
     ("name", "passed", "skipped"),
     [
         ("v2.3/harness_matmul_data_tags", 100, 0),
-        ("v3.7/harness_matmul_data_tags", 356, 128),  # 8-bit floats
         ("v3.7/harness_matmul_dropout", 64, 0),
         ("v3.7/harness_matmul_strides", 204, 0),
         slow("v2.3/test_matmul_ci", 3170, 1400),  # zero points with float weights

@@ -66,7 +66,8 @@ def test_explain_gives_the_plan_that_einsum_runs(command):
 )
 def test_convolution_descriptors(text, dims, padding):
     lowered = recognise(text)
-    assert (lowered.dims, lowered.window.padding) == (dims, padding)
+    shapes = ("x".join(map(str, lowered.matrices[name].shape)) for name in ("src", "weights"))
+    assert (":".join(shapes), lowered.window.padding) == (dims, padding)
 
 
 @pytest.mark.parametrize("text", ["2x3:3x4", "m2n3k4", "mb2m3n4k5", "2x3:3x4_nname,too", ""])

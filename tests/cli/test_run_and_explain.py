@@ -7,21 +7,6 @@ import oracle
 import pytest
 
 import emugpu
-from emugpu.cli.main import main
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 @pytest.fixture
@@ -59,8 +44,8 @@ def test_dt_converts_files_and_results_can_be_read_back(cli, files, name, dtype)
     expected = emugpu.matmul(*(array.astype(dtype) for array in files))
     oracle.assert_same_bits(np.load("C.npy").view(dtype), expected)
     np.save("I.npy", np.eye(30, dtype=dtype))
-    cli("run C.npy I.npy -o C.npy")
-    oracle.assert_same_bits(np.load("C.npy").view(dtype), expected)
+    cli("run C.npy I.npy -o D.npy")
+    oracle.assert_same_bits(np.load("D.npy").view(dtype), expected)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_the_files_must_be_apart(cli, timings):
     for name in ("t.csv", "same.csv"):
         Path(name).write_text(timings_text(timings))
     assert "also among those to fit" in cli(*FROM_FILE, "--held-out", "same.csv")[2]
-    assert "the same file" in cli(*FROM_FILE[:-1], "t.csv")[2]
+    assert "overwrite the input" in cli(*FROM_FILE[:-1], "t.csv")[2]
     assert len(read_timings(Path("t.csv"))) == len(timings)
 
 

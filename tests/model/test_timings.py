@@ -62,6 +62,6 @@ def test_a_fault_names_its_line(tmp_path, text, message):
         read(tmp_path, text)
 
 
-def test_utf_16_is_refused(tmp_path):
-    with pytest.raises(emugpu.InvalidProblem, match=r"line 1.*UTF-8"):
-        read(tmp_path, CLEAN, "utf-16")
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_wide_encodings_read_alike(tmp_path, encoding):
+    assert read(tmp_path, CLEAN, encoding) == read(tmp_path, CLEAN)

@@ -102,10 +102,10 @@ def test_a_pipe(cli, log, monkeypatch, arguments):
 def test_bad_input_exits_with_2_and_writes_nothing(cli, log, tmp_path):
     assert "nowhere.log" in cli("replay", tmp_path / "nowhere.log", status=2)
     assert "unknown device" in cli("replay", log, "--device", "nope", status=2)
-    assert "overwrite the log" in cli("replay", log, "--batch", log, status=2)
+    assert "overwrite the input" in cli("replay", log, "--batch", log, status=2)
     assert log.read_text() == TEXT
-    log.write_text(TEXT, encoding="utf-16")
-    assert "UTF-8" in cli("replay", log, "--batch", tmp_path / "batch", status=2)
+    log.write_text("nothing of oneDNN's")
+    assert "no oneDNN verbose line" in cli("replay", log, "--batch", tmp_path / "batch", status=2)
     assert list(tmp_path.iterdir()) == [log]
 
 

@@ -81,9 +81,9 @@ def test_a_real_log():
 def test_lines_that_users_posted():
     tally = tally_log(Path(POSTED_LOGS, "public_lines.log").read_text().splitlines())
     assert tally.unreadable_lines == []
-    assert sum(work.calls for work in tally.problems.values()) == 28
-    assert [work.first_line for work in tally.unsupported.values()] == [8, *range(43, 50)]
-    assert list(tally.other_primitives) == ["graph", "layer_normalization", "convolution"]
+    assert sum(work.calls for work in tally.problems.values()) == 35
+    assert [work.first_line for work in tally.unsupported.values()] == [8, 56]  # no sizes; backward
+    assert list(tally.other_primitives) == ["graph", "layer_normalization"]
 
 
 @pytest.mark.parametrize(
@@ -169,15 +169,10 @@ def test_an_inner_products_weight_scales_follow_the_outputs():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (line(tensors=V3_6.replace("wei:f32", "wei:f8_e4m3")), "wei is f8_e4m3"),
+        (line(tensors=V3_6.replace("wei:f32", "wei:f4_e3m0")), "wei is f4_e3m0"),
         (line(tensors=V3.replace("src_f32", "src_f64")), "src is f64"),
         (line(tensors=V3_6.replace("src:f32::blocked:ab", "src:f32::sparse:csr")), "sparse"),
         (line(sizes="*x20:20x9"), "run time"),
-        (line("attr-scales:wei:3:f16:4x1"), "grouped"),
-        (line("attr-scales:wei:3:f16"), "two axes"),
-        (line("attr-post-ops:sum:1:0:s8"), "own type"),
-        (line("attr-post-ops:binary_select:f32:0"), "binary_select"),
-        (line("attr-rounding-mode:dst:stochastic"), "rounding-mode"),
     ],
 )
 def test_unsupported_work_is_counted_and_named(text, reason):

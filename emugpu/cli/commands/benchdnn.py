@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from emugpu.cli.common import BackendOption, DeviceOption, JsonOption
+from emugpu.cli.common import BackendOption, DeviceOption, JsonOption, StrategyOption
 from emugpu.errors import InvalidProblem
 
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
@@ -28,6 +28,7 @@ def command(
     ],
     device: DeviceOption = None,
     backend: BackendOption = None,
+    strategy: StrategyOption = None,
     ignore_skip_impl: Annotated[
         bool, typer.Option("--ignore-skip-impl", help="Run what the lists' --skip-impl excludes.")
     ] = False,
@@ -44,11 +45,10 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run benchdnn's matmul cases and batch files, of oneDNN v2.3 or v3.7."""
+    """Run benchdnn's matmul cases and batch files, of oneDNN v2.3 to v3.13."""
     from emugpu.api.options import resolve_options
-    from emugpu.api.plans import plan
+    from emugpu.api.plans import check_options
     from emugpu.formats.benchdnn.script import Script
-    from emugpu.problem.tensor import TensorDesc
     from emugpu.tools.benchdnn import cluster
     from emugpu.tools.benchdnn.report import JsonReport, TextReport
     from emugpu.tools.benchdnn.runner import Setup, run_job
@@ -63,10 +63,10 @@ def command(
         )
     if script.trailing is not None:
         print(f"warning: {script.trailing.error('no problem follows it')}", file=sys.stderr)
-    options = resolve_options({}, device, backend)
+    options = resolve_options({}, device, backend)._replace(strategy=strategy or None)
     if scheduler is None or not options.backend.startswith("opencl"):
         # A back end that cannot work is bad usage, not a failure of every case.
-        plan(*[TensorDesc((1, 1), "f32")] * 2, device=device, backend=backend)
+        check_options(options)
     setup = Setup(options, script.v2, ignore_skip_impl, math.inf if max_macs is None else max_macs)
 
     with ExitStack() as stack:

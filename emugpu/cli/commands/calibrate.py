@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _SUITE_SIZE = 90
 
+OUTPUTS = ("output", "save_timings")
+
 
 def command(
     output: Annotated[Path, typer.Option("--output", "-o", help="The device file to write.")],
@@ -62,9 +64,8 @@ def command(
     import_extra("scipy.optimize", "model")
     if timings and (backend or problems or save_timings):
         raise InvalidProblem("--backend, --problems and --save-timings do not go with --timings")
-    paths = [path.resolve() for path in (output, timings, held_out, save_timings) if path]
-    if len(set(paths)) < len(paths):
-        raise InvalidProblem("two options name the same file; each needs its own")
+    if timings and held_out and timings.resolve() == held_out.resolve():
+        raise InvalidProblem("--timings and --held-out name the same file; each needs its own")
     checks = None if held_out is None else read_timings(held_out)
 
     with replacing(output) as file:

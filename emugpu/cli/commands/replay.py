@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -11,9 +10,20 @@ from typing import Annotated
 import typer
 
 from emugpu.api.options import resolve_options
-from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOption, print_json
+from emugpu.api.plans import check_options
+from emugpu.cli.common import (
+    BackendOption,
+    DeviceOption,
+    ImplOption,
+    JsonOption,
+    StrategyOption,
+    print_json,
+)
 from emugpu.errors import InvalidProblem
+from emugpu.formats.text import lines_of
 from emugpu.system import replacing
+
+OUTPUTS = ("batch",)
 
 
 def command(
@@ -23,6 +33,7 @@ def command(
     device: DeviceOption = None,
     backend: BackendOption = None,
     impl: ImplOption = None,
+    strategy: StrategyOption = None,
     run: Annotated[
         bool, typer.Option("--run", help="Run each distinct problem on random data.")
     ] = False,
@@ -32,36 +43,26 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Count a oneDNN verbose log's products, and predict their time on a device."""
-    from emugpu.api.plans import plan
-    from emugpu.problem.tensor import TensorDesc
     from emugpu.tools.replay.report import batch_lines, build_report
     from emugpu.tools.replay.tally import tally_log
     from emugpu.tools.replay.text import report_text
 
-    # A misspelt choice fails before a pipe has been used up.
-    plan(
-        TensorDesc((1, 1), "f32"),
-        TensorDesc((1, 1), "f32"),
-        device=device,
-        backend=backend,
-        impl=impl,
-    )
+    options = resolve_options({}, device, backend, impl)._replace(strategy=strategy or None)
+    check_options(options)  # before a pipe has been used up
     if log == "-" and sys.stdin.isatty():
         raise InvalidProblem("name a log, or pipe one in")
-    if batch is not None and log != "-" and batch.exists() and batch.samefile(log):
-        raise InvalidProblem(f"--batch would overwrite the log, {log}")
 
     with ExitStack() as stack:
         source = sys.stdin.buffer if log == "-" else stack.enter_context(open(log, "rb"))
         target = None if batch is None else stack.enter_context(replacing(batch))
-        tally = tally_log(io.TextIOWrapper(source, encoding="utf-8", errors="replace"))
+        tally = tally_log(lines_of(source, log))
         if not tally.records:
             raise InvalidProblem(
                 f"{'the pipe' if log == '-' else log} has no oneDNN verbose line; "
-                "expected the output of a program run with ONEDNN_VERBOSE=1, as UTF-8 text"
+                "expected the output of a program run with ONEDNN_VERBOSE=1"
             )
         stack.enter_context(redirect_stdout(sys.stderr))  # for the lines of EMUGPU_VERBOSE
-        report = build_report(tally, resolve_options({}, device, backend, impl), run)
+        report = build_report(tally, options, run)
         if target is not None:
             lines = list(batch_lines(tally))
             target.write("".join(f"{text}\n" for _, text in lines).encode())

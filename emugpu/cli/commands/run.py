@@ -13,11 +13,28 @@ import numpy as np
 import typer
 
 import emugpu
+from emugpu.api.describe import describe
 from emugpu.api.operands import converted
-from emugpu.cli.common import BackendOption, DeviceOption, ImplOption, JsonOption, print_json
-from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
+from emugpu.api.options import resolve_options
+from emugpu.api.plans import public_plan
+from emugpu.api.request import collect
+from emugpu.cli.common import (
+    BackendOption,
+    DeviceOption,
+    ImplOption,
+    JsonOption,
+    StrategyOption,
+    print_json,
+)
+from emugpu.cli.problem_options import (
+    MODE_OPTIONS,
+    PROBLEM_HELP,
+    mode_keywords,
+    problem_spec,
+    takes_problem_options,
+)
 from emugpu.errors import InvalidProblem
-from emugpu.formats.npy import read_npy
+from emugpu.formats.npy import read_npy, write_npy
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 from emugpu.reports.plan_report import aligned, plan_json
 from emugpu.system import replacing
@@ -40,6 +57,7 @@ def command(
     device: DeviceOption = None,
     backend: BackendOption = None,
     impl: ImplOption = None,
+    strategy: StrategyOption = None,
     check: Annotated[
         bool, typer.Option("--check", help="Step every EU thread, and check every access.")
     ] = False,
@@ -49,10 +67,11 @@ def command(
     notes: list[tuple[str, str]] = []
     if len(inputs) == 2:
         src, weights, keywords = _read_operands(inputs, options)
-        plan = emugpu.plan(src, weights, **keywords, device=device, backend=backend, impl=impl)
+        choices = resolve_options({}, device, backend, impl)._replace(strategy=strategy or None)
+        plan = public_plan(describe(collect(src, weights, **keywords)[0]), choices)
     elif len(inputs) == 1 and not inputs[0].endswith(".npy"):
         spec = problem_spec(inputs[0], options)
-        plan, notes = spec.plan(device, backend, impl, to_run=True), spec.notes
+        plan, notes = spec.plan(device, backend, impl, strategy, to_run=True), spec.notes
         src, weights, keywords = spec.random_arguments()
     else:
         raise InvalidProblem(f"expected two .npy files or one problem, not {' '.join(inputs)}")
@@ -63,7 +82,7 @@ def command(
             stack.enter_context(redirect_stdout(sys.stderr))
         outcome = run_plan(plan, src, weights, keywords, check)
         if file:
-            np.save(file, outcome.result)
+            write_npy(file, outcome.result)
 
     if as_json:
         print_json(plan_json(plan) | _outcome_json(outcome, output))
@@ -74,8 +93,8 @@ def command(
 def _read_operands(
     paths: list[str], options: Mapping[str, str]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-    for name in options.keys() - {"dt"}:
-        raise InvalidProblem(f"--{name} describes a PROBLEM; files take only --dt")
+    for name in options.keys() - {"dt", *MODE_OPTIONS}:
+        raise InvalidProblem(f"--{name} describes a PROBLEM; files take only --dt and the modes")
     types: list[DType | None] = [None] * 3
     if "dt" in options:
         types = [as_dtype(name, "--dt") for name in options["dt"].split(":")]
@@ -83,11 +102,11 @@ def _read_operands(
             raise InvalidProblem(f"--dt is {options['dt']}; expected one type, or SRC:WEI:DST")
         types *= 3 // len(types)
     src, weights = (_read_as(path, type_) for path, type_ in zip(paths, types, strict=False))
-    return src, weights, {"dtype": types[2]}
+    return src, weights, {"dtype": types[2]} | mode_keywords(options)
 
 
 def _read_as(path: str, type_: DType | None) -> np.ndarray:
-    array = read_npy(Path(path))
+    array = read_npy(Path(path), type_)
     if type_ is not None:
         return converted(array, path, type_)
     if array.dtype not in FROM_NUMPY:

@@ -9,7 +9,7 @@ import typer
 
 from emugpu.api.ranking import ranked_tiles
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
-from emugpu.cli.model_options import TargetOption, plan_to_predict
+from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.cli.progress import with_progress
 from emugpu.devices.strategy import Strategy
@@ -31,6 +31,7 @@ def command(
     device: DeviceOption = None,
     target: TargetOption = None,
     impl: ImplOption = None,
+    strategy: StrategyOption = None,
     measure: Annotated[
         bool, typer.Option("--measure", help="Time the best few on OpenCL, and check their bits.")
     ] = False,
@@ -46,9 +47,9 @@ def command(
     if measure:
         if target is not None:
             raise InvalidProblem("with --measure the target is the OpenCL device; use --backend")
-        usual, plans, measured = _measure(spec, device, impl, backend or "opencl", top)
+        usual, plans, measured = _measure(spec, device, impl, strategy, backend or "opencl", top)
     else:
-        usual = plan_to_predict(spec, device, target, impl)
+        usual = plan_to_predict(spec, device, target, impl, strategy)
         plans, measured = ranked_tiles(usual, usual.target), {}
 
     sound = {plan: result.seconds for plan, result in measured.items() if result.same_bits}
@@ -70,16 +71,21 @@ def command(
 
 
 def _measure(
-    spec: ProblemSpec, device: str | None, impl: str | None, backend: str, top: int
+    spec: ProblemSpec,
+    device: str | None,
+    impl: str | None,
+    strategy: str | None,
+    backend: str,
+    top: int,
 ) -> tuple[Plan, list[Plan], dict[Plan, Measured]]:
     from emugpu.tools.performance.tune import Trial
 
     if backend.partition(":")[0] != "opencl":
         raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
-    usual = spec.plan(device=device, backend=backend, impl=impl, to_run=True)
+    usual = spec.plan(device, backend, impl, strategy, to_run=True)
     predict(usual)  # refuses run-time dims before any data is made
     plans = ranked_tiles(usual, usual.target)
-    emulated = spec.plan(device=device, backend="emulator", impl=impl, to_run=True)
+    emulated = spec.plan(device, "emulator", impl, usual.requested, to_run=True)
     trial = Trial(emulated, backend, spec.random_arguments)
     return usual, plans, {x: trial.measure(x) for x in with_progress(plans[:top], "measuring")}
 

@@ -1,4 +1,4 @@
-"""benchdnn's `--matmul` language, of oneDNN v2.3 and v3.7: text to `Problem` and back.
+"""benchdnn's `--matmul` language, of oneDNN v2.3 to v3.13: text to `Problem` and back.
 
 tokens -> script -> Case -> lowering -> Problem -> writer -> text
 """

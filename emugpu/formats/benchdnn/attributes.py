@@ -1,13 +1,21 @@
-"""The values of the `--attr-` options. Both versions' spellings are read."""
+"""The values of the `--attr-` options. Every version's spelling is read."""
 
 from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
+from emugpu.formats.attributes import (
+    DYNAMIC_MODES,
+    EVERY_DIM,
+    OperandText,
+    ParamText,
+    PostOpText,
+    SumText,
+)
 from emugpu.formats.benchdnn.values import (
     is_integer,
     one_of,
@@ -24,6 +32,7 @@ from emugpu.problem.post_ops import (
     MAX_POST_OPS,
     Dropout,
     Eltwise,
+    Stochastic,
     Sum,
     as_f32,
 )
@@ -41,42 +50,27 @@ POLICY_MASKS = {
     "per_mb_w": 9,
     "per_spatial": 12,
     "per_mb_spatial": 13,
-    "per_tensor": -1,
+    "per_tensor": EVERY_DIM,
 }
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
 _S32 = (-(2**31), 2**31 - 1)
 
 
-@dataclass(frozen=True)
-class ParamText:
-    """A scale or a zero point. `starred` is v2's mark of a value given at run time."""
+_PARAM_POLICIES = POLICY_MASKS | {"host_scalar": 0} | dict.fromkeys(DYNAMIC_MODES, EVERY_DIM)
 
-    name: str
+
+class Policy(NamedTuple):
+    """A scale or a zero point as it was spelled, before a problem's rank settles its mask."""
+
     policy: str
-    type: str
-    value: float | None = None
-    starred: bool = False
-    grouped: bool = False
+    text: ParamText
+    starred: bool  # v2's mark of a value that is given at run time
 
 
-@dataclass(frozen=True)
-class SumText:
-    op: Sum
-    type: str | None
-
-
-@dataclass(frozen=True)
-class OperandText:
-    """A binary post-op, or a prelu."""
-
-    alg: str
-    type: str
-    mask: int
-    tag: str = "any"
-
-
-PostOpText = SumText | Eltwise | OperandText
+class FpMath(NamedTuple):
+    mode: str | None
+    applies_to_integers: bool
 
 
 def _parts(text: str) -> list[list[str]]:
@@ -93,12 +87,19 @@ def _filled(fields: list[str], defaults: tuple[str, ...], form: str, needed: int
     return [*fields, *defaults[len(fields) :]]
 
 
-def _read_param(name: str, fields: list[str]) -> ParamText:
+def _read_param(name: str, fields: list[str]) -> Policy:
     is_scale = name.endswith("scale")
     form = "POLICY[:VALUE][:TYPE[:GROUPS]]"
     if not fields:
         raise InvalidProblem(f"expected {form} after the tensor")
-    policy, rest = one_of(fields[0], POLICY_MASKS, "policy"), fields[1:]
+    policy, rest = fields[0], fields[1:]
+    if is_integer(policy):
+        mask = read_integer(policy)
+    else:
+        policy = one_of(policy, _PARAM_POLICIES, "policy")
+        mask = _PARAM_POLICIES[policy]
+    if policy in DYNAMIC_MODES and name != "dst_scale":
+        raise InvalidProblem(f"the policy {policy} is for dst's scale only")
     value, starred = None, False
     if rest and not rest[0][0].isalpha():
         number, rest = rest[0], rest[1:]
@@ -108,34 +109,43 @@ def _read_param(name: str, fields: list[str]) -> ParamText:
             raise InvalidProblem(f"expected a finite scale of at least 0, not {quoted(number)}")
     elif name == "output_scale":
         value = 1.0
-    elif policy == "common":
-        raise InvalidProblem("the common policy needs a value, as in src:common:2")
-    type_, groups = _filled(rest, ("f32" if is_scale else "s32", "1"), form)
-    if not is_scale and read_type(type_) in ("f32", "f16", "bf16"):
+    elif mask == 0:
+        raise InvalidProblem(f"the {policy} policy needs a value, as in src:{policy}:2")
+    type_, sizes = _filled(rest, ("f32" if is_scale else "s32", "1"), form)
+    type_, groups = read_type(type_), read_sizes(sizes)
+    if not is_scale and type_[0] not in "su":
         raise InvalidProblem(f"a zero point's type is {type_}; expected an integer type")
-    return ParamText(name, policy, read_type(type_), value, starred, max(read_sizes(groups)) > 1)
+    if 0 in groups:
+        raise InvalidProblem(f"the groups are {sizes}; expected sizes of at least 1")
+    text = ParamText(name, mask, type_, value, False, groups, DYNAMIC_MODES.get(policy))
+    return Policy(policy, text, starred)
 
 
-def _read_params(text: str, kind: str) -> tuple[ParamText, ...]:
+def _read_params(text: str, kind: str) -> tuple[Policy, ...]:
     names = [f"{_TENSORS[one_of(part[0], _TENSORS, 'tensor')]}_{kind}" for part in _parts(text)]
     by_name = dict(zip(names, _parts(text), strict=True))
     return tuple(_read_param(name, fields[1:]) for name, fields in by_name.items())
 
 
+def read_reductions(text: str) -> tuple[Policy, ...]:
+    """`--attr-precomputed-reductions`: sums of src that save a kernel time, and change nothing."""
+    return _read_params(text, "reduction")
+
+
 @lru_cache(maxsize=256)
-def read_output_scale(text: str) -> tuple[ParamText, ...]:
+def read_output_scale(text: str) -> tuple[Policy, ...]:
     if len(_parts(text)) > 1:
         raise InvalidProblem("expected one POLICY[:VALUE[*]]")
     return tuple(_read_param("output_scale", fields) for fields in _parts(text))
 
 
 @lru_cache(maxsize=256)
-def read_scales(text: str) -> tuple[ParamText, ...]:
+def read_scales(text: str) -> tuple[Policy, ...]:
     return _read_params(text, "scale")
 
 
 @lru_cache(maxsize=256)
-def read_zero_points(text: str) -> tuple[ParamText, ...]:
+def read_zero_points(text: str) -> tuple[Policy, ...]:
     return _read_params(text, "zero_point")
 
 
@@ -159,9 +169,20 @@ def _read_post_op(part: list[str], v2: bool) -> PostOpText:
         (policy,) = _filled(fields, ("common",), "prelu[:POLICY]")
         return OperandText(alg, "f32", _read_mask(policy))
     if alg in BINARY_ALGORITHMS:
-        form = f"{alg}:TYPE[:POLICY or MASK[:TAG]]"
-        type_, policy, tag = _filled(fields, ("", "common", "any"), form, needed=1)
-        return OperandText(alg, read_type(type_), _read_mask(policy), read_tag(tag))
+        form = f"{alg}:TYPE[:POLICY or MASK[:TAG[:STRIDES]]]"
+        type_, policy, tag, strides = _filled(fields, ("", "common", "any", ""), form, needed=1)
+        tag = "any" if tag == "grouped" else read_tag(tag)
+        steps = read_sizes(strides) if strides else None
+        return OperandText(alg, read_type(type_), _read_mask(policy), tag, steps)
+    if alg == "select":
+        form = "select:TYPE[.POLICY[.TAG]][:POLICY[.TAG]]"
+        operand, condition = _filled(fields, ("", "per_tensor"), form, needed=1)
+        type_, policy, tag = _filled(operand.split("."), ("", "common", "any"), form)
+        varies, layout = _filled(condition.split("."), ("", "any"), form)
+        masks = _read_mask(policy), _read_mask(varies)
+        return OperandText(
+            alg, read_type(type_), masks[0], read_tag(tag), None, masks[1], read_tag(layout)
+        )
     numbers = _filled(fields, ("0", "0", "1"), f"{quoted(alg)} to have at most three numbers")
     alpha, beta, factor = map(read_number, numbers)
     if v2 and alg in ("hardswish", "soft_relu"):  # they had no parameters then
@@ -175,29 +196,36 @@ def _read_mask(text: str) -> int:
     return POLICY_MASKS[one_of(text, POLICY_MASKS, "policy")]
 
 
-def read_dropout(text: str) -> tuple[Dropout, str] | None:
-    """The dropout, and its mask's tag."""
+def read_dropout(text: str) -> tuple[Dropout, str | None] | None:
+    """The dropout, and its mask's tag if it has a mask. An offset into the stream is not used."""
     if not text:
         return None
-    p, seed, tag = _filled(text.split(":"), ("", "0", "any"), "P[:SEED[:TAG]]")
-    return Dropout(read_number(p), read_integer(seed, _S32[0], 2**32 - 1)), read_tag(tag)
+    form = "P[:SEED[:TAG[:OFFSET[:BOOL]]]]"
+    p, seed, tag, offset, on_host = _filled(text.split(":"), ("", "0", "any", "0", "0"), form)
+    read_integer(offset)
+    read_flag(on_host)
+    dropout = Dropout(read_number(p), read_integer(seed, -(2**63)) % 2**32)
+    return dropout, None if tag == "undef" else read_tag(tag)
 
 
-def read_fpmath(text: str) -> None:
-    """No mode changes these implementations' arithmetic."""
+def read_fpmath(text: str) -> FpMath:
     mode, for_integers = _filled(text.split(":"), ("", "false"), "MODE[:BOOL]")
-    one_of(mode, ("strict", "bf16", "f16", "tf32", "any"), "mode")
-    read_flag(for_integers)
+    mode = one_of(mode, ("strict", "bf16", "f16", "tf32", "any"), "mode")
+    return FpMath(None if mode == "strict" else mode, read_flag(for_integers))
 
 
-def read_accumulator(text: str) -> str | None:
-    """The type in which sums must be kept, if the mode names one."""
+def read_accumulation(text: str) -> str | None:
+    """None for the default, strict."""
     mode = one_of(text, ("strict", "relaxed", "any", "f32", "s32", "f16"), "mode")
-    return mode if mode[-1].isdigit() else None
+    return None if mode == "strict" else mode
 
 
-def read_stochastic(text: str) -> bool:
-    """`--attr-rounding-mode`: whether any tensor is not rounded in the default way."""
-    form, modes = "ARG:MODE[:SEED]", ("environment", "stochastic")
-    parts = [_filled(fields, ("", "", "0"), form, needed=2) for fields in _parts(text)]
-    return "stochastic" in [one_of(mode, modes, "rounding mode") for _, mode, _ in parts]
+def read_rounding(text: str) -> Stochastic | None:
+    """`--attr-rounding-mode`. Of a matmul's tensors, only dst is rounded."""
+    form, rounding = "ARG:MODE[:SEED]", None
+    for fields in _parts(text):
+        tensor, mode, seed = _filled(fields, ("", "", "0"), form, needed=2)
+        is_random = one_of(mode, ("environment", "stochastic"), "rounding mode") == "stochastic"
+        if tensor.lower() == "dst" and is_random:
+            rounding = Stochastic(read_integer(seed, _S32[0], 2**32 - 1))
+    return rounding

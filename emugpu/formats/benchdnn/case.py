@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emugpu.errors import InvalidProblem
+from emugpu.formats.attributes import OperandText, ParamText, PostOpText
 from emugpu.formats.benchdnn.attributes import (
-    OperandText,
-    ParamText,
-    PostOpText,
+    Policy,
     read_dropout,
     read_output_scale,
     read_post_ops,
@@ -37,7 +36,17 @@ class Case:
     @property
     def params(self) -> tuple[ParamText, ...]:
         scales = read_output_scale(self["attr-oscale"]) + read_scales(self["attr-scales"])
-        return scales + read_zero_points(self["attr-zero-points"])
+        return tuple(map(self._settled, scales + read_zero_points(self["attr-zero-points"])))
+
+    def _settled(self, param: Policy) -> ParamText:
+        """v3 gives every value at run time, and counts some policies' dims from the last."""
+        policy, text = param.policy, param.text
+        if self.v2:
+            from_the_end = policy in ("per_oc", "per_ocic") and "zero" not in text.name
+        else:
+            from_the_end = policy in ("per_oc", "per_ocic", "per_dim_1")
+        mask = text.mask << len(self.dims.dst) - 2 if from_the_end else text.mask
+        return replace(text, mask=mask, is_fixed=self.v2 and not text.mask and not param.starred)
 
     @property
     def post_ops(self) -> tuple[PostOpText, ...]:
@@ -69,11 +78,14 @@ def versions_in(options: Mapping[str, str]) -> set[int]:
 def is_v2(dims: Dims, options: Mapping[str, str], otherwise: bool = False) -> bool:
     """A case's own spelling decides which version it is read as, if it can."""
     versions = versions_in(options)
+    if "dt" in options and not {"cfg", "attr-oscale"} & set(options):
+        versions.discard(2)  # early v3 still put a * after its values
     return dims.by_letter or dims.with_dst or 2 in versions or (otherwise and 3 not in versions)
 
 
-def check_layouts(rank: int, lists: Mapping[str, Sequence[str]]) -> None:
-    """Every listed tag and stride must suit a problem of this rank."""
+def check_layouts(dims: Dims, lists: Mapping[str, Sequence[str]]) -> None:
+    """Every listed tag and stride must suit the problem's rank."""
+    rank = len(dims.dst)
     tags = [(name, tag) for name in TAGS for tag in lists.get(name, ()) if tag not in ("", "any")]
     for text in filter(None, lists.get("strides", ())):
         for name, strides in zip(TAGS, read_strides(text), strict=True):
@@ -83,12 +95,12 @@ def check_layouts(rank: int, lists: Mapping[str, Sequence[str]]) -> None:
                 raise InvalidProblem(f"--strides={text} and --{name} describe the same tensor")
     for text in lists.get("attr-post-ops", ()):
         binaries = (op for op in read_post_ops(text) if isinstance(op, OperandText))
-        tags += [("attr-post-ops", op.tag) for op in binaries]
+        tags += [("attr-post-ops", tag) for op in binaries for tag in (op.tag, op.condition_tag)]
     dropouts = map(read_dropout, lists.get("attr-dropout", ()))
-    tags += [("attr-dropout", dropout[1]) for dropout in dropouts if dropout]
+    tags += [("attr-dropout", dropout[1]) for dropout in dropouts if dropout and dropout[1]]
     for name, tag in tags:
         try:
-            tag_at_rank(tag, rank)
+            tag_at_rank(tag, len(dims.weights) if name == "wtag" else rank)
         except InvalidProblem:
             raise InvalidProblem(
                 f"the tag {tag} of --{name} does not suit a problem of {rank} dims"
@@ -103,12 +115,12 @@ def check_values(options: Mapping[str, str]) -> None:
             raise InvalidProblem(f"{quoted(f'--{name}={text}')}: {error}") from None
 
 
-def read_case(problem: str, options: Mapping[str, str]) -> Case:
+def read_case(problem: str | Dims, options: Mapping[str, str]) -> Case:
     """A single case, from a problem and options named without their dashes."""
     check_values(options)
     try:
-        dims = read_dims(problem)
-        check_layouts(len(dims.dst), {name: [text] for name, text in options.items()})
+        dims = read_dims(problem) if isinstance(problem, str) else problem
+        check_layouts(dims, {name: [text] for name, text in options.items()})
     except InvalidProblem as error:
-        raise InvalidProblem(f"{quoted(problem)}: {error}") from None
+        raise InvalidProblem(f"{quoted(str(problem))}: {error}") from None
     return Case(dims, options, is_v2(dims, options))

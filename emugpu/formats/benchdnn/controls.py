@@ -19,6 +19,7 @@ IGNORED: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("fast-ref", "fast-ref-gpu", "mem-check"), read_flag),
     **dict.fromkeys(("cold-cache", "cpu-isa-hints", "ctx-exe", "ctx-init", "summary"), str),
     **dict.fromkeys(("memory-kind", "mode-modifier", "stream-kind", "sycl-memory-kind"), str),
+    **dict.fromkeys(("buffer-prefix", "execution-mode", "num-streams"), str),
     "max-ms-per-prb": read_number,
 }
 
@@ -37,21 +38,32 @@ class Controls:
     skip_impl: str = ""
     impl: str = ""
     match: str = ""
+    global_skip_impl: str = ""  # these two outlast --reset, and come before the two above
+    global_impl: str = ""
 
     def with_option(self, name: str, text: str) -> Controls:
         field, read = CONTROLS[name]
         value = read(text) if text else getattr(Controls, field)
         # Of the two filters, the later one wins.
-        others = {"skip_impl": "", "impl": ""} if field.endswith("impl") else {}
+        scope = "global_" * field.startswith("global_")
+        others = {f"{scope}skip_impl": "", f"{scope}impl": ""} if field.endswith("impl") else {}
         changes: dict[str, Any] = others | {field: value}
         return replace(self, **changes)
+
+    @property
+    def filters(self) -> tuple[str, str]:
+        """The implementations to skip, and the only ones to take."""
+        if self.global_skip_impl or self.global_impl:
+            return self.global_skip_impl, self.global_impl
+        return self.skip_impl, self.impl
 
     def after_reset(self, v2: bool) -> Controls:
         return replace(self, skip_impl=self.skip_impl if v2 else "", impl="", match="")
 
     def __str__(self) -> str:
         """How a reproducer starts."""
-        shown = {name: CONTROLS[name][0] for name in ("mode", "engine", "skip-impl", "impl")}
+        names = ("mode", "engine", "skip-impl", "impl", "global-skip-impl", "global-impl")
+        shown = {name: CONTROLS[name][0] for name in names}
         changed = (
             f" --{name}={getattr(self, field)}"
             for name, field in shown.items()
@@ -84,5 +96,7 @@ CONTROLS: dict[str, tuple[str, Callable[[str], object]]] = {
     "perf-template": ("template", read_template),
     "skip-impl": ("skip_impl", str),
     "impl": ("impl", str),
+    "global-skip-impl": ("global_skip_impl", str),
+    "global-impl": ("global_impl", str),
     "match": ("match", _read_pattern),
 }

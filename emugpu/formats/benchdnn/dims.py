@@ -29,6 +29,10 @@ class Dims:
         return math.prod(self.dst) * self.src[-1]
 
     @property
+    def has_experts(self) -> bool:
+        return len(self.weights) > len(self.src)
+
+    @property
     def sizes(self) -> str:
         return f"{format_shape(self.src)}:{format_shape(self.weights)}"
 
@@ -36,17 +40,20 @@ class Dims:
         return f"{self.sizes}_n{self.name}" if self.name else self.sizes
 
 
-def read_dims(text: str) -> Dims:
+def read_dims(text: str, grouped: bool = False) -> Dims:
+    """With `grouped`, the weights of a 2-D src may have a first dim, of experts."""
     if match := _BY_TENSOR.fullmatch(text):
-        return _by_tensor(*match.groups(""))
+        return _by_tensor(grouped, *match.groups(""))
     if match := _BY_LETTER.fullmatch(text):
         return _by_letter(*match.groups(""))
     raise InvalidProblem("expected a problem, such as 512x768:768x3072 or m512n3072k768")
 
 
-def _by_tensor(src_text: str, weights_text: str, dst_text: str, name: str) -> Dims:
+def _by_tensor(grouped: bool, src_text: str, weights_text: str, dst_text: str, name: str) -> Dims:
     src, weights = read_sizes(src_text), read_sizes(weights_text)
     check_rank(len(src), "src")
+    if grouped and (len(src), len(weights)) == (2, 3):
+        return Dims(src, weights, result_shape(src, weights[1:]), name)
     if not 2 <= len(src) >= len(weights):
         raise InvalidProblem(
             f"src has {len(src)} dims and weights {len(weights)}; "

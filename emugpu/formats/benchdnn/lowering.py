@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from emugpu.formats.attributes import attributes_of, dst_mask, masked
 from emugpu.formats.benchdnn.attributes import (
-    POLICY_MASKS,
-    OperandText,
-    ParamText,
-    PostOpText,
-    SumText,
+    read_accumulation,
     read_dropout,
+    read_fpmath,
+    read_rounding,
 )
 from emugpu.formats.benchdnn.case import Case
 from emugpu.formats.benchdnn.options import TAGS
 from emugpu.formats.benchdnn.values import (
     Sizes,
     read_bias_type,
+    read_flag,
     read_masks,
     read_strides,
     tag_at_rank,
 )
-from emugpu.problem.attributes import PARAMS, TENSORS, Attributes, Param
-from emugpu.problem.post_ops import Binary, Dropout, PostOp, PRelu, post_op_name
+from emugpu.problem.attributes import TENSORS
+from emugpu.problem.post_ops import Dropout
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc
 
@@ -37,78 +38,55 @@ class Lowered:
     blocked: dict[str, str]  # the tag of each operand that has inner blocks
 
 
-def lower(case: Case) -> Lowered:
-    """The case must be in scope: see `scope.exclusion`."""
+def lower(case: Case, strides: Mapping[str, Sizes | None] | None = None) -> Lowered:
+    """The case must be in scope: see `scope.exclusion`. `strides` replace the case's own."""
     blocked: dict[str, str] = {}
-    shapes = shapes_of(case)
+    shapes = {"src": case.dims.src, "weights": case.dims.weights, "dst": case.dims.dst}
+    steps = strides or dict(zip(TENSORS, read_strides(case["strides"]), strict=True))
 
-    def tensor(name: str, shape: Sizes, type_: str, tag: str = "any", mask: int = 0) -> TensorDesc:
+    def tensor(
+        name: str, shape: Sizes, type_: str, tag: str, given: Sizes | None = None, mask: int = 0
+    ) -> TensorDesc:
         dims = [None if mask >> dim & 1 else size for dim, size in enumerate(shape)]
-        spelled = tag_at_rank(tag, len(shape))
+        spelled = None if given else tag_at_rank(tag, len(shape))
         if spelled is not None and not spelled.islower():
             blocked[name], spelled = spelled, None
-        return TensorDesc(dims, type_, strides.get(name), spelled)
-
-    def post_op(index: int, op: PostOpText) -> PostOp:
-        if not isinstance(op, OperandText):
-            return op.op if isinstance(op, SumText) else op
-        operand = tensor(post_op_name(index), masked(shapes["dst"], op.mask), op.type, op.tag)
-        return PRelu(operand) if op.alg == "prelu" else Binary(op.alg, operand)
+        return TensorDesc(dims, type_, given, spelled)
 
     def with_masks(masks: tuple[int, ...]) -> Problem:
         src, weights, dst = (
-            tensor(name, shapes[name], type_, case[tag], mask)
+            tensor(name, shapes[name], type_, case[tag], steps[name], mask)
             for name, type_, tag, mask in zip(TENSORS, case.types, TAGS, masks, strict=True)
         )
         dropout = None
         if (given := read_dropout(case["attr-dropout"])) is not None:
-            mask = tensor("mask", shapes["dst"], "u8", given[1], masks[2])
-            dropout = Dropout(given[0].p, given[0].seed, mask)
+            dropout, tag = given
+            if tag is not None:
+                mask = tensor("mask", shapes["dst"], "u8", tag, None, masks[2])
+                dropout = Dropout(dropout.p, dropout.seed, mask)
         return Problem(src, weights, dst, bias, replace(attrs, dropout=dropout))
 
-    strides = dict(zip(TENSORS, read_strides(case["strides"]), strict=True))
-    bias_type, bias_shape = (
-        read_bias_type(case["bia_dt"]),
-        masked(shapes["dst"], int(case["bia_mask"])),
-    )
+    bias_type = read_bias_type(case["bia_dt"])
+    bias_shape = masked(shapes["dst"], int(case["bia_mask"]))
     bias = None if bias_type is None else TensorDesc(bias_shape, bias_type)
-    attrs = Attributes(
-        **{text.name: _param(case, text) for text in case.params},
-        post_ops=tuple(post_op(index, op) for index, op in enumerate(case.post_ops)),
-        dropout=None,
+    attrs = attributes_of(
+        shapes,
+        case.types[2],
+        case.params,
+        case.post_ops,
+        tensor,
+        fpmath=read_fpmath(case["attr-fpmath"]).mode,
+        accumulate=read_accumulation(case["attr-acc-mode"]),
+        deterministic=read_flag(case["attr-deterministic"]),
+        rounding=read_rounding(case["attr-rounding-mode"]),
     )
     problem, masks = with_masks((0, 0, 0)), runtime_masks(case)
-    values = {p.name: p.value for p in case.params if p.policy == "common" and p.value is not None}
+    values = {p.name: p.value for p in case.params if not p.mask and p.value is not None}
     return Lowered(with_masks(masks) if any(masks) else problem, problem, values, blocked)
-
-
-def shapes_of(case: Case) -> dict[str, Sizes]:
-    return {"src": case.dims.src, "weights": case.dims.weights, "dst": case.dims.dst}
-
-
-def masked(shape: Sizes, mask: int) -> Sizes:
-    """The shape of an operand that varies along the dims whose bits are set."""
-    return tuple(size if mask >> dim & 1 else 1 for dim, size in enumerate(shape))
 
 
 def runtime_masks(case: Case) -> tuple[int, int, int]:
     """Which dims of src, weights and dst are run-time. Bits beyond the rank mean nothing."""
     rank = len(case.dims.dst)
     src, weights = (mask % 2**rank for mask in read_masks(case["runtime_dims_masks"]))
-    last, second_last = 1 << rank - 1, 1 << rank - 2
-    return src, weights, src & ~last | weights & ~second_last
-
-
-def param_shape(case: Case, param: ParamText) -> Sizes:
-    shape = shapes_of(case)[PARAMS[param.name]]
-    mask = POLICY_MASKS[param.policy]
-    from_the_end = param.name != "dst_zero_point" and not (case.v2 and "zero" in param.name)
-    if param.policy in ("per_oc", "per_ocic") and from_the_end:
-        mask <<= len(shape) - 2
-    return masked(shape, mask)
-
-
-def _param(case: Case, text: ParamText) -> Param:
-    """v3 gives every value at run time."""
-    fixed = case.v2 and text.policy == "common" and not text.starred
-    return Param(TensorDesc(param_shape(case, text), text.type), text.value if fixed else None)
+    return src, weights, dst_mask(src, weights, rank)

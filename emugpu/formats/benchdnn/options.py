@@ -25,6 +25,7 @@ OPTIONS = {
     "dt": Option("f32", values.read_types, 3),
     **dict.fromkeys(TAGS, Option("any", values.read_tag)),
     "encoding": Option("::", values.read_sparse, 3),
+    "grouped": Option("", values.read_experts, 3),
     "strides": Option("::", values.read_strides),
     **dict.fromkeys(RUNTIME_FLAGS, Option("0", values.read_flag, 2)),
     "runtime_dims_masks": Option("0:0", values.read_masks),
@@ -33,15 +34,16 @@ OPTIONS = {
     "attr-oscale": Option("", attributes.read_output_scale, 2),
     "attr-scales": Option("", attributes.read_scales, 3),
     "attr-zero-points": Option("", attributes.read_zero_points),
+    "attr-precomputed-reductions": Option("", attributes.read_reductions, 3),
     "attr-post-ops": Option("", attributes.read_post_ops),
     "attr-scratchpad": Option(
         "library", partial(values.one_of, choices=("library", "user"), what="mode")
     ),
     "attr-fpmath": Option("strict", attributes.read_fpmath, 3),
-    "attr-acc-mode": Option("strict", attributes.read_accumulator, 3),
+    "attr-acc-mode": Option("strict", attributes.read_accumulation, 3),
     "attr-deterministic": Option("false", values.read_flag, 3),
     "attr-dropout": Option("", attributes.read_dropout, 3),
-    "attr-rounding-mode": Option("", attributes.read_stochastic, 3),
+    "attr-rounding-mode": Option("", attributes.read_rounding, 3),
 }
 
 ALIASES = {"bia-dt": "bia_dt", "bia-mask": "bia_mask"}
@@ -66,5 +68,3 @@ def check_value(name: str, text: str) -> None:
     if "," in text:
         raise InvalidProblem("expected one value, not a list")
     OPTIONS[name].read(text or OPTIONS[name].default)
-    if name == "attr-scales" and "*" in text:
-        raise InvalidProblem("these scales are always given at run time, so they take no *")

@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from emugpu.formats.benchdnn.attributes import OperandText, SumText, read_stochastic
+from emugpu.formats.attributes import OperandText, SumText, has_own_type
+from emugpu.formats.benchdnn import experts
+from emugpu.formats.benchdnn.attributes import read_fpmath, read_rounding
 from emugpu.formats.benchdnn.case import Case
-from emugpu.formats.benchdnn.lowering import param_shape, runtime_masks
+from emugpu.formats.benchdnn.lowering import runtime_masks
 from emugpu.formats.benchdnn.options import TAGS
-from emugpu.formats.benchdnn.values import OUT_OF_SCOPE_TYPES, read_sparse, read_strides
+from emugpu.formats.benchdnn.values import (
+    OUT_OF_SCOPE_TYPES,
+    read_experts,
+    read_sparse,
+    read_strides,
+)
+from emugpu.problem.dtypes import DType
 
 
 class Reason(Enum):
@@ -30,6 +38,15 @@ class Exclusion(NamedTuple):
     cause: str
 
 
+def lacks_permission(case: Case) -> Exclusion | None:
+    """oneDNN multiplies floats by 4-bit integers only if fpmath is said to apply to integers."""
+    is_mixed = DType(case.types[0]).is_float and case.types[1] in ("s4", "u4")
+    if is_mixed and not read_fpmath(case["attr-fpmath"]).applies_to_integers:
+        cause = "4-bit weights beside a float src need --attr-fpmath=MODE:true"
+        return Exclusion(Reason.INVALID_CASE, cause)
+    return None
+
+
 def exclusion(case: Case) -> Exclusion | None:
     for reason, causes in (
         (Reason.DATA_TYPE_NOT_SUPPORTED, _foreign_types),
@@ -43,18 +60,29 @@ def exclusion(case: Case) -> Exclusion | None:
 
 def _foreign_types(case: Case) -> Iterator[str]:
     types = [*case.types, case["bia_dt"].lower(), *(param.type for param in case.params)]
-    types += [op.type for op in case.post_ops if isinstance(op, OperandText)]
+    types += [op.type for op in case.post_ops if isinstance(op, OperandText | SumText) and op.type]
     for type_ in types:
         if type_ in OUT_OF_SCOPE_TYPES:
             yield f"the type {type_} is out of scope"
 
 
 def _contradictions(case: Case) -> Iterator[str]:
-    integers = ("s8",) if case.v2 else ("s8", "u8", "s32")
+    integers = ("s8",) if case.v2 else [type_ for type_ in DType if not type_.is_float]
     zero_points = [param for param in case.params if param.name.endswith("zero_point")]
-    is_set = any(p.policy != "common" or p.value or p.starred for p in zero_points)
+    is_set = any(p.mask or p.value or (case.v2 and not p.is_fixed) for p in zero_points)
     if is_set and case.types[1] not in integers:
         yield f"zero points need {'s8' if case.v2 else 'integer'} weights"
+    dst = DType(case.types[2])
+    for op in case.post_ops:
+        if (
+            isinstance(op, SumText)
+            and has_own_type(op, dst)
+            and DType(str(op.type)).bits != dst.bits
+        ):
+            yield "a sum's type must have the size of dst's"
+    if read_rounding(case["attr-rounding-mode"]) and not dst.is_float:
+        yield "stochastic rounding needs a float dst"
+    yield from experts.contradictions(case)
     masks = runtime_masks(case)
     for tag, strides, mask in zip(TAGS, read_strides(case["strides"]), masks, strict=True):
         if mask and case[tag] == "any" and strides is None:
@@ -70,13 +98,5 @@ def _contradictions(case: Case) -> Iterator[str]:
 def _foreign_features(case: Case) -> Iterator[str]:
     if read_sparse(case["encoding"]):
         yield "sparse tensors are out of scope"
-    if read_stochastic(case["attr-rounding-mode"]):
-        yield "rounding modes are out of scope"
-    for param in case.params:
-        if param.grouped:
-            yield "grouped scales and zero points are out of scope"
-        if sum(size != 1 for size in param_shape(case, param)) > 1:
-            yield "scales and zero points along two axes are out of scope"
-    for op in case.post_ops:
-        if isinstance(op, SumText) and op.type not in (None, case.types[2]):
-            yield "a sum with its own type is out of scope"
+    if (groups := read_experts(case["grouped"])) and groups.dim:
+        yield "groups of experts along K are out of scope"

@@ -28,6 +28,13 @@ MAX_CASES_OF_PROBLEM = 1_000_000
 MAX_CASES = 10_000_000
 
 _KNOWN = frozenset([*OPTIONS, *ALIASES, *CONTROLS, *IGNORED, "batch"])
+_OTHER_DRIVERS = frozenset(
+    (
+        *("binary", "bnorm", "brgemm", "concat", "conv", "deconv", "eltwise", "gnorm", "graph"),
+        *("ip", "lnorm", "lrn", "pool", "prelu", "reduction", "reorder", "resampling", "rnn"),
+        *("sdpa", "self", "shuffle", "softmax", "sum", "zeropad"),
+    )
+)
 
 Lists = dict[str, list[str]]
 
@@ -78,7 +85,7 @@ class Script:
                 f"its cross product has {count:,} cases, which makes {self.size:,} so far; the "
                 f"limits are {MAX_CASES_OF_PROBLEM:,} for a problem and {MAX_CASES:,} in all"
             )
-        check_layouts(len(dims.dst), lists)
+        check_layouts(dims, lists)
         _check_runtime_spelling(dims, lists)
         self.modes.add(controls.mode)
         if is_v2(dims, {}):
@@ -94,7 +101,7 @@ class Script:
                     lists, controls = {}, controls.after_reset(self.v2)
                 elif not token.text.startswith("-"):
                     self.trailing = None
-                    yield token, read_dims(token.text), lists, controls
+                    yield token, read_dims(token.text, "grouped" in lists), lists, controls
                 elif token.text != "--matmul":
                     controls = self._set(token.text, lists, controls)
                     self.trailing = token
@@ -104,6 +111,10 @@ class Script:
     def _set(self, option: str, lists: Lists, controls: Controls) -> Controls:
         name, equals, text = re.sub("^-v(?=[0-9])", "--verbose=", option).partition("=")
         name = ALIASES.get(name[2:], name[2:]) if name.startswith("--") else name
+        if name in _OTHER_DRIVERS:
+            raise InvalidProblem(
+                "that is another of benchdnn's drivers; only --matmul is supported"
+            )
         if name not in _KNOWN:
             close = difflib.get_close_matches(name[:40], [*_KNOWN, "matmul", "reset"], 1)
             hint = f"did you mean --{close[0]}?" if close else "only --matmul's are supported"

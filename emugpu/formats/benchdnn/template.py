@@ -18,7 +18,9 @@ _PRESETS = {
 _TEXTS = ("engine", "impl", "name", "prb", "desc", "DESC", "idx", "driver", "attr")
 _TEXTS_OF_TENSORS = ("cfg", "dt", "sdt", "stag", "wtag", "dtag")
 _FIELD = re.compile("%([^%]*)%")
-_FIGURE = re.compile("([-0+]?)([KMG]?)(time|ops|flops|bw|iobytes)")
+_FIGURE = re.compile(
+    "([-0+]?)([KMG]?)(time|ctime|cpdtime|cptime|ops|flops|bw|iobytes|ibytes|obytes)"
+)
 _UNITS = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
@@ -26,8 +28,8 @@ def read_template(text: str) -> str:
     for field in _FIELD.findall(text):
         if field not in _TEXTS + _TEXTS_OF_TENSORS and not _FIGURE.fullmatch(field):
             raise InvalidProblem(
-                f"unknown field {quoted(field)}; expected time, ops, flops, bw, iobytes, "
-                + ", ".join(_TEXTS + _TEXTS_OF_TENSORS)
+                f"unknown field {quoted(field)}; expected time, ctime, cpdtime, cptime, ops, "
+                "flops, bw, iobytes, ibytes, obytes, " + ", ".join(_TEXTS + _TEXTS_OF_TENSORS)
             )
     return _PRESETS.get(text, text)
 
@@ -37,9 +39,15 @@ def fill(
     texts: Mapping[str, str],
     seconds: tuple[float, float, float],
     ops: int,
-    size: int,
+    sizes: tuple[int, int],
+    planning: float,
 ) -> str:
-    """`seconds` are the least, the mean and the most; `size` is the operands' bytes."""
+    """The line for one case.
+
+    `seconds` are the least, the mean and the most. `sizes` are the bytes of the inputs and of the
+    outputs. `planning` is the seconds that it took to plan, which stand for creating a primitive.
+    """
+    size = sum(sizes)
 
     def value(field: re.Match[str]) -> str:
         figure = _FIGURE.fullmatch(field[1])
@@ -49,6 +57,8 @@ def fill(
         time = seconds["-0+".index(which or "-")]
         rate = 1 / time if time else 0.0
         figures = {"time": time * 1e3, "ops": ops, "iobytes": size}
+        figures |= {"ibytes": sizes[0], "obytes": sizes[1], "cptime": 0.0}
+        figures |= dict.fromkeys(("ctime", "cpdtime"), planning * 1e3)
         figures |= {"flops": ops * rate, "bw": size * rate}
         return f"{figures[name] / _UNITS[unit]:g}"
 

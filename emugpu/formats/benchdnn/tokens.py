@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 from emugpu.formats.benchdnn.values import quoted
+from emugpu.formats.text import MAX_LINE, lines_of
 
-MAX_LINE = 2**20
 MAX_NESTING = 64
 MAX_INCLUSIONS = 10_000
 
@@ -69,10 +68,8 @@ class Tokens:
             return
         kept = None if path.is_file() else self._piped.setdefault(path, [])
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-                    if len(line) > MAX_LINE:
-                        raise InvalidProblem(f"{path}:{number}: longer than {MAX_LINE} characters")
+            with path.open("rb") as file:
+                for line in lines_of(file, str(path)):
                     if kept is not None:
                         kept.append(line)
                     yield line

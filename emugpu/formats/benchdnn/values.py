@@ -6,12 +6,13 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 from string import ascii_lowercase
+from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
 from emugpu.problem.tags import parse_tag
 
-OUT_OF_SCOPE_TYPES = ("f64", "f8_e5m2", "f8_e4m3", "e8m0", "f4_e2m1", "f4_e3m0", "s4", "u4")
+OUT_OF_SCOPE_TYPES = ("f64", "f4_e3m0")
 TYPES = (*map(str, DType), *OUT_OF_SCOPE_TYPES)
 
 _TYPE = "|".join(TYPES)
@@ -127,3 +128,23 @@ def read_sparse(text: str) -> bool:
         if plus:
             read_number(sparsity)
     return any(parts)
+
+
+class Experts(NamedTuple):
+    dim: int  # of src, which the groups cut
+    sizes: Sizes
+
+
+def read_experts(text: str) -> Experts | None:
+    """`--grouped`. Its last field, the largest size, is only a hint."""
+    if not text:
+        return None
+    fields = text.split(":")
+    if len(fields) not in (3, 4):
+        raise InvalidProblem("expected DIM:COUNT:SIZES[:LARGEST], as in 0:2:8+24")
+    sizes = tuple(map(read_integer, fields[2].split("+")))
+    if read_integer(fields[1]) != len(sizes):
+        raise InvalidProblem(f"{len(sizes)} sizes for {fields[1]} groups")
+    for hint in fields[3:]:
+        read_integer(hint)
+    return Experts(read_integer(fields[0], 0, 1), sizes)

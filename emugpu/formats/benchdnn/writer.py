@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from string import ascii_lowercase
 
 import numpy as np
 
 from emugpu.errors import Unsupported
+from emugpu.formats.attributes import (
+    DYNAMIC_MODES,
+    groups_text,
+    mask_of,
+    number_text,
+    without_defaults,
+)
 from emugpu.formats.benchdnn.attributes import POLICY_MASKS
 from emugpu.formats.benchdnn.case import Case
 from emugpu.formats.benchdnn.dims import Dims
 from emugpu.formats.benchdnn.options import TAGS
-from emugpu.problem.attributes import PARAMS, SCALES, ZERO_POINTS, Param
+from emugpu.problem.attributes import PARAMS, SCALES, ZERO_POINTS, Attributes, Param
 from emugpu.problem.dtypes import DType
-from emugpu.problem.post_ops import Binary, Eltwise, PostOp, Sum
+from emugpu.problem.post_ops import Binary, Eltwise, PostOp, PRelu, Sum
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tags import dense_strides
-from emugpu.problem.tensor import TensorDesc, format_shape, varying_dims
+from emugpu.problem.tensor import TensorDesc, format_shape
 
 STAND_IN_SCALE, STAND_IN_ZERO_POINT = 0.5, 1
 """For values that are only known at run time."""
@@ -48,17 +55,17 @@ def benchdnn_text(problem: Problem, name: str = "") -> str:
         or any(isinstance(op, Eltwise) and op.scale != 1 for op in attrs.post_ops)
     )
     tensors = (problem.src, problem.weights, problem.dst)
-    options = _types(tensors, v2) | _layouts(tensors)
+    options = _types(tensors, v2) | _layouts(tensors) | ({} if v2 else _modes(problem))
     if problem.bias is not None:
-        options |= {"bia_dt": str(problem.bias.type), "bia_mask": str(_mask(problem.bias))}
+        options |= {"bia_dt": str(problem.bias.type), "bia_mask": str(mask_of(problem.bias))}
     if attrs.output_scale is not None:
         options["attr-oscale"] = _param("output_scale", attrs.output_scale, v2)
-    options["attr-scales"] = _params(params, SCALES, v2=False)
-    options["attr-zero-points"] = _params(params, ZERO_POINTS, v2)
+    options["attr-scales"] = _params(attrs, SCALES, v2=False)
+    options["attr-zero-points"] = _params(attrs, ZERO_POINTS, v2)
     options["attr-post-ops"] = "+".join(_post_op(op, v2) for op in attrs.post_ops)
     if attrs.dropout is not None:
         seed = np.uint32(attrs.dropout.seed).astype(np.int32)
-        options["attr-dropout"] = f"{_number(attrs.dropout.p)}:{seed}"
+        options["attr-dropout"] = f"{number_text(attrs.dropout.p)}:{seed}"
     one_token = re.sub(r"\s|\\$", "_", name)
     dims = Dims(problem.src.shape, problem.weights.shape, problem.dst.shape, one_token)
     return str(Case(dims, options, v2))
@@ -96,25 +103,29 @@ def _tag(desc: TensorDesc) -> str | None:
     return None
 
 
-def _mask(desc: TensorDesc) -> int:
-    return sum(1 << dim for dim in varying_dims(desc))
+def _params(attrs: Attributes, names: Iterable[str], v2: bool) -> str:
+    return "+".join(
+        f"{PARAMS[name][:3]}:{_param(name, param, v2, attrs.dynamic_scale)}"
+        for name, param in attrs.params().items()
+        if name in names
+    )
 
 
-def _number(value: float) -> str:
-    """The shortest text of the f32, without a +, which benchdnn would split at."""
-    return str(np.float32(value)).removesuffix(".0").replace("+", "")
-
-
-def _params(params: Mapping[str, Param], names: Iterable[str], v2: bool) -> str:
-    present = (name for name in names if name in params)
-    return "+".join(f"{PARAMS[name][:3]}:{_param(name, params[name], v2)}" for name in present)
-
-
-def _param(name: str, param: Param, v2: bool) -> str:
-    is_scale, mask = name not in ZERO_POINTS, _mask(param.desc)
-    last_dim = mask == 1 << param.desc.ndim - 1 and (is_scale or not v2)
-    policy = "per_oc" if last_dim and name != "dst_zero_point" else _POLICIES.get(mask)
-    if policy is None:
+def _param(name: str, param: Param, v2: bool, dynamic: str | None = None) -> str:
+    is_scale, mask = name not in ZERO_POINTS, mask_of(param.desc)
+    if dynamic and name == "dst_scale":
+        if max(param.groups[:-2], default=1) > 1:
+            raise Unsupported("benchdnn has no dynamic scale with groups along a batch dim")
+        policy = {ours: theirs for theirs, ours in DYNAMIC_MODES.items()}[dynamic]
+        groups = (param.group(axis) or 2**31 - 1 for axis in (-2, -1))
+        return f"{policy}:{param.desc.type}:{'x'.join(map(str, groups))}"
+    if mask == 1 << param.desc.ndim - 1 and (is_scale or not v2):
+        policy = "per_oc"
+    elif not v2:  # where per_dim_1 is the last dim
+        policy = str(mask) if mask == 2 or mask not in _POLICIES else _POLICIES[mask]
+    elif mask in _POLICIES:
+        policy = _POLICIES[mask]
+    else:
         raise Unsupported(f"benchdnn has no policy for the shape of {label(name)}")
     fields = [policy]
     if v2 or not mask:
@@ -123,15 +134,15 @@ def _param(name: str, param: Param, v2: bool) -> str:
         if is_scale and not 0 <= value < np.inf:
             raise Unsupported(f"benchdnn takes no scale of {value:g}")
         star = "*" if v2 and param.value is None else ""
-        fields.append((_number(value) if is_scale else str(int(value))) + star)
-    if param.desc.type != (DType.F32 if is_scale else DType.S32):
+        fields.append((number_text(value) if is_scale else str(int(value))) + star)
+    if param.groups or param.desc.type != (DType.F32 if is_scale else DType.S32):
         fields.append(str(param.desc.type))
-    return ":".join(fields)
+    return ":".join(fields + groups_text(param))
 
 
 def _post_op(op: PostOp, v2: bool) -> str:
     if isinstance(op, Sum):
-        return _without_defaults(["sum", _number(op.scale), str(op.zero_point)], ["1", "0"])
+        return without_defaults(["sum", number_text(op.scale), str(op.zero_point)], ["1", "0"])
     if isinstance(op, Eltwise):
         numbers = [op.alpha, op.beta, op.scale]
         if v2 and op.alg in ("hardswish", "soft_relu"):
@@ -140,22 +151,31 @@ def _post_op(op: PostOp, v2: bool) -> str:
                     f"benchdnn v2, which the rest needs, has no parameters for {op.alg}"
                 )
             numbers[:2] = 0, 0
-        return _without_defaults([op.alg, *map(_number, numbers)], ["0", "0", "1"])
+        return without_defaults([op.alg, *map(number_text, numbers)], ["0", "0", "1"])
     if isinstance(op, Binary):
-        fields = [op.alg, str(op.operand.type), _policy_or_mask(op.operand)]
-        return _without_defaults(fields, ["common"])
-    return _without_defaults(["prelu", _policy_or_mask(op.weights)], ["common"])
+        fields = [op.alg, str(op.operand.type), _policy_or_mask(op.operand), "any"]
+        if op.operand.strides != dense_strides(op.operand.shape):
+            fields[-1] = _tag(op.operand) or "any"
+        return without_defaults(fields, ["common", "any"])
+    if isinstance(op, PRelu):
+        return without_defaults(["prelu", _policy_or_mask(op.weights)], ["common"])
+    return f"select:{op.operand.type}.{_policy_or_mask(op.operand)}:{_policy_or_mask(op.condition)}"
 
 
 def _policy_or_mask(desc: TensorDesc) -> str:
-    mask = _mask(desc)
+    mask = mask_of(desc)
     return _POLICIES.get(mask, "per_tensor" if mask == 2**desc.ndim - 1 else str(mask))
 
 
-def _without_defaults(fields: list[str], defaults: list[str]) -> str:
-    """Drop the trailing fields that hold their defaults."""
-    for default in reversed(defaults):
-        if fields[-1] != default:
-            break
-        fields.pop()
-    return ":".join(fields)
+def _modes(problem: Problem) -> dict[str, str]:
+    attrs, options = problem.attrs, {}
+    decompresses = problem.src.type.is_float and not problem.weights.type.is_float
+    if attrs.fpmath or decompresses:
+        options["attr-fpmath"] = (attrs.fpmath or "strict") + ":true" * decompresses
+    if attrs.accumulate:
+        options["attr-acc-mode"] = attrs.accumulate
+    if attrs.deterministic:
+        options["attr-deterministic"] = "true"
+    if attrs.rounding:
+        options["attr-rounding-mode"] = f"dst:stochastic:{attrs.rounding.seed}"
+    return options

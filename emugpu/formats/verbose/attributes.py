@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.verbose.tensors import masked_shape, read_type
-from emugpu.problem.attributes import Attributes, Param
+from emugpu.formats.attributes import (
+    DYNAMIC_MODES,
+    EVERY_DIM,
+    OperandText,
+    ParamText,
+    PostOpText,
+    Sizes,
+    SumText,
+    attributes_of,
+    has_own_type,
+)
+from emugpu.formats.verbose.tensors import read_type
+from emugpu.problem.attributes import PARAMS, Attributes
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import (
     BINARY_ALGORITHMS,
     ELTWISE_PARAMETERS,
-    Binary,
     Dropout,
     Eltwise,
-    PostOp,
-    PRelu,
+    Stochastic,
     Sum,
     as_f32,
     as_integer,
 )
-from emugpu.problem.tensor import TensorDesc, varying_dims
+from emugpu.problem.tensor import TensorDesc
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
 _ELTWISE_NAMES = {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu"}
-_NO_EFFECT = ("scratchpad", "scratchpad-mode", "deterministic")
-_PERMISSIONS = ("fpmath", "acc", "acc-mode")
+_NO_EFFECT = ("scratchpad", "scratchpad-mode", "precomputed-reductions")
 _RUNTIME_ZERO_POINT = -(2**31)
+_SIZES = re.compile(r"\d+(?:x\d+)+")
+
+MaskReader = Callable[[str, int], int]
+"""From a tensor's name and a mask over the primitive's dims, to a mask over the GEMM's."""
 
 
 def read_items(field: str) -> dict[str, list[str]]:
@@ -52,70 +65,105 @@ def read_attributes(
     items: Mapping[str, list[str]],
     tensors: Mapping[str, TensorDesc],
     notes: list[str],
-    weights_swapped: bool = False,
+    gemm_mask: MaskReader | None = None,
 ) -> Attributes:
-    """`weights_swapped` says that the masks of the weights count N before K."""
-    found: dict[str, Any] = {}
+    """`gemm_mask` is given for a primitive whose dims are not the GEMM's."""
+    params: list[ParamText] = []
+    post_ops: list[PostOpText] = []
+    others: dict[str, Any] = {}
     dst = tensors["dst"]
     for name, entries in items.items():
+        first = entries[0].partition(":")[0]
         if name == "oscale":
-            found["output_scale"] = _param("output_scale", entries[0].split(":"), dst.shape)
+            params.append(_param("output_scale", entries[0].split(":")))
         elif name in ("scales", "zero-points"):
             for argument, *fields in (entry.split(":") for entry in entries):
                 if argument not in _TENSORS:
                     raise Unsupported(f"{name} on {argument} are not supported")
-                tensor = _TENSORS[argument]
-                if weights_swapped and tensor == "weights" and fields[:1] in (["1"], ["2"]):
-                    fields[0] = str(3 - int(fields[0]))
-                param = f"{tensor}_{'scale' if name == 'scales' else 'zero_point'}"
-                found[param] = _param(param, fields, tensors[tensor].shape)
+                kind = "scale" if name == "scales" else "zero_point"
+                params.append(_param(f"{_TENSORS[argument]}_{kind}", fields))
         elif name == "post-ops":
-            found["post_ops"] = tuple(_post_op(entry, dst) for entry in entries)
+            post_ops = [_post_op(entry) for entry in entries]
         elif name == "dropout":
             notes.append("the log gives no dropout probability; 0.5 is assumed")
-            found["dropout"] = Dropout(0.5, 0, TensorDesc(dst.shape, DType.U8))
-        elif name in _PERMISSIONS:
-            if not entries[0].startswith("strict"):
-                notes.append(f"attr-{name}:{entries[0]} is not applied")
+            mask = None if first == "undef" else TensorDesc(dst.shape, DType.U8)
+            others["dropout"] = Dropout(0.5, 0, mask)
+        elif name in ("fpmath", "acc", "acc-mode"):
+            mode = None if first == "strict" else first
+            others["fpmath" if name == "fpmath" else "accumulate"] = mode
+        elif name == "deterministic":
+            others["deterministic"] = first not in ("0", "false")
+        elif name == "rounding-mode":
+            is_random = any(entry.startswith("dst:stochastic") for entry in entries)
+            others["rounding"] = Stochastic(0) if is_random else None
         elif name not in _NO_EFFECT:
             raise Unsupported(f"the attribute {name} is not supported")
-    return Attributes(**found)
+    if any(isinstance(op, SumText) and has_own_type(op, dst.type) for op in post_ops):
+        notes.append("a sum with its own type counts as the addition of another f32 tensor")
+    if gemm_mask is not None:
+        params = [_in_gemm_dims(param, gemm_mask) for param in params]
+        post_ops = [
+            OperandText(op.alg, op.type, gemm_mask("dst", op.mask))
+            if isinstance(op, OperandText)
+            else op
+            for op in post_ops
+        ]
+
+    def operand(name: str, shape: Sizes, type_: str, tag: str, strides: Sizes | None) -> TensorDesc:
+        if strides is not None and len(strides) == len(shape):
+            return TensorDesc(shape, type_, strides)
+        if strides is not None or not tag.islower() or (tag != "any" and len(tag) != len(shape)):
+            notes.append(f"{name} is {tag} in the log; a plain layout is assumed")
+            tag = "any"
+        return TensorDesc(shape, type_, tag=tag)
+
+    shapes = {name: desc.shape for name, desc in tensors.items()}
+    return attributes_of(shapes, dst.type, params, post_ops, operand, **others)
 
 
-def _param(name: str, fields: list[str], shape: tuple[int, ...]) -> Param:
-    """A mask, then either the value (v2), or the type and the groups (v3)."""
+def _in_gemm_dims(param: ParamText, gemm_mask: MaskReader) -> ParamText:
+    """Such primitives' weights have the outputs first."""
+    tensor = PARAMS[param.name]
+    groups = param.groups[::-1] if tensor == "weights" else param.groups
+    return replace(param, mask=gemm_mask(tensor, param.mask), groups=groups)
+
+
+def _param(name: str, fields: list[str]) -> ParamText:
+    """A mask, then either the value (v2), or the type, the groups and the mode (v3)."""
     mask, *rest = fields or [""]
     is_zero_point = name.endswith("zero_point")
-    type_, value = DType.S32 if is_zero_point else DType.F32, None
+    param = ParamText(name, _mask(mask), "s32" if is_zero_point else "f32")
     for field in rest:
-        if re.fullmatch(r"\d+(?:x\d+)+", field):
-            if set(field.split("x")) != {"1"}:
-                raise Unsupported(f"a grouped {name} is not supported")
+        if _SIZES.fullmatch(field):
+            param = replace(param, groups=_sizes(field))
+        elif field in DYNAMIC_MODES and name == "dst_scale":
+            param = replace(param, dynamic=DYNAMIC_MODES[field])
         elif re.fullmatch(r"[a-z]+\d\w*", field):
-            type_ = read_type(field, name)
-        elif field not in ("", "*", "host_scalar"):
+            param = replace(param, type=read_type(field, name))
+        elif field not in ("", "*", "host_scalar", "static_sazp", "undef"):
             value = _number(field)
-    desc = TensorDesc(masked_shape(shape, _mask(mask)), type_)
-    if len(varying_dims(desc)) > 1:
-        raise Unsupported(f"a {name} along two axes is not supported")
-    if value is None or math.isnan(value) or varying_dims(desc):
-        return Param(desc)
-    if not is_zero_point:
-        return Param(desc, as_f32(value, name))
-    return Param(desc, None if value == _RUNTIME_ZERO_POINT else as_integer(value, name))
+            if not math.isnan(value) and not (is_zero_point and value == _RUNTIME_ZERO_POINT):
+                known = as_integer(value, name) if is_zero_point else as_f32(value, name)
+                param = replace(param, value=known, is_fixed=True)
+    if 0 in param.groups:
+        raise InvalidProblem(f"the {name} has a group of size 0")
+    return param
 
 
-def _post_op(entry: str, dst: TensorDesc) -> PostOp:
+def _post_op(entry: str) -> PostOpText:
     kind, *fields = entry.split(":")
     family, _, alg = kind.partition("_")
     if kind == "sum":
-        return _sum(fields, dst)
+        return _sum(fields)
     if kind == "prelu":
-        return PRelu(_operand(dst, "f32", fields[0] if fields else "0"))
-    if family == "binary" and alg in BINARY_ALGORITHMS:
+        return OperandText(kind, "f32", _mask(fields[0] if fields else "0"))
+    if family == "binary" and alg in (*BINARY_ALGORITHMS, "select"):
         if len(fields) < 2:
             raise InvalidProblem(f"the post-op {entry!r} lacks a type or a mask")
-        return Binary(alg, _operand(dst, *fields[:2]))
+        tag = next((field for field in fields[2:] if field[:1].isalpha()), "any")
+        strides = next((_sizes(field) for field in fields[2:] if _SIZES.fullmatch(field)), None)
+        type_ = read_type(fields[0], "a post-op's operand")
+        return OperandText(alg, type_, _mask(fields[1]), tag, strides, EVERY_DIM)
     alg = re.sub(r"(?:_use)?_dst(?:_for_bwd)?$", "", _ELTWISE_NAMES.get(alg, alg))
     if family != "eltwise" or alg not in ELTWISE_PARAMETERS:
         raise Unsupported(f"the post-op {kind} is not supported")
@@ -125,17 +173,16 @@ def _post_op(entry: str, dst: TensorDesc) -> PostOp:
     return Eltwise(alg, alpha, beta, scale)
 
 
-def _sum(fields: list[str], dst: TensorDesc) -> Sum:
+def _sum(fields: list[str]) -> SumText:
+    type_ = None
     if fields and re.fullmatch(r"[a-z]+\d\w*", fields[-1]):
-        *fields, type_ = fields
-        if type_ != dst.type:
-            raise Unsupported("a sum with its own type is not supported")
+        type_ = read_type(fields.pop(), "the sum")
     scale, zero_point = [*map(_number, fields), *(1.0, 0.0)[len(fields) :]][:2]
-    return Sum(scale, as_integer(zero_point, "the sum's zero point"))
+    return SumText(Sum(scale, as_integer(zero_point, "the sum's zero point")), type_)
 
 
-def _operand(dst: TensorDesc, type_: str, mask: str) -> TensorDesc:
-    return TensorDesc(masked_shape(dst.shape, _mask(mask)), read_type(type_, "a post-op's operand"))
+def _sizes(text: str) -> Sizes:
+    return tuple(map(int, text.split("x")))
 
 
 def _mask(text: str) -> int:

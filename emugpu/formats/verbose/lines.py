@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 
-PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product")
+PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product", "convolution", "sdpa")
 
 _LIBRARIES = ("onednn", "dnnl", "mkldnn")
 _MARKER = re.compile(rf"(?:{'|'.join(_LIBRARIES)})_verbose,")
@@ -23,12 +23,13 @@ _PRIMITIVE = re.compile(r"([cg]pu(?::\d+)?,|(?![cg]pu\b))([a-z]\w*),([^,]*+),")
 # What follows the problem may be a time, a logger's suffix or nothing.
 _PRODUCT = re.compile(
     r"(?P<call>[^,]*+,[^,]*+,(?:[^,]*+,){1,2}?"
-    r"(?:[-\d*]++(?:x[-\d*]++)++(?::[-\d*x]++)++|(?:mb|b|m)[-\d*]+(?:_?[a-z]{1,2}[-\d*]+)+))"
+    r"(?:[-\d*]++(?:x[-\d*]++)++(?::[-\d*x]++)++|(?:mb|b|m|g)[-\d*]+(?:_?[a-z]{1,2}[-\d*]+)+))"
     rf"(?![\w:*-])(?:,{_MILLISECONDS})?"
 )
 _OTHER = re.compile(rf"(?:[^,]*+,){{5}}{_MILLISECONDS}")
 _OTHER_V0 = re.compile(rf"(?:[^,]*+,){{4}}{_MILLISECONDS}")
-_PARTITION = re.compile(rf".*[a-z],{_MILLISECONDS}(?![\w,])")
+_PARTITION = re.compile(rf".*(?:[a-z]|\dx\d+),{_MILLISECONDS}(?![\w,])")
+_AFTER_A_SPACE = re.compile(r"(?:diff_)?(?:src|wei|bia|dst)(?:_[ab])?[_:]\w+:|attr-")
 
 
 class Execution(NamedTuple):
@@ -45,6 +46,14 @@ def records(line: str) -> list[str]:
     if "_verbose," in record:
         return _MARKER.split(line)[1:]
     return [record] if before.endswith(_LIBRARIES) and before != line else []
+
+
+def continued(record: str, line: str) -> str:
+    """A wrapped record with its next line. Editors indent that, and drop a space at the break."""
+    head, tail = record.rstrip("\r\n"), line.strip()
+    needs_space = line[:1] == " " and not line[1:2].isspace()
+    needs_space |= bool(_AFTER_A_SPACE.match(tail)) and head[-1:].isalnum()
+    return head + " " * (needs_space and head[-1:] not in " ,") + tail
 
 
 def read_record(record: str) -> Execution | None:
@@ -64,6 +73,8 @@ def read_record(record: str) -> Execution | None:
         rest = (_OTHER if engine else _OTHER_V0).match(record, found.end())
         return Execution(primitive, impl, "", _seconds(rest))
     fields = _PRODUCT.match(record, found.end())
+    if fields is None and primitive in ("convolution", "sdpa"):
+        return Execution(primitive, impl, "", _seconds(_OTHER.match(record, found.end())))
     if fields is None:
         raise InvalidProblem("no problem size where one should be; is the line cut or wrapped?")
     return Execution(primitive, impl, fields["call"], _seconds(fields))

@@ -1,14 +1,18 @@
-"""From the fields of a matmul, gemm or inner-product line to a `Problem`."""
+"""From the fields of a line to its `Problem`s."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.attributes import dst_mask, masked
+from emugpu.formats.verbose import layers
 from emugpu.formats.verbose.attributes import read_attributes, read_items
-from emugpu.formats.verbose.tensors import Logged, masked_shape, read_tensors
+from emugpu.formats.verbose.tensors import Logged, read_tensors
 from emugpu.problem.problem import Problem, result_shape
 from emugpu.problem.tensor import TensorDesc
 
@@ -16,33 +20,70 @@ _Shape = tuple[int, ...]
 _Operands = dict[str, TensorDesc]
 
 _MNK = re.compile(r"(?:m?b(\d+))?m(\d+)n(\d+)k(\d+)")
+_RUNTIME_MASKS = re.compile(r"runtime_dims_masks:(\d+):(\d+)")
 _INNER_PRODUCT = re.compile(r"mb(\d+)_?((?:i[cdhw]\d+_?)+)oc(\d+)")
 
 
-class LoggedProblem(NamedTuple):
+class SizedLater(NamedTuple):
+    """A problem that was planned with run-time dims, and the same with the call's sizes."""
+
+    declared: Problem
     problem: Problem
-    notes: tuple[str, ...]
-    """What the line left open, and what was assumed for it."""
 
 
-def read_call(primitive: str, call: str) -> LoggedProblem:
-    """Raises `InvalidProblem` for a damaged line, and `Unsupported` for work out of reach."""
-    propagation, descriptors, attributes, *_, sizes = call.split(",")
-    if "*" in sizes or "-" in sizes:
+def sized(logged: Problem | SizedLater) -> Problem:
+    return logged.problem if isinstance(logged, SizedLater) else logged
+
+
+def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater], list[str]]:
+    """The products of a line, and notes on what it left open.
+
+    Raises `InvalidProblem` for a damaged line, and `Unsupported` for work out of reach.
+    """
+    propagation, descriptors, attributes, *auxiliary, sizes = call.split(",")
+    if "*" in sizes or ("-" in sizes and primitive != "convolution"):
         raise Unsupported("its sizes were given at run time, and the log does not hold them")
     if re.search(r"\d{20}", call):
         raise InvalidProblem("a number has 20 digits or more")
     notes: list[str] = []
+    if primitive == "sdpa":
+        return layers.attention(call, notes), notes
+    if primitive == "convolution":
+        return [layers.convolution(call, notes)], notes
     tensors, items = read_tensors(descriptors, notes), read_items(attributes)
-    if primitive == "inner_product":
+    is_layer = primitive == "inner_product"
+    if is_layer:
         operands = _inner_product(tensors, sizes, propagation, notes)
     else:
         operands = _matmul(tensors, sizes, notes)
     for name, item in (("src", "lda"), ("weights", "ldb")):
         if item in items:
             operands[name] = _with_pitch(operands[name], items.pop(item)[0])
-    attrs = read_attributes(items, operands, notes, primitive == "inner_product")
-    return LoggedProblem(Problem(**operands, attrs=attrs, window=None), tuple(dict.fromkeys(notes)))
+    attrs = read_attributes(items, operands, notes, _outputs_first if is_layer else None)
+    problem = Problem(**operands, attrs=attrs, window=None)
+    for word in " ".join(auxiliary).split():
+        if (masks := _RUNTIME_MASKS.fullmatch(word)) is None or is_layer:
+            notes.append(f"the field {word} is not used")
+        elif any(bits := [int(mask) % 2**problem.dst.ndim for mask in masks.groups()]):
+            return [SizedLater(_declared(problem, tensors, *bits), problem)], notes
+    return [problem], notes
+
+
+def _outputs_first(tensor: str, mask: int) -> int:
+    """An inner product's weights are N by K."""
+    return 3 - mask if tensor == "weights" and mask in (1, 2) else mask
+
+
+def _declared(problem: Problem, tensors: dict[str, Logged], src: int, weights: int) -> Problem:
+    dst = dst_mask(src, weights, problem.dst.ndim)
+    dropout = problem.attrs.dropout
+    return replace(
+        problem,
+        src=tensors["src"].desc(problem.src.shape, src),
+        weights=tensors["wei"].desc(problem.weights.shape, weights),
+        dst=tensors["dst"].desc(problem.dst.shape, dst),
+        attrs=replace(problem.attrs, dropout=dropout and replace(dropout, mask=None)),
+    )
 
 
 def _matmul(tensors: dict[str, Logged], sizes: str, notes: list[str]) -> _Operands:
@@ -59,7 +100,7 @@ def _matmul(tensors: dict[str, Logged], sizes: str, notes: list[str]) -> _Operan
         if bias.mask is None:
             notes.append("the log gives no bias shape; one value per column is assumed")
         mask = 1 << len(dst) - 1 if bias.mask is None else bias.mask
-        operands["bias"] = TensorDesc(masked_shape(dst, mask), bias.type)
+        operands["bias"] = TensorDesc(masked(dst, mask), bias.type)
     return operands
 
 

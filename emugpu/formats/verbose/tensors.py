@@ -25,10 +25,11 @@ class Logged(NamedTuple):
     strides: tuple[int, ...] | None = None
     mask: int | None = None
 
-    def desc(self, shape: tuple[int, ...]) -> TensorDesc:
+    def desc(self, shape: tuple[int, ...], runtime_mask: int = 0) -> TensorDesc:
+        dims = [None if runtime_mask >> dim & 1 else size for dim, size in enumerate(shape)]
         if self.strides is not None:
-            return TensorDesc(shape, self.type, self.strides)
-        return TensorDesc(shape, self.type, tag=self.tag or None)
+            return TensorDesc(dims, self.type, self.strides)
+        return TensorDesc(dims, self.type, tag=self.tag or None)
 
 
 def read_tensors(field: str, notes: list[str]) -> dict[str, Logged]:
@@ -58,10 +59,6 @@ def read_type(text: str, owner: str) -> DType:
     if re.fullmatch(r"(?:bf|tf|nf|[fsu])\d\w*|e8m0|boolean", text):
         raise Unsupported(f"{owner} is {text}, which is not supported")
     raise InvalidProblem(f"{owner} has the unknown type {text!r}")
-
-
-def masked_shape(shape: tuple[int, ...], mask: int) -> tuple[int, ...]:
-    return tuple(size if mask >> dim & 1 else 1 for dim, size in enumerate(shape))
 
 
 def _logged(name: str, match: re.Match[str], notes: list[str]) -> Logged:

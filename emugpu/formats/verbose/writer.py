@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from string import ascii_lowercase
 
-import numpy as np
-
 from emugpu.errors import InvalidProblem
+from emugpu.formats.attributes import (
+    DYNAMIC_MODES,
+    groups_text,
+    mask_of,
+    number_text,
+    without_defaults,
+)
 from emugpu.problem.attributes import SCALES, ZERO_POINTS, Attributes, Param
 from emugpu.problem.gemm_desc import is_transposed
-from emugpu.problem.post_ops import Binary, Eltwise, PostOp, Sum
+from emugpu.problem.post_ops import Binary, Eltwise, PostOp, PRelu, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tags import dense_strides
 from emugpu.problem.tensor import TensorDesc, format_shape, varying_dims
@@ -25,7 +30,9 @@ def call_fields(problem: Problem) -> str:
     """From the propagation kind to the problem's sizes."""
     tensors = [_descriptor("src", problem.src), _descriptor("wei", problem.weights)]
     if (bias := problem.bias) is not None:
-        tensors.append(f"{_descriptor('bia', TensorDesc(bias.shape, bias.type))}_mask{_mask(bias)}")
+        tensors.append(
+            f"{_descriptor('bia', TensorDesc(bias.shape, bias.type))}_mask{mask_of(bias)}"
+        )
     tensors.append(_descriptor("dst", problem.dst))
     return (
         f"undef,{' '.join(tensors)},{_attributes(problem.attrs)},,"
@@ -63,46 +70,40 @@ def _is_expressible(desc: TensorDesc) -> bool:
 
 
 def _attributes(attrs: Attributes) -> str:
-    params = attrs.params()
+    params, dynamic = attrs.params(), attrs.dynamic_scale
     items = {"oscale": [_param(attrs.output_scale)] if attrs.output_scale else []}
     for item, names in (("scales", SCALES), ("zero-points", ZERO_POINTS)):
         items[item] = [
-            f"{_ARGUMENTS[tensor]}:{_param(params[name])}"
+            f"{_ARGUMENTS[tensor]}:{_param(params[name], dynamic if name == 'dst_scale' else None)}"
             for name, tensor in names.items()
             if name in params
         ]
     items["post-ops"] = [_post_op(op) for op in attrs.post_ops]
     items["dropout"] = ["any"] if attrs.dropout else []
+    items["fpmath"] = [attrs.fpmath] if attrs.fpmath else []
+    items["acc-mode"] = [attrs.accumulate] if attrs.accumulate else []
+    items["deterministic"] = ["true"] if attrs.deterministic else []
+    items["rounding-mode"] = ["dst:stochastic"] if attrs.rounding else []
     return " ".join(f"attr-{name}:{'+'.join(parts)}" for name, parts in items.items() if parts)
 
 
-def _param(param: Param) -> str:
+def _param(param: Param, dynamic: str | None = None) -> str:
     """A known value is written, as v2 did, because it decides which implementation runs."""
-    if param.value is None:
-        return f"{_mask(param.desc)}:{param.desc.type}"
-    return f"0:{_number(param.value) if param.desc.type.is_float else int(param.value)}"
+    if param.value is not None:
+        return f"0:{number_text(param.value) if param.desc.type.is_float else int(param.value)}"
+    mode = [theirs for theirs, ours in DYNAMIC_MODES.items() if ours == dynamic]
+    return ":".join([str(mask_of(param.desc)), param.desc.type, *groups_text(param), *mode])
 
 
 def _post_op(op: PostOp) -> str:
     if isinstance(op, Sum):
-        return _without_defaults("sum", [_number(op.scale), str(op.zero_point)], ["1", "0"])
+        return without_defaults(["sum", number_text(op.scale), str(op.zero_point)], ["1", "0"])
     if isinstance(op, Eltwise):
-        numbers = [_number(value) for value in (op.alpha, op.beta, op.scale)]
-        return _without_defaults(f"eltwise_{op.alg}", numbers, ["0", "0", "1"])
-    if isinstance(op, Binary):
-        return f"binary_{op.alg}:{op.operand.type}:{_mask(op.operand)}"
-    return f"prelu:{_mask(op.weights)}"
-
-
-def _without_defaults(kind: str, fields: list[str], defaults: list[str]) -> str:
-    while fields and fields[-1] == defaults[len(fields) - 1]:
-        fields.pop()
-    return ":".join([kind, *fields])
-
-
-def _number(value: float) -> str:
-    return str(np.float32(value)).removesuffix(".0").replace("e+", "e")
-
-
-def _mask(desc: TensorDesc) -> int:
-    return sum(1 << dim for dim in varying_dims(desc))
+        numbers = [number_text(value) for value in (op.alpha, op.beta, op.scale)]
+        return without_defaults([f"eltwise_{op.alg}", *numbers], ["0", "0", "1"])
+    if isinstance(op, PRelu):
+        return f"prelu:{mask_of(op.weights)}"
+    operand, alg = op.operand, op.alg if isinstance(op, Binary) else "select"
+    by_columns = is_transposed(operand) and 1 not in operand.shape[-2:]
+    layout = [_descriptor("", operand).split(":")[4]] if by_columns else []
+    return ":".join([f"binary_{alg}", operand.type, str(mask_of(operand)), *layout])

@@ -10,16 +10,20 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from emugpu.api.host import require_memory
+from emugpu.api.options import MODES
+from emugpu.api.request import with_operands
 from emugpu.errors import InvalidProblem
 from emugpu.formats.benchdnn.writer import STAND_IN_SCALE, STAND_IN_ZERO_POINT
 from emugpu.problem.attributes import PARAMS, ZERO_POINTS
 from emugpu.problem.dtypes import DType
-from emugpu.problem.post_ops import Dropout, Sum, post_op_name, with_operand
+from emugpu.problem.groups import DynamicScale, Grouped
+from emugpu.problem.packed import Packed
+from emugpu.problem.post_ops import Dropout, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tags import dense_strides
-from emugpu.problem.tensor import TensorDesc
+from emugpu.problem.tensor import TensorDesc, span
 
-Arguments = tuple[np.ndarray, np.ndarray, dict[str, Any]]
+Arguments = tuple[Any, Any, dict[str, Any]]
 """src, weights and keywords, for `matmul` or a plan's `run`."""
 
 GAP_BYTE = 0x7F
@@ -29,7 +33,7 @@ GAP_BYTE = 0x7F
 def random_arguments(
     problem: Problem, seed: int = 0, values: Mapping[str, float] | None = None
 ) -> Arguments:
-    """Normal floats, and 8-bit integers of any size. `values` gives run-time scalars by name.
+    """Normal floats, and integers over their whole range. `values` gives run-time scalars by name.
 
     `out` is among the keywords only if a sum reads it or its layout is not row-major.
     """
@@ -53,14 +57,16 @@ def _random_values(rng: np.random.Generator, name: str, desc: TensorDesc, known:
         return known
     if name in ZERO_POINTS:
         return STAND_IN_ZERO_POINT if single else rng.integers(0, 8, desc.shape)
+    if name.endswith("condition"):
+        return rng.integers(0, 2, desc.shape)
     if name in PARAMS and desc.type.is_float:
         return STAND_IN_SCALE if single else rng.uniform(0.5, 2, desc.shape)
     if name in PARAMS:
         return rng.integers(1, 4, desc.shape)
     if desc.type.is_float:
         return rng.standard_normal(desc.shape, np.float32)
-    low, high = (0, 256) if desc.type == DType.U8 else (-128, 128)
-    return rng.integers(low, high, desc.shape, np.int16)
+    limits = (DType.S8 if desc.type == DType.S32 else desc.type).limits
+    return rng.integers(int(limits.min), int(limits.max) + 1, desc.shape, np.int16)
 
 
 def has_sum(problem: Problem) -> bool:
@@ -72,7 +78,7 @@ def require_room(problem: Problem) -> None:
     if problem.has_runtime_dims:
         raise InvalidProblem(f"{problem} has run-time dims, so no data can be made for it")
     descs = problem.operands().values()
-    held = sum(_span(desc) * desc.type.itemsize for desc in descs)
+    held = sum(span(desc) * desc.dtype.itemsize for desc in descs)
     require_memory(held + 12 * max(math.prod(desc.shape) for desc in descs), f"{problem}")
 
 
@@ -83,20 +89,24 @@ def laid_out(desc: TensorDesc, values: Any) -> np.ndarray:
 
 def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The same, and the flat buffer that holds it, with `margin` spare elements at each end."""
-    size = desc.type.itemsize
-    buffer = np.full((_span(desc) + 2 * margin) * size, GAP_BYTE, np.uint8).view(desc.dtype)
+    size = desc.dtype.itemsize
+    buffer = np.full((max(span(desc), 1) + 2 * margin) * size, GAP_BYTE, np.uint8).view(desc.dtype)
     steps = zip(desc.shape, desc.strides, strict=True)
     first = margin + sum(max(count - 1, 0) * -stride for count, stride in steps if stride < 0)
     view = as_strided(buffer[first:].view(f"u{size}"), desc.shape, [s * size for s in desc.strides])
     view = view.view(desc.dtype)
     if values is not None:
-        view[...] = np.asarray(values)
+        view[...] = as_type(values, desc.type)
     return buffer, view
 
 
-def _span(desc: TensorDesc) -> int:
-    steps = zip(desc.shape, desc.strides, strict=True)
-    return 1 if 0 in desc.shape else 1 + sum((count - 1) * abs(stride) for count, stride in steps)
+def as_type(values: Any, type_: DType) -> np.ndarray:
+    """Any numbers, cast. ml_dtypes has no casts among its own types."""
+    array = np.asarray(values)
+    with np.errstate(all="ignore"):
+        if array.dtype.kind not in "iuf" and array.dtype != type_.numpy:
+            array = array.astype(np.float32)
+        return array.astype(type_.numpy, copy=False)
 
 
 def as_arguments(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Arguments:
@@ -106,15 +116,32 @@ def as_arguments(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Argument
     for name, keyword in (("dst", "out"), ("bias", "bias"), ("output_scale", "output_scale")):
         if name in arrays:
             keywords[keyword] = arrays[name]
-    for name in attrs.params():
+    keywords |= {name: getattr(attrs, name) for name in MODES if getattr(attrs, name) is not None}
+    for name, param in attrs.params().items():
+        value: Any = arrays[name]
+        if name == "dst_scale" and attrs.dynamic_scale:
+            value = DynamicScale(value, attrs.dynamic_scale, param.groups)
+        elif param.groups:
+            value = Grouped(value, param.groups)
         if name != "output_scale":
             tensor, kind = name.split("_", 1)
-            keywords.setdefault(f"{kind}s", {})[tensor] = arrays[name]
+            keywords.setdefault(f"{kind}s", {})[tensor] = value
     if attrs.post_ops:
-        keywords["post_ops"] = tuple(
-            with_operand(op, arrays.get(post_op_name(index)))
-            for index, op in enumerate(attrs.post_ops)
-        )
+        numbered = enumerate(attrs.post_ops)
+        keywords["post_ops"] = tuple(with_operands(op, index, arrays) for index, op in numbered)
     if attrs.dropout is not None:
         keywords["dropout"] = Dropout(attrs.dropout.p, attrs.dropout.seed, arrays.get("mask"))
-    return arrays["src"], arrays["weights"], keywords
+    return (
+        _as_held(problem.src, arrays["src"]),
+        _as_held(problem.weights, arrays["weights"]),
+        keywords,
+    )
+
+
+def _as_held(desc: TensorDesc, array: np.ndarray) -> Any:
+    """A 4-bit tensor is packed, as it would be on the GPU."""
+    if desc.type.bits != 4 or min(desc.strides) < 0:
+        return array
+    packed = Packed(np.full(desc.type.bytes_of(span(desc)), GAP_BYTE, np.uint8), desc)
+    packed._store(array)
+    return packed

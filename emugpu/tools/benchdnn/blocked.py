@@ -15,7 +15,7 @@ from emugpu.problem.tensor import TensorDesc
 def reordered_input(values: np.ndarray, plain: TensorDesc, tag: str) -> np.ndarray:
     """The row-major array that `reorder` makes from the values' blocked buffer."""
     blocked = TensorDesc(plain.shape, plain.type, tag=tag)
-    require_memory(blocked.buffer_size * blocked.type.itemsize, f"a buffer for {blocked}")
+    require_memory(blocked.buffer_size * blocked.dtype.itemsize, f"a buffer for {blocked}")
     buffer = np.zeros(blocked.buffer_size, blocked.dtype)
     buffer[_addresses(blocked)] = values
     return reorder(buffer, blocked, plain).reshape(plain.shape)

@@ -10,9 +10,10 @@ import numpy as np
 import threadpoolctl
 
 from emugpu.accuracy.float64 import Evaluation
+from emugpu.accuracy.tolerance import precision_of
+from emugpu.api.host import output_names
 from emugpu.api.plans import Plan
 from emugpu.formats.benchdnn.lowering import Lowered
-from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import label
 from emugpu.tools.benchdnn.arguments import (
     GAP_BYTE,
@@ -23,7 +24,7 @@ from emugpu.tools.benchdnn.arguments import (
 )
 from emugpu.tools.benchdnn.blocked import reordered_input, reordered_output
 from emugpu.tools.benchdnn.data import checking_data
-from emugpu.tools.benchdnn.verdict import Faults, compare
+from emugpu.tools.benchdnn.verdict import Faults, compare, compare_dynamic_scales
 
 _MARGIN = 64  # elements before and after each tensor, which nothing may write
 _MOSTLY_ZERO = 0.9
@@ -49,7 +50,7 @@ def check(plan: Plan, lowered: Lowered, seed: int) -> Findings:
         faults = Faults()
         with _blas().limit(limits=1 if work < _SMALLEST_FOR_BLAS_THREADS else None):
             result = _run_and_compare(plan, lowered, rng, faults)
-        mostly_zero = size - np.count_nonzero(result) > _MOSTLY_ZERO * size
+        mostly_zero = size - np.count_nonzero(result.astype(np.float32)) > _MOSTLY_ZERO * size
         if faults.count or not mostly_zero:
             break
     return Findings(faults, bool(mostly_zero) and size >= _FEWEST_TO_MISTRUST)
@@ -64,14 +65,14 @@ def _run_and_compare(
     plan: Plan, lowered: Lowered, rng: np.random.Generator, faults: Faults
 ) -> np.ndarray:
     problem, descs = lowered.problem, lowered.problem.operands()
-    accumulator, block_k = plan.arithmetic.accumulator, plan.arithmetic.block_k
-    blocks = -(-problem.src.shape[-1] // block_k) if block_k > 0 else 1
-    values, slack = checking_data(lowered, accumulator, blocks, rng)
+    precision = precision_of(plan)
+    values, slack = checking_data(lowered, precision, rng)
     buffers, arrays = {}, {}
     for name, desc in descs.items():
         buffers[name], arrays[name] = in_buffer(desc, values.pop(name, None), _MARGIN)
     intended = arrays | ({"dst": arrays["dst"].copy()} if has_sum(problem) else {})
-    outputs = [name for name in ("dst", "mask") if name in descs]
+    is_dynamic = problem.attrs.dynamic_scale is not None
+    outputs = [name for name in output_names(is_dynamic) if name in descs]
     for name, tag in lowered.blocked.items():
         plain = reordered_input(arrays[name], descs[name], tag)
         buffers[name], arrays[name] = in_buffer(descs[name], plain, _MARGIN)
@@ -88,10 +89,11 @@ def _run_and_compare(
                 results[name], descs[name], lowered.blocked[name]
             )
             faults.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
-    evaluation = Evaluation(problem, intended)
-    working = DType.F16 if accumulator == DType.F16 else DType.F32
-    compare(results["dst"], evaluation, working, slack, faults)
-    if (dropout := problem.attrs.dropout) is not None:
+    evaluation = Evaluation(problem, intended | {x: results[x] for x in outputs if x != "dst"})
+    compare(results["dst"], evaluation, precision, slack, faults)
+    if is_dynamic and results["dst"].size:
+        compare_dynamic_scales(results["dst_scale"], evaluation, precision, slack, faults)
+    if (dropout := problem.attrs.dropout) is not None and dropout.mask is not None:
         masks = ((results["mask"][b], evaluation.kept(b, dropout)) for b in evaluation.blocks())
         wrong = sum(np.count_nonzero(got != expected) for got, expected in masks)
         faults.add(wrong, [f"{wrong} elements of dropout's mask are wrong"])

@@ -14,7 +14,7 @@ from emugpu.backends.cpu.resources import usable_cpus
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.script import Job
 from emugpu.system import import_extra
-from emugpu.tools.benchdnn.runner import Outcome, Setup, Status, run_job
+from emugpu.tools.benchdnn.runner import Setup, Status, Verdict, run_job
 
 # A task should outlast the millisecond that Dask spends on it, and yet be cheap to do again.
 _CASES_PER_TASK = 64
@@ -61,7 +61,7 @@ def joined_cluster(address: str) -> Iterator[Any]:
         yield client
 
 
-def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Outcome]]:
+def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
     closed = import_extra("distributed.client", "dask").ClosedClientError
     try:
         yield from _in_order(client, jobs, setup)
@@ -72,7 +72,7 @@ def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job
         ) from None
 
 
-def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Outcome]]:
+def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
     """Only a few tasks for each worker exist at a time, so memory does not grow with the list."""
     pending: deque[tuple[list[Job], Any]] = deque()
     window = 0
@@ -99,19 +99,19 @@ def _tasks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
         yield task
 
 
-def _run_task(jobs: list[Job], setup: Setup) -> list[Outcome]:
+def _run_task(jobs: list[Job], setup: Setup) -> list[Verdict]:
     return [run_job(job, setup) for job in jobs]
 
 
 def _collect(
     client: Any, task: list[Job], future: Any, setup: Setup
-) -> Iterator[tuple[Job, Outcome]]:
+) -> Iterator[tuple[Job, Verdict]]:
     """Dask gives a dead worker's tasks to another, until one has seen several workers die."""
     try:
         outcomes = _result(client, future)
     except import_extra("distributed", "dask").KilledWorker:
         if len(task) == 1:
-            yield task[0], Outcome(Status.FAILED, notes=("every worker that took it died",))
+            yield task[0], Verdict(Status.FAILED, notes=("every worker that took it died",))
             return
         for job in task:
             alone = client.submit(_run_task, [job], setup, pure=False)

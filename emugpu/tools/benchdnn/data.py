@@ -14,23 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emugpu.accuracy.tolerance import Precision
 from emugpu.formats.benchdnn.lowering import Lowered
 from emugpu.problem.attributes import PARAMS, ZERO_POINTS
 from emugpu.problem.dtypes import DType
-from emugpu.problem.post_ops import Binary, operand_of, post_op_name
+from emugpu.problem.groups import spread
+from emugpu.problem.post_ops import Binary, PRelu, Select, condition_name, operand_of, post_op_name
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc
-from emugpu.tools.benchdnn.arguments import has_sum
+from emugpu.tools.benchdnn.arguments import as_type, has_sum
 
-# Every integer in the range is a value of the type, and of f32.
-_EXACT = {
-    DType.F32: (-(2**24), 2**24),
-    DType.S32: (-(2**24), 2**24),
-    DType.F16: (-(2**11), 2**11),
-    DType.BF16: (-(2**8), 2**8),
-    DType.S8: (-128, 127),
-    DType.U8: (0, 255),
-}
+
+def _exact(type_: DType) -> tuple[int, int]:
+    """A range in which every integer is a value of the type, and of f32."""
+    if not type_.is_float:
+        return max(int(type_.limits.min), -(2**24)), min(int(type_.limits.max), 2**24)
+    return -(2 << type_.limits.nmant), 2 << type_.limits.nmant
+
 
 # A sum of K terms with random signs passes 8 sqrt(K) times its largest term with a chance of 3e-14.
 _SIGMAS = 8
@@ -58,6 +58,8 @@ class _Side:
     takes_unit: bool
     grain: float  # every scale is a multiple of this power of two
     top_scale: float
+    is_half: bool  # it passes through f16, whose range is narrow
+    error: float  # of staging, relative; nearly always 0
 
     @property
     def digits(self) -> float:
@@ -74,13 +76,11 @@ class _Terms(NamedTuple):
     gain: float  # from a sum to a result
 
 
-def checking_data(
-    lowered: Lowered, accumulator: DType, blocks: int, rng: np.random.Generator
-) -> Data:
-    """`blocks` is the number of pieces in which k is summed."""
-    problem, significand = lowered.problem, _EXACT[accumulator][1]
+def checking_data(lowered: Lowered, precision: Precision, rng: np.random.Generator) -> Data:
+    problem, significand, blocks = lowered.problem, 2**precision.sums, precision.blocks
     values = _params(lowered, rng)
-    sides = [_side(problem, name, values) for name in ("src", "weights")]
+    factors = zip(("src", "weights"), precision.factors, strict=True)
+    sides = [_side(problem, name, values, bits) for name, bits in factors]
     terms = _terms(problem, significand, values, sides)
     quiet, loud = _sizes(terms.quiet, *sides), _sizes(terms.loud, *sides)
     k = max(problem.src.shape[-1], 1)
@@ -88,7 +88,7 @@ def checking_data(
     typical *= max(1, _largest_term(quiet, *sides) / 3)
     reach *= _largest_term(loud, *sides)
 
-    units = _units(problem, sides, _target(problem.dst.type) / terms.gain / typical, loud)
+    units = _units(sides, _target(problem.dst.type) / terms.gain / typical, loud)
     for index, name in enumerate(("src", "weights")):
         sizes = _size_of_each(problem, name, quiet[index], loud[index])
         numbers = _integers(rng, problem.operands()[name].shape, sizes, sides[index].sign)
@@ -96,7 +96,9 @@ def checking_data(
         if name == "src" and terms.density < 1:
             numbers *= rng.random(numbers.shape, np.float32) < terms.density
         numbers *= units[index]
-        numbers += values.get(f"{name}_zero_point", 0)
+        if (param := problem.attrs.params().get(f"{name}_zero_point")) is not None:
+            points = values[f"{name}_zero_point"].astype(np.float32)
+            numbers += spread(points, param.groups if points.ndim else (), numbers.shape)
         values[name] = numbers
 
     scale = math.prod(units) * math.prod(side.top_scale for side in sides)
@@ -109,11 +111,12 @@ def checking_data(
 
     roundings = 0
     if reach > grid * significand:
-        roundings = 2 if accumulator == DType.S32 else k + 4
+        roundings = 2 if precision.is_integer else k + 4
     if blocks > 1 and ("output_scale" in values or has_sum(problem)):
         roundings += 2 * blocks  # each block is scaled, and added to dst
     # Roundings of terms that all have one sign need not cancel either.
-    return Data(values, (roundings**0.5 if terms.cancel else roundings) * reach / significand)
+    slack = (roundings**0.5 if terms.cancel else roundings) / significand
+    return Data(values, reach * (slack + sum(side.error for side in sides)))
 
 
 def _growth(count: float, cancel: bool) -> tuple[float, float]:
@@ -138,7 +141,8 @@ def _terms(problem: Problem, significand: int, values: Values, sides: list[_Side
     quiet = loud
     has_room = problem.dst.type in (DType.F32, DType.S32) and not problem.attrs.post_ops
     if not has_room and not any(side.takes_unit for side in sides):
-        quiet = min(loud, 3 * _target(DType.S8) / gain / typical)
+        target = _target(problem.dst.type if problem.dst.type.bits == 4 else DType.S8)
+        quiet = min(loud, 3 * target / gain / typical)
     if len(digits) < len(sides):
         loud = min(loud, 16 * max(quiet, 1))  # the sums round, and the loudest set the slack
     density = 1.0
@@ -151,17 +155,19 @@ def _params(lowered: Lowered, rng: np.random.Generator) -> Values:
     problem = lowered.problem
     values: Values = {}
     for name, desc in problem.operands().items():
+        if name == "dst_scale" and problem.attrs.dynamic_scale:
+            continue
         if name in lowered.values:
             numbers: Any = lowered.values[name]
         elif name in ZERO_POINTS:
-            unsigned = DType.U8 in (desc.type, problem.operands()[PARAMS[name]].type)
+            types = desc.type, problem.operands()[PARAMS[name]].type
+            unsigned = any(type_.limits.min == 0 for type_ in types)
             numbers = rng.integers(0 if unsigned else -4, 5, desc.shape)
         elif name in PARAMS:
             numbers = rng.integers(2, 9, desc.shape) / (4 if desc.type.is_float else 2)
         else:
             continue
-        with np.errstate(all="ignore"):
-            values[name] = np.asarray(numbers).astype(desc.dtype)
+        values[name] = as_type(numbers, desc.type)
     return values
 
 
@@ -171,11 +177,14 @@ def _top(values: Values, name: str) -> float:
     return top if 0 < top < math.inf else 1.0
 
 
-def _side(problem: Problem, name: str, values: Values) -> _Side:
+def _side(problem: Problem, name: str, values: Values, bits: int) -> _Side:
+    """`bits` is how many of a factor's significant bits survive staging."""
     type_ = problem.operands()[name].type
-    points = np.unique(values.get(f"{name}_zero_point", 0)).tolist() or [0]
-    low, high = _EXACT[type_][0] - points[0], _EXACT[type_][1] - points[-1]
-    if min(-low, high) >= 16:
+    points = np.unique(
+        np.asarray(values.get(f"{name}_zero_point", 0)).astype(np.int64)
+    ).tolist() or [0]
+    low, high = _exact(type_)[0] - points[0], _exact(type_)[1] - points[-1]
+    if min(-low, high) >= min(16, _exact(type_)[1] // 3):
         sign, offset, limit = 0, 0, min(-low, high)
     else:
         sign, near, far = (1, low, high) if high > -low else (-1, -high, -low)
@@ -184,10 +193,14 @@ def _side(problem: Problem, name: str, values: Values) -> _Side:
     scales = np.unique(np.asarray(values.get(f"{name}_scale", 1), np.float64)).tolist()
     ratios = [scale.as_integer_ratio() for scale in scales if 0 < scale < math.inf]
     grain = min(((top & -top) / bottom for top, bottom in ratios), default=1.0)
-    takes_unit = type_.is_float and f"{name}_zero_point" not in values
-    return _Side(
-        sign, offset, limit, low <= 0 <= high, takes_unit, grain, _top(values, f"{name}_scale")
-    )
+    takes_unit = type_.is_float and type_.bits > 8 and f"{name}_zero_point" not in values
+    top, error = _top(values, f"{name}_scale"), 0.0
+    if bits < 24 and (room := int(2**bits * grain / top) - offset) >= 1:
+        limit = min(limit, room)
+    elif bits < 24:
+        error = 3 * 2.0**-bits
+    is_half = type_ == DType.F16 or bits == 11
+    return _Side(sign, offset, limit, low <= 0 <= high, takes_unit, grain, top, is_half, error)
 
 
 def _sizes(product: float, src: _Side, weights: _Side) -> list[tuple[int, int]]:
@@ -208,22 +221,21 @@ def _largest_term(sizes: list[tuple[int, int]], src: _Side, weights: _Side) -> i
 
 def _target(dst: DType) -> float:
     """How large a typical result should be."""
-    return 4 if dst.is_float else 32 if dst.is_8bit else 1024
+    return 2 if dst.bits == 4 else 4 if dst.is_float else 32 if dst.is_8bit else 1024
 
 
 def _power_of_two(value: float) -> float:
     return 2.0 ** math.floor(math.log2(value))
 
 
-def _units(
-    problem: Problem, sides: list[_Side], wanted: float, sizes: list[tuple[int, int]]
-) -> list[float]:
+def _units(sides: list[_Side], wanted: float, sizes: list[tuple[int, int]]) -> list[float]:
     """A power of two for each of src and the weights. Their product is near `wanted`."""
     units, scalable = [], [side.takes_unit for side in sides]
-    for index, desc in enumerate((problem.src, problem.weights)):
+    for index, side in enumerate(sides):
         unit = wanted ** (1 / sum(scalable[index:])) if scalable[index] else 1.0
-        if desc.type == DType.F16:
-            unit = min(max(unit, 2**-24), _F16_CEILING / max(sizes[index]))
+        if side.is_half and scalable[index]:
+            least = 2**-24 / (min(side.grain, 1) if side.digits <= _LARGEST_SCALE_DIGITS else 1)
+            unit = min(max(unit, least), _F16_CEILING / max(sizes[index]))
         units.append(_power_of_two(unit))
         wanted /= units[-1]
     return units
@@ -256,10 +268,10 @@ def _around(
     rng: np.random.Generator, desc: TensorDesc, size: float, grid: float
 ) -> tuple[np.ndarray, float]:
     """Non-zero values up to about `size`, and their step, which is `grid` or more in a float."""
-    low, high = _EXACT[desc.type]
+    low, high = _exact(desc.type)
     step = 1.0
     if desc.type.is_float:
-        size = min(size, _F16_CEILING) if desc.type == DType.F16 else size
+        size = min(size, float(desc.type.limits.max) / 4)
         step = max(_power_of_two(size / min(high, 2**10)) * 2, min(grid, _power_of_two(size)))
     levels = min(max(int(size / step), 3), high)
     return _integers(rng, desc.shape, levels, sign=0 if low else 1) * np.float32(step), step
@@ -273,7 +285,11 @@ def _later_operands(problem: Problem, rng: np.random.Generator, typical: float) 
         values["dst"], _ = _around(rng, problem.dst, typical, _power_of_two(typical / 16))
     for index, op in enumerate(problem.attrs.post_ops):
         if (desc := operand_of(op)) is not None:
-            is_factor = not isinstance(op, Binary) or op.alg in ("mul", "div")
+            is_factor = isinstance(op, PRelu) or (
+                isinstance(op, Binary) and op.alg in ("mul", "div")
+            )
             size = 2 if is_factor else typical
             values[post_op_name(index)], _ = _around(rng, desc, size, _power_of_two(size / 16))
+        if isinstance(op, Select):
+            values[condition_name(index)] = rng.integers(-1, 3, op.condition.shape)
     return values

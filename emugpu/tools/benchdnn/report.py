@@ -11,8 +11,8 @@ from typing import Any
 from emugpu.formats.benchdnn.options import TAGS
 from emugpu.formats.benchdnn.script import Job
 from emugpu.formats.benchdnn.template import fill
-from emugpu.tools.benchdnn.runner import UPSTREAM_NAMES, Outcome, Status
-from emugpu.tools.benchdnn.timing import Timing
+from emugpu.tools.benchdnn.runner import Status, Verdict, upstream_name
+from emugpu.tools.benchdnn.timing import CaseTime
 
 _COUNTED_AS = {
     Status.PASSED: ("passed",),
@@ -27,7 +27,7 @@ _COUNTED_AS = {
 }
 
 
-class Report:
+class Summary:
     """Counts the outcomes. A subclass prints them."""
 
     def __init__(self, v2: bool) -> None:
@@ -36,7 +36,7 @@ class Report:
         self.counts = dict.fromkeys(names.split(), 0)
         self.skipped: Counter[str] = Counter()
 
-    def add(self, job: Job, outcome: Outcome) -> None:
+    def add(self, job: Job, outcome: Verdict) -> None:
         counted = (
             () if self.v2 and outcome.status is Status.EXECUTED else _COUNTED_AS[outcome.status]
         )
@@ -49,7 +49,7 @@ class Report:
         """Nothing is left to print."""
 
 
-class TextReport(Report):
+class TextReport(Summary):
     """Standard output has only what benchdnn prints. Causes go to standard error."""
 
     def __init__(self, v2: bool) -> None:
@@ -57,7 +57,7 @@ class TextReport(Report):
         self._template: str | None = None
         self._least_ms = self._mean_ms = 0.0
 
-    def add(self, job: Job, outcome: Outcome) -> None:
+    def add(self, job: Job, outcome: Verdict) -> None:
         super().add(job, outcome)
         if job.controls.mode != "P" or outcome.timing is None:
             status = self._status(job, outcome)
@@ -83,7 +83,7 @@ class TextReport(Report):
         if not self.v2:
             print(f"total: {seconds:.2f}s;")
 
-    def _status(self, job: Job, outcome: Outcome) -> str:
+    def _status(self, job: Job, outcome: Verdict) -> str:
         if outcome.reason is not None:
             return f"SKIPPED ({outcome.reason.name if self.v2 else outcome.reason.value})"
         failed_in_v2 = self.v2 and outcome.status in (Status.FAILED, Status.INVALID_ARGUMENTS)
@@ -91,7 +91,7 @@ class TextReport(Report):
             return f"FAILED (errors:{outcome.errors} total:{math.prod(job.case.dims.dst)})"
         return outcome.status
 
-    def _print_timing(self, job: Job, outcome: Outcome, timing: Timing) -> None:
+    def _print_timing(self, job: Job, outcome: Verdict, timing: CaseTime) -> None:
         if self._template != job.controls.template:
             self._template = job.controls.template
             print(f"Times are {timing.source}: {timing.device}")
@@ -102,7 +102,7 @@ class TextReport(Report):
         attributes = (f"--{k}={text}" for k, text in case.options.items() if k.startswith("attr-"))
         texts = {
             "engine": f"{timing.source}:{timing.device}".replace(",", ""),
-            "impl": UPSTREAM_NAMES[str(outcome.impl)],
+            "impl": upstream_name(str(outcome.impl)),
             "name": case.dims.name,
             "prb": str(job),
             "idx": str(job.number),
@@ -114,17 +114,18 @@ class TextReport(Report):
             **{tag: case[tag] for tag in TAGS},
         }
         ops = 2 * case.dims.multiply_adds
-        print(fill(self._template, texts, timing.seconds, ops, timing.operand_bytes), flush=True)
+        figures = timing.seconds, ops, timing.operand_bytes, timing.planning_seconds
+        print(fill(self._template, texts, *figures), flush=True)
 
 
-class JsonReport(Report):
+class JsonReport(Summary):
     """One document, with a line for each case."""
 
     def __init__(self, v2: bool) -> None:
         super().__init__(v2)
         print('{"cases": [', end="")
 
-    def add(self, job: Job, outcome: Outcome) -> None:
+    def add(self, job: Job, outcome: Verdict) -> None:
         entry: dict[str, Any] = {
             "index": job.number,
             "status": outcome.status,
@@ -143,4 +144,5 @@ class JsonReport(Report):
         super().add(job, outcome)
 
     def finish(self, seconds: float) -> None:
-        print(f'\n], "summary": {json.dumps(self.counts)}, "seconds": {seconds:.3f}}}')
+        totals = {"summary": self.counts, "skipped": self.skipped, "seconds": round(seconds, 3)}
+        print(f"\n], {json.dumps(totals)[1:]}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,16 +15,17 @@ import numpy as np
 from emugpu.api.options import Options
 from emugpu.api.plans import Plan, public_plan
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.benchdnn.attributes import read_accumulator
+from emugpu.formats.benchdnn.case import Case
+from emugpu.formats.benchdnn.experts import products_of
 from emugpu.formats.benchdnn.lowering import Lowered, lower
-from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion
+from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion, lacks_permission
 from emugpu.formats.benchdnn.script import Job
 from emugpu.planners.dispatch import implementations
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check
-from emugpu.tools.benchdnn.timing import Timing, time_case
+from emugpu.tools.benchdnn.timing import CaseTime, time_case
 
-UPSTREAM_NAMES = {
+_UPSTREAM_NAMES = {
     "nocopy": "jit:gemm:any",
     "ref_gemm": "ocl:ref:any",
     "ref_matmul": "dpcpp:ref:any",
@@ -32,6 +34,11 @@ UPSTREAM_NAMES = {
     "cublas": "cuda:cudnn:any",
     "probed": "probed",
 }
+
+
+def upstream_name(impl: str) -> str:
+    """The name under which oneDNN prints an implementation."""
+    return _UPSTREAM_NAMES.get(impl, impl)
 
 
 class Status(StrEnum):
@@ -47,14 +54,14 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Verdict:
     status: Status
     reason: Reason | None = None  # of a skip
     notes: tuple[str, ...] = ()
     impl: str | None = None
     hazards: tuple[str, ...] = ()
     errors: int = 0
-    timing: Timing | None = None
+    timing: CaseTime | None = None
 
 
 class Setup(NamedTuple):
@@ -66,53 +73,69 @@ class Setup(NamedTuple):
     max_macs: float = math.inf
 
 
-def run_job(job: Job, setup: Setup) -> Outcome:
+def run_job(job: Job, setup: Setup) -> Verdict:
     if job.number < job.controls.start:
         return _skipped(Reason.SKIP_START, "before --start")
     if job.controls.mode == "L":
-        return Outcome(Status.LISTED)
-    if (excluded := exclusion(job.case)) is not None:
+        return Verdict(Status.LISTED)
+    if (excluded := exclusion(job.case) or lacks_permission(job.case)) is not None:
         return _skipped(*excluded)
     if job.case.dims.multiply_adds > setup.max_macs:
         return _skipped(Reason.MAX_MACS_HIT, "larger than --max-macs")
     try:
-        lowered = lower(job.case)
-        plan = _choose(job, lowered, setup)
-        if isinstance(plan, Exclusion):
-            return _skipped(*plan)
-        hazards = tuple(map(str, plan.hazards))
-        return replace(
-            _carry_out(job, lowered, plan, setup.options), impl=plan.impl, hazards=hazards
-        )
+        verdict = Verdict(Status.EXECUTED if job.controls.mode in "RP" else Status.PASSED)
+        for number, case in enumerate(products_of(job.case)):
+            verdict = _joined(verdict, _run_product(job, case, number, setup), number)
+            if verdict.status in (Status.SKIPPED, Status.FAILED):
+                break
+        return verdict
     except MemoryError:
         return _skipped(Reason.NOT_ENOUGH_RAM, "larger than this machine's memory")
     except InvalidProblem as error:
-        return Outcome(Status.INVALID_ARGUMENTS, notes=(str(error),))
+        return Verdict(Status.INVALID_ARGUMENTS, notes=(str(error),))
     except Unsupported as error:
-        return Outcome(Status.UNIMPLEMENTED, notes=(str(error),))
+        return Verdict(Status.UNIMPLEMENTED, notes=(str(error),))
 
 
-def _skipped(reason: Reason, cause: str) -> Outcome:
-    return Outcome(Status.SKIPPED, reason, (cause,))
+def _skipped(reason: Reason, cause: str) -> Verdict:
+    return Verdict(Status.SKIPPED, reason, (cause,))
+
+
+def _run_product(job: Job, case: Case, number: int, setup: Setup) -> Verdict:
+    started = time.perf_counter()
+    lowered = lower(case)
+    plan = _choose(job, lowered, setup)
+    planning = time.perf_counter() - started
+    if isinstance(plan, Exclusion):
+        return _skipped(*plan)
+    seed = zlib.crc32(ascii(str(job.case)).encode()) + number
+    verdict = _carry_out(job, lowered, plan, setup.options, seed)
+    timing = verdict.timing and verdict.timing._replace(planning_seconds=planning)
+    return replace(verdict, impl=plan.impl, hazards=tuple(map(str, plan.hazards)), timing=timing)
+
+
+def _joined(earlier: Verdict, latest: Verdict, number: int) -> Verdict:
+    """The verdict so far on a case of several products. One that passes makes it trusted."""
+    if not number or latest.status in (Status.SKIPPED, Status.FAILED):
+        return latest
+    return replace(
+        earlier if latest.status is Status.MISTRUSTED else latest,
+        hazards=tuple(dict.fromkeys(earlier.hazards + latest.hazards)),
+        timing=earlier.timing and latest.timing and earlier.timing.then(latest.timing),
+    )
 
 
 def _choose(job: Job, lowered: Lowered, setup: Setup) -> Plan | Exclusion:
     """v2 skips a case whose implementation is filtered out; v3 goes on to the next."""
-    controls, accumulator = job.controls, read_accumulator(job.case["attr-acc-mode"])
-    unwanted = [] if setup.ignore_skip_impl else controls.skip_impl.split(":" if setup.v2 else ",")
-    filtered = False
+    skipped, only = job.controls.filters
+    unwanted = [] if setup.ignore_skip_impl else skipped.split(":" if setup.v2 else ",")
     for plan in _plans(lowered, setup.options):
-        if accumulator not in (None, plan.arithmetic.accumulator):
-            continue
-        wanted = not controls.impl or _is_named(plan.impl, controls.impl.split(","))
+        wanted = not only or _is_named(plan.impl, only.split(","))
         if wanted and not _is_named(plan.impl, unwanted):
             return plan
-        filtered = True
         if setup.v2 and wanted:
             break
-    if not filtered:
-        raise Unsupported(f"no implementation sums these types in {accumulator}")
-    cause = "--impl" if controls.impl else "--skip-impl, which --ignore-skip-impl overrides"
+    cause = "--impl" if only else "--skip-impl, which --ignore-skip-impl overrides"
     return Exclusion(Reason.SKIP_IMPL_HIT, f"filtered out by {cause}")
 
 
@@ -130,38 +153,37 @@ def _plans(lowered: Lowered, options: Options) -> Iterator[Plan]:
 
 def _is_named(impl: str, parts: list[str]) -> bool:
     """oneDNN's name counts in part, as it does there; emugpu's own only as a whole."""
-    return any(part == impl or (part and part in UPSTREAM_NAMES[impl]) for part in parts)
+    return any(part == impl or (part and part in upstream_name(impl)) for part in parts)
 
 
-def _carry_out(job: Job, lowered: Lowered, plan: Plan, options: Options) -> Outcome:
+def _carry_out(job: Job, lowered: Lowered, plan: Plan, options: Options, seed: int) -> Verdict:
     mode = job.controls.mode
-    seed = zlib.crc32(ascii(str(job.case)).encode())
     if mode == "I":
-        return Outcome(Status.INITIALIZED)
+        return Verdict(Status.INITIALIZED)
     if mode in ("R", "B"):
         return _execute(plan, lowered, seed, twice=mode == "B")
-    outcome = Outcome(Status.EXECUTED)
+    outcome = Verdict(Status.EXECUTED)
     if "C" in mode:
         faults, mistrusted = check(plan, lowered, seed)
         if faults.count:
-            return Outcome(Status.FAILED, notes=tuple(faults.examples), errors=faults.count)
-        outcome = Outcome(Status.MISTRUSTED if mistrusted else Status.PASSED)
+            return Verdict(Status.FAILED, notes=tuple(faults.examples), errors=faults.count)
+        outcome = Verdict(Status.MISTRUSTED if mistrusted else Status.PASSED)
     if "P" in mode:
         return replace(outcome, timing=time_case(plan, lowered, options, job.controls.timings))
     return outcome
 
 
-def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Outcome:
+def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Verdict:
     """On ordinary random data, whose sums do depend on the order of their terms."""
 
     def bits() -> np.ndarray:
         src, weights, keywords = random_arguments(lowered.problem, seed, lowered.values)
         result: np.ndarray = plan.run(src, weights, **keywords)
-        return result.view(f"u{result.itemsize}")
+        return result.view(f"u{result.dtype.itemsize}")
 
     first = bits()
     if not twice:
-        return Outcome(Status.EXECUTED)
+        return Verdict(Status.EXECUTED)
     if errors := int(np.count_nonzero(first != bits())):
-        return Outcome(Status.FAILED, notes=("two runs gave different bits",), errors=errors)
-    return Outcome(Status.PASSED)
+        return Verdict(Status.FAILED, notes=("two runs gave different bits",), errors=errors)
+    return Verdict(Status.PASSED)

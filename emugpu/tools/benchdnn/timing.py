@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 import statistics
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emugpu.api.execution import for_backend
+from emugpu.api.execution import for_backend, with_sizes
+from emugpu.api.host import output_names
 from emugpu.api.options import Options
 from emugpu.formats.benchdnn.lowering import Lowered
-from emugpu.planners.dispatch import replan
 from emugpu.plans.plan import Plan
 
 if TYPE_CHECKING:
@@ -19,28 +20,41 @@ if TYPE_CHECKING:
 _USUAL_TIMINGS = 10
 
 
-class Timing(NamedTuple):
+class CaseTime(NamedTuple):
     source: str  # "predicted", "predicted-uncalibrated" or "measured"
     device: str
     seconds: tuple[float, float, float]  # the least, the mean and the most
-    operand_bytes: int
+    operand_bytes: tuple[int, int]  # of the inputs, and of the outputs
+    planning_seconds: float = 0.0
+
+    def then(self, other: CaseTime) -> CaseTime:
+        """The time of both, one after the other."""
+        seconds: Any = tuple(map(operator.add, self.seconds, other.seconds))
+        sizes: Any = tuple(map(operator.add, self.operand_bytes, other.operand_bytes))
+        planning = self.planning_seconds + other.planning_seconds
+        return CaseTime(self.source, self.device, seconds, sizes, planning)
 
 
-def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> Timing:
+def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> CaseTime:
     """Reorders of blocked tensors are no part of it."""
     if plan.problem.has_runtime_dims:
-        plan = for_backend(replan(plan, lowered.problem), options)
-    descs = lowered.problem.operands().values()
-    size = sum(math.prod(desc.shape) * desc.type.itemsize for desc in descs)
+        plan = for_backend(with_sizes(plan, lowered.problem), options)
+    descs = lowered.problem.operands()
+    sizes = {name: desc.type.bytes_of(math.prod(desc.shape)) for name, desc in descs.items()}
+    outputs = output_names(plan.problem.attrs.dynamic_scale is not None)
+    written = sum(sizes.get(name, 0) for name in outputs)
+    size = (sum(sizes.values()) - written, written)
     if options.backend == "emulator":
         from emugpu.model import predict
 
         prediction = predict(plan)
         source = "predicted" if prediction.calibrated else "predicted-uncalibrated"
-        return Timing(source, prediction.device, (prediction.seconds,) * 3, size)
+        return CaseTime(source, prediction.device, (prediction.seconds,) * 3, size)
     bench, device = _bench(options.backend)
     samples = bench.samples(plan, timings or _USUAL_TIMINGS) if plan.launches else [0.0]
-    return Timing("measured", device, (min(samples), statistics.fmean(samples), max(samples)), size)
+    return CaseTime(
+        "measured", device, (min(samples), statistics.fmean(samples), max(samples)), size
+    )
 
 
 @cache

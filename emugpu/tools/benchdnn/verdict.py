@@ -10,7 +10,7 @@ from typing import Any, SupportsInt
 import numpy as np
 
 from emugpu.accuracy.float64 import Block, Evaluation
-from emugpu.accuracy.tolerance import bounds, stored, stored_bounds
+from emugpu.accuracy.tolerance import Precision, bounds, stored, stored_bounds
 from emugpu.problem.dtypes import DType
 
 _EXAMPLES = 5
@@ -28,19 +28,19 @@ class Faults:
 
 
 def compare(
-    result: np.ndarray, evaluation: Evaluation, working: DType, slack: float, faults: Faults
+    result: np.ndarray, evaluation: Evaluation, precision: Precision, slack: float, faults: Faults
 ) -> None:
     """Count the elements beyond the tolerance, when each sum may be off by `slack`."""
     for block in evaluation.blocks():
         with np.errstate(all="ignore"):
-            _compare_block(result, evaluation, block, working, slack, faults)
+            _compare_block(result, evaluation, block, precision, slack, faults)
 
 
 def _compare_block(
     result: np.ndarray,
     evaluation: Evaluation,
     block: Block,
-    working: DType,
+    precision: Precision,
     slack: float,
     faults: Faults,
 ) -> None:
@@ -54,7 +54,7 @@ def _compare_block(
         return
     got, expected = got[differs], expected[differs]
     stages = [each._replace(y=np.broadcast_to(each.y, sums.shape)[differs]) for each in stages]
-    low, high, undecided = bounds(sums[differs], slack, stages, working, evaluation.type)
+    low, high, undecided = bounds(sums[differs], slack, stages, precision, evaluation.type)
     # fp4 has no NaN to store.
     undecided |= np.isnan(low) & (evaluation.type == DType.F4_E2M1)
     low, high = stored_bounds(low, high, evaluation)
@@ -71,14 +71,14 @@ def _compare_block(
 
 
 def compare_dynamic_scales(
-    scales: np.ndarray, evaluation: Evaluation, working: DType, slack: float, faults: Faults
+    scales: np.ndarray, evaluation: Evaluation, precision: Precision, slack: float, faults: Faults
 ) -> None:
     """Count the dst scales that do not follow from their group's largest right value."""
     attrs, whole = evaluation.problem.attrs, evaluation.whole
     assert attrs.dst_scale is not None
     stages = list(evaluation.stages(whole, to_the_end=False))
     with np.errstate(all="ignore"):
-        low, high, _ = bounds(evaluation.sums(whole), slack, stages, working, evaluation.type)
+        low, high, _ = bounds(evaluation.sums(whole), slack, stages, precision, evaluation.type)
         tops = [np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)]
         for axis, size in enumerate(evaluation.shape):
             starts = np.arange(0, size, attrs.dst_scale.group(axis) or size)

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from emugpu.accuracy.error import error_of, relative_error
 from emugpu.api.exact import evaluation_of
+from emugpu.api.execution import own_plan, with_sizes
 from emugpu.api.options import Options
 from emugpu.api.plans import public_plan
 from emugpu.devices.files import as_device
-from emugpu.errors import Unsupported
+from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.writer import benchdnn_text
+from emugpu.formats.verbose.problems import SizedLater, sized
 from emugpu.formats.verbose.writer import call_fields
+from emugpu.model import predict
+from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
+from emugpu.reports.slow_kernels import slow_because
 from emugpu.reports.table import printable
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.replay.tally import Refusal, Tally, Work
@@ -24,13 +29,20 @@ from emugpu.tools.replay.tally import Refusal, Tally, Work
 Report = dict[str, Any]
 
 
+def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
+    if isinstance(logged, SizedLater):
+        return with_sizes(own_plan(logged.declared, options), logged.problem)
+    return own_plan(logged, options)
+
+
 def build_report(tally: Tally, options: Options, run: bool) -> Report:
     problems, refused, calibrated = [], dict(tally.unsupported), []
-    for problem, work in tally.problems.items():
+    for logged, work in tally.problems.items():
+        problem = sized(logged)
         try:
-            plan = public_plan(problem, options._replace(backend="emulator"))
-            prediction = plan.predict()
-        except Unsupported as error:
+            plan = plan_of(logged, options)
+            prediction = predict(plan)
+        except (Unsupported, InvalidProblem) as error:  # a strategy may not suit every problem
             refused[Refusal(f"matmul,{call_fields(problem)}", str(error))] = work
             continue
         calibrated.append(prediction.calibrated)
@@ -38,6 +50,8 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
         entry |= {
             "notes": list(work.notes),
             "impl": plan.impl,
+            "evidence": plan.evidence.level,
+            "slow_because": slow_because(plan),
             "hazards": [asdict(hazard) for hazard in plan.hazards],
             "predicted_seconds": prediction.seconds * work.calls,
         }
@@ -66,7 +80,8 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
 
 def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
     """A benchdnn case for each problem or, marked False, a comment on why there is none."""
-    for problem, work in tally.problems.items():
+    for logged, work in tally.problems.items():
+        problem = sized(logged)
         try:
             yield True, f"--reset {benchdnn_text(problem, f'line{work.first_line}*{work.calls}')}"
         except Unsupported as error:
@@ -105,6 +120,7 @@ def _total(seconds: Iterable[float | None]) -> float | None:
 
 def _run(problem: Problem, options: Options) -> Report:
     """One call on random data, after one that builds the kernels."""
+    problem = replace(problem, window=None)  # a convolution's im2col matrix has the same bits
     try:
         src, weights, keywords = random_arguments(problem)
         before = keywords | {"out": keywords["out"].copy()} if "out" in keywords else keywords

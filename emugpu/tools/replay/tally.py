@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.verbose.lines import Execution, read_record, records
-from emugpu.formats.verbose.problems import read_call
+from emugpu.formats.verbose.lines import Execution, continued, read_record, records
+from emugpu.formats.verbose.problems import SizedLater, read_call, sized
 from emugpu.problem.problem import Problem
 
 MAX_NAMED_LINES = 1000
 _EXCERPT = 300
+_MOST_WRAPS = 16
+_MAY_BE_CUT = "the line ends without a time, so its last size may be cut short"
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Work:
     calls: int = 0
     timed_calls: int = 0
     seconds: float = 0.0
+    fastest: float = math.inf  # of the timed calls
     impls: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -42,53 +46,87 @@ class UnreadableLine(NamedTuple):
     text: str
 
 
+_Shares = list[tuple[Work, float]]
+"""The work that a line stands for, each with its share of the line's time."""
+
+
 @dataclass
 class Tally:
-    problems: dict[Problem, Work] = field(default_factory=dict)
+    problems: dict[Problem | SizedLater, Work] = field(default_factory=dict)
     unsupported: dict[Refusal, Work] = field(default_factory=dict)
     other_primitives: dict[str, Work] = field(default_factory=dict)
     unreadable: int = 0
     unreadable_lines: list[UnreadableLine] = field(default_factory=list)
     records: int = 0
+    _seen: dict[tuple[str, str, str], _Shares] = field(default_factory=dict, repr=False)
+
+    def add(self, record: str, line: int, only_whole: bool = False) -> bool:
+        """Count a record. With `only_whole`, leave one that may go on in the next line: False."""
+        try:
+            execution = read_record(record)
+            if execution is None:
+                return True
+            seconds = execution.seconds
+            if seconds is None and only_whole:
+                return False
+            shares = self._seen.get(execution[:3])
+            if shares is None:
+                shares = self._seen[execution[:3]] = self._shares(execution, line)
+        except InvalidProblem as error:
+            if only_whole:
+                return False
+            self.unreadable += 1
+            if self.unreadable <= MAX_NAMED_LINES:
+                reason, text = str(error)[:_EXCERPT], record.strip()[:_EXCERPT]
+                self.unreadable_lines.append(UnreadableLine(line, reason, text))
+            return True
+        for work, share in shares:
+            work.calls += 1
+            if seconds is not None:
+                work.timed_calls += 1
+                work.seconds += seconds * share
+                if seconds * share < work.fastest:
+                    work.fastest = seconds * share
+            elif execution.call and record.rstrip().endswith(execution.call):
+                work.notes[_MAY_BE_CUT] = None
+        return True
+
+    def _shares(self, execution: Execution, line: int) -> _Shares:
+        primitive, impl, call, _ = execution
+        if not call:
+            return [(self.other_primitives.setdefault(primitive, Work(line)), 1.0)]
+        try:
+            problems, notes = read_call(primitive, call)
+        except Unsupported as error:
+            refusal = Refusal(f"{primitive},{call}", str(error))
+            works, sizes = [self.unsupported.setdefault(refusal, Work(line))], [1]
+        else:
+            works = [self.problems.setdefault(problem, Work(line)) for problem in problems]
+            sizes = [math.prod(x.dst.shape) * x.src.shape[-1] or 1 for x in map(sized, problems)]
+            for work in works:
+                work.notes.update(dict.fromkeys(notes))
+        for work in works if impl else ():
+            work.impls[impl] = None
+        return [(work, size / sum(sizes)) for work, size in zip(works, sizes, strict=True)]
 
 
 def tally_log(lines: Iterable[str]) -> Tally:
+    """A record that a console or a person wrapped is joined again, if that makes it whole."""
     tally = Tally()
-    seen: dict[tuple[str, str, str], Work] = {}
+    cut, joined, first = None, "", 0
     for number, line in enumerate(lines, 1):
-        for record in records(line):
-            tally.records += 1
-            try:
-                execution = read_record(record)
-                if execution is None:
-                    continue
-                work = seen.get(execution[:3])
-                if work is None:
-                    work = seen[execution[:3]] = _work_of(execution, number, tally)
-            except InvalidProblem as error:
-                tally.unreadable += 1
-                if tally.unreadable <= MAX_NAMED_LINES:
-                    reason, text = str(error)[:_EXCERPT], record.strip()[:_EXCERPT]
-                    tally.unreadable_lines.append(UnreadableLine(number, reason, text))
+        found = records(line)
+        if cut is not None:
+            if not found and number - first <= _MOST_WRAPS:
+                joined = continued(joined, line)
+                cut = None if tally.add(joined, first, only_whole=True) else cut
                 continue
-            work.calls += 1
-            if execution.seconds is not None:
-                work.timed_calls += 1
-                work.seconds += execution.seconds
+            tally.add(cut, first)
+            cut = None
+        for record in found:
+            tally.records += 1
+            if not tally.add(record, number, only_whole=record is found[-1]):
+                cut, joined, first = record, record, number
+    if cut is not None:
+        tally.add(cut, first)
     return tally
-
-
-def _work_of(execution: Execution, line: int, tally: Tally) -> Work:
-    primitive, impl, call, _ = execution
-    if not call:
-        return tally.other_primitives.setdefault(primitive, Work(line))
-    try:
-        problem, notes = read_call(primitive, call)
-    except Unsupported as error:
-        work = tally.unsupported.setdefault(Refusal(f"{primitive},{call}", str(error)), Work(line))
-    else:
-        work = tally.problems.setdefault(problem, Work(line))
-        work.notes.update(dict.fromkeys(notes))
-    if impl:
-        work.impls[impl] = None
-    return work

@@ -49,6 +49,8 @@ def _remarks(report: Report) -> Iterator[str]:
     for entry in sorted(report["problems"], key=lambda entry: entry["first_line"]):
         remarks = [("hazard", str(Hazard(**hazard))) for hazard in entry["hazards"]]
         remarks += [("note", note) for note in entry["notes"]]
+        if entry["slow_because"]:
+            remarks.append(("slow", entry["slow_because"]))
         if refused := entry.get("run", {}).get("refused"):
             remarks.append(("not run", refused))
         for remark in remarks:

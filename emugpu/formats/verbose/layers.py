@@ -1,0 +1,66 @@
+"""Convolution and attention lines, as the matrix products that they contain."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.lowered import read_convolution
+from emugpu.formats.verbose.attributes import read_attributes, read_items
+from emugpu.formats.verbose.tensors import read_tensors, read_type
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import TensorDesc, view_desc
+
+
+def convolution(call: str, notes: list[str]) -> Problem:
+    propagation, descriptors, attributes, *_, sizes = call.split(",")
+    if not propagation.startswith("forward"):
+        raise Unsupported("a backward convolution is not supported")
+    notes.append("a convolution counts as one GEMM, which is not oneDNN's own kernel for it")
+    logged, view = read_tensors(descriptors, []), read_convolution(sizes)
+    tensors = {
+        name: view_desc(matrix.shape, logged[name[:3]].type, matrix.strides)
+        for name, matrix in view.matrices.items()
+    }
+    *groups, _, channels = tensors["dst"].shape
+    by_channel = (1 << len(groups)) - 1 | 2 << len(groups)
+
+    def gemm_mask(tensor: str, mask: int) -> int:
+        """src and dst have the channels second. The weights have the outputs first."""
+        if tensor == "weights" or mask == 0:
+            return by_channel if mask else 0
+        return by_channel if mask == 2 else -1
+
+    attrs = read_attributes(read_items(attributes), tensors, notes, gemm_mask)
+    bias = TensorDesc((*groups, 1, channels), logged["bia"].type) if "bia" in logged else None
+    return Problem(**tensors, bias=bias, attrs=attrs, window=view.window)
+
+
+def attention(call: str, notes: list[str]) -> list[Problem]:
+    """The scores, which stay in f32, and then the weighted values."""
+    _, descriptors, *_, sizes = call.split(",")
+    found = re.findall(r"\b(query|key|val|dst)[_:](\w+):\w*:\w*:(\w*)", descriptors)
+    types = {name: read_type(type_, name) for name, type_, _ in found}
+    tags = {name: tag for name, _, tag in found}
+    shapes = [tuple(map(int, re.findall(r"\d+", shape))) for shape in sizes.split(":")[:3]]
+    if len(types) < 4 or len(shapes) < 3 or any(len(shape) != 4 for shape in shapes):
+        raise InvalidProblem("expected a query, a key, a val and a dst, each of 4 dims")
+    (batch, heads, queries, depth), key, value = shapes
+    if key[2] != depth or not key[1] or heads % key[1]:
+        raise InvalidProblem(f"in {sizes}, the keys do not fit the queries")
+    notes.append("attention counts as its two products; the softmax and any mask are left out")
+    # The heads that share a key and a value share their products.
+    rows = (batch, key[1], heads // key[1] * queries)
+
+    def product(src: TensorDesc, name: str, shape: tuple[int, ...], dst: DType) -> Problem:
+        tag = "abdc" if tags[name].endswith("c") else None
+        weights = TensorDesc(shape, types[name], tag=tag)
+        problem = Problem(src, weights, TensorDesc((*rows, shape[-1]), dst))
+        return replace(problem, attrs=replace(problem.attrs, accumulate="f32"))
+
+    return [
+        product(TensorDesc((*rows, depth), types["query"]), "key", key, DType.F32),
+        product(TensorDesc((*rows, key[-1]), types["query"]), "val", value, types["dst"]),
+    ]

@@ -1,0 +1,18 @@
+"""Saying where a slow reference kernel decides a predicted time."""
+
+from __future__ import annotations
+
+from emugpu.plans.plan import Plan
+
+
+def slow_because(plan: Plan) -> str | None:
+    """Why the plan runs a reference kernel, and how to avoid that; None if it runs a fast one."""
+    if plan.strategy.kind == "tiled":
+        return None
+    slow = f"{plan.impl}, a slow reference kernel, decides the time"
+    if not plan.obstacles:
+        return f"{slow}, since it was asked for; leave out impl"
+    fast, obstacles = plan.obstacles[0]
+    reasons = "; ".join(obstacle.reason for obstacle in obstacles)
+    remedies = "; ".join(dict.fromkeys(obstacle.remedy for obstacle in obstacles))
+    return f"{slow}, since {fast} declines: {reasons}. Remedy: {remedies}"

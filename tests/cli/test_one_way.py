@@ -1,0 +1,52 @@
+"""A problem on a device has one plan and one predicted time, whoever asks."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import emugpu
+from emugpu import TensorDesc
+
+DEVICES = ["iris-xe-96", "h100", "h100+cublas", "arc-b580"]
+
+
+def write_log(type_):
+    tensors = " ".join(
+        f"{name}:{type_}::blocked:{tag}::f0"
+        for name, tag in (("src", "ab"), ("wei", "ba"), ("dst", "ab"))
+    )
+    Path("app.log").write_text(
+        f"onednn_verbose,v1,primitive,exec,gpu,matmul,x,undef,{tensors},,,3x512:512x96,1\n"
+    )
+
+
+@pytest.mark.parametrize("strategy", [None, "split_k=4"])
+@pytest.mark.parametrize("type_", ["f16", "bf16"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_commands_agree_with_python(cli, device, type_, strategy):
+    plan = emugpu.plan(
+        TensorDesc((3, 512), type_),
+        TensorDesc((512, 96), type_, tag="ba"),
+        device=device,
+        strategy=strategy and emugpu.Strategy(split_k=4),
+    )
+    seconds = pytest.approx(plan.predict().seconds, rel=1e-5)
+    choices = f"--device {device}" + (f" --strategy {strategy}" if strategy else "")
+    problem = f"--dt={type_} --wtag=ba 3x512:512x96"
+    write_log(type_)
+
+    assert cli(f"explain {choices} {problem}").strip() == str(plan)
+    (predicted,) = json.loads(cli(f"predict {choices} {problem} --json"))["predictions"]
+    assert predicted["seconds"] == seconds
+    assert json.loads(cli(f"replay app.log {choices} --json"))["predicted_seconds"] == seconds
+    timed = cli(f"benchdnn {choices} --matmul --mode=P --perf-template=ms:%-time% {problem}")
+    (line,) = (line for line in timed.splitlines() if line.startswith("ms:"))
+    assert float(line.removeprefix("ms:")) / 1e3 == seconds
+
+
+@pytest.mark.parametrize(
+    "command", ["run", "explain", "predict", "tune", "compile", "trace -o t", "benchdnn --matmul"]
+)
+def test_a_misspelt_field_is_refused_by_every_command(cli, command):
+    assert "split_k" in cli(f"{command} 4x4:4x4 --strategy splitk=2", status=2)
