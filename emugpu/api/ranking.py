@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from emugpu.backends.opencl import own_tiles
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model import predict_seconds
@@ -14,6 +15,10 @@ def retarget(plan: Plan, target: Device) -> Plan:
     """The plan that runs on hardware like `target`: the same arithmetic, on suitable tiles."""
     if keeps_own_launches(plan, target):
         return plan
+    if strategy := own_tiles(plan, target):
+        return with_tiles(
+            plan, strategy, target, f"emugpu's own for this arithmetic on {target.name}"
+        )
     # A device of the hardware's own kind may be calibrated for it, so it is the better guide.
     alike = (plan.device.arch, plan.device.library) == (target.arch, target.library)
     return best_tiles(plan, plan.device if alike else target)

@@ -15,8 +15,8 @@ from emugpu.api.ranking import best_tiles
 from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.choice import kernel_of
 from emugpu.backends.opencl.dialect import usual_dialect
+from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.session import _QUIET_BUILDS
-from emugpu.backends.opencl.source import program_source
 from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.catalogue import KernelKey, candidates
 from emugpu.devices.files import presets

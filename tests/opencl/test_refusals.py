@@ -93,7 +93,7 @@ def test_missing_floating_point_features(pretend):
 
 def test_every_step_that_divides_asks_for_exact_division():
     """Follow the calls in the headers, from `/` and `sqrt` up to the steps."""
-    text = re.sub(r"/\*.*?\*/", "", source._fixed_text("reference"), flags=re.S)
+    text = re.sub(r"/\*.*?\*/", "", source._fixed_text(("elements",)), flags=re.S)
     text = re.sub(r"EMU_STEP\((\w+)\)", r"EMU_INLINE float \1()", text[: text.index("UNROLLED")])
     bodies = {re.search(r"(\w+)\(", part)[1]: part for part in text.split("EMU_INLINE ")[1:]}
     dividing = {name for name, body in bodies.items() if " / " in body} | {"emu_sqrt"}

@@ -16,8 +16,8 @@ from opencl import schemes
 import emugpu
 from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.dialect import usual_dialect
+from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.offline import compile_offline
-from emugpu.backends.opencl.source import program_source
 from emugpu.devices.catalogue import recipes
 from emugpu.planners.strategy_names import strategy_name
 

@@ -55,7 +55,11 @@ def operand_types(plan: Plan) -> dict[str, DType]:
 
 def reads_old(plan: Plan) -> bool:
     steps = plan.arithmetic.steps_of_block(first=True, last=False)
-    return any(step.operand == "dst" for step in steps)
+    reduction = plan.arithmetic.reduction
+    every = (reduction.levels, *(region.levels for region in reduction.exceptions))
+    return any(step.operand == "dst" for step in steps) or any(
+        level.onto == "dst" for levels in every for level in levels
+    )
 
 
 def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
@@ -67,6 +71,13 @@ def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
     if name.startswith("src"):
         rows, columns = columns, rows
     return Layout(placement.offset, columns, rows, tuple(reversed(batch)))
+
+
+def groups_of(plan: Plan, name: str) -> tuple[int, ...]:
+    """How many neighbours share an element: along i, along j, and along each batch dim."""
+    param, rank = plan.problem.attrs.params().get(name), plan.problem.dst.ndim
+    *batch, rows, columns = (max(1, param.group(axis)) if param else 1 for axis in range(rank))
+    return (*((rows, columns) if name.startswith("src") else (columns, rows)), *reversed(batch))
 
 
 def steps_of(placement: Placement) -> list[int]:
@@ -93,6 +104,9 @@ def described_placements(plan: Plan) -> dict[str, Placement]:
         descs["src"] = TensorDesc((*src.shape[:-2], *image), src.type)
     placements = {}
     for name, desc in descs.items():
+        if name in FACTORS and desc.type.bits == 4:
+            placements[name] = packed_placement(desc, 0)
+            continue
         strides = tuple(stride * desc.type.itemsize for stride in desc.strides)
         placements[name] = Placement(
             -extent(Placement(0, desc.shape, strides), 1).start, desc.shape, strides
@@ -108,4 +122,5 @@ def extent(placement: Placement, itemsize: int) -> range:
         (size - 1) * step for size, step in zip(placement.shape, placement.strides, strict=True)
     ]
     low = placement.offset + sum(each for each in reach if each < 0)
-    return range(low, placement.offset + sum(each for each in reach if each > 0) + itemsize)
+    high = placement.offset + sum(each for each in reach if each > 0)
+    return range(low // 2, high // 2 + 1) if placement.packed else range(low, high + itemsize)

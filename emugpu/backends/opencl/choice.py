@@ -5,10 +5,35 @@ from __future__ import annotations
 from typing import Literal
 
 from emugpu.devices.strategy import Strategy, stage_depth
+from emugpu.plans.arithmetic import Staging
 from emugpu.plans.plan import Plan
+from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
+from emugpu.problem.tensor import varying_dims
 
 Kernel = Literal["reference", "direct", "pipelined", "packed"]
+
+
+def is_one_plain_chain(plan: Plan) -> bool:
+    """Whether the kernels of `kernel_of` can run it: they know no matrix unit, split or group."""
+    arithmetic, params = plan.arithmetic, plan.problem.attrs.params()
+    types, stagings = (plan.gemm.a_type, plan.gemm.b_type), (arithmetic.weights, arithmetic.src)
+    if arithmetic.dot.kind == "matrix" or not arithmetic.reduction.is_one_chain:
+        return False
+    if any(has_groups(param) for param in params.values()) or min(x.bits for x in types) < 8:
+        return False
+    if arithmetic.accumulator == DType.F32:
+        return all(each == Staging(each.zero_point, each.scale) for each in stagings)
+    if arithmetic.start is not None:
+        return False
+    if arithmetic.accumulator == DType.F16:
+        return set(types) == {DType.F16} and set(stagings) == {Staging()}
+    points = [params[each.zero_point].desc for each in stagings if each.zero_point]
+    return all(type_.is_8bit for type_ in types) and not any(map(varying_dims, points))
+
+
+def has_groups(param: Param) -> bool:
+    return any(param.group(axis) > 1 for axis in range(param.desc.ndim))
 
 
 def multiplies_bytes(plan: Plan) -> bool:
@@ -22,7 +47,7 @@ def multiplies_bytes(plan: Plan) -> bool:
 
 
 def kernel_of(plan: Plan) -> Kernel:
-    """`direct` takes any tiled strategy; the two faster kernels ask for more."""
+    """For one plain chain. `direct` takes any tiled strategy; the faster two ask for more."""
     strategy = plan.strategy
     if strategy.kind != "tiled":
         return "reference"

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
-from emugpu.backends.opencl.choice import kernel_of
-from emugpu.backends.opencl.numbers import pack_numbers
-from emugpu.backends.opencl.packing import plan_packing
+from emugpu.backends.opencl.families import schedule_of
+from emugpu.backends.opencl.schedule import Schedule
 from emugpu.backends.opencl.session import Session
-from emugpu.backends.opencl.source import program_source
-from emugpu.backends.opencl.specialise import chain_of
-from emugpu.devices.strategy import slm_bytes
 from emugpu.errors import Unsupported
-from emugpu.plans.launches import Range3
 from emugpu.plans.plan import Plan
 
 MAX_SIZE = 2**31 - 2**24
@@ -40,66 +34,45 @@ class Events(NamedTuple):
         return float(self.last.profile.end - self.first.profile.start) * 1e-9
 
 
-class _Command(NamedTuple):
-    kernel: str
-    spans: tuple[bytes, ...]
-    gws: Range3
-    lws: Range3 | None
-
-
 class Program:
     def __init__(self, session: Session, plan: Plan, placements: Placements) -> None:
         """The plan must have launches."""
-        self._session, self._plan = session, plan
-        self._names = tuple(operand_types(plan))
         _require_sizes(plan)
-        _require_limits(session, plan)
-        self._kernels = session.kernels(program_source(plan, session.dialect, placements))
-        self._numbers = session.upload(pack_numbers(plan, placements), "the table of sizes")
-        self._packing = plan_packing(plan, placements) if kernel_of(plan) == "packed" else None
+        self._session, self._names = session, tuple(operand_types(plan))
+        self._schedule = schedule = schedule_of(plan, session.dialect, placements)
+        _require_limits(session, plan, schedule)
+        self._kernels = session.kernels(schedule.source)
+        self._numbers = session.upload(schedule.numbers, "the table of sizes")
+        tables = [] if schedule.table is None else [schedule.table]
+        self._tables = [session.upload(table, "the order of the sum") for table in tables]
         few = len(plan.launches) <= _LAUNCHES_KEPT
-        self._commands = list(self._make_commands()) if few else None
+        self._commands = list(schedule.commands()) if few else None
 
     def enqueue(self, queue: Any, buffers: Mapping[str, Any], after: Sequence[Any] = ()) -> Events:
-        session, packing = self._session, self._packing
+        session, schedule = self._session, self._schedule
         arguments, waits = [buffers[name] for name in self._names], list(after)
+        arguments += [self._numbers] * (schedule.operands - len(arguments))
         unordered = (
             queue.properties & session.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         )
         first = last = None
         with session.lock:
-            if packing:
-                arguments.append(session.scratch(packing.size))
-                arguments += [struct.pack("4q", *place) for place in packing.places]
+            if schedule.scratch_bytes is not None:
+                arguments.append(session.scratch(schedule.scratch_bytes))
                 if unordered or queue != session.scratch_queue:
                     waits += session.scratch_users
-            for command in self._commands or self._make_commands():
+            for command in self._commands or schedule.commands():
                 kernel = self._kernels[command.kernel]
-                kernel.set_args(self._numbers, *command.spans, *arguments)
+                kernel.set_args(
+                    self._numbers, *command.spans, *arguments, *self._tables, *command.values
+                )
                 last = session.cl.enqueue_nd_range_kernel(
                     queue, kernel, command.gws, command.lws, wait_for=waits
                 )
                 first, waits = first or last, [last] if unordered else []
-            if packing:
+            if schedule.scratch_bytes is not None:
                 session.scratch_queue, session.scratch_users = queue, [last]
         return Events(first, last)
-
-    def _make_commands(self) -> Iterator[_Command]:
-        gemm, packing = self._plan.gemm, self._packing
-        if packing:
-            spans = _spans((0, gemm.m), (0, gemm.n), (0, gemm.k))
-            if packing.totals:
-                yield _Command("clear_totals", spans, (packing.totals, 1, 1), None)
-            if gemm.k:
-                yield _Command("pack", spans, packing.gws, packing.lws)
-        for launch in self._plan.launches:
-            starts = launch.start_m, launch.start_n, launch.start_k
-            sizes = launch.size_m, launch.size_n, launch.size_k
-            yield _Command("gemm", _spans(*zip(starts, sizes, strict=True)), launch.gws, launch.lws)
-
-
-def _spans(*blocks: tuple[int, int]) -> tuple[bytes, ...]:
-    return tuple(struct.pack("2i", start, start + size) for start, size in blocks)
 
 
 def _require_sizes(plan: Plan) -> None:
@@ -109,18 +82,13 @@ def _require_sizes(plan: Plan) -> None:
             raise Unsupported(f"{name} is {size:,}, and OpenCL kernels take at most {MAX_SIZE:,}")
 
 
-def _require_limits(session: Session, plan: Plan) -> None:
+def _require_limits(session: Session, plan: Plan, schedule: Schedule) -> None:
     """Planning knows the limits of `plan.target`, which a forced strategy may not run on."""
     device = session.device
-    strategy, local, sums = plan.strategy, 0, 0
-    if kernel_of(plan) != "reference":
-        cell = 1 if chain_of(plan) == "DOT" else plan.arithmetic.accumulator.itemsize
-        local = slm_bytes(strategy, cell)
-        sums = strategy.unroll_m * strategy.wg_m * strategy.unroll_n * strategy.wg_n
     for need, limit, unit in (
         (math.prod(plan.launches[0].lws), device.max_work_group_size, "work-items"),
-        (local, device.local_mem_size, "bytes of local memory"),
-        (sums, _MOST_SUMS_PER_GROUP, "outputs"),
+        (schedule.local_bytes, device.local_mem_size, "bytes of local memory"),
+        (schedule.sums_per_group, _MOST_SUMS_PER_GROUP, "outputs"),
     ):
         if need > limit:
             raise Unsupported(

@@ -87,7 +87,7 @@ class Session:
     def scratch(self, size: int) -> Any:
         """Allocating takes longer than most kernels, so the largest buffer so far is kept."""
         if self._scratch is None or self._scratch.size < size:
-            self._scratch = self.allocate(size, "the packed copy of src and weights")
+            self._scratch = self.allocate(size, "the staged copy of src and weights")
         return self._scratch
 
     def require_room(self, size: int, what: str) -> None:

@@ -1,22 +1,26 @@
-"""A plan's OpenCL program: fixed files, and defines that hold only numbers and fixed names."""
+"""An OpenCL program: fixed files, and defines that hold only numbers and fixed names."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from emugpu import numerics
-from emugpu.backends.opencl.binding import Placements, operand_types
-from emugpu.backends.opencl.choice import kernel_of
+from emugpu.backends.opencl.binding import operand_types
 from emugpu.backends.opencl.dialect import EXACT_DIVISION, Dialect
-from emugpu.backends.opencl.numbers import MAX_BATCH_RANK
-from emugpu.backends.opencl.specialise import Defines, access_defines, chain_of, tiling_defines
+from emugpu.backends.opencl.numbers import MAX_BATCH_RANK, TYPE_NUMBERS
 from emugpu.errors import Unsupported
-from emugpu.plans.arithmetic import Staging, Step
+from emugpu.plans.arithmetic import Rounding, Step
 from emugpu.plans.plan import Plan
-from emugpu.problem.dtypes import DType
+
+Defines = dict[str, int | str]
+
+ROUNDINGS = get_args(Rounding)
+FORMS = ("scalar", "widen", "carry", "keep", "random")
+"""How a step gets its y."""
 
 _KERNELS = Path(__file__).parent / "kernels"
 _NUMERICS = Path(numerics.__file__).parent
@@ -25,7 +29,7 @@ _DIVIDING_STEPS = {
     *("div", "sqrt", "tanh", "pow", "logistic", "swish"),
     *("soft_relu", "logsigmoid", "mish", "gelu_tanh", "mul_reciprocal"),
 }
-_LONG_STEPS = _DIVIDING_STEPS | {"exp", "log", "elu", "gelu_erf", "dropout"}
+_LONG_STEPS = _DIVIDING_STEPS | {"exp", "log", "elu", "gelu_erf", "dropout", "stochastic"}
 _MOST_UNROLLED_STEPS = 8
 
 _CONDITIONS = {
@@ -44,35 +48,102 @@ class Source(NamedTuple):
     parameters: tuple[str | None, ...]  # the type of each kernel argument; None for a buffer
 
 
-def program_source(plan: Plan, dialect: Dialect, placements: Placements) -> Source:
+def assemble(
+    plan: Plan,
+    dialect: Dialect,
+    defines: Defines,
+    files: Sequence[str],
+    last_parameters: Sequence[str | None] = (),
+    options: Sequence[str] = (),
+) -> Source:
+    """The program of `numerics/`, elements.cl and `files`. `defines` must give OPERANDS."""
     _require_exact_floats(plan, dialect)
-    chain = chain_of(plan)
-    defines: Defines = {f"CHAIN_{kind}": kind == chain for kind in ("F32", "F16", "S32", "DOT")}
-    defines |= {
+    buffers = [f"buffer{number}" for number in range(int(defines["OPERANDS"]))]
+    common: Defines = {f"TYPE_{type_}": number for type_, number in TYPE_NUMBERS.items()}
+    common |= {
         "PTX": dialect.ptx,
+        "MATRIX_UNITS": dialect.matrix_units,
         "NATIVE_HALF": dialect.native_half and not dialect.ptx,
+        "MAX_BATCH_RANK": MAX_BATCH_RANK,
+        "BUFFERS": ", ".join(buffers),
+        "BUFFER_PARAMETERS": ", ".join(f"__global uchar *{name}" for name in buffers),
+        "WINDOW": plan.problem.window is not None,
     }
-    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * dialect.exact_division
-    if chain == "DOT" and dialect.integer_dot and not dialect.ptx:
-        signs = plan.gemm.a_type[0] + plan.gemm.b_type[0]
-        defines["INTEGER_DOT"] = f"dot_4x8packed_{signs}_{'uint' if signs == 'uu' else 'int'}"
-        options.append("-cl-std=CL3.0")
-    defines |= tiling_defines(plan, dialect)
-    defines |= access_defines(plan, dialect, placements, int(defines["RUN_M"]))
-    defines |= _operand_defines(plan) | _step_defines(plan, bool(defines["UNROLL_TILES"]))
     head = "".join(
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
-        for name, value in defines.items()
+        for name, value in (common | defines).items()
     )
-    parameters = (None, "int2", "int2", "int2", *[None] * len(operand_types(plan)))
-    if kernel_of(plan) == "packed":
-        parameters += (None, "long4", "long4")
-    return Source(f"{head}\n{_fixed_text(kernel_of(plan))}", tuple(options), parameters)
+    exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * dialect.exact_division
+    return Source(
+        f"{head}\n{_fixed_text(('elements', *files))}",
+        ("-w", *exact, *options),
+        (None, "int2", "int2", "int2", *[None] * len(buffers), *last_parameters),
+    )
 
 
 @cache
 def delay_source() -> Source:
     return Source((_KERNELS / "delay.cl").read_text(encoding="utf-8"), (), (None, "uint"))
+
+
+def numbered(prefix: str, names: Sequence[str]) -> Defines:
+    return {f"{prefix}_{name}": number for number, name in enumerate(names)}
+
+
+def by_operand(values: Sequence[int | str]) -> str:
+    """The body of a macro that gives one of `values` for its argument `operand`."""
+    choices = "".join(f"(operand) == {at} ? {value} : " for at, value in enumerate(values))
+    return f"({choices}0)"
+
+
+def epilogue_defines(plan: Plan, unroll_tiles: bool) -> Defines:
+    """The operands' types and the steps, for the kernels that compile them in; see epilogue.cl."""
+    arithmetic, types = plan.arithmetic, operand_types(plan)
+    names, steps = list(types), arithmetic.steps
+    calls = [
+        f" \\\n    {_CONDITIONS[step.blocks]}{{ {_step_call(step, number, names)} }}"
+        for number, step in enumerate(steps)
+    ]
+    short = len(steps) <= _MOST_UNROLLED_STEPS and not any(step.op in _LONG_STEPS for step in steps)
+    return {
+        "OPERANDS": len(names),
+        "TYPE_OF(operand)": by_operand([f"TYPE_{type_}" for type_ in types.values()]),
+        "MASK": operand_number(names, "mask"),
+        "START": operand_number(names, arithmetic.start),
+        "C_SIZE": types["dst"].itemsize,
+        "STORES_BITS": arithmetic.stores_bits,
+        "STEPS": len(steps),
+        "UNROLL_STEPS": unroll_tiles and short,
+        "APPLY_STEPS": "".join(calls),
+    }
+
+
+def operand_number(names: Sequence[str], name: str | None) -> int:
+    """0, which is the weights' number, stands for an optional operand that is absent."""
+    return names.index(name) if name is not None and name in names else 0
+
+
+def form_of(step: Step) -> str:
+    if step.operand is None:
+        return "scalar"
+    if step.operand in FORMS:
+        return step.operand
+    return "carry" if step.op in ("add_s32", "sub_s32") else "widen"
+
+
+@cache
+def step_names() -> list[str]:
+    """Each step of `numerics/`, in the order of its list."""
+    return re.findall(r"X\(step_(\w+)\)", (_NUMERICS / "steps.h").read_text(encoding="utf-8"))
+
+
+def _step_call(step: Step, number: int, names: list[str]) -> str:
+    function, form = f"step_{step.op}, {number}", form_of(step)
+    if form not in ("widen", "carry"):
+        return f"WITH_{form.upper()}({function})"
+    name = "old" if step.operand == "dst" and step.blocks != "later" else step.operand
+    macro = "WITH_OLD" if step.operand == "dst" else "WITH_OPERAND"
+    return f"{macro}({function}, {operand_number(names, name)}, {form})"
 
 
 def _require_exact_floats(plan: Plan, dialect: Dialect) -> None:
@@ -88,80 +159,8 @@ def _require_exact_floats(plan: Plan, dialect: Dialect) -> None:
 
 
 @cache
-def _fixed_text(kernel: str) -> str:
+def _fixed_text(names: tuple[str, ...]) -> str:
     headers = re.findall(r'#include "(.+)"', (_NUMERICS / "numerics.h").read_text(encoding="utf-8"))
     files = [_NUMERICS / header for header in headers]
-    files += [
-        _KERNELS / f"{name}.cl" for name in ("elements", "chain", "operands", "epilogue", kernel)
-    ]
+    files += [_KERNELS / f"{name}.cl" for name in names]
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
-
-
-def _operand_defines(plan: Plan) -> Defines:
-    arithmetic, types = plan.arithmetic, operand_types(plan)
-    names = list(types)
-    buffers = [f"buffer{number}" for number in range(len(names))]
-    dst = types["dst"]
-    defines: Defines = {
-        "MAX_BATCH_RANK": MAX_BATCH_RANK,
-        "OPERANDS": len(names),
-        "BUFFERS": ", ".join(buffers),
-        "BUFFER_PARAMETERS": ", ".join(f"__global uchar *{name}" for name in buffers),
-        "WINDOW": plan.problem.window is not None,
-        "MASK": names.index("mask") if "mask" in names else 0,
-        "START": names.index(arithmetic.start) if arithmetic.start else 0,
-        "C_SIZE": dst.itemsize,
-        "C_NARROW": "emu_bits" if arithmetic.stores_bits else f"narrow_{dst}",
-    }
-    if arithmetic.start:
-        start = types[arithmetic.start]
-        defines |= {"START_SIZE": start.itemsize, "START_WIDEN": f"widen_{start}"}
-    defines |= _factor_defines("A", types["weights"], arithmetic.weights, types)
-    return defines | _factor_defines("B", types["src"], arithmetic.src, types)
-
-
-def _factor_defines(side: str, type_: DType, staging: Staging, types: dict[str, DType]) -> Defines:
-    defines: Defines = {"SIZE": type_.itemsize, "WIDEN": f"widen_{type_}"}
-    if type_.is_8bit:
-        signed = type_ == DType.S8
-        defines |= {
-            "INTEGER": f"integer_{type_}",
-            "BYTES": "as_char4" if signed else "as_uchar4",
-            "PTX_BYTE": f'"{type_}"',
-            "PTX_WORD": '"s32"' if signed else '"u32"',
-        }
-    for role, name, read in (
-        ("ZERO_POINT", staging.zero_point, "integer"),
-        ("SCALE", staging.scale, "widen"),
-    ):
-        defines[role] = list(types).index(name) if name else 0
-        load = f"{read}_{types[name]}(load_bits(at, {types[name].itemsize}))" if name else 0
-        defines[f"LOAD_{role}(at)"] = load
-    return {f"{side}_{name}": value for name, value in defines.items()}
-
-
-def _step_defines(plan: Plan, unroll_tiles: bool) -> Defines:
-    steps, types = plan.arithmetic.steps, operand_types(plan)
-    calls = [
-        f" \\\n    {_CONDITIONS[step.blocks]}{{ {_step_call(step, number, types)} }}"
-        for number, step in enumerate(steps)
-    ]
-    short = len(steps) <= _MOST_UNROLLED_STEPS and not any(step.op in _LONG_STEPS for step in steps)
-    return {
-        "STEPS": len(steps),
-        "UNROLL_STEPS": unroll_tiles and short,
-        "APPLY_STEPS": "".join(calls),
-    }
-
-
-def _step_call(step: Step, number: int, types: dict[str, DType]) -> str:
-    function = f"step_{step.op}, {number}"
-    if step.operand is None:
-        return f"WITH_SCALAR({function})"
-    if step.operand == "keep":
-        return f"WITH_KEEP({function})"
-    form = "WITH_OLD" if step.operand == "dst" else "WITH_OPERAND"
-    name = "old" if step.operand == "dst" and step.blocks != "later" else step.operand
-    read = "carry" if step.op == "add_s32" else "widen"
-    operand = f"{list(types).index(name)}, {read}_{types[name]}, {types[name].itemsize}"
-    return f"{form}({function}, {operand})"

@@ -7,12 +7,11 @@ import math
 from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
 from emugpu.backends.opencl.choice import kernel_of, lanes_along_m, multiplies_bytes
 from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.source import Defines
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.gemm_desc import is_transposed
-
-Defines = dict[str, int | str]
 
 PACK_ROWS = 32
 PACK_STRANDS = 8
@@ -101,7 +100,6 @@ def _packed(plan: Plan, dialect: Dialect) -> Defines:
         "COLUMN_STEP": 8,
         "BUFFERS_DEEP": strategy.slm_buffers,
         "PANELS_IN_FLIGHT": f'"{strategy.slm_buffers - 2}"',
-        "MATRIX_UNITS": dialect.matrix_units,
         "PACK_ROWS": PACK_ROWS,
         "PACK_STRANDS": PACK_STRANDS,
     }

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.backends.opencl.binding import described_placements, extent, operand_types
+from emugpu.backends.opencl.binding import FACTORS, described_placements, extent, operand_types
+from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.memory import upload_constant
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import Session
-from emugpu.backends.opencl.source import Source, delay_source, program_source
+from emugpu.backends.opencl.source import Source, delay_source
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
+from emugpu.problem.packed import Packed
 
 # Drawing more numbers than this takes longer than timing them, so a long buffer repeats them.
 _DRAWN = 2**20 + 7
@@ -73,15 +75,19 @@ class Bench:
                 )
         return found
 
-    def arrays(self, plan: Plan) -> dict[str, np.ndarray]:
+    def arrays(self, plan: Plan) -> dict[str, Any]:
         """The operands of the plan that was timed last, and its result, on the host."""
-        placements, buffers, found = described_placements(plan), self.buffers(plan), {}
+        placements, buffers = described_placements(plan), self.buffers(plan)
+        found: dict[str, Any] = {}
         for name, type_ in operand_types(plan).items():
-            offset, shape, strides, _ = placements[name]
+            offset, shape, strides, packed = placements[name]
             data = np.empty(extent(placements[name], type_.itemsize).stop, np.uint8)
             if data.size:
                 self.session.cl.enqueue_copy(self.session.queue, data, buffers[name])
-            found[name] = np.ndarray(shape, type_.numpy, data, offset, strides)
+            if packed:
+                found[name] = Packed(data, plan.problem.operands()[name])
+            else:
+                found[name] = np.ndarray(shape, type_.numpy, data, offset, strides)
         return found
 
     def _buffer(self, name: str, type_: DType, size: int) -> Any:
@@ -99,5 +105,9 @@ class Bench:
         if key not in self._drawn:
             rng, type_ = np.random.default_rng([self._seed, len(self._drawn)]), key[1]
             values = rng.normal(size=_DRAWN) if type_.is_float else rng.integers(-128, 128, _DRAWN)
-            self._drawn[key] = values.astype(type_.numpy)
+            # A factor of 4 bits is packed, so both halves of its bytes count.
+            packed = type_.bits == 4 and key[0] in FACTORS
+            values = np.abs(values) if type_ == DType.E8M0 else values
+            drawn = rng.integers(256, size=_DRAWN, dtype=np.uint8) if packed else None
+            self._drawn[key] = values.astype(type_.numpy) if drawn is None else drawn
         return self._drawn[key]

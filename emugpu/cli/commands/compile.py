@@ -34,8 +34,8 @@ def command(
     """Print a problem's OpenCL source, and for Gen9 and Xe-LP the figures of its machine code."""
     from emugpu.backends.opencl.binding import described_placements
     from emugpu.backends.opencl.dialect import usual_dialect
+    from emugpu.backends.opencl.families import program_source
     from emugpu.backends.opencl.offline import compile_offline, obstacle
-    from emugpu.backends.opencl.source import program_source
 
     plan = plan_to_predict(spec, device, target, impl, strategy)
     if plan.problem.has_runtime_dims:

@@ -26,7 +26,7 @@ EMU_INLINE Value cell_value(uint cell) { return as_half((ushort)cell); }
 EMU_INLINE Value link(Value sum, Value a, Value b) { return fma(a, b, sum); }
 #else
 typedef float Value;
-EMU_INLINE Value cell_value(uint cell) { return widen_f16(cell); }
+EMU_INLINE Value cell_value(uint cell) { return widen(TYPE_f16, cell); }
 EMU_INLINE Value link(Value sum, Value a, Value b) { return emu_fma_f16(a, b, sum); }
 #endif
 EMU_INLINE float sum_value(Value sum) { return (float)sum; }

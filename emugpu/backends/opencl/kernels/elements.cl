@@ -1,6 +1,6 @@
-/* Elements of the six types: their bits in memory, and their values as f32.
+/* Elements: their bits in memory, and their values by the conversions of numerics/types.h.
  *
- * Sizes and sides are constants at every call, so each choice on them folds away.
+ * Where a size or a type is a constant, each choice on it folds away.
  */
 
 #define UNROLLED _Pragma("unroll")
@@ -17,6 +17,8 @@
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+#define APART __attribute__((noinline))
 
 #if NATIVE_HALF
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -54,44 +56,55 @@ EMU_INLINE void store_quad(__global uchar *at, int size, uint4 q) {
     if (size == 1) *(__global uint *)at = q.x | q.y << 8 | q.z << 16 | q.w << 24;
 }
 
-EMU_INLINE int integer_s32(uint bits) { return (int)bits; }
-EMU_INLINE int integer_s8(uint bits) { return (int)(bits << 24) >> 24; }
-EMU_INLINE int integer_u8(uint bits) { return (int)bits; }
+EMU_INLINE int size_of(int type) {
+#define SIZE_CASE(name, bits) case TYPE_##name: return CEIL_DIV(bits, 8);
+    switch (type) { EMU_EACH_TYPE(SIZE_CASE) }
+    return 0;
+}
 
-/* An integer that a step wants unconverted. */
-EMU_INLINE float carry_s32(uint bits) { return emu_float(bits); }
-EMU_INLINE float carry_s8(uint bits) { return emu_float(integer_s8(bits)); }
-EMU_INLINE float carry_u8(uint bits) { return emu_float(bits); }
+EMU_INLINE int integer(int type, uint code) {
+#define INTEGER_CASE(name, bits) case TYPE_##name: return emu_int_##name(code);
+    switch (type) { EMU_EACH_INTEGER_TYPE(INTEGER_CASE) }
+    return 0;
+}
 
-EMU_INLINE float widen_f32(uint bits) { return emu_float(bits); }
-EMU_INLINE float widen_bf16(uint bits) { return emu_from_bf16(bits); }
-EMU_INLINE float widen_s32(uint bits) { return (float)integer_s32(bits); }
-EMU_INLINE float widen_s8(uint bits) { return (float)integer_s8(bits); }
-EMU_INLINE float widen_u8(uint bits) { return (float)integer_u8(bits); }
-
-EMU_INLINE uint narrow_f32(float x) { return emu_bits(x); }
-EMU_INLINE uint narrow_bf16(float x) { return emu_to_bf16(x); }
-EMU_INLINE uint narrow_s32(float x) { return emu_to_s32(x); }
-EMU_INLINE uint narrow_s8(float x) { return emu_to_s8(x) & 0xFF; }
-EMU_INLINE uint narrow_u8(float x) { return emu_to_u8(x); }
-
+EMU_INLINE float widen(int type, uint code) {
 #if PTX
-EMU_INLINE float widen_f16(uint bits) {
-    float x;
-    asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}"
-        : "=f"(x) : "r"(bits));
-    return x;
+    if (type == TYPE_f16) {
+        float x;
+        asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}"
+            : "=f"(x) : "r"(code));
+        return x;
+    }
+#elif NATIVE_HALF
+    if (type == TYPE_f16) return (float)as_half((ushort)code);
+#endif
+#define WIDEN_CASE(name, bits) case TYPE_##name: return emu_from_##name(code);
+    switch (type) { EMU_EACH_TYPE(WIDEN_CASE) }
+    return 0.0f;
 }
 
-EMU_INLINE uint narrow_f16(float x) {
-    ushort bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-    return bits;
-}
-#elif NATIVE_HALF
-EMU_INLINE float widen_f16(uint bits) { return (float)as_half((ushort)bits); }
-EMU_INLINE uint narrow_f16(float x) { return as_ushort(convert_half_rte(x)); }
-#else
-EMU_INLINE float widen_f16(uint bits) { return emu_from_f16(bits); }
-EMU_INLINE uint narrow_f16(float x) { return emu_to_f16(x); }
+/* The nearest element, with zeros above its bits. */
+EMU_INLINE uint narrow(int type, float x) {
+#if PTX
+    ushort code;
+    if (type == TYPE_f16) {
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(x));
+        return code;
+    }
+#if MATRIX_UNITS
+    if (type == TYPE_bf16) {
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(x));
+        return code;
+    }
 #endif
+#elif NATIVE_HALF
+    if (type == TYPE_f16) return as_ushort(convert_half_rte(x));
+#endif
+#define NARROW_CASE(name, bits) case TYPE_##name: return emu_to_##name(x) & ~0u >> (32 - bits);
+    switch (type) { EMU_EACH_TYPE(NARROW_CASE) }
+    return 0;
+}
+
+/* An integer that a step wants unconverted, as the bits of a float. */
+EMU_INLINE float carry(int type, uint code) { return emu_float(integer(type, code)); }

@@ -5,7 +5,7 @@
  */
 
 #define SLICE (ITEM_M * SLICE_N)
-#define DST 2
+#define C_NARROW(x) (STORES_BITS ? emu_bits(x) : narrow(TYPE_OF(DST), x))
 
 /* Copies of a long chain of steps would take long to compile, and gain nothing. */
 #if UNROLL_STEPS
@@ -38,7 +38,7 @@ EMU_INLINE uint operand_bits(View view, int size, Slice slice, int e) {
 typedef struct {
     View views[OPERANDS];
     float alpha[STEPS + 1], beta[STEPS + 1];
-    uint m, first_row, seed, threshold;
+    uint m, first_row, seed, threshold, rounding_seed;
     bool first, last;
 } Epilogue;
 
@@ -54,14 +54,19 @@ EMU_INLINE void open_epilogue(Epilogue *epilogue, const Call *call) {
     epilogue->first_row = call->batch * (uint)numbers->n;
     epilogue->seed = numbers->seed;
     epilogue->threshold = numbers->threshold;
+    epilogue->rounding_seed = numbers->rounding_seed;
     epilogue->first = call->start_k == 0;
     epilogue->last = call->end_k == numbers->k;
 }
 
+EMU_INLINE uint random_of(const Epilogue *epilogue, uint seed, Slice slice, int e) {
+    return random_at(
+        seed, epilogue->m, epilogue->first_row, output_i(slice, e), output_j(slice, e));
+}
+
 /* Dropout's verdict on one output, which also goes to the mask if there is one. */
 EMU_INLINE float keep(const Epilogue *epilogue, Slice slice, int e) {
-    uint position = (epilogue->first_row + output_j(slice, e)) * epilogue->m + output_i(slice, e);
-    bool kept = emu_random(position, epilogue->seed) > epilogue->threshold;
+    bool kept = random_of(epilogue, epilogue->seed, slice, e) > epilogue->threshold;
     if (MASK && is_inside(slice, e)) *output_address(epilogue->views[MASK], slice, e) = kept;
     return kept ? 1.0f : 0.0f;
 }
@@ -73,8 +78,10 @@ EMU_INLINE float keep(const Epilogue *epilogue, Slice slice, int e) {
     SLICE_LOOP for (int e = 0; e < SLICE; e++) LINK(step, number, e, y);
 #define WITH_SCALAR(step, number) WITH_VALUE(step, number, epilogue->alpha[number])
 #define WITH_KEEP(step, number) WITH_VALUE(step, number, keep(epilogue, slice, e))
-#define WITH_OPERAND(step, number, operand, widen, size) \
-    WITH_VALUE(step, number, widen(operand_bits(epilogue->views[operand], size, slice, e)))
+#define WITH_RANDOM(step, number) \
+    WITH_VALUE(step, number, emu_float(random_of(epilogue, epilogue->rounding_seed, slice, e)))
+#define WITH_OPERAND(step, number, operand, read) WITH_VALUE(step, number, \
+    read(TYPE_OF(operand), operand_bits(epilogue->views[operand], SIZE_OF(operand), slice, e)))
 
 #if C_QUADS
 EMU_INLINE __global uchar *quad_address(View view, Slice slice, int e) {
@@ -82,13 +89,13 @@ EMU_INLINE __global uchar *quad_address(View view, Slice slice, int e) {
     return output_address(view, slice, e);
 }
 
-#define WITH_OLD(step, number, operand, widen, size) \
+#define WITH_OLD(step, number, operand, read) \
     SLICE_LOOP for (int e = 0; e < SLICE; e += 4) { \
         uint4 old = (uint4)(0, 0, 0, 0); \
         if (is_inside(slice, e)) \
-            old = load_quad(quad_address(epilogue->views[operand], slice, e), size); \
+            old = load_quad(quad_address(epilogue->views[operand], slice, e), C_SIZE); \
         UNROLLED for (int q = 0; q < 4; q++) \
-            LINK(step, number, e + q, widen(quad_element(old, q, size))); \
+            LINK(step, number, e + q, read(TYPE_OF(DST), quad_element(old, q, C_SIZE))); \
     }
 #else
 #define WITH_OLD WITH_OPERAND
@@ -109,32 +116,3 @@ EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
         if (is_inside(slice, e)) store_bits(output_address(dst, slice, e), C_SIZE, C_NARROW(x[e]));
 #endif
 }
-
-/* What the chains of a slice start from. */
-EMU_INLINE void start_sums(const Call *call, Slice slice, Value *sums) {
-#if START
-    View view = open_view(call, START);
-    TILE_LOOP for (int e = 0; e < SLICE; e++)
-        sums[e] = START_WIDEN(operand_bits(view, START_SIZE, slice, e));
-#else
-    TILE_LOOP for (int e = 0; e < SLICE; e++) sums[e] = 0;
-#endif
-}
-
-/* A hardware thread's place in its work-group, and the group's in the launch. */
-#define THREAD_0 ((int)get_local_id(0) / LANES)
-#define THREAD_1 ((int)get_local_id(1))
-#define THREAD_M (M_FIRST ? THREAD_0 : THREAD_1)
-#define THREAD_N (M_FIRST ? THREAD_1 : THREAD_0)
-#define GROUP_M ((int)get_group_id(M_FIRST ? 0 : 1))
-#define GROUP_N ((int)get_group_id(M_FIRST ? 1 : 0))
-#define LANE ((int)(get_local_id(0) % LANES))
-
-/* These hold where a work-group has its full size, as it does if it uses local memory. */
-#define TILE_M (WG_M * UNROLL_M)
-#define TILE_N (WG_N * UNROLL_N)
-#define TILE(side) EITHER(side, TILE_M, TILE_N)
-#define ITEMS (LANES * WG_M * WG_N)
-#define ITEMS_0 (LANES * (M_FIRST ? WG_M : WG_N))
-#define THIS_ITEM ((uint)get_local_id(1) * ITEMS_0 + (uint)get_local_id(0))
-#define FULL_GROUP __attribute__((reqd_work_group_size(ITEMS_0, ITEMS / ITEMS_0, 1)))

@@ -132,7 +132,7 @@ EMU_INLINE Sums link_sums(Sums sums, const Terms *terms, int i, int j) {
 
 EMU_INLINE float output_of(const Sums *sums, int e) {
     int i = e % ITEM_M, j = e / ITEM_M;
-    return widen_f16(sums[(j / 2 * 2 + (i + j) % 2) * SUMS_M + i / 2] >> j % 2 * 16);
+    return widen(TYPE_f16, sums[(j / 2 * 2 + (i + j) % 2) * SUMS_M + i / 2] >> j % 2 * 16);
 }
 #else
 typedef Value Sums;
