@@ -83,14 +83,17 @@ class Evaluation:
 
     def sums(self, block: Block, absolute: bool = False) -> np.ndarray:
         """The products, summed, and the bias. With `absolute`, the sum of their magnitudes."""
-        src = self._staged("src", (*block[:-1], slice(None)))
-        weights = self._staged("weights", (*block[:-2], slice(None), block[-1]))
+        factors = (*block[:-1], slice(None)), (*block[:-2], slice(None), block[-1])
         bias = self._part("bias", block) if "bias" in self._arrays else None
         with np.errstate(all="ignore"):
-            total: np.ndarray = np.abs(src) @ np.abs(weights) if absolute else src @ weights
+            total = self._product(*factors, absolute)
             if bias is not None:
                 total += np.abs(bias) if absolute else bias
         return total
+
+    def _product(self, rows: Block, columns: Block, absolute: bool) -> np.ndarray:
+        src, weights = self._staged("src", rows), self._staged("weights", columns)
+        return np.asarray(np.abs(src) @ np.abs(weights) if absolute else src @ weights)
 
     def stages(self, block: Block, to_the_end: bool = True) -> Iterator[Stage]:
         """What happens to the sums, one operation at a time: the post-ops, then dst's scale."""
@@ -145,7 +148,7 @@ class Evaluation:
         array = self._arrays[name]
         groups = self._params[name].groups if name in self._params else ()
         if not groups:
-            return np.array(array[_within(array, block)], np.float64)
+            return np.array(array[within(array, block)], np.float64)
         tensor = name.partition("_")[0]
         full = self.shape if tensor == "dst" else self._arrays[tensor].shape
         indices = (
@@ -159,7 +162,7 @@ class Evaluation:
         return np.asarray(coarse)
 
     def _staged(self, tensor: str, block: Block) -> np.ndarray:
-        block = _within(self._arrays[tensor], block)
+        block = within(self._arrays[tensor], block)
         last = self._last_staged.get(tensor)
         if last is None or last[0] != block:
             values = self._part(tensor, block)
@@ -172,7 +175,7 @@ class Evaluation:
         return last[1]
 
 
-def _within(array: np.ndarray, block: Block) -> Block:
+def within(array: np.ndarray, block: Block) -> Block:
     """The block's slices, for an array that may be broadcast."""
     sizes = zip(array.shape, block, strict=True)
     return tuple(slice(None) if size == 1 else part for size, part in sizes)

@@ -76,7 +76,7 @@ def bind_conv(
     data, choices = split_options("conv", options)
     request, arrays = collect(src, weights, bias=bias, **data, as_matrices=False)
     prepared = prepare(
-        _prepare,
+        prepare_conv,
         request,
         resolve_options(arrays, **choices),
         _hashable(stride, "stride"),
@@ -108,13 +108,33 @@ class _Gemm(NamedTuple):
         return sum(matrix.copied_bytes for matrix in self.matrices.values())
 
 
-def _prepare(request: Request, options: Options, *arguments: Any) -> Prepared:
-    tensors = Tensors(request)
+def plan_conv(request: Request, options: Options, *arguments: Any) -> tuple[Plan, tuple[int, ...]]:
+    """The plan and the result's shape, for a request whose operands are all `TensorDesc`s."""
+    descs: Any = request.operands
+    strided = (
+        (name, Strided(x.shape, tuple(step * x.dtype.itemsize for step in x.strides), x.dtype))
+        for name, x in descs
+    )
+    tensors = Tensors(request._replace(operands=tuple(strided)))
+    geometry, result, operands = _laid_out(tensors, arguments, resident=False)
+    problem = _gathered(tensors, geometry, geometry.lowering, operands).problem
+    return own_plan(problem, options), result.shape
+
+
+def _laid_out(
+    tensors: Tensors, arguments: tuple[Any, ...], resident: bool
+) -> tuple[Convolution, Strided, dict[str, Strided]]:
+    """The geometry, the layout of a new result, and every operand with dst among them."""
     shapes = (tensors.operands[name].shape for name in ("src", "weights"))
     geometry = convolution(next(shapes), next(shapes), *arguments)
-    resident = options.resident_on is not None
     result = _result(geometry, tensors.result_type, resident)
-    operands = _operands(geometry, tensors.operands, result)
+    return geometry, result, _operands(geometry, tensors.operands, result)
+
+
+def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepared:
+    """`arguments` are the stride, the padding, the dilation and the groups."""
+    tensors, resident = Tensors(request), options.resident_on is not None
+    geometry, result, operands = _laid_out(tensors, arguments, resident)
     gemm = _gathered(tensors, geometry, geometry.lowering, operands)
     plan = own_plan(gemm.problem, options)
     if gemm.copied_bytes > (0 if resident else _ROOM_FOR_COPIES) and _may_go_by_image(

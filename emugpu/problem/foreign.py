@@ -56,5 +56,7 @@ def is_fp4_pairs(tensor: Any) -> bool:
 def to_torch(array: np.ndarray) -> Any:
     """A tensor over the array's memory."""
     torch = sys.modules["torch"]
+    if array.dtype.isbuiltin == 1:
+        return torch.from_numpy(array)
     bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return bits.view(getattr(torch, array.dtype.name))

@@ -9,7 +9,9 @@ from emugpu.system import import_extra
 
 import_extra("torch", "torch")
 
+from emugpu.torch._compare import compare  # noqa: E402
+from emugpu.torch._drift import Drift, ModuleDrift  # noqa: E402
 from emugpu.torch._emulate import emulate  # noqa: E402
 from emugpu.torch._report import Layer, Missed, Report  # noqa: E402
 
-__all__ = ["Layer", "Missed", "Report", "emulate"]
+__all__ = ["Drift", "Layer", "Missed", "ModuleDrift", "Report", "compare", "emulate"]

@@ -1,48 +1,85 @@
-"""Making PyTorch compute attention as separate products.
-
-Its switches belong to the process, so the first block to enter sets them, and the last to leave
-puts them back.
-"""
+"""`scaled_dot_product_attention` as two products, with f32 scores and softmax between them."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-_lock = threading.Lock()
-_threads: list[int] = []
-_undo = ExitStack()
+from emugpu.torch._operators import FLOATS
+from emugpu.torch._products import Products
 
-
-def is_emulating() -> bool:
-    return threading.get_ident() in _threads
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-@contextmanager
-def unfused_attention() -> Iterator[None]:
-    with _lock:
-        if not _threads:
-            _set_switches()
-        _threads.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        with _lock:
-            _threads.remove(threading.get_ident())
-            if not _threads:
-                _undo.close()
+def attention(
+    products: Products,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """The result, or None for a call that is left to PyTorch, such as a malformed one."""
+    if not _is_usual(query, key, value, attn_mask, is_causal, enable_gqa):
+        return None
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    sharing = query.shape[-3] // key.shape[-3] if enable_gqa else 1
+
+    def by_key_head(left: Any, right: Any) -> Any:
+        """The heads that share a key or a value are further rows of one product."""
+        if (
+            left.ndim == right.ndim == 4
+            and (len(left), left.shape[1] // sharing) == right.shape[:2]
+        ):
+            rows = left.reshape(-1, sharing * left.shape[2], left.shape[3])
+            return torch.bmm(rows, right.flatten(0, 1)).view(*left.shape[:3], -1)
+        if sharing == 1:
+            return left @ right
+        product = left.unflatten(-3, (-1, sharing)).flatten(-3, -2) @ right
+        return product.unflatten(-2, (sharing, -1)).flatten(-4, -3)
+
+    with products.attending():
+        if query.dtype == torch.float32:
+            # As in PyTorch's own definition, each factor takes half of the scale.
+            root = abs(scale) ** 0.5
+            scores = by_key_head(query * (root if scale >= 0 else -root), key.mT * root)
+        else:
+            # Autograd knows no product whose result is wider than its factors.
+            with products.attending(factors=query.dtype):
+                scores = by_key_head(query.float(), key.mT.float()) * scale
+        if is_causal:
+            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+        if attn_mask is not None and attn_mask.dtype == torch.bool:
+            scores = scores.masked_fill(~attn_mask, -torch.inf)
+        elif attn_mask is not None:
+            scores = scores + attn_mask
+        weights = torch._safe_softmax(scores, -1) if attn_mask is not None else scores.softmax(-1)
+        if dropout_p > 0:
+            weights = torch.dropout(weights, dropout_p, True)
+        return by_key_head(weights.to(value.dtype), value)
 
 
-def _set_switches() -> None:
-    mha, cuda = torch.backends.mha, torch.backends.cuda
-    _undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-    mha.set_fastpath_enabled(False)
-    # Without this, which the CPU obeys too, 16-bit attention is widened to f32.
-    keep_narrow = cuda.allow_fp16_bf16_reduction_math_sdp
-    _undo.callback(keep_narrow, cuda.fp16_bf16_reduction_math_sdp_allowed())
-    keep_narrow(True)
-    _undo.enter_context(sdpa_kernel(SDPBackend.MATH))
+def _is_usual(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:
+    for tensor in (query, key, value):
+        is_plain = type(tensor) in _PLAIN and tensor.layout == torch.strided
+        if not is_plain or tensor.is_nested or tensor.ndim < 2 + gqa or not tensor.numel():
+            return False
+        if tensor.dtype != query.dtype or tensor.device != query.device:
+            return False
+    if query.dtype not in FLOATS or not (query.is_cpu or query.is_meta):
+        return False
+    if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        return False
+    if gqa and (key.shape[-3] != value.shape[-3] or query.shape[-3] % key.shape[-3]):
+        return False
+    if mask is None:
+        return True
+    batch = (*query.shape[:-1], key.shape[-2])
+    sizes = zip(reversed(mask.shape), reversed(batch), strict=False)
+    fits = mask.ndim <= len(batch) and all(size in (1, full) for size, full in sizes)
+    return fits and not is_causal and mask.dtype in (torch.bool, torch.float32, query.dtype)

@@ -1,29 +1,41 @@
-"""The context manager, and the dispatch mode that sees every operator inside it."""
+"""The context manager, and the kernels that decide what becomes of each product inside it."""
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from emugpu.api.observers import observing
 from emugpu.api.options import resolve_options
-from emugpu.api.plans import plan
+from emugpu.api.plans import check_options
 from emugpu.devices.files import DeviceLike, as_device
-from emugpu.errors import InvalidProblem
-from emugpu.plans.plan import Plan
-from emugpu.problem.tensor import TensorDesc
-from emugpu.torch._attention import is_emulating, unfused_attention
-from emugpu.torch._layers import LayerNames
-from emugpu.torch._operators import Call, NotEmulated, is_dense, is_product, product_name
+from emugpu.devices.strategy import Strategy
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.problem.attributes import Attributes
+from emugpu.torch import _attention, _quantized
+from emugpu.torch._kernels import BELOW, LAST_KEY, Shared, name_of, product_operators, registered
+from emugpu.torch._layers import innermost_class
+from emugpu.torch._operators import ADAPTERS, NoProduct, deliver, require_dense
+from emugpu.torch._products import NotEmulated, Products
 from emugpu.torch._report import Report
 
-_KEYS = torch._C.DispatchKey
+_ADAPTERS = ADAPTERS | _quantized.ADAPTERS
+_OVERLOADS = ("default", "out", "dtype", "dtype_out")
+_SDPA = torch.ops.aten.scaled_dot_product_attention.default
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class _ThisThread(threading.local):
+    products: Products | None = None  # of the innermost block
+    is_busy = False  # inside an operator that has already been accounted for
+
+
+_this = _ThisThread()
+_open: list[Products] = []  # the blocks of every thread
 
 
 @contextmanager
@@ -33,77 +45,133 @@ def emulate(
     backend: str | None = None,
     impl: str | None = None,
     compare: bool = True,
+    strict: bool = False,
+    strategy: Strategy | None = None,
+    fpmath: str | None = None,
+    accumulate: str | None = None,
+    deterministic: bool | None = None,
+    race_seed: int | None = None,
 ) -> Iterator[Report]:
     """Send this thread's products and convolutions to emugpu, and yield a report of them.
 
+    Products of meta tensors are planned and reported, but not computed.
+
     Args:
-        device, backend, impl: As for `emugpu.matmul`.
+        device, backend, impl, strategy, race_seed: As for `emugpu.matmul`.
+        fpmath, accumulate, deterministic: The same. Left out, they follow PyTorch's own switches.
         compare: Repeat each product in float64, to report its error.
+        strict: Raise `Unsupported` for a product that PyTorch had to compute itself.
     """
-    options = resolve_options({}, device, backend, impl)
-    choices = {"device": as_device(options.device), "backend": options.backend, "impl": impl}
+    options = resolve_options({}, device, backend, impl, strategy)
+    options = options._replace(device=as_device(options.device))
     # A misspelt choice fails here, and not somewhere inside the model.
-    plan(TensorDesc((1, 1), "f32"), TensorDesc((1, 1), "f32"), **choices)
-    report = Report(as_device(options.device).name)
-
-    def on_another_thread(module: Any) -> None:
-        if not is_emulating() and any(p.ndim > 1 for p in module.parameters(recurse=False)):
-            report._add_missed(type(module).__name__, "forward", "it ran on another thread")
-
-    names = LayerNames(on_another_thread)
-    with names.tracking(), unfused_attention(), _Interceptor(choices, compare, names, report):
+    check_options(options)
+    Attributes(fpmath=fpmath, accumulate=accumulate)
+    modes = {"fpmath": fpmath, "accumulate": accumulate}
+    modes |= {"deterministic": deterministic, "race_seed": race_seed}  # type: ignore[dict-item]
+    given = {name: value for name, value in modes.items() if value is not None}
+    with intercepting(Products(options, given, compare, strict)) as report:
         yield report
 
 
-class _Interceptor(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(
-        self, choices: dict[str, Any], compare: bool, names: LayerNames, report: Report
-    ) -> None:
-        super().__init__()
-        self._choices, self._compare, self._names, self._report = choices, compare, names, report
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if any(kind is not torch.Tensor for kind in types):
-            return NotImplemented  # The subclass unwraps itself, and we see what it then calls.
-        if _is_composite(op) and all(is_dense(x) for x in args if isinstance(x, torch.Tensor)):
-            # Views must keep requires_grad, from which matmul decides whether to fold a batch.
-            with self, torch._C._SetExcludeDispatchKeyGuard(_KEYS.ADInplaceOrView, False):
-                return op._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
-        if not is_product(op):
-            return op(*args, **kwargs)
-        layer = self._names.current(args)
+@contextmanager
+def intercepting(products: Products) -> Iterator[Report]:
+    outer = _this.products, _this.is_busy
+    with unfused_layers, _kernels:
+        _this.products, _this.is_busy = products, False
+        _open.append(products)
         try:
-            with _disable_current_modes():
-                return self._run(layer, Call(op, args, kwargs))
-        except (NotEmulated, InvalidProblem) as error:
-            reason = str(error)
-        result = op(*args, **kwargs)  # A malformed call gets PyTorch's own error.
-        self._report._add_missed(layer, product_name(op), reason)
+            yield products.report
+        finally:
+            _open.remove(products)
+            _this.products, _this.is_busy = outer
+    if products.strict:
+        for missed in products.report.missed:  # on another thread, or caught by the model
+            raise _missed_error(missed.name, missed.op, missed.reason)
+
+
+def _missed_error(layer: str, op: str, reason: str) -> Unsupported:
+    return Unsupported(f"{op} in {layer} was not emulated: {reason}; strict=False allows that")
+
+
+def _unfuse_layers(undo: ExitStack) -> None:
+    mha = torch.backends.mha
+    undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+    mha.set_fastpath_enabled(False)
+    # Generated code would compute some products without calling an operator.
+    undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def _register_kernels(undo: ExitStack) -> None:
+    kernels = {(op, LAST_KEY): _product_kernel(op) for op in product_operators()}
+    # It is built from other operators at the first of these keys that the call reaches.
+    kernels |= {
+        (_SDPA, key): _attention_kernel for key in ("AutogradCPU", "AutogradMeta", LAST_KEY)
+    }
+    undo.enter_context(registered(kernels))
+
+
+unfused_layers, _kernels = Shared(_unfuse_layers), Shared(_register_kernels)
+
+
+def _is_traced(args: Any) -> bool:
+    """Whether `torch.export` or the like is working out shapes, and nothing is being computed."""
+    return isinstance(args[0], torch._subclasses.FakeTensor) or torch.compiler.is_compiling()
+
+
+def _product_kernel(op: Any) -> Callable[..., Any]:
+    name = name_of(op)
+    in_place, base = name.endswith("_"), name.removesuffix("_")
+    adapter = _ADAPTERS.get(base) if op._overloadname in _OVERLOADS else None
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if _this.is_busy or _is_traced(args):
+            return op.redispatch(keys & BELOW, *args, **kwargs)
+        products, reason = _this.products, "emugpu has no counterpart of this operator"
+        _this.is_busy = True
+        try:
+            if products is not None and adapter is not None:
+                try:
+                    scalars = {key: value for key, value in kwargs.items() if key != "out"}
+                    target = args[0] if in_place else kwargs.get("out")
+                    require_dense(args, target)
+                    products.begin(base, args)
+                    result = deliver(adapter(products, *args, **scalars), target, in_place)
+                except NoProduct:
+                    return op.redispatch(keys & BELOW, *args, **kwargs)
+                except (NotEmulated, InvalidProblem) as error:
+                    reason = str(error)
+                else:
+                    products.commit()
+                    return result
+            # A malformed call gets PyTorch's own error.
+            result = op.redispatch(keys & BELOW, *args, **kwargs)
+        finally:
+            _this.is_busy = False
+        if products is None:
+            _report_other_thread(name)
+            return result
+        layer = products.layers.current(args)[0]
+        products.report._add_missed(layer, name, reason)
+        if products.strict:
+            raise _missed_error(layer, name, reason)
         return result
 
-    def _run(self, layer: str, call: Call) -> Any:
-        plans: dict[int, Plan] = {}
-        with observing(lambda ran: plans.setdefault(threading.get_ident(), ran)):
-            result = call.emulated(self._choices)
-        error = _error(result, call.in_float64()) if self._compare else None
-        self._report._add(layer, call.name, call.shapes, plans[threading.get_ident()], error)
-        return call.deliver(result)
+    return kernel
 
 
-@cache
-def _is_composite(op: Any) -> bool:
-    """Autograd breaks up `linear`, `einsum` and their like. Under inference mode we have to."""
-    if op.is_view or not torch._C._dispatch_has_kernel(op.name()):
-        return False
-    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    return bool(has_kernel(_KEYS.CompositeImplicitAutograd) and not has_kernel(_KEYS.CPU))
+def _report_other_thread(op: str) -> None:
+    """PyTorch's own workers, which have no Python caller, only serve another operator."""
+    if sys._getframe(1).f_back is not None:
+        layer = innermost_class()
+        for products in tuple(_open):
+            products.report._add_missed(layer, op, "it ran on another thread")
 
 
-def _error(result: Any, exact: Any) -> tuple[float, float]:
-    """The largest difference, and the largest finite magnitude of the exact result."""
-    if exact.numel() == 0:
-        return 0.0, 0.0
-    agree = (result == exact) | (result.isnan() & exact.isnan())
-    difference = (result - exact).abs().nan_to_num(torch.inf, torch.inf).masked_fill(agree, 0)
-    return float(difference.max()), float(exact.nan_to_num(0, 0, 0).abs().max())
+def _attention_kernel(_: Any, *args: Any, **kwargs: Any) -> Any:
+    products = _this.products
+    if products is not None and not _this.is_busy and not _is_traced(args):
+        result = _attention.attention(products, *args, **kwargs)
+        if result is not None:
+            return result
+    return _SDPA._op_dk(_COMPOSITE, *args, **kwargs)

@@ -1,66 +1,74 @@
-"""Which layer of the user's model is running."""
+"""Which layer of the user's model is running. The call stack says so, at no cost to the model."""
 
 from __future__ import annotations
 
-import threading
+import sys
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 _NO_LAYER = "(no module)"
+_CALL = torch.nn.Module._call_impl.__code__
+
+
+def _running() -> Iterator[Any]:
+    """The modules that this thread is inside, the innermost first."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code is _CALL:
+            yield frame.f_locals["self"]
+        frame = frame.f_back
+
+
+def innermost_class() -> str:
+    return next((type(module).__name__ for module in _running()), _NO_LAYER)
 
 
 class LayerNames:
     """A layer's name is the outermost module's class, then its path in `named_modules()`."""
 
-    def __init__(self, on_another_thread: Callable[[Any], None]) -> None:
-        self._on_another_thread = on_another_thread
-        self._thread = threading.get_ident()
-        self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+    def __init__(self) -> None:
+        self._names: dict[int, tuple[weakref.ref[Any], str]] = {}  # a module may not be hashable
         self._roots: Counter[str] = Counter()
-        self._running: list[tuple[Any, str]] = []
         self._by_autograd_node: dict[int, str] = {}
 
-    @contextmanager
-    def tracking(self) -> Iterator[None]:
-        with (
-            register_module_forward_pre_hook(self._enter),
-            register_module_forward_hook(self._leave, always_call=True),
-        ):
-            yield
-
-    def current(self, args: Any) -> str:
-        """The layer of the operator that is being dispatched."""
-        node = torch._C._current_autograd_node()
-        if node is not None and not self._running:
-            return f"{self._by_autograd_node.get(node._sequence_nr(), _NO_LAYER)} (backward)"
-        name = self._running[-1][1] if self._running else _NO_LAYER
+    def current(self, args: Any) -> tuple[str, bool]:
+        """The layer of the operator that is being dispatched, and whether it is a gradient's."""
+        module, node = next(_running(), None), torch._C._current_autograd_node()
+        if node is not None and module is None:
+            return f"{self._by_autograd_node.get(node._sequence_nr(), _NO_LAYER)} (backward)", True
+        name = _NO_LAYER if module is None else self._name(module) or self._name_all()
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args):
             # Autograd has just made this operator's node.
             self._by_autograd_node[torch.autograd._get_sequence_nr() - 1] = name
-        return name
+        return name, False
 
-    def _enter(self, module: Any, _: Any) -> None:
-        if threading.get_ident() != self._thread:
-            self._on_another_thread(module)
-            return
-        if module not in self._names:
-            root = type(module).__name__
-            self._roots[root] += 1
-            prefix = root if self._roots[root] == 1 else f"{root}#{self._roots[root]}"
-            for name, child in module.named_modules(prefix=prefix):
-                self._names.setdefault(child, name)
-        self._running.append((module, self._names[module]))
+    def _name(self, module: Any) -> str | None:
+        known = self._names.get(id(module))
+        return known[1] if known is not None and known[0]() is module else None
 
-    def _leave(self, module: Any, *_: Any) -> None:
-        if (
-            threading.get_ident() == self._thread
-            and self._running
-            and self._running[-1][0] is module
-        ):
-            self._running.pop()
+    def _name_all(self) -> str:
+        """Name every running module, and return the innermost's name."""
+        for module in reversed(list(_running())):
+            if self._name(module) is None:
+                root = type(module).__name__
+                self._roots[root] += 1
+                prefix = root if self._roots[root] == 1 else f"{root}#{self._roots[root]}"
+                for name, child in named_modules(module, prefix):
+                    if self._name(child) is None:
+                        self._names[id(child)] = weakref.ref(child), name
+        return self._names[id(module)][1]
+
+
+def named_modules(module: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Like `Module.named_modules`, which cannot take a module that is not hashable."""
+    pending, seen = [(name, module)], set()
+    while pending:
+        name, module = pending.pop()
+        if module is not None and id(module) not in seen:
+            seen.add(id(module))
+            yield name, module
+            pending += [(f"{name}.{key}", x) for key, x in reversed(module._modules.items())]

@@ -1,159 +1,183 @@
-"""PyTorch's product operators, each in emugpu's terms."""
+"""PyTorch's floating-point products and convolutions, each in emugpu's terms.
+
+An adapter takes the block's `Products` and the operator's arguments, and returns a new tensor.
+It raises `NotEmulated` for any call that it is unsure of, and PyTorch then computes or refuses it.
+"""
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import torch
+from torch._prims_common.wrappers import _maybe_resize_out
 
-import emugpu
+from emugpu.api.matmul import gemm_keywords
+from emugpu.problem.post_ops import Eltwise
+from emugpu.torch._products import NotEmulated, Products, operand
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-
-# An operator with one of these words in its name multiplies matrices.
-_PRODUCT_WORDS = frozenset(
-    (
-        *("mm", "bmm", "addmm", "addbmm", "baddbmm", "mv", "addmv", "dot", "vdot", "matmul"),
-        *("smm", "hspmm", "sspaddmm", "gemm", "linear", "qlinear", "trilinear", "cdist"),
-        *("euclidean", "conv", "conv1d", "conv2d", "conv3d", "qconv", "qconv1d", "qconv2d"),
-        *("qconv3d", "convolution", "attention", "transformer", "rnn", "lstm", "gru"),
-    )
-)
-
-# The ranks of the two factors, which follow the addend if there is one.
-_RANKS = {
-    **dict.fromkeys(("mm", "addmm", "_int_mm"), (2, 2)),
-    **dict.fromkeys(("bmm", "baddbmm"), (3, 3)),
-    **dict.fromkeys(("mv", "addmv"), (2, 1)),
-    **dict.fromkeys(("dot", "vdot"), (1, 1)),
-}
-_WITH_ADDEND = ("addmm", "baddbmm", "addmv")
-_CONVOLUTIONS = ("convolution", "_convolution")
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
-class NotEmulated(Exception):
-    """PyTorch keeps the call, for the reason given."""
+class NoProduct(Exception):
+    """The call multiplies nothing, so PyTorch's own result is every device's."""
 
 
-@cache
-def is_product(op: Any) -> bool:
-    words = op.overloadpacket.__name__.split("_")
-    return not _PRODUCT_WORDS.isdisjoint(words) and not {"prepack", "unpack"} & set(words)
-
-
-def is_dense(tensor: Any) -> bool:
-    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
-
-
-def product_name(op: Any) -> str:
-    return str(op.overloadpacket).removeprefix("aten.")
-
-
-class Call:
-    """One call of a product operator. Creating it raises `NotEmulated` if emugpu cannot take it."""
-
-    def __init__(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        self.name = product_name(op).removesuffix("_")
-        known = self.name in (*_RANKS, *_CONVOLUTIONS)
-        if not known or op._overloadname not in ("default", "out"):
-            raise NotEmulated("emugpu has no counterpart of this operator")
-        self._args, self._scalars = args, dict(kwargs)
-        self._in_place = self.name != product_name(op)
-        self._target = args[0] if self._in_place else self._scalars.pop("out", None)
-        self._factors = args[1:3] if self.name in _WITH_ADDEND else args[:2]
-        self.shapes = tuple(tuple(factor.shape) for factor in self._checked_factors())
-        self._dtype = torch.int32 if self.name == "_int_mm" else args[0].dtype
-        if self._target is not None and self._target.dtype != self._dtype:
-            raise NotEmulated(f"out is {self._target.dtype}")
-
-    def _checked_factors(self) -> Any:
-        tensors = [x for x in self._args if isinstance(x, torch.Tensor)]
-        for tensor in tensors:
-            if tensor.device.type != "cpu":
+def require_dense(args: Any, target: Any) -> None:
+    """Every tensor must be an ordinary one, and all on the CPU or all meta."""
+    is_meta = args[0].is_meta
+    for tensor in (*args, target):
+        if isinstance(tensor, torch.Tensor):
+            if not (tensor.is_meta if is_meta else tensor.is_cpu):
                 raise NotEmulated(f"a tensor is on {tensor.device}")
-            if not is_dense(tensor):
+            if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
                 raise NotEmulated("a tensor is sparse, nested, quantized or opaque")
-        left, right = self._factors
-        if self.name == "_int_mm":
-            supported = left.dtype in (torch.int8, torch.uint8) and right.dtype == torch.int8
-        else:
-            supported = left.dtype in _FLOATS and all(x.dtype == left.dtype for x in tensors)
-        if not supported:
-            types = " and ".join(dict.fromkeys(str(x.dtype) for x in tensors))
-            raise NotEmulated(f"{types} is not supported")
-        if self.name in _CONVOLUTIONS:
-            if self._args[6]:
-                raise NotEmulated("a transposed convolution is not supported")
-        elif (left.ndim, right.ndim) != _RANKS[self.name] or left.shape[:-2] != right.shape[:-2]:
-            raise NotEmulated("the shapes do not fit")
-        return self._factors
 
-    def emulated(self, choices: dict[str, Any]) -> Any:
-        if self.name in _CONVOLUTIONS:
-            return _convolve(*self._args, **choices)
-        result = self._multiply(choices)
-        if self._in_place and result.shape != self._target.shape:
-            raise NotEmulated("the shapes do not fit")
+
+def deliver(result: Any, target: Any, in_place: bool) -> Any:
+    """What the operator returns, where `target` is its `out` or the tensor that it updates."""
+    if target is None:
         return result
-
-    def _multiply(self, choices: dict[str, Any]) -> Any:
-        left, right = map(_as_array, self._factors)
-        alpha, beta = self._scalars.get("alpha", 1), self._scalars.get("beta", 1)
-        if self.name not in _WITH_ADDEND:
-            return _as_tensor(emugpu.matmul(left, right, **choices))
-        addend = _as_array(self._args[0])
-        if self.name == "addmm" and addend.ndim == 1 and alpha == beta == 1:
-            return _as_tensor(emugpu.matmul(left, right, bias=addend, **choices))
-        return _as_tensor(emugpu.gemm(left, right, addend, alpha=alpha, beta=beta, **choices))
-
-    def in_float64(self) -> Any:
-        wide = [x.double() if isinstance(x, torch.Tensor) else x for x in self._args]
-        op = getattr(torch.ops.aten, "mm" if self.name == "_int_mm" else self.name)
-        return op(*wide, **self._scalars)
-
-    def deliver(self, result: Any) -> Any:
-        if self._target is None:
-            return result
-        if self._target.shape != result.shape:
-            self._target.resize_(result.shape)
-        return self._target.copy_(result)
+    if target.dtype != result.dtype:
+        raise NotEmulated(f"out is {target.dtype}")
+    if in_place and target.shape != result.shape:
+        raise NotEmulated("the shapes do not fit")
+    return _maybe_resize_out(target, result.shape).copy_(result)
 
 
-def _convolve(image: Any, weights: Any, bias: Any, *geometry: Any, **choices: Any) -> Any:
-    stride, padding, dilation = (
-        tuple(values) if len(values) > 1 else values[0] for values in geometry[:3]
+def require_floats(*tensors: Any) -> None:
+    """They must all have one of the three types. A tensor that was left out is None."""
+    dtype = tensors[0].dtype
+    if dtype not in FLOATS or any(x is not None and x.dtype != dtype for x in tensors):
+        raise unsupported(*tensors)
+
+
+def unsupported(*tensors: Any) -> NotEmulated:
+    types = dict.fromkeys(str(x.dtype) for x in tensors if x is not None)
+    return NotEmulated(f"{' and '.join(types)} is not supported")
+
+
+def require_ranks(left: Any, right: Any, ranks: tuple[int, int]) -> None:
+    if (left.ndim, right.ndim) != ranks or (ranks[0] == 3 and left.shape[0] != right.shape[0]):
+        raise NotEmulated("the shapes do not fit")
+
+
+def _result_type(left: Any, asked: Any) -> Any:
+    if asked not in (None, left.dtype, torch.float32):
+        raise NotEmulated(f"a result of {asked} is not supported")
+    return asked or left.dtype
+
+
+def _multiply(
+    ranks: tuple[int, int], products: Products, left: Any, right: Any, out_dtype: Any = None
+) -> Any:
+    require_floats(left, right)
+    require_ranks(left, right, ranks)
+    return products.matmul(left, right, _result_type(left, out_dtype))
+
+
+def _multiply_add(
+    ranks: tuple[int, int],
+    products: Products,
+    addend: Any,
+    left: Any,
+    right: Any,
+    out_dtype: Any = None,
+    *,
+    beta: Any = 1,
+    alpha: Any = 1,
+    post_ops: tuple[Eltwise, ...] = (),
+) -> Any:
+    dtype = _result_type(left, out_dtype)
+    require_floats(left, right, None if addend.dtype == dtype else addend)
+    require_ranks(left, right, ranks)
+    if alpha == 0:
+        raise NoProduct
+    shape = (*left.shape[:-1], *right.shape[-1:][: right.ndim > 1])
+    sizes = zip(reversed(addend.shape), reversed(shape), strict=False)
+    if addend.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
+        raise NotEmulated("the shapes do not fit")
+    if ranks == (2, 2) and addend.ndim == 1 and alpha == beta == 1:
+        return products.matmul(left, right, dtype, bias=operand(addend), post_ops=post_ops)
+    keywords = gemm_keywords(operand(addend.to(dtype)), alpha, beta, {"post_ops": post_ops})
+    keywords.pop("dtype")
+    return products.matmul(left, right, dtype, **keywords)
+
+
+def _addmm_activation(
+    products: Products, *args: Any, use_gelu: bool = False, **scalars: Any
+) -> Any:
+    activation = Eltwise("gelu_erf" if use_gelu else "relu")
+    return _multiply_add((2, 2), products, *args, **scalars, post_ops=(activation,))
+
+
+def _grouped_mm(
+    products: Products, left: Any, right: Any, offs: Any = None, bias: Any = None, out: Any = None
+) -> Any:
+    """A product for each group. Where a factor is 2-D, `offs` has the end of each group in it."""
+    require_floats(left, right)
+    ranks, dtype = (left.ndim, right.ndim), _result_type(left, out)
+    if bias is not None or not {*ranks} <= {2, 3} or (offs is None) != (ranks == (3, 3)):
+        raise NotEmulated("a bias or these ranks are not supported")
+    if ranks == (3, 3):
+        return _multiply(ranks, products, left, right, dtype)
+    length = (
+        left.shape[0] if ranks == (2, 3) else right.shape[1] if ranks == (3, 2) else left.shape[1]
     )
-    result = emugpu.conv(
-        _as_array(image),
-        _as_array(weights),
-        bias=None if bias is None else _as_array(bias),
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=geometry[5],
-        **choices,
-    )
+    whole = next((x for x in (left, right) if x.ndim == 3), offs)
+    if offs.ndim != 1 or offs.dtype != torch.int32 or len(offs) != len(whole):
+        raise NotEmulated("offs does not have one int32 for each group")
+    if ranks == (2, 3) and left.is_meta:  # the rows are taken to spread evenly, in one launch
+        busy = max(1, min(len(offs), length))
+        products.matmul(
+            left.new_empty(busy, -(-length // busy), left.shape[1]), right[:busy], dtype
+        )
+        return left.new_empty(length, right.shape[2], dtype=dtype)
+    if left.is_meta:
+        raise NotEmulated("the groups' sizes are not known")
+    ends = offs.tolist()
+    if ends != sorted(ends) or not all(0 <= end <= length for end in ends):
+        raise NotEmulated("offs does not rise within the tensor")
+    shape = (len(ends),) * (ranks == (2, 2)) + (left.shape[-2], right.shape[-1])
+    result = left.new_zeros(shape, dtype=dtype)
+    for group, part in enumerate(map(slice, [0, *ends], ends)):
+        if part.start == part.stop:
+            continue
+        if ranks == (2, 3):
+            result[part] = products.matmul(left[part], right[group], dtype)
+        elif ranks == (3, 2):
+            result[:, part] = products.matmul(left[group], right[:, part], dtype)
+        else:
+            result[group] = products.matmul(left[:, part], right[part], dtype)
+    return result
+
+
+def _convolve(products: Products, image: Any, weights: Any, bias: Any, *rest: Any) -> Any:
+    require_floats(image, weights, bias)
+    stride, padding, dilation, transposed, _, groups = rest[:6]
+    if transposed:
+        raise NotEmulated("a transposed convolution is not supported")
+    if image.ndim != weights.ndim or (bias is not None and bias.shape != weights.shape[:1]):
+        raise NotEmulated("the shapes do not fit")
     # Models call `.view` on the result, so it must have the layout that PyTorch gives it.
-    layouts = {torch._prims_common.suggest_memory_format(x) for x in (image, weights)}
-    return _as_tensor(result, *layouts - {torch.contiguous_format})
+    backend = torch._C._select_conv_backend(image, weights, bias, *rest[:6])
+    layout = torch._C._conv_determine_backend_memory_format(image, weights, backend)
+    steps = (tuple(x) if len(x) > 1 else x[0] for x in (stride, padding, dilation))
+    return products.conv(image, weights, bias, (*steps, groups), layout)
 
 
-def _as_array(tensor: Any) -> Any:
-    """A view, so that a transposed weight selects the kernel that it would on the GPU."""
-    tensor = tensor.detach().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.numpy()
-
-
-def _as_tensor(result: Any, layout: Any = torch.contiguous_format) -> Any:
-    """A copy: memory that NumPy owns could not be resized."""
-    array = np.asarray(result)
-    if array.dtype == ml_dtypes.bfloat16:
-        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    else:
-        tensor = torch.from_numpy(array)
-    return tensor.clone(memory_format=layout)
+ADAPTERS: dict[str, Callable[..., Any]] = {
+    "mm": partial(_multiply, (2, 2)),
+    "bmm": partial(_multiply, (3, 3)),
+    "mv": partial(_multiply, (2, 1)),
+    "dot": partial(_multiply, (1, 1)),
+    "vdot": partial(_multiply, (1, 1)),
+    "addmm": partial(_multiply_add, (2, 2)),
+    "baddbmm": partial(_multiply_add, (3, 3)),
+    "addmv": partial(_multiply_add, (2, 1)),
+    "_addmm_activation": _addmm_activation,
+    "_grouped_mm": _grouped_mm,
+    "convolution": _convolve,
+    "_convolution": _convolve,
+}

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
-from emugpu.model import predict
-from emugpu.plans.evidence import Hazard
+from emugpu.accuracy.error import relative_error
+from emugpu.errors import InvalidProblem
+from emugpu.model import Prediction, predict
+from emugpu.plans.evidence import Evidence, Hazard
 from emugpu.plans.plan import Plan
-from emugpu.problem.tensor import format_shape
-from emugpu.reports.table import milliseconds, table
+from emugpu.problem.problem import Problem
+from emugpu.reports.slow_kernels import slow_because
+from emugpu.torch._report_text import GROUPINGS, report_text
 
 _Shapes = tuple[tuple[int, ...], ...]
+_MOST_PLANS = 4096
 
 
 @dataclass
@@ -19,7 +23,8 @@ class Layer:
     """The calls of one layer that had the same operator and problem.
 
     `error` is the largest difference from float64 on the same inputs, and `relative_error` is
-    that over the largest exact output of the call. `predicted_seconds` covers all the calls.
+    that over the largest exact output of the call. `predicted_seconds` covers all the calls, and
+    `limit` names what decides that time.
     """
 
     name: str
@@ -32,6 +37,10 @@ class Layer:
     error: float | None = None
     relative_error: float | None = None
     predicted_seconds: float = 0.0
+    kind: str = "linear"
+    limit: str = ""
+    evidence: Evidence = Evidence()
+    slow_because: str | None = None
 
 
 @dataclass
@@ -44,39 +53,93 @@ class Missed:
     calls: int = 0
 
 
+class Entry(NamedTuple):
+    """The fields of `Layer` that come from the call, and not from its plan."""
+
+    name: str
+    op: str
+    kind: str
+    shapes: _Shapes
+    dtype: str
+
+
+class _Known(NamedTuple):
+    """What has been worked out about a plan. Holding the plan keeps its `id` its own."""
+
+    plan: Plan
+    prediction: Prediction
+    layers: dict[Entry, Layer]
+
+
 class Report:
-    """Filled while the block runs. `print` it for a table."""
+    """Filled while the block runs. `print` it for tables."""
 
     def __init__(self, device: str) -> None:
         self.device = device
         self.layers: list[Layer] = []
         self.missed: list[Missed] = []
         self.calibrated = False
-        self._layers: dict[object, tuple[Layer, float]] = {}
+        self._plans: dict[int, _Known] = {}
+        self._layers: dict[object, Layer] = {}
         self._missed: dict[object, Missed] = {}
 
     @property
     def predicted_seconds(self) -> float:
         return sum(layer.predicted_seconds for layer in self.layers)
 
-    def _add(
-        self, name: str, op: str, shapes: _Shapes, plan: Plan, error: tuple[float, float] | None
-    ) -> None:
-        key = (name, op, shapes, plan.problem)
-        if key not in self._layers:
-            prediction = predict(plan)
-            self.calibrated = prediction.calibrated
-            dtype = str(plan.problem.src.type)
-            self.layers.append(Layer(name, op, shapes, dtype, plan.impl, plan.hazards))
-            self._layers[key] = self.layers[-1], prediction.seconds
-        layer, seconds = self._layers[key]
+    def text(self, by: str | None = None) -> str:
+        """The tables, with a row for each "layer", each "module" or only each "kind".
+
+        By module, layers whose names differ only in a number share a row. That is the default
+        for a long report.
+        """
+        if by not in (None, *GROUPINGS):
+            raise InvalidProblem(f"by is {by!r}; expected one of {', '.join(GROUPINGS)}")
+        return report_text(self, by)
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything in the report, as plain lists and dicts."""
+        return {
+            "device": self.device,
+            "calibrated": self.calibrated,
+            "predicted_seconds": self.predicted_seconds,
+            "layers": [asdict(layer) for layer in self.layers],
+            "missed": [asdict(missed) for missed in self.missed],
+        }
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _add(self, entry: Entry, plan: Plan, error: tuple[float, float] | None) -> None:
+        known = self._plans.get(id(plan))
+        if known is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            known = self._plans[id(plan)] = _Known(plan, predict(plan), {})
+            self.calibrated = known.prediction.calibrated and (self.calibrated or not self.layers)
+        layer = known.layers.get(entry)
+        if layer is None:
+            layer = known.layers[entry] = self._layer(entry, known)
         layer.calls += 1
-        layer.predicted_seconds = layer.calls * seconds
+        layer.predicted_seconds += known.prediction.seconds
         if error is not None:
-            difference, size = error
-            relative = difference and (difference / size if size else math.inf)
-            layer.error = max(layer.error or 0.0, difference)
-            layer.relative_error = max(layer.relative_error or 0.0, relative)
+            layer.error = max(layer.error or 0.0, error[0])
+            layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
+
+    def _layer(self, entry: Entry, known: _Known) -> Layer:
+        plan = known.plan
+        key = (entry, _without_values(plan.problem), plan.requested)
+        if key not in self._layers:
+            self._layers[key] = Layer(
+                **entry._replace(dtype=str(entry.dtype))._asdict(),
+                impl=plan.impl,
+                hazards=plan.hazards,
+                limit=known.prediction.limit,
+                evidence=plan.evidence,
+                slow_because=slow_because(plan),
+            )
+            self.layers.append(self._layers[key])
+        return self._layers[key]
 
     def _add_missed(self, name: str, op: str, reason: str) -> None:
         key = (name, op, reason)
@@ -85,31 +148,8 @@ class Report:
             self.missed.append(self._missed[key])
         self._missed[key].calls += 1
 
-    def __str__(self) -> str:
-        header = ["layer", "op", "shapes", "type", "impl", ">calls", ">rel. error", ">predicted ms"]
-        rows = [
-            [
-                layer.name,
-                layer.op,
-                ":".join(map(format_shape, layer.shapes)),
-                layer.dtype,
-                layer.impl,
-                str(layer.calls),
-                "-" if layer.relative_error is None else f"{layer.relative_error:.1e}",
-                milliseconds(layer.predicted_seconds),
-            ]
-            for layer in self.layers
-        ]
-        lines = ["no product was intercepted"]
-        if rows:
-            lines = table(header, rows)
-            lines.append(
-                f"{sum(layer.calls for layer in self.layers)} products on {self.device}: "
-                f"{milliseconds(self.predicted_seconds)} ms predicted"
-                + ("" if self.calibrated else " (uncalibrated)")
-            )
-        lines += [f"hazard in {x.name}: {hazard}" for x in self.layers for hazard in x.hazards]
-        lines += [
-            f"not intercepted: {x.calls} x {x.op} in {x.name}: {x.reason}" for x in self.missed
-        ]
-        return "\n".join(lines)
+
+def _without_values(problem: Problem) -> Problem:
+    """A scale that is worked out anew for each call does not make another layer."""
+    params = {name: replace(x, value=None) for name, x in problem.attrs.params().items()}
+    return replace(problem, attrs=replace(problem.attrs, **params)) if params else problem  # type: ignore[arg-type]

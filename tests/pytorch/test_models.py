@@ -13,11 +13,6 @@ nn, F = torch.nn, torch.nn.functional
 MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 def switches():
     cuda = torch.backends.cuda
     return (
@@ -65,7 +60,7 @@ def test_multi_head_attention_leaves_its_fast_path(mode, need_weights):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"enable_gqa": True, "scale": 0.1}])
-def test_scaled_dot_product_attention_stays_in_f16(mode, options):
+def test_scaled_dot_product_attention_of_f16(mode, options):
     q = torch.randn(2, 4, 7, 16).half()
     k, v = torch.randn(2, 2, 2 if "enable_gqa" in options else 4, 7, 16).half()
     with mode(), emugpu.torch.emulate() as report:
@@ -75,14 +70,14 @@ def test_scaled_dot_product_attention_stays_in_f16(mode, options):
     assert [(x.op, x.dtype, x.impl) for x in report.layers] == [("bmm", "f16", "nocopy")] * 2
 
 
-def test_a_fused_kernel_that_the_model_insists_on_is_reported():
+def test_a_fused_kernel_that_the_model_insists_on_is_emulated_too():
     q, attention = torch.randn(1, 2, 4, 8), nn.attention
     with (
         emugpu.torch.emulate() as report,
         attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION),
     ):
         F.scaled_dot_product_attention(q, q, q)
-    assert ["flash_attention" in missed.op for missed in report.missed] == [True]
+    assert ([layer.kind for layer in report.layers], report.missed) == (["attention"] * 2, [])
 
 
 def test_autograd():

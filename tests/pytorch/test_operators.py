@@ -24,11 +24,6 @@ def randn(*shape, dtype=torch.float16):
     return torch.randn(shape).to(dtype)
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 @pytest.fixture(params=[torch.enable_grad, torch.no_grad, torch.inference_mode])
 def grad_mode(request):
     with request.param():

@@ -1,0 +1,219 @@
+"""`compare`: a model on a device beside a reference, module by module.
+
+The model runs once, and what enters and leaves each module is kept. The reference then runs
+twice: freely, for the accumulated errors, and with the model's values put in at every module's
+boundary, so that what still differs is that module's own doing.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from emugpu.accuracy.error import relative_error
+from emugpu.devices.files import DeviceLike, as_device
+from emugpu.errors import InvalidProblem
+from emugpu.problem.dtypes import as_dtype
+from emugpu.torch._drift import Drift, ModuleDrift
+from emugpu.torch._emulate import emulate, unfused_layers
+from emugpu.torch._exact import Error, error_between
+from emugpu.torch._layers import named_modules
+from emugpu.torch._operators import FLOATS
+
+_Call = tuple[str, int]
+"""A module's name, and how many of its calls came before."""
+_Watcher = Callable[[_Call, Any], Any]
+"""Gets a call's arguments or result. It may return what takes their place."""
+
+
+def compare(
+    model: Any,
+    *inputs: Any,
+    device: DeviceLike | None = None,
+    dtype: Any = None,
+    reference: Any = None,
+    against: DeviceLike | None = None,
+    backend: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Drift:
+    """Run `model(*inputs, **keywords)` on `device`, and return each module's error against f32.
+
+    Neither the model nor the inputs are changed.
+
+    Args:
+        dtype: Convert a copy of the model, and the float inputs, to this type first.
+        reference: The model to compare with, whose modules have the same names. By default it is
+            an f32 copy of `model`, with quantized weights dequantized.
+        against: Compare with the same model on this other device, in place of f32 on the CPU.
+        options: Further keywords for `emulate`, such as `{"fpmath": "tf32"}`.
+    """
+    for name, given in (("model", model), ("reference", model if reference is None else reference)):
+        if not isinstance(given, torch.nn.Module):
+            raise InvalidProblem(f"{name} is a {type(given).__name__}; expected a torch.nn.Module")
+    dtype = _as_torch_type(dtype)
+    ours = copy.deepcopy(model) if dtype is None else copy.deepcopy(model).to(dtype)
+    on: Any = partial(emulate, backend=backend, compare=False, **options or {})
+    if against is None:
+        theirs, their_type = _in_f32(model if reference is None else reference), torch.float32
+    else:
+        theirs, their_type = copy.deepcopy(model if reference is None else reference), dtype
+        theirs = theirs if dtype is None else theirs.to(dtype)
+    root, call = type(model).__name__, (inputs, keywords)
+
+    record = _Record()
+    with on(device) as report:
+        _run(ours, root, call, dtype, record.keep_input, record.keep_output)
+    for watchers in ((None, record.note_accumulated), (record.force_input, record.force_output)):
+        context: AbstractContextManager[Any] = unfused_layers if against is None else on(against)
+        with context:
+            _run(theirs, root, call, their_type, *watchers)
+    modules = [entry for entry in record.modules.values() if entry.name in record.compared]
+    if not modules:
+        raise InvalidProblem("no module gave a float tensor of the same shape in both models")
+    yardstick = "f32" if against is None else as_device(against).name
+    return Drift(report.device, yardstick, modules, report)
+
+
+class _Record:
+    """What the model did at each module's boundary, and how the reference's runs differ."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleDrift] = {}  # in the order in which they finish
+        self.compared: set[str] = set()
+        self._inputs: dict[_Call, list[Any]] = {}
+        self._outputs: dict[_Call, list[Any]] = {}
+        self._running: list[str] = []
+
+    def keep_input(self, call: _Call, arguments: Any) -> None:
+        self._inputs[call] = [x.clone() for x in _floats(arguments)]
+
+    def keep_output(self, call: _Call, result: Any) -> None:
+        self._outputs[call] = [x.clone() for x in _floats(result)]
+        self.modules.setdefault(call[0], ModuleDrift(call[0])).calls += 1
+
+    def note_accumulated(self, call: _Call, result: Any) -> None:
+        for ours, theirs in _pairs(self._outputs.get(call, []), result):
+            entry, error = self.modules[call[0]], _error(ours, theirs)
+            entry.error = max(entry.error, error[0])
+            entry.relative_error = max(entry.relative_error, relative_error(*error))
+            entry.finite &= not (theirs.isfinite() & ~ours.isfinite()).any()
+            self.compared.add(call[0])
+
+    def force_input(self, call: _Call, arguments: Any) -> Any:
+        """The caller's own code made these, so their error is the caller's."""
+        caller = self._running[-1] if self._running else call[0]
+        self._running.append(call[0])
+        return self._forced(caller, self._inputs.get(call, []), arguments)
+
+    def force_output(self, call: _Call, result: Any) -> Any:
+        self._running.pop()
+        return self._forced(call[0], self._outputs.get(call, []), result)
+
+    def _forced(self, blamed: str, kept: list[Any], values: Any) -> Any:
+        replacements = {}
+        for ours, theirs in _pairs(kept, values):
+            if (entry := self.modules.get(blamed)) is not None:
+                entry.own_error = max(entry.own_error, relative_error(*_error(ours, theirs)))
+            wide = ours.to(theirs.dtype, copy=True)
+            replacements[id(theirs)] = torch.empty_like(theirs).copy_(
+                wide.where(~_is_mask(ours, theirs), theirs)
+            )
+        return pytree.tree_map(lambda x: replacements.get(id(x), x), values)
+
+
+def _floats(values: Any) -> list[Any]:
+    tensors = (x for x in pytree.tree_leaves(values) if isinstance(x, torch.Tensor))
+    return [x for x in tensors if x.is_floating_point() and x.layout == torch.strided]
+
+
+def _pairs(kept: list[Any], values: Any) -> Iterator[tuple[Any, Any]]:
+    """Shapes differ where the two runs route rows to different experts."""
+    pairs = zip(kept, _floats(values), strict=False)
+    return ((ours, theirs) for ours, theirs in pairs if ours.shape == theirs.shape)
+
+
+def _is_mask(ours: Any, theirs: Any) -> Any:
+    """Where each holds its own type's lowest value, as attention masks do."""
+    return (ours == torch.finfo(ours.dtype).min) & (theirs == torch.finfo(theirs.dtype).min)
+
+
+def _error(ours: Any, theirs: Any) -> Error:
+    masked = _is_mask(ours, theirs)
+    got, exact = (x.double().masked_fill(masked, 0).numpy(force=True) for x in (ours, theirs))
+    return error_between(got.reshape(-1), exact.reshape(-1))
+
+
+def _run(
+    model: Any, root: str, call: Any, dtype: Any, before: _Watcher | None, after: _Watcher
+) -> None:
+    """Each run has its own copy of the inputs, and the same random numbers."""
+
+    def own(x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return copy.deepcopy(x)
+        return x.detach().to(dtype if dtype and x.is_floating_point() else x.dtype, copy=True)
+
+    inputs, keywords = pytree.tree_map(own, call)
+    with torch.no_grad(), torch.random.fork_rng([]), _watching(model, root, before, after):
+        model(*inputs, **keywords)
+
+
+@contextmanager
+def _watching(model: Any, root: str, before: _Watcher | None, after: _Watcher) -> Iterator[None]:
+    entered: Counter[str] = Counter()
+    running: list[_Call] = []
+
+    def enter(name: str, _: Any, args: Any, kwargs: Any) -> Any:
+        running.append((name, entered[name]))
+        entered[name] += 1
+        return before and before(running[-1], (args, kwargs))
+
+    with ExitStack() as hooks:
+        for name, module in named_modules(model, root):
+            enter_this = partial(enter, name)
+            hooks.enter_context(
+                module.register_forward_pre_hook(enter_this, prepend=True, with_kwargs=True)
+            )
+            hooks.enter_context(module.register_forward_hook(lambda *x: after(running.pop(), x[2])))
+        yield
+
+
+def _as_torch_type(dtype: Any) -> Any:
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        dtype = getattr(torch, as_dtype(dtype).numpy.name, dtype)
+    if dtype is not None and dtype not in FLOATS:
+        raise InvalidProblem(
+            f"dtype is {dtype}; expected f32, f16 or bf16. Quantize the model first"
+        )
+    return dtype
+
+
+def _in_f32(model: Any) -> Any:
+    holder = torch.nn.Sequential(copy.deepcopy(model))
+    for _, module in list(named_modules(holder, "")):
+        for name, child in module._modules.items():
+            if isinstance(child, torch.ao.nn.quantized.dynamic.Linear):
+                module._modules[name] = _plain_linear(child)
+        for name, weight in module._parameters.items():
+            if weight is not None and hasattr(weight, "__tensor_flatten__"):  # such as torchao's
+                module._parameters[name] = torch.nn.Parameter(weight.dequantize(), False)
+    return holder.float()[0]
+
+
+def _plain_linear(quantized: Any) -> Any:
+    layer = torch.nn.Linear(1, 1, device="meta")
+    weights, bias = quantized._weight_bias()
+    layer.weight = torch.nn.Parameter(weights.dequantize() if weights.is_quantized else weights)
+    layer.bias = None if bias is None else torch.nn.Parameter(bias)
+    has_relu = isinstance(quantized, torch.ao.nn.intrinsic.quantized.dynamic.LinearReLU)
+    if has_relu:
+        layer.register_forward_hook(lambda *call: call[2].relu())
+    return layer

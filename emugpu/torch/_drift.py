@@ -1,0 +1,145 @@
+"""What `compare` found."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from emugpu.errors import InvalidProblem
+from emugpu.reports.table import printable, table
+from emugpu.system import import_extra, replacing
+from emugpu.tools.performance.pictures import picture_format, rendered
+from emugpu.torch._report import Report
+
+_SHOWN = 15
+
+
+@dataclass
+class ModuleDrift:
+    """One module's outputs beside the reference's, over all its calls.
+
+    `error` is the largest difference, with all that earlier modules added to it, and
+    `relative_error` is that over the reference's largest magnitude. `own_error` is the relative
+    error that the module's own code adds, leaving out that of the modules that it calls. `finite`
+    is False if it gave an infinity or a NaN where the reference did not.
+    """
+
+    name: str
+    calls: int = 0
+    error: float = 0.0
+    relative_error: float = 0.0
+    own_error: float = 0.0
+    finite: bool = True
+
+
+@dataclass(repr=False)
+class Drift:
+    """`modules` are in the order in which they finish, so the whole model is the last.
+
+    `against` is "f32" or the other device's name. `report` is `emulate`'s, for the model's run.
+    """
+
+    device: str
+    against: str
+    modules: list[ModuleDrift]
+    report: Report
+
+    @property
+    def worst(self) -> list[ModuleDrift]:
+        """The modules by their own error, the largest first."""
+        return sorted(self.modules, key=lambda module: -module.own_error)
+
+    @property
+    def first_not_finite(self) -> ModuleDrift | None:
+        return next((module for module in self.modules if not module.finite), None)
+
+    def assert_within(self, tolerance: float) -> None:
+        """Fail, naming the first module whose accumulated relative error is beyond `tolerance`."""
+        __tracebackhide__ = True
+        if not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < math.inf:
+            raise InvalidProblem(f"tolerance is {tolerance!r}; expected a number of at least 0")
+        for module in self.modules:
+            if module.relative_error > tolerance:
+                found = (
+                    f"is off by {module.relative_error:.2g}" if module.finite else "is not finite"
+                )
+                raise AssertionError(
+                    f"{printable(module.name)} {found} on {self.device} against {self.against}, "
+                    f"and is the first module beyond {tolerance:g}; "
+                    f"its own error is {module.own_error:.2g}"
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts. JSON has no infinity, so such an error is None."""
+        first = self.first_not_finite
+        return {
+            "device": self.device,
+            "against": self.against,
+            "first_not_finite": first and first.name,
+            "modules": [
+                {key: None if value == math.inf else value for key, value in asdict(x).items()}
+                for x in self.modules
+            ],
+        }
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of both errors, module by module. `path` is a .png, .svg or .pdf."""
+        figure = import_extra("matplotlib.figure", "model").Figure((9, 4.5), layout="constrained")
+        axes = figure.subplots()
+        for field, style, label in (
+            ("relative_error", "-", "accumulated"),
+            ("own_error", ".", "own"),
+        ):
+            errors = [getattr(module, field) or math.nan for module in self.modules]
+            axes.plot(errors, style, label=label)
+        if any(0 < module.relative_error < math.inf for module in self.modules):
+            axes.set_yscale("log")
+        marked = self.first_not_finite or self.worst[0]
+        what = "the largest own error" if marked.finite else "the first that is not finite"
+        axes.axvline(
+            self.modules.index(marked),
+            color="grey",
+            ls=":",
+            label=f"{what}: {printable(marked.name)}",
+        )
+        axes.set(xlabel="modules, in the order in which they finish", ylabel="relative error")
+        axes.set_title(f"{self.device} against {self.against}", parse_math=False)
+        for text in axes.legend().get_texts():
+            text.set_parse_math(False)
+        if path is not None:
+            content = rendered(figure, picture_format(Path(path)))
+            with replacing(Path(path)) as file:
+                file.write(content)
+        return figure
+
+    def __str__(self) -> str:
+        rows = [
+            [
+                x.name,
+                str(x.calls),
+                f"{x.own_error:.1e}",
+                f"{x.relative_error:.1e}",
+                f"{x.error:.2g}",
+            ]
+            for x in self.worst[:_SHOWN]
+        ]
+        lines = table(["module", ">calls", ">own error", ">accumulated", ">absolute"], rows)
+        if len(self.modules) > _SHOWN:
+            lines.append(f"and {len(self.modules) - _SHOWN} more modules, with smaller own errors")
+        last = self.modules[-1]
+        lines.append(
+            f"{last.name} on {self.device}, against {self.against}: off by up to "
+            f"{last.error:.2g}, which is {last.relative_error:.1e} of its largest output"
+        )
+        if (first := self.first_not_finite) is not None:
+            lines.append(f"the first module that is not finite is {first.name}")
+        if missed := sum(x.calls for x in self.report.missed):
+            lines.append(f"{missed} products were not emulated; .report.missed lists them")
+        return "\n".join(map(printable, lines))
+
+    def __repr__(self) -> str:
+        return f"<Drift of {len(self.modules)} modules: {self.device} against {self.against}>"

@@ -1,0 +1,95 @@
+"""A product's own error: its distance from float64 on the same inputs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from emugpu.accuracy.error import differences
+from emugpu.accuracy.float64 import Block, Evaluation, within
+from emugpu.problem.foreign import to_torch
+from emugpu.problem.problem import Problem
+
+Error = tuple[float, float]
+"""The largest difference, and the largest finite magnitude of the exact result."""
+
+_CACHED_ELEMENTS = 2**19
+_FEW_ROWS = 16
+_TOO_FEW_FOR_THREADS = 2**14
+
+
+class _Scratch(threading.local):
+    """Fresh memory would cost a page fault for every 512 weights."""
+
+    def __init__(self) -> None:
+        self.wide = torch.from_numpy(np.empty(_CACHED_ELEMENTS))
+
+
+_scratch = _Scratch()
+
+
+class _OnTorchThreads(Evaluation):
+    """For unscaled factors. NumPy's BLAS threads would spin beside PyTorch's and our own."""
+
+    def blocks(self) -> Iterator[Block]:
+        return iter([self.whole] if self._has_few_rows else super().blocks())
+
+    @property
+    def _has_few_rows(self) -> bool:
+        src = self._arrays["src"]
+        return src.ndim == 2 and len(src) <= _FEW_ROWS and 0 < src.shape[1] <= _CACHED_ELEMENTS
+
+    def _product(self, rows: Block, columns: Block, absolute: bool) -> np.ndarray:
+        src, weights = self._arrays["src"], self._arrays["weights"]
+        if self._has_few_rows:
+            return _by_parts(torch.from_numpy(src.astype(np.float64)), to_torch(weights))
+        src, weights = src[within(src, rows)], weights[within(weights, columns)]
+        if src.size + weights.size <= _TOO_FEW_FOR_THREADS:
+            return np.asarray(src.astype(np.float64) @ weights.astype(np.float64))
+        return np.asarray((to_torch(src).double() @ to_torch(weights).double()).numpy())
+
+
+def _by_parts(src: Any, weights: Any) -> np.ndarray:
+    """With few rows, widening the weights is the cost, so they pass through the cache in parts."""
+    k, products = len(weights), []
+    for part in weights.split(_CACHED_ELEMENTS // k, 1):
+        strides = (1, k) if weights.stride(0) == 1 else (part.shape[1], 1)
+        wide = _scratch.wide.as_strided(part.shape, strides).copy_(part)
+        products.append(torch.mm(src, wide).numpy())
+    return np.concatenate(products, 1)
+
+
+def product_evaluation(problem: Problem, arrays: Mapping[str, Any]) -> Evaluation:
+    is_plain = (
+        not problem.attrs.params().keys() - {"output_scale"} and problem.weights.type.bits > 4
+    )
+    before = {**arrays, "dst": arrays["old"]} if "old" in arrays else arrays
+    return (_OnTorchThreads if is_plain else Evaluation)(problem, before)
+
+
+def product_error(result: np.ndarray, evaluation: Evaluation) -> Error:
+    worst, largest = 0.0, 0.0
+    for block in evaluation.blocks():
+        error = error_between(result[block].astype(np.float64), evaluation.result(block))
+        worst, largest = max(worst, error[0]), max(largest, error[1])
+    return worst, largest
+
+
+def convolution_error(result: Any, image: Any, weights: Any, bias: Any, geometry: Any) -> Error:
+    convolve = getattr(torch, f"conv{weights.ndim - 2}d")
+    exact = convolve(
+        image.double(), weights.double(), None if bias is None else bias.double(), *geometry
+    )
+    return error_between(result.double().numpy(force=True), exact.numpy(force=True))
+
+
+def error_between(got: np.ndarray, exact: np.ndarray) -> Error:
+    largest = np.abs(exact).max(initial=0)
+    if largest < np.inf and (worst := np.abs(got - exact).max(initial=0)) < np.inf:
+        return float(worst), float(largest)
+    largest = np.abs(exact).max(initial=0, where=np.isfinite(exact))
+    return float(differences(got, exact).max(initial=0)), float(largest)

@@ -1,0 +1,67 @@
+"""PyTorch's three layouts of 4-bit weights. Each function returns them as a K by N u4 operand."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from emugpu.problem.packed import Packed
+from emugpu.problem.tensor import TensorDesc
+from emugpu.torch._products import NotEmulated
+
+_SLAB = 64  # every CPU layout keeps this many rows together
+
+
+def from_words(weights: Any) -> Packed | TensorDesc:
+    """Intel GPUs': N rows of int32, each with eight codes from the lowest bits up."""
+    if weights.dtype != torch.int32 or weights.ndim != 2:
+        raise NotEmulated("the weights are not rows of int32")
+    return _by_rows(weights.contiguous().view(torch.uint8))
+
+
+def from_tiles(weights: Any) -> Packed | TensorDesc:
+    """NVIDIA GPUs': tiles of 8 rows, where each int32 is what one lane feeds to two `mma`s."""
+    if weights.dtype != torch.int32 or weights.ndim != 4 or weights.shape[2] != 32:
+        raise NotEmulated("the weights are not in CUDA's tiles of int32")
+    tiles, outer, _, inner = weights.shape
+    # A word holds the four even terms of its lane, 8 apart, and then the four odd ones.
+    codes = _codes(weights).view(tiles, outer, 8, 4, inner, 2, 4).permute(0, 2, 1, 4, 6, 3, 5)
+    return _from_codes(codes.reshape(8 * tiles, -1))
+
+
+def from_cpu_blocks(weights: Any) -> Packed | TensorDesc:
+    """The CPU's, which differs from one instruction set to another."""
+    if weights.dtype != torch.uint8 or weights.ndim != 2 or len(weights) % 16:
+        raise NotEmulated("the weights are not uint8, in a multiple of 16 rows")
+    if weights.is_meta:
+        return _by_rows(weights)
+    k = 2 * weights.shape[1]
+    slabs = _codes(weights).view(-1, k).split(_SLAB)
+    return _from_codes(torch.cat([slab.flatten()[_positions(len(slab), k)] for slab in slabs]))
+
+
+@lru_cache(maxsize=32)
+def _positions(rows: int, k: int) -> Any:
+    """Where PyTorch's own packing puts each code, found by packing the digits of its index."""
+    index = torch.arange(rows * k, dtype=torch.int32, device="cpu").view(rows, k)
+    came_from = sum(
+        _codes(torch._convert_weight_to_int4pack_for_cpu(index >> shift & 15, 1)).long() << shift
+        for shift in range(0, (rows * k).bit_length(), 4)
+    )
+    return torch.argsort(came_from).view(rows, k)
+
+
+def _codes(packed: Any) -> Any:
+    pairs = packed.contiguous().view(torch.uint8)
+    return torch.stack((pairs & 15, pairs >> 4), -1).flatten()
+
+
+def _from_codes(codes: Any) -> Packed | TensorDesc:
+    return _by_rows(codes[:, ::2] | codes[:, 1::2] << 4)
+
+
+def _by_rows(pairs: Any) -> Packed | TensorDesc:
+    desc = TensorDesc((2 * pairs.shape[1], pairs.shape[0]), "u4", tag="ba")
+    return desc if pairs.is_meta else Packed(pairs.contiguous().numpy(), desc)

@@ -1,0 +1,235 @@
+"""PyTorch's low-precision products, each in emugpu's terms. See `_operators` for the contract."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from emugpu.problem.foreign import is_fp4_pairs
+from emugpu.problem.groups import Grouped
+from emugpu.problem.post_ops import Binary, Eltwise
+from emugpu.torch import _int4
+from emugpu.torch._operators import FLOATS, require_floats, require_ranks, unsupported
+from emugpu.torch._products import NotEmulated, Products, operand
+
+_SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
+_BLOCK = 128
+# For each value of `torch.nn.functional.ScalingType` that has blocks: rows, and terms of k.
+_BLOCK_RECIPES = {2: (1, 16), 3: (1, 32), 4: (1, _BLOCK), 5: (_BLOCK, _BLOCK)}
+
+
+def _int_mm(products: Products, left: Any, right: Any) -> Any:
+    if left.dtype not in (torch.int8, torch.uint8) or right.dtype != torch.int8:
+        raise unsupported(left, right)
+    require_ranks(left, right, (2, 2))
+    return products.matmul(left, right, torch.int32)
+
+
+def _int8_weights(products: Products, x: Any, weights: Any, scales: Any) -> Any:
+    require_floats(x, scales)
+    require_ranks(x, weights, (2, 2))
+    if weights.dtype != torch.int8 or scales.shape != weights.shape[:1]:
+        raise NotEmulated("expected int8 weights, with a scale for each row")
+    return products.matmul(x, weights.T, x.dtype, scales={"weights": operand(scales[None])})
+
+
+def _int4_weights(
+    unpack: Callable[[Any], Any], products: Products, x: Any, weights: Any, group: int, pairs: Any
+) -> Any:
+    """Each weight is `(code - 8) * scale + offset`. `pairs` has the last two for each group."""
+    require_floats(x, pairs)
+    codes = unpack(weights)
+    _require_groups(x, codes, group, pairs.shape[:2] if pairs.shape[2:] == (2,) else ())
+    scales, offsets = pairs.unbind(2)
+    # Zero points are integers, so the offsets' share is added after the sum.
+    shift = x.float().unflatten(1, (-1, group)).sum(2) @ offsets.float()
+    return products.matmul(
+        x,
+        codes,
+        x.dtype,
+        scales={"weights": operand(scales)},
+        zero_points={"weights": 8},
+        post_ops=(Binary("add", operand(shift)),),
+    )
+
+
+def _int4_with_zero_points(
+    products: Products, x: Any, weights: Any, group: int, scales: Any, zeros: Any
+) -> Any:
+    require_floats(x, scales)
+    codes = _int4.from_words(weights)
+    _require_groups(x, codes, group, scales.shape if scales.shape == zeros.shape else ())
+    params = {"scales": {"weights": operand(scales)}, "zero_points": {"weights": operand(zeros)}}
+    return products.matmul(x, codes, x.dtype, **params)
+
+
+def _require_groups(x: Any, codes: Any, group: int, shape: Any) -> None:
+    k, n = codes.shape
+    if x.ndim != 2 or x.shape[1] != k or group < 1 or k % group or tuple(shape) != (k // group, n):
+        raise NotEmulated("the shapes do not fit")
+
+
+def _dynamic_linear(
+    post_ops: tuple[Eltwise, ...],
+    products: Products,
+    x: Any,
+    packed: Any,
+    reduce_range: bool = False,
+) -> Any:
+    """x is quantized to u8 as PyTorch would, with one scale and zero point."""
+    weights, bias = torch.ops.quantized.linear_unpack(packed)
+    if x.dtype != torch.float32 or not x.numel() or not x.isfinite().all():
+        raise NotEmulated("the input is not finite f32")
+    scale, zero = torch._choose_qparams_per_tensor(x, reduce_range)
+    codes = torch.quantize_per_tensor(x, scale, zero, torch.quint8).int_repr()
+    if weights.qscheme() == torch.per_tensor_affine:
+        scales, zeros = weights.q_scale(), weights.q_zero_point()
+    else:
+        scales = operand(weights.q_per_channel_scales().float())
+        zeros = weights.q_per_channel_zero_points()
+        zeros = operand(zeros.int()) if zeros.any() else 0
+    result = products.matmul(
+        codes.reshape(-1, x.shape[-1]),
+        weights.int_repr().T,
+        torch.float32,
+        bias=operand(bias),
+        scales={"src": scale, "weights": scales},
+        zero_points={"src": zero, "weights": zeros},
+        post_ops=post_ops,
+    )
+    return result.view(*x.shape[:-1], -1)
+
+
+def _half_linear(post_ops: tuple[Eltwise, ...], products: Products, x: Any, packed: Any) -> Any:
+    weights, bias = torch.ops.quantized.linear_unpack_fp16(packed)
+    if x.dtype != torch.float32 or not x.numel():
+        raise NotEmulated("the input is not f32")
+    rows = x.reshape(-1, x.shape[-1])
+    result = products.matmul(rows, weights.half().T, x.dtype, bias=operand(bias), post_ops=post_ops)
+    return result.view(*x.shape[:-1], -1)
+
+
+def _scaled_mm(
+    products: Products,
+    left: Any,
+    right: Any,
+    left_scale: Any,
+    right_scale: Any,
+    bias: Any = None,
+    result_scale: Any = None,  # PyTorch ignores it too
+    out_dtype: Any = None,
+    fast: bool = False,
+) -> Any:
+    """The kind of scaling follows from the scales' types and shapes."""
+    m, k, n = _scaled_sizes(left, right)
+
+    def rows_of(scale: Any, rows: int, transposed: bool) -> Grouped:
+        if scale.dtype in (torch.float8_e8m0fnu, torch.float8_e4m3fn):
+            group = 32 if scale.dtype == torch.float8_e8m0fnu else 16
+            return Grouped(_unswizzled(scale, rows, -(-k // group)), (1, group))
+        if scale.numel() == 1:
+            return Grouped(scale.reshape(1, 1), (1, 1))
+        if scale.ndim != 2:
+            raise NotEmulated("a scale has neither one value nor two dims")
+        scale = scale.T if transposed else scale
+        return Grouped(scale, (1 if len(scale) == rows else _BLOCK, _BLOCK))
+
+    scales = rows_of(left_scale, m, False), rows_of(right_scale, n, True)
+    return _scaled(products, left, right, scales, bias, out_dtype, fast)
+
+
+def _scaled_mm_v2(
+    products: Products,
+    left: Any,
+    right: Any,
+    *args: Any,
+) -> Any:
+    """Each factor has lists of scales, of their recipes and of their swizzles."""
+    bias, out_dtype, *rest = args[6:]
+    dims, fast = rest[0] if rest else (), any(rest[1:])
+    m, k, n = _scaled_sizes(left, right)
+    if tuple(dims) not in ((), (1, 0), (-1, -2)):
+        raise NotEmulated("contraction_dim is not supported")
+
+    def rows_of(rows: int, scales: Any, recipes: Any, swizzles: Any) -> Grouped:
+        if not 0 < len(scales) == len(recipes) or any(recipes[1:]):
+            raise NotEmulated("these scaling recipes are not supported")
+        scale, groups = scales[0], _BLOCK_RECIPES.get(recipes[0], (1, 1))
+        if recipes[0] not in _BLOCK_RECIPES:
+            scale = scale.reshape(-1, 1)
+        elif any(swizzles[:1]):
+            scale = _unswizzled(scale, rows, -(-k // groups[1]))
+        elif groups[0] > 1:  # k comes first, and is padded
+            scale = scale[: -(-k // _BLOCK)].T
+        for whole_tensor in scales[1:]:
+            scale = scale.float() * whole_tensor.reshape(1, 1)
+        return Grouped(scale, groups)
+
+    scales = rows_of(m, *args[:3]), rows_of(n, *args[3:6])
+    return _scaled(products, left, right, scales, bias, out_dtype, fast)
+
+
+def _scaled_sizes(left: Any, right: Any) -> tuple[int, int, int]:
+    if left.dtype not in _SMALL_FLOATS or right.dtype not in _SMALL_FLOATS:
+        raise unsupported(left, right)
+    require_ranks(left, right, (2, 2))
+    return left.shape[0], left.shape[1] * (1 + is_fp4_pairs(left)), right.shape[1]
+
+
+def _scaled(
+    products: Products,
+    left: Any,
+    right: Any,
+    scales: tuple[Grouped, Grouped],
+    bias: Any,
+    out_dtype: Any,
+    fast: bool,
+) -> Any:
+    """Both scales have k as their second dim."""
+    dtype = out_dtype or left.dtype
+    if dtype not in (*FLOATS, *_SMALL_FLOATS[:2]):
+        raise NotEmulated(f"a result of {dtype} is not supported")
+    if any(x.values.dtype != torch.float32 and x.values.element_size() > 1 for x in scales):
+        raise unsupported(*(x.values for x in scales))
+    if bias is not None and bias.numel() != right.shape[1]:
+        raise NotEmulated("the shapes do not fit")
+    src, weights = scales
+    return products.matmul(
+        left,
+        right,
+        dtype,
+        bias=None if bias is None else operand(bias.reshape(-1)),
+        scales={
+            "src": Grouped(operand(src.values), src.groups),
+            "weights": Grouped(operand(weights.values.T), weights.groups[::-1]),
+        },
+        accumulate="relaxed" if fast else None,
+    )
+
+
+def _unswizzled(scale: Any, rows: int, columns: int) -> Any:
+    """cuBLAS keeps block scales in tiles of 128 by 4, whose rows are dealt out 32 apart."""
+    down, across = -(-rows // 128), -(-columns // 4)
+    if scale.numel() != down * across * 512:
+        raise NotEmulated("a block scale does not have whole tiles of 128 by 4")
+    tiles = scale.view(torch.uint8).reshape(down, across, 32, 4, 4).permute(0, 3, 2, 1, 4)
+    return tiles.reshape(128 * down, 4 * across)[:rows, :columns].view(scale.dtype)
+
+
+_RELU = (Eltwise("relu"),)
+ADAPTERS: dict[str, Callable[..., Any]] = {
+    "_int_mm": _int_mm,
+    "_scaled_mm": _scaled_mm,
+    "_scaled_mm_v2": _scaled_mm_v2,
+    "_weight_int8pack_mm": _int8_weights,
+    "_weight_int4pack_mm": partial(_int4_weights, _int4.from_tiles),
+    "_weight_int4pack_mm_for_cpu": partial(_int4_weights, _int4.from_cpu_blocks),
+    "_weight_int4pack_mm_with_scales_and_zeros": _int4_with_zero_points,
+    "quantized.linear_dynamic": partial(_dynamic_linear, ()),
+    "quantized.linear_relu_dynamic": partial(_dynamic_linear, _RELU),
+    "quantized.linear_dynamic_fp16": partial(_half_linear, ()),
+    "quantized.linear_relu_dynamic_fp16": partial(_half_linear, _RELU),
+}

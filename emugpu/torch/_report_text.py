@@ -1,0 +1,123 @@
+"""A report of `emulate` as tables and remarks."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from emugpu.devices.architecture import CUBLAS
+from emugpu.devices.files import presets
+from emugpu.problem.tensor import format_shape
+from emugpu.reports.table import milliseconds, printable, table
+
+if TYPE_CHECKING:
+    from emugpu.torch._report import Layer, Report
+
+GROUPINGS = ("layer", "module", "kind")
+
+_MOST_UNGROUPED = 24
+_MOST_NAMED = 3
+_FIGURES = [">calls", ">rel. error", ">predicted ms", ">share", "limit"]
+_ATTENTION = (
+    "attention ran as two products with an f32 softmax between them; "
+    "a GPU's fused kernel has other last bits, and takes less time"
+)
+
+
+def report_text(report: Report, by: str | None) -> str:
+    layers, total = report.layers, report.predicted_seconds
+    by = by or ("layer" if len(layers) <= _MOST_UNGROUPED else "module")
+    lines = ["no product was intercepted"]
+    if layers:
+        lines = [] if by == "kind" else [*_layer_table(layers, by, total), ""]
+        kinds = _grouped(layers, lambda layer: layer.kind)
+        rows = [[kind, *_figures(same, total)] for kind, same in kinds.items()]
+        lines += [*table(["kind", *_FIGURES], rows), "", *map(printable, _remarks(report))]
+        lines.append(
+            f"{sum(layer.calls for layer in layers)} products on {printable(report.device)}: "
+            f"{milliseconds(total)} ms predicted" + ("" if report.calibrated else " (uncalibrated)")
+        )
+    hazards = _grouped_pairs((str(x), layer) for layer in layers for x in layer.hazards)
+    lines += [printable(f"hazard in {_names(same)}: {text}") for text, same in hazards.items()]
+    for (op, reason), missed in _grouped(report.missed, lambda x: (x.op, x.reason)).items():
+        calls = sum(x.calls for x in missed)
+        lines.append(printable(f"not intercepted: {calls} x {op} in {_names(missed)}: {reason}"))
+    return "\n".join(lines)
+
+
+def pattern_of(name: str) -> str:
+    """The name with a * for each number in its path."""
+    return re.sub(r"(?<=\.)\d+(?=\.| |$)", "*", name)
+
+
+def _layer_table(layers: Sequence[Layer], by: str, total: float) -> list[str]:
+    groups = _grouped(layers, id if by == "layer" else lambda x: (pattern_of(x.name), x.op))
+    rows = []
+    for same in groups.values():
+        shapes = list(dict.fromkeys(":".join(map(format_shape, x.shapes)) for x in same))
+        more = f" and {len(shapes) - 1} more" if len(shapes) > 1 else ""
+        types, impls = (
+            ", ".join(dict.fromkeys(x))
+            for x in zip(*((x.dtype, x.impl) for x in same), strict=True)
+        )
+        rows.append(
+            [_names(same), same[0].op, shapes[0] + more, types, impls, *_figures(same, total)]
+        )
+    return table([by, "op", "shapes", "type", "impl", *_FIGURES], rows)
+
+
+def _figures(layers: Sequence[Layer], total: float) -> list[str]:
+    errors = [x.relative_error for x in layers if x.relative_error is not None]
+    limits: Counter[str] = Counter()
+    for layer in layers:
+        limit = "a reference kernel" if layer.slow_because else layer.limit
+        limits[limit] += layer.predicted_seconds  # type: ignore[assignment]
+    seconds = limits.total()
+    return [
+        str(sum(layer.calls for layer in layers)),
+        f"{max(errors):.1e}" if errors else "-",
+        milliseconds(seconds),
+        f"{seconds / total:.0%}" if total else "-",
+        limits.most_common(1)[0][0],
+    ]
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    layers = report.layers
+    for text, same in _grouped(layers, lambda layer: layer.slow_because).items():
+        if text:
+            yield f"slow in {_names(same)}: {text}"
+    levels = Counter[str]()
+    for layer in layers:
+        levels[layer.evidence.level] += layer.calls
+    yield "bits: " + ", ".join(f"{level} for {calls} products" for level, calls in levels.items())
+    notes = _grouped_pairs((note, layer) for layer in layers for note in layer.evidence.notes)
+    for text, same in notes.items():
+        yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"
+    if any(layer.kind == "attention" for layer in layers):
+        yield f"note: {_ATTENTION}"
+    if (better := f"{report.device}+{CUBLAS}") in presets() and report.device in presets():
+        yield (
+            f"note: {report.device} has oneDNN 2.3's arithmetic; "
+            f"for what PyTorch computes on that card, use device='{better}'"
+        )
+
+
+def _names(entries: Iterable[Any]) -> str:
+    groups = _grouped(dict.fromkeys(entry.name for entry in entries), pattern_of)
+    names = [same[0] if len(same) == 1 else pattern for pattern, same in groups.items()]
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _grouped(entries: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    return _grouped_pairs((key(entry), entry) for entry in entries)
+
+
+def _grouped_pairs(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for key, entry in pairs:
+        groups.setdefault(key, []).append(entry)
+    return groups

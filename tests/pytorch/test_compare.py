@@ -1,0 +1,104 @@
+"""Which layer drifts."""
+
+import copy
+import json
+
+import pytest
+
+import emugpu
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+TOKENS = torch.arange(12)[None]
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(64, 256), nn.ReLU(inplace=True), nn.Linear(256, 8))
+
+
+def test_errors_are_those_of_the_two_runs():
+    model, x = mlp(), torch.randn(5, 64).half().float()
+    before = x.clone(), copy.deepcopy(model.state_dict())
+    drift = emugpu.torch.compare(model, x, device="uhd-630", dtype=torch.float16)
+    torch.testing.assert_close((x, model.state_dict()), before, atol=0, rtol=0)
+
+    with torch.no_grad():
+        with emugpu.torch.emulate("uhd-630"):
+            half = copy.deepcopy(model).half()
+            hidden = half[:2](x.half())
+            got = half[2](hidden).double()
+        exact, from_hidden = model(x).double(), model[2](hidden.float()).double()
+    first, relu, last, whole = drift.modules
+    assert [x.name for x in (first, whole)] == ["Sequential.0", "Sequential"]
+    assert whole.error == last.error == (got - exact).abs().max()
+    assert whole.relative_error == whole.error / exact.abs().max()
+    assert last.own_error == (got - from_hidden).abs().max() / from_hidden.abs().max()
+    assert relu.own_error == whole.own_error == 0 < relu.relative_error
+    assert drift.first_not_finite is None
+
+
+def test_a_planted_fault_is_named(llama):
+    faulty = copy.deepcopy(llama)
+    faulty.model.layers[2].mlp.up_proj.weight.data[:8] *= -1
+    drift = emugpu.torch.compare(faulty, input_ids=TOKENS, dtype="bf16", reference=llama)
+    name = "LlamaForCausalLM.model.layers.2.mlp.up_proj"
+    assert drift.worst[0].name == name
+    assert drift.worst[1].own_error < 0.02
+    assert str(drift).splitlines()[1].startswith(name)
+    with pytest.raises(AssertionError, match=f"^{name} is off by"):
+        drift.assert_within(0.05)
+    emugpu.torch.compare(llama, TOKENS, dtype="bf16").assert_within(0.05)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_the_first_overflow_is_named(llama, attention, tmp_path):
+    llama.set_attn_implementation(attention)
+    mlp = llama.model.layers[1].mlp
+    mlp.up_proj.weight.data *= 2e4
+    mlp.down_proj.weight.data *= 2e4
+    drift = emugpu.torch.compare(llama, TOKENS, dtype=torch.float16)
+    name = "LlamaForCausalLM.model.layers.1.mlp.down_proj"
+    assert drift.first_not_finite.name == drift.worst[0].name == name
+    with pytest.raises(AssertionError, match=f"^{name} is not finite"):
+        drift.assert_within(0.1)
+    assert json.loads(json.dumps(drift.to_json(), allow_nan=False))["first_not_finite"] == name
+    pytest.importorskip("matplotlib")
+    drift.plot(tmp_path / "drift.svg")
+    assert name in (tmp_path / "drift.svg").read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_quantized_model_shows_its_quantization():
+    model, x = mlp(), torch.randn(5, 64)
+    x[0, 0] = 300  # an outlier, which coarsens the scale of every input
+    quantized = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    for reference in (None, model):
+        drift = emugpu.torch.compare(quantized, x, reference=reference)
+        assert drift.modules[-1].error > 0.1
+        assert drift.modules[0].own_error > 1e-2
+        assert not drift.report.missed
+
+
+def test_two_devices():
+    model, x = nn.Sequential(nn.Linear(3000, 4)), torch.randn(2, 3000)
+    same = emugpu.torch.compare(model, x, device="uhd-630", against="uhd-630", dtype="f16")
+    other = emugpu.torch.compare(model, x, device="uhd-630", against="h100", dtype="f16")
+    assert same.modules[-1].error == 0 < other.modules[-1].error
+    assert other.against == "h100"
+
+
+def test_dropout_draws_alike_in_both_models():
+    emugpu.torch.compare(mlp().append(nn.Dropout()), torch.randn(5, 64)).assert_within(1e-5)
+
+
+def test_bad_input():
+    x = torch.randn(1, 64)
+    for call, message in [
+        (lambda: emugpu.torch.compare(torch.relu, x), "expected a torch.nn.Module"),
+        (lambda: emugpu.torch.compare(mlp(), x, dtype=torch.int8), "expected f32, f16 or bf16"),
+        (lambda: emugpu.torch.compare(mlp(), x, device="nope"), "nope"),
+        (lambda: emugpu.torch.compare(mlp(), x).assert_within(-1), "at least 0"),
+    ]:
+        with pytest.raises(emugpu.InvalidProblem, match=message):
+            call()
