@@ -68,7 +68,7 @@ def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
     if name == "src" and plan.problem.window:
         steps = [*steps[:-4], 0]
     *batch, rows, columns = [0] * (rank - len(steps)) + steps
-    if name.startswith("src"):
+    if _lies_like_src(plan, name):
         rows, columns = columns, rows
     return Layout(placement.offset, columns, rows, tuple(reversed(batch)))
 
@@ -77,7 +77,12 @@ def groups_of(plan: Plan, name: str) -> tuple[int, ...]:
     """How many neighbours share an element: along i, along j, and along each batch dim."""
     param, rank = plan.problem.attrs.params().get(name), plan.problem.dst.ndim
     *batch, rows, columns = (max(1, param.group(axis)) if param else 1 for axis in range(rank))
-    return (*((rows, columns) if name.startswith("src") else (columns, rows)), *reversed(batch))
+    return (*((rows, columns) if _lies_like_src(plan, name) else (columns, rows)), *reversed(batch))
+
+
+def _lies_like_src(plan: Plan, name: str) -> bool:
+    """A scale of src that a step applies is indexed by the output, like any step's operand."""
+    return name.startswith("src") and all(step.operand != name for step in plan.arithmetic.steps)
 
 
 def steps_of(placement: Placement) -> list[int]:
