@@ -3,8 +3,8 @@ BASE_PYTHON ?= python3
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 PYTEST := $(PYTHON) -m pytest
-ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/*.pyx \
-	emugpu/backends/cpu/engine/* emugpu/backends/cpu/native/*)
+ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
+	emugpu/backends/cpu/native/*)
 
 .PHONY: demo test test-slow test-sanitizers test-install lint bench setup build setup-torch clean
 
@@ -49,6 +49,6 @@ $(VENV)/built: $(ENGINE_SOURCES) | $(VENV)/installed
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info emugpu/backends/cpu/*.so
+	rm -rf $(VENV) build dist *.egg-info emugpu/backends/cpu/engine/*.so
 
 -include mk/*.mk

@@ -10,6 +10,7 @@ from types import ModuleType
 from emugpu.api.conv import conv
 from emugpu.api.einsum import einsum
 from emugpu.api.matmul import gemm, matmul
+from emugpu.api.mma import mma
 from emugpu.api.plans import Plan, plan
 from emugpu.api.reorder import reorder
 from emugpu.devices.device import Device
@@ -45,6 +46,7 @@ __all__ = [
     "einsum",
     "gemm",
     "matmul",
+    "mma",
     "pack",
     "plan",
     "quantize",

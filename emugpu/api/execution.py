@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from emugpu.api.describe import describe, require_data
-from emugpu.api.host import check_outputs, emulator_runner, output_names
+from emugpu.api.host import check_outputs, emulator_runner, host_runner
 from emugpu.api.observers import Runner, observed
 from emugpu.api.operands import Operand
 from emugpu.api.options import Options
 from emugpu.api.ranking import best_tiles, retarget
 from emugpu.api.request import Arrays, Request, as_race_seed, without_vector_dims
-from emugpu.backends import opencl
+from emugpu.backends import dynamic, opencl
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
@@ -97,11 +97,15 @@ def for_backend(plan: Plan, options: Options) -> Plan:
 def load(plan: Plan, options: Options) -> Runner:
     if not _on_opencl(options):
         return emulator_runner(plan, options.check)
-    run = opencl.load(plan, opencl.find_device(options.backend, options.resident_on))
-    outputs = output_names(plan.problem.attrs.dynamic_scale is not None)
+    hardware = opencl.find_device(options.backend, options.resident_on)
+    if plan.problem.attrs.dynamic_scale is not None:
+        if options.resident_on is not None:
+            raise Unsupported("a DynamicScale is chosen on the CPU; pass NumPy arrays")
+        return host_runner(plan.problem, dynamic.load(plan, lambda x: opencl.load(x, hardware)))
+    run = opencl.load(plan, hardware)
 
     def runner(arrays: Arrays) -> Operand:
-        check_outputs(arrays, outputs)
+        check_outputs(arrays)
         return run(arrays)
 
     return runner

@@ -10,8 +10,7 @@ import numpy as np
 
 from emugpu.api.operands import unbroadcast
 from emugpu.api.request import Arrays
-from emugpu.backends.checked import run_checked
-from emugpu.backends.cpu import Program
+from emugpu.backends import checked, cpu, dynamic
 from emugpu.backends.cpu.resources import memory_limit
 from emugpu.errors import InvalidProblem
 from emugpu.plans.plan import Plan
@@ -26,8 +25,8 @@ _OVERLAP_EFFORT = 100_000
 
 
 def emulator_runner(plan: Plan, check: bool) -> Callable[[Arrays], np.ndarray]:
-    run = (lambda arrays: run_checked(plan, arrays)) if check else Program(plan).run
-    return host_runner(plan.problem, run)
+    load: Callable[[Plan], Callable[[Arrays], object]] = checked.load if check else cpu.load
+    return host_runner(plan.problem, dynamic.load(plan, load))
 
 
 def host_runner(

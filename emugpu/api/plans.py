@@ -19,7 +19,7 @@ from emugpu.api.host import host_runner
 from emugpu.api.likeness import has_same_values, require_like, with_known_values
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Arrays, Request, collect
-from emugpu.backends.checked import run_checked
+from emugpu.backends import checked, dynamic
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.model import Prediction, predict
 from emugpu.plans import plan as planning
@@ -51,7 +51,8 @@ class Plan(planning.Plan):
         bound, counted = _on_data(self, request), []
         if choices.resident_on is not None:
             raise InvalidProblem("the emulator cannot read pyopencl arrays; pass NumPy ones")
-        run = host_runner(bound.problem, lambda x: counted.append(run_checked(bound, x)))
+        count = dynamic.load(bound, checked.load)
+        run = host_runner(bound.problem, lambda x: counted.append(count(x)))
         returned(run(arrays), options.get("out"))
         return counted[0]
 

@@ -9,7 +9,7 @@ from dataclasses import fields
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
-from emugpu.plans.launches import Launch, ceil_div
+from emugpu.plans.launches import Launch, ceil_div, round_up
 from emugpu.plans.plan import Plan
 
 _NAMES = [field.name for field in fields(Counts)]
@@ -42,6 +42,7 @@ def count_launch(plan: Plan, launch: Launch) -> Counts:
     shared = strategy.slm_a * a_bytes * tiles_n + strategy.slm_b * b_bytes * tiles_m
     direct = a_bytes * tiles_n + b_bytes * tiles_m - shared
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
+    panels = ceil_div(k, round_up(stage_depth(strategy), plan.arithmetic.dot.terms))
     return Counts(
         launches=1,
         work_groups=groups,
@@ -49,7 +50,7 @@ def count_launch(plan: Plan, launch: Launch) -> Counts:
         idle_threads=threads - busy,
         partial_tiles=tiles - (m // strategy.unroll_m) * (n // strategy.unroll_n) * batch,
         waves=ceil_div(groups, groups_per_wave(plan.target.hw_threads, strategy, launch)),
-        barriers=uses_slm(strategy) * groups * 2 * ceil_div(k, stage_depth(strategy)),
+        barriers=uses_slm(strategy) * groups * panels * (1 if strategy.slm_buffers > 1 else 2),
         multiply_adds=m * n * k * batch,
         bytes_read=staged + direct + c_bytes * any(step.operand == "dst" for step in steps),
         bytes_written=c_bytes,

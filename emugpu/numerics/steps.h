@@ -35,11 +35,17 @@ EMU_STEP(step_add_f16) { return emu_round_f16(x + y); }
 EMU_STEP(step_mul_f16) { return emu_round_f16(x * y); }
 EMU_STEP(step_round_f16) { return emu_round_f16(x); }
 EMU_STEP(step_round_bf16) { return emu_round_bf16(x); }
+EMU_STEP(step_round_tf32) { return emu_round_tf32(x); }
+EMU_STEP(step_cut_tf32) { return emu_cut_tf32(x); }
+EMU_STEP(step_mul_by_f16) { return x * emu_round_f16(y); }
+EMU_STEP(step_mul_by_bf16) { return x * emu_round_bf16(y); }
+EMU_STEP(step_mul_by_tf32) { return x * emu_round_tf32(y); }
 EMU_STEP(step_flush_subnormal) { return emu_abs(x) < 0x1p-126f ? emu_copysign(0.0f, x) : x; }
 
 EMU_STEP(step_from_s32) { return (float)(emu_s32)emu_bits(x); }
 EMU_STEP(step_to_s32) { return emu_float((emu_u32)emu_to_s32(x)); }
 EMU_STEP(step_add_s32) { return emu_float(emu_bits(x) + emu_bits(y)); }
+EMU_STEP(step_sub_s32) { return emu_float(emu_bits(x) - emu_bits(y)); }
 
 /* A selection has two operands, so it is two steps. In between, one particular NaN marks the
  * outputs that are to be replaced. */
@@ -70,7 +76,8 @@ EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
 
 #define EMU_EACH_STEP(X) \
     X(step_round_bf16) X(step_mark_unless) X(step_replace_marked) X(step_stochastic) \
-    X(step_saturate) X(step_mul_reciprocal) \
+    X(step_saturate) X(step_mul_reciprocal) X(step_round_tf32) X(step_cut_tf32) \
+    X(step_mul_by_f16) X(step_mul_by_bf16) X(step_mul_by_tf32) X(step_sub_s32) \
     X(step_add) X(step_sub) X(step_mul) X(step_div) X(step_min) X(step_max) \
     X(step_ge) X(step_gt) X(step_le) X(step_lt) X(step_eq) X(step_ne) \
     X(step_prelu) X(step_dropout) X(step_sum) X(step_sum_f16) X(step_fused_sum) \

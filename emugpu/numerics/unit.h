@@ -16,7 +16,7 @@ typedef struct {
 
 /* What the unit reads of a staged value. Only tf32 has bits to lose: the rest have at most 11. */
 EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
-    float cut = emu_float(emu_bits(x) & ~0x1FFFu);
+    float cut = emu_cut_tf32(x);
     return unit.flushes && emu_abs(cut) < 0x1p-126f ? emu_copysign(0.0f, cut) : cut;
 }
 

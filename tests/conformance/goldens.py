@@ -39,14 +39,14 @@ def view(buffer, shape, strides):
 
 
 @cache
-def _load(path):
+def load(path):
     with np.load(DATA / path) as file:
         return dict(file)
 
 
 def nocopy_golden(name):
     """A column-major GEMM as the row-major product whose src is B and whose weights are A."""
-    arrays = _load(f"nocopy_goldens/{name}")
+    arrays = load(f"nocopy_goldens/{name}")
     p = json.loads(str(arrays["params"]))
     m, n, k = p["m"], p["n"], p["k"]
 
@@ -81,7 +81,7 @@ def nocopy_golden(name):
 
 
 def matmul_array(key, type_name="u8"):
-    array = _load("matmul_goldens.npz")[key]
+    array = load("matmul_goldens.npz")[key]
     return array.view(BF16) if type_name == "bf16" else array
 
 
@@ -96,15 +96,15 @@ def _per_tensor(entries):
     }
 
 
-def _post_op(entry):
+def post_op(entry, tensor=_tensor):
     match entry["kind"]:
         case "sum":
             return emugpu.Sum(entry["scale"], entry["zero_point"])
         case "eltwise":
             return emugpu.Eltwise(entry["alg"], entry["alpha"], entry["beta"])
         case "binary":
-            return emugpu.Binary(entry["alg"], _tensor(entry["src1"]))
-    return emugpu.PRelu(_tensor(entry["weights"]))
+            return emugpu.Binary(entry["alg"], tensor(entry["src1"]))
+    return emugpu.PRelu(tensor(entry["weights"]))
 
 
 def matmul_golden(case):
@@ -116,7 +116,7 @@ def matmul_golden(case):
         "bias": _tensor(case["bias"]) if case["bias"] else None,
         "scales": _per_tensor(case["scales"]),
         "zero_points": _per_tensor(case["zero_points"]),
-        "post_ops": [_post_op(entry) for entry in case["post_ops"]],
+        "post_ops": [post_op(entry) for entry in case["post_ops"]],
     }
     if dropout:
         mask = np.full(dst["dims"], 7, np.uint8)

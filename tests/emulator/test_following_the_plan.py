@@ -8,8 +8,8 @@ import pytest
 
 import emugpu
 from emugpu import CheckFailed, Strategy
+from emugpu.backends import checked
 from emugpu.backends.checked.kernels import kernel
-from emugpu.backends.cpu import run_checked
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
 from emugpu.plans.launches import work_sizes
 
@@ -127,9 +127,10 @@ def test_an_output_written_twice_or_never(operands, order, fault):
         broken.run(*operands, check=True)
 
 
-def run_kernel(operands, faulty_kernel):
+def run_kernel(operands, faulty_kernel, strategy=STAGED):
     arrays = {"src": operands[0], "weights": operands[1], "dst": np.empty((40, 40), np.float32)}
-    run_checked(emugpu.plan(*operands, strategy=STAGED), arrays, faulty_kernel)
+    checked.load(emugpu.plan(*operands, strategy=strategy), faulty_kernel)(arrays)
+    return arrays["dst"]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,21 @@ def test_a_race_in_local_memory(operands, dropped, access):
         CheckFailed, match=rf"launch 0, group \(0, 0, 0\), thread 1: race: it {access}"
     ):
         run_kernel(operands, lambda thread: (b for b in kernel(thread) if dropped not in b))
+
+
+def test_double_buffering_needs_its_second_buffer(operands):
+    def one_buffer(thread):
+        (layer,) = thread.layers
+        first = [[[buffers[0]] * 2 for buffers in side] for side in (layer.a, layer.b)]
+        return kernel(replace(thread, layers=[layer._replace(a=first[0], b=first[1])]))
+
+    doubled = replace(STAGED, slm_buffers=2)
+    expected = emugpu.matmul(*operands, strategy=STAGED)
+    oracle.assert_same_bits(run_kernel(operands, kernel, doubled), expected)
+    counts = [emugpu.plan(*operands, strategy=x).count(*operands) for x in (STAGED, doubled)]
+    assert counts[0].barriers == 2 * counts[1].barriers
+    with pytest.raises(CheckFailed, match=r"race: it reads buffer 0 .* thread 0 writes"):
+        run_kernel(operands, one_buffer, doubled)
 
 
 def test_a_barrier_that_an_idle_thread_misses(operands):

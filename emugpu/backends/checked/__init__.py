@@ -1,9 +1,10 @@
 """Checked mode: the GPU's threads stepped one at a time, with every access examined.
 
 `kernels` is what one EU thread does, and the place to start reading. `machine` is the GPU that
-runs such threads, and `memory` is what they read and write.
+runs such threads, `shares` says which of them sums which terms, and `memory` and `local` are what
+they read and write.
 """
 
-from emugpu.backends.checked.machine import run_checked
+from emugpu.backends.checked.machine import load
 
-__all__ = ["run_checked"]
+__all__ = ["load"]

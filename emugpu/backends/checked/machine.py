@@ -4,34 +4,56 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from emugpu.backends.checked import kernels
-from emugpu.backends.checked.kernels import Thread
-from emugpu.backends.checked.memory import Fault, GlobalMemory, LocalPanel
-from emugpu.backends.cpu._emugpu_engine import Stepper
-from emugpu.backends.cpu.program import engine_for
+from emugpu.backends.checked.kernels import Layer, Thread
+from emugpu.backends.checked.local import LocalPanel
+from emugpu.backends.checked.memory import Fault, GlobalMemory
+from emugpu.backends.checked.shares import Work, works_of
+from emugpu.backends.cpu.encoding import encode_arithmetic, operand_numbers
+from emugpu.backends.cpu.engine.stepping import Stepper
+from emugpu.backends.cpu.routes import encode_route
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.errors import CheckFailed
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import (
+    Tile,
     group_grid,
     group_shape,
-    groups_per_wave,
     owner_of,
     threads_per_group,
     tiles_of_thread,
 )
-from emugpu.plans.launches import Launch, Range3
+from emugpu.plans.launches import Launch, Range3, round_up
+from emugpu.plans.order import order_of
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Region
+from emugpu.problem.dtypes import DType
 
 Kernel = Callable[[Thread], Iterator[str]]
 
 
-def run_checked(plan: Plan, arrays: dict[str, Any], kernel: Kernel = kernels.kernel) -> Counts:
-    """Write the result into arrays["dst"], or raise `CheckFailed` at the first fault."""
+class _Group(NamedTuple):
+    """A work-group: its place in the launch's grid, its terms, and each thread's tiles."""
+
+    place: Range3
+    work: Work
+    tiles: list[tuple[Tile, ...]]
+
+
+def load(plan: Plan, kernel: Kernel = kernels.kernel) -> Callable[[dict[str, Any]], Counts]:
+    """A function that writes the result into `arrays["dst"]`, and returns the work done.
+
+    It raises `CheckFailed` at the first fault.
+    """
+    return partial(_run, plan, kernel)
+
+
+def _run(plan: Plan, kernel: Kernel, arrays: dict[str, Any]) -> Counts:
     counts = Counts()
-    with Stepper(engine_for(plan), arrays) as stepper:
+    with Stepper(encode_arithmetic(plan), arrays) as stepper:
         memory = GlobalMemory(plan, stepper, counts)
         for number, launch in enumerate(plan.launches):
             counts.launches += 1
@@ -50,31 +72,71 @@ def run_checked(plan: Plan, arrays: dict[str, Any], kernel: Kernel = kernels.ker
     return counts
 
 
-def _waves(plan: Plan, launch: Launch) -> Iterator[list[Range3]]:
+def _waves(plan: Plan, launch: Launch) -> Iterator[list[_Group]]:
     """As many work-groups at a time as the hardware has threads for."""
-    size = groups_per_wave(plan.target.hw_threads, plan.strategy, launch)
-    across, down, deep = group_grid(launch)
-    groups = ((x, y, z) for z in range(deep) for y in range(down) for x in range(across))
-    while wave := list(itertools.islice(groups, size)):
+    wave: list[_Group] = []
+    taken = 0
+    for group in _groups(plan, launch):
+        threads = len(group.tiles) * len(group.work.threads.parts)
+        if wave and taken + threads > plan.target.hw_threads:
+            yield wave
+            wave, taken = [], 0
+        wave.append(group)
+        taken += threads
+    if wave:
         yield wave
+
+
+def _groups(plan: Plan, launch: Launch) -> Iterator[_Group]:
+    """Each place in the grid has a work-group for each part of k, in each region that it meets."""
+    arithmetic, gemm, strategy = plan.arithmetic, plan.gemm, plan.strategy
+    regions = arithmetic.reduction.regions(gemm.batch, gemm.n, gemm.m)
+    works = []
+    for region in regions:
+        order = order_of(arithmetic, launch.size_k, region)
+        route = encode_route(order, arithmetic.dot, operand_numbers(plan.problem))
+        works.append(works_of(order, route))
+
+    across, down, deep = group_grid(launch)
+    for z, y, x in itertools.product(range(deep), range(down), range(across)):
+        threads = range(threads_per_group(strategy, launch))
+        whole = [tuple(tiles_of_thread(gemm, strategy, launch, (x, y, z), me)) for me in threads]
+        for region, its_works in zip(regions, works, strict=True):
+            tiles = whole
+            if len(regions) > 1:
+                tiles = [tuple(_within(region, tile) for tile in own) for own in whole]
+                if not any(tile.i and tile.j for own in tiles for tile in own):
+                    continue
+            yield from (_Group((x, y, z), work, tiles) for work in its_works)
+
+
+def _within(region: Region, tile: Tile) -> Tile:
+    def cut(span: range, to: range) -> range:
+        return range(max(span.start, to.start), min(span.stop, to.stop))
+
+    rows = region.rows if tile.batch in region.batch else range(0)
+    return Tile(tile.batch, cut(tile.i, region.columns), cut(tile.j, rows))
 
 
 def _run_group(
     plan: Plan,
     launch: Launch,
-    group: Range3,
+    group: _Group,
     launch_name: str,
     kernel: Kernel,
     memory: GlobalMemory,
     counts: Counts,
 ) -> Iterator[None]:
     """Run each thread up to its next barrier, see that all met at the same one, and repeat."""
-    where = f"{launch_name}, group {group}"
-    local_a, local_b = _local_memory(plan, launch, counts)
-    running = []
-    for number in range(threads_per_group(plan.strategy, launch)):
-        tiles = tuple(tiles_of_thread(plan.gemm, plan.strategy, launch, group, number))
-        thread = Thread(number, tiles, plan.strategy, launch, memory, local_a, local_b)
+    work, where = group.work, f"{launch_name}, group {group.place}"
+    where += f", part {work.part} of k" if work.groups.is_shared else ""
+    depth = round_up(stage_depth(plan.strategy), plan.arithmetic.dot.terms)
+    layers = [_layer(plan, launch, group, depth, counts) for _ in work.threads.parts]
+    panels = [panel for layer in layers for panel in layer.panels()]
+    running: list[Iterator[str]] = []
+    for layer, (place, tiles) in itertools.product(range(len(layers)), enumerate(group.tiles)):
+        number = len(running)
+        thread = Thread(number, place, layer, tiles, plan, launch, work, depth, memory, layers)
         _count_thread(thread, counts)
         running.append(kernel(thread))
     counts.work_groups += 1
@@ -88,7 +150,7 @@ def _run_group(
                 raise CheckFailed(f"{where}, thread {number}: {fault}") from None
         _require_same_barrier(where, reached)
         try:
-            for panel in local_a + local_b:
+            for panel in panels:
                 panel.pass_barrier()
         except Fault as fault:
             raise CheckFailed(f"{where}, {fault}") from None
@@ -98,26 +160,30 @@ def _run_group(
         yield
 
 
-def _local_memory(
-    plan: Plan, launch: Launch, counts: Counts
-) -> tuple[list[LocalPanel], list[LocalPanel]]:
+def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts) -> Layer:
     strategy, gemm = plan.strategy, plan.gemm
-    if not uses_slm(strategy):
-        return [], []
 
-    def panels(matrix: str, count: int, width: int, itemsize: int) -> list[LocalPanel]:
-        names = (f"panel {index} of {matrix} in local memory" for index in range(count))
-        return [LocalPanel(name, stage_depth(strategy), width, itemsize, counts) for name in names]
+    def panel(name: str, depth: int, width: int, type_: DType) -> LocalPanel:
+        return LocalPanel(f"{name} in local memory", depth, width, type_, counts)
 
-    wg_m, wg_n = group_shape(strategy, launch)
-    return (
-        panels("A", wg_m, strategy.unroll_m, gemm.a_type.itemsize),
-        panels("B", wg_n, strategy.unroll_n, gemm.b_type.itemsize),
+    def buffers(matrix: str, count: int, width: int, type_: DType) -> list[list[LocalPanel]]:
+        copies = range(max(strategy.slm_buffers, 1))
+        return [
+            [panel(f"buffer {x} of panel {at} of {matrix}", depth, width, type_) for x in copies]
+            for at in range(count)
+        ]
+
+    wg_m, wg_n = group_shape(strategy, launch) if uses_slm(strategy) else (0, 0)
+    shared = [own[0] for own in group.tiles] if group.work.threads.is_shared else []
+    return Layer(
+        buffers("A", wg_m, strategy.unroll_m, gemm.a_type),
+        buffers("B", wg_n, strategy.unroll_n, gemm.b_type),
+        [panel("a tile's sums", len(tile.j), len(tile.i), DType.F32) for tile in shared],
     )
 
 
 def _count_thread(thread: Thread, counts: Counts) -> None:
-    whole = thread.strategy.unroll_m * thread.strategy.unroll_n
+    whole = thread.plan.strategy.unroll_m * thread.plan.strategy.unroll_n
     outputs = [len(tile.i) * len(tile.j) for tile in thread.tiles]
     counts.threads += 1
     counts.idle_threads += not any(outputs)

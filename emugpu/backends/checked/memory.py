@@ -1,14 +1,19 @@
-"""Global and local memory, which examine and count every access."""
+"""Global memory, which examines and counts every access."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from emugpu.backends.cpu._emugpu_engine import Stepper
+from emugpu.backends.checked.shares import Shares, Work
+from emugpu.backends.cpu.engine.stepping import Stepper
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import Tile
 from emugpu.plans.launches import Launch
+from emugpu.plans.order import Join
 from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
 
 
 class Fault(Exception):
@@ -22,8 +27,8 @@ class GlobalMemory:
         gemm = plan.gemm
         self._arithmetic, self._stepper, self._counts = plan.arithmetic, stepper, counts
         self._sizes = {"batch": gemm.batch, "m": gemm.m, "n": gemm.n, "k": gemm.k}
-        self._a_size, self._b_size = gemm.a_type.itemsize, gemm.b_type.itemsize
-        self._c_size = gemm.c_type.itemsize
+        self._gemm = gemm
+        self._parts: dict[Tile, dict[int, np.ndarray]] = {}  # of tiles that lack some
         # For each output, how many terms of k are in it; -1 before its first write.
         self._summed = np.full((gemm.batch, gemm.n, gemm.m), -1, np.min_scalar_type(-gemm.k - 1))
 
@@ -32,31 +37,68 @@ class GlobalMemory:
         steps = self._arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
         self._reads_c = any(step.operand == "dst" for step in steps)
 
-    def load_a(self, batch: int, i: range, h: range) -> np.ndarray:
-        """A[i, h], indexed [h, i]."""
-        if not i or not h:
-            return np.empty((len(h), len(i)), np.float32)
-        self._require_inside("A", batch, m=i, k=h)
-        self._counts.bytes_read += len(i) * len(h) * self._a_size
-        return self._stepper.load_a(batch, i, h)
+    def load_a(self, batch: int, i: range, terms: list[range]) -> np.ndarray:
+        """A[i, h] for each h of `terms`, indexed [h, i]."""
+        panels = [np.empty((0, len(i)), np.float32)]
+        for h in terms:
+            self._read("A", self._gemm.a_type, batch, m=i, k=h)
+            panels.append(self._stepper.load_a(batch, i, h))
+        return np.concatenate(panels)
 
-    def load_b(self, batch: int, j: range, h: range) -> np.ndarray:
-        """B[h, j], indexed [j, h]."""
-        if not j or not h:
-            return np.empty((len(j), len(h)), np.float32)
-        self._require_inside("B", batch, n=j, k=h)
-        self._counts.bytes_read += len(j) * len(h) * self._b_size
-        return self._stepper.load_b(batch, j, h)
+    def load_b(self, batch: int, j: range, terms: list[range]) -> np.ndarray:
+        """B[h, j] for each h of `terms`, indexed [j, h]."""
+        panels = [np.empty((len(j), 0), np.float32)]
+        for h in terms:
+            self._read("B", self._gemm.b_type, batch, n=j, k=h)
+            panels.append(self._stepper.load_b(batch, j, h))
+        return np.concatenate(panels, axis=1)
 
-    def start(self, tile: Tile) -> np.ndarray:
-        """A tile's accumulators, indexed [j, i]: zeros, or in `ref_matmul` the bias."""
-        if not tile.i or not tile.j:
-            return np.empty((len(tile.j), len(tile.i)), np.float32)
+    def start(self, tile: Tile, starts: bool) -> np.ndarray:
+        """A chain's accumulators, indexed [j, i]: zeros, or in `ref_matmul` the bias."""
         self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
-        return self._stepper.start(tile.batch, tile.i, tile.j)
+        if starts:
+            return self._stepper.start(tile.batch, tile.i, tile.j)
+        return np.zeros((len(tile.j), len(tile.i)), np.float32)
+
+    def follow(self, work: Work, index: int, tile: Tile, stack: list[np.ndarray]) -> None:
+        """Carry out an instruction that opens or joins a tile's sums."""
+        instruction, joining = work.order.instructions[index], work.route.joinings[index]
+        self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
+        if isinstance(instruction, Join):
+            part, term = stack.pop(), self._launch.start_k + instruction.term
+            self._stepper.join(work.route.stored, joining, stack[-1], part, *tile, term)
+        else:
+            stack.append(self._stepper.open(work.route.stored, joining, *tile))
+
+    def gather(self, work: Work, shares: Shares, tile: Tile, parts: list[np.ndarray]) -> np.ndarray:
+        """The sum of the parts that several threads or work-groups have made."""
+        stack: list[np.ndarray] = []
+        for index in shares.before:
+            self.follow(work, index, tile, stack)
+        for span, part in zip(shares.parts, parts, strict=True):
+            stack.append(part)
+            self.follow(work, span.stop, tile, stack)
+        for index in shares.after:
+            self.follow(work, index, tile, stack)
+        return stack.pop()
+
+    def add_atomically(self, work: Work, tile: Tile, sums: np.ndarray) -> None:
+        """Hand in one work-group's part of a tile. The last to arrive finishes the tile.
+
+        The parts are added in the plan's order, which is one of those in which they could arrive.
+        """
+        arrived = self._parts.setdefault(tile, {})
+        if work.part in arrived:
+            output = _output_name(tile.batch, tile.i.start, tile.j.start)
+            raise Fault(f"{output} gets part {work.part} of k twice")
+        arrived[work.part] = sums
+        self._counts.bytes_written += sums.nbytes
+        if len(arrived) == len(work.groups.parts):
+            parts = [arrived[part] for part in sorted(self._parts.pop(tile))]
+            self.update_c(tile, self.gather(work, work.groups, tile, parts))
 
     def multiply_add(self, sums: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-        """Continue each accumulator's chain: one fused multiply-add for each h, in order."""
+        """Continue each accumulator's chain: the plan's instruction over the terms, in order."""
         self._counts.multiply_adds += sums.size * len(a)
         self._stepper.multiply(sums, a, b)
 
@@ -74,11 +116,10 @@ class GlobalMemory:
             raise Fault(f"{output} was never written for the k block before {launch.start_k}")
         summed[...] = launch.start_k + launch.size_k
 
-        self._counts.bytes_read += sums.size * self._c_size * self._reads_c
-        self._counts.bytes_written += sums.size * self._c_size
-        self._stepper.finish(
-            sums, tile.batch, tile.i, tile.j, launch.start_k == 0, launch.last_k_block
-        )
+        size = self._gemm.c_type.bytes_of(sums.size)
+        self._counts.bytes_read += size * self._reads_c
+        self._counts.bytes_written += size
+        self._stepper.finish(sums, *tile, launch.start_k, launch.last_k_block)
 
     def first_unfinished(self) -> tuple[int, int, int, int] | None:
         """The batch, i and j of an output that lacks terms, and the first term that it lacks."""
@@ -87,67 +128,19 @@ class GlobalMemory:
         batch, j, i = map(int, np.unravel_index(self._summed.argmin(), self._summed.shape))
         return batch, i, j, max(0, int(self._summed[batch, j, i]))
 
+    def _read(self, matrix: str, type_: DType, batch: int, **spans: range) -> None:
+        if count := math.prod(map(len, spans.values())):
+            self._require_inside(matrix, batch, **spans)
+            self._counts.bytes_read += type_.bytes_of(count)
+
     def _require_inside(self, matrix: str, batch: int, **spans: range) -> None:
         for axis, span in {"batch": range(batch, batch + 1), **spans}.items():
-            if span.start < 0 or span.stop > self._sizes[axis]:
+            if span.start < 0 or span[-1] >= self._sizes[axis]:
                 raise Fault(
                     f"out of bounds: {matrix} is accessed at {axis} = {span.start} to "
-                    f"{span.stop - 1}, and {axis} has size {self._sizes[axis]}"
+                    f"{span[-1]}, and {axis} has size {self._sizes[axis]}"
                 )
 
 
 def _output_name(batch: int, i: int, j: int) -> str:
     return f"C[{i}, {j}] of batch entry {batch}"
-
-
-class LocalPanel:
-    """Local memory for `depth` terms of `width` rows of A or columns of B.
-
-    Threads run in no fixed order between two barriers. So a term that one thread writes there,
-    and another reads or writes, is a race, whichever of them happened to go first here.
-    """
-
-    def __init__(self, name: str, depth: int, width: int, itemsize: int, counts: Counts) -> None:
-        self._name, self._itemsize, self._counts = name, itemsize, counts
-        self._words = np.zeros((depth, width), np.float32)
-        self._filled: set[int] = set()
-        self._writes: list[tuple[int, range]] = []  # since the last barrier: thread and terms
-        self._reads: list[tuple[int, range]] = []
-
-    def write(self, thread: int, share: slice, words: np.ndarray) -> None:
-        terms = range(share.start, share.stop)
-        self._require_inside(terms, words.shape[1])
-        self._require_no_race(thread, "writes", terms, self._writes, "writes")
-        self._require_no_race(thread, "writes", terms, self._reads, "reads")
-        self._writes.append((thread, terms))
-        self._filled.update(terms)
-        self._counts.slm_bytes_written += words.size * self._itemsize
-        self._words[share, : words.shape[1]] = words
-
-    def read(self, thread: int, depth: int, width: int) -> np.ndarray:
-        self._require_inside(range(depth), width)
-        self._require_no_race(thread, "reads", range(depth), self._writes, "writes")
-        self._reads.append((thread, range(depth)))
-        self._counts.slm_bytes_read += depth * width * self._itemsize
-        return self._words[:depth, :width]
-
-    def pass_barrier(self) -> None:
-        for thread, terms in self._reads:
-            if not self._filled.issuperset(terms):
-                raise Fault(f"thread {thread} reads a part of {self._name} that nobody wrote")
-        self._writes.clear()
-        self._reads.clear()
-
-    def _require_inside(self, terms: range, width: int) -> None:
-        if terms.stop > len(self._words) or width > self._words.shape[1]:
-            raise Fault(f"out of bounds: {self._name} is only {self._words.shape}")
-
-    def _require_no_race(
-        self, thread: int, access: str, terms: range, others: list[tuple[int, range]], theirs: str
-    ) -> None:
-        for other, span in others:
-            if other != thread and max(terms.start, span.start) < min(terms.stop, span.stop):
-                raise Fault(
-                    f"race: it {access} {self._name}, which thread {other} {theirs} "
-                    "with no barrier between them"
-                )

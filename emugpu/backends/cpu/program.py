@@ -2,48 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from emugpu.backends.cpu._emugpu_engine import Engine
+from emugpu.backends.cpu.encoding import Record, encode_arithmetic, operand_numbers
+from emugpu.backends.cpu.engine._emugpu_engine import run_launches
+from emugpu.backends.cpu.engine.binding import StoredLaunches, StoredRoute
+from emugpu.backends.cpu.routes import encode_route
 from emugpu.errors import CheckFailed
-from emugpu.plans.arithmetic import dropout_threshold
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
 from emugpu.plans.launches import Launch
+from emugpu.plans.order import order_of
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Region
 
 # A long k has millions of launches, which must not all be in memory at once.
 _LAUNCHES_PER_TABLE = 256
 
 
-def engine_for(plan: Plan) -> Engine:
-    dropout = plan.problem.attrs.dropout
-    return Engine(plan, 0 if dropout is None else dropout_threshold(dropout))
+def load(plan: Plan) -> Callable[[dict[str, Any]], None]:
+    """A function that writes the result into `arrays["dst"]`."""
+    arithmetic = encode_arithmetic(plan)
+    if len(plan.launches) <= _LAUNCHES_PER_TABLE:
+        return partial(run_launches, arithmetic, next(_tables(plan)))
+
+    def run(arrays: dict[str, Any]) -> None:
+        for table in _tables(plan):
+            run_launches(arithmetic, table, arrays)
+
+    return run
 
 
-class Program:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._engine = engine_for(plan)
-        short = len(plan.launches) <= _LAUNCHES_PER_TABLE
-        self._kept_tables = list(self._tables()) if short else None
+def _tables(plan: Plan) -> Iterator[StoredLaunches]:
+    arithmetic, gemm, launches = plan.arithmetic, plan.gemm, plan.launches
+    reduction, numbers = arithmetic.reduction, operand_numbers(plan.problem)
+    regions = reduction.regions(gemm.batch, gemm.n, gemm.m)
+    routes: list[StoredRoute] = []
+    known: dict[object, int] = {}
 
-    def run(self, arrays: dict[str, Any]) -> None:
-        """Write the result into arrays["dst"]."""
-        for table in self._kept_tables or self._tables():
-            self._engine.run(arrays, table)
+    def route_of(size_k: int, region: Region) -> int:
+        key = size_k, region.levels if reduction.race_seed is None else region
+        if key not in known:
+            known[key] = len(routes)
+            order = order_of(arithmetic, size_k, region)
+            routes.append(encode_route(order, arithmetic.dot, numbers).stored)
+        return known[key]
 
-    def _tables(self) -> Iterator[np.ndarray]:
-        launches = self._plan.launches
-        for first in range(0, len(launches), _LAUNCHES_PER_TABLE):
-            some = launches[first : first + _LAUNCHES_PER_TABLE]
-            yield np.array([_table_row(self._plan, launch) for launch in some], np.int64)
+    for first in range(0, max(len(launches), 1), _LAUNCHES_PER_TABLE):
+        records = [
+            record | {"route": route_of(launch.size_k, region)}
+            for launch in launches[first : first + _LAUNCHES_PER_TABLE]
+            for region, record in _parts_of_launch(plan, launch, regions)
+        ]
+        yield StoredLaunches(records, routes)
 
 
-def _table_row(plan: Plan, launch: Launch) -> tuple[int, ...]:
-    """The columns that engine/walk.pxi names."""
+def _parts_of_launch(
+    plan: Plan, launch: Launch, regions: list[Region]
+) -> Iterator[tuple[Region, Record]]:
+    """The launch within each region that it reaches."""
+    batch, (m, n), (unroll_m, unroll_n) = _launched(plan, launch)
+    for region in regions:
+        entries, columns, rows = map(_common, (batch, m, n), _spans(region))
+        if entries and columns and rows:
+            record = {
+                "m": {"start": columns.start, "size": len(columns), "unroll": unroll_m},
+                "n": {"start": rows.start, "size": len(rows), "unroll": unroll_n},
+                "start_k": launch.start_k,
+                "first_batch": entries.start,
+                "batch": len(entries),
+                "last_block": launch.last_k_block,
+            }
+            yield region, record
+
+
+def _spans(region: Region) -> tuple[range, range, range]:
+    return region.batch, region.columns, region.rows
+
+
+def _common(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def _launched(plan: Plan, launch: Launch) -> tuple[range, list[range], tuple[int, int]]:
+    """The batch entries and the outputs along m and n that the launch's work-groups hold, and how
+    many one EU thread has. The rest stay unwritten."""
     strategy, gemm = plan.strategy, plan.gemm
     x, y, batch = group_grid(launch)
     if strategy.kind == "tiled":
@@ -60,5 +104,6 @@ def _table_row(plan: Plan, launch: Launch) -> tuple[int, ...]:
     for (start, size), limit in zip(spans, (gemm.m, gemm.n, gemm.k, gemm.batch), strict=True):
         if not 0 <= start <= start + size <= limit:
             raise CheckFailed(f"out of bounds: {launch} leaves the problem {plan.problem}")
-    m, n = zip(starts, sizes, groups, threads, unrolls, strict=True)
-    return (*m, *n, launch.start_k, launch.size_k, launch.last_k_block, batch)
+    axes = zip(starts, sizes, groups, threads, unrolls, strict=True)
+    held = [range(start, start + min(size, a * b * c)) for start, size, a, b, c in axes]
+    return range(batch), held, unrolls

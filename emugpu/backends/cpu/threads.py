@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import threadpoolctl
 
-from emugpu.backends.cpu import _emugpu_engine as engine
+from emugpu.backends.cpu.engine import _emugpu_engine as engine
 from emugpu.backends.cpu.resources import usable_cpus
+from emugpu.errors import InvalidProblem
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -13,13 +16,22 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     filename_prefixes = ("_emugpu_engine",)
 
     def get_num_threads(self) -> int:
-        return engine.get_threads()
+        return _without_error(engine.get_threads)
 
     def set_num_threads(self, num_threads: int) -> None:
-        engine.set_threads(num_threads)
+        is_default = num_threads == _without_error(engine.default_threads)
+        engine.limit_threads(0 if is_default else max(num_threads, 1))
 
     def get_version(self) -> None:
         return None
+
+
+def _without_error(count: Callable[[], int]) -> int:
+    """Other libraries ask too, and a bad EMUGPU_NUM_THREADS must fail our products only."""
+    try:
+        return count()
+    except InvalidProblem:
+        return usable_cpus()
 
 
 def register_thread_pool() -> None:

@@ -1,11 +1,8 @@
 /* The steps of numerics/ over a block, in loops for the compiler to vectorise.
  * An isa_*.c file includes it. */
 
-#define STEP_NUMBER(step) NUMBER_OF_##step,
-enum { EMU_EACH_STEP(STEP_NUMBER) };
-
 #define STEP_LOOP(step)                                                          \
-    case NUMBER_OF_##step:                                                       \
+    case EMU_##step:                                                             \
         for (ptrdiff_t r = 0; r < rows; r++) {                                   \
             emu_word *restrict x_row = data + r * pitch;                         \
             const emu_word *restrict y_row = y + r * y_pitch;                    \
@@ -21,12 +18,16 @@ KERNEL void apply(int number, const emu_block *x, const emu_word *restrict y, pt
     switch (number) { EMU_EACH_STEP(STEP_LOOP) }
 }
 
-KERNEL void draw(const emu_block *to, uint32_t first, uint32_t row, uint32_t col, uint32_t seed,
-                 uint32_t threshold) {
-    const emu_block keep = *to;
-    for (ptrdiff_t r = 0; r < keep.rows; r++) {
+KERNEL void draw(const emu_block *to, uint32_t first, uint32_t row, uint32_t col, uint32_t seed) {
+    const emu_block bits = *to;
+    for (ptrdiff_t r = 0; r < bits.rows; r++) {
         uint32_t position = first + (uint32_t)r * row;
-        for (ptrdiff_t c = 0; c < keep.cols; c++, position += col)
-            keep.data[r * keep.pitch + c] = emu_random(position, seed) > threshold ? 1.0f : 0.0f;
+        for (ptrdiff_t c = 0; c < bits.cols; c++, position += col)
+            bits.data[r * bits.pitch + c] = emu_float(emu_random(position, seed));
     }
+}
+
+KERNEL void exceed(const emu_block *given, uint32_t threshold) {
+    const emu_block bits = *given;
+    EACH_WORD(bits, emu_bits(x) > threshold ? 1.0f : 0.0f)
 }

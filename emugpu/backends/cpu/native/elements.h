@@ -18,9 +18,9 @@ INLINE void write_bits(char *to, emu_u32 bits, const ptrdiff_t size, int byteswa
 
 INLINE float widen(const char *from, const int type, int byteswapped, const int as_integers) {
     emu_u32 bits = read_bits(from, emu_itemsize(type), byteswapped);
-    if (type == EMU_F32) return emu_float(bits);
-    if (type == EMU_F16) return emu_from_f16(bits);
-    if (type == EMU_BF16) return emu_from_bf16(bits);
-    emu_s32 integer = type == EMU_S8 ? (int8_t)bits : (emu_s32)bits;
+    if (type == EMU_f32) return emu_float(bits);
+    if (type == EMU_f16) return emu_from_f16(bits);
+    if (type == EMU_bf16) return emu_from_bf16(bits);
+    emu_s32 integer = type == EMU_s8 ? (int8_t)bits : (emu_s32)bits;
     return as_integers ? emu_float((emu_u32)integer) : (float)integer;
 }

@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
+#include <unistd.h>
 
 enum { EMU_MAX_THREADS = 128 };
 
@@ -26,8 +28,22 @@ static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMI
 void *emu_borrow_scratch(size_t size);
 void emu_return_scratch(void *scratch);
 
-size_t emu_l2_bytes(void);
-double emu_seconds(void);
+static inline size_t emu_l2_bytes(void) {
+    long size = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return size > 0 ? (size_t)size : 512 << 10;
+}
+
+static inline double emu_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* For kernels that round otherwise for a while, and then go back to EMU_NEAREST. */
+enum emu_direction { EMU_NEAREST, EMU_FLOOR, EMU_ZERO };
 
 /* Other libraries switch on flush-to-zero, or another rounding mode, for the whole thread. */
 #ifdef __x86_64__
@@ -37,6 +53,25 @@ static inline void emu_restore_float_mode(const emu_float_mode *saved) { _mm_set
 static inline void emu_set_float_mode(emu_float_mode *saved) {
     *saved = _mm_getcsr();
     _mm_setcsr(_MM_MASK_MASK);
+}
+static inline void emu_round_towards(enum emu_direction to) {
+    _mm_setcsr(_MM_MASK_MASK | (to == EMU_FLOOR  ? _MM_ROUND_DOWN
+                                : to == EMU_ZERO ? _MM_ROUND_TOWARD_ZERO
+                                                 : _MM_ROUND_NEAREST));
+}
+#elif defined(__aarch64__)
+/* All of FPCR's zero means: to nearest, with subnormals, IEEE's f16, and no traps. */
+typedef uint64_t emu_float_mode;
+static inline void emu_restore_float_mode(const emu_float_mode *saved) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(*saved) : "memory");
+}
+static inline void emu_round_towards(enum emu_direction to) {
+    const emu_float_mode mode = to == EMU_FLOOR ? 2u << 22 : to == EMU_ZERO ? 3u << 22 : 0;
+    emu_restore_float_mode(&mode);
+}
+static inline void emu_set_float_mode(emu_float_mode *saved) {
+    __asm__ volatile("mrs %0, fpcr" : "=r"(*saved));
+    emu_round_towards(EMU_NEAREST);
 }
 #else
 #include <fenv.h>

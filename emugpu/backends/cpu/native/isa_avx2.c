@@ -6,9 +6,12 @@
 #define LANES 8
 #define TILE_VECTORS 2
 #include "isa.h"
-#include "x86.h"
 
+#define MM(name) _mm256_##name
 typedef __m256 vec;
+typedef __m256d dvec;
+typedef __m256i raw_ivec;
+#include "x86.h"
 
 INLINE vec vec_load(const emu_word *from) { return _mm256_loadu_ps((const float *)from); }
 INLINE void vec_store(emu_word *to, vec words) { _mm256_storeu_ps((float *)to, words); }
@@ -16,14 +19,14 @@ INLINE vec vec_broadcast(float word) { return _mm256_set1_ps(word); }
 
 INLINE vec vec_widen(const void *from, const int type, const int as_integers) {
     vec words = widen_eight(from, type);
-    return type >= EMU_S32 && !as_integers ? _mm256_cvtepi32_ps((__m256i)words) : words;
+    return emu_is_integer(type) && !as_integers ? _mm256_cvtepi32_ps((__m256i)words) : words;
 }
 
 INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
                              const int as_integers) {
     UNROLL for (int l = 0; l < 4; l++) {
         const char *low = from + l * step, *high = low + 4 * step;
-        if (type == EMU_F32) {
+        if (type == EMU_f32) {
             square[l] = _mm256_loadu2_m128((const float *)high, (const float *)low);
             square[4 + l] = _mm256_loadu2_m128((const float *)high + 4, (const float *)low + 4);
         } else {
@@ -37,6 +40,30 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     TRANSPOSE_FOURS(_mm256, square + 4);
 }
 
+/* Lane l of words[w] is word w of the run that starts l steps after `from`. */
+INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
+    UNROLL for (int l = 0; l < 4; l++)
+        words[l] = _mm256_loadu2_m128((const float *)(from + (l + 4) * step),
+                                      (const float *)(from + l * step));
+    TRANSPOSE_FOURS(_mm256, words);
+}
+
+/* Each lane's half byte, under bits that mean nothing. */
+INLINE uvec vec_half_bytes(const char *from) {
+    return (uvec)vec_broadcast(*(const emu_word *)from) >> (uvec){0, 4, 8, 12, 16, 20, 24, 28};
+}
+
+INLINE int any(ivec mask) { return _mm256_movemask_ps((vec)mask); }
+INLINE dvec load_f64(const emu_word *from) { return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from)); }
+INLINE void store_f32(emu_word *to, dvec x) { _mm_storeu_ps((float *)to, _mm256_cvtpd_ps(x)); }
+INLINE dvec truncate_f64(dvec x) { return _mm256_round_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+INLINE dvec nearest_f64(dvec x) { return _mm256_round_pd(x, _MM_FROUND_NO_EXC); }
+
+INLINE __m256i widen_half(ivec x, const int upper) {
+    return _mm256_cvtepu32_epi64(upper ? _mm256_extracti128_si256((__m256i)x, 1)
+                                       : _mm256_castsi256_si128((__m256i)x));
+}
+
 TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm256_fmadd_ps(a, b, sum); }
 
 /* Runs while the CPU rounds down. Rounding the negated sum down rounds the sum up, and of the
@@ -46,7 +73,7 @@ TARGET static inline vec term_f16(vec a, vec b, vec sum) {
     __m256i negated = (__m256i)_mm256_fnmsub_ps(a, b, sum);
     vec above = (vec)_mm256_xor_si256(negated, _mm256_set1_epi32(INT32_MIN));
     vec odd = _mm256_blendv_ps(above, below, (vec)_mm256_slli_epi32((__m256i)below, 31));
-    return _mm256_cvtph_ps(_mm256_cvtps_ph(odd, _MM_FROUND_TO_NEAREST_INT));
+    return vec_round_f16(odd);
 }
 
 TARGET static inline vec term_s32(vec a, vec b, vec sum) {
@@ -57,16 +84,13 @@ TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
     return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
 
-#include "apply.h"
-#include "multiply.h"
-#include "multiply_transposed.h"
-#include "transfer.h"
+#include "loops.h"
+#include "multiply_matrix.h"
 
 static void multiply_f16_rounding_down(const emu_strip *strip) {
-    const unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | _MM_ROUND_DOWN);
+    emu_round_towards(EMU_FLOOR);
     multiply_f16(strip);
-    _mm_setcsr(mode);
+    emu_round_towards(EMU_NEAREST);
 }
 
 /* Every CPU with AVX2 and FMA has F16C. */
@@ -75,7 +99,8 @@ static int usable(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu
 const emu_kernels emu_avx2 = {
     .name = "avx2",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_pairs},
+    .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_pairs, NULL,
+                 multiply_matrix},
     BLOCK_KERNELS,
 };
 #endif

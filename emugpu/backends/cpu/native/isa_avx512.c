@@ -8,25 +8,28 @@
 #define LANES 16
 #define TILE_VECTORS 4
 #include "isa.h"
-#include "x86.h"
 
+#define MM(name) _mm512_##name
 typedef __m512 vec;
+typedef __m512d dvec;
+typedef __m512i raw_ivec;
+#include "x86.h"
 
 INLINE vec vec_load(const emu_word *from) { return _mm512_loadu_ps(from); }
 INLINE void vec_store(emu_word *to, vec words) { _mm512_storeu_ps(to, words); }
 INLINE vec vec_broadcast(float word) { return _mm512_set1_ps(word); }
 
 INLINE vec as_floats(vec widened, const int type, const int as_integers) {
-    return type >= EMU_S32 && !as_integers ? _mm512_cvtepi32_ps((__m512i)widened) : widened;
+    return emu_is_integer(type) && !as_integers ? _mm512_cvtepi32_ps((__m512i)widened) : widened;
 }
 
 INLINE vec vec_widen(const void *from, const int type, const int as_integers) {
     vec words =
-        type == EMU_F16    ? _mm512_cvtph_ps(_mm256_loadu_si256(from))
-        : type == EMU_BF16 ? (vec)_mm512_slli_epi32(
+        type == EMU_f16    ? _mm512_cvtph_ps(_mm256_loadu_si256(from))
+        : type == EMU_bf16 ? (vec)_mm512_slli_epi32(
                                  _mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16)
-        : type == EMU_S8   ? (vec)_mm512_cvtepi8_epi32(_mm_loadu_si128(from))
-        : type == EMU_U8   ? (vec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from))
+        : type == EMU_s8   ? (vec)_mm512_cvtepi8_epi32(_mm_loadu_si128(from))
+        : type == EMU_u8   ? (vec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from))
                            : vec_load(from);
     return as_floats(words, type, as_integers);
 }
@@ -51,6 +54,35 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     }
 }
 
+/* Lane l of words[w] is word w of the run that starts l steps after `from`. */
+INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
+    UNROLL for (int l = 0; l < 4; l++) {
+        vec all = _mm512_castps128_ps512(_mm_loadu_ps((const float *)(from + l * step)));
+        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 4) * step)), 1);
+        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 8) * step)), 2);
+        words[l] = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 12) * step)), 3);
+    }
+    TRANSPOSE_FOURS(_mm512, words);
+}
+
+/* Each lane's half byte, under bits that mean nothing. */
+INLINE uvec vec_half_bytes(const char *from) {
+    const emu_word *words = (const emu_word *)from;
+    vec both = _mm512_mask_blend_ps(0xFF00, vec_broadcast(words[0]), vec_broadcast(words[1]));
+    return (uvec)both >> (uvec){0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+}
+
+INLINE int any(ivec mask) { return _mm512_movepi32_mask((__m512i)mask); }
+INLINE dvec load_f64(const emu_word *from) { return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from)); }
+INLINE void store_f32(emu_word *to, dvec x) { _mm256_storeu_ps((float *)to, _mm512_cvtpd_ps(x)); }
+INLINE dvec truncate_f64(dvec x) { return _mm512_roundscale_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+INLINE dvec nearest_f64(dvec x) { return _mm512_roundscale_pd(x, _MM_FROUND_NO_EXC); }
+
+INLINE __m512i widen_half(ivec x, const int upper) {
+    return _mm512_cvtepu32_epi64(upper ? _mm512_extracti64x4_epi64((__m512i)x, 1)
+                                       : _mm512_castsi512_si256((__m512i)x));
+}
+
 TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm512_fmadd_ps(a, b, sum); }
 
 /* Of the exact sum's two f32 neighbours, the odd one converts to f16 just as the sum would. */
@@ -59,7 +91,7 @@ TARGET static inline vec term_f16(vec a, vec b, vec sum) {
     vec above = _mm512_fmadd_round_ps(a, b, sum, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
     __mmask16 below_is_odd = _mm512_test_epi32_mask((__m512i)below, _mm512_set1_epi32(1));
     vec odd = _mm512_mask_blend_ps(below_is_odd, above, below);
-    return _mm512_cvtph_ps(_mm512_cvtps_ph(odd, _MM_FROUND_TO_NEAREST_INT));
+    return vec_round_f16(odd);
 }
 
 TARGET static inline vec term_s32(vec a, vec b, vec sum) {
@@ -76,10 +108,8 @@ TARGET_VNNI static inline vec term_pairs_vnni(vec a, vec b, vec sum) {
     return sum;
 }
 
-#include "apply.h"
-#include "multiply.h"
-#include "multiply_transposed.h"
-#include "transfer.h"
+#include "loops.h"
+#include "multiply_matrix.h"
 
 TARGET_VNNI static void multiply_pairs_vnni(const emu_strip *strip) {
     multiply_strip(strip, term_pairs_vnni);
@@ -95,14 +125,15 @@ static int usable_vnni(void) { return usable() && __builtin_cpu_supports("avx512
 const emu_kernels emu_avx512 = {
     .name = "avx512",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs, NULL, multiply_matrix},
     BLOCK_KERNELS,
 };
 
 const emu_kernels emu_avx512_vnni = {
     .name = "avx512_vnni",
     .usable = usable_vnni,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs_vnni},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs_vnni, NULL,
+                 multiply_matrix},
     BLOCK_KERNELS,
 };
 #endif

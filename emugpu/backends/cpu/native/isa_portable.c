@@ -4,9 +4,7 @@
 #define TILE_VECTORS 2
 #include "isa.h"
 
-typedef float vec __attribute__((vector_size(16)));
-typedef uint32_t unsigned_vec __attribute__((vector_size(16)));
-typedef int32_t signed_vec __attribute__((vector_size(16)));
+typedef float vec __attribute__((vector_size(4 * LANES)));
 
 INLINE vec vec_load(const emu_word *from) {
     vec words;
@@ -34,6 +32,23 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
         square[i] = widen_apart(from + i * emu_itemsize(type), step, type, as_integers);
 }
 
+INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
+    UNROLL for (int w = 0; w < 4; w++) words[w] = widen_apart(from + 4 * w, step, EMU_f32, 0);
+}
+
+INLINE uvec vec_half_bytes(const char *from) {
+    uvec halves;
+    UNROLL for (int l = 0; l < LANES; l++) halves[l] = (uint8_t)from[l / 2] >> l % 2 * 4;
+    return halves;
+}
+
+INLINE vec vec_from_integers(ivec x) { return __builtin_convertvector(x, vec); }
+
+INLINE vec vec_round_f16(vec x) {
+    for (int l = 0; l < LANES; l++) x[l] = emu_round_f16(x[l]);
+    return x;
+}
+
 static inline vec term_f32(vec a, vec b, vec sum) {
     for (int l = 0; l < LANES; l++) sum[l] = emu_fma(a[l], b[l], sum[l]);
     return sum;
@@ -45,27 +60,46 @@ static inline vec term_f16(vec a, vec b, vec sum) {
 }
 
 static inline vec term_s32(vec a, vec b, vec sum) {
-    return (vec)((unsigned_vec)sum + (unsigned_vec)a * (unsigned_vec)b);
+    return (vec)((uvec)sum + (uvec)a * (uvec)b);
 }
 
-INLINE vec high_half(vec pairs) { return (vec)((signed_vec)pairs >> 16); }
-INLINE vec low_half(vec pairs) { return high_half((vec)((unsigned_vec)pairs << 16)); }
+INLINE vec high_half(vec pairs) { return (vec)((ivec)pairs >> 16); }
+INLINE vec low_half(vec pairs) { return high_half((vec)((uvec)pairs << 16)); }
 
 static inline vec term_pairs(vec a, vec b, vec sum) {
     return term_s32(high_half(a), high_half(b), term_s32(low_half(a), low_half(b), sum));
 }
 
-#include "apply.h"
-#include "multiply.h"
-#include "multiply_transposed.h"
-#include "transfer.h"
+#include "loops.h"
+
+/* The definition itself, one output at a time. It needs no exponents. */
+KERNEL void multiply_matrix(const emu_strip *strip) {
+    for (ptrdiff_t lane = 0; lane < strip->lanes; lane++) {
+        const emu_word *column = strip->b + lane / TILE_LANES * strip->b_panel + lane % TILE_LANES;
+        for (ptrdiff_t r = 0; r < strip->rows; r++) {
+            float sum = strip->in ? strip->in[r * strip->in_pitch + lane] : 0.0f;
+            for (ptrdiff_t h = 0; h < strip->depth; h += strip->unit.terms) {
+                float a[EMU_MAX_UNIT_TERMS], b[EMU_MAX_UNIT_TERMS];
+                for (int t = 0; t < strip->unit.terms; t++) {
+                    a[t] = strip->a[r * strip->a_pitch + h + t];
+                    b[t] = column[(h + t) * strip->b_pitch];
+                }
+                sum = emu_unit_dot(strip->unit, a, b, sum);
+            }
+            strip->out[r * strip->out_pitch + lane] = sum;
+        }
+    }
+}
+
+static int note_a(const emu_strip *strip, emu_word *exponents) { return 0; }
+static int note_b(const emu_strip *strip, emu_word *exponents) { return 0; }
 
 static int usable(void) { return 1; }
 
 static const emu_kernels portable = {
     .name = "portable",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs, NULL, multiply_matrix},
     BLOCK_KERNELS,
 };
 
@@ -77,6 +111,9 @@ const emu_kernels *const emu_all_kernels[] = {
 #endif
     &portable, NULL,
 };
+
+#define TYPE_NAME(name, bits) #name,
+const char *const emu_type_names[] = {EMU_EACH_TYPE(TYPE_NAME) NULL};
 
 #define STEP_NAME(step) #step,
 const char *const emu_step_names[] = {EMU_EACH_STEP(STEP_NAME) NULL};

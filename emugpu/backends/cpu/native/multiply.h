@@ -5,11 +5,6 @@
 
 typedef vec (*term_function)(vec a, vec b, vec sum);
 
-/* The address may lie outside the array, which a prefetch allows and a pointer does not. */
-INLINE void prefetch(const emu_word *from, ptrdiff_t bytes) {
-    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes));
-}
-
 INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t lane,
                           const int rows, const int vectors, const term_function term) {
     vec sums[EMU_STRIP_ROWS][TILE_VECTORS];

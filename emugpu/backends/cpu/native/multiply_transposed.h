@@ -5,7 +5,7 @@
 INLINE void multiply_square(vec *sums, const emu_strip *strip, const emu_word *b, ptrdiff_t h,
                             ptrdiff_t first, ptrdiff_t last, const int rows) {
     vec square[LANES];
-    vec_widen_square(square, (const char *)(b + h), 4 * strip->b_pitch, EMU_F32, 0);
+    vec_widen_square(square, (const char *)(b + h), 4 * strip->b_pitch, EMU_f32, 0);
     UNROLL for (int l = 0; l < LANES; l++)
         if (first <= l && l < last)
             UNROLL for (int r = 0; r < rows; r++)

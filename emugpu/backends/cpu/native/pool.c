@@ -33,12 +33,6 @@ __attribute__((constructor)) static void create_pool(void) {
     pthread_atfork(NULL, NULL, reset_pool);
 }
 
-double emu_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 /* Whether `counter` became zero, or non-zero, within the time allowed for spinning. */
 static int spin_until(atomic_int *counter, int zero) {
     for (double end = emu_seconds() + SPIN_SECONDS; emu_seconds() < end; sched_yield())

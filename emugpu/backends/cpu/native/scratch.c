@@ -1,8 +1,7 @@
-/* Each thread's scratch memory, and the size of the cache that it should fit. */
+/* Each thread's scratch memory. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "host.h"
 
@@ -33,12 +32,4 @@ void *emu_borrow_scratch(size_t size) {
 void emu_return_scratch(void *scratch) {
     free(pthread_getspecific(kept));
     pthread_setspecific(kept, (char *)scratch - HEADER);
-}
-
-size_t emu_l2_bytes(void) {
-    long size = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return size > 0 ? (size_t)size : 512 << 10;
 }

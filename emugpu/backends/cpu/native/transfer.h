@@ -39,31 +39,42 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
     }
 }
 
-KERNEL void load(const emu_view *from, const emu_block *to, int as_integers) {
-    switch (as_integers ? -from->type : from->type) {
-    case -EMU_S32:
-    case EMU_F32: load_as(*from, *to, EMU_F32, 0); break;
-    case EMU_F16: load_as(*from, *to, EMU_F16, 0); break;
-    case EMU_BF16: load_as(*from, *to, EMU_BF16, 0); break;
-    case EMU_S32: load_as(*from, *to, EMU_S32, 0); break;
-    case EMU_S8: load_as(*from, *to, EMU_S8, 0); break;
-    case EMU_U8: load_as(*from, *to, EMU_U8, 0); break;
-    case -EMU_S8: load_as(*from, *to, EMU_S8, 1); break;
-    case -EMU_U8: load_as(*from, *to, EMU_U8, 1); break;
-    }
-}
-
-INLINE void narrow(const emu_block x, const int type) {
-    for (ptrdiff_t r = 0; r < x.rows; r++)
-        for (ptrdiff_t c = 0; c < x.cols; c++) {
-            float value = x.data[r * x.pitch + c];
-            emu_u32 bits = type == EMU_F16    ? emu_to_f16(value)
-                           : type == EMU_BF16 ? emu_to_bf16(value)
-                           : type == EMU_S32  ? (emu_u32)emu_to_s32(value)
-                           : type == EMU_S8   ? (emu_u32)emu_to_s8(value)
-                                              : (emu_u32)emu_to_u8(value);
-            x.data[r * x.pitch + c] = emu_float(bits);
+/* x = expression, for each word x of a block. */
+#define EACH_WORD(block, expression)                                      \
+    for (ptrdiff_t r = 0; r < (block).rows; r++)                          \
+        for (ptrdiff_t c = 0; c < (block).cols; c++) {                    \
+            const float x = (block).data[r * (block).pitch + c];          \
+            (block).data[r * (block).pitch + c] = (expression);           \
         }
+
+#define WIDEN_CODES(name, bits) \
+    case EMU_##name: EACH_WORD(codes, emu_from_##name(emu_bits(x))) break;
+#define EXTEND_CODES(name, bits) \
+    case EMU_##name: EACH_WORD(codes, emu_float((emu_u32)emu_int_##name(emu_bits(x)))) break;
+#define NARROW_WORDS(name, bits) \
+    case EMU_##name: EACH_WORD(words, emu_float((emu_u32)emu_to_##name(x))) break;
+
+/* The commonest types widen as they are loaded. Any other has its codes loaded first. */
+KERNEL void load(const emu_view *from, const emu_block *to, int as_integers) {
+    const int type = from->type;
+    if (type == EMU_f32 || (type == EMU_s32 && as_integers)) return load_as(*from, *to, EMU_f32, 0);
+    if (type == EMU_f16) return load_as(*from, *to, EMU_f16, 0);
+    if (type == EMU_bf16) return load_as(*from, *to, EMU_bf16, 0);
+    if (type == EMU_s8 && as_integers) return load_as(*from, *to, EMU_s8, 1);
+    if (type == EMU_s8) return load_as(*from, *to, EMU_s8, 0);
+    if (type == EMU_u8 && !as_integers) return load_as(*from, *to, EMU_u8, 0);
+
+    const emu_block codes = *to;
+    emu_view plain = *from;
+    if (emu_itemsize(type) == 1) {
+        load_as(plain, codes, EMU_u8, 1);
+    } else {
+        plain.type = emu_itemsize(type) == 2 ? EMU_bf16 : EMU_f32;
+        load(&plain, to, 0);
+        if (plain.type == EMU_bf16) EACH_WORD(codes, emu_float(emu_bits(x) >> 16))
+    }
+    if (!as_integers) switch (type) { EMU_EACH_TYPE(WIDEN_CODES) }
+    else if (type != EMU_u8) switch (type) { EMU_EACH_INTEGER_TYPE(EXTEND_CODES) }
 }
 
 INLINE void write_at(const emu_block x, const emu_view to, ptrdiff_t r, ptrdiff_t c,
@@ -87,42 +98,11 @@ INLINE void write_block(const emu_block x, const emu_view to, const ptrdiff_t si
 }
 
 KERNEL void store(const emu_block *from, const emu_view *to, int as_bits) {
-    switch (as_bits ? EMU_F32 : to->type) {
-    case EMU_F16: narrow(*from, EMU_F16); break;
-    case EMU_BF16: narrow(*from, EMU_BF16); break;
-    case EMU_S32: narrow(*from, EMU_S32); break;
-    case EMU_S8: narrow(*from, EMU_S8); break;
-    case EMU_U8: narrow(*from, EMU_U8); break;
-    }
+    const emu_block words = *from;
+    if (!as_bits && to->type != EMU_f32) switch (to->type) { EMU_EACH_TYPE(NARROW_WORDS) }
     switch (emu_itemsize(to->type)) {
     case 1: write_block(*from, *to, 1); break;
     case 2: write_block(*from, *to, 2); break;
     default: write_block(*from, *to, 4);
-    }
-}
-
-INLINE float pair(float low, float high) {
-    return emu_float((emu_bits(low) & 0xFFFFu) | emu_bits(high) << 16);
-}
-
-KERNEL void pair_cols(const emu_block *from, emu_word *restrict to, ptrdiff_t pitch) {
-    const emu_block x = *from;
-    for (ptrdiff_t r = 0; r < x.rows; r++) {
-        const emu_word *row = x.data + r * x.pitch;
-        for (ptrdiff_t c = 0; c < x.cols / 2; c++)
-            to[r * pitch + c] = pair(row[2 * c], row[2 * c + 1]);
-        if (x.cols % 2) to[r * pitch + x.cols / 2] = pair(row[x.cols - 1], 0.0f);
-    }
-}
-
-KERNEL void pair_rows(const emu_block *from, emu_word *restrict to, ptrdiff_t pitch) {
-    const emu_block x = *from;
-    for (ptrdiff_t r = 0; r < x.rows; r += 2) {
-        const emu_word *row = x.data + r * x.pitch;
-        emu_word *paired = to + r / 2 * pitch;
-        if (r + 1 < x.rows)
-            for (ptrdiff_t c = 0; c < x.cols; c++) paired[c] = pair(row[c], row[x.pitch + c]);
-        else
-            for (ptrdiff_t c = 0; c < x.cols; c++) paired[c] = pair(row[c], 0.0f);
     }
 }

@@ -3,14 +3,32 @@
 /* Eight elements as words: floats become f32, and integers s32. */
 INLINE __m256 widen_eight(const void *from, const int type) {
     switch (type) {
-    case EMU_F16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
-    case EMU_BF16:
+    case EMU_f16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
+    case EMU_bf16:
         return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
-    case EMU_S8: return (__m256)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
-    case EMU_U8: return (__m256)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+    case EMU_s8: return (__m256)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+    case EMU_u8: return (__m256)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
     default: return _mm256_loadu_ps(from);
     }
 }
+
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+
+/* Operations that are one intrinsic at either width. MM(name) is that intrinsic. */
+#define OF_INTEGERS(type, name, intrinsic) \
+    INLINE type name(type x, type y) { return (type)MM(intrinsic)((raw_ivec)x, (raw_ivec)y); }
+OF_INTEGERS(ivec, max_s8, max_epi8)
+OF_INTEGERS(ivec, add_saturated_s8, adds_epi8)
+OF_INTEGERS(ivec, max_s32, max_epi32)
+OF_INTEGERS(uvec, max_u32, max_epu32)
+OF_INTEGERS(uvec, min_u32, min_epu32)
+INLINE vec vec_from_integers(ivec x) { return MM(cvtepi32_ps)((raw_ivec)x); }
+INLINE ivec vec_truncate(vec x) { return (ivec)MM(cvttps_epi32)(x); }
+INLINE vec vec_round_f16(vec x) { return MM(cvtph_ps)(MM(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT)); }
+INLINE dvec broadcast_f64(double x) { return MM(set1_pd)(x); }
+INLINE dvec fma_f64(dvec a, dvec b, dvec sum) { return MM(fmadd_pd)(a, b, sum); }
+INLINE dvec max_f64(dvec x, dvec y) { return MM(max_pd)(x, y); }
+INLINE dvec min_f64(dvec x, dvec y) { return MM(min_pd)(x, y); }
 
 /* Transpose each 4x4 square that four vectors hold side by side. `mm` is the intrinsics' prefix. */
 #define TRANSPOSE_FOURS(mm, v)                                                                \

@@ -1,4 +1,10 @@
-# Reading part of a convolution's im2col matrix straight from the image.
+"""Reading part of a convolution's im2col matrix straight from the image."""
+
+from libc.string cimport memcpy, memset
+
+from .native cimport EMU_u8, emu_itemsize
+from .records cimport SRC, Window, ceil_div, oriented
+
 
 cdef enum:
     MAX_RUNS = 256
@@ -65,7 +71,7 @@ cdef View gather(
     cdef Py_ssize_t positions = shape.cols if entry.swapped else shape.rows
     cdef Py_ssize_t terms = shape.rows if entry.swapped else shape.cols
     cdef View copy = entry.views[SRC]
-    copy.type = EMU_U8 if as_flags else copy.type
+    copy.type = EMU_u8 if as_flags else copy.type
     cdef Py_ssize_t size = emu_itemsize(copy.type)
     copy.data, copy.row, copy.col = entry.gathered, size, positions * size
     memset(copy.data, 0, terms * copy.col)

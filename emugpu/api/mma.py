@@ -1,0 +1,43 @@
+"""`mma`: a GPU's matrix instructions, with no library around them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emugpu.api.describe import describe, require_data
+from emugpu.api.execution import Prepared, prepare, prepare_plan
+from emugpu.api.operands import as_tensor
+from emugpu.api.options import Options, resolve_options
+from emugpu.api.request import Request, collect
+from emugpu.devices.files import DeviceLike, as_device
+from emugpu.errors import InvalidProblem
+from emugpu.planners import instructions
+from emugpu.problem.dtypes import DType, as_dtype
+
+
+def mma(a: Any, b: Any, c: Any = None, *, device: DeviceLike, backend: str | None = None) -> Any:
+    """`a @ b + c` as one chain of `device`'s matrix instructions, which starts from c.
+
+    Args:
+        a, b: Both f16, bf16, fp8 or f32, in NumPy's shapes. f32 is cut to tf32.
+        c: f32 or f16; it broadcasts against the result. With an f16 c the sums and the result are
+            f16, and otherwise f32.
+        backend: Where it runs, as for `matmul`.
+
+    Raises:
+        InvalidProblem: The arguments are malformed.
+        Unsupported: The device's matrix unit lacks these types.
+    """
+    c = None if c is None else as_tensor(c, "c")
+    sums = DType.F32 if c is None else as_dtype(c.dtype, "c")
+    if sums not in (DType.F32, DType.F16):
+        raise InvalidProblem(f"c is {sums}; a matrix unit sums in f32 or f16")
+    request, arrays = collect(a, b, dtype=sums, bias=c)
+    return prepare(_prepare_chain, request, resolve_options(arrays, device, backend)).run(arrays)
+
+
+def _prepare_chain(request: Request, options: Options) -> Prepared:
+    problem = describe(request)
+    require_data(request)
+    plan = instructions.plan(problem, as_device(options.device))
+    return prepare_plan(plan, options, request.vectors)

@@ -1,0 +1,163 @@
+"""A plan's arithmetic as the engine's records, whose fields `engine/records.pxd` explains."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emugpu.backends.cpu.engine import records
+from emugpu.backends.cpu.engine.binding import StoredArithmetic
+from emugpu.backends.cpu.engine.isa import CHAIN_NUMBERS, DECODED_ROUNDINGS, STEP_NUMBERS
+from emugpu.plans.arithmetic import Staging, Step, dropout_threshold
+from emugpu.plans.dot import Dot
+from emugpu.plans.plan import Plan
+from emugpu.problem.attributes import Param
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+
+Record = dict[str, Any]
+Numbers = dict[str | None, int]
+
+_EXACT_INTEGERS = {"f32": 2**23, "tf32": 2**11, "f16": 2**11, "bf16": 2**8}
+
+
+def operand_numbers(problem: Problem) -> Numbers:
+    others = {None: records.NONE, "keep": records.KEEP, "random": records.RANDOM}
+    return others | {name: number for number, name in enumerate(problem.operands())}
+
+
+def encode_arithmetic(plan: Plan) -> StoredArithmetic:
+    arithmetic, problem, attrs = plan.arithmetic, plan.problem, plan.problem.attrs
+    names, numbers, dot = tuple(problem.operands()), operand_numbers(problem), arithmetic.dot
+    *batch, rows, cols = problem.dst.shape
+    settings = {
+        "chain": CHAIN_NUMBERS[dot.kind, dot.accumulator],
+        "operand_count": len(names),
+        "step_count": len(arithmetic.steps),
+        "batch_dims": len(batch),
+        "start": numbers[arithmetic.start],
+        "mask": numbers.get("mask", records.NONE),
+        "sums_integers": dot.kind == "integer",
+        "stores_bits": arithmetic.stores_bits,
+        "has_window": problem.window is not None,
+        "batch_shape": _per_batch_dim(batch),
+        "result_rows": rows,
+        "result_cols": cols,
+        "dropout_seed": attrs.dropout.seed if attrs.dropout else 0,
+        "dropout_threshold": dropout_threshold(attrs.dropout) if attrs.dropout else 0,
+        "rounding_seed": attrs.rounding.seed if attrs.rounding else 0,
+    }
+    params = attrs.params()
+    return StoredArithmetic(
+        names,
+        settings,
+        [
+            _staging(problem, dot, records.SRC, arithmetic.src, numbers),
+            _staging(problem, dot, records.WEIGHTS, arithmetic.weights, numbers),
+        ],
+        [_step(step, numbers) for step in arithmetic.steps],
+        [_grouping(params.get(name)) for name in names],
+        None if dot.adder is None else dot.unit_fields(),
+        None if problem.window is None else vars(problem.window),
+    )
+
+
+def _per_batch_dim(sizes: list[int]) -> list[int]:
+    return sizes + [1] * (records.BATCH_DIMS - len(sizes))
+
+
+def _step(step: Step, numbers: Numbers) -> Record:
+    return {
+        "number": STEP_NUMBERS[step.op],
+        "operand": numbers[step.operand],
+        "alpha": step.alpha,
+        "beta": step.beta,
+        "reads_bits": step.op in ("add_s32", "sub_s32"),
+        "in_first_block": step.blocks != "later",
+        "in_later_blocks": step.blocks != "first",
+        "only_in_last_block": step.blocks == "last",
+    }
+
+
+def _grouping(param: Param | None) -> Record:
+    axes = () if param is None else range(param.desc.ndim)
+    *batch, row, col = [param.group(axis) or 1 for axis in axes if param] or (1, 1)
+    return {"row": row, "col": col, "batch": _per_batch_dim(batch)}
+
+
+def _staging(problem: Problem, dot: Dot, side: int, staging: Staging, numbers: Numbers) -> Record:
+    stored = (problem.src, problem.weights)[side].type
+    dequantising, reading = _dequantising(dot, staging), _reading(dot, side)
+    steps = [_step(step, numbers) for step in dequantising + reading]
+    least, most = (0, 0) if stored.is_float else (int(stored.limits.min), int(stored.limits.max))
+    zero_point = _type_of(problem, staging.zero_point)
+    if zero_point is not None and not zero_point.is_float and zero_point != DType.S32:
+        least, most = least - int(zero_point.limits.max), most - int(zero_point.limits.min)
+    return {
+        "operand": side,
+        "zero_point": numbers[staging.zero_point],
+        "scale": numbers[staging.scale],
+        "step_count": len(steps),
+        "steps": steps + [_step(Step("add"), numbers)] * (records.STAGING_STEPS - len(steps)),
+        "least": least,
+        "most": most,
+        "decoding": _decoding(problem, dot, side, staging, len(dequantising)),
+    }
+
+
+def _type_of(problem: Problem, param: str | None) -> DType | None:
+    return None if param is None else problem.attrs.params()[param].desc.type
+
+
+def _dequantising(dot: Dot, staging: Staging) -> list[Step]:
+    def rounded(to: str) -> list[Step]:
+        return [Step(f"round_{to}")] * (to != "f32")
+
+    subtract = "sub_s32" if dot.kind == "integer" else "sub"
+    multiply = "mul" if staging.scale_rounding == "f32" else f"mul_by_{staging.scale_rounding}"
+    return [
+        *[Step(subtract, staging.zero_point)] * (staging.zero_point is not None),
+        *rounded(staging.difference_rounding),
+        *[Step(multiply, staging.scale)] * (staging.scale is not None),
+        *rounded(staging.rounding),
+    ]
+
+
+def _reading(dot: Dot, side: int) -> list[Step]:
+    """What a matrix unit does to a factor as it reads it."""
+    if dot.factors is None or dot.adder is None:
+        return []
+    cut = [Step("cut_tf32")] * (dot.factors[side] == "tf32")
+    return cut + [Step("flush_subnormal")] * dot.adder.flushes
+
+
+def _decoding(problem: Problem, dot: Dot, side: int, staging: Staging, steps: int) -> Record:
+    stored, params = (problem.src, problem.weights)[side].type, problem.attrs.params()
+    used = [params[name] for name in (staging.zero_point, staging.scale) if name is not None]
+    is_signed = not stored.is_float and stored.limits.min < 0
+    # Signed codes are offset, and so are their zero points. That, too, must round nothing.
+    must_be_exact = is_signed or staging.difference_rounding != "f32"
+    zero_point = _type_of(problem, staging.zero_point)
+    float_zero_point = zero_point is not None and zero_point.is_float
+    is_possible = (
+        not stored.is_float
+        and stored.bits <= 8
+        and dot.kind != "integer"
+        and not (side == records.SRC and problem.window)
+        and all(param.group(-1 if side == records.SRC else -2) % 8 == 0 for param in used)
+        and staging.rounding in DECODED_ROUNDINGS
+        and not (float_zero_point and (must_be_exact or staging.rounding == "bf16"))
+    )
+    return {
+        "is_possible": is_possible,
+        "steps": steps,
+        "scale_step": rounding_step(staging.scale_rounding),
+        "rounding": DECODED_ROUNDINGS.get(staging.rounding, 0),
+        "flip": is_signed << (stored.bits - 1),
+        "mask": (1 << stored.bits) - 1,
+        "exact_up_to": _EXACT_INTEGERS[staging.difference_rounding] * must_be_exact,
+    }
+
+
+def rounding_step(format_: str | None) -> int:
+    """The number of the step that rounds an f32 to `format_`; none is needed for f32."""
+    return records.NONE if format_ in (None, "f32") else STEP_NUMBERS[f"round_{format_}"]

@@ -1,0 +1,131 @@
+"""Launches in order, and within each, patches on all CPU threads.
+
+threadpoolctl finds the threads by this module's name.
+"""
+
+from libc.string cimport memset
+
+from .binding cimport StoredArithmetic, StoredLaunches
+from .interrupts cimport look_for_signals
+from .isa cimport chosen_kernels
+from .native cimport (
+    EMU_MAX_THREADS,
+    emu_borrow_scratch,
+    emu_float_mode,
+    emu_raise_flag,
+    emu_restore_float_mode,
+    emu_return_scratch,
+    emu_run_together,
+    emu_set_float_mode,
+    emu_take_task,
+    emu_word,
+)
+from .operands cimport seek_batch
+from .patch cimport Task, Worker, open_worker, run_patch, scratch_words
+from .records cimport Job, Patch, ceil_div
+from .schedule cimport Schedule, choose_schedule
+
+from emugpu.backends.cpu.engine.isa import getenv
+from emugpu.errors import InvalidProblem
+
+
+ctypedef struct Walk:
+    Task task
+    Py_ssize_t next_patch
+    int out_of_memory
+
+cdef int usable_cpus = 1
+cdef int thread_limit = 0  # threadpoolctl's; 0 for none
+
+
+cpdef int default_threads() except -1:
+    text = getenv(b"EMUGPU_NUM_THREADS")
+    if not text:
+        return min(usable_cpus, <int>EMU_MAX_THREADS)
+    if not text.strip().isdecimal() or len(text) > 100 or int(text) < 1:
+        raise InvalidProblem(f"EMUGPU_NUM_THREADS is {text!r}; expected a positive integer")
+    return min(int(text), EMU_MAX_THREADS)
+
+
+cpdef int get_threads() except -1:
+    return thread_limit or default_threads()
+
+
+def limit_threads(count):
+    """0 lifts the limit."""
+    global thread_limit
+    thread_limit = min(count, EMU_MAX_THREADS)
+
+
+def set_usable_cpus(int count):
+    global usable_cpus
+    usable_cpus = count
+
+
+cdef void take_patches(void *context, int is_caller) noexcept nogil:
+    cdef Walk *walk = <Walk *>context
+    cdef const Schedule *schedule = &walk.task.schedule
+    cdef emu_word *scratch = <emu_word *>emu_borrow_scratch(4 * scratch_words(&walk.task))
+    if scratch == NULL:
+        emu_raise_flag(&walk.out_of_memory)
+        return
+    cdef Worker worker
+    open_worker(&worker, &walk.task, is_caller, scratch)
+
+    cdef emu_float_mode mode
+    cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.patch_rows)
+    cdef Py_ssize_t across = ceil_div(schedule.lanes.size, schedule.patch_lanes)
+    cdef Py_ssize_t number, row, lane
+    cdef Patch patch
+    emu_set_float_mode(&mode)
+    while True:
+        number = emu_take_task(&walk.next_patch)
+        if number >= walk.task.launch.batch * down * across:
+            break
+        seek_batch(&worker.entry, walk.task.launch.first_batch + number // (down * across))
+        row = number // across % down * schedule.patch_rows
+        lane = number % across * schedule.patch_lanes
+        patch = Patch(
+            row=schedule.rows.start + row,
+            rows=min(schedule.patch_rows, schedule.rows.size - row),
+            lane=schedule.lanes.start + lane,
+            lanes=min(schedule.patch_lanes, schedule.lanes.size - lane),
+        )
+        if not run_patch(&worker, patch):
+            break
+    emu_restore_float_mode(&mode)
+    emu_return_scratch(scratch)
+
+
+cdef void while_waiting(void *context) noexcept nogil:
+    look_for_signals(&(<Walk *>context).task.watch)
+
+
+cdef int walk_launches(const Job *job, StoredLaunches stored) except -1:
+    cdef Walk walk
+    cdef Task *task = &walk.task
+    cdef Py_ssize_t index
+    cdef int threads = get_threads()
+    memset(&walk, 0, sizeof(walk))
+    task.job = job
+    with nogil:
+        for index in range(stored.count):
+            task.launch = &stored.launches[index]
+            task.route = &stored.routes[task.launch.route]
+            task.schedule = choose_schedule(job, task.launch, task.route, threads)
+            walk.next_patch = 0
+            emu_run_together(take_patches, while_waiting, &walk, task.schedule.threads)
+            if task.watch.interrupted or walk.out_of_memory:
+                break
+    if task.watch.interrupted:
+        return -1
+    if walk.out_of_memory:
+        raise MemoryError("there is no memory left for the emulator's panels")
+    return 0
+
+
+def run_launches(StoredArithmetic arithmetic, StoredLaunches launches, dict arrays):
+    """It trusts that the arrays and the launches fit the arithmetic's problem."""
+    cdef Job job
+    arithmetic.bind(&job, chosen_kernels(), arrays)
+    walk_launches(&job, launches)

@@ -1,0 +1,80 @@
+"""The instruction sets, and the numbers by which their loops know steps and types."""
+
+from libc.stdlib cimport getenv as c_getenv
+from libc.string cimport strcmp
+
+from .native cimport (
+    EMU_CHAIN_F16,
+    EMU_CHAIN_F32,
+    EMU_CHAIN_MATRIX,
+    EMU_CHAIN_S32,
+    EMU_TO_BF16,
+    EMU_TO_F16,
+    EMU_UNROUNDED,
+    emu_all_kernels,
+    emu_step_names,
+    emu_type_names,
+)
+
+from emugpu.errors import InvalidProblem
+
+
+cdef dict numbered(const char **names):
+    found = {}
+    while names[len(found)] != NULL:
+        found[names[len(found)].decode().removeprefix("step_")] = len(found)
+    return found
+
+
+STEP_NUMBERS = numbered(<const char **>emu_step_names)
+TYPE_NUMBERS = numbered(<const char **>emu_type_names)
+CHAIN_NUMBERS = {
+    ("fma", "f32"): EMU_CHAIN_F32,
+    ("fma", "f16"): EMU_CHAIN_F16,
+    ("integer", "s32"): EMU_CHAIN_S32,
+    ("matrix", "f32"): EMU_CHAIN_MATRIX,
+    ("matrix", "f16"): EMU_CHAIN_MATRIX,
+}
+DECODED_ROUNDINGS = {"f32": EMU_UNROUNDED, "f16": EMU_TO_F16, "bf16": EMU_TO_BF16}
+
+
+def getenv(bytes name):
+    """A variable, or "". `os.environ` takes as long as a small product does."""
+    cdef const char *value = c_getenv(name)
+    return "" if value == NULL else value.decode(errors="replace")
+
+
+def available_isas():
+    cdef int index = 0
+    names = []
+    while emu_all_kernels[index] != NULL:
+        if emu_all_kernels[index].usable():
+            names.append(emu_all_kernels[index].name.decode())
+        index += 1
+    return tuple(names)
+
+
+def chosen_isa():
+    return chosen_kernels().name.decode()
+
+
+cdef const Kernels *chosen_kernels() except NULL:
+    cdef const char *wanted = c_getenv("EMUGPU_ISA")
+    cdef bint takes_any = wanted == NULL or not wanted[0]
+    cdef const Kernels *kernels
+    cdef int index = 0
+    while emu_all_kernels[index] != NULL:
+        kernels = emu_all_kernels[index]
+        if kernels.usable() and (takes_any or not strcmp(wanted, kernels.name)):
+            return kernels
+        index += 1
+    raise InvalidProblem(
+        f"EMUGPU_ISA is {getenv(b'EMUGPU_ISA')!r}; this CPU has {', '.join(available_isas())}"
+    )
+
+
+cdef const Kernels *portable_kernels() noexcept:
+    cdef int index = 0
+    while emu_all_kernels[index + 1] != NULL:
+        index += 1
+    return emu_all_kernels[index]

@@ -1,0 +1,31 @@
+from .interrupts cimport Watch
+from .native cimport emu_word
+from .records cimport Entry, Job, Launch, Patch, Route
+from .schedule cimport Schedule
+
+
+ctypedef struct Task:
+    # One launch, as all threads see it.
+    const Job *job
+    const Launch *launch
+    const Route *route
+    Schedule schedule
+    Watch watch
+
+ctypedef struct Worker:
+    Task *task
+    bint is_caller
+    Entry entry
+    # Its scratch memory.
+    emu_word *a
+    emu_word *b
+    emu_word *a_exponents
+    emu_word *b_exponents
+    emu_word *row_scales
+    emu_word *lane_scales
+    emu_word *slots
+
+
+cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil
+cdef void open_worker(Worker *worker, Task *task, bint is_caller, emu_word *scratch) noexcept nogil
+cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil

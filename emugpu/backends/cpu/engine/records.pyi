@@ -1,0 +1,11 @@
+SRC: int
+WEIGHTS: int
+DST: int
+NONE: int
+KEEP: int
+RANDOM: int
+CHAIN: int
+OPEN: int
+JOIN: int
+BATCH_DIMS: int
+STAGING_STEPS: int

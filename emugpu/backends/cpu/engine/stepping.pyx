@@ -1,0 +1,175 @@
+"""The engine's operations one at a time, for checked mode, which has checked their bounds.
+
+Arrays of words are float32. A tile is indexed [j, i], A's panel [k, i] and B's panel [j, k].
+"""
+
+cimport numpy as cnp
+
+from .binding cimport StoredArithmetic, StoredRoute
+from .epilogue cimport finish
+from .isa cimport chosen_kernels, portable_kernels
+from .joining cimport fetch_scales, join_part, load_start, open_sum
+from .native cimport (
+    EMU_CHAIN_MATRIX,
+    EMU_STRIP_ROWS,
+    Block,
+    Strip,
+    emu_float_mode,
+    emu_restore_float_mode,
+    emu_set_float_mode,
+    emu_word,
+)
+from .operands cimport open_entry, seek_batch
+from .records cimport (
+    BUFFER_WORDS,
+    BUFFERS,
+    MAX_BLOCK_LANES,
+    NONE,
+    Entry,
+    Job,
+    Joining,
+    Panels,
+    Patch,
+    Route,
+    Run,
+    round_up,
+)
+from .staging cimport stage
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef class Stepper:
+    cdef StoredArithmetic arithmetic
+    cdef dict arrays
+    cdef Job job
+    cdef Entry entry
+    cdef cnp.ndarray buffers
+    cdef emu_float_mode mode
+
+    def __cinit__(self, StoredArithmetic arithmetic, dict arrays):
+        cdef int chain = arithmetic.record.settings.chain
+        # The portable kernel of a matrix unit is its definition.
+        arithmetic.bind(
+            &self.job, portable_kernels() if chain == EMU_CHAIN_MATRIX else chosen_kernels(), arrays
+        )
+        self.arithmetic, self.arrays = arithmetic, dict(arrays)
+        self.job.chain, self.job.terms_per_word = chain, 1
+        self.buffers = np.zeros(BUFFERS * BUFFER_WORDS, np.float32)
+        open_entry(&self.entry, &self.job, False, words_in(self.buffers))
+
+    def __enter__(self):
+        emu_set_float_mode(&self.mode)
+        return self
+
+    def __exit__(self, *exception):
+        emu_restore_float_mode(&self.mode)
+
+    def load_a(self, Py_ssize_t batch, i, h):
+        return self.load(True, batch, i, h)
+
+    def load_b(self, Py_ssize_t batch, j, h):
+        return self.load(False, batch, j, h)
+
+    cdef load(self, bint is_b, Py_ssize_t batch, outputs, h):
+        cdef Py_ssize_t rows = len(h if is_b else outputs), cols = len(outputs if is_b else h)
+        cdef cnp.ndarray panel = np.empty((rows, cols), np.float32)
+        cdef Run runs[2]
+        cdef Route route
+        runs[0], runs[1] = Run(0, h.start, len(h), h.step), Run(len(h), 0, 0, 1)
+        route.runs, route.outline.run_count = runs, 1
+        self.seek(batch, 0)
+        self.entry.route = &route
+        stage(
+            &self.entry,
+            is_b,
+            0 if is_b else outputs.start,
+            outputs.start if is_b else 0,
+            rows,
+            cols,
+            Panels(words_in(panel), cols, cols, 0),
+        )
+        return panel
+
+    cdef void seek(self, Py_ssize_t batch, Py_ssize_t start_k) noexcept:
+        seek_batch(&self.entry, batch)
+        self.entry.start_k = start_k
+
+    cdef cnp.ndarray widened(self, sums):
+        """A copy that is whole vectors wide."""
+        rows, lanes = sums.shape
+        wide = np.zeros((rows, round_up(lanes, self.job.kernels.vector_lanes)), np.float32)
+        wide[:, :lanes] = sums
+        return wide
+
+    def start(self, Py_ssize_t batch, i, j):
+        cdef cnp.ndarray sums = np.zeros((len(j), len(i)), np.float32)
+        cdef Block x = block_of(sums)
+        self.seek(batch, 0)
+        if self.job.arithmetic.settings.start != NONE:
+            load_start(&self.entry, &x, patch_of(i, j))
+        return sums
+
+    def open(self, StoredRoute route, int joining, Py_ssize_t batch, i, j):
+        cdef cnp.ndarray sums = np.empty((len(j), len(i)), np.float32)
+        cdef Block x = block_of(sums)
+        self.seek(batch, 0)
+        open_sum(&self.entry, &route.record.joinings[joining], &x, patch_of(i, j))
+        return sums
+
+    def join(self, StoredRoute route, int joining, sums, part, Py_ssize_t batch, i, j, term):
+        cdef const Joining *how = &route.record.joinings[joining]
+        cdef cnp.ndarray wide_sums = self.widened(sums), wide_part = self.widened(part)
+        cdef Block x = block_of(wide_part)
+        cdef cnp.ndarray scales = np.empty(x.rows + x.cols, np.float32)
+        cdef emu_word *of_rows = words_in(scales)
+        self.seek(batch, 0)
+        fetch_scales(&self.entry, how, False, term, patch_of(i, j), of_rows)
+        fetch_scales(&self.entry, how, True, term, patch_of(i, j), of_rows + x.rows)
+        join_part(&self.entry, how, &x, words_in(wide_sums), of_rows, of_rows + x.rows)
+        sums[...] = wide_sums[:, :len(i)]
+
+    def multiply(self, sums, a, b):
+        """A matrix unit's last instruction is filled with zeros."""
+        cdef Py_ssize_t rows = sums.shape[0], lanes = sums.shape[1], row
+        cdef cnp.ndarray wide_sums = self.widened(sums)
+        cdef Strip strip
+        strip.unit = self.job.arithmetic.unit
+        strip.depth, strip.lanes = round_up(len(a), max(strip.unit.terms, 1)), wide_sums.shape[1]
+        cdef cnp.ndarray wide_a = np.zeros((strip.depth, strip.lanes), np.float32)
+        cdef cnp.ndarray long_b = np.zeros((rows, strip.depth), np.float32)
+        wide_a[:len(a), :lanes], long_b[:, :len(a)] = a, b
+        strip.b, strip.b_panel, strip.b_ahead = words_in(wide_a), self.job.kernels.tile_lanes, 0
+        strip.a_pitch = strip.depth
+        strip.b_pitch = strip.start_pitch = strip.out_pitch = strip.lanes
+        for row in range(0, rows, EMU_STRIP_ROWS):
+            strip.rows = min(<Py_ssize_t>EMU_STRIP_ROWS, rows - row)
+            strip.a = words_in(long_b) + row * strip.depth
+            strip.start = strip.out = words_in(wide_sums) + row * strip.lanes
+            self.job.kernels.multiply[self.job.chain](&strip)
+        sums[...] = wide_sums[:, :lanes]
+
+    def finish(self, sums, Py_ssize_t batch, i, j, Py_ssize_t start_k, bint last_block):
+        cdef cnp.ndarray words = np.array(sums, np.float32, order="C").reshape(len(j), len(i))
+        cdef Py_ssize_t row, lane, width, lanes = len(i)
+        cdef Block x
+        self.seek(batch, start_k)
+        for row in range(len(j)):
+            for lane in range(0, lanes, MAX_BLOCK_LANES):
+                width = min(lanes - lane, <Py_ssize_t>MAX_BLOCK_LANES)
+                x = Block(words_in(words) + row * lanes + lane, lanes, 1, width)
+                finish(&self.entry, &x, j.start + row, i.start + lane, last_block)
+
+
+cdef inline emu_word *words_in(cnp.ndarray array) noexcept:
+    return <emu_word *>cnp.PyArray_DATA(array)
+
+
+cdef inline Block block_of(cnp.ndarray array) noexcept:
+    return Block(words_in(array), array.shape[1], array.shape[0], array.shape[1])
+
+
+cdef Patch patch_of(i, j):
+    return Patch(j.start, len(j), i.start, len(i))

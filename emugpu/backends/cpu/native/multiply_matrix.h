@@ -1,0 +1,24 @@
+/* The vector micro-kernel of a matrix unit, which gives the bits of numerics/unit.h.
+ * An isa_*.c file includes it. */
+
+#include "unit_exponents.h"
+#include "unit_narrow.h"
+#include "unit_wide.h"
+
+KERNEL void multiply_matrix(const emu_strip *strip) {
+    if (strip->depth == 0) return multiply_f32(strip);
+    const int narrow = strip->tame && is_narrow(&strip->unit);
+    emu_round_towards(narrow ? EMU_ZERO : EMU_FLOOR);
+    for (ptrdiff_t lane = 0; lane < strip->lanes; lane += TILE_LANES) {
+        const ptrdiff_t left = (strip->lanes - lane) / LANES;
+        const ptrdiff_t vectors = left < TILE_VECTORS ? left : TILE_VECTORS;
+        if (!narrow) {
+            multiply_wide(strip, lane, vectors);
+        } else if (!multiply_narrow(strip, lane, vectors)) {
+            emu_round_towards(EMU_FLOOR);
+            multiply_wide(strip, lane, vectors);
+            emu_round_towards(EMU_ZERO);
+        }
+    }
+    emu_round_towards(EMU_NEAREST);
+}

@@ -1,0 +1,98 @@
+/* A tensor core on tame values, in f32 and int32 lanes. An isa_*.c file includes it.
+ *
+ * A product is exact in f32. Scaled by 2^(fraction_bits - E), its conversion to an integer is the
+ * unit's cut. It all runs while the CPU rounds towards zero, which is the unit's last step.
+ */
+
+INLINE int is_narrow(const emu_unit *unit) {
+    return !unit->floors && !unit->adds_late && !unit->rounds_nearest && !unit->sums_f16 &&
+           unit->fraction_bits <= 25 && unit->least_exponent <= NO_PRODUCT;
+}
+
+typedef struct {
+    vec sums[EMU_STRIP_ROWS][TILE_VECTORS];
+    uvec peak; /* of total + limit, which passes 2 * limit if an int32 total may have wrapped */
+    uint32_t limit;
+} narrow_tile;
+
+INLINE void narrow_block(narrow_tile *tile, const emu_strip *strip, const emu_word *b,
+                         const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t vector, ptrdiff_t h,
+                         const int rows, const int vectors) {
+    const int32_t fraction = strip->unit.fraction_bits << 23;
+    ivec tops[2][TILE_VECTORS], totals[2][TILE_VECTORS];
+    vec scales[2][TILE_VECTORS];
+    top_bytes(tops, strip, b_exponents + vector * LANES, row, h, rows, vectors);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec sum = tile->sums[row + r][vector + v];
+            ivec of_products = (tops[r][v] >> 1) + ((127 - 2 * BYTE_BIAS) << 23);
+            ivec top = max_s32(of_products, (ivec)sum & 0x7FFFFFFF) & 0x7F800000;
+            scales[r][v] = (vec)((254u << 23) + (uint32_t)fraction - (uvec)top);
+            totals[r][v] = vec_truncate(sum * scales[r][v]);
+        }
+    const emu_word *a = strip->a + row * strip->a_pitch + h;
+    b += h * strip->b_pitch + vector * LANES;
+    for (const emu_word *end = a + strip->unit.terms; a < end; a += 4)
+        UNROLL for (int t = 0; t < 4; t++, b += strip->b_pitch)
+            UNROLL for (int r = 0; r < rows; r++) {
+                vec factor = vec_broadcast(a[r * strip->a_pitch + t]);
+                UNROLL for (int v = 0; v < vectors; v++) {
+                    ivec cut = vec_truncate(factor * vec_load(b + v * LANES) * scales[r][v]);
+                    totals[r][v] = (ivec)((uvec)totals[r][v] + (uvec)cut);
+                    KEEP_IN_REGISTER(totals[r][v]);
+                }
+            }
+    const uint32_t kept = ~0u << (23 - strip->unit.result_bits);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec last_place = (vec)((254u << 23) - (uvec)scales[r][v]);
+            tile->peak = max_u32(tile->peak, (uvec)totals[r][v] + tile->limit);
+            tile->sums[row + r][vector + v] =
+                (vec)((uvec)(vec_from_integers(totals[r][v]) * last_place) & kept);
+        }
+}
+
+/* No total can be so large that it wraps to a smaller size than this. */
+INLINE uint32_t safe_total(const emu_unit *unit) {
+    /* The largest product, in sixteenths: a block of 32 is of fp8, with its short fractions. */
+    const int64_t largest = unit->terms == 32 ? 57 : 64;
+    const int64_t room = (INT64_C(1) << 32) - ((unit->terms * largest + 32) << unit->fraction_bits >> 4);
+    return room < INT32_MAX ? (uint32_t)room - 1u : INT32_MAX;
+}
+
+/* Returns 0, and writes nothing, if the tile is beyond this kernel. */
+KERNEL int multiply_narrow(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vectors) {
+    const emu_strip strip = *given;
+    const ptrdiff_t panel = lane / TILE_LANES * strip.b_panel;
+    const emu_word *b = strip.b + panel, *exponents = strip.b_exponents + panel / 4;
+    narrow_tile tile;
+    tile.peak = (uvec){0};
+    tile.limit = safe_total(&strip.unit);
+    extremes seen = {(uvec)splat(-1), {0}};
+    for (ptrdiff_t r = 0; r < strip.rows; r++)
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+            tile.sums[r][v] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
+                                       : vec_broadcast(0.0f);
+            doubled_size(tile.sums[r][v], &seen);
+        }
+    if (any((seen.least < ((127u + NO_PRODUCT) << 24) - 1u) | (seen.most >= (127u + 100) << 24)))
+        return 0;
+
+    for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
+        ptrdiff_t r = 0;
+        if (vectors == TILE_VECTORS) {
+            for (; r + 2 <= strip.rows; r += 2)
+                narrow_block(&tile, &strip, b, exponents, r, 0, h, 2, TILE_VECTORS);
+            if (r < strip.rows) narrow_block(&tile, &strip, b, exponents, r, 0, h, 1, TILE_VECTORS);
+        } else {
+            for (; r < strip.rows; r++)
+                for (ptrdiff_t v = 0; v < vectors; v++)
+                    narrow_block(&tile, &strip, b, exponents, r, v, h, 1, 1);
+        }
+    }
+    if (any(tile.peak > 2 * tile.limit)) return 0;
+    for (ptrdiff_t r = 0; r < strip.rows; r++)
+        for (ptrdiff_t v = 0; v < vectors; v++)
+            vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, tile.sums[r][v]);
+    return 1;
+}
