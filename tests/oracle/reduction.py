@@ -1,0 +1,89 @@
+"""The sums that a `Staging`, a `Dot` and `Level`s describe, read from their definitions."""
+
+import ml_dtypes
+import numpy as np
+
+from .arithmetic import chain, f32, fma, store
+from .units import unit_chain
+
+TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "s32": np.int32}
+
+
+def rounded(x, format_):
+    if format_ == "tf32":
+        bits = x.view(np.uint32)
+        return ((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000).view(np.float32)
+    return f32(x.astype(TYPES[format_]))
+
+
+def staged(values, staging, params, in_integers):
+    """`params` holds each scale and zero point, spread to its tensor's shape."""
+    if in_integers:
+        return values.astype(np.int64) - params.get(staging.zero_point, np.int8(0)).astype(np.int64)
+    x = rounded(f32(values) - f32(params.get(staging.zero_point, 0)), staging.difference_rounding)
+    if staging.scale is not None:
+        x = x * rounded(f32(params[staging.scale]), staging.scale_rounding)
+    return rounded(x, staging.rounding)
+
+
+def summed(src, weights, dot, levels, params, old):
+    """The finished sums of staged matrices, as f32 or s32. `old` is what dst held."""
+
+    def sum_of(terms, levels):
+        if not levels:
+            return _chain(src[:, terms], weights[terms], dot), str(dot.accumulator)
+        level, total = levels[0], None
+        for part in _parts(terms, level):
+            t, type_ = sum_of(part, levels[1:])
+            type_, first = str(level.type or type_), part[:1] if len(part) else [0]
+            scales = [
+                f32(params[x][:, first] if x == "src_scale" else params[x][first])
+                for x in level.scales
+            ]
+            if total is None and level.onto != "nothing":
+                total = _as_sum(old if level.onto == "dst" else np.zeros_like(t), type_)
+            total = _join(total, t, scales, level, type_)
+        return total, type_
+
+    with np.errstate(all="ignore"):
+        return sum_of(np.arange(src.shape[1]), levels)[0]
+
+
+def _chain(src, weights, dot):
+    zeros = np.zeros((len(src), weights.shape[1]), TYPES[dot.accumulator])
+    if dot.kind == "integer":
+        return (src @ weights).astype(np.int32)
+    if dot.kind == "fma":
+        return f32(chain(src, weights, zeros))
+    return unit_chain(src, weights, zeros, dot.adder, dot.factors, dot.accumulator == "f16")
+
+
+def _parts(terms, level):
+    if level.cuts is not None:
+        return np.split(terms, [cut for cut in level.cuts if 0 < cut < len(terms)])
+    chunk = (
+        level.chunk or -(-max(-(-len(terms) // level.parts), 1) // level.multiple) * level.multiple
+    )
+    count = level.parts or max(-(-len(terms) // chunk), 1)
+    return [terms[np.arange(len(terms)) // chunk % count == part] for part in range(count)]
+
+
+def _as_sum(x, type_):
+    if type_ != "s32":
+        return rounded(f32(x), type_)
+    return x if x.dtype == np.int32 else store(x, np.dtype(np.int32))
+
+
+def _join(total, t, scales, level, type_):
+    if type_ != "s32" or scales or level.stored_as:
+        t = f32(t)
+    is_fused = level.fused and scales and total is not None
+    for scale in scales[:-1] if is_fused else scales:
+        t = t * scale
+    if is_fused:
+        return rounded(fma(t, scales[-1], total, np.float32), type_)
+    if level.stored_as:
+        t = rounded(t, level.stored_as)
+    if total is None:
+        return _as_sum(t, type_)
+    return total + _as_sum(t, type_) if type_ == "s32" else rounded(total + t, type_)
