@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
+_SEED = "emugpu_race_seed"
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emugpu")
@@ -29,6 +31,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "presets or device files; 'all' is every preset",
     )
     group.addoption(
+        "--emugpu-race-seeds",
+        type=int,
+        metavar="N",
+        help="run tests that use the emugpu_device fixture or the emugpu marker again under N "
+        "other legal orders of atomic sums",
+    )
+    group.addoption(
         "--emugpu-fail-on-hazard",
         action="store_true",
         help="fail a test that runs a problem which oneDNN's real kernel gets wrong",
@@ -38,14 +47,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "emugpu(fail_on_hazard=False, budget_ms=None): fail if the test's emugpu calls meet a "
-        "hazard, or if their predicted times add up to more than the budget",
+        "emugpu(fail_on_hazard=False, budget_ms=None, race_seeds=0): fail if the test's emugpu "
+        "calls meet a hazard, or if their predicted times add up to more than the budget; run it "
+        "again under other legal orders of atomic sums",
     )
     if config.getoption("emugpu_device"):
         _devices(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if seeds := _race_seeds(metafunc):
+        if _SEED not in metafunc.fixturenames:
+            metafunc.fixturenames.append(_SEED)
+        ids = ["ascending", *(f"race{seed}" for seed in seeds)]
+        metafunc.parametrize(_SEED, [None, *seeds], ids=ids)
     if "emugpu_device" not in metafunc.fixturenames:
         return
     for marker in metafunc.definition.iter_markers("parametrize"):
@@ -64,6 +79,21 @@ def emugpu_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatc
     device = as_device(request.param)
     monkeypatch.setenv("EMUGPU_DEVICE", os.fspath(request.param))
     return device
+
+
+@pytest.fixture
+def emugpu_race_seed() -> int | None:
+    """The seed of the order of atomic sums in this run of the test; None is the ascending one."""
+    return None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    seed = getattr(getattr(item, "callspec", None), "params", {}).get(_SEED)
+    with pytest.MonkeyPatch.context() as patch:
+        if seed is not None:
+            patch.setenv("EMUGPU_RACE_SEED", str(seed))
+        yield
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -88,6 +118,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
             limits["a positional argument"] = None
         if complaints := ledger.complaints(limits):
             outcome.force_exception(pytest.fail.Exception("\n".join(complaints), pytrace=False))
+
+
+def _race_seeds(metafunc: pytest.Metafunc) -> list[int]:
+    """The nearest marker's count or list of seeds, or else the option's count."""
+    markers = list(metafunc.definition.iter_markers("emugpu"))
+    if not markers and not {"emugpu_device", _SEED} & set(metafunc.fixturenames):
+        return []
+    asked = (marker.kwargs["race_seeds"] for marker in markers if "race_seeds" in marker.kwargs)
+    seeds = next(asked, metafunc.config.getoption("emugpu_race_seeds") or 0)
+    if type(seeds) is int and 0 <= seeds <= 1000:
+        return list(range(1, seeds + 1))
+    if isinstance(seeds, list | tuple | range) and all(type(seed) is int for seed in seeds):
+        return list(seeds)
+    pytest.fail(f"race_seeds is {seeds!r}; expected a count up to 1000, or a list of seeds", False)
 
 
 def _devices(config: pytest.Config) -> dict[str, str]:

@@ -39,8 +39,10 @@ class Ledger:
 
     def complaints(self, limits: Mapping[str, Any]) -> list[str]:
         """`limits` holds the keywords of the `emugpu` marker."""
-        for name in limits.keys() - {"fail_on_hazard", "budget_ms"}:
-            return [f"the emugpu marker takes fail_on_hazard= and budget_ms=, not {name}"]
+        for name in limits.keys() - {"fail_on_hazard", "budget_ms", "race_seeds"}:
+            return [
+                f"the emugpu marker takes race_seeds=, fail_on_hazard= and budget_ms=, not {name}"
+            ]
         found = []
         if limits.get("fail_on_hazard"):
             found += [line for plan in self._plans.values() for line in _hazards(plan)]

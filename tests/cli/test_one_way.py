@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import emugpu
@@ -43,6 +44,16 @@ def test_commands_agree_with_python(cli, device, type_, strategy):
     timed = cli(f"benchdnn {choices} --matmul --mode=P --perf-template=ms:%-time% {problem}")
     (line,) = (line for line in timed.splitlines() if line.startswith("ms:"))
     assert float(line.removeprefix("ms:")) / 1e3 == seconds
+
+
+def test_run_takes_a_strategy_with_files(cli, rng):
+    a, b = rng.standard_normal((2, 200, 200), np.float32)
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    cli("run a.npy b.npy -o c.npy --strategy split_k=3,unroll_m=16")
+    split = emugpu.matmul(a, b, strategy=emugpu.Strategy(split_k=3))
+    assert np.array_equal(np.load("c.npy"), split)
+    assert not np.array_equal(split, emugpu.matmul(a, b))
 
 
 @pytest.mark.parametrize(

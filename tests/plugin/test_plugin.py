@@ -118,3 +118,55 @@ def test_an_unknown_device_is_a_usage_error(run_pytest):
 def test_other_suites_import_nothing_of_ours(run_pytest):
     source = "import sys\ndef test_it(): assert not {'emugpu', 'numpy'} & set(sys.modules)"
     assert run_pytest(source)[0] == {"test_it": "PASSED"}
+
+
+RACES = """
+import numpy as np, pytest, emugpu
+
+a, b = np.random.default_rng(0).standard_normal((2, 8, 8192), np.float32)
+assert emugpu.plan(a, b.T, device="arc-b580").varies
+usual = emugpu.matmul(a, b.T, device="arc-b580")
+
+@pytest.mark.emugpu(race_seeds=2)
+def test_bits():
+    assert np.array_equal(emugpu.matmul(a, b.T, device="arc-b580"), usual)
+
+@pytest.mark.emugpu(race_seeds=[7])
+def test_seed(emugpu_race_seed):
+    ours = emugpu.matmul(a, b.T, device="arc-b580")
+    seeded = emugpu.matmul(a, b.T, device="arc-b580", race_seed=emugpu_race_seed)
+    assert np.array_equal(ours, seeded)
+    assert np.array_equal(ours, usual) == (emugpu_race_seed is None)
+
+def test_close(emugpu_device):
+    emugpu.testing.assert_close(emugpu.matmul(a, b.T), a, b.T)
+
+def test_other():
+    assert np.array_equal(emugpu.matmul(a, b.T, device="arc-b580"), usual)
+"""
+
+
+def test_race_seeds(run_pytest):
+    verdicts, _ = run_pytest(RACES, "--emugpu-device=arc-b580", "--emugpu-race-seeds=1")
+    assert verdicts == {
+        "test_bits[ascending]": "PASSED",
+        "test_bits[race1]": "FAILED",
+        "test_bits[race2]": "FAILED",
+        "test_seed[ascending]": "PASSED",
+        "test_seed[race7]": "PASSED",
+        "test_close[ascending-arc-b580]": "PASSED",
+        "test_close[race1-arc-b580]": "PASSED",
+        "test_other": "PASSED",
+    }
+
+
+def test_the_cublas_devices_serve_the_fixture(run_pytest):
+    source = """
+import numpy as np, emugpu
+def test_it(emugpu_device):
+    a = np.random.default_rng(0).standard_normal((32, 256)).astype("f2")
+    assert emugpu.plan(a, a.T).impl == "cublas"
+    emugpu.testing.assert_close(emugpu.matmul(a, a.T), a, a.T)
+"""
+    verdicts, _ = run_pytest(source, "--emugpu-device=h100+cublas,v100")
+    assert verdicts == {"test_it[h100+cublas]": "PASSED", "test_it[v100]": "PASSED"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -19,11 +20,12 @@ from emugpu.cli.common import (
     StrategyOption,
     print_json,
 )
+from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.text import lines_of
-from emugpu.system import replacing
+from emugpu.system import import_extra, replacing
 
-OUTPUTS = ("batch",)
+OUTPUTS = ("batch", "calibrate")
 
 
 def command(
@@ -40,21 +42,42 @@ def command(
     batch: Annotated[
         Path | None, typer.Option("--batch", help="Write the problems as a benchdnn batch file.")
     ] = None,
-    json: JsonOption = False,
+    logged_on: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DEVICE", help="The GPU that wrote the log: scale its times to --device."
+        ),
+    ] = None,
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Fit the GPU that wrote the log, and write its device file."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Count a oneDNN verbose log's products, and predict their time on a device."""
+    from emugpu.tools.replay.calibration import calibrated
     from emugpu.tools.replay.report import batch_lines, build_report
     from emugpu.tools.replay.tally import tally_log
     from emugpu.tools.replay.text import report_text
 
-    options = resolve_options({}, device, backend, impl)._replace(strategy=strategy or None)
+    options = resolve_options({}, device or logged_on, backend, impl)._replace(
+        strategy=strategy or None
+    )
     check_options(options)  # before a pipe has been used up
+    source_gpu = None if logged_on is None else as_device(logged_on)
+    if calibrate is not None:
+        import_extra("scipy.optimize", "model")
+        if device is None and logged_on is None:
+            raise InvalidProblem("--calibrate needs the GPU that wrote the log: add --logged-on")
     if log == "-" and sys.stdin.isatty():
         raise InvalidProblem("name a log, or pipe one in")
 
     with ExitStack() as stack:
         source = sys.stdin.buffer if log == "-" else stack.enter_context(open(log, "rb"))
         target = None if batch is None else stack.enter_context(replacing(batch))
+        device_file = None if calibrate is None else stack.enter_context(replacing(calibrate))
         tally = tally_log(lines_of(source, log))
         if not tally.records:
             raise InvalidProblem(
@@ -62,7 +85,17 @@ def command(
                 "expected the output of a program run with ONEDNN_VERBOSE=1"
             )
         stack.enter_context(redirect_stdout(sys.stderr))  # for the lines of EMUGPU_VERBOSE
-        report = build_report(tally, options, run)
+        fit = {}
+        if device_file is not None:
+            start = source_gpu or as_device(options.device)
+            own = options._replace(device=start, impl=None, strategy=None)
+            fitted, accuracy = calibrated(tally, own, "the pipe" if log == "-" else log)
+            device_file.write(f"{json.dumps(device_json(fitted), indent=2)}\n".encode())
+            errors = {"held_out": accuracy.problems, "mean_error": accuracy.model.mean}
+            fit = {"calibration": {"file": str(calibrate), **errors}}
+            if as_device(options.device) == start:
+                options, source_gpu = options._replace(device=fitted), None
+        report = build_report(tally, options, run, source_gpu) | fit
         if target is not None:
             lines = list(batch_lines(tally))
             target.write("".join(f"{text}\n" for _, text in lines).encode())
@@ -70,7 +103,7 @@ def command(
             written = f"{batch}: {cases} cases, and {len(lines) - cases} left out as comments"
     if batch is not None:
         print(written, file=sys.stderr)
-    if json:
+    if as_json:
         print_json(report)
     else:
         print(report_text(report))

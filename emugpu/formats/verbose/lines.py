@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 
-PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product", "convolution", "sdpa")
+_LAYERS = ("convolution", "sdpa")  # these contain products, but run kernels of their own
+PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product", *_LAYERS)
 
 _LIBRARIES = ("onednn", "dnnl", "mkldnn")
 _MARKER = re.compile(rf"(?:{'|'.join(_LIBRARIES)})_verbose,")
@@ -38,6 +39,8 @@ class Execution(NamedTuple):
     call: str
     """For a product, the fields from the propagation kind to the problem. Otherwise empty."""
     seconds: float | None
+    is_gpu_gemm: bool = False
+    """Whether the time is that of one matrix product on a GPU."""
 
 
 def records(line: str) -> list[str]:
@@ -73,11 +76,12 @@ def read_record(record: str) -> Execution | None:
         rest = (_OTHER if engine else _OTHER_V0).match(record, found.end())
         return Execution(primitive, impl, "", _seconds(rest))
     fields = _PRODUCT.match(record, found.end())
-    if fields is None and primitive in ("convolution", "sdpa"):
+    if fields is None and primitive in _LAYERS:
         return Execution(primitive, impl, "", _seconds(_OTHER.match(record, found.end())))
     if fields is None:
         raise InvalidProblem("no problem size where one should be; is the line cut or wrapped?")
-    return Execution(primitive, impl, fields["call"], _seconds(fields))
+    is_gpu_gemm = engine.startswith("gpu") and primitive not in _LAYERS
+    return Execution(primitive, impl, fields["call"], _seconds(fields), is_gpu_gemm)
 
 
 def _seconds(fields: re.Match[str] | None) -> float | None:

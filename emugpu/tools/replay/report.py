@@ -12,6 +12,7 @@ from emugpu.api.exact import evaluation_of
 from emugpu.api.execution import own_plan, with_sizes
 from emugpu.api.options import Options
 from emugpu.api.plans import public_plan
+from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.writer import benchdnn_text
@@ -35,7 +36,10 @@ def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
     return own_plan(logged, options)
 
 
-def build_report(tally: Tally, options: Options, run: bool) -> Report:
+def build_report(
+    tally: Tally, options: Options, run: bool, logged_on: Device | None = None
+) -> Report:
+    """With `logged_on`, each logged time is also scaled from that GPU to the options' one."""
     problems, refused, calibrated = [], dict(tally.unsupported), []
     for logged, work in tally.problems.items():
         problem = sized(logged)
@@ -55,12 +59,18 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
             "hazards": [asdict(hazard) for hazard in plan.hazards],
             "predicted_seconds": prediction.seconds * work.calls,
         }
+        if logged_on is not None:
+            entry["scaled_seconds"] = _scaled(logged, work, prediction.seconds, options, logged_on)
         if run:
             entry["run"] = _run(problem, options._replace(impl=plan.impl))
         problems.append(entry)
 
     unsupported = [refusal._asdict() | _logged(work) for refusal, work in refused.items()]
-    return {
+    scaled = logged_on and {
+        "logged_on": logged_on.name,
+        "scaled_seconds": sum(x["scaled_seconds"] or x["predicted_seconds"] for x in problems),
+    }
+    return (scaled or {}) | {
         "device": as_device(options.device).name,
         "backend": options.backend,
         "calibrated": bool(calibrated) and all(calibrated),
@@ -76,6 +86,19 @@ def build_report(tally: Tally, options: Options, run: bool) -> Report:
         ],
         "unreadable_lines": [line._asdict() for line in tally.unreadable_lines],
     }
+
+
+def _scaled(
+    logged: Problem | SizedLater, work: Work, seconds: float, options: Options, source: Device
+) -> float | None:
+    """The logged time, times the ratio of the two predictions. Errors common to both cancel."""
+    try:
+        there = predict(plan_of(logged, options._replace(device=source, impl=None, strategy=None)))
+    except Unsupported:
+        return None
+    if not work.timed_calls or not there.seconds:
+        return None
+    return work.seconds / work.timed_calls * work.calls * seconds / there.seconds
 
 
 def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:

@@ -26,7 +26,7 @@ class Work:
     calls: int = 0
     timed_calls: int = 0
     seconds: float = 0.0
-    fastest: float = math.inf  # of the timed calls
+    fastest: float = math.inf  # of the calls that were one product on a GPU
     impls: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -85,14 +85,14 @@ class Tally:
             if seconds is not None:
                 work.timed_calls += 1
                 work.seconds += seconds * share
-                if seconds * share < work.fastest:
-                    work.fastest = seconds * share
+                if seconds < work.fastest and execution.is_gpu_gemm:
+                    work.fastest = seconds
             elif execution.call and record.rstrip().endswith(execution.call):
                 work.notes[_MAY_BE_CUT] = None
         return True
 
     def _shares(self, execution: Execution, line: int) -> _Shares:
-        primitive, impl, call, _ = execution
+        primitive, impl, call = execution[:3]
         if not call:
             return [(self.other_primitives.setdefault(primitive, Work(line)), 1.0)]
         try:

@@ -22,12 +22,15 @@ def _problems(report: Report) -> list[str]:
         return []
     ran = "run" in problems[0]
     header = [">line", ">calls", "shapes", "types", ">logged ms", "logged impl", "impl"]
-    header += [">predicted ms", *([">ms per run", ">rel. error"] if ran else []), "details"]
+    header += [">predicted ms", *[">scaled ms"] * ("logged_on" in report)]
+    header += [*([">ms per run", ">rel. error"] if ran else []), "details"]
     rows = []
     for entry in problems:
         row = [str(entry["first_line"]), str(entry["calls"]), entry["shapes"], entry["types"]]
         row += [milliseconds(entry["logged_seconds"]), " ".join(entry["logged_impls"]) or "-"]
         row += [entry["impl"], milliseconds(entry["predicted_seconds"])]
+        if "logged_on" in report:
+            row.append(milliseconds(entry["scaled_seconds"]))
         if ran:
             error = entry["run"]["relative_error"]
             row += [milliseconds(entry["run"]["seconds"]), "-" if error is None else f"{error:.1e}"]
@@ -98,4 +101,10 @@ def _totals(report: Report) -> str:
             f"{milliseconds(report['predicted_seconds'])} ms on {report['device']}{label}",
         ),
     ]
+    if "logged_on" in report:
+        scaled = f"{milliseconds(report['scaled_seconds'])} ms on {report['device']}"
+        rows.append(("scaled", f"{scaled}, from the times logged on {report['logged_on']}"))
+    if fit := report.get("calibration"):
+        errors = f"mean error {fit['mean_error']:.0%} on {fit['held_out']} problems left out"
+        rows.append(("calibrated", f"{printable(fit['file'])}: {errors}"))
     return aligned(rows)
