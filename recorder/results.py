@@ -1,6 +1,8 @@
 """Record the hash of cuBLAS's result, and its kernels, for seeded products of every form.
 
-python -m recorder.results FILE.jsonl [--seed N]
+python -m recorder.results FILE.jsonl [--seed N] [--shapes COUNT]
+
+With --shapes they are instead 16-bit products of random aligned shapes, to check the planner on.
 """
 
 from __future__ import annotations
@@ -8,10 +10,11 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import math
 import multiprocessing
 import random
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +55,22 @@ def forms(rng: random.Random) -> Iterator[dict[str, Any]]:
         yield {"type": type_, "split_allowed": allowed, "bias": rng.random() < 0.3, **shape}
 
 
+def new_shapes(rng: random.Random) -> Iterator[dict[str, Any]]:
+    """Endless `linear` and `bmm` calls with m > 1, half of them with PyTorch's defaults."""
+
+    def size(low: int, high: int, multiple: int) -> int:
+        drawn = math.exp(rng.uniform(math.log(low), math.log(high)))
+        return max(1, round(drawn / multiple)) * multiple
+
+    while True:
+        multiple, batch = rng.choice((8, 64, 256)), rng.choice((0, 0, 0, size(2, 16, 1)))
+        m, k, n = size(2, 1024, 1), size(256, 16384, multiple), size(128, 4096, multiple)
+        if max(batch, 1) * k * (m + n) <= 2**24 and max(batch, 1) * m * k * n <= 2**31:
+            form = {"type": rng.choice(("f16", "bf16")), "split_allowed": rng.random() < 0.5}
+            form |= {"batch": batch, "bias": not batch and rng.random() < 0.4}
+            yield form | {"m": m, "k": k, "n": n}
+
+
 def record(case: Case) -> dict[str, Any]:
     import torch
     from torch.profiler import ProfilerActivity, profile
@@ -75,8 +94,11 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--processes", type=int, default=4)
+    parser.add_argument("--shapes", type=int)
     given = parser.parse_args()
-    drawn = enumerate(forms(random.Random(given.seed)), given.seed)
+    rng = random.Random(given.seed)
+    chosen = islice(new_shapes(rng), given.shapes) if given.shapes else forms(rng)
+    drawn = enumerate(chosen, given.seed)
     with multiprocessing.Pool(given.processes) as pool, given.file.open("w") as file:
         for line in pool.imap(record, [Case(seed, **form) for seed, form in drawn], 8):
             print(json.dumps(line), file=file, flush=True)

@@ -15,7 +15,7 @@ import multiprocessing
 import random
 import time
 from collections.abc import Iterator
-from itertools import count, product
+from itertools import count, groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,27 @@ def marks(type_: str, device: str) -> tuple[int, Any, Any]:
     return run, *(each.flatten(-2).to(device).to(torch_type(type_)) for each in (x, w))
 
 
-def survey(seed: int, seconds: float) -> np.ndarray:
+def survey(seed: int, seconds: float) -> tuple[np.ndarray, list[str]]:
+    """`measure`'s rows, and the name of the first kernel that each shape ran."""
+    import torch
+    from torch.profiler import ProfilerActivity, profile
+
+    torch.zeros(1, device="cuda")
+    with profile(activities=[ProfilerActivity.CUDA]) as run:
+        rows = measure(seed, seconds)
+    events = run.profiler.kineto_results.events()
+    on_card = sorted(
+        (each.start_ns(), each.name())
+        for each in events
+        if each.device_type() == torch.autograd.DeviceType.CUDA and "Memset" not in each.name()
+    )
+    # PyTorch's own copies stand between one product's kernels and the next's.
+    runs = groupby((name for _, name in on_card), lambda x: "at::native" in x or "Memcpy" in x)
+    names = [next(names)[:110] for is_copy, names in runs if not is_copy]
+    return rows, names if len(names) == len(rows) else [""] * len(rows)
+
+
+def measure(seed: int, seconds: float) -> np.ndarray:
     """Rows of: form, batch, m, k, n, chains, and the sum of the numbers of their last runs."""
     import torch
 
@@ -141,8 +161,10 @@ def main() -> None:
     given = parser.parse_args()
     jobs = product(range(given.seed, given.seed + given.processes), [given.seconds])
     with multiprocessing.Pool(given.processes) as pool:
-        rows = np.concatenate(pool.starmap(survey, jobs))
-    np.savez_compressed(given.file, columns=rows.T.copy())
+        found = pool.starmap(survey, jobs)
+    rows = np.concatenate([rows for rows, _ in found])
+    names, kernels = np.unique([x for _, names in found for x in names], return_inverse=True)
+    np.savez_compressed(given.file, columns=rows.T.copy(), names=names, kernels=kernels)
     print(f"{len(rows):,} shapes, of which {np.mean(rows[:, 5] > 1):.1%} were split")
 
 

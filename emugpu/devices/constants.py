@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
 from emugpu.devices.fields import as_number, as_text
+from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
 
-def _between(low: float, high: float) -> Any:
-    return field(metadata={"range": (low, high)})
+def _between(low: float, high: float, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Constants:
     load_cycles: float = _between(0.01, 10_000)
     store_cycles: float = _between(0.01, 10_000)
     overlap: float = _between(1, 16)
+    tf32_efficiency: float = _between(0.0001, 1, default=0.7)
+    fp8_efficiency: float = _between(0.0001, 1, default=0.7)
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():
@@ -45,15 +48,22 @@ RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True)
 class Calibration:
-    """The errors are shares of the measured time, on problems that took no part in the fit."""
+    """The errors are shares of the measured time, on problems that took no part in the fit.
+
+    They hold for the `kinds` of launch that were timed, as `model/trust.py` names them.
+    """
 
     hardware: str
     fitted_problems: int
     held_out_problems: int
     mean_error: float
     p90_error: float
+    kinds: tuple[str, ...] = ("f16", "f32", "int8")
 
     def __post_init__(self) -> None:
+        if not isinstance(self.kinds, list | tuple):
+            raise InvalidProblem(f"calibration.kinds is {self.kinds!r}; expected a list of names")
+        self.__dict__["kinds"] = tuple(as_text(each, "calibration.kinds") for each in self.kinds)
         as_text(self.hardware, "calibration.hardware")
         for name in ("fitted_problems", "held_out_problems"):
             self.__dict__[name] = as_integer(getattr(self, name), f"calibration.{name}", low=1)

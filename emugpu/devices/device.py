@@ -16,7 +16,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
 _RATINGS = {"clock_mhz": (1, 1e5), "memory_gbs": (0.01, 1e6), "cache_kb": (1, 1e9)}
-_FIGURES = ("eu_count", "hw_threads", *_RATINGS, *RANGES)
+_FIGURES = ("eu_count", "hw_threads", "memory_gb", *_RATINGS, *RANGES)
 _ORIGINS = ("measured", "fitted", "assumed")
 
 
@@ -26,7 +26,8 @@ class Device:
 
     `clock_mhz`, `memory_gbs`, `cache_kb` and `constants` change only the time; the other fields
     can change the bits. `unit` names the matrix unit, or is "none". `orders` are the orders of
-    summation that `emugpu.probe` found, each for one problem.
+    summation that `emugpu.probe` found, each for one problem. `memory_gb` is the size of the GPU's
+    own memory in units of 2**30 bytes, or None if it shares the CPU's or the size is unknown.
 
     A figure that is left out takes the architecture's usual value. `provenance` says of each
     figure whether it was measured, fitted or assumed; one without an entry is assumed.
@@ -46,6 +47,7 @@ class Device:
     unit: str
     integrated: bool
     orders: tuple[MeasuredOrder, ...]
+    memory_gb: float | None
 
     def __init__(
         self,
@@ -64,6 +66,7 @@ class Device:
         unit: str | None = None,
         integrated: bool | None = None,
         orders: Iterable[MeasuredOrder | Mapping[str, Any]] = (),
+        memory_gb: float | None = None,
     ) -> None:
         if not isinstance(arch, str) or arch not in architectures():
             raise InvalidProblem(f"arch is {arch!r}; expected one of {', '.join(architectures())}")
@@ -88,6 +91,7 @@ class Device:
             if integrated is None
             else bool(as_integer(integrated, "integrated", low=0, high=1)),
             orders=as_orders(orders),
+            memory_gb=None if memory_gb is None else as_number(memory_gb, "memory_gb", 0.01, 1e6),
         )
 
     @property
@@ -129,7 +133,7 @@ def _unit(given: object) -> str:
 def _constants(given: object, usual: Mapping[str, float]) -> Constants:
     if isinstance(given, Constants):
         return given
-    defaults = {name: usual[name] for name in RANGES}
+    defaults = {name: usual[name] for name in RANGES if name in usual}
     return Constants(**defaults | as_fields(given, "constants", RANGES))
 
 
@@ -137,7 +141,7 @@ def _calibration(given: object) -> Calibration | None:
     if given is None or isinstance(given, Calibration):
         return given
     names = [each.name for each in fields(Calibration)]
-    return Calibration(**as_fields(given, "calibration", names, required=names))
+    return Calibration(**as_fields(given, "calibration", names, required=names[:-1]))
 
 
 def _provenance(given: object) -> dict[str, str]:

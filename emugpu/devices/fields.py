@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from emugpu.errors import InvalidProblem
+
+_NOT_TEXT = ("Cc", "Cs", "Zl", "Zp")  # controls, lone surrogates and line breaks
 
 
 def as_number(value: object, field: str, low: float, high: float) -> float:
@@ -17,7 +20,7 @@ def as_number(value: object, field: str, low: float, high: float) -> float:
 
 
 def as_text(value: object, field: str) -> str:
-    if not isinstance(value, str) or not value.isprintable():
+    if not isinstance(value, str) or any(unicodedata.category(x) in _NOT_TEXT for x in value):
         raise InvalidProblem(f"{field} is {value!r}; expected one line of text")
     return value
 

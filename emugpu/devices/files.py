@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import os
+from collections import Counter
 from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
@@ -64,9 +65,16 @@ def _with_library(device: Device, library: str) -> Device:
 
 def read_device(path: Path) -> Device:
     try:
-        return _parse(json.loads(path.read_bytes()))
+        return _parse(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
     except (OSError, ValueError, RecursionError) as error:
         raise InvalidProblem(f"device file {path}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise InvalidProblem(f"the field {name!r} appears {count} times; keep one")
+    return dict(pairs)
 
 
 def device_json(device: Device) -> dict[str, Any]:

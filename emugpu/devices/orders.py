@@ -15,7 +15,7 @@ from emugpu.problem.post_ops import as_integer
 from emugpu.problem.problem import Problem
 
 _SUM_TYPES = ("f32", "f16", "bf16")
-_MOST_LEVELS = 16
+MOST_LEVELS = 16
 _CHOICES: dict[str, Collection[object]] = {
     **dict.fromkeys(("src", "weights", "dst"), tuple(DType)),
     "layout": ("any", "kk", "k-", "-k", "--"),
@@ -45,11 +45,13 @@ _RANGES = {
 class Cut:
     """Term h goes to part `(h // chunk) % parts`; without `parts`, each chunk is a part.
 
-    Each part's sum is rounded to `stored_as`, and the sums are added in order, in `type`.
+    Uneven parts have no `chunk`, and begin `at` the listed terms. Each part's sum is rounded to
+    `stored_as`, and the sums are added in order, in `type`.
     """
 
-    chunk: int
+    chunk: int | None = None
     parts: int | None = None
+    at: tuple[int, ...] = ()
     stored_as: str = "f32"
     type: str = "f32"
 
@@ -141,9 +143,9 @@ def _order(given: object, owner: str) -> MeasuredOrder:
     if read.get("adder") is not None:
         read["adder"] = Adder(**_checked(read["adder"], Adder, f"{owner}.adder"))
     cuts = read.get("cuts", ())
-    if not isinstance(cuts, list | tuple) or len(cuts) > _MOST_LEVELS:
-        raise InvalidProblem(f"{owner}.cuts is {cuts!r}; expected a list of up to {_MOST_LEVELS}")
-    read["cuts"] = tuple(Cut(**_checked(cut, Cut, f"{owner}.cuts")) for cut in cuts)
+    if not isinstance(cuts, list | tuple) or len(cuts) > MOST_LEVELS:
+        raise InvalidProblem(f"{owner}.cuts is {cuts!r}; expected a list of up to {MOST_LEVELS}")
+    read["cuts"] = tuple(_cut(cut, f"{owner}.cuts") for cut in cuts)
     order = MeasuredOrder(**read)
     integers = not (DType(order.src).is_float or DType(order.weights).is_float)
     if order.accumulator == "s32" and (order.adder or order.cuts or not integers):
@@ -151,11 +153,23 @@ def _order(given: object, owner: str) -> MeasuredOrder:
     return order
 
 
+def _cut(given: object, owner: str) -> Cut:
+    read = _checked(given, Cut, owner)
+    at = read.get("at", ())
+    if not isinstance(at, list | tuple):
+        raise InvalidProblem(f"{owner}.at is {at!r}; expected a list of terms")
+    read["at"] = tuple(as_integer(each, f"{owner}.at", 1, 2**40) for each in at)
+    cut = Cut(**read)
+    if list(cut.at) != sorted(set(cut.at)) or bool(cut.at) == bool(cut.chunk or cut.parts):
+        raise InvalidProblem(f"{owner} has {given!r}; expected a chunk, or else ascending terms at")
+    return cut
+
+
 def _checked(given: object, record: Any, owner: str) -> dict[str, Any]:
     required = [each.name for each in fields(record) if each.default is MISSING]
     read = as_fields(given, owner, [each.name for each in fields(record)], required)
     for name, value in read.items():
-        if name in _RANGES and (name, value) != ("parts", None):
+        if name in _RANGES and not (name in ("parts", "chunk") and value is None):
             read[name] = as_integer(value, f"{owner}.{name}", *_RANGES[name])
         elif name in _CHOICES and value not in _CHOICES[name]:
             known = ", ".join(map(str, _CHOICES[name]))

@@ -43,17 +43,20 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     evidence = Evidence("measured")
     if problem.attrs.params() or problem.attrs.post_ops or problem.attrs.dropout:
         evidence = evidence.weakened("assumed", "only the product and its bias were probed")
-    strategy = library_tiles(problem, device, "global" if order.cuts else "none")
+    strategy = replace(library_tiles(problem, device), split="global" if order.cuts else "none")
     why = "the order that the device file has for this problem"
     own = Plan(problem, device, device, "probed", arithmetic, strategy, (), why, evidence=evidence)
     return with_forced_tiles(launched(own), forced)
 
 
+def dot_of(order: MeasuredOrder) -> Dot:
+    if order.adder is None or order.factors is None:
+        return vector_dot(DType(order.accumulator))
+    return Dot("matrix", DType(order.accumulator), (order.factors, order.factors), order.adder)
+
+
 def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
     accumulator, dst = DType(order.accumulator), problem.dst.type
-    dot = vector_dot(accumulator)
-    if order.adder is not None and order.factors is not None:
-        dot = Dot("matrix", accumulator, (order.factors, order.factors), order.adder)
     steps = scale_steps(problem, FACTOR_SCALES)
     if order.bias == "after_rounding" and dst in (DType.F16, DType.BF16):
         steps.append(Step(f"round_{dst}"))
@@ -65,8 +68,8 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
         steps.insert(0, Step("from_s32"))
     rounding: Any = order.rounding
     return Arithmetic(
-        dot,
-        Reduction(order.k, tuple(map(_level, order.cuts))),
+        dot_of(order),
+        Reduction(order.k, tuple(map(level_of, order.cuts))),
         tuple(steps),
         start="bias" if order.bias == "first" else None,
         src=Staging(rounding=rounding),
@@ -75,9 +78,10 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
     )
 
 
-def _level(cut: Cut) -> Level:
+def level_of(cut: Cut) -> Level:
     stored_as = None if cut.stored_as == "f32" else DType(cut.stored_as)
-    return Level(parts=cut.parts, chunk=cut.chunk, stored_as=stored_as, type=DType(cut.type))
+    parts: Any = {"cuts": cut.at} if cut.at else {"parts": cut.parts, "chunk": cut.chunk}
+    return Level(**parts, stored_as=stored_as, type=DType(cut.type))
 
 
 def _order_for(problem: Problem, device: Device) -> MeasuredOrder | None:

@@ -14,7 +14,7 @@ WHOLE = 2**40
 _GROUP_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (64, 8))
 
 
-def library_tiles(problem: Problem, device: Device, split: str = "none") -> Strategy:
+def library_tiles(problem: Problem, device: Device) -> Strategy:
     """The largest usual work-group tile that still gives most subslices a work-group."""
     gemm, arch = GemmDesc(problem), device.architecture
     wanted = 0.7 * device.eu_count / arch.eus_per_subslice
@@ -22,16 +22,21 @@ def library_tiles(problem: Problem, device: Device, split: str = "none") -> Stra
         groups = ceil_div(gemm.m, wide) * ceil_div(gemm.n, high) * gemm.batch
         if groups >= wanted and gemm.n > high // 2:
             break
-    across, down = 4, max(1, high // (128 if arch.subgroup_size == 32 else 32))
+    return group_tiles(wide, high, 64, device)
+
+
+def group_tiles(wide: int, high: int, depth: int, device: Device) -> Strategy:
+    """The strategy whose work-group covers `high` rows of `wide` columns."""
+    arch = device.architecture
+    across, down = 4, ceil_div(high, 128 if arch.subgroup_size == 32 else 32)
     return Strategy(
         unroll_m=wide // across,
         unroll_n=high // down,
-        unroll_k=64,
+        unroll_k=depth,
         subgroup_size=arch.subgroup_size,
         wg_m=across,
         wg_n=down,
         block_m=WHOLE,
         block_n=WHOLE,
         fixed_wg=True,
-        split=split,
     )

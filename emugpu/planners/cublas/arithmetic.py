@@ -9,8 +9,8 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps, scaled_level
-from emugpu.planners.steps import finishing_steps
+from emugpu.planners.cublas.epilogue import epilogue_steps
+from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
@@ -50,8 +50,8 @@ def factors_of(problem: Problem, device: Device) -> Factors | None:
     return Factors(chosen, chosen, dequantises)
 
 
-def arithmetic_of(problem: Problem, device: Device, factors: Factors) -> Arithmetic:
-    """The arithmetic with k not split."""
+def arithmetic_of(problem: Problem, device: Device, factors: Factors, is_split: bool) -> Arithmetic:
+    """The arithmetic without the level that splits k, which changes the steps if it `is_split`."""
     attrs, dot = problem.attrs, _dot(problem, device, factors)
     scales = [name for name in FACTOR_SCALES if given(problem, name)]
     src = Staging(given(problem, "src_zero_point"))
@@ -69,9 +69,7 @@ def arithmetic_of(problem: Problem, device: Device, factors: Factors) -> Arithme
     if late:
         levels = (scaled_level(problem, late), *levels)
 
-    steps = scale_steps(problem, (name for name in scales if name not in late))
-    steps += [Step("add", "bias")] * (problem.bias is not None)
-    steps += finishing_steps(problem, fp8_through_f16=False)
+    steps = epilogue_steps(problem, [name for name in scales if name not in late], is_split)
     is_s32 = dot.accumulator == DType.S32 and not late
     exact = is_s32 and problem.dst.type == DType.S32 and not steps
     if is_s32 and not exact:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.cublas.arithmetic import FP8, Factors, arithmetic_of, factors_of
+from emugpu.planners.cublas.arithmetic import FP8, arithmetic_of, factors_of
+from emugpu.planners.cublas.evidence import evidence_of
 from emugpu.planners.cublas.splits import Split, default_split
+from emugpu.planners.cublas.tiles import likely_tiles
 from emugpu.planners.scaling import FACTOR_SCALES, group_along_k, zero_point_obstacles
-from emugpu.planners.tiles import library_tiles
-from emugpu.plans.evidence import Evidence
+from emugpu.plans.limits import family_of
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import launched, with_forced_tiles, with_split
@@ -40,18 +41,15 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
 def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     factors = factors_of(problem, device)
     assert factors is not None
-    arithmetic = arithmetic_of(problem, device, factors)
     if forced is not None and forced.split_k is not None:
         split = Split(1, None, "the strategy's split")
     else:
         split = default_split(problem, device, factors)
-    strategy = library_tiles(problem, device)
+    parts = (forced and forced.split_k) or split.parts
+    arithmetic = arithmetic_of(problem, device, factors, parts > 1)
+    strategy = likely_tiles(problem, device, family_of(arithmetic.dot), parts)
     own = launched(Plan(problem, device, device, "cublas", arithmetic, strategy, (), split.why))
     if split.parts > 1:
         own = with_split(own, Strategy(split_k=split.parts, split_chunk=split.chunk))
-    return with_forced_tiles(replace(own, evidence=_evidence(own, factors, split)), forced)
-
-
-def _evidence(plan: Plan, factors: Factors, split: Split) -> Evidence:
-    evidence = Evidence("measured" if plan.device.unit == "hopper" else "published")
-    return evidence.weakened(evidence.level, split.doubt) if split.doubt else evidence
+    evidence = evidence_of(replace(own, requested=forced), factors, split)
+    return with_forced_tiles(replace(own, evidence=evidence), forced)

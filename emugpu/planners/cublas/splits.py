@@ -1,4 +1,4 @@
-"""How cuBLAS splits k by default."""
+"""How cuBLAS splits k by default, and how sure that is."""
 
 from __future__ import annotations
 
@@ -10,7 +10,13 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
 from emugpu.devices.orders import key_of, layout_of
 from emugpu.planners.cublas.arithmetic import FP8, Factors
+from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances
+from emugpu.plans.launches import ceil_div, round_up
+from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
+
+_SURVEYED_EUS = 528
+_LONGEST_K = 2**15
 
 
 class Split(NamedTuple):
@@ -20,27 +26,73 @@ class Split(NamedTuple):
     chunk: int | None
     why: str
     doubt: str | None = None
+    is_recorded: bool = False  # for this very problem
+
+
+def is_surveyed(device: Device) -> bool:
+    """Whether it has the multiprocessors of the card on which cuBLAS's choices were recorded."""
+    return device.unit == "hopper" and device.eu_count == _SURVEYED_EUS
 
 
 def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
     key = key_of(problem)
+    if problem.has_runtime_dims:
+        return Split(1, None, "the split is chosen when the sizes are known")
+    if factors.src == "int8":
+        return Split(1, None, "integer sums are exact in any order")
+    if is_surveyed(device) and (recorded := _recorded_split(problem, factors)):
+        return recorded
+    if not is_surveyed(device) or factors.src in ("tf32", "f32") or not is_aligned(problem):
+        return Split(1, None, "one chain", "cuBLAS may split k here; `emugpu probe` finds out")
+    if key.batch > 1:
+        return Split(1, None, "one chain, as for every batched product that was recorded")
+
+    layout = layout_of(problem)
+    family = "fp8" if factors.src in FP8 else f"{factors.src} kk" if layout == "kk" else layout
+    shape = Shape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
+    if not key.m * key.n or shape.most_parts == 1:
+        return Split(1, None, "one chain, as for every product of such sizes that was recorded")
+    likely = chances(shape)
+    parts = int(likely.argmax())
+    why = "a model of cuBLAS's choice, fitted on an H100, gives "
+    why += "one chain" if parts == 1 else f"{parts} parts"
+    doubt = f"the chance that this plan's split is right is about {min(likely[parts], 0.99):.0%}"
+    if key.k > _LONGEST_K:
+        doubt = f"no k above {_LONGEST_K} was recorded"
+    doubt = f"cuBLAS may split k here, and {doubt}"
+    return Split(parts, round_up(ceil_div(key.k, parts), shape.depth), why, doubt)
+
+
+def is_aligned(problem: Problem) -> bool:
+    """Whether every row of the factors and of dst fills whole 16-byte loads."""
+    key, layout, gemm = key_of(problem), layout_of(problem), GemmDesc(problem)
+    rows = [key.k if layout[0] == "k" else key.m, key.k if layout[1] == "k" else key.n]
+    if problem.window is None:
+        rows += (gemm.ldb, gemm.lda)[: 1 + (gemm.a_type == gemm.b_type)]
+    # Narrower weights are widened to src's type, in a dense copy.
+    return key.n * gemm.c_type.bits % 128 == 0 and all(
+        x * gemm.b_type.bits % 128 == 0 for x in rows
+    )
+
+
+def _recorded_split(problem: Problem, factors: Factors) -> Split | None:
+    key = key_of(problem)
     usual_dst = "f32" if factors.src in FP8 else key.src
     plain = key.src == key.weights and key.dst == usual_dst and key.batch == 1
-    if device.unit == "hopper" and plain and layout_of(problem) == "kk":
-        row = factors.src, key.m, key.k, key.n, key.has_bias, key.accumulate == "relaxed"
-        if key.accumulate != "f16" and row in _measured():
-            return _measured()[row]
-    return Split(1, None, "one chain", "cuBLAS may split k here")
+    if not plain or layout_of(problem) != "kk" or key.accumulate == "f16" or problem.attrs.post_ops:
+        return None
+    fast = factors.src in FP8 and key.accumulate != "strict"
+    return _recorded().get((factors.src, key.m, key.k, key.n, key.has_bias, fast))
 
 
 @cache
-def _measured() -> dict[tuple[object, ...], Split]:
+def _recorded() -> dict[tuple[object, ...], Split]:
     coarse = "this order was matched only at the precision of a 16-bit result"
     with (DATA / "cublas" / "h100_orders.csv").open(encoding="utf-8") as file:
         _, *rows = csv.reader(file)
     return {
         (row[0], *map(int, row[1:6])): Split(
-            int(row[6]), int(row[7]), "measured on an H100", coarse if row[8] == "1" else None
+            int(row[6]), int(row[7]), "measured on an H100", coarse if row[8] == "1" else None, True
         )
         for row in rows
     }

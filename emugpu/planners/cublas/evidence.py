@@ -1,0 +1,75 @@
+"""What was measured of a cuBLAS plan, and what was not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from emugpu.planners.cublas.arithmetic import FP8, Factors
+from emugpu.planners.cublas.splits import Split, is_aligned
+from emugpu.planners.scaling import FACTOR_SCALES, is_late
+from emugpu.plans.evidence import Evidence, EvidenceLevel
+from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Sum
+from emugpu.problem.problem import Problem
+
+_Note = tuple[EvidenceLevel, str]
+_LEAST_K, _LEAST_N = 64, 16  # of the recorded products
+
+
+def evidence_of(plan: Plan, factors: Factors, split: Split) -> Evidence:
+    evidence = Evidence("measured")
+    if plan.device.unit != "hopper":
+        note = "the unit is as others published it; the order and the steps are an H100's"
+        evidence = evidence.weakened("published", note)
+    if split.doubt:
+        evidence = evidence.weakened("measured", split.doubt)
+    kernels = () if split.is_recorded else _other_kernels(plan, factors)
+    for level, note in (*kernels, *_unfused(plan.problem, factors)):
+        evidence = evidence.weakened(level, note)
+    return evidence
+
+
+def _other_kernels(plan: Plan, factors: Factors) -> Iterator[_Note]:
+    """Where the card may run a kernel with another order than a chain of the plan's `Dot`."""
+    problem, gemm = plan.problem, plan.gemm
+    if problem.window is not None:
+        yield "assumed", "PyTorch convolves through cuDNN, whose order was not measured"
+    if factors.src == "int8":
+        return
+    split_off = plan.requested is not None and plan.requested.split_k == 1
+    if not is_aligned(problem):
+        yield "assumed", "for rows that are not multiples of 16 bytes cuBLAS has other kernels"
+    elif factors.src in ("f32", "tf32") and gemm.n <= 16:
+        yield "assumed", "for so few rows cuBLAS often runs a kernel with interleaved sums"
+    elif split_off and gemm.n == 1:
+        yield "measured", "with split k off, cuBLAS may run a matrix-vector kernel for one row"
+    elif gemm.k < _LEAST_K or gemm.m < _LEAST_N:
+        yield "measured", "no product this small was recorded, and cuBLAS may have other kernels"
+    if plan.arithmetic.accumulator == DType.F16:
+        yield "measured", "the unit's f16 sums were measured, but not cuBLAS's use of them"
+    elif factors.src in ("f16", "bf16") and not gemm.b_type == gemm.c_type == factors.src:
+        yield "measured", f"no product of {gemm.b_type} into {gemm.c_type} was recorded"
+
+
+def _unfused(problem: Problem, factors: Factors) -> Iterator[_Note]:
+    attrs = problem.attrs
+    if factors.dequantises:
+        yield "assumed", f"the weights are dequantised to {factors.src} first, as by a model"
+    elif any(is_late(problem, name) for name in FACTOR_SCALES):
+        yield "assumed", "no product with scales in groups was recorded"
+    if DType.F4_E2M1 in (problem.src.type, problem.weights.type) and not factors.dequantises:
+        yield "assumed", "fp4 is taken to be summed as fp8 is"
+    fused = ["output_scale", *FACTOR_SCALES * (factors.src in FP8)]
+    fused += ["weights_scale", "weights_zero_point"] * factors.dequantises
+    unfused = [name.replace("_", " ") for name in attrs.params() if name not in fused]
+    post_ops = list(attrs.post_ops)
+    if post_ops and isinstance(post_ops[0], Sum) and problem.bias is None:
+        del post_ops[0]
+    unfused += ["post-ops"] * bool(post_ops) + ["dropout"] * (attrs.dropout is not None)
+    unfused += ["stochastic rounding"] * (attrs.rounding is not None)
+    if problem.bias is not None and (attrs.output_scale or factors.src == "int8"):
+        unfused.append("bias")
+    if unfused:
+        listed = ", ".join(unfused)
+        yield "assumed", f"applied in f32 after the sum, where PyTorch would not fuse: {listed}"

@@ -1,0 +1,112 @@
+"""A fitted stand-in for the heuristic by which cuBLAS picks a kernel, and with it a split of k.
+
+Every kernel and number of parts that could fill the card is a candidate. A small network, fitted
+by `recorder/fit_splits.py` to the choices of an H100, scores each from its tiles and waves.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.devices.architecture import DATA
+
+FAMILIES = ("bf16 kk", "f16 kk", "k-", "--", "-k", "fp8")
+"""The types and layouts for which cuBLAS has different lists of kernels."""
+
+MOST_PARTS = 25
+_LEAST_STAGES = 20  # a part is longer than this many stages of the main loop
+_SMALL_WORKSPACE = 2**18  # f32 sums: what PyTorch lends cuBLAS for a bias or for fp8
+_WORKSPACE = 2**23
+_SHORTLIST = 80
+
+
+class Shape(NamedTuple):
+    family: int
+    m: int
+    k: int
+    n: int
+    has_bias: bool
+
+    @property
+    def depth(self) -> int:
+        """The terms of one stage of the main loop."""
+        return 128 if FAMILIES[self.family] == "fp8" else 64
+
+    @property
+    def most_parts(self) -> int:
+        room = _SMALL_WORKSPACE if self.has_bias or self.depth == 128 else _WORKSPACE
+        by_length = (self.k - 1) // (_LEAST_STAGES * self.depth)
+        return max(1, min(by_length, (room - 1) // (self.m * self.n), MOST_PARTS))
+
+
+class Candidates(NamedTuple):
+    kernels: np.ndarray  # rows of the table of kernels
+    parts: np.ndarray
+    features: np.ndarray
+
+
+def candidates(shape: Shape, table: np.ndarray) -> Candidates:
+    """The launches worth scoring.
+
+    `table` has a row for each kernel: its family; its tile and its cluster, along n and m; and
+    the next smaller tile along n and m, or 0.
+    """
+    rows = np.flatnonzero(table[:, 0] == shape.family)
+    sizes = np.array([shape.n, shape.m])
+    tile, cluster, smaller = table[rows, 1:3], table[rows, 3:5], table[rows, 5:7]
+    tiles = -(-sizes // tile)
+    snug = ((tiles * smaller < sizes) & (tiles >= cluster - 1)).all(axis=1)
+    rows, tile, cluster, tiles = rows[snug], tile[snug], cluster[snug], tiles[snug]
+
+    groups = (-(-tiles // cluster) * cluster).prod(axis=1)
+    room = np.where(cluster.prod(axis=1) <= 2, 132, 120)  # large clusters leave some SMs out
+    each_parts = np.arange(1, shape.most_parts + 1)
+    demand = (groups / room)[:, None] * each_parts
+    waves = np.ceil(demand)
+    fill = demand / waves
+    which, column = np.nonzero((waves == 1) | ((waves <= 3) & (fill > 0.75)))
+    parts, waves, fill = each_parts[column], waves[which, column], fill[which, column]
+
+    # A rough cost, fitted so that cuBLAS's choice is nearly always on the shortlist.
+    steps, sums = waves * -(-shape.k // (shape.depth * parts)), parts * shape.m * shape.n
+    edges, area = tile.sum(axis=1), tile.prod(axis=1)
+    fetched = (tile / cluster[:, ::-1]).sum(axis=1)  # a cluster shares its loads
+    rough = steps * (np.maximum(np.maximum(edges, area / 22), 70) + fetched)[which]
+    rough += 5300 * waves + (parts > 1) * (850 + sums / 110)
+    best = np.argsort(rough, kind="stable")[:_SHORTLIST]
+    which, parts, waves, fill, steps, sums = (
+        each[best] for each in (which, parts, waves, fill, steps, sums)
+    )
+
+    amounts = [*tile[which].T, *cluster[which].T, *tiles[which].T, parts, waves, steps, sums, fill]
+    amounts += [steps * edges[which], steps * fetched[which], steps * area[which]]
+    amounts += [tiles[which].prod(axis=1) * parts / waves, rough[best] / rough.min(initial=1e300)]
+    common = np.log2([shape.m, shape.k, shape.n, shape.depth]).tolist()
+    common += [shape.has_bias, *(shape.family == each for each in range(len(FAMILIES)))]
+    features = np.empty((len(which), len(amounts) + 2 + len(common)))
+    features[:, : len(amounts)] = np.log2(amounts).T
+    features[:, len(amounts)], features[:, len(amounts) + 1] = parts > 1, fill
+    features[:, len(amounts) + 2 :] = common
+    return Candidates(rows[which], parts, features)
+
+
+def chances(shape: Shape) -> np.ndarray:
+    """For each number of parts, from 0 up, the estimated chance that cuBLAS takes it."""
+    fitted = _fitted()
+    kernels, parts, values = candidates(shape, fitted["table"])
+    if not len(parts):
+        return np.array([0.0, 1.0])
+    for layer in "abc":
+        values = np.maximum(values @ fitted[f"weights_{layer}"] + fitted[f"bias_{layer}"], 0)
+    scores = values @ fitted["weights_out"] + fitted["offsets"][kernels, np.sign(parts - 1)]
+    weights = np.exp(scores - scores.max())
+    return np.bincount(parts, weights / weights.sum())
+
+
+@cache
+def _fitted() -> dict[str, np.ndarray]:
+    with np.load(DATA / "cublas" / "h100_ranking.npz") as file:
+        return {name: x if name == "table" else x.astype(np.float64) for name, x in file.items()}

@@ -1,0 +1,57 @@
+"""The tiles that cuBLAS is likely to launch. They decide the predicted time, and no bit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from emugpu.devices.device import Device
+from emugpu.devices.orders import key_of
+from emugpu.devices.strategy import Strategy
+from emugpu.planners.tiles import group_tiles
+from emugpu.problem.problem import Problem
+
+STAGE_TERMS = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}
+SPLITS_UNSEEN = ("tf32", "f32")
+"""cuBLAS often splits k for these, by a rule that is not known."""
+
+_LARGEST_AREA = 128 * 256
+_FINE = [(wide, high) for wide in (64, 128, 192, 256) for high in range(8, 257, 8)]
+_COARSE = [(wide, high) for wide in (32, 64, 128, 256) for high in (8, 16, 32, 64, 128, 256)]
+_MENUS = {
+    family: np.array([tile for tile in menu if tile[0] * tile[1] <= _LARGEST_AREA], float).T
+    for family, menu in {
+        **dict.fromkeys(("f16", "bf16", "fp8"), _FINE),
+        **dict.fromkeys(("tf32", "f32"), _COARSE),
+        "int8": [tile for tile in _COARSE if min(tile) >= 64],
+    }.items()
+}
+_LEAST_PART = 256
+_ROUND_COST = 1500  # of starting and finishing a tile, in the units of `likely_tiles`
+
+
+def filling_parts(groups: Any, k: int, device: Device) -> Any:
+    """The parts of k that would give each multiprocessor one of `groups` work-groups."""
+    return np.clip(_multiprocessors(device) // groups, 1, max(1, k // _LEAST_PART))
+
+
+def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> Strategy:
+    """The tile with the least rough cost, when k is in `parts` parts.
+
+    A stage of the main loop takes the longer of loading the tile's edges and multiplying.
+    """
+    key, (wide, high), depth = key_of(problem), _MENUS[family], STAGE_TERMS[family]
+    groups = np.maximum(np.ceil(key.n / wide) * np.ceil(key.m / high) * key.batch, 1)
+    each_parts = filling_parts(groups, key.k, device) if family in SPLITS_UNSEEN else parts
+    rounds = np.ceil(groups * each_parts / _multiprocessors(device))
+    stage = (
+        np.maximum(wide + high, wide * high / (5 if family == "f32" else 64)) + (wide + high) / 4
+    )
+    cost = rounds * (key.k / depth / each_parts * stage + _ROUND_COST + wide * high / 16)
+    best = np.argmin(cost + _ROUND_COST * (each_parts > 1))
+    return group_tiles(int(wide[best]), int(high[best]), depth, device)
+
+
+def _multiprocessors(device: Device) -> int:
+    return max(1, device.eu_count // device.architecture.eus_per_subslice)
