@@ -1,18 +1,20 @@
 """What one hardware thread executes.
 
-oneDNN's kernels come with the instruction counts of their machine code. For any other strategy
-the counts follow from the tile, and from how the OpenCL kernels load, stage and store it.
+oneDNN 2.3's kernels come with the instruction counts of their machine code, and an edited strategy
+scales those of the nearest. On other GPUs the counts follow from the tile, and from how the
+OpenCL kernels load, stage and store it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
+from math import log2
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl import choice
 from emugpu.devices.architecture import Architecture, architectures
-from emugpu.devices.catalogue import KernelKey, recipes_for
+from emugpu.devices.catalogue import KernelKey, Recipe, recipes_for
 from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, tiles_of, uses_slm
 from emugpu.planners.onednn2.selection import kernel_key
 from emugpu.plans.launches import ceil_div, round_up
@@ -33,7 +35,7 @@ _MOST_LOOKAHEAD = 4
 class Factor(NamedTuple):
     """How A or B lies in memory."""
 
-    itemsize: int
+    itemsize: float
     along_k: bool
     in_quads: bool  # four neighbours can be loaded at once
     in_words: bool  # every row starts on a multiple of 4 bytes
@@ -65,19 +67,24 @@ class Kernel(NamedTuple):
     lookahead: int = 0  # stages between a load and its use
     run: int = 1  # neighbouring outputs that one lane holds
     packs: bool = False  # a launch of its own copies A and B first
+    parts: int = 1  # work-groups that share a tile's k
+    sharers: int = 1  # threads of a work-group that share it
+    streams: bool = False  # stream-k spreads the last round over all subslices
+    joins: bool = False  # a launch of its own finishes the sums
+    startup_cycles: float = 0
 
 
 def kernel_of(plan: Plan) -> Kernel:
     gemm = plan.gemm
     key = kernel_key(plan.target.arch, gemm, plan.arithmetic.accumulator)
-    a = _factor(gemm.a_type.itemsize, key.transa, gemm.lda, gemm.k if key.transa else gemm.m)
-    b = _factor(gemm.b_type.itemsize, not key.transb, gemm.ldb, gemm.n if key.transb else gemm.k)
+    a = _factor(gemm.a_type.bits / 8, key.transa, gemm.lda, gemm.k if key.transa else gemm.m)
+    b = _factor(gemm.b_type.bits / 8, not key.transb, gemm.ldb, gemm.n if key.transb else gemm.k)
     if plan.problem.window is not None:
         b = b._replace(in_quads=False)
     return _kernel(key, choice.kernel_of(plan), tiles_of(plan.strategy), a, b)
 
 
-def _factor(itemsize: int, along_k: bool, pitch: int, length: int) -> Factor:
+def _factor(itemsize: float, along_k: bool, pitch: int, length: int) -> Factor:
     return Factor(
         itemsize, along_k, pitch % _QUAD == length % _QUAD == 0, pitch * itemsize % 4 == 0
     )
@@ -90,10 +97,11 @@ def _kernel(
     arch, family = architectures()[key.arch], key.family
     if scheme == "reference":
         return _reference(arch, family, strategy)
-    known = (x.facts for x in recipes_for(key) if tiles_of(x.strategy) == strategy)
+    if counted := [each for each in recipes_for(key) if each.facts.get("loop_total")]:
+        nearest = min(counted, key=lambda each: _distance(each.strategy, strategy))
+        return _counted(arch, family, strategy, nearest, a.in_words and b.in_words)
+    known = (x.facts for x in recipes_for(key) if not any(_distance(x.strategy, strategy)))
     facts: Mapping[str, Any] = next(known, {})
-    if facts.get("loop_total"):
-        return _counted(arch, family, strategy, facts, a.in_words and b.in_words)
 
     lanes, depth = strategy.subgroup_size, stage_depth(strategy)
     sums = ceil_div(strategy.unroll_m * strategy.unroll_n, lanes * (2 if family == "f16" else 1))
@@ -124,19 +132,47 @@ def _math_cycles(arch: Architecture, family: str, strategy: Strategy, depth: int
     return strategy.unroll_m * strategy.unroll_n * depth / arch.multiply_adds_per_cycle[family]
 
 
+def _distance(stock: Strategy, strategy: Strategy) -> tuple[float, ...]:
+    """How unlike two strategies' main loops are: in their tiles above all."""
+
+    def apart(*names: str) -> float:
+        ratios = (getattr(stock, name) / getattr(strategy, name) for name in names)
+        return sum(abs(log2(ratio)) for ratio in ratios)
+
+    staging = (stock.slm_a != strategy.slm_a) + (stock.slm_b != strategy.slm_b)
+    return (
+        apart("unroll_m", "unroll_n") + staging / 2,
+        apart("wg_m", "wg_n", "subgroup_size"),
+        abs(stage_depth(stock) - stage_depth(strategy)),
+    )
+
+
+def _loaded(strategy: Strategy) -> float:
+    """The elements that a thread loads from global memory for one term."""
+    of_a = strategy.unroll_m / (strategy.wg_n if strategy.slm_a else 1)
+    return of_a + strategy.unroll_n / (strategy.wg_m if strategy.slm_b else 1)
+
+
 def _counted(
-    arch: Architecture, family: str, strategy: Strategy, facts: Mapping[str, Any], aligned: bool
+    arch: Architecture, family: str, strategy: Strategy, recipe: Recipe, aligned: bool
 ) -> Kernel:
+    """From the machine code of `recipe`, with its counts scaled to the strategy's tile."""
+    facts, stock = recipe.facts, recipe.strategy
     depth = facts["loop_k"]
-    multiplies = sum(facts[f"loop_{name}"] for name in ("mad", "dp4a", "int_mul", "int_add"))
+    counted = sum(facts[f"loop_{name}"] for name in ("mad", "dp4a", "int_mul", "int_add"))
+    # A row of a tile takes whole instructions, and all else in the loop serves the tile's edges.
+    rows, stock_rows = (ceil_div(x.unroll_m, stock.subgroup_size) for x in (strategy, stock))
+    multiplies = counted * rows * strategy.unroll_n / (stock_rows * stock.unroll_n)
+    edges = (strategy.unroll_m + strategy.unroll_n) / (stock.unroll_m + stock.unroll_n)
     # A multiply on a narrow tile leaves lanes empty, but still takes its cycle.
     math = max(_math_cycles(arch, family, strategy, depth), multiplies)
     staged = strategy.slm_a * strategy.unroll_m + strategy.slm_b * strategy.unroll_n
-    moved = facts["loop_global_reply_bytes"] + staged * depth * _CELL_BYTES[family]
+    moved = facts["loop_global_reply_bytes"] * _loaded(strategy) / _loaded(stock)
+    moved += staged * depth * _CELL_BYTES[family]
 
     def stage(loop: str) -> Stage:
-        others = facts[f"{loop}_total"] * depth / facts[f"{loop}_k"] - multiplies
-        return Stage(math, max(0, others), moved / arch.slm_bytes_per_cycle)
+        others = facts[f"{loop}_total"] * depth / facts[f"{loop}_k"] - counted
+        return Stage(math, max(0, others) * edges, moved / arch.slm_bytes_per_cycle)
 
     if aligned or not facts["unaligned_loop_total"]:
         whole, edge = stage("loop"), stage("edge_loop")
@@ -149,7 +185,7 @@ def _counted(
         whole,
         edge,
         register_bytes=arch.register_bytes,
-        slm_bytes=strategy.slm_bytes,
+        slm_bytes=slm_bytes(strategy, _CELL_BYTES[family]),
         tail_step=max(1, slower) / depth,
         barriers=2 * uses_slm(strategy),
         lookahead=1,

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from emugpu.devices.device import Device
-from emugpu.model.counts import total_counts
-from emugpu.model.roofline import peak_gflops
+from emugpu.model.counts import count_launch, total_counts
+from emugpu.model.kinds import launch_kinds
+from emugpu.model.roofline import multiply_adds_per_eu, peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
     call_seconds,
-    multiply_adds_per_cycle,
     overhead_seconds,
     packing_seconds,
     threads_per_eu,
     time_round,
 )
+from emugpu.model.trust import calibration_for
 from emugpu.model.work import Work, call_of
 from emugpu.plans.counts import Counts
 from emugpu.plans.plan import Plan
@@ -36,8 +37,9 @@ class Prediction:
     """The time on the device, from the start of the first launch to the end of the last.
 
     `breakdown` has the seconds that each cause adds, and they sum to `seconds`. `limit` names the
-    resource that would take longest on its own. On a calibrated device, `error` is the relative
-    error that nine in ten held-out timings stayed within; on any other it is None.
+    resource that would take longest on its own. If launches of this kind were timed on the device,
+    it is `calibrated`, and `error` is the relative error that nine in ten held-out timings stayed
+    within; otherwise that is None.
     """
 
     seconds: float
@@ -58,21 +60,24 @@ class Prediction:
         )
 
 
-def predict_seconds(plan: Plan) -> float:
-    return call_seconds(call_of(plan), plan.target)
+def predict_seconds(plan: Plan, cold: bool = False) -> float:
+    return call_seconds(call_of(plan, cold), plan.target)
 
 
-def predict(plan: Plan) -> Prediction:
-    device, call = plan.target, call_of(plan)
+def predict(plan: Plan, cold: bool = False) -> Prediction:
+    """With `cold`, the weights come from memory, as in a model too large for the cache."""
+    device, call, calibration = plan.target, call_of(plan, cold), calibration_for(plan)
+    peak = multiply_adds_per_eu(plan) * device.eu_count
     breakdown, bounds = dict.fromkeys(_CAUSES, 0.0), dict.fromkeys(RESOURCES, 0.0)
     for work, times in call.kinds:
-        for totals, amounts in zip((breakdown, bounds), _account(work, device), strict=True):
+        for totals, amounts in zip((breakdown, bounds), _account(work, device, peak), strict=True):
             for name, cycles in zip(totals, amounts, strict=True):
                 totals[name] += times * cycles / (device.clock_mhz * 1e6)
     once = {"packing": packing_seconds(call, device), "launches": overhead_seconds(call, device)}
-    breakdown, bounds = breakdown | once, bounds | once
+    breakdown = {cause: call.correction * each for cause, each in (breakdown | once).items()}
+    bounds |= once
     seconds = sum(breakdown.values())
-    counts = total_counts([(work.counts, times) for work, times in call.kinds])
+    counts = total_counts([(count_launch(plan, each), times) for each, times in launch_kinds(plan)])
     gflops = 2e-9 * counts.multiply_adds / seconds if seconds else 0.0
     return Prediction(
         seconds=seconds,
@@ -80,14 +85,14 @@ def predict(plan: Plan) -> Prediction:
         share_of_peak=gflops / peak_gflops(plan),
         limit=max(bounds, key=bounds.__getitem__) if seconds else "nothing",
         breakdown=breakdown,
-        calibrated=device.calibration is not None,
-        error=None if device.calibration is None else device.calibration.p90_error,
+        calibrated=calibration is not None,
+        error=None if calibration is None else calibration.p90_error,
         device=device.name,
         counts=counts,
     )
 
 
-def _account(work: Work, device: Device) -> tuple[list[float], list[float]]:
+def _account(work: Work, device: Device, peak: int) -> tuple[list[float], list[float]]:
     """One launch's cycles for each cause, and for each resource."""
     stage, placement = work.stage, work.placement
     traffic = work.traffic._replace(written=0, side=0, spilled=0)
@@ -96,7 +101,7 @@ def _account(work: Work, device: Device) -> tuple[list[float], list[float]]:
     others = work.stages * (stage.other_instructions + stage.loads * device.constants.load_cycles)
     # Each level is the time if only the causes up to it existed.
     levels = [
-        work.counts.multiply_adds / multiply_adds_per_cycle(device, work.kernel.family),
+        work.counts.multiply_adds / peak,
         math * work.busy_threads * placement.groups / device.eu_count,
         *[0.0] * 4,
     ]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model.timing import launch_seconds, packing_seconds, round_seconds
-from emugpu.model.work import Work, call_of, work_of
+from emugpu.model.work import Work, as_launched, call_of, work_of
 from emugpu.plans.geometry import group_grid
 from emugpu.plans.launches import Range3, ceil_div
 from emugpu.plans.plan import Plan
@@ -33,23 +33,33 @@ class LaunchSpan(NamedTuple):
     groups: list[GroupSpan]
 
 
+Span = TypeVar("Span", GroupSpan, LaunchSpan)
+
+
 def timeline(plan: Plan, launches: int | None = None) -> list[LaunchSpan]:
     """The plan's launches, or only so many. Before the first lie any that pack."""
     device, call, constants = plan.target, call_of(plan), plan.target.constants
-    total = sum(times for _, times in call.kinds)
+    plan, total = as_launched(plan), sum(times for _, times in call.kinds)
     shown = total if launches is None else launches
     groups = sum(work.placement.groups * times for work, times in call.kinds)
     if (groups := groups * shown // max(1, total)) > MAX_GROUPS:
         raise Unsupported(f"there are {groups:,} work-groups to show, and {MAX_GROUPS:,} fit")
     spans = []
-    now = (constants.launch_us + (call.launches - total) * constants.launch_gap_us) * 1e-6
+    now = (constants.launch_us + max(0, call.launches - total) * constants.launch_gap_us) * 1e-6
+    if call.kinds:
+        now += call.kinds[0][0].kernel.startup_cycles / (device.clock_mhz * 1e6)
     now += packing_seconds(call, device)
     for launch in plan.launches[:shown]:
         work = work_of(plan, launch, call.kinds[0][0].kernel, call.footprint)
         seconds = launch_seconds(work, device)
-        spans.append(LaunchSpan(work, now, seconds, list(_group_spans(work, device, now))))
+        groups_at = [_scaled(each, call.correction) for each in _group_spans(work, device, now)]
+        spans.append(_scaled(LaunchSpan(work, now, seconds, groups_at), call.correction))
         now += seconds + constants.launch_gap_us * 1e-6
     return spans
+
+
+def _scaled(span: Span, factor: float) -> Span:
+    return span._replace(start=span.start * factor, seconds=span.seconds * factor)
 
 
 def _group_spans(work: Work, device: Device, start: float) -> Iterator[GroupSpan]:

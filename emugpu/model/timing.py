@@ -11,21 +11,20 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.model.placement import subslices_of
 from emugpu.model.work import Call, Work
 
 RESOURCES = ("arithmetic", "local memory", "cache bandwidth", "memory bandwidth", "latency")
+_EFFICIENCIES = {
+    **{family: f"{family}_efficiency" for family in ("f32", "tf32", "f16", "fp8", "int8")},
+    "bf16": "f16_efficiency",
+}
 
 
 class Round(NamedTuple):
     cycles: float
     bounds: tuple[float, ...]  # the cycles that each of RESOURCES would take on its own
-
-
-def multiply_adds_per_cycle(device: Device, family: str) -> int:
-    return device.eu_count * architectures()[device.arch].multiply_adds_per_cycle[family]
 
 
 def threads_per_eu(work: Work, groups: int) -> int:
@@ -34,18 +33,25 @@ def threads_per_eu(work: Work, groups: int) -> int:
 
 def call_seconds(call: Call, device: Device) -> float:
     launches = sum(times * launch_seconds(work, device) for work, times in call.kinds)
-    return overhead_seconds(call, device) + packing_seconds(call, device) + launches
+    once = overhead_seconds(call, device) + packing_seconds(call, device)
+    return call.correction * (once + launches)
 
 
 def overhead_seconds(call: Call, device: Device) -> float:
     constants = device.constants
     if not call.launches:
         return 0.0
-    return (constants.launch_us + (call.launches - 1) * constants.launch_gap_us) * 1e-6
+    startup = call.kinds[0][0].kernel.startup_cycles / device.clock_mhz
+    return (constants.launch_us + startup + (call.launches - 1) * constants.launch_gap_us) * 1e-6
+
+
+def streaming_seconds(device: Device, moved_bytes: float) -> float:
+    """The time of a kernel that only reads and writes that much memory, without its launch."""
+    return moved_bytes / (_bus_bytes_per_cycle(device) * device.clock_mhz * 1e6)
 
 
 def packing_seconds(call: Call, device: Device) -> float:
-    stored, packed, cold = call.footprint
+    stored, packed, cold, _ = call.footprint
     if not (packed and call.launches):
         return 0.0
     writing = packed / subslices_of(device) / device.constants.cache_write_bytes_per_cycle
@@ -69,7 +75,7 @@ def time_round(work: Work, device: Device, groups: int) -> Round:
     p = constants.overlap * max(1, kernel.lookahead)
 
     # One thread's cycles on its EU.
-    efficiency: float = getattr(constants, f"{kernel.family}_efficiency")
+    efficiency: float = getattr(constants, _EFFICIENCIES[kernel.family])
     multiplying = stage.math_cycles / efficiency + stage.other_instructions
     copying = stage.loads * constants.load_cycles
     finishing = work.stores * constants.store_cycles + work.step_instructions

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import stage_depth
 from emugpu.model.kernel import Kernel
 from emugpu.model.placement import Placement
+from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.geometry import along_m_and_n, group_grid
 from emugpu.plans.launches import Launch, round_up
 from emugpu.plans.plan import Plan
@@ -38,11 +40,12 @@ class Footprint(NamedTuple):
     stored: dict[str, int]  # the bytes of each operand
     packed: int  # the bytes of the packed copy of A and B
     cold: float  # the share that has left the cache since the last call
+    cold_weights: float
 
 
 def stored_bytes(desc: TensorDesc) -> int:
     sizes = (size for size, stride in zip(desc.shape, desc.strides, strict=True) if stride)
-    return math.prod(sizes) * desc.type.itemsize
+    return desc.type.bytes_of(math.prod(sizes))
 
 
 def operand_bytes(plan: Plan) -> dict[str, int]:
@@ -55,13 +58,14 @@ def operand_bytes(plan: Plan) -> dict[str, int]:
     return stored
 
 
-def footprint_of(plan: Plan, kernel: Kernel) -> Footprint:
+def footprint_of(plan: Plan, kernel: Kernel, cold: bool = False) -> Footprint:
     stored, k = operand_bytes(plan), plan.gemm.k
     packed = 0
     if kernel.packs and k:
         padded = round_up(k, stage_depth(plan.strategy))
         packed = (stored["src"] + stored["weights"]) * padded // k
-    return Footprint(stored, packed, _miss_share(plan.target, sum(stored.values()) + packed))
+    missing = _miss_share(plan.target, sum(stored.values()) + packed)
+    return Footprint(stored, packed, missing, 1.0 if cold else missing)
 
 
 def _miss_share(device: Device, working_set: float) -> float:
@@ -70,13 +74,13 @@ def _miss_share(device: Device, working_set: float) -> float:
 
 
 def traffic_of(
-    plan: Plan, launch: Launch, placement: Placement, footprint: Footprint, store_passes: int
+    plan: Plan, launch: Launch, placement: Placement, footprint: Footprint, store_passes: float
 ) -> Traffic:
     """`store_passes` is the number of store instructions that share each sector of C."""
-    gemm, device, (stored, _, cold) = plan.gemm, plan.target, footprint
+    gemm, device, (stored, _, cold, cold_weights) = plan.gemm, plan.target, footprint
     batch = gemm.batch
-    a = launch.size_m * launch.size_k * gemm.a_type.itemsize
-    b = launch.size_n * launch.size_k * gemm.b_type.itemsize
+    a = gemm.a_type.bytes_of(launch.size_m * launch.size_k)
+    b = gemm.b_type.bytes_of(launch.size_n * launch.size_k)
     # The threads of a group find each other's loads in the subslice's own cache.
     if plan.strategy.kind == "tiled":
         along_0, along_1, _ = group_grid(launch)
@@ -86,17 +90,24 @@ def traffic_of(
     asked = batch * (inner * along_1 + outer * along_0)
 
     fetched = 0.0
-    for name, size, rows in (("weights", a, gemm.m), ("src", b, gemm.n)):
-        whole = rows * gemm.k * plan.problem.operands()[name].type.itemsize
+    for name, size, rows, gone in (("weights", a, gemm.m, cold_weights), ("src", b, gemm.n, cold)):
+        whole = getattr(plan.problem, name).type.bytes_of(rows * gemm.k)
         copies = stored[name] / max(1, whole)
-        fetched += size * (
-            copies * cold + max(0, batch - max(1, copies)) * _miss_share(device, a + b)
-        )
+        again = max(0, batch - max(1, copies)) * _miss_share(device, a + b)
+        fetched += size * (copies * gone + again)
+    if groups := [x for x in _grouped_operands(plan.arithmetic) if x in stored]:
+        fetched += cold_weights * sum(stored[name] for name in groups)
     # Groups that all run at once keep in step. Later ones drift apart, and then each line of
     # groups reads the inner factor anew, unless the cache has kept it.
     in_flight = placement.subslices * placement.resident
-    slow_share = cold
-    if placement.groups > in_flight:
+    slow_share = cold_weights
+    if placement.groups > in_flight and plan.target.library != ONEDNN_2:
+        # Today's libraries walk the tiles so that those in flight form a square.
+        side = min(along_0, max(math.sqrt(in_flight), in_flight / along_1))
+        panels = inner * side / along_0 + outer * min(1, in_flight / side / along_1)
+        again = max(1, along_0 * along_1 / in_flight) * panels - (a + b)
+        fetched += batch * max(0, again) * _miss_share(device, panels + min(a, b))
+    elif placement.groups > in_flight:
         band = min(1.0, max(1.0, in_flight / along_0) / along_1)
         fetched += batch * inner * (along_1 - 1) * _miss_share(device, inner + outer * band)
         slow_share = min(1.0, fetched / max(1, asked))
@@ -105,6 +116,16 @@ def traffic_of(
     names = [plan.arithmetic.start, *(step.operand for step in steps)]
     share = launch.size_m * launch.size_n / (gemm.m * gemm.n)
     output, side = share * stored["dst"], share * sum(stored.get(name or "", 0) for name in names)
-    straddles = gemm.ldc * gemm.c_type.itemsize % _SECTOR_BYTES != 0
+    straddles = gemm.c_type.bytes_of(gemm.ldc) % _SECTOR_BYTES != 0
     written = output * store_passes * (2 if straddles else 1)
     return Traffic(asked, fetched, written, side, (output + side) * cold, slow_share)
+
+
+def _grouped_operands(arithmetic: Arithmetic) -> set[str | None]:
+    """The scales and zero points that the main loop reads."""
+    late = (name for level in arithmetic.reduction.levels for name in level.scales)
+    return {
+        arithmetic.weights.scale,
+        arithmetic.weights.scale and arithmetic.weights.zero_point,
+        *late,
+    }

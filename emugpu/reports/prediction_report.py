@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from emugpu.devices.device import Device
+from emugpu.devices.architecture import CUBLAS
 from emugpu.model import predict
+from emugpu.model.trust import calibration_for, launch_kind
 from emugpu.model.work import call_of
 from emugpu.planners.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
@@ -17,8 +18,8 @@ from emugpu.reports.table import table
 _BAR_WIDTH = 30
 
 
-def trust(device: Device) -> str:
-    return "uncalibrated" if device.calibration is None else "calibrated"
+def trust(plan: Plan) -> str:
+    return "uncalibrated" if calibration_for(plan) is None else "calibrated"
 
 
 def duration(seconds: float) -> str:
@@ -26,8 +27,8 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.{4 if seconds < 1e3 else 12}g} {unit}"
 
 
-def error_bar(device: Device) -> str:
-    calibration = device.calibration
+def error_bar(plan: Plan) -> str:
+    calibration = calibration_for(plan)
     return "uncalibrated" if calibration is None else f"+-{calibration.p90_error:.0%}"
 
 
@@ -36,9 +37,13 @@ def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
     counts = prediction.counts
     rows = [
         ("problem", str(plan.problem)),
-        ("device", f"{device.name}, {_calibration_text(device)}"),
-        ("kernel", f"{plan.impl}, {strategy_name(plan.strategy)}"),
-        ("time", f"{duration(prediction.seconds)} ({error_bar(device)})"),
+        ("device", f"{device.name}, {_calibration_text(plan)}"),
+        ("kernel", f"{plan.impl}, {strategy_name(plan.strategy, plan)}"),
+        ("time", f"{duration(prediction.seconds)} ({error_bar(plan)})"),
+        *[
+            ("by oneDNN", f"{duration(scored)}, a ranking that ignores the bandwidth")
+            for scored in _scored(plan)
+        ],
         ("rate", f"{prediction.gflops:,.1f} GFLOP/s, {prediction.share_of_peak:.1%} of peak"),
         ("limit", prediction.limit),
         (
@@ -74,9 +79,9 @@ def prediction_table(plans: Sequence[Plan]) -> list[str]:
         (
             str(plan.problem),
             plan.target.name,
-            f"{plan.impl} {strategy_name(plan.strategy)}",
+            f"{plan.impl} {strategy_name(plan.strategy, plan)}",
             duration(prediction.seconds),
-            error_bar(plan.target),
+            error_bar(plan),
             f"{prediction.gflops:,.1f}",
             f"{prediction.share_of_peak:.0%}",
             prediction.limit,
@@ -87,13 +92,25 @@ def prediction_table(plans: Sequence[Plan]) -> list[str]:
 
 
 def prediction_json(plan: Plan) -> dict[str, Any]:
-    kernel = {"impl": plan.impl, "strategy": strategy_name(plan.strategy)}
-    return {"problem": str(plan.problem), **kernel, **asdict(predict(plan))}
+    kernel = {"impl": plan.impl, "strategy": strategy_name(plan.strategy, plan)}
+    scored = {"onednn_seconds": next(iter(_scored(plan)), None)}
+    return {"problem": str(plan.problem), **kernel, **asdict(predict(plan)), **scored}
 
 
-def _calibration_text(device: Device) -> str:
-    if (calibration := device.calibration) is None:
+def _scored(plan: Plan) -> list[float]:
+    """oneDNN 3.13's own score of the kernel as seconds, if it has one that stands for a time."""
+    selection = None if plan.forced or plan.target != plan.device else plan.selection
+    return [selection.microseconds * 1e-6] if selection and selection.microseconds else []
+
+
+def _calibration_text(plan: Plan) -> str:
+    device, calibration = plan.target, calibration_for(plan)
+    if device.calibration is None and device.library == CUBLAS:
+        return "uncalibrated: scaled from an H100's timings by this card's data sheet"
+    if device.calibration is None:
         return "uncalibrated: no timing has checked this model of it (see emugpu calibrate)"
+    if calibration is None:
+        return f"uncalibrated for this kind of launch ({launch_kind(plan)}), which was not timed"
     return (
         f"calibrated on {calibration.hardware}: mean error {calibration.mean_error:.1%}, "
         f"9 in 10 within {calibration.p90_error:.1%}"

@@ -18,7 +18,7 @@ def trace_json(plan: Plan) -> dict[str, Any]:
 
 def _events(plan: Plan) -> Iterator[dict[str, Any]]:
     device = plan.target
-    yield from _process(_QUEUE, f"{plan.problem} on {device.name}: predicted, {trust(device)}")
+    yield from _process(_QUEUE, f"{plan.problem} on {device.name}: predicted, {trust(plan)}")
     tracks: dict[tuple[int, int], int] = {}
     subslices: dict[int, str] = {}
     for number, (work, start, seconds, groups) in enumerate(timeline(plan)):

@@ -101,7 +101,7 @@ def _print_ranking(
     heading = [
         ("problem", str(usual.problem)),
         ("arithmetic", f"{usual.device.name}'s, with k blocks of {usual.arithmetic.block_k}"),
-        ("target", f"{usual.target.name} ({error_bar(usual.target)})"),
+        ("target", f"{usual.target.name} ({error_bar(usual)})"),
         ("default", default),
     ]
     header = ["strategy", ">predicted", ">of peak", "limit"]

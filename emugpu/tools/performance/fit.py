@@ -13,7 +13,8 @@ from emugpu.devices.device import Device
 from emugpu.errors import InvalidProblem
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
 from emugpu.model.timing import call_seconds
-from emugpu.model.work import call_of
+from emugpu.model.trust import launch_kind
+from emugpu.model.work import Call, call_of
 from emugpu.system import import_extra
 from emugpu.tools.performance.accuracy import Accuracy, Sample, assess, by_problem, on_device
 
@@ -51,9 +52,14 @@ def calibrate(
             raise InvalidProblem(f"{sample.origin}: this problem is also among those to fit")
     if device.arch != "generic":
         _require_possible([*fitted, *held_out])
-    device = _fit(_with_ratings_raised(device, fitted), fitted)
+    device = _with_ratings_raised(device, fitted)
+    ordered = sorted(on_device(fitted, device), key=lambda x: (x.seconds, repr(x.plan.problem)))
+    calls, seconds = [call_of(each.plan) for each in ordered], [each.seconds for each in ordered]
+    device = fit_constants(device, calls, seconds)
     accuracy = assess(on_device(held_out, device))
-    record = Calibration(hardware, len(seen), accuracy.problems, *np.round(accuracy.model, 4))
+    mean, p90 = np.round(accuracy.model, 4)
+    kinds = tuple(sorted({launch_kind(each.plan) for each in fitted}))
+    record = Calibration(hardware, len(seen), accuracy.problems, mean, p90, kinds)
     return replace(device, calibration=record), accuracy
 
 
@@ -97,12 +103,10 @@ def _with_ratings_raised(device: Device, samples: Sequence[Sample]) -> Device:
     return device
 
 
-def _fit(device: Device, samples: Sequence[Sample]) -> Device:
+def fit_constants(device: Device, calls: Sequence[Call], seconds: Sequence[float]) -> Device:
     """Least squares on logarithms, so that a microsecond's error counts like a second's."""
     optimize = import_extra("scipy.optimize", "model")
-    ordered = sorted(on_device(samples, device), key=lambda x: (x.seconds, repr(x.plan.problem)))
-    calls = [call_of(each.plan) for each in ordered]
-    measured = np.log([each.seconds for each in ordered])
+    measured = np.log(seconds)
     low, high = np.array(list(RANGES.values()), float).T
     start = np.log(list(asdict(device.constants).values()))
 
@@ -112,8 +116,8 @@ def _fit(device: Device, samples: Sequence[Sample]) -> Device:
 
     def residuals(logs: np.ndarray) -> np.ndarray:
         trial = with_constants(logs)
-        seconds = [call_seconds(call, trial) for call in calls]
-        return np.concatenate([np.log(seconds) - measured, _PRIOR_WEIGHT * (logs - start)])
+        modelled = [call_seconds(call, trial) for call in calls]
+        return np.concatenate([np.log(modelled) - measured, _PRIOR_WEIGHT * (logs - start)])
 
     bounds = np.log(low) - 1e-3, np.log(high) + 1e-3
     result = optimize.least_squares(
@@ -124,6 +128,6 @@ def _fit(device: Device, samples: Sequence[Sample]) -> Device:
     for name, nudge in zip(RANGES, _NUDGE * np.eye(len(RANGES)), strict=True):
         changes = residuals(result.x + nudge) - residuals(result.x - nudge)
         moved = nudge @ np.abs(result.x - start)
-        if max(moved, *np.abs(changes[: len(samples)])) > _LEAST_CHANGE:
+        if max(moved, *np.abs(changes[: len(calls)])) > _LEAST_CHANGE:
             constants[name], provenance[name] = float(f"{found[name]:.4g}"), "fitted"
     return replace(device, constants=constants, provenance=provenance)  # type: ignore[arg-type]

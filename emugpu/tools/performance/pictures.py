@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.devices.catalogue import family_of
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.model import predict
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
 from emugpu.model.timeline import timeline
+from emugpu.model.work import as_launched
 from emugpu.planners.strategy_names import strategy_name
 from emugpu.plans.geometry import along_m_and_n, group_shape
 from emugpu.plans.launches import TiledLaunches
+from emugpu.plans.limits import family_of
 from emugpu.plans.plan import Plan
 from emugpu.reports.prediction_report import trust
 from emugpu.system import import_extra
@@ -55,7 +56,7 @@ def roofline(series: Sequence[Sequence[Plan]]) -> Figure:
         (line,) = axes.loglog(x, roof, label=_device_label(plans[0]))
         rates = [predict(plan).gflops for plan in plans]
         axes.plot(intensity, rates, "o", color=line.get_color(), ms=7 if len(plans) < 9 else 3)
-    family = family_of(series[0][0].arithmetic.accumulator)
+    family = family_of(series[0][0].arithmetic.dot)
     axes.set(xlabel="operations per byte of the operands", ylabel="GFLOP/s")
     axes.set_title(
         f"Roofs for {family}, and the predicted rates of\n{_subject(series[0])}", size=11
@@ -98,7 +99,8 @@ def sweep_chart(series: Sequence[Sequence[Plan]], sizes: Sequence[int], name: st
 def tile_map(plan: Plan) -> Figure:
     """The work-groups over one batch entry of the result, coloured by when they start."""
     _require_work([[plan]])
-    launches, strategy, gemm = plan.launches, plan.strategy, plan.gemm
+    launched = as_launched(plan)
+    launches, strategy, gemm = launched.launches, plan.strategy, launched.gemm
     if not isinstance(launches, TiledLaunches):
         raise Unsupported(f"{plan.impl} has no tiles to map; name a strategy to give it some")
     boxes, starts = [], []
@@ -151,7 +153,7 @@ def _require_work(series: Sequence[Sequence[Plan]]) -> None:
 def _device_label(plan: Plan) -> str:
     # Matplotlib reads $ as the start of a formula, and hides a label that starts with _.
     name = plan.target.name.replace("$", r"\$")
-    return f"{' ' * name.startswith('_')}{name} ({trust(plan.target)})"
+    return f"{' ' * name.startswith('_')}{name} ({trust(plan)})"
 
 
 def _kernel_label(plan: Plan) -> str:

@@ -1,0 +1,59 @@
+"""Correcting cuBLAS's modelled time by the model's error on the most similar timed products."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+
+from emugpu.devices.architecture import CUBLAS, DATA
+from emugpu.planners.cublas.splits import is_aligned, is_surveyed
+from emugpu.plans.limits import family_of
+from emugpu.plans.plan import Plan
+
+_NEIGHBOURS = 8
+# A product this far from all those timed keeps about half of their correction.
+_FAR, _NEAR = 20.0, 0.02
+
+
+def table_of(plan: Plan) -> str | None:
+    """Which timed products the plan may be compared with, if any."""
+    gemm = plan.gemm
+    if (
+        plan.target.library != CUBLAS
+        or plan.strategy.kind != "tiled"
+        or not is_surveyed(plan.target)
+    ):
+        return None
+    if gemm.a_type.bits != gemm.b_type.bits or not is_aligned(plan.problem):
+        return None
+    return family_of(plan.arithmetic.dot).replace("bf16", "f16")
+
+
+def place_of(plan: Plan, parts: int, cold: float) -> list[float]:
+    """Coordinates in which products that cuBLAS treats alike lie close together."""
+    gemm = plan.gemm
+    evenness = math.gcd(gemm.k, 64), math.gcd(gemm.m, 64), math.gcd(gemm.n, 8)
+    sizes = np.log2([gemm.n, gemm.k, gemm.m, gemm.batch, parts, *evenness])
+    marks = gemm.transa / 2, 2 * gemm.transb, cold / 2, 3 * (gemm.n == 1)
+    return [*sizes * (1.2, 1.2, 1.2, 0.7, 0.5, 0.6, 0.15, 0.2), *marks]
+
+
+def correction(plan: Plan, parts: int, cold: float) -> float:
+    """The factor by which the model's time is multiplied."""
+    if (name := table_of(plan)) is None or not plan.gemm.k:
+        return 1.0
+    table = _tables()[name]
+    apart = table[:, 1:] - np.array(place_of(plan, parts, cold), np.float32)
+    distances = np.einsum("ij,ij->i", apart, apart)
+    nearest = np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS]
+    weights = (distances[nearest] + _NEAR) ** -1.5
+    return math.exp(weights @ table[nearest, 0] / (weights.sum() + _NEIGHBOURS * _FAR**-1.5))
+
+
+@cache
+def _tables() -> dict[str, np.ndarray]:
+    """For each family, rows of the logarithm of measured over modelled time, then the place."""
+    with np.load(DATA / "cublas" / "h100_errors.npz") as file:
+        return {name: rows.astype(np.float32) for name, rows in file.items()}
