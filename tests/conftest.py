@@ -1,11 +1,14 @@
 """Fixtures for the whole suite."""
 
 import itertools
+import os
 import zlib
 
 import numpy as np
 import pytest
 import threadpoolctl
+
+os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 
 @pytest.fixture(autouse=True)
