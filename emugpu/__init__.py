@@ -1,6 +1,6 @@
 """oneDNN's Intel GPU GEMM without the GPU: the same bits on any CPU, at BLAS speed.
 
-The public interface is `__all__` and the modules `bmnk`, `testing` and `torch`.
+The public interface is `__all__` and the modules `bmnk`, `testing`, `torch` and `triton`.
 Everything else is private and may change.
 """
 
@@ -21,6 +21,7 @@ from emugpu.problem.packed import Packed, pack
 from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Select, Stochastic, Sum
 from emugpu.problem.quantized import quantize
 from emugpu.problem.tensor import TensorDesc
+from emugpu.tools.probe.finding import probe
 
 __version__ = "0.1.0"
 
@@ -49,13 +50,14 @@ __all__ = [
     "mma",
     "pack",
     "plan",
+    "probe",
     "quantize",
     "reorder",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """The public modules load on first use, since two of them need other packages."""
-    if name in ("bmnk", "testing", "torch"):
+    """The public modules load on first use, since some of them need other packages."""
+    if name in ("bmnk", "testing", "torch", "triton"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,123 @@
+"""`emugpu probe`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import emugpu
+from emugpu.cli.common import JsonOption, print_json
+from emugpu.cli.problem_options import problem_spec, takes_problem_options
+from emugpu.cli.progress import with_progress
+from emugpu.devices.device import Device
+from emugpu.devices.files import as_device, device_json
+from emugpu.devices.orders import key_of, layout_of, order_json
+from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
+from emugpu.planners.dispatch import dispatch
+from emugpu.problem.problem import Problem
+from emugpu.reports.arithmetic_report import arithmetic_rows
+from emugpu.reports.plan_report import aligned
+from emugpu.reports.table import printable
+from emugpu.system import import_extra, replacing
+from emugpu.tools.probe.finding import Finding, examine, with_order
+from emugpu.tools.probe.pytorch import hardware_name, preset_named, torch_subject
+
+
+@takes_problem_options
+def command(
+    options: Mapping[str, str],
+    problems: Annotated[
+        list[str], typer.Argument(metavar="PROBLEM...", help="Matmuls, such as 8x4096:4096x4096.")
+    ],
+    place: Annotated[
+        str, typer.Option("--torch", metavar="cuda|xpu|cpu", help="PyTorch's device to probe.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The device file to write.")
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(help="The preset or device file to add the orders to [by the GPU's name]."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find how PyTorch sums each problem on real hardware, and write a device with those bits."""
+    hardware = hardware_name(place)
+    base = preset_named(hardware) if device is None else as_device(device)
+    listed = [replace(x.lowered.declared, window=x.window) for x in _specs(problems, options)]
+    distinct = list({(key_of(each), layout_of(each)): each for each in listed}.values())
+    subjects = [torch_subject(each, place) for each in distinct]
+
+    with nullcontext() if output is None else replacing(output) as file:
+        findings = [examine(each, base) for each in with_progress(subjects, "probing")]
+        found = _gathered(findings, base)
+        about = f"{hardware}, PyTorch {import_extra('torch', 'torch').__version__}"
+        _report(dict(zip(distinct, findings, strict=True)), base, about, as_json)
+        if found is None:
+            raise CheckFailed("no problem was explained, so there is no device file")
+        if file is not None:
+            file.write(f"{json.dumps(device_json(found), indent=1)}\n".encode())
+    if unexplained := sum(not each.explained for each in findings):
+        raise CheckFailed(f"{unexplained} of {len(findings)} problems were not explained")
+
+
+def _specs(problems: list[str], options: Mapping[str, str]) -> list[Any]:
+    return [problem_spec(each, options) for each in problems]
+
+
+def _gathered(findings: list[Finding], base: Device | None) -> Device | None:
+    """One device with every order that was found."""
+    devices = [each.device for each in findings if each.device is not None]
+    if not devices:
+        return None
+    device = devices[0]
+    for order in filter(None, (each.order for each in findings)):
+        device = with_order(device, order)
+    return device
+
+
+def _report(found: dict[Problem, Finding], base: Device | None, about: str, as_json: bool) -> None:
+    if as_json:
+        listed = [_finding_json(problem, each) for problem, each in found.items()]
+        print_json({"hardware": about, "device": base and base.name, "problems": listed})
+        return
+    rows = [("hardware", printable(about)), ("emugpu", emugpu.__version__)]
+    rows += [("compared to", base.name)] if base else []
+    print(aligned(rows))
+    for problem, finding in found.items():
+        rows = [("problem", f"{problem}, layout {layout_of(problem)}"), ("found", str(finding))]
+        if base is not None and finding.foreseen:
+            rows.append(("assumed", "the same"))
+        elif base is not None:
+            rows += _assumed(problem, base, finding)
+        print("", aligned(rows), sep="\n")
+
+
+def _assumed(problem: Problem, base: Device, finding: Finding) -> list[tuple[str, str]]:
+    """What emugpu had for the problem, which the hardware does not do."""
+    try:
+        plan = dispatch(problem, base)
+    except (InvalidProblem, Unsupported) as error:
+        return [("assumed", str(error))]
+    row = plan.strategy.catalogue_id
+    lines = [f"WRONGLY: {plan.impl}{'' if row is None else f', row {row}'}"]
+    lines += [f"{name}: {text}" for name, text in arithmetic_rows(plan)]
+    if finding.unit is not None and finding.unit != plan.arithmetic.dot.adder:
+        lines.append(f"the unit is in fact {finding.unit}")
+    return [("" if index else "assumed", line) for index, line in enumerate(lines)]
+
+
+def _finding_json(problem: Problem, finding: Finding) -> dict[str, Any]:
+    facts = ("explained", "foreseen", "varies", "calls", "reason")
+    return {
+        "problem": str(problem),
+        **{name: getattr(finding, name) for name in facts},
+        "order": finding.order and order_json(finding.order),
+        "unit": finding.unit and asdict(finding.unit),
+    }

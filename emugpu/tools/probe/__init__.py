@@ -1,0 +1,1 @@
+"""Private: finding how a matmul rounds and sums, from its results alone."""

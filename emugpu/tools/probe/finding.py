@@ -1,0 +1,227 @@
+"""`probe`: the search, and its confirmation on fresh data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emugpu.api.matmul import matmul
+from emugpu.devices.architecture import CUBLAS
+from emugpu.devices.device import Device
+from emugpu.devices.files import DeviceLike, as_device, presets
+from emugpu.devices.orders import MeasuredOrder
+from emugpu.devices.units import UNITS, Adder
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.problem.dtypes import DType, as_dtype
+from emugpu.problem.post_ops import as_integer
+from emugpu.reports.order_report import order_text
+from emugpu.tools.probe.cuts import Search
+from emugpu.tools.probe.instruction import instructions, with_corners
+from emugpu.tools.probe.subject import NotExplained, Subject, differs
+from emugpu.tools.probe.terms import LOUD, Terms
+
+_TYPES = (DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2, DType.S8, DType.U8)
+_MOST_ELEMENTS = 2**30
+_ENOUGH_OUTPUTS, _MOST_TRIALS = 256, 32
+_USUAL = "h100+cublas"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What `probe` found.
+
+    It is `explained` only if `device` reproduced fresh random data bit for bit; otherwise `reason`
+    says what failed. `unit` has the parameters of the matrix unit, if one was seen, even where the
+    order was not found. `foreseen` says that the device given to `probe` had these bits already,
+    and `varies` that the function gave two results for the same input.
+    """
+
+    explained: bool
+    calls: int
+    reason: str
+    device: Device | None = None
+    order: MeasuredOrder | None = None
+    unit: Adder | None = None
+    foreseen: bool = False
+    varies: bool = False
+
+    def __str__(self) -> str:
+        if not self.explained:
+            return f"not explained: {self.reason}"
+        return f"explained: {self.reason if self.order is None else order_text(self.order)}"
+
+
+class _Trial(NamedTuple):
+    a: np.ndarray
+    b: np.ndarray
+    bias: np.ndarray | None
+    result: np.ndarray
+
+
+@dataclass
+class _Seen:
+    unit: Adder | None = None
+    failures: list[str] = field(default_factory=list)
+
+
+def probe(
+    function: Callable[..., Any],
+    m: int,
+    k: int,
+    n: int,
+    dtype: Any,
+    *,
+    batch: int | None = None,
+    bias: bool = False,
+    device: DeviceLike | None = None,
+    seed: int = 0,
+) -> Finding:
+    """Find how `function(a, b)` rounds and sums `a @ b`, in under 200 calls of it.
+
+    Args:
+        function: Takes NumPy arrays of `dtype`, m by k and k by n, and returns their product.
+        batch: Gives both arrays a first axis of this size.
+        bias: The function takes a third array, of n values, to add to each row.
+        device: The device to which the found order is added. By default, a preset with the unit.
+        seed: Of the random data.
+
+    Raises:
+        InvalidProblem: The arguments, or the shape or type of the function's result, are wrong.
+    """
+    subject = subject_of(function, {"batch": batch, "m": m, "k": k, "n": n}, dtype, bias)
+    return examine(subject, None if device is None else as_device(device), seed)
+
+
+def examine(subject: Subject, base: Device | None, seed: int = 0) -> Finding:
+    """`probe`, for tools that hold a `Subject`."""
+    rng = np.random.default_rng(as_integer(seed, "seed", low=0))
+    trials = list(_trials(subject, rng))  # which the search never sees
+    if any(differs(subject(*each[:3]), each.result).any() for each in trials[:2]):
+        reason = "its results vary from call to call, for the same input"
+        return Finding(False, subject.calls, reason, varies=True)
+
+    seen, foreseen = _Seen(), base is not None and not _share_wrong(base, subject, trials)
+    for order in _orders(subject, rng, seen):
+        for place in ("last", "after_rounding", "first") if subject.has_bias else ("none",):
+            placed = replace(order, bias=place)
+            found = with_order(base or _preset_for(order), placed)
+            if not (wrong := _share_wrong(found, subject, trials)):
+                return Finding(True, subject.calls, "", found, placed, order.adder, foreseen)
+        missed = f"{wrong:.2%} of random sums differ from the order that gives the crafted ones"
+        seen.failures.append(f"{missed} ({order_text(order)})")
+    if base is not None and foreseen:
+        return Finding(True, subject.calls, f"as {base.name} has it", base, None, seen.unit, True)
+    return Finding(False, subject.calls, seen.failures[0], unit=seen.unit)
+
+
+def with_order(device: Device, order: MeasuredOrder) -> Device:
+    """The device with `order`, in place of any that it had for the same problem."""
+    others = [x for x in device.orders if (x.key, x.layout) != (order.key, order.layout)]
+    return replace(device, orders=(*others, order))
+
+
+def subject_of(function: Any, sizes: dict[str, Any], dtype: Any, bias: bool) -> Subject:
+    if not callable(function):
+        raise InvalidProblem(f"function is {function!r}; expected something to call with a and b")
+    given = {name: size for name, size in sizes.items() if size is not None or name != "batch"}
+    *batch, m, k, n = shape = [as_integer(size, name, low=1) for name, size in given.items()]
+    if max(m * k, k * n, m * n) * max(batch, default=1) > _MOST_ELEMENTS:
+        raise InvalidProblem(
+            f"an operand has over {_MOST_ELEMENTS:,} elements; probe a smaller one"
+        )
+    if (type_ := as_dtype(dtype)) not in _TYPES:
+        raise InvalidProblem(f"dtype is {type_}; expected one of {', '.join(_TYPES)}")
+    return Subject(function, tuple(shape), type_, bool(bias))
+
+
+def _orders(subject: Subject, rng: np.random.Generator, seen: _Seen) -> Iterator[MeasuredOrder]:
+    """The orders that give every crafted sum, the likeliest first."""
+    if not subject.type.is_float:
+        yield subject.order(accumulator="s32")
+        return
+    try:
+        if not subject.dst.is_float or subject.dst.bits < 16:
+            raise NotExplained(f"a result of {subject.dst} tells too little")
+        terms = Terms(subject, rng)
+        guesses, search = instructions(terms), Search(terms)
+        first, *others = sorted(guesses, key=lambda each: -search.reach(each))
+        seen.unit = first.adder
+        first = with_corners(first, subject, rng)
+        seen.unit = first.adder
+        _require_one_order(subject, rng)
+    except NotExplained as error:
+        seen.failures.append(str(error))
+        return
+    for guess in (first, *others):
+        try:
+            order = search.complete(guess)
+            yield order if guess is first else with_corners(order, subject, rng)
+        except NotExplained as error:
+            seen.failures.append(str(error))
+
+
+def _require_one_order(subject: Subject, rng: np.random.Generator) -> None:
+    row, column = rng.standard_normal((2, subject.k)) / 16
+    row[[0, -1]], column[0], column[-1] = LOUD**0.5, LOUD**0.5, -(LOUD**0.5)
+    result = subject(*(each.astype(subject.type.numpy) for each in (row[None], column[:, None])))
+    if differs(result, np.full_like(result, result.flat[0])).any():
+        raise NotExplained("equal sums differ from one output to another, as under stream-k")
+
+
+def _trials(subject: Subject, rng: np.random.Generator) -> Iterator[_Trial]:
+    """Normal data; and the same with a loud pair, so that 16 bits show the sum's last ones."""
+    outputs = subject.m * subject.n * max(subject.batch, default=1)
+    a: Any
+    b: Any
+    bias: Any
+    for number in range(min(_MOST_TRIALS, 2 * -(-_ENOUGH_OUTPUTS // outputs))):
+        a, b, bias = (
+            rng.standard_normal(shape, np.float32)
+            for shape in (
+                (*subject.batch, subject.m, subject.k),
+                (*subject.batch, subject.k, subject.n),
+                subject.n,
+            )
+        )
+        if not subject.type.is_float:
+            limits = subject.type.limits
+            a, b, bias = (rng.integers(limits.min, limits.max + 1, x.shape) for x in (a, b, bias))
+        elif number % 2 and subject.k > 2:
+            a, b, bias = a / 16, b / 16, bias / 256
+            # Each column has its pair at two of a few terms, at which every row is loud.
+            loud = rng.permutation(subject.k)[: max(2, subject.k // 8)]
+            first = rng.integers(0, len(loud), subject.n)
+            second = (first + rng.integers(1, len(loud), subject.n)) % len(loud)
+            a[..., loud], b[..., loud, :] = LOUD**0.5, 0
+            b[..., loud[first], range(subject.n)] = LOUD**0.5
+            b[..., loud[second], range(subject.n)] = -(LOUD**0.5)
+        a, b, bias = (each.astype(subject.type.numpy) for each in (a, b, bias))
+        added = bias if subject.has_bias else None
+        yield _Trial(a, b, added, subject(a, b, added))
+
+
+def _share_wrong(device: Device, subject: Subject, trials: list[_Trial]) -> float:
+    options = {"dtype": subject.dst, "device": device, "backend": "emulator", **subject.modes}
+    for a, b, bias, result in trials:
+        try:
+            wrong = differs(matmul(*subject.laid_out(a, b), bias=bias, **options), result)
+        except Unsupported:  # the device's unit lacks the type
+            return 1.0
+        if wrong.any():
+            return float(wrong.mean())
+    return 0.0
+
+
+def _preset_for(order: MeasuredOrder) -> Device:
+    """A preset whose unit has the order's instruction, for the problems that were not probed."""
+    key = order.factors, order.accumulator
+    alike = [
+        each
+        for each in (presets()[_USUAL], *presets().values())
+        if order.adder is not None and UNITS.get(each.unit, {}).get(key) == order.adder  # type: ignore[arg-type]
+    ]
+    chosen = min(alike, key=lambda each: each.library != CUBLAS, default=presets()[_USUAL])
+    return replace(chosen, name=f"{chosen.name} (probed)")
