@@ -154,7 +154,7 @@ def _decoding(problem: Problem, dot: Dot, side: int, staging: Staging, steps: in
         "rounding": DECODED_ROUNDINGS.get(staging.rounding, 0),
         "flip": is_signed << (stored.bits - 1),
         "mask": (1 << stored.bits) - 1,
-        "exact_up_to": _EXACT_INTEGERS[staging.difference_rounding] * must_be_exact,
+        "exact_up_to": 0 if float_zero_point else _EXACT_INTEGERS[staging.difference_rounding],
     }
 
 

@@ -5,7 +5,7 @@ from libc.math cimport NAN
 
 from .native cimport EMU_TO_BF16, Block, Codes
 from .operands cimport apply_alone, fetch
-from .records cimport NONE, Place, Run, Staging, moved, run_at, side_of
+from .records cimport NONE, Place, Run, Staging, moved, panel_step, run_at, side_of
 
 
 cdef void fetch_lanes(
@@ -41,6 +41,7 @@ cdef Codes next_codes(
     codes.flip, codes.mask = staging.decoding.flip, staging.decoding.mask
     codes.zero_points, codes.scales = zero_points.data, scales.data
     codes.rounding = staging.decoding.rounding
+    codes.has_small_zero_points = staging.decoding.exact_up_to != 0
     cdef float offset = codes.flip
     fetch_lanes(entry, staging.zero_point, 0, place, &zero_points, &codes)
     fetch_lanes(entry, staging.scale, 1, place, &scales, &codes)
@@ -60,12 +61,13 @@ cdef void decode(
 ) noexcept nogil:
     cdef const Staging *staging = &entry.job.arithmetic.staging[side_of(entry.swapped, True)]
     cdef Py_ssize_t position = begin
+    cdef Py_ssize_t apart = panel_step(entry.job, to)
     cdef Codes codes
     cdef int index
     while position < end:
         codes = next_codes(entry, position, end, lane, lanes)
         entry.job.kernels.decode(
-            &codes, to.data + (position - begin) * to.pitch, to.pitch, to.apart
+            &codes, to.data + (position - begin) * to.pitch, to.pitch, apart
         )
         position += codes.terms
     cdef Block line

@@ -37,6 +37,7 @@ cdef extern from "kernels.h" nogil:
         Unit unit
         const emu_word *a_exponents
         const emu_word *b_exponents
+        Py_ssize_t exponents_panel
         int tame
 
     ctypedef struct Codes "emu_codes":
@@ -45,7 +46,7 @@ cdef extern from "kernels.h" nogil:
         uint32_t flip, mask
         const emu_word *zero_points
         const emu_word *scales
-        int rounding
+        int rounding, has_small_zero_points
 
     ctypedef struct Scale "emu_scale":
         const emu_word *data

@@ -4,7 +4,16 @@ from .codes cimport decode
 from .interrupts cimport must_stop
 from .native cimport EMU_CHAIN_MATRIX, EMU_STRIP_ROWS, Kernels, Multiply, Strip, View
 from .operands cimport open_entry
-from .records cimport BUFFER_WORDS, BUFFERS, Panels, moved, round_up, side_of, words_of
+from .records cimport (
+    BUFFER_WORDS,
+    BUFFERS,
+    Panels,
+    moved,
+    panel_step,
+    round_up,
+    side_of,
+    words_of,
+)
 from .staging cimport clear_spare_lanes, stage
 from .summing cimport Piece, Sums, fetch_piece_scales, next_piece, sum_strip
 
@@ -83,6 +92,8 @@ cdef Multiply supply_b(Worker *worker, Strip *strip, const Piece *piece, Patch b
     cdef bint is_whole = block.lanes == strip.lanes
     cdef Panels panels = Panels(worker.b, min(tile, strip.lanes), tile, tile * strip.depth)
     cdef View b = entry.views[side_of(entry.swapped, True)]
+    if schedule.keeps_b_flat and strip.lanes > tile:
+        panels = Panels(worker.b, round_up(strip.lanes, 16) | 16, strip.lanes, 0)
     if schedule.scaled_joins:
         fetch_piece_scales(entry, piece, True, block, worker.lane_scales, strip.lanes)
     if is_whole and schedule.multiplies_codes:
@@ -100,7 +111,8 @@ cdef Multiply supply_b(Worker *worker, Strip *strip, const Piece *piece, Patch b
     else:
         clear_spare_lanes(panels, strip.depth, block.lanes, kernels.vector_lanes)
         stage(entry, True, piece.begin, block.lane, piece.end - piece.begin, block.lanes, panels)
-    strip.b, strip.b_pitch, strip.b_panel = panels.data, panels.pitch, panels.apart
+    strip.b, strip.b_pitch, strip.b_panel = panels.data, panels.pitch, panel_step(entry.job, panels)
+    strip.exponents_panel = panels.apart // 4 if panels.apart else tile
     strip.b_ahead = STAGED_AHEAD_BYTES
     if strip.b_exponents != NULL:
         strip.tame &= kernels.note_b(strip, worker.b_exponents)
@@ -126,11 +138,11 @@ cdef bint run_block(
         lane = 0
         while lane < whole.lanes:
             strip.lanes = min(width, whole.lanes - lane)
-            panel = lane // tile * whole.b_panel if lane else 0
-            strip.b = whole.b + panel
+            panel = lane // tile
+            strip.b = whole.b + panel * whole.b_panel
             if whole.a_exponents != NULL:
                 strip.a_exponents = whole.a_exponents + r * whole.a_pitch // 4
-                strip.b_exponents = whole.b_exponents + panel // 4
+                strip.b_exponents = whole.b_exponents + panel * whole.exponents_panel
             sums.slots = slots + (r * whole.lanes + lane if task.schedule.pauses else 0)
             sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
             part = Patch(block.row + r, strip.rows, block.lane + lane, min(width, block.lanes - lane))
@@ -162,7 +174,7 @@ cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil:
     cdef Patch block = patch
     cdef Strip strip
     cdef emu_word *slots
-    strip.b = NULL
+    strip.b, strip.b_panel = NULL, 0
     while piece.end_op < route.outline.op_count or piece.end < route.outline.positions:
         piece = next_piece(route, piece, schedule.piece)
         supply_a(worker, &strip, &piece, patch)

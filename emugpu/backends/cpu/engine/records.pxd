@@ -37,7 +37,7 @@ ctypedef struct Step:
 
 ctypedef struct Decoding:
     # How the kernels for 4- and 8-bit codes stand in for the first `steps` of a staging. They
-    # can only while the difference is within `exact_up_to`, unless that is 0.
+    # can only while the difference is within `exact_up_to`, which is 0 for float zero points.
     bint is_possible
     int steps, scale_step, rounding
     uint32_t flip, mask
@@ -203,6 +203,11 @@ cdef inline bint lies_by_columns(const View *view) noexcept nogil:
 
 cdef inline Py_ssize_t words_of(const Job *job, Py_ssize_t terms) noexcept nogil:
     return terms >> (job.terms_per_word >> 1)
+
+
+cdef inline Py_ssize_t panel_step(const Job *job, Panels b) noexcept nogil:
+    """From one register tile's lanes to the next's. A single wide panel has them side by side."""
+    return b.apart if b.width == job.kernels.tile_lanes else job.kernels.tile_lanes
 
 
 cdef inline int side_of(bint swapped, bint is_b) noexcept nogil:

@@ -6,6 +6,7 @@ cdef enum:
 
 ctypedef struct Schedule:
     bint swapped, stages_a, stages_b, pauses
+    bint keeps_b_flat  # in one wide panel, since it is used too little to be worth cutting up
     bint transposes_b, decodes_b, multiplies_codes
     Extent rows, lanes
     Py_ssize_t piece, block_lanes, patch_rows, patch_lanes, a_pitch

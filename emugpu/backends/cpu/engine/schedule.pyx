@@ -121,18 +121,22 @@ cdef Schedule blocked(
     # With few rows b is barely reused: read it in place if it can be, and in its memory's order.
     if schedule.decodes_b and rows == 1 and is_f32 and staging.decoding.steps == staging.step_count:
         schedule.stages_b, schedule.multiplies_codes = False, True
-        width, depth = 64 if lies_by_columns(&b) else <Py_ssize_t>MAX_BLOCK_LANES, cached // 16
+        width, depth = 64 if lies_by_columns(&b) else BUFFER_WORDS // 2, cached // 16
+    elif rows == 1 and is_f32 and not schedule.stages_b:
+        width, depth = BUFFER_WORDS, cached // 16
     elif lies_by_columns(&b) and rows <= FEW_ROWS // 2:
         width = 64
         if rows <= EMU_STRIP_ROWS and may_stay and is_f32 and outline.first_length >= 16:
             if not needs_staging(job, swapped, True, True):
                 schedule.stages_b, schedule.transposes_b = False, True
-                depth = cached // 16
+                width, depth = BUFFER_WORDS if rows == 1 else width, cached // 16
     elif lanes * k <= SMALL_B_WORDS and (schedule.stages_b or llabs(b.row) <= 8 * lanes):
         pass  # A small, compact b stays in the cache as it lies.
     elif schedule.stages_b:
         if rows <= FEW_ROWS // 2 and lanes > 64:
             width, depth = 256, 32
+            if rows <= EMU_STRIP_ROWS:
+                schedule.keeps_b_flat, width = True, MAX_BLOCK_LANES
     elif rows <= 2:
         depth = max(8, min(depth, SMALL_B_WORDS // lanes))
     elif rows <= min(<Py_ssize_t>FEW_ROWS, max(16, uncrowded_terms(b.row))):
@@ -146,10 +150,10 @@ cdef Schedule blocked(
     schedule.scaled_joins = min(outline.scaled_joins, MAX_SCALED_JOINS + outline.slots)
     cdef Py_ssize_t words = words_of(job, schedule.piece)
     schedule.block_lanes = min(width, lanes)
-    if not schedule.multiplies_codes:
+    if schedule.stages_b or rows > 1 or not is_f32:
         schedule.block_lanes = min(schedule.block_lanes, max(cached // words // tile, 1) * tile)
     # Where b is read in place, only a last part of a vector is staged.
-    schedule.b_words = round_up(words * (schedule.block_lanes if schedule.stages_b else 16), 64)
+    schedule.b_words = round_up(words * (schedule.block_lanes * schedule.stages_b + 32), 64)
     # An odd number of cache lines, so that a strip's rows fall into different sets.
     schedule.a_pitch = round_up(words, 16) | 16
     return schedule

@@ -1,14 +1,12 @@
 /* Dequantising integers of 4 or 8 bits in registers: into panels, or straight into one row's sums.
  * An isa_*.c file includes it. */
 
-enum { CODE_VECTORS = 4 }; /* chains that hide each other's latency */
-
 /* Where factors go: into `sums` if there is an `a`, and otherwise into `panel`. */
 typedef struct {
     const emu_word *a;
     emu_word *panel;
     ptrdiff_t pitch;
-    vec sums[CODE_VECTORS];
+    vec sums, zero_points, scales;
 } code_sink;
 
 INLINE vec rounded_factor(vec factor, const int rounding) {
@@ -19,114 +17,96 @@ INLINE vec rounded_factor(vec factor, const int rounding) {
     return (vec)((bits + 0x7FFFu + (bits >> 16 & 1u)) & 0xFFFF0000u);
 }
 
-INLINE void take_code(const emu_codes *b, code_sink *sink, uvec code, ptrdiff_t h, ptrdiff_t lane,
-                      int v, const int multiplies, const int rounding) {
-    vec difference = vec_from_integers((ivec)code) - vec_load(b->zero_points + lane + v * LANES);
-    vec factor = rounded_factor(difference * vec_load(b->scales + lane + v * LANES), rounding);
-    if (multiplies) sink->sums[v] = term_f32(vec_broadcast(sink->a[h]), factor, sink->sums[v]);
+INLINE void take_code(code_sink *sink, uvec code, ptrdiff_t h, const int multiplies,
+                      const int rounding) {
+    vec difference = vec_from_integers((ivec)code) - sink->zero_points;
+    vec factor = rounded_factor(difference * sink->scales, rounding);
+    if (multiplies) sink->sums = term_f32(vec_broadcast(sink->a[h]), factor, sink->sums);
     else vec_store(sink->panel + h * sink->pitch, factor);
 }
 
-/* k is contiguous. Transposing whole words moves 4 or 8 terms at the price of one. */
-INLINE void take_columns(const emu_codes *b, code_sink *sink, ptrdiff_t lane, const int vectors,
-                         const int bits, const int multiplies, const int rounding) {
-    const int per_word = 32 / bits;
-    const ptrdiff_t step = b->view.col * bits / 8, count = b->terms / per_word;
-    const uint32_t flips = b->flip * (bits == 4 ? 0x11111111u : 0x01010101u);
-    const uint32_t mask = bits == 4 ? 15u : b->mask;
-    const char *from = b->view.data + lane * step;
+INLINE uint32_t in_each_field(uint32_t value, const int bits) {
+    return value * (bits == 4 ? 0x11111111u : 0x01010101u);
+}
+
+/* Up to four words of each of a vector's columns. Transposing whole words moves 4 or 8 terms at
+ * the price of one. Each turn also asks for a quarter of the columns' next cache lines. */
+INLINE void column_words(uvec words[4], const char *from, ptrdiff_t step, ptrdiff_t count) {
+    if (count >= 4) vec_four_words((vec *)words, from, step);
+    else for (int w = 0; w < count; w++)
+        for (int l = 0; l < LANES; l++) words[w][l] = read_bits(from + l * step + 4 * w, 4, 0);
+    UNROLL for (int l = 0; l < LANES; l += 4)
+        prefetch(from, (l + (ptrdiff_t)((uintptr_t)from / 16 % 4)) * step + 128);
+}
+
+/* k is contiguous. */
+INLINE void take_columns(const emu_codes *b, code_sink *sink, ptrdiff_t lane, const int bits,
+                         const int multiplies, const int rounding) {
+    const int fields = 32 / bits;
+    const ptrdiff_t step = b->view.col * bits / 8, count = b->terms / fields;
     for (ptrdiff_t first = 0; first < count; first += 4) {
-        uvec words[CODE_VECTORS][4];
-        const ptrdiff_t taken = count - first < 4 ? count - first : 4;
-        for (int v = 0; v < vectors; v++) {
-            const char *column = from + v * LANES * step + 4 * first;
-            if (taken == 4) vec_four_words((vec *)words[v], column, step);
-            else for (int w = 0; w < taken; w++)
-                for (int l = 0; l < LANES; l++)
-                    words[v][w][l] = read_bits(column + l * step + 4 * w, 4, 0);
-            /* Each turn asks for a quarter of the columns' next cache lines. */
-            UNROLL for (int l = 0; l < LANES; l += 4)
-                prefetch(column, (l + (first / 4 + (ptrdiff_t)((uintptr_t)from / 16)) % 4) * step + 128);
-        }
-        for (ptrdiff_t w = 0; w < taken; w++) {
-            uvec word[CODE_VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++) word[v] = words[v][w] ^ flips;
-            UNROLL for (int field = 0; field < per_word; field++)
-                UNROLL for (int v = 0; v < vectors; v++)
-                    take_code(b, sink, word[v] >> field * bits & mask, (first + w) * per_word + field,
-                              lane, v, multiplies, rounding);
+        uvec words[4];
+        column_words(words, b->view.data + lane * step + 4 * first, step, count - first);
+        for (ptrdiff_t w = 0; w < 4 && first + w < count; w++) {
+            const uvec word = words[w] ^ in_each_field(b->flip, bits);
+            UNROLL for (int field = 0; field < fields; field++)
+                take_code(sink, word >> field * bits & b->mask, (first + w) * fields + field,
+                          multiplies, rounding);
         }
     }
 }
 
 /* The lanes are contiguous. */
 INLINE void take_rows(const emu_codes *b, code_sink *sink, ptrdiff_t lane, ptrdiff_t first,
-                      ptrdiff_t last, const int vectors, const int bits, const int multiplies,
-                      const int rounding) {
+                      const int bits, const int multiplies, const int rounding) {
     const ptrdiff_t step = b->view.row * bits / 8;
-    for (ptrdiff_t h = first; h < last; h++) {
-        const char *row = b->view.data + h * step + lane * bits / 8;
-        prefetch(row, (last - first) * step);
-        UNROLL for (int v = 0; v < vectors; v++) {
-            const char *from = row + v * LANES * bits / 8;
-            uvec fields = bits == 4 ? vec_half_bytes(from) : (uvec)vec_widen(from, EMU_u8, 1);
-            take_code(b, sink, (fields ^ b->flip) & b->mask, h, lane, v, multiplies, rounding);
-        }
+    const char *from = b->view.data + first * step + lane * bits / 8;
+    prefetch(from, (8 + lane / LANES % 8) * step);
+    UNROLL for (int h = 0; h < 8; h++, from += step) {
+        uvec fields = bits == 4 ? vec_half_bytes(from) : (uvec)vec_widen(from, EMU_u8, 1);
+        take_code(sink, (fields ^ b->flip) & b->mask, first + h, multiplies, rounding);
     }
-}
-
-INLINE void take_lanes(const emu_codes *b, code_sink *sink, emu_word *sums, ptrdiff_t lane,
-                       ptrdiff_t first, ptrdiff_t last, const int vectors, const int bits,
-                       const int rounding) {
-    const int multiplies = vectors > 1 || sums != NULL;
-    if (multiplies) UNROLL for (int v = 0; v < vectors; v++)
-        sink->sums[v] = vec_load(sums + lane + v * LANES);
-    if (b->view.col == 1) take_rows(b, sink, lane, first, last, vectors, bits, multiplies, rounding);
-    else take_columns(b, sink, lane, vectors, bits, multiplies, rounding);
-    if (multiplies) UNROLL for (int v = 0; v < vectors; v++)
-        vec_store(sums + lane + v * LANES, sink->sums[v]);
 }
 
 /* Rows that lie a power of two apart share few sets of the cache, so few are taken at a time. */
-INLINE ptrdiff_t terms_at_a_time(const emu_codes *b) { return b->view.col == 1 ? 8 : b->terms; }
-
-INLINE void multiply_fields(const emu_codes b, const emu_word *a, emu_word *sums, const int bits) {
-    code_sink sink = {.a = a};
-    const ptrdiff_t depth = terms_at_a_time(&b), wide = CODE_VECTORS * LANES;
-    for (ptrdiff_t h = 0; h < b.terms; h += depth) {
-        ptrdiff_t lane = 0;
-        for (; b.rounding == EMU_UNROUNDED && lane + wide <= b.lanes; lane += wide)
-            take_lanes(&b, &sink, sums, lane, h, h + depth, CODE_VECTORS, bits, EMU_UNROUNDED);
-        for (; lane < b.lanes; lane += LANES)
-            take_lanes(&b, &sink, sums, lane, h, h + depth, 1, bits, b.rounding);
-    }
-}
-
-INLINE void decode_fields(const emu_codes b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t apart,
-                          const int bits, const int rounding) {
-    code_sink sink = {.pitch = pitch};
-    const ptrdiff_t depth = terms_at_a_time(&b);
-    for (ptrdiff_t h = 0; h < b.terms; h += depth)
+INLINE void take_codes(const emu_codes b, code_sink sink, emu_word *to, ptrdiff_t apart,
+                       const int bits, const int multiplies, const int rounding) {
+    const int by_rows = b.view.col == 1;
+    for (ptrdiff_t h = 0; h < b.terms; h += by_rows ? 8 : b.terms)
         for (ptrdiff_t lane = 0; lane < b.lanes; lane += LANES) {
-            sink.panel = panels + lane / TILE_LANES * apart + lane % TILE_LANES;
-            take_lanes(&b, &sink, NULL, lane, h, h + depth, 1, bits, rounding);
+            sink.zero_points = vec_load(b.zero_points + lane);
+            sink.scales = vec_load(b.scales + lane);
+            if (multiplies) sink.sums = vec_load(to + lane);
+            else sink.panel = to + (size_t)lane / TILE_LANES * apart + (size_t)lane % TILE_LANES;
+            if (by_rows) take_rows(&b, &sink, lane, h, bits, multiplies, rounding);
+            else take_columns(&b, &sink, lane, bits, multiplies, rounding);
+            if (multiplies) vec_store(to + lane, sink.sums);
         }
 }
 
-KERNEL __attribute__((nonnull)) void multiply_codes(const emu_codes *b, const emu_word *a,
-                                                    emu_word *sums) {
-    if (b->view.packed) multiply_fields(*b, a, sums, 4);
-    else multiply_fields(*b, a, sums, 8);
+INLINE void take_rounded(const emu_codes *b, code_sink sink, emu_word *to, ptrdiff_t apart,
+                         const int multiplies, const int rounding) {
+    if (b->view.packed) take_codes(*b, sink, to, apart, 4, multiplies, rounding);
+    else take_codes(*b, sink, to, apart, 8, multiplies, rounding);
 }
 
-INLINE void decode_rounded(const emu_codes *b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t apart,
-                           const int rounding) {
-    if (b->view.packed) decode_fields(*b, panels, pitch, apart, 4, rounding);
-    else decode_fields(*b, panels, pitch, apart, 8, rounding);
+INLINE void take_any(const emu_codes *b, code_sink sink, emu_word *to, ptrdiff_t apart,
+                     const int multiplies) {
+    if (b->rounding == EMU_TO_F16) take_rounded(b, sink, to, apart, multiplies, EMU_TO_F16);
+    else if (b->rounding == EMU_TO_BF16) take_rounded(b, sink, to, apart, multiplies, EMU_TO_BF16);
+    else take_rounded(b, sink, to, apart, multiplies, EMU_UNROUNDED);
 }
 
 KERNEL void decode(const emu_codes *b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t apart) {
-    if (b->rounding == EMU_TO_F16) decode_rounded(b, panels, pitch, apart, EMU_TO_F16);
-    else if (b->rounding == EMU_TO_BF16) decode_rounded(b, panels, pitch, apart, EMU_TO_BF16);
-    else decode_rounded(b, panels, pitch, apart, EMU_UNROUNDED);
+    take_any(b, (code_sink){.pitch = pitch}, panels, apart, 0);
+}
+
+#include "codes_fused.h"
+
+KERNEL void multiply_codes(const emu_codes *b, const emu_word *a, emu_word *sums) {
+    const ptrdiff_t done = b->rounding == EMU_UNROUNDED ? multiply_fused(b, a, sums) : 0;
+    emu_codes rest = *b;
+    rest.view.data += done * b->view.col / (b->view.packed ? 2 : 1);
+    rest.zero_points += done, rest.scales += done, rest.lanes -= done;
+    if (rest.lanes) take_any(&rest, (code_sink){.a = a}, sums + done, 0, 1);
 }

@@ -42,6 +42,9 @@ INLINE uvec vec_half_bytes(const char *from) {
     return halves;
 }
 
+#define KEEP_IN_REGISTER(vector)
+
+INLINE int any(ivec mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 INLINE vec vec_from_integers(ivec x) { return __builtin_convertvector(x, vec); }
 
 INLINE vec vec_round_f16(vec x) {

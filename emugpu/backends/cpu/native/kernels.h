@@ -78,8 +78,10 @@ typedef struct {
     ptrdiff_t a_pitch, b_pitch, b_panel, b_ahead, in_pitch, out_pitch;
     ptrdiff_t rows, lanes, depth;
     emu_unit unit;
-    /* A word of exponents stands for four terms, and is laid out as they are. */
+    /* A word of exponents stands for four terms. a's rows are a quarter as far apart as a's own;
+     * b's are as far apart as b's own. */
     const emu_word *a_exponents, *b_exponents;
+    ptrdiff_t exponents_panel;
     int tame;
 } emu_strip;
 
@@ -95,7 +97,7 @@ typedef struct {
     ptrdiff_t terms, lanes;
     uint32_t flip, mask;
     const emu_word *zero_points, *scales; /* one for each lane */
-    int rounding;
+    int rounding, has_small_zero_points;
 } emu_codes;
 
 /* A factor for each row of a strip, or for each lane. By rows, NULL stands for ones. */

@@ -4,6 +4,8 @@
 #include "apply.h"
 #include "codes.h"
 #include "join.h"
+#include "multiply_row.h"
+
 #include "multiply.h"
 #include "multiply_transposed.h"
 #include "packing.h"

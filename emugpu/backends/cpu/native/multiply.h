@@ -70,7 +70,12 @@ INLINE void multiply_strip(const emu_strip *strip, const term_function term) {
     }
 }
 
-KERNEL void multiply_f32(const emu_strip *strip) { multiply_strip(strip, term_f32); }
+KERNEL void multiply_f32(const emu_strip *strip) {
+    const int is_wide = strip->b_panel == TILE_LANES && strip->lanes > TILE_LANES;
+    if (strip->rows == 1 && is_wide && strip->depth) multiply_row(strip);
+    else multiply_strip(strip, term_f32);
+}
+
 KERNEL void multiply_f16(const emu_strip *strip) { multiply_strip(strip, term_f16); }
 KERNEL void multiply_s32(const emu_strip *strip) { multiply_strip(strip, term_s32); }
 KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }

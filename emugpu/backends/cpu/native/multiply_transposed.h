@@ -13,41 +13,27 @@ INLINE void multiply_square(vec *sums, const emu_strip *strip, const emu_word *b
                                    sums[r]);
 }
 
-INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int rows,
-                             const int vectors) {
-    vec sums[2][EMU_STRIP_ROWS];
+INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int rows) {
+    vec sums[EMU_STRIP_ROWS];
     const emu_word *b = strip.b + lane * strip.b_pitch;
-    const ptrdiff_t apart = LANES * strip.b_pitch;
-    UNROLL for (int v = 0; v < vectors; v++)
-        UNROLL for (int r = 0; r < rows; r++)
-            sums[v][r] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
-                                  : vec_broadcast(0.0f);
+    UNROLL for (int r = 0; r < rows; r++)
+        sums[r] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane) : vec_broadcast(0.0f);
     /* A short first square aligns the rest, so that no cache line is fetched twice. */
     ptrdiff_t h = strip.depth >= LANES ? (ptrdiff_t)(-(uintptr_t)b / 4 % LANES) : 0;
-    if (h) UNROLL for (int v = 0; v < vectors; v++)
-        multiply_square(sums[v], &strip, b + v * apart, 0, 0, h, rows);
-    for (; h + LANES <= strip.depth; h += LANES)
-        UNROLL for (int v = 0; v < vectors; v++)
-            multiply_square(sums[v], &strip, b + v * apart, h, 0, LANES, rows);
+    if (h) multiply_square(sums, &strip, b, 0, 0, h, rows);
+    for (; h + LANES <= strip.depth; h += LANES) multiply_square(sums, &strip, b, h, 0, LANES, rows);
     const ptrdiff_t last = strip.depth - LANES;
-    if (h < strip.depth) UNROLL for (int v = 0; v < vectors; v++)
-        multiply_square(sums[v], &strip, b + v * apart, last, h - last, LANES, rows);
-    UNROLL for (int v = 0; v < vectors; v++)
-        UNROLL for (int r = 0; r < rows; r++)
-            vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, sums[v][r]);
+    if (h < strip.depth) multiply_square(sums, &strip, b, last, h - last, LANES, rows);
+    UNROLL for (int r = 0; r < rows; r++) vec_store(strip.out + r * strip.out_pitch + lane, sums[r]);
 }
 
 KERNEL void multiply_transposed(const emu_strip *strip) {
-    ptrdiff_t lane = 0;
-    /* A single chain would wait on its own latency. */
-    for (; strip->rows == 1 && lane + 2 * LANES <= strip->lanes; lane += 2 * LANES)
-        multiply_columns(*strip, lane, 1, 2);
-    for (; lane < strip->lanes; lane += LANES) switch (strip->rows) {
-        case 1: multiply_columns(*strip, lane, 1, 1); break;
-        case 2: multiply_columns(*strip, lane, 2, 1); break;
-        case 3: multiply_columns(*strip, lane, 3, 1); break;
-        case 4: multiply_columns(*strip, lane, 4, 1); break;
-        case 5: multiply_columns(*strip, lane, 5, 1); break;
-        default: multiply_columns(*strip, lane, EMU_STRIP_ROWS, 1);
+    if (strip->rows == 1) return multiply_row_transposed(strip);
+    for (ptrdiff_t lane = 0; lane < strip->lanes; lane += LANES) switch (strip->rows) {
+        case 2: multiply_columns(*strip, lane, 2); break;
+        case 3: multiply_columns(*strip, lane, 3); break;
+        case 4: multiply_columns(*strip, lane, 4); break;
+        case 5: multiply_columns(*strip, lane, 5); break;
+        default: multiply_columns(*strip, lane, EMU_STRIP_ROWS);
         }
 }

@@ -51,13 +51,14 @@ KERNEL int note_b(const emu_strip *given, emu_word *exponents) {
     extremes seen = {(uvec)splat(-1), {0}};
     for (ptrdiff_t first = 0; first < strip.lanes; first += TILE_LANES) {
         const ptrdiff_t panel = first / TILE_LANES * strip.b_panel;
+        emu_word *noted = exponents + first / TILE_LANES * strip.exponents_panel;
         const ptrdiff_t lanes = strip.lanes - first < TILE_LANES ? strip.lanes - first : TILE_LANES;
         for (ptrdiff_t h = 0; h < strip.depth; h += 4)
             for (ptrdiff_t lane = 0; lane < lanes; lane += LANES) {
                 vec terms[4];
                 UNROLL for (int t = 0; t < 4; t++)
                     terms[t] = vec_load(strip.b + panel + (h + t) * strip.b_pitch + lane);
-                vec_store(exponents + (panel + h * strip.b_pitch) / 4 + lane,
+                vec_store(noted + h / 4 * strip.b_pitch + lane,
                           (vec)note_four(terms, strip.unit.least_b, &seen));
             }
     }

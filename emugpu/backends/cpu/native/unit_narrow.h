@@ -63,8 +63,8 @@ INLINE uint32_t safe_total(const emu_unit *unit) {
 /* Returns 0, and writes nothing, if the tile is beyond this kernel. */
 KERNEL int multiply_narrow(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vectors) {
     const emu_strip strip = *given;
-    const ptrdiff_t panel = lane / TILE_LANES * strip.b_panel;
-    const emu_word *b = strip.b + panel, *exponents = strip.b_exponents + panel / 4;
+    const emu_word *b = strip.b + lane / TILE_LANES * strip.b_panel;
+    const emu_word *exponents = strip.b_exponents + lane / TILE_LANES * strip.exponents_panel;
     narrow_tile tile;
     tile.peak = (uvec){0};
     tile.limit = safe_total(&strip.unit);

@@ -101,9 +101,10 @@ INLINE void top_powers(dvec powers[2][TILE_HALVES], const wide_tile *tile, const
         }
 }
 
-INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *b_exponents,
-                       ptrdiff_t row, ptrdiff_t h, const int rows, const int vectors,
-                       const int floors) {
+/* A `lone` row would use the tile's widened factors only once, so it widens its own. */
+INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *b,
+                       const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t h, const int rows,
+                       const int vectors, const int floors, const int lone) {
     const emu_unit *unit = &strip->unit;
     /* A guide is the offset of a cut to the floor, or the scale of a cut towards zero. */
     dvec guides[2][TILE_HALVES], totals[2][TILE_HALVES];
@@ -121,10 +122,14 @@ INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *
         }
     _Pragma("GCC unroll 2") for (int t = 0; t < unit->terms; t++)
         UNROLL for (int r = 0; r < rows; r++) {
-            dvec factor = broadcast_f64(tile->a[row + r][t]);
-            UNROLL for (int half = 0; half < 2 * vectors; half++)
-                if (floors) totals[r][half] = fma_f64(factor, tile->b[t][half], totals[r][half]);
-                else totals[r][half] += truncate_f64(factor * tile->b[t][half] * guides[r][half]);
+            dvec factor = broadcast_f64(lone ? strip->a[h + t] : tile->a[row + r][t]);
+            UNROLL for (int half = 0; half < 2 * vectors; half++) {
+                dvec term;
+                if (lone) term = load_f64(b + (h + t) * strip->b_pitch + half * LANES / 2);
+                else term = tile->b[t][half];
+                if (floors) totals[r][half] = fma_f64(factor, term, totals[r][half]);
+                else totals[r][half] += truncate_f64(factor * term * guides[r][half]);
+            }
         }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
@@ -136,8 +141,9 @@ INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *
 }
 
 INLINE void wide_lanes(emu_strip strip, ptrdiff_t lane, const int vectors, const int floors) {
-    const ptrdiff_t panel = lane / TILE_LANES * strip.b_panel, within = lane % TILE_LANES;
-    const emu_word *exponents = strip.b_exponents + panel / 4 + within;
+    const ptrdiff_t panel = lane / TILE_LANES, within = lane % TILE_LANES;
+    const emu_word *b = strip.b + panel * strip.b_panel + within;
+    const emu_word *exponents = strip.b_exponents + panel * strip.exponents_panel + within;
     wide_tile tile;
     tile.has_bytes = strip.tame && (strip.unit.adds_late || strip.unit.least_exponent >= NO_PRODUCT);
     tile.may_overflow = !strip.tame || strip.unit.sums_f16;
@@ -146,11 +152,16 @@ INLINE void wide_lanes(emu_strip strip, ptrdiff_t lane, const int vectors, const
             tile.sums[r][half] =
                 strip.in ? load_f64(strip.in + r * strip.in_pitch + lane + half * LANES / 2) : (dvec){0};
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
-        widen_block(&tile, &strip, strip.b + panel + within, h, vectors);
+        if (strip.rows == 1 && tile.has_bytes) {
+            wide_block(&tile, &strip, b, exponents, 0, h, 1, vectors, floors, 1);
+            continue;
+        }
+        widen_block(&tile, &strip, b, h, vectors);
         ptrdiff_t r = 0;
         for (; floors && r + 2 <= strip.rows; r += 2)
-            wide_block(&tile, &strip, exponents, r, h, 2, vectors, floors);
-        for (; r < strip.rows; r++) wide_block(&tile, &strip, exponents, r, h, 1, vectors, floors);
+            wide_block(&tile, &strip, b, exponents, r, h, 2, vectors, floors, 0);
+        for (; r < strip.rows; r++)
+            wide_block(&tile, &strip, b, exponents, r, h, 1, vectors, floors, 0);
     }
     for (ptrdiff_t r = 0; r < strip.rows; r++)
         UNROLL for (int half = 0; half < 2 * vectors; half++) {

@@ -1,0 +1,124 @@
+/* One row times unrounded codes, in four instructions a term. codes.h includes it.
+ *
+ * If zero_point * scale is exact, as with 16-bit scales, then (code - zero_point) * scale is one
+ * fused multiply-add. And a code need not be shifted out of its word if its scale is shifted.
+ */
+
+enum { FUSED_VECTORS = 4, FUSED_ROWS = 16, MOST_FUSED_LANES = 3072 };
+
+/* Whether that holds, for zero points that are small integers. A negative scale would give a zero another sign. */
+INLINE int can_fuse(const emu_codes *b) {
+    ivec fits = (ivec){0} - 1;
+    for (ptrdiff_t lane = 0; lane < b->lanes; lane += LANES) {
+        vec zero_point = vec_load(b->zero_points + lane), scale = vec_load(b->scales + lane);
+        fits &= (term_f32(zero_point, scale, -(zero_point * scale)) == 0.0f) &
+                (scale > 0x1p-64f) & (scale < 0x1p64f);
+    }
+    return b->has_small_zero_points && !any(~fits);
+}
+
+/* The top field is shifted after all, or it would be read as negative. */
+INLINE vec shifted_scale(vec scale, const int field, const int bits) {
+    return scale * (field == 32 / bits - 1 ? 1.0f : 1.0f / (float)(1 << field * bits));
+}
+
+INLINE vec fused_factor(uvec word, uint32_t mask, vec scale, vec offset, const int field,
+                        const int bits) {
+    uvec code = field < 32 / bits - 1 ? word & mask << field * bits
+                : bits == 4           ? word >> 28
+                                      : word >> 24 & mask;
+    return term_f32(vec_from_integers((ivec)code), scale, offset);
+}
+
+/* k is contiguous: a word has neighbouring terms of one lane. */
+INLINE void fuse_columns(const emu_codes b, const emu_word *a, emu_word *to, ptrdiff_t lane,
+                         const int bits) {
+    const int fields = 32 / bits;
+    const ptrdiff_t step = b.view.col * bits / 8, count = b.terms / fields;
+    vec sums[FUSED_VECTORS], offsets[FUSED_VECTORS], scales[FUSED_VECTORS][8];
+    UNROLL for (int v = 0; v < FUSED_VECTORS; v++) {
+        vec scale = vec_load(b.scales + lane + v * LANES);
+        sums[v] = vec_load(to + lane + v * LANES);
+        offsets[v] = -(vec_load(b.zero_points + lane + v * LANES) * scale);
+        UNROLL for (int f = 0; f < fields; f++) scales[v][f] = shifted_scale(scale, f, bits);
+    }
+    /* A cache line of a column is used up at once: it may not stay. */
+    for (ptrdiff_t first = 0; first < count; first += 16) {
+        uvec words[FUSED_VECTORS][16];
+        const ptrdiff_t taken = count - first < 16 ? count - first : 16;
+        for (int v = 0; v < FUSED_VECTORS; v++)
+            for (ptrdiff_t w = 0; w < taken; w += 4)
+                column_words(words[v] + w, b.view.data + (lane + v * LANES) * step + 4 * (first + w),
+                             step, taken - w);
+        for (ptrdiff_t w = 0; w < taken; w++, a += fields) {
+            uvec word[FUSED_VECTORS];
+            UNROLL for (int v = 0; v < FUSED_VECTORS; v++)
+                word[v] = words[v][w] ^ in_each_field(b.flip, bits);
+            UNROLL for (int f = 0; f < fields; f++)
+                UNROLL for (int v = 0; v < FUSED_VECTORS; v++) {
+                    vec factor = fused_factor(word[v], bits == 4 ? 15 : b.mask, scales[v][f],
+                                              offsets[v], f, bits);
+                    sums[v] = term_f32(vec_broadcast(a[f]), factor, sums[v]);
+                    KEEP_IN_REGISTER(sums[v]);
+                }
+        }
+    }
+    UNROLL for (int v = 0; v < FUSED_VECTORS; v++) vec_store(to + lane + v * LANES, sums[v]);
+}
+
+/* Vector f gets the values of lanes f, f + fields and so on: those of field f of the words. */
+INLINE void by_fields(vec *to, const emu_word *from, const int fields) {
+    UNROLL for (int f = 0; f < fields; f += 4)
+        vec_four_words(to + f, (const char *)(from + f), 4 * fields);
+}
+
+/* The lanes are contiguous: a word has one term of neighbouring lanes. */
+INLINE void fuse_rows(const emu_codes b, const emu_word *a, emu_word *to, const int bits) {
+    enum { MOST = MOST_FUSED_LANES / LANES };
+    const int fields = 32 / bits;
+    const ptrdiff_t step = b.view.row * bits / 8, vectors = b.lanes / LANES;
+    vec sums[MOST], offsets[MOST], scales[MOST];
+    for (ptrdiff_t v = 0; v < vectors; v += fields) {
+        by_fields(sums + v, to + v * LANES, fields);
+        by_fields(offsets + v, b.zero_points + v * LANES, fields);
+        by_fields(scales + v, b.scales + v * LANES, fields);
+        UNROLL for (int f = 0; f < fields; f++) {
+            offsets[v + f] = -(offsets[v + f] * scales[v + f]);
+            scales[v + f] = shifted_scale(scales[v + f], f, bits);
+        }
+    }
+    for (ptrdiff_t first = 0; first < b.terms; first += FUSED_ROWS)
+        for (ptrdiff_t v = 0; v < vectors; v += fields) {
+            const char *from = b.view.data + first * step + v / fields * 4 * LANES;
+            vec own[8];
+            UNROLL for (int f = 0; f < fields; f++) own[f] = sums[v + f];
+            for (ptrdiff_t h = first; h < first + FUSED_ROWS && h < b.terms; h++, from += step) {
+                uvec word = (uvec)vec_load((const emu_word *)from) ^ in_each_field(b.flip, bits);
+                prefetch(from, FUSED_ROWS * step);
+                UNROLL for (int f = 0; f < fields; f++) {
+                    vec factor = fused_factor(word, bits == 4 ? 15 : b.mask, scales[v + f],
+                                              offsets[v + f], f, bits);
+                    own[f] = term_f32(vec_broadcast(a[h]), factor, own[f]);
+                }
+            }
+            UNROLL for (int f = 0; f < fields; f++) sums[v + f] = own[f];
+        }
+    for (ptrdiff_t v = 0; v < vectors; v += fields)
+        for (int l = 0; l < LANES; l++)
+            UNROLL for (int f = 0; f < fields; f++) to[v * LANES + l * fields + f] = sums[v + f][l];
+}
+
+/* Returns how many of the lanes it has done. */
+KERNEL ptrdiff_t multiply_fused(const emu_codes *given, const emu_word *a, emu_word *sums) {
+    emu_codes b = *given;
+    const int by_rows = b.view.col == 1;
+    b.lanes = b.lanes < MOST_FUSED_LANES ? b.lanes : MOST_FUSED_LANES;
+    b.lanes -= b.lanes % (LANES * (by_rows && b.view.packed ? 8 : 4));
+    if (!can_fuse(&b)) return 0;
+    if (by_rows && b.view.packed) fuse_rows(b, a, sums, 4);
+    else if (by_rows) fuse_rows(b, a, sums, 8);
+    else for (ptrdiff_t lane = 0; lane < b.lanes; lane += FUSED_VECTORS * LANES)
+        if (b.view.packed) fuse_columns(b, a, sums, lane, 4);
+        else fuse_columns(b, a, sums, lane, 8);
+    return b.lanes;
+}
