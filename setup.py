@@ -19,7 +19,7 @@ C_SOURCES = {
 # Contraction would change the bits. The other two floating-point flags change no value: they let
 # loops with a square root or a selection vectorise. Instruction sets are chosen at run time.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-FLAGS += ["-fno-strict-aliasing", "-fvisibility=hidden", "-g0", "-pthread"]
+FLAGS += ["-fno-wrapv", "-fno-strict-aliasing", "-fvisibility=hidden", "-g0", "-pthread"]
 FLAGS += os.environ.get("EMUGPU_CFLAGS", "").split()  # unlike CFLAGS, these come last
 
 DIRECTIVES = {

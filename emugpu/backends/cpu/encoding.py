@@ -8,7 +8,7 @@ from emugpu.backends.cpu.engine import records
 from emugpu.backends.cpu.engine.binding import StoredArithmetic
 from emugpu.backends.cpu.engine.isa import CHAIN_NUMBERS, DECODED_ROUNDINGS, STEP_NUMBERS
 from emugpu.plans.arithmetic import Staging, Step, dropout_threshold
-from emugpu.plans.dot import Dot
+from emugpu.plans.dot import Dot, vector_dot
 from emugpu.plans.plan import Plan
 from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
@@ -37,6 +37,7 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         "start": numbers[arithmetic.start],
         "mask": numbers.get("mask", records.NONE),
         "sums_integers": dot.kind == "integer",
+        "sums_halves": _sums_halves(plan),
         "stores_bits": arithmetic.stores_bits,
         "has_window": problem.window is not None,
         "batch_shape": _per_batch_dim(batch),
@@ -58,6 +59,16 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         [_grouping(params.get(name)) for name in names],
         None if dot.adder is None else dot.unit_fields(),
         None if problem.window is None else vars(problem.window),
+    )
+
+
+def _sums_halves(plan: Plan) -> bool:
+    """Whether a CPU's own f16 multiply-add will do."""
+    arithmetic, problem = plan.arithmetic, plan.problem
+    sides = (problem.src.type, arithmetic.src), (problem.weights.type, arithmetic.weights)
+    return (arithmetic.dot, arithmetic.start) == (vector_dot(DType.F16), None) and all(
+        staging.rounding == "f16" or (type_, staging) == (DType.F16, Staging())
+        for type_, staging in sides
     )
 
 

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t
 
 from .native cimport (
+    EMU_CHAIN_HALVES,
     EMU_CHAIN_S16_PAIRS,
     EMU_CHAIN_S8_QUADS,
     Block,
@@ -167,11 +168,13 @@ cdef int choose_kernels(Job *job, tuple names, dict arrays) except -1:
         elif job.has_codes[side] and staging.decoding.exact_up_to:
             size = largest_difference(job, staging, names, arrays)
             job.has_codes[side] = size < staging.decoding.exact_up_to
+    if job.arithmetic.settings.sums_halves and job.kernels.multiply[<int>EMU_CHAIN_HALVES] != NULL:
+        job.chain = EMU_CHAIN_HALVES
     if not job.arithmetic.settings.sums_integers:
         return 0
     if largest < 1 << 7 and job.kernels.multiply[<int>EMU_CHAIN_S8_QUADS] != NULL:
         job.chain, job.terms_per_word = EMU_CHAIN_S8_QUADS, 4
-    elif largest < 1 << 15:
+    elif largest < 1 << 15 and job.kernels.multiply[<int>EMU_CHAIN_S16_PAIRS] != NULL:
         job.chain, job.terms_per_word = EMU_CHAIN_S16_PAIRS, 2
     return 0
 

@@ -9,7 +9,7 @@ cdef extern from "kernels.h" nogil:
     enum:
         EMU_f32, EMU_s32, EMU_u8
         EMU_CHAIN_F32, EMU_CHAIN_F16, EMU_CHAIN_S32, EMU_CHAIN_S16_PAIRS, EMU_CHAIN_S8_QUADS
-        EMU_CHAIN_MATRIX, EMU_CHAINS
+        EMU_CHAIN_MATRIX, EMU_CHAIN_HALVES, EMU_CHAINS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
         EMU_STRIP_ROWS
         EMU_step_to_s32

@@ -7,6 +7,7 @@ cdef enum:
 ctypedef struct Schedule:
     bint swapped, stages_a, stages_b, pauses
     bint keeps_b_flat  # in one wide panel, since it is used too little to be worth cutting up
+    bint keeps_lanes_few  # so that a patch's columns of b stay in the cache from piece to piece
     bint transposes_b, decodes_b, multiplies_codes
     Extent rows, lanes
     Py_ssize_t piece, block_lanes, patch_rows, patch_lanes, a_pitch

@@ -125,7 +125,7 @@ cdef Schedule blocked(
     elif rows == 1 and is_f32 and not schedule.stages_b:
         width, depth = BUFFER_WORDS, cached // 16
     elif lies_by_columns(&b) and rows <= FEW_ROWS // 2:
-        width = 64
+        width, schedule.keeps_lanes_few = 64, job.chain == EMU_CHAIN_MATRIX and rows == 1
         if rows <= EMU_STRIP_ROWS and may_stay and is_f32 and outline.first_length >= 16:
             if not needs_staging(job, swapped, True, True):
                 schedule.stages_b, schedule.transposes_b = False, True
@@ -181,6 +181,8 @@ cdef void choose_patches(
     cdef Py_ssize_t room = thread_words(job, schedule.threads)
     cdef Py_ssize_t row_parts, lane_parts = 1, rows, lanes, patches, a_words, slot_words
     cdef double cost, least = INFINITY, straggling = 0.1 if schedule.threads > 1 else 0
+    if schedule.keeps_lanes_few:
+        lane_parts = ceil_div(all_lanes, 2 * schedule.block_lanes)
     room -= schedule.b_words + BUFFERS * BUFFER_WORDS
     while True:
         lanes = part_size(all_lanes, lane_parts, lane_unit)

@@ -53,6 +53,10 @@ INLINE uvec vec_half_bytes(const char *from) {
     return (uvec)vec_broadcast(*(const emu_word *)from) >> (uvec){0, 4, 8, 12, 16, 20, 24, 28};
 }
 
+INLINE uvec high_halves(uvec x, uvec y) {
+    return (uvec)_mm256_blend_epi16((__m256i)(x >> 16), (__m256i)y, 0xAA);
+}
+
 INLINE int any(ivec mask) { return _mm256_movemask_ps((vec)mask); }
 INLINE dvec load_f64(const emu_word *from) { return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from)); }
 INLINE void store_f32(emu_word *to, dvec x) { _mm_storeu_ps((float *)to, _mm256_cvtpd_ps(x)); }
@@ -87,6 +91,8 @@ TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
 #include "loops.h"
 #include "multiply_matrix.h"
 
+KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }
+
 static void multiply_f16_rounding_down(const emu_strip *strip) {
     emu_round_towards(EMU_FLOOR);
     multiply_f16(strip);
@@ -99,8 +105,8 @@ static int usable(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu
 const emu_kernels emu_avx2 = {
     .name = "avx2",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_pairs, NULL,
-                 multiply_matrix},
+    .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_matrix,
+                 multiply_pairs},
     BLOCK_KERNELS,
 };
 #endif

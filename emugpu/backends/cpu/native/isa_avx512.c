@@ -72,6 +72,7 @@ INLINE uvec vec_half_bytes(const char *from) {
     return (uvec)both >> (uvec){0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
 }
 
+INLINE uvec high_halves(uvec x, uvec y) { return x >> 16 | (y & 0xFFFF0000u); }
 INLINE int any(ivec mask) { return _mm512_movepi32_mask((__m512i)mask); }
 INLINE dvec load_f64(const emu_word *from) { return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from)); }
 INLINE void store_f32(emu_word *to, dvec x) { _mm256_storeu_ps((float *)to, _mm512_cvtpd_ps(x)); }
@@ -111,6 +112,8 @@ TARGET_VNNI static inline vec term_pairs_vnni(vec a, vec b, vec sum) {
 #include "loops.h"
 #include "multiply_matrix.h"
 
+KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }
+
 TARGET_VNNI static void multiply_pairs_vnni(const emu_strip *strip) {
     multiply_strip(strip, term_pairs_vnni);
 }
@@ -125,15 +128,14 @@ static int usable_vnni(void) { return usable() && __builtin_cpu_supports("avx512
 const emu_kernels emu_avx512 = {
     .name = "avx512",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs, NULL, multiply_matrix},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_pairs},
     BLOCK_KERNELS,
 };
 
 const emu_kernels emu_avx512_vnni = {
     .name = "avx512_vnni",
     .usable = usable_vnni,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs_vnni, NULL,
-                 multiply_matrix},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_pairs_vnni},
     BLOCK_KERNELS,
 };
 #endif

@@ -1,6 +1,10 @@
 /* Kernels for any CPU, and the list of all the tables. */
 #define TARGET
+#ifdef __AVX2__ /* when built for the host */
+#define LANES 8
+#else
 #define LANES 4
+#endif
 #define TILE_VECTORS 2
 #include "isa.h"
 
@@ -13,7 +17,7 @@ INLINE vec vec_load(const emu_word *from) {
 }
 
 INLINE void vec_store(emu_word *to, vec words) { memcpy(to, &words, sizeof words); }
-INLINE vec vec_broadcast(float word) { return (vec){word, word, word, word}; }
+INLINE vec vec_broadcast(float word) { return (vec)((uvec){0} + emu_bits(word)); }
 
 INLINE vec widen_apart(const char *from, ptrdiff_t step, const int type, const int as_integers) {
     vec words;
@@ -44,7 +48,7 @@ INLINE uvec vec_half_bytes(const char *from) {
 
 #define KEEP_IN_REGISTER(vector)
 
-INLINE int any(ivec mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+INLINE int any(ivec mask) { return memcmp(&mask, &(ivec){0}, sizeof mask) != 0; }
 INLINE vec vec_from_integers(ivec x) { return __builtin_convertvector(x, vec); }
 
 INLINE vec vec_round_f16(vec x) {
@@ -53,8 +57,9 @@ INLINE vec vec_round_f16(vec x) {
 }
 
 static inline vec term_f32(vec a, vec b, vec sum) {
-    for (int l = 0; l < LANES; l++) sum[l] = emu_fma(a[l], b[l], sum[l]);
-    return sum;
+    vec result;
+    UNROLL for (int l = 0; l < LANES; l++) result[l] = emu_fma(a[l], b[l], sum[l]);
+    return result;
 }
 
 static inline vec term_f16(vec a, vec b, vec sum) {
@@ -64,13 +69,6 @@ static inline vec term_f16(vec a, vec b, vec sum) {
 
 static inline vec term_s32(vec a, vec b, vec sum) {
     return (vec)((uvec)sum + (uvec)a * (uvec)b);
-}
-
-INLINE vec high_half(vec pairs) { return (vec)((ivec)pairs >> 16); }
-INLINE vec low_half(vec pairs) { return high_half((vec)((uvec)pairs << 16)); }
-
-static inline vec term_pairs(vec a, vec b, vec sum) {
-    return term_s32(high_half(a), high_half(b), term_s32(low_half(a), low_half(b), sum));
 }
 
 #include "loops.h"
@@ -102,15 +100,17 @@ static int usable(void) { return 1; }
 static const emu_kernels portable = {
     .name = "portable",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_pairs, NULL, multiply_matrix},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix},
     BLOCK_KERNELS,
 };
 
-extern const emu_kernels emu_avx512_vnni, emu_avx512, emu_avx2;
+extern const emu_kernels emu_avx512_vnni, emu_avx512, emu_avx2, emu_neon_dot, emu_neon;
 
 const emu_kernels *const emu_all_kernels[] = {
 #ifdef __x86_64__
     &emu_avx512_vnni, &emu_avx512, &emu_avx2,
+#elif defined(__aarch64__)
+    &emu_neon_dot, &emu_neon,
 #endif
     &portable, NULL,
 };

@@ -24,9 +24,11 @@ enum emu_chain {
     EMU_CHAIN_F32,
     EMU_CHAIN_F16,
     EMU_CHAIN_S32,
-    EMU_CHAIN_S16_PAIRS,
-    EMU_CHAIN_S8_QUADS, /* may be missing from a table */
     EMU_CHAIN_MATRIX,
+    /* A table may lack these, which are faster forms of the above for narrow factors. */
+    EMU_CHAIN_S16_PAIRS,
+    EMU_CHAIN_S8_QUADS,
+    EMU_CHAIN_HALVES, /* an f16 chain whose factors and first sums are f16 values */
     EMU_CHAINS
 };
 enum emu_rounding { EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16 };

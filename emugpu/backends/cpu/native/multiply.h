@@ -23,7 +23,12 @@ INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t l
         UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
             __builtin_prefetch(out + r * out_pitch + l, 1);
     }
-    _Pragma("GCC unroll 2") for (ptrdiff_t h = 0; h < depth; h++) {
+    ptrdiff_t first = 0;
+#ifdef HAS_ADD_FOURS
+    if (term == term_f32 && rows == EMU_STRIP_ROWS && vectors == TILE_VECTORS)
+        first = add_fours(sums, a, b, b_pitch, depth);
+#endif
+    _Pragma("GCC unroll 2") for (ptrdiff_t h = first; h < depth; h++) {
         const emu_word *b_row = b + h * b_pitch;
         vec terms[TILE_VECTORS];
         UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
@@ -78,4 +83,3 @@ KERNEL void multiply_f32(const emu_strip *strip) {
 
 KERNEL void multiply_f16(const emu_strip *strip) { multiply_strip(strip, term_f16); }
 KERNEL void multiply_s32(const emu_strip *strip) { multiply_strip(strip, term_s32); }
-KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }

@@ -12,21 +12,30 @@ enum {
     NO_PRODUCT = 2 * LEAST_TAME - 2, /* the exponent that a block of zeros is given */
 };
 
-typedef struct { uvec least, most; } extremes;
-
 INLINE ivec splat(int32_t value) { return (ivec){0} + value; }
 
-/* |x| doubled, which has f32's exponent in its top byte. Zero, less one, is not the least. */
-INLINE uvec doubled_size(vec x, extremes *seen) {
-    uvec doubled = (uvec)x << 1;
-    seen->least = min_u32(seen->least, doubled - 1u);
-    seen->most = max_u32(seen->most, doubled);
-    return doubled;
-}
+/* |x| doubled has f32's exponent in its top byte. Less one, a zero is not the least. */
+INLINE uvec least_size(uvec least, vec x) { return min_u32(least, ((uvec)x << 1) - 1u); }
+INLINE ivec is_below(uvec least, int exponent) { return least < ((127u + exponent) << 24) - 1u; }
+
+/* Of `least_size`, and in each byte of f32's exponent fields. */
+typedef struct { uvec least, most; } extremes;
 
 INLINE int all_tame(extremes seen) {
-    return !any((seen.least < ((127u + LEAST_TAME) << 24) - 1u) |
-                (seen.most >= (128u + MOST_TAME) << 24));
+    const uvec limit = (uvec)splat((int32_t)((127u + MOST_TAME) * 0x01010101u));
+    return !any(is_below(seen.least, LEAST_TAME) | (max_u8(seen.most, limit) != limit));
+}
+
+/* Whether a tile's first sums are 0, or so far from f32's limits that tame products keep clear. */
+INLINE int starts_tame(const emu_strip *strip, ptrdiff_t lane, ptrdiff_t vectors) {
+    uvec least = (uvec)splat(-1), most = {0};
+    for (ptrdiff_t r = 0; strip->in && r < strip->rows; r++)
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+            vec sum = vec_load(strip->in + r * strip->in_pitch + lane + v * LANES);
+            least = least_size(least, sum);
+            most = max_u32(most, (uvec)sum << 1);
+        }
+    return !any(is_below(least, NO_PRODUCT) | (most >= (127u + 100) << 24));
 }
 
 /* From f32's exponent fields. A zero becomes -128, and a subnormal has its format's `least`. */
@@ -40,9 +49,11 @@ INLINE ivec exponent_bytes(ivec fields, int least) {
 }
 
 INLINE ivec note_four(const vec terms[4], int least, extremes *seen) {
-    uvec fields = {0};
-    UNROLL for (int h = 0; h < 4; h++)
-        fields = fields >> 8 | (doubled_size(terms[h], seen) & 0xFF000000u);
+    uvec fields = (high_halves((uvec)terms[0], (uvec)terms[1]) >> 7 & 0x00FF00FFu) |
+                  (high_halves((uvec)terms[2], (uvec)terms[3]) << 1 & 0xFF00FF00u);
+    seen->most = max_u8(seen->most, fields);
+    if (least < LEAST_TAME)
+        UNROLL for (int h = 0; h < 4; h++) seen->least = least_size(seen->least, terms[h]);
     return exponent_bytes((ivec)fields, least);
 }
 
@@ -93,8 +104,8 @@ INLINE void top_bytes(ivec tops[2][TILE_VECTORS], const emu_strip *strip, const 
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++)
             tops[r][v] = splat((int32_t)((uint8_t)(NO_PRODUCT + 2 * BYTE_BIAS) * 0x01010101u));
-    const emu_word *a = strip->a_exponents + (row * strip->a_pitch + h) / 4;
-    b += h / 4 * strip->b_pitch;
+    const emu_word *a = strip->a_exponents + ((row * strip->a_pitch + h) >> 2);
+    b += (h >> 2) * strip->b_pitch;
     for (int quad = 0; quad < strip->unit.terms / 4; quad++)
         UNROLL for (int r = 0; r < rows; r++) {
             ivec ours = (ivec)vec_broadcast(a[r * (strip->a_pitch >> 2) + quad]);

@@ -62,21 +62,17 @@ INLINE uint32_t safe_total(const emu_unit *unit) {
 
 /* Returns 0, and writes nothing, if the tile is beyond this kernel. */
 KERNEL int multiply_narrow(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vectors) {
+    if (!starts_tame(given, lane, vectors)) return 0;
     const emu_strip strip = *given;
     const emu_word *b = strip.b + lane / TILE_LANES * strip.b_panel;
     const emu_word *exponents = strip.b_exponents + lane / TILE_LANES * strip.exponents_panel;
     narrow_tile tile;
     tile.peak = (uvec){0};
     tile.limit = safe_total(&strip.unit);
-    extremes seen = {(uvec)splat(-1), {0}};
     for (ptrdiff_t r = 0; r < strip.rows; r++)
-        for (ptrdiff_t v = 0; v < vectors; v++) {
+        for (ptrdiff_t v = 0; v < vectors; v++)
             tile.sums[r][v] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
                                        : vec_broadcast(0.0f);
-            doubled_size(tile.sums[r][v], &seen);
-        }
-    if (any((seen.least < ((127u + NO_PRODUCT) << 24) - 1u) | (seen.most >= (127u + 100) << 24)))
-        return 0;
 
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
         ptrdiff_t r = 0;

@@ -35,7 +35,9 @@ INLINE dvec binade(dvec x, const emu_unit *unit) {
 
 /* Of the exact sum's two neighbours the odd one, which rounds just as that sum would. */
 INLINE dvec add_to_odd(dvec x, dvec y) {
-    dvec below = x + y, above = negated(negated(x) - y);
+    dvec negative = negated(x);
+    KEEP_IN_REGISTER(negative); /* or a compiler might cancel the signs */
+    dvec below = x + y, above = negated(negative - y);
     return either(-((lvec)below & 1), below, above);
 }
 
@@ -53,26 +55,55 @@ INLINE ivec exponents_of(vec x, int least) {
     return (max_s32(own, splat(least)) & ~zero) | (splat(EXPONENT_OF_ZERO) & zero);
 }
 
-INLINE void widen_block(wide_tile *tile, const emu_strip *strip, const emu_word *b, ptrdiff_t h,
-                        const int vectors) {
+/* This and note_block read a in whole vectors, so its buffer must have one to spare. */
+INLINE void widen_rows(double to[][EMU_MAX_UNIT_TERMS], const emu_strip *strip, ptrdiff_t h) {
+    for (ptrdiff_t r = 0; r < strip->rows; r++)
+        for (int t = 0; t < strip->unit.terms; t += LANES / 2) {
+            dvec terms = load_f64(strip->a + r * strip->a_pitch + h + t);
+            memcpy(&to[r][t], &terms, sizeof terms);
+        }
+}
+
+INLINE void widen_terms(dvec to[][TILE_HALVES], const emu_strip *strip, const emu_word *b,
+                        ptrdiff_t h, const int vectors) {
+    for (int t = 0; t < strip->unit.terms; t++)
+        UNROLL for (int half = 0; half < 2 * vectors; half++)
+            to[t][half] = load_f64(b + (h + t) * strip->b_pitch + half * LANES / 2);
+}
+
+INLINE void note_block(wide_tile *tile, const emu_strip *strip, const emu_word *b, ptrdiff_t h,
+                       const int vectors) {
     for (int t = 0; t < strip->unit.terms; t++)
         UNROLL for (int v = 0; v < vectors; v++) {
-            const emu_word *from = b + (h + t) * strip->b_pitch + v * LANES;
-            tile->b[t][2 * v] = load_f64(from);
-            tile->b[t][2 * v + 1] = load_f64(from + LANES / 2);
-            if (!tile->has_bytes)
-                tile->b_exponents[t][v] = exponents_of(vec_load(from), strip->unit.least_b);
+            vec terms = vec_load(b + (h + t) * strip->b_pitch + v * LANES);
+            tile->b_exponents[t][v] = exponents_of(terms, strip->unit.least_b);
         }
-    for (ptrdiff_t r = 0; r < strip->rows; r++) {
-        const emu_word *a = strip->a + r * strip->a_pitch + h;
-        for (int t = 0; t < strip->unit.terms; t += 4)
-            UNROLL for (int l = 0; l < 4; l++) tile->a[r][t + l] = a[t + l];
-        for (int t = 0; !tile->has_bytes && t < strip->unit.terms; t += 4)
-            UNROLL for (int l = 0; l < 4; l++)
-                tile->a_exponents[r][t + l] =
-                    a[t + l] == 0.0f ? EXPONENT_OF_ZERO
-                                     : emu_larger(emu_exponent(a[t + l]), strip->unit.least_a);
-    }
+    for (ptrdiff_t r = 0; r < strip->rows; r++)
+        for (int t = 0; t < strip->unit.terms; t += LANES) {
+            vec terms = vec_load(strip->a + r * strip->a_pitch + h + t);
+            vec_store((emu_word *)&tile->a_exponents[r][t],
+                      (vec)exponents_of(terms, strip->unit.least_a));
+        }
+}
+
+INLINE void load_sums(dvec sums[][TILE_HALVES], const emu_strip *strip, ptrdiff_t lane,
+                      const int vectors) {
+    for (ptrdiff_t r = 0; r < strip->rows; r++)
+        UNROLL for (int half = 0; half < 2 * vectors; half++) {
+            const ptrdiff_t at = r * strip->in_pitch + lane + half * LANES / 2;
+            sums[r][half] = broadcast_f64(0.0);
+            if (strip->in) sums[r][half] = load_f64(strip->in + at);
+        }
+}
+
+INLINE void store_sums(dvec sums[][TILE_HALVES], const emu_strip *strip, ptrdiff_t lane,
+                       const int vectors) {
+    for (ptrdiff_t r = 0; r < strip->rows; r++)
+        UNROLL for (int half = 0; half < 2 * vectors; half++) {
+            dvec sum = sums[r][half]; /* A unit's zero has no sign. */
+            store_f32(strip->out + r * strip->out_pitch + lane + half * LANES / 2,
+                      (dvec)((lvec)sum & (lvec)(sum != 0.0)));
+        }
 }
 
 /* 2^E for each output. */
@@ -101,10 +132,9 @@ INLINE void top_powers(dvec powers[2][TILE_HALVES], const wide_tile *tile, const
         }
 }
 
-/* A `lone` row would use the tile's widened factors only once, so it widens its own. */
-INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *b,
-                       const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t h, const int rows,
-                       const int vectors, const int floors, const int lone) {
+INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *b_exponents,
+                       ptrdiff_t row, ptrdiff_t h, const int rows, const int vectors,
+                       const int floors) {
     const emu_unit *unit = &strip->unit;
     /* A guide is the offset of a cut to the floor, or the scale of a cut towards zero. */
     dvec guides[2][TILE_HALVES], totals[2][TILE_HALVES];
@@ -122,14 +152,10 @@ INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *
         }
     _Pragma("GCC unroll 2") for (int t = 0; t < unit->terms; t++)
         UNROLL for (int r = 0; r < rows; r++) {
-            dvec factor = broadcast_f64(lone ? strip->a[h + t] : tile->a[row + r][t]);
-            UNROLL for (int half = 0; half < 2 * vectors; half++) {
-                dvec term;
-                if (lone) term = load_f64(b + (h + t) * strip->b_pitch + half * LANES / 2);
-                else term = tile->b[t][half];
-                if (floors) totals[r][half] = fma_f64(factor, term, totals[r][half]);
-                else totals[r][half] += truncate_f64(factor * term * guides[r][half]);
-            }
+            dvec factor = broadcast_f64(tile->a[row + r][t]);
+            UNROLL for (int half = 0; half < 2 * vectors; half++)
+                if (floors) totals[r][half] = fma_f64(factor, tile->b[t][half], totals[r][half]);
+                else totals[r][half] += truncate_f64(factor * tile->b[t][half] * guides[r][half]);
         }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
@@ -140,35 +166,25 @@ INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *
         }
 }
 
-INLINE void wide_lanes(emu_strip strip, ptrdiff_t lane, const int vectors, const int floors) {
+INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors, const int floors) {
     const ptrdiff_t panel = lane / TILE_LANES, within = lane % TILE_LANES;
     const emu_word *b = strip.b + panel * strip.b_panel + within;
     const emu_word *exponents = strip.b_exponents + panel * strip.exponents_panel + within;
     wide_tile tile;
-    tile.has_bytes = strip.tame && (strip.unit.adds_late || strip.unit.least_exponent >= NO_PRODUCT);
+    tile.has_bytes =
+        strip.tame && (strip.unit.adds_late || strip.unit.least_exponent >= NO_PRODUCT);
     tile.may_overflow = !strip.tame || strip.unit.sums_f16;
-    for (ptrdiff_t r = 0; r < strip.rows; r++)
-        UNROLL for (int half = 0; half < 2 * vectors; half++)
-            tile.sums[r][half] =
-                strip.in ? load_f64(strip.in + r * strip.in_pitch + lane + half * LANES / 2) : (dvec){0};
+    load_sums(tile.sums, &strip, lane, vectors);
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
-        if (strip.rows == 1 && tile.has_bytes) {
-            wide_block(&tile, &strip, b, exponents, 0, h, 1, vectors, floors, 1);
-            continue;
-        }
-        widen_block(&tile, &strip, b, h, vectors);
+        widen_rows(tile.a, &strip, h);
+        widen_terms(tile.b, &strip, b, h, vectors);
+        if (!tile.has_bytes) note_block(&tile, &strip, b, h, vectors);
         ptrdiff_t r = 0;
         for (; floors && r + 2 <= strip.rows; r += 2)
-            wide_block(&tile, &strip, b, exponents, r, h, 2, vectors, floors, 0);
-        for (; r < strip.rows; r++)
-            wide_block(&tile, &strip, b, exponents, r, h, 1, vectors, floors, 0);
+            wide_block(&tile, &strip, exponents, r, h, 2, vectors, floors);
+        for (; r < strip.rows; r++) wide_block(&tile, &strip, exponents, r, h, 1, vectors, floors);
     }
-    for (ptrdiff_t r = 0; r < strip.rows; r++)
-        UNROLL for (int half = 0; half < 2 * vectors; half++) {
-            dvec sum = tile.sums[r][half]; /* A unit's zero has no sign. */
-            store_f32(strip.out + r * strip.out_pitch + lane + half * LANES / 2,
-                      (dvec)((lvec)sum & (lvec)(sum != 0.0)));
-        }
+    store_sums(tile.sums, &strip, lane, vectors);
 }
 
 KERNEL void multiply_wide(const emu_strip *strip, ptrdiff_t lane, ptrdiff_t vectors) {

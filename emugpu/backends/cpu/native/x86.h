@@ -18,6 +18,7 @@ INLINE __m256 widen_eight(const void *from, const int type) {
 #define OF_INTEGERS(type, name, intrinsic) \
     INLINE type name(type x, type y) { return (type)MM(intrinsic)((raw_ivec)x, (raw_ivec)y); }
 OF_INTEGERS(ivec, max_s8, max_epi8)
+OF_INTEGERS(uvec, max_u8, max_epu8)
 OF_INTEGERS(ivec, add_saturated_s8, adds_epi8)
 OF_INTEGERS(ivec, max_s32, max_epi32)
 OF_INTEGERS(uvec, max_u32, max_epu32)

@@ -1,0 +1,179 @@
+/* Kernels for 64-bit Arm: a register tile of 6 rows by 16 lanes. The second table adds native f16
+ * and the integer dot product. */
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define TARGET
+#define LANES 4
+#define TILE_VECTORS 4
+#include "isa.h"
+
+typedef float32x4_t vec;
+typedef float64x2_t dvec;
+
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+w"(vector))
+
+INLINE vec vec_load(const emu_word *from) { return (vec)vld1q_u8((const uint8_t *)from); }
+INLINE void vec_store(emu_word *to, vec words) { vst1q_u8((uint8_t *)to, (uint8x16_t)words); }
+INLINE vec vec_broadcast(float word) { return vdupq_n_f32(word); }
+INLINE vec vec_from_integers(ivec x) { return vcvtq_f32_s32((int32x4_t)x); }
+INLINE ivec vec_truncate(vec x) { return (ivec)vcvtq_s32_f32(x); }
+INLINE vec vec_round_f16(vec x) { return vcvt_f32_f16(vcvt_f16_f32(x)); }
+
+INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
+    if (type == EMU_f32) return vec_load((const emu_word *)from);
+    if (type == EMU_f16) return vcvt_f32_f16((float16x4_t)vld1_u8((const uint8_t *)from));
+    if (type == EMU_bf16) return (vec)vshll_n_u16((uint16x4_t)vld1_u8((const uint8_t *)from), 16);
+    uint32x2_t bytes = vdup_n_u32(read_bits(from, 4, 0));
+    ivec integers = type == EMU_s8 ? (ivec)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)bytes)))
+                                   : (ivec)vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)bytes)));
+    if (as_integers) return (vec)integers;
+    return vec_from_integers(integers);
+}
+
+/* Lane l of square[i] is element i of the run of elements that starts l steps after `from`. */
+INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
+                             const int as_integers) {
+    dvec pairs[4];
+    UNROLL for (int l = 0; l < 4; l += 2) {
+        vec first = vec_widen(from + l * step, type, as_integers);
+        vec second = vec_widen(from + (l + 1) * step, type, as_integers);
+        pairs[l] = (dvec)vtrn1q_f32(first, second);
+        pairs[l + 1] = (dvec)vtrn2q_f32(first, second);
+    }
+    UNROLL for (int l = 0; l < 2; l++) {
+        square[l] = (vec)vtrn1q_f64(pairs[l], pairs[l + 2]);
+        square[l + 2] = (vec)vtrn2q_f64(pairs[l], pairs[l + 2]);
+    }
+}
+
+INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
+    vec_widen_square(words, from, step, EMU_f32, 0);
+}
+
+/* Each lane's half byte, under bits that mean nothing. */
+INLINE uvec vec_half_bytes(const char *from) {
+    return (uvec)vdupq_n_u32(read_bits(from, 2, 0)) >> (uvec){0, 4, 8, 12};
+}
+
+#define OF_INTEGERS(type, name, intrinsic, raw) \
+    INLINE type name(type x, type y) { return (type)intrinsic((raw)x, (raw)y); }
+OF_INTEGERS(ivec, max_s8, vmaxq_s8, int8x16_t)
+OF_INTEGERS(uvec, max_u8, vmaxq_u8, uint8x16_t)
+OF_INTEGERS(ivec, add_saturated_s8, vqaddq_s8, int8x16_t)
+OF_INTEGERS(ivec, max_s32, vmaxq_s32, int32x4_t)
+OF_INTEGERS(uvec, max_u32, vmaxq_u32, uint32x4_t)
+OF_INTEGERS(uvec, min_u32, vminq_u32, uint32x4_t)
+OF_INTEGERS(uvec, high_halves, vtrn2q_u16, uint16x8_t)
+INLINE int any(ivec mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
+
+INLINE dvec load_f64(const emu_word *from) {
+    return vcvt_f64_f32((float32x2_t)vld1_u8((const uint8_t *)from));
+}
+INLINE void store_f32(emu_word *to, dvec x) { vst1_u8((uint8_t *)to, (uint8x8_t)vcvt_f32_f64(x)); }
+INLINE dvec broadcast_f64(double x) { return vdupq_n_f64(x); }
+INLINE dvec fma_f64(dvec a, dvec b, dvec sum) { return vfmaq_f64(sum, a, b); }
+INLINE dvec max_f64(dvec x, dvec y) { return vmaxq_f64(x, y); }
+INLINE dvec min_f64(dvec x, dvec y) { return vminq_f64(x, y); }
+INLINE dvec truncate_f64(dvec x) { return vrndq_f64(x); }
+INLINE dvec nearest_f64(dvec x) { return vrndnq_f64(x); }
+
+INLINE uint64x2_t widen_half(ivec x, const int upper) {
+    return vmovl_u32(upper ? vget_high_u32((uint32x4_t)x) : vget_low_u32((uint32x4_t)x));
+}
+
+static inline vec term_f32(vec a, vec b, vec sum) { return vfmaq_f32(sum, a, b); }
+static inline vec term_s32(vec a, vec b, vec sum) { return (vec)((uvec)sum + (uvec)a * (uvec)b); }
+
+/* Runs while the CPU rounds down. Of the exact sum's two neighbours, the odd one converts to f16
+ * just as the sum would. That conversion is spelled out, since the CPU's would round down too. */
+static inline vec term_f16(vec a, vec b, vec sum) {
+    vec negative = -sum, below = vfmaq_f32(sum, a, b);
+    KEEP_IN_REGISTER(negative);
+    vec odd = vbslq_f32(vtstq_u32((uint32x4_t)below, vdupq_n_u32(1)), below,
+                        -vfmsq_f32(negative, a, b));
+    uvec binade = max_u32((uvec)odd & 0x7F800000u, (uvec)vec_broadcast(0x1p-14f));
+    uvec last_place = min_u32(binade, (uvec)vec_broadcast(0x1p16f)) - (10u << 23);
+    vec rounded = vrndnq_f32(odd * (vec)((254u << 23) - last_place)) * (vec)last_place;
+    return vbslq_f32(vcagtq_f32(rounded, vec_broadcast(65504.0f)), rounded * EMU_INFINITY, rounded);
+}
+
+#include "neon_tile.h"
+
+#include "loops.h"
+#include "multiply_matrix.h"
+
+static void multiply_f16_rounding_down(const emu_strip *strip) {
+    emu_round_towards(EMU_FLOOR);
+    multiply_f16(strip);
+    emu_round_towards(EMU_NEAREST);
+}
+
+static int usable(void) { return 1; }
+
+#define CHAINS                                                                    \
+    [EMU_CHAIN_F32] = multiply_f32, [EMU_CHAIN_F16] = multiply_f16_rounding_down, \
+    [EMU_CHAIN_S32] = multiply_s32, [EMU_CHAIN_MATRIX] = multiply_matrix
+
+const emu_kernels emu_neon = {.name = "neon", .usable = usable, .multiply = {CHAINS}, BLOCK_KERNELS};
+
+/* Apple's compilers may always use both extensions. */
+#if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#define TARGET_DOT
+#define usable_dot usable
+#else
+#include <sys/auxv.h>
+#define TARGET_DOT __attribute__((target("arch=armv8.2-a+dotprod+fp16")))
+static int usable_dot(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP && getauxval(AT_HWCAP) & HWCAP_ASIMDHP;
+}
+#endif
+
+TARGET_DOT static inline vec term_quads(vec a, vec b, vec sum) {
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}
+
+TARGET_DOT static void multiply_quads(const emu_strip *strip) { multiply_strip(strip, term_quads); }
+
+/* Two vectors of lanes as one of f16; or one, twice. */
+INLINE float16x8_t load_halves(const emu_word *from, ptrdiff_t second) {
+    return vcvt_high_f16_f32(vcvt_f16_f32(vec_load(from)), vec_load(from + second));
+}
+
+/* Rows beyond the strip's repeat its last, so that the loops have constant bounds. */
+TARGET_DOT static void multiply_halves(const emu_strip *given) {
+    const emu_strip strip = *given;
+    for (ptrdiff_t lane = 0; lane < strip.lanes; lane += 2 * LANES) {
+        const ptrdiff_t second = lane + LANES < strip.lanes ? LANES : 0;
+        const emu_word *b = strip.b + lane / TILE_LANES * strip.b_panel + lane % TILE_LANES;
+        const emu_word *a[EMU_STRIP_ROWS];
+        float16x8_t sums[EMU_STRIP_ROWS] = {0};
+        UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++) {
+            const ptrdiff_t row = r < strip.rows ? r : strip.rows - 1;
+            a[r] = strip.a + row * strip.a_pitch;
+            if (strip.in) sums[r] = load_halves(strip.in + row * strip.in_pitch + lane, second);
+        }
+        for (ptrdiff_t h = 0; h < strip.depth; h++) {
+            const float16x8_t terms = load_halves(b + h * strip.b_pitch, second);
+            UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
+                __asm__("fmla %0.8h, %1.8h, %2.h[0]"
+                        : "+w"(sums[r])
+                        : "w"(terms), "x"(vcvt_f16_f32(vec_broadcast(a[r][h]))));
+        }
+        UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
+            if (r < strip.rows) {
+                emu_word *out = strip.out + r * strip.out_pitch + lane;
+                vec_store(out, vcvt_f32_f16(vget_low_f16(sums[r])));
+                vec_store(out + second, vcvt_high_f32_f16(sums[r]));
+            }
+    }
+}
+
+const emu_kernels emu_neon_dot = {
+    .name = "neon_dot",
+    .usable = usable_dot,
+    .multiply = {CHAINS, [EMU_CHAIN_HALVES] = multiply_halves, [EMU_CHAIN_S8_QUADS] = multiply_quads},
+    BLOCK_KERNELS,
+};
+#endif
