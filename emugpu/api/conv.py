@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from emugpu.api.describe import describe
 from emugpu.api.execution import Prepared, on_own_gpu, own_plan, prepare, prepare_plan, returned
 from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
-from emugpu.api.request import Arrays, Request, collect
+from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.convolution import Convolution, convolution
 from emugpu.lowering.lowering import Lowering, Matrix
@@ -58,21 +57,6 @@ def conv(
         InvalidProblem: The arguments are malformed.
         Unsupported: A forced implementation, or the device, cannot run the problem.
     """
-    prepared, arrays = bind_conv(src, weights, bias, stride, padding, dilation, groups, options)
-    return returned(prepared.run(arrays), options.get("out"))
-
-
-def bind_conv(
-    src: Any,
-    weights: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    options: Mapping[str, Any],
-) -> tuple[Prepared, Arrays]:
-    """What `conv` would run, and the arrays to run it on."""
     data, choices = split_options("conv", options)
     request, arrays = collect(src, weights, bias=bias, **data, as_matrices=False)
     prepared = prepare(
@@ -84,7 +68,7 @@ def bind_conv(
         _hashable(dilation, "dilation"),
         _hashable(groups, "groups"),
     )
-    return prepared, arrays
+    return returned(prepared.run(arrays), options.get("out"))
 
 
 def _hashable(value: Any, name: str) -> Any:

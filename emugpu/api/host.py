@@ -91,13 +91,13 @@ def check_outputs(arrays: Arrays, names: tuple[str, ...] = _OUTPUTS) -> None:
 
 
 def _copy_overlapped_inputs(arrays: Arrays, names: tuple[str, ...]) -> None:
-    outputs = [arrays[name] for name in names if name in arrays]
-    for name, array in arrays.items():
-        if type(array) is Packed:
-            if any(_overlap(array.buffer, output) for output in outputs):
-                arrays[name] = Packed(array.buffer.copy(), array.desc)
-        elif name not in names and any(_overlap(array, output) for output in outputs):
-            arrays[name] = np.broadcast_to(unbroadcast(array).copy(order="K"), array.shape)
+    for output in [arrays[name] for name in names if name in arrays]:
+        for name, array in arrays.items():
+            if type(array) is Packed:
+                if _overlap(array.buffer, output):
+                    arrays[name] = Packed(array.buffer.copy(), array.desc)
+            elif name not in names and _overlap(array, output):
+                arrays[name] = np.broadcast_to(unbroadcast(array).copy(order="K"), array.shape)
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> bool:

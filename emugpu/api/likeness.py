@@ -7,7 +7,7 @@ from typing import Any
 from emugpu.api.options import MODES
 from emugpu.api.request import without_operands
 from emugpu.errors import InvalidProblem
-from emugpu.problem.attributes import PARAMS
+from emugpu.problem.attributes import PARAMS, Attributes
 from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.post_ops import Dropout, operand_of
 from emugpu.problem.problem import Problem, label
@@ -15,11 +15,15 @@ from emugpu.problem.quantized import Quantized
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime
 
+_NO_ATTRIBUTES = Attributes()
+
 
 def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> dict[str, Any]:
     """`matmul`'s keywords in `data`, and the planned problem's for those that are left out."""
     attrs = planned.attrs
     known: dict[str, Any] = {"dtype": planned.dst.type}
+    if attrs == _NO_ATTRIBUTES:
+        return known | {name: value for name, value in data.items() if value is not None}
     known |= {name: getattr(attrs, name) for name in MODES}
     if all(operand_of(op) is None for op in attrs.post_ops):
         known["post_ops"] = attrs.post_ops

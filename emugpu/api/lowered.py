@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from emugpu.api.describe import require_data
 from emugpu.api.host import check_outputs, output_names, require_memory
 from emugpu.api.observers import Runner
-from emugpu.api.operands import Operand, is_resident, restrided
+from emugpu.api.operands import Operand, is_resident, resident_view, restrided
 from emugpu.api.request import Arrays, Request, result_type
 from emugpu.errors import Unsupported
 from emugpu.lowering.lowering import Lowering, Matrix
@@ -130,15 +130,7 @@ def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> O
     if type(array) is Packed:
         return restrided(array, shape, strides)
     if not isinstance(array, np.ndarray):
-        return type(array)(
-            array.queue or array.context,
-            shape,
-            array.dtype,
-            data=array.base_data,
-            offset=array.offset,
-            strides=strides,
-            events=array.events,
-        )
+        return resident_view(array, shape, strides)
     bits = array if array.dtype.kind in "iuf" and array.itemsize > 1 else _as_bits(array)
     if array.flags.forc and array.size:  # several times faster than as_strided
         return np.ndarray(shape, array.dtype, bits, 0, strides)

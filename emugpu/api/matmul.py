@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from emugpu.api.execution import Prepared, prepare, prepare_product, returned
+from emugpu.api.execution import prepare, prepare_product, returned
 from emugpu.api.operands import as_tensor
 from emugpu.api.options import resolve_options, split_options
-from emugpu.api.request import Arrays, as_post_ops, collect
+from emugpu.api.request import as_post_ops, collect
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
@@ -81,17 +81,10 @@ def gemm(
     a: Any, b: Any, c: Any = None, *, alpha: float = 1.0, beta: float = 0.0, **options: Any
 ) -> Any:
     """`alpha * (a @ b) + beta * c`, with `matmul`'s options. c is only read, unless it is `out`."""
-    prepared, arrays = bind_gemm(a, b, c, alpha, beta, options)
-    return returned(prepared.run(arrays), options.get("out"))
-
-
-def bind_gemm(
-    a: Any, b: Any, c: Any, alpha: float, beta: float, options: Mapping[str, Any]
-) -> tuple[Prepared, Arrays]:
-    """What `gemm` would run, and the arrays to run it on."""
     data, choices = split_options("gemm", options)
     request, arrays = collect(a, b, **gemm_keywords(c, alpha, beta, data))
-    return prepare(prepare_product, request, resolve_options(arrays, **choices)), arrays
+    result = prepare(prepare_product, request, resolve_options(arrays, **choices)).run(arrays)
+    return returned(result, options.get("out"))
 
 
 def gemm_keywords(c: Any, alpha: float, beta: float, data: Mapping[str, Any]) -> dict[str, Any]:

@@ -133,7 +133,27 @@ def with_axis(tensor: Operand, from_end: int) -> Operand:
         return insert_axes(tensor, tensor.ndim - from_end)
     if isinstance(tensor, Packed):
         return Packed(tensor.buffer, with_axis(tensor.desc, from_end))
+    if is_resident(tensor):  # older pyopencl puts a new axis in the wrong place
+        at = tensor.ndim - from_end
+        shape, strides = (
+            (*x[:at], new, *x[at:]) for x, new in ((tensor.shape, 1), (tensor.strides, 0))
+        )
+        return resident_view(tensor, shape, strides)
     return tensor[(..., None, *[slice(None)] * from_end)]
+
+
+def resident_view(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Another view of a pyopencl array, from the same first element."""
+    return type(array)(
+        array.queue or array.context,
+        shape,
+        array.dtype,
+        data=array.base_data,
+        offset=array.offset,
+        strides=strides,
+        events=array.events,
+        allocator=array.allocator,
+    )
 
 
 def restrided(packed: Packed, shape: tuple[int, ...], strides: tuple[int, ...]) -> Packed:

@@ -70,4 +70,5 @@ def resolve_options(
     if strategy is not None and not isinstance(strategy, Strategy):
         raise InvalidProblem(f"strategy is {strategy!r}; expected an emugpu.Strategy")
     race_seed = getenv(b"EMUGPU_RACE_SEED")
-    return Options(device, backend, impl, strategy, bool(check), resident_on, race_seed)
+    fields = (device, backend, impl, strategy, bool(check), resident_on, race_seed)
+    return tuple.__new__(Options, fields)  # faster than the named tuple's own constructor

@@ -29,9 +29,11 @@ from emugpu.problem.foreign import torch_type
 from emugpu.problem.groups import DynamicScale, Grouped
 from emugpu.problem.post_ops import (
     Dropout,
+    Eltwise,
     PostOp,
     Select,
     Stochastic,
+    Sum,
     as_integer,
     condition_name,
     operand_of,
@@ -99,7 +101,7 @@ def collect(
     if type(src) is not np.ndarray or type(weights) is not np.ndarray:
         scales, zero_points = _open_factors(arrays, scales, zero_points)
     if dtype is not None:
-        dtype = torch_type(dtype) or as_dtype(dtype)
+        dtype = dtype if type(dtype) is DType else torch_type(dtype) or as_dtype(dtype)
     if out is not None:
         arrays["dst"] = as_output(out, "dst")
     groups: dict[str, tuple[int, ...]] = {}
@@ -136,7 +138,8 @@ def collect(
     extras = _NO_EXTRAS
     if values or groups or post_ops or dropout or modes:
         extras = Extras(values, tuple(groups.items()), post_ops, dropout, modes)
-    return Request(operands, dtype, vectors, extras), arrays
+    # A named tuple's own constructor would be a twentieth of a tiny call.
+    return tuple.__new__(Request, (operands, dtype, vectors, extras)), arrays
 
 
 def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType:
@@ -249,7 +252,7 @@ def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> O
 
 def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
     """Plain numbers become f16 in an f16 problem, since its kernels take no other bias."""
-    bias = as_tensor(bias, "bias")
+    bias = bias if type(bias) is np.ndarray else as_tensor(bias, "bias")
     if bias.dtype in FROM_NUMPY:
         return bias
     types = _types(arrays)
@@ -267,7 +270,8 @@ def _as_old(old: Any, type_: DType) -> Operand:
 
 
 def as_post_ops(post_ops: Any) -> tuple[PostOp, ...]:
-    ops = tuple(post_ops) if isinstance(post_ops, Iterable) else (post_ops,)
+    is_many = type(post_ops) in (list, tuple) or isinstance(post_ops, Iterable)
+    ops = tuple(post_ops) if is_many else (post_ops,)
     for index, op in enumerate(ops):
         if not isinstance(op, PostOp):
             raise InvalidProblem(
@@ -289,8 +293,11 @@ def with_operands(op: PostOp, index: int, operands: Mapping[str, Any]) -> PostOp
 
 
 def _add_post_ops(arrays: Arrays, post_ops: Any) -> tuple[PostOp, ...]:
-    bare = []
+    bare: list[PostOp] = []
     for index, op in enumerate(as_post_ops(post_ops)):
+        if type(op) is Eltwise or type(op) is Sum:
+            bare.append(op)
+            continue
         bare.append(without_operands(op))
         if bare[-1] is not op:
             arrays[post_op_name(index)] = as_numbers(operand_of(op), post_op_name(index))

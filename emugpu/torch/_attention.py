@@ -43,25 +43,31 @@ def attention(
         product = left.unflatten(-3, (-1, sharing)).flatten(-3, -2) @ right
         return product.unflatten(-2, (sharing, -1)).flatten(-4, -3)
 
-    with products.attending():
-        if query.dtype == torch.float32:
+    if query.dtype == torch.float32:
+        with products.attending():
             # As in PyTorch's own definition, each factor takes half of the scale.
             root = abs(scale) ** 0.5
             scores = by_key_head(query * (root if scale >= 0 else -root), key.mT * root)
-        else:
-            # Autograd knows no product whose result is wider than its factors.
-            with products.attending(factors=query.dtype):
-                scores = by_key_head(query.float(), key.mT.float()) * scale
-        if is_causal:
-            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-        if attn_mask is not None and attn_mask.dtype == torch.bool:
-            scores = scores.masked_fill(~attn_mask, -torch.inf)
-        elif attn_mask is not None:
-            scores = scores + attn_mask
-        weights = torch._safe_softmax(scores, -1) if attn_mask is not None else scores.softmax(-1)
-        if dropout_p > 0:
-            weights = torch.dropout(weights, dropout_p, True)
-        return by_key_head(weights.to(value.dtype), value)
+            scores = _masked(scores, attn_mask, is_causal)
+            weights = scores.softmax(-1) if attn_mask is None else torch._safe_softmax(scores, -1)
+            return by_key_head(torch.dropout(weights, dropout_p, dropout_p > 0), value)
+
+    # Autograd knows no product whose result is wider than its factors, so they are widened.
+    with products.attending(factors=query.dtype):
+        scores = _masked(by_key_head(query.float(), key.mT.float()) * scale, attn_mask, is_causal)
+        # A fused kernel narrows the exponentials, and divides by their sum only at the end.
+        weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
+        total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a row that sees nothing, else >= 1
+        weights = torch.dropout(weights, dropout_p, dropout_p > 0).to(query.dtype)
+        return (by_key_head(weights.float(), value.float()) / total).to(query.dtype)
+
+
+def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:
+    if is_causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+    if mask is None:
+        return scores
+    return scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
 
 
 def _is_usual(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:

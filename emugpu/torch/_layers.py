@@ -14,7 +14,7 @@ _NO_LAYER = "(no module)"
 _CALL = torch.nn.Module._call_impl.__code__
 
 
-def _running() -> Iterator[Any]:
+def running_modules() -> Iterator[Any]:
     """The modules that this thread is inside, the innermost first."""
     frame: Any = sys._getframe(1)
     while frame is not None:
@@ -24,7 +24,7 @@ def _running() -> Iterator[Any]:
 
 
 def innermost_class() -> str:
-    return next((type(module).__name__ for module in _running()), _NO_LAYER)
+    return next((type(module).__name__ for module in running_modules()), _NO_LAYER)
 
 
 class LayerNames:
@@ -37,7 +37,7 @@ class LayerNames:
 
     def current(self, args: Any) -> tuple[str, bool]:
         """The layer of the operator that is being dispatched, and whether it is a gradient's."""
-        module, node = next(_running(), None), torch._C._current_autograd_node()
+        module, node = next(running_modules(), None), torch._C._current_autograd_node()
         if node is not None and module is None:
             return f"{self._by_autograd_node.get(node._sequence_nr(), _NO_LAYER)} (backward)", True
         name = _NO_LAYER if module is None else self._name(module) or self._name_all()
@@ -52,7 +52,7 @@ class LayerNames:
 
     def _name_all(self) -> str:
         """Name every running module, and return the innermost's name."""
-        for module in reversed(list(_running())):
+        for module in reversed(list(running_modules())):
             if self._name(module) is None:
                 root = type(module).__name__
                 self._roots[root] += 1

@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 _FIGURES = [">calls", ">rel. error", ">predicted ms", ">share", "limit"]
 _ATTENTION = (
     "attention ran as two products with an f32 softmax between them; "
-    "a GPU's fused kernel has other last bits, and takes less time"
+    "a GPU's fused kernel can differ in the last bits, and takes less time"
 )
 
 

@@ -2,8 +2,12 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def _seed():
-    pytest.importorskip("torch").manual_seed(0)
+def _seeded_and_free_to_set_switches():
+    """Importing PyTorch's own test helpers locks some of its switches."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import typer
 from emugpu.cli.common import ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
+from emugpu.cli.whole_models import ModelOptions, is_model, predict_model
 from emugpu.errors import InvalidProblem
 from emugpu.plans.plan import Plan
 from emugpu.reports.plan_report import aligned
@@ -30,10 +31,20 @@ def _picture(flag: str, text: str) -> Any:
     return typer.Option(flag, metavar="FILE", help=f"{text} FILE is a .png, .svg or .pdf.")
 
 
+def _count(least: int, text: str) -> Any:
+    return typer.Option(min=least, max=2**24, metavar="N", help=text)
+
+
 @takes_problem_options
 def command(
     options: Mapping[str, str],
-    problem: Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)],
+    problem: Annotated[
+        str,
+        typer.Argument(
+            metavar="PROBLEM | MODEL",
+            help=f"{PROBLEM_HELP} Or a language model's config.json, or its folder.",
+        ),
+    ],
     devices: Annotated[
         list[str] | None,
         typer.Option("--device", help="A preset or a device file [iris-xe-96]. Repeat to compare."),
@@ -50,13 +61,43 @@ def command(
     roofline: Annotated[Path | None, _picture("--roofline", "Draw the roofline.")] = None,
     chart: Annotated[Path | None, _picture("--chart", "Draw the sweep's times.")] = None,
     tile_map: Annotated[Path | None, _picture("--tile-map", "Draw the tiles over C.")] = None,
+    prompt: Annotated[int | None, _count(1, "MODEL: the tokens of each prompt [512].")] = None,
+    batch: Annotated[int | None, _count(1, "MODEL: how many sequences run together [1].")] = None,
+    generate: Annotated[
+        int | None, _count(0, "MODEL: the tokens that follow the prompt [0].")
+    ] = None,
+    quantize: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SCHEME", help="MODEL: its linear layers' weights, such as u4 or mxfp4."
+        ),
+    ] = None,
+    group: Annotated[int | None, _count(1, "MODEL: the weights that share a scale.")] = None,
+    memory_gb: Annotated[
+        float | None,
+        typer.Option(min=0.001, max=1e6, help="MODEL: the GPU's memory in GiB [its own]."),
+    ] = None,
+    download: Annotated[
+        bool, typer.Option("--download", help="MODEL is a name on Hugging Face: fetch its config.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict a problem's time and what limits it. Nothing runs."""
+    """Predict the time of a problem or of a language model, and what limits it. Nothing runs."""
+    names: list[str | None] = [*devices] if devices else [None]
+    given = ModelOptions(prompt, batch, generate, quantize, group, memory_gb, download or None)
+    if is_model(problem, given):
+        others = {"target": target, "impl": impl, "strategy": strategy, "sweep": sweep}
+        pictured = {"roofline": roofline, "chart": chart, "tile-map": tile_map}
+        unfit = {name: str(value) for name, value in (others | pictured).items() if value}
+        return predict_model(problem, names, {**options, **unfit}, given, as_json)
+    for name, value in given._asdict().items():
+        if value is not None:
+            raise InvalidProblem(
+                f"--{name.replace('_', '-')} is for a MODEL, and {problem!r} is no file"
+            )
     letter, sizes = _read_sweep(sweep, problem) if sweep is not None else ("", range(0))
     texts = [problem.replace(letter, str(size)) for size in sizes] or [problem]
     specs = [problem_spec(text, options) for text in texts]
-    names: list[str | None] = [*devices] if devices else [None]
     series = [[plan_to_predict(x, name, target, impl, strategy) for x in specs] for name in names]
     plans = [plan for same_problem in zip(*series, strict=True) for plan in same_problem]
     if chart and not sizes:

@@ -81,7 +81,8 @@ def read_record(record: str) -> Execution | None:
     if fields is None:
         raise InvalidProblem("no problem size where one should be; is the line cut or wrapped?")
     is_gpu_gemm = engine.startswith("gpu") and primitive not in _LAYERS
-    return Execution(primitive, impl, fields["call"], _seconds(fields), is_gpu_gemm)
+    values = (primitive, impl, fields["call"], _seconds(fields), is_gpu_gemm)
+    return tuple.__new__(Execution, values)  # faster than the named tuple's own constructor
 
 
 def _seconds(fields: re.Match[str] | None) -> float | None:

@@ -62,10 +62,12 @@ def joined_cluster(address: str) -> Iterator[Any]:
 
 
 def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
-    closed = import_extra("distributed.client", "dask").ClosedClientError
     try:
         yield from _in_order(client, jobs, setup)
-    except (closed, CancelledError, ImportError, RuntimeError) as error:
+    except Exception as error:  # in older releases, a closed client raises no narrower type
+        is_lost = isinstance(error, CancelledError | ImportError | RuntimeError)
+        if not is_lost and client.status == "running":
+            raise
         raise Unsupported(
             "the Dask cluster stopped giving results; its scheduler must stay up, and it and the "
             f"workers need this version of emugpu ({error})"

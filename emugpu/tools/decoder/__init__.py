@@ -1,0 +1,1 @@
+"""A language model's time: `workload` is what a pass does, and `estimate` what that takes."""

@@ -1,0 +1,117 @@
+"""What a decoder asks of any GPU. Each piece of work belongs to a kind of layer."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from emugpu.errors import InvalidProblem
+from emugpu.problem.attributes import Param
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+from emugpu.problem.quantized import SCHEMES
+from emugpu.problem.tensor import TensorDesc
+
+ATTENTION, HEAD = "attention", "output head"
+
+_INT4_GROUP = 128
+
+
+class Product(NamedTuple):
+    kind: str
+    problem: Problem
+    is_quantizable: bool  # whether its second factor is a weight that quantization would narrow
+
+
+class Attention(NamedTuple):
+    """One call of a fused kernel."""
+
+    multiply_adds: int
+    moved_bytes: int
+
+
+class Stream(NamedTuple):
+    """A kernel that only passes over memory. It `is_dense` if it can use vector loads."""
+
+    kind: str
+    moved_bytes: int
+    is_dense: bool
+
+
+@dataclass
+class Pass:
+    """One call of the model. Each counter says how often the same work comes up."""
+
+    products: Counter[Product] = field(default_factory=Counter)
+    attention: Counter[Attention] = field(default_factory=Counter)
+    streams: Counter[Stream] = field(default_factory=Counter)
+    largest_operands: int = 0  # the most bytes that one operator reads and writes, weights aside
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Weights in one of `emugpu.quantize`'s schemes. Activations keep their type."""
+
+    scheme: str
+    group: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheme not in SCHEMES:
+            raise InvalidProblem(
+                f"unknown scheme {self.scheme!r}; expected one of {', '.join(SCHEMES)}"
+            )
+
+    def applied_to(self, problem: Problem) -> Problem:
+        scheme, (*batch, k, n) = SCHEMES[self.scheme], problem.weights.shape
+        group = self.group or scheme.group or (_INT4_GROUP if scheme.type.bits == 4 else k)
+        groups = (*[1] * len(batch), group, 1) if group < k else ()
+
+        def param(type_: DType) -> Param:
+            return Param(TensorDesc((*batch, -(-k // group), n), type_), None, groups)
+
+        attrs = replace(
+            problem.attrs,
+            weights_scale=param(scheme.scale_type or problem.src.type),
+            weights_zero_point=param(scheme.type) if scheme.has_zero_points else None,
+        )
+        by_rows = "acb" if batch else "ba"
+        weights = TensorDesc(problem.weights.shape, scheme.type, tag=by_rows)
+        return replace(problem, weights=weights, attrs=attrs)
+
+    def bytes_of(self, shape: tuple[int, ...], type_: DType) -> int:
+        """Those of a weight of K by N, with its scales and zero points."""
+        src, dst = (TensorDesc((*shape[:-2], 1, size), type_) for size in shape[-2:])
+        operands = self.applied_to(Problem(src, TensorDesc(shape, type_), dst)).operands()
+        held = (desc for name, desc in operands.items() if name.startswith("weights"))
+        return sum(desc.type.bytes_of(math.prod(desc.shape)) for desc in held)
+
+    def __str__(self) -> str:
+        return self.scheme + (f" in groups of {self.group}" if self.group else "")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`decode` is the step in the middle of the generated tokens; the cache is that at the end."""
+
+    name: str
+    type: DType
+    batch: int
+    prompt: int
+    generate: int
+    prefill: Pass
+    decode: Pass
+    parameters: int
+    quantizable: Counter[tuple[int, ...]]  # the shapes of those weights, as K by N
+    cache_bytes: int
+    notes: tuple[str, ...] = ()
+
+    def weight_bytes(self, quantization: Quantization | None) -> int:
+        narrowed = self.quantizable if quantization else {}
+        plain = self.parameters - sum(math.prod(shape) * n for shape, n in narrowed.items())
+        return self.type.bytes_of(plain) + sum(
+            quantization.bytes_of(shape, self.type) * n
+            for shape, n in narrowed.items()
+            if quantization
+        )

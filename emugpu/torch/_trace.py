@@ -1,0 +1,282 @@
+"""A decoder's workload from its configuration alone: transformers' own code, on meta tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from emugpu.api.describe import describe
+from emugpu.api.request import collect
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.problem.dtypes import DType
+from emugpu.problem.foreign import torch_type
+from emugpu.system import import_extra
+from emugpu.tools.decoder.workload import (
+    ATTENTION,
+    HEAD,
+    Attention,
+    Pass,
+    Product,
+    Stream,
+    Workload,
+)
+from emugpu.torch._kernels import name_of
+from emugpu.torch._layers import running_modules
+from emugpu.torch._operators import ADAPTERS
+from emugpu.torch._products import NotEmulated, operand
+
+_FUSED = "emugpu_estimate"
+_MOST_LAYERS = 1024
+_LAYER_COUNTS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers")
+# Words in a module's class, and then the kinds of its products and of its other work.
+_KINDS = (
+    (("Norm",), "other products", "norms"),
+    (("Rotary",), "other products", "rotary and cache"),
+    (("Attention",), "attention projections", "rotary and cache"),
+    (("Experts",), "experts", "activations"),
+    (("MLP", "FeedForward", "Moe", "MoE"), "feed-forward", "activations"),
+    (("",), "other products", "residuals and the rest"),
+)
+_ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_GATHERS = ("embedding", "index", "index_select", "gather")
+
+
+def trace(
+    fields: dict[str, Any], name: str, type_: DType | None, batch: int, prompt: int, generate: int
+) -> Workload:
+    """`fields` are those of a config.json. `type_` None is the configuration's own."""
+    transformers = import_extra("transformers", "transformers")
+    transformers.logging.set_verbosity_error()
+    config, notes = _configuration(transformers, dict(fields), name)
+    type_ = type_ or torch_type(config.dtype) or DType.BF16
+    model = _built(transformers, config, getattr(torch, type_.numpy.name), name)
+    text = config.get_text_config()
+    if prompt + generate > (longest := getattr(text, "max_position_embeddings", None) or torch.inf):
+        notes.append(f"the model was made for at most {longest:,} positions")
+    tracer = _Tracer(model)
+    try:
+        with torch.no_grad():
+            prefill, cache = tracer.call(batch, 0, prompt, None)
+            sizes = [_bytes_held(cache)]
+            if (halfway := prompt + generate // 2) > prompt:
+                cache = tracer.call(batch, prompt, halfway, cache)[1]
+            decode, cache = tracer.call(batch, halfway, halfway + 1, cache)
+            sizes.append(_bytes_held(cache))
+    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError, NotEmulated) as error:
+        raise Unsupported(
+            f"{type(model).__name__} cannot be followed without its weights: {_first_line(error)}"
+        ) from error
+    growth = (sizes[1] - sizes[0]) / (halfway + 1 - prompt)
+    return Workload(
+        *(f"{name} ({type(model).__name__})", type_, batch, prompt, generate, prefill, decode),
+        parameters=sum(weight.numel() for weight in model.parameters()),
+        quantizable=Counter(tracer.quantizable.values()),
+        cache_bytes=round(sizes[0] + growth * max(generate, 1)),
+        notes=(*notes, *tracer.notes),
+    )
+
+
+def _configuration(transformers: Any, fields: dict[str, Any], name: str) -> tuple[Any, list[str]]:
+    kind, notes = fields.get("model_type"), []
+    is_known = isinstance(kind, str) and kind in transformers.CONFIG_MAPPING
+    if "auto_map" in fields and not is_known:
+        raise Unsupported(
+            f"{name} asks to run code from its repository (auto_map); emugpu runs none"
+        )
+    if not is_known:
+        raise InvalidProblem(
+            f"{name}: model_type is {kind!r}; expected one that transformers "
+            f"{transformers.__version__} knows, such as 'llama'"
+        )
+    if fields.pop("auto_map", None):
+        notes.append(f"the repository's own code is not run; this is transformers' {kind}")
+    if fields.pop("quantization_config", None):
+        notes.append("its quantization_config is not read; choose a scheme with --quantize")
+    _check_layers(fields, name)  # some configurations list every layer as they are read
+    try:
+        config = transformers.CONFIG_MAPPING[kind].from_dict(_without_implementations(fields))
+    except Exception as error:  # each model checks its fields in its own way
+        raise InvalidProblem(f"transformers cannot read {name}: {_first_line(error)}") from error
+    return config, notes
+
+
+def _check_layers(fields: dict[str, Any], name: str) -> None:
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            _check_layers(value, name)
+        elif key in _LAYER_COUNTS and isinstance(value, int) and not 0 < value <= _MOST_LAYERS:
+            raise InvalidProblem(f"{name}: {key} is {value}; expected 1 to {_MOST_LAYERS}")
+
+
+def _without_implementations(fields: dict[str, Any]) -> dict[str, Any]:
+    """Such a field can name a kernel that transformers would download and run."""
+    return {
+        key: _without_implementations(value) if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if "_implementation" not in key and key != "auto_map"
+    }
+
+
+def _built(transformers: Any, config: Any, dtype: Any, name: str) -> Any:
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise Unsupported(
+            f"{name} has the model_type {config.model_type!r}; expected a text decoder"
+        )
+    transformers.AttentionInterface.register(_FUSED, _fused_attention)
+    try:
+        takes_any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[
+            type(config)
+        ]._supports_attention_backend
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(
+                config,
+                dtype=dtype,
+                attn_implementation=_FUSED if takes_any else "eager",
+                trust_remote_code=False,
+            ).eval()
+    except Exception as error:  # likewise
+        raise InvalidProblem(f"transformers cannot build {name}: {_first_line(error)}") from error
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def _fused_attention(_: Any, query: Any, key: Any, value: Any, *__: Any, **options: Any) -> Any:
+    batch, heads, queries, depth = query.shape
+    keys, width = value.shape[-2:]
+    seen = min(options.get("sliding_window") or keys, keys)
+    # Query i of the last `queries` sees the keys up to its own, or a window of them.
+    short = max(0, seen - (keys - queries + 1))
+    pairs = queries * seen - short * (short + 1) // 2
+    result = query.new_empty(batch, queries, heads, width)
+    moved = sum(x.numel() * x.element_size() for x in (query, key, value, result))
+    tracer = torch.utils._python_dispatch._get_current_dispatch_mode()
+    tracer.work.attention[Attention(batch * heads * pairs * (depth + width), moved)] += 1
+    return result, None
+
+
+def _bytes_held(cache: Any) -> int:
+    layers = getattr(cache, "layers", ())
+    held = tree_leaves([vars(layer) for layer in layers])
+    return sum(x.numel() * x.element_size() for x in held if isinstance(x, torch.Tensor))
+
+
+def _storage(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _touched(tensor: Any) -> int:
+    """The bytes that a pass over the tensor reads. A broadcast dim counts once."""
+    count = 1
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        count *= size if stride or not size else 1
+    return int(count * tensor.element_size())
+
+
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+    """Counts each operator's work. It stands in for `Products` towards the adapters."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.work, self.notes = Pass(), dict[str, None]()
+        self.quantizable: dict[int, tuple[int, ...]] = {}
+        self._model, self._head = model, model.get_output_embeddings()
+        self._weights = {_storage(weight): weight for weight in model.parameters()}
+        self._results: dict[str, Any] = {}
+
+    def call(self, batch: int, start: int, end: int, cache: Any) -> tuple[Pass, Any]:
+        """The work of the tokens from `start` to `end`, and the cache after them."""
+        takes = inspect.signature(self._model.forward).parameters
+        keywords = {"use_cache": True, "logits_to_keep": 1}
+        keywords[next((x for x in ("cache", "cache_params") if x in takes), "past_key_values")] = (
+            cache
+        )
+        tokens = torch.zeros(batch, end - start, dtype=torch.long, device="meta")
+        self.work = Pass()
+        with self:
+            output = self._model(tokens, **{x: keywords[x] for x in keywords.keys() & takes})
+        cache = next((x for x in output.values() if hasattr(x, "get_seq_length")), None)
+        if cache is None:
+            raise ValueError("it keeps no cache between tokens")
+        return self.work, cache
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, name_of(op)
+        if op.is_view or name in (*_ALLOCATIONS, "_unsafe_view"):
+            return op(*args, **kwargs)
+        if name in ADAPTERS and op._overloadname == "default" and "convolution" not in name:
+            return ADAPTERS[name](self, *args, **kwargs)
+        inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        result = self._result(op, args, kwargs)
+        outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        if outputs and outputs[0].is_meta and outputs[0].numel():
+            self._add_stream(name, [x for x in inputs if x.is_meta and x.numel()], outputs)
+        return result
+
+    def _result(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Working out a shape is slow, and every layer asks for the same ones."""
+        if op._schema.is_mutable:
+            return op(*args, **kwargs)
+        key = repr((op, *map(_outline, tree_leaves((args, kwargs))), *kwargs))
+        if (known := self._results.get(key)) is not None:
+            return torch.empty_strided(
+                known.shape, known.stride(), dtype=known.dtype, device="meta"
+            )
+        result = op(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and result.is_meta:
+            self._results[key] = result.detach()
+        return result
+
+    def _add_stream(self, name: str, inputs: list[Any], outputs: list[Any]) -> None:
+        written = sum(map(_touched, outputs))
+        moved = written + (written if name in _GATHERS else sum(map(_touched, inputs)))
+        first = outputs[0]
+        is_dense = name in _GATHERS or all(
+            x.is_contiguous() and (name == "cat" or x.numel() >= first.numel()) for x in inputs
+        )
+        self.work.streams[Stream(self._kinds()[1], moved, is_dense)] += 1
+        self.work.largest_operands = max(self.work.largest_operands, moved)
+
+    def matmul(self, src: Any, weights: Any, dtype: Any, **keywords: Any) -> Any:
+        result = src.new_empty(
+            (*src.shape[:-1], *weights.shape[-1:][: weights.ndim > 1]), dtype=dtype
+        )
+        problem = describe(collect(*map(operand, (src, weights, result)), **keywords)[0])
+        kind, held = self._kinds()[0], self._weights.get(_storage(weights))
+        if held is None and kind == "attention projections":
+            kind = ATTENTION
+        is_quantizable = held is not None and held.ndim > 1 and kind != HEAD and weights.ndim > 1
+        if held is not None and is_quantizable:
+            k, n = weights.shape[-2:]
+            self.quantizable[_storage(weights)] = (held.numel() // (k * n), k, n)
+        if kind == "experts":
+            self.notes["tokens are taken to spread evenly over the experts"] = None
+        self.work.products[Product(kind, problem, is_quantizable)] += 1
+        activations = _touched(src) + _touched(result)
+        self.work.largest_operands = max(self.work.largest_operands, activations)
+        return result
+
+    def _kinds(self) -> tuple[str, str]:
+        for module in running_modules():
+            if module is self._head:
+                return HEAD, _KINDS[-1][2]
+            for words, *kinds in _KINDS[:-1]:
+                if any(word in type(module).__name__ for word in words):
+                    return kinds[0], kinds[1]
+        return _KINDS[-1][1:]
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return (value.shape, value.stride(), value.dtype, value.is_meta)
+    return value

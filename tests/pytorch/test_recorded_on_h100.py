@@ -1,0 +1,63 @@
+"""The bridge and the model's estimates, beside what an H100 did."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import emugpu
+from emugpu.devices.files import as_device
+from emugpu.tools.decoder.estimate import estimate
+
+torch = pytest.importorskip("torch")
+
+DATA = Path(__file__).parent / "data"
+
+
+def tensors(name):
+    return {key: torch.from_numpy(array) for key, array in np.load(DATA / name).items()}
+
+
+def test_attention_rounds_where_the_fused_kernel_does():
+    found = {key: bits.view(torch.bfloat16) for key, bits in tensors("attention.npz").items()}
+    expected = found.pop("result")
+    with emugpu.torch.emulate("h100+cublas"):
+        got = torch.nn.functional.scaled_dot_product_attention(
+            **found, is_causal=True, enable_gqa=True
+        )
+    # exp is the CPU's, so a tie may fall otherwise. Normalising first would change a third.
+    assert (got != expected).sum() <= 6
+
+
+@pytest.mark.parametrize("inner_tiles", [2, 4, 8])
+def test_int4_weights_in_cudas_tiles(inner_tiles):
+    found = tensors("int4_tiles.npz")
+    x, pairs, packed = (
+        found["x"].bfloat16(),
+        found["pairs"].bfloat16(),
+        found[f"tiles_{inner_tiles}"],
+    )
+    unit_scales = torch.tensor([1.0, 8.0]).expand(8, 16, 2)
+    with emugpu.torch.emulate("h100+cublas", strict=True):
+        codes = torch._weight_int4pack_mm(torch.eye(256), packed, 32, unit_scales)
+        got = torch._weight_int4pack_mm(x, packed, 32, pairs)
+    assert torch.equal(codes.T, found["codes"].float())
+    assert (got - found["result"]).abs().max() < 0.01 * found["result"].abs().max()
+
+
+@pytest.mark.slow
+def test_predicted_times_of_decoders_left_out_of_the_fit():
+    pytest.importorskip("transformers")
+    from emugpu.torch._trace import trace
+
+    errors = []
+    for run in json.loads((DATA / "decoders.json").read_text())["runs"]:
+        if run["use"] == "held out":
+            work = trace(run["config"], "a decoder", None, run["batch"], run["prompt"], 0)
+            found = estimate(work, as_device("h100+cublas"), None, None)
+            errors.append(abs(found.prefill.seconds / run["prefill_seconds"] - 1))
+            errors.append(abs(found.decode.seconds / run["decode_seconds"] - 1))
+    assert len(errors) == 12
+    assert max(errors) < 0.2
+    assert np.mean(errors) < 0.1
