@@ -1,4 +1,4 @@
-"""The OpenCL kernels beside cuBLAS (through PyTorch, TF32 off) and CLBlast, on an NVIDIA GPU.
+"""The OpenCL kernels beside cuBLAS (through PyTorch) and CLBlast, on an NVIDIA GPU.
 
     python -m pytest benchmarks/test_opencl.py -q
 
@@ -8,16 +8,23 @@ compared with the emulator's. CLBlast is left out unless libclblast.so.1 can be 
 """
 
 import ctypes
+import itertools
 import math
 import statistics
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import emugpu
+from emugpu.api.host import emulator_runner
+from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.hardware import choose_device, identify
+from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import own_session
 from emugpu.backends.opencl.timing import Bench
+from emugpu.plans.tiling import launched
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -42,6 +49,9 @@ LAYERS = {
     "odd_2k": (1, 2047, 2051, 2049),
     "odd_oblong": (1, 3001, 1501, 777),
 }
+# (K, N) of the linear layers of Llama 3 8B and 70B
+DECODING = [(4096, 4096), (4096, 14336), (14336, 4096), (8192, 8192), (8192, 28672), (28672, 8192)]
+COLD_BYTES = 2**28  # more than any GPU's cache holds
 TRANSPOSES = ["NN", "NT", "TN", "TT"]  # of src, then weights
 
 
@@ -51,30 +61,26 @@ def cube(side):
 
 @pytest.fixture(scope="module")
 def bench():
-    torch.backends.cuda.matmul.allow_tf32 = False
     return Bench(own_session(choose_device("opencl:nvidia")))
 
 
 @pytest.fixture
 def compare(bench, record_ratio):
-    def run(group, sizes, dtype="f32", layout="NN", device=None):
+    def run(group, sizes, dtype="f32", layout="NN", device=None, **options):
         batch, m, k, n = sizes
         tags = [{"N": "abc", "T": "acb"}[letter] for letter in layout]
         src = emugpu.TensorDesc((batch, m, k), dtype, tag=tags[0])
         weights = emugpu.TensorDesc((batch, k, n), dtype, tag=tags[1])
         device = device or identify(bench.session.device)
-        plan = emugpu.plan(src, weights, device=device, backend="opencl:nvidia")
+        options |= {"dtype": "bf16"} if dtype.startswith("f8") else {}
+        plan = emugpu.plan(src, weights, device=device, backend="opencl:nvidia", **options)
         seconds, arrays = bench.seconds(plan, REPEATS), bench.arrays(plan)
-
-        rows = slice(None, None, 1 + math.prod(sizes) // 2**33)
-        same_blocks = emugpu.Strategy(block_k=plan.strategy.block_k)
-        expected = emugpu.matmul(arrays["src"][:, rows], arrays["weights"], strategy=same_blocks)
-        assert np.array_equal(arrays["dst"][:, rows], expected)
+        assert_has_the_emulators_bits(plan, arrays)
 
         group = f"{bench.session.dialect.name}, {group}"
         rate = f"{2e-12 * math.prod(sizes) / seconds:.1f} Top/s"
-        record_ratio(f"{group}, beside cuBLAS", rate, seconds, cublas_seconds(arrays))
-        if dtype == "f32" and (peer := clblast_seconds(bench, plan)):
+        record_ratio(f"{group}, beside cuBLAS", rate, seconds, cublas_seconds(arrays, **options))
+        if dtype == "f32" and not options and (peer := clblast_seconds(bench, plan)):
             record_ratio(f"{group}, beside CLBlast", rate, seconds, peer)
 
     return run
@@ -89,15 +95,44 @@ def record_ratio(request):
     return lambda group, rate, *times: ratios[group].append((f"{request.node.name} {rate}", *times))
 
 
-def cublas_seconds(arrays):
-    src, weights = (torch.from_numpy(arrays[name]).cuda().squeeze(0) for name in ("src", "weights"))
+def assert_has_the_emulators_bits(plan, arrays):
+    """In the first rows, and in all of them unless the problem is large."""
+    rows = slice(1 + 2**32 // (plan.gemm.batch * plan.gemm.m * plan.gemm.k))
+    src, dst = arrays["src"][:, rows], arrays["dst"][:, rows]
+    descs = {
+        "src": emugpu.TensorDesc(src.shape, src.dtype),
+        "dst": emugpu.TensorDesc(dst.shape, dst.dtype),
+    }
+    fewer = launched(replace(plan, problem=replace(plan.problem, **descs)))
+    expected = emulator_runner(fewer, check=False)(
+        {**arrays, "src": src, "dst": np.empty_like(dst)}
+    )
+    assert dst.tobytes() == expected.tobytes()
+
+
+def on_the_gpu(array):
+    if torch.is_tensor(array):
+        return array
+    bits = torch.from_numpy(array.view(f"i{array.itemsize}")).cuda()
+    return bits.view(getattr(torch, array.dtype.name)).squeeze(0)
+
+
+def cublas_seconds(arrays, fpmath=None, accumulate=None, dtype=None, cold=False):
+    """If `cold`, each call has weights that are not in the cache."""
+    torch.backends.cuda.matmul.allow_tf32 = fpmath == "tf32"
+    src, weights = on_the_gpu(arrays["src"]), on_the_gpu(arrays["weights"])
     multiply = torch._int_mm if src.dtype == torch.int8 else torch.matmul
+    if src.dtype == torch.float8_e4m3fn:
+        one = torch.ones((), device="cuda")
+        scales = {"scale_a": one, "scale_b": one, "use_fast_accum": accumulate == "relaxed"}
+        multiply = partial(torch._scaled_mm, **scales, out_dtype=torch.bfloat16)
     out = multiply(src, weights)
+    copies = [weights.clone() for _ in range(1 + cold * COLD_BYTES // weights.nbytes)]
     marks = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(REPEATS + 1)]
     torch.cuda._sleep(4_000_000)
-    for start, end in marks:
+    for (start, end), copy in zip(marks, itertools.cycle(copies)):
         start.record()
-        multiply(src, weights, out=out)
+        multiply(src, copy, out=out)
         end.record()
     torch.cuda.synchronize()
     return statistics.median(start.elapsed_time(end) for start, end in marks[1:]) / 1e3
@@ -158,3 +193,68 @@ def test_f16(compare):
 def test_int8(compare, layout):
     """NT is the layout for which cuBLAS has its fast kernels."""
     compare(f"int8 {layout}", cube(4096), "s8", layout)
+
+
+@pytest.mark.parametrize("side", [4096, 8192])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_tensor_square(compare, dtype, side):
+    compare("tensor cores, squares", cube(side), dtype, "NT", "h100+cublas")
+
+
+@pytest.mark.parametrize("layout", ["NT", "NN"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_tensor_layer(compare, layer, dtype, layout):
+    kind = "odd sizes" if layer.startswith("odd") else "layers"
+    compare(f"tensor cores, {kind}", LAYERS[layer], dtype, layout, "h100+cublas")
+
+
+def test_tensor_tf32(compare):
+    compare("tensor cores, tf32", cube(4096), "f32", "NT", "h100+cublas", fpmath="tf32")
+
+
+@pytest.mark.parametrize("accumulate", ["strict", "relaxed"])
+def test_tensor_fp8(compare, accumulate):
+    compare("tensor cores, fp8", cube(4096), "f8_e4m3", "NT", "h100+cublas", accumulate=accumulate)
+
+
+def test_tensor_without_the_patch(bench, compare, monkeypatch):
+    monkeypatch.setattr(
+        bench.session, "dialect", replace(bench.session.dialect, takes_patches=False)
+    )
+    compare("tensor cores, mma.sync", cube(4096), "f16", "NT", "h100+cublas")
+
+
+@pytest.mark.parametrize("device", ["a100", "arc-b580"])
+def test_another_gpus_unit(compare, device):
+    compare("another GPU's f16 bits", cube(4096), "f16", "NT", device)
+
+
+@pytest.mark.parametrize("tag", ["acb", "abc"])
+@pytest.mark.parametrize(("k", "n"), DECODING)
+@pytest.mark.parametrize("m", [1, 16])
+def test_int4_decoding(bench, record_ratio, m, k, n, tag):
+    """Beside cuBLAS's f16. As in a model, both sides find their weights in memory, not in cache."""
+    groups = [{"weights": emugpu.TensorDesc((1, k // 128, n), x, tag=tag)} for x in ("f16", "u4")]
+    operands = emugpu.TensorDesc((1, m, k), "f16"), emugpu.TensorDesc((1, k, n), "u4", tag=tag)
+    options = {"device": "h100+cublas", "backend": "opencl:nvidia", "dtype": "f16"}
+    plan = emugpu.plan(*operands, scales=groups[0], zero_points=groups[1], **options)
+    session, buffers = bench.session, bench.buffers(plan)
+    program = Program(session, plan, described_placements(plan))
+    stored = [name for name in buffers if name.startswith("weights")]
+    copies = []
+    for _ in range(1 + COLD_BYTES // (k * n // 2)):
+        copies.append({name: session.allocate(buffers[name].size, name) for name in stored})
+        for name, copy in copies[-1].items():
+            session.cl.enqueue_copy(session.queue, copy, buffers[name])
+    bench.delay(20)
+    taken = itertools.islice(itertools.cycle(copies), REPEATS + 1)
+    calls = [program.enqueue(session.queue, buffers | copy) for copy in taken]
+    seconds, arrays = statistics.median(call.seconds for call in calls[1:]), bench.arrays(plan)
+    assert_has_the_emulators_bits(plan, arrays)
+
+    peer = {"src": arrays["src"], "weights": torch.randn(n, k, device="cuda").half().T}
+    group = f"{session.dialect.name}, f16 by u4 with M = {m}, beside cuBLAS's f16"
+    record_ratio(
+        group, f"{k * n / 2e9 / seconds:.0f} GB/s", seconds, cublas_seconds(peer, cold=True)
+    )

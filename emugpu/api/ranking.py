@@ -15,9 +15,9 @@ def retarget(plan: Plan, target: Device) -> Plan:
     """The plan that runs on hardware like `target`: the same arithmetic, on suitable tiles."""
     if keeps_own_launches(plan, target):
         return plan
-    if strategy := own_tiles(plan, target):
+    if strategies := own_tiles(plan, target):
         return with_tiles(
-            plan, strategy, target, f"emugpu's own for this arithmetic on {target.name}"
+            plan, strategies[0], target, f"emugpu's own for this arithmetic on {target.name}"
         )
     # A device of the hardware's own kind may be calibrated for it, so it is the better guide.
     alike = (plan.device.arch, plan.device.library) == (target.arch, target.library)

@@ -27,9 +27,12 @@ def exceeded_limit(strategy: Strategy, device: Device, dot: Dot) -> str | None:
     sums = dot.accumulator.bytes_of(strategy.unroll_m * strategy.unroll_n)
     registers = sums + (strategy.unroll_m + strategy.unroll_n) * staged
     items = strategy.wg_m * strategy.wg_n * strategy.subgroup_size
+    local = arch.max_slm_bytes
+    if dot.kind == "matrix":  # these kernels get past the limit that OpenCL's drivers report
+        local = max(local, arch.slm_bytes_per_subslice - arch.reserved_slm_bytes)
     for need, limit, unit in (
         (registers, arch.register_bytes, "bytes of registers per thread"),
-        (slm_bytes(strategy, staged), arch.max_slm_bytes, "bytes of local memory per work-group"),
+        (slm_bytes(strategy, staged), local, "bytes of local memory per work-group"),
         (items, arch.max_group_size, "work-items per work-group"),
     ):
         if need > limit:

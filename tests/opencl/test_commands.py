@@ -9,7 +9,7 @@ import pytest
 from emugpu.backends.opencl import offline, source
 from emugpu.cli.main import main
 from emugpu.devices.files import presets
-from emugpu.tools.verify import _difference
+from emugpu.tools.verify.run import _difference
 
 
 @pytest.fixture

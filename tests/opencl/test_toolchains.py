@@ -134,3 +134,55 @@ def test_a_selectable_strategy_compiles(recipe):
     assert code.private_bytes == 0
     multiply = "mad" if dtype != "s8" else "dp4a" if recipe.arch == "xe_lp" else "mul"
     assert code.main_loop[multiply] >= outputs
+
+
+@pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
+@pytest.mark.parametrize(
+    ("device", "dtype"), [("arc-a770", "f16"), ("max-1550", "bf16"), ("arc-a770", "s8")]
+)
+def test_the_dpas_kernel_compiles_to_dpas(device, dtype):
+    plan = emugpu.plan(*[emugpu.TensorDesc((512, 512), dtype)] * 2, device=device)
+    source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
+    assert compile_offline(source, plan.device.arch).dpas > 0
+
+
+def failures_of_verify(under, claimed, real, groups):
+    script = f"""
+from opencl import soft_dpas
+from emugpu.tools.verify import verify
+soft_dpas.install("opencl:intel(r) opencl", {claimed!r}, {real!r})
+for outcome in verify("opencl:intel(r) opencl", only={groups}):
+    if outcome.status != "passed":
+        print(outcome.name)
+"""
+    return set(under(INTEL_RUNTIME, script)[0].split())
+
+
+@pytest.mark.parametrize(("device", "unit"), [("arc-a770", "xe_hpg"), ("arc-b580", "xe2")])
+def test_the_dpas_kernel_with_a_software_instruction(device, unit, under):
+    groups = ["probes", f"units/{device}", "types/bytes/u8-s8"]
+    assert failures_of_verify(under, device, unit, groups) == set()
+
+
+def test_the_probes_name_what_another_unit_does_otherwise(under):
+    differing = [
+        "final",
+        "fraction_bits",
+        "cut",
+        "one_exponent",
+        "not_renormalised",
+        "entry",
+        "c_not_cut",
+    ]
+    found = failures_of_verify(under, "arc-b580", "hopper", ["probes"])
+    assert found == {f"probes/{name}" for name in differing}
+
+
+def test_oclgrind_finds_nothing_in_the_ordered_kernel(under):
+    """With fused multiply-adds. Oclgrind 21.10 lacks an intrinsic that a matrix unit needs."""
+    groups = ["split/f32/interleaved", "quantized/iris-xe-96/u4"]
+    script = "from emugpu.tools.verify import verify\n"
+    script += (
+        f"assert [x.status for x in verify('opencl:oclgrind', only={groups})] == ['passed'] * 2"
+    )
+    assert under(OCLGRIND, script)[1] == ""

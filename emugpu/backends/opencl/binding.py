@@ -73,6 +73,13 @@ def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
     return Layout(placement.offset, columns, rows, tuple(reversed(batch)))
 
 
+def varies_by_entry(plan: Plan, placements: Placements, factor: str) -> bool:
+    """Whether the staged factor differs from one batch entry to the next."""
+    staging = getattr(plan.arithmetic, factor)
+    names = filter(None, (factor, staging.zero_point, staging.scale))
+    return any(any(layout_of(plan, name, placements[name]).batch_steps) for name in names)
+
+
 def groups_of(plan: Plan, name: str) -> tuple[int, ...]:
     """How many neighbours share an element: along i, along j, and along each batch dim."""
     param, rank = plan.problem.attrs.params().get(name), plan.problem.dst.ndim

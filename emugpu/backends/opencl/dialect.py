@@ -3,10 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from emugpu.devices.device import Device
 
 EXACT_DIVISION = "correctly rounded division and square root"
+
+
+class Dpas(NamedTuple):
+    """An Intel GPU's matrix instruction, as that of the preset `device`."""
+
+    device: str
+    unit: str
+    lanes: int
+    has_tf32: bool
+
+
+def dpas_of(device: Device, has_tf32: bool) -> Dpas | None:
+    if not device.unit.startswith("xe"):
+        return None
+    return Dpas(device.name, device.unit, device.architecture.subgroup_size, has_tf32)
 
 
 @dataclass(frozen=True)
@@ -19,6 +35,14 @@ class Dialect:
     integer_dot: bool = False
     exact_division: bool = True  # and square root
     lacks: tuple[str, ...] = ()  # of what every floating-point result needs
+    compute_units: int = 1
+    dpas: Dpas | None = None
+    takes_patches: bool = True  # until the driver has refused one; see `patching.py`
+
+    @property
+    def unit(self) -> str:
+        """The matrix unit whose own instructions are used: only one that was checked on a card."""
+        return "hopper" if self.compute_capability == 90 else "none"
 
     @property
     def ptx(self) -> bool:
@@ -37,6 +61,8 @@ class Dialect:
             "native f16": self.native_half or self.ptx,
             "integer dot product": self.integer_dot or self.ptx,
             "integer matrix units": self.matrix_units,
+            "tensor cores": self.unit == "hopper",
+            f"DPAS as on {self.dpas and self.dpas.device}": self.dpas is not None,
         }
         return [name for name, present in offered.items() if present]
 
@@ -48,5 +74,9 @@ class Dialect:
 def usual_dialect(device: Device) -> Dialect:
     """That of the device's own driver, for source that is to be read or compiled offline."""
     if device.architecture.dialect == "intel":
-        return Dialect(device.name, sub_group_sizes=(8, 16, 32), native_half=True)
-    return Dialect(device.name, compute_capability=90 if device.arch == "hopper" else 0)
+        sizes = tuple(size for size in (8, 16, 32) if size >= device.architecture.subgroup_size)
+        dpas = dpas_of(device, has_tf32=False)  # ocloc 22.43 has only a draft of that built-in
+        return Dialect(device.name, sub_group_sizes=sizes, native_half=True, dpas=dpas)
+    units = device.eu_count // device.architecture.eus_per_subslice
+    capability = 90 if device.arch == "hopper" else 0
+    return Dialect(device.name, compute_capability=capability, compute_units=units)

@@ -7,7 +7,7 @@ import re
 from functools import cache
 from typing import Any
 
-from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.dialect import Dialect, Dpas, dpas_of
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
@@ -17,6 +17,7 @@ from emugpu.system import import_extra
 ClDevice = Any
 
 _INTEL_VENDOR = 0x8086
+_DPAS = "cl_intel_subgroup_matrix_multiply_accumulate"
 _THREADS_PER_GPU_UNIT = 16  # assumed; OpenCL does not tell
 
 # Intel's drivers give a GPU its trade name, its generation, or the start of its PCI id.
@@ -143,6 +144,8 @@ def dialect_of(device: ClDevice) -> Dialect:
     return Dialect(
         name=device.name.strip(),
         gpu=is_gpu(device),
+        dpas=_dpas(device),
+        compute_units=device.max_compute_units,
         compute_capability=_compute_capability(device),
         sub_group_sizes=_sub_group_sizes(device),
         native_half="cl_khr_fp16" in extensions
@@ -153,6 +156,18 @@ def dialect_of(device: ClDevice) -> Dialect:
     )
 
 
+def _dpas(device: ClDevice) -> Dpas | None:
+    """The instruction that EMUGPU_DPAS asks for, on a device that has one."""
+    name, extensions = os.environ.get("EMUGPU_DPAS"), device.extensions.split()
+    if not name:
+        return None
+    able = {key: dpas_of(each, f"{_DPAS}_tf32" in extensions) for key, each in presets().items()}
+    if able.get(name) is None:
+        known = ", ".join(key for key, dpas in able.items() if dpas)
+        raise InvalidProblem(f"EMUGPU_DPAS is {name!r}; expected this GPU's preset: one of {known}")
+    return able[name] if _DPAS in extensions else None
+
+
 def _sub_group_sizes(device: ClDevice) -> tuple[int, ...]:
     """pyopencl cannot ask for them. Some of Intel's later GPUs have none below 16."""
     needed = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
@@ -160,7 +175,7 @@ def _sub_group_sizes(device: ClDevice) -> tuple[int, ...]:
         return ()
     return (
         (16, 32)
-        if is_gpu(device) and identify(device).architecture.dialect != "intel"
+        if is_gpu(device) and not identify(device).architecture.native_nocopy
         else (8, 16, 32)
     )
 

@@ -1,4 +1,4 @@
-"""Machine code for Gen9 and Xe-LP from Intel's offline compiler, which needs no GPU."""
+"""Machine code for Intel's GPUs from Intel's offline compiler, which needs no GPU."""
 
 from __future__ import annotations
 
@@ -14,8 +14,18 @@ from pathlib import Path
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
 
-_OCLOC_DEVICES = {"gen9": "skl", "xe_lp": "tgllp"}
+_OCLOC_DEVICES = {
+    "gen9": "skl",
+    "xe_lp": "tgllp",
+    "xe_hpg": "dg2-g10",
+    "xe_hpc": "pvc",
+    "xe2": "bmg-g21",
+    "xe3": "ptl-h",
+}
 _LONGEST_SECONDS = 300
+
+# ocloc 22.43 has these built-ins, and declares them only when told to.
+_DECLARE_DPAS = "-Dcl_intel_subgroup_matrix_multiply_accumulate"
 
 _INSTRUCTION = re.compile(r"^\s*(?:\([^)]*\)\s*)?([a-z]\w*)[.\w]*(?:\s|$)")
 _LABEL = re.compile(r"^(\w+):")
@@ -30,6 +40,7 @@ class MachineCode:
     private_bytes: int  # arrays that the compiler keeps in memory
     instructions: int
     main_loop: dict[str, int]  # by opcode
+    dpas: int = 0  # matrix instructions, anywhere in the kernel
 
 
 def obstacle(arch: str) -> str | None:
@@ -38,6 +49,9 @@ def obstacle(arch: str) -> str | None:
         return f"Intel's offline compiler has no target for {arch}"
     if shutil.which("ocloc") is None:
         return "ocloc, Intel's offline compiler, is not installed (Debian: intel-opencl-icd)"
+    usage = subprocess.run(["ocloc", "compile", "--help"], capture_output=True, text=True).stdout
+    if _OCLOC_DEVICES[arch] not in usage:
+        return f"this release of ocloc, Intel's offline compiler, has no target for {arch}"
     return None
 
 
@@ -48,7 +62,7 @@ def compile_offline(source: Source, arch: str) -> MachineCode:
         folder = Path(name)
         (folder / "gemm.cl").write_text(source.text, encoding="utf-8")
         command = ["ocloc", "compile", "-file", "gemm.cl", "-device", _OCLOC_DEVICES[arch]]
-        command += ["-options", " ".join(source.options)]
+        command += ["-options", " ".join((*source.options, _DECLARE_DPAS))]
         dump = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": str(folder)}
         try:
             done = subprocess.run(
@@ -95,6 +109,7 @@ def read_listing(listing: str) -> MachineCode:
         private_bytes=_figure(listing, r"\.private memory size (\d+)"),
         instructions=len(opcodes),
         main_loop=dict(main.most_common()),
+        dpas=opcodes.count("dpas"),
     )
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from emugpu.backends.opencl.binding import FACTORS, Placements, layout_of, operand_types
+from emugpu.backends.opencl import dpas
+from emugpu.backends.opencl.binding import FACTORS, Placements, operand_types, varies_by_entry
 from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.numbers import pack_numbers
 from emugpu.backends.opencl.schedule import Command, Schedule, spans_of, whole_spans
@@ -70,6 +71,8 @@ def _dot(plan: Plan, dialect: Dialect) -> tuple[str, Defines]:
     dot = plan.arithmetic.dot
     defines: Defines = {"CELL_LANES": 1, "ITEM_M": 4, "ITEM_N": 4}
     defines["DOT_INTEGER"] = dot.kind == "integer"
+    if dpas.takes(plan, dialect):
+        return "dot_dpas", defines | dpas.defines_of(plan, dialect)
     if dot.kind != "matrix":
         return "dot_vector", defines | {"DOT_HALF": dot.accumulator == DType.F16}
     return "dot_unit", defines | {f"UNIT_{name}": f"({x})" for name, x in dot.unit_fields().items()}
@@ -88,10 +91,3 @@ def _places(
         places.append((start, pitch, entry * batched, plane))
         start += entry * (gemm.batch if batched else 1)
     return places, start
-
-
-def varies_by_entry(plan: Plan, placements: Placements, factor: str) -> bool:
-    """Whether the staged factor differs from one batch entry to the next."""
-    staging = getattr(plan.arithmetic, factor)
-    names = filter(None, (factor, staging.zero_point, staging.scale))
-    return any(any(layout_of(plan, name, placements[name]).batch_steps) for name in names)

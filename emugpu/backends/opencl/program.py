@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
 from emugpu.backends.opencl.families import schedule_of
+from emugpu.backends.opencl.patching import PatchRefused
 from emugpu.backends.opencl.schedule import Schedule
 from emugpu.backends.opencl.session import Session
 from emugpu.errors import Unsupported
@@ -39,9 +42,18 @@ class Program:
         """The plan must have launches."""
         _require_sizes(plan)
         self._session, self._names = session, tuple(operand_types(plan))
-        self._schedule = schedule = schedule_of(plan, session.dialect, placements)
-        _require_limits(session, plan, schedule)
-        self._kernels = session.kernels(schedule.source)
+        try:
+            self._schedule, self._kernels = _build(session, plan, placements)
+        except PatchRefused as refusal:
+            session.dialect = replace(session.dialect, takes_patches=False)
+            warnings.warn(
+                f"{session.dialect.name} does not take a program patched for wgmma: {refusal}. "
+                "Slower kernels with the same bits run instead",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            self._schedule, self._kernels = _build(session, plan, placements)
+        schedule = self._schedule
         self._numbers = session.upload(schedule.numbers, "the table of sizes")
         tables = [] if schedule.table is None else [schedule.table]
         self._tables = [session.upload(table, "the order of the sum") for table in tables]
@@ -73,6 +85,12 @@ class Program:
             if schedule.scratch_bytes is not None:
                 session.scratch_queue, session.scratch_users = queue, [last]
         return Events(first, last)
+
+
+def _build(session: Session, plan: Plan, placements: Placements) -> tuple[Schedule, dict[str, Any]]:
+    schedule = schedule_of(plan, session.dialect, placements)
+    _require_limits(session, plan, schedule)
+    return schedule, session.kernels(schedule.source)
 
 
 def _require_sizes(plan: Plan) -> None:

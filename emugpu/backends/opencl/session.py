@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from emugpu.backends.opencl.hardware import ClDevice, dialect_of, pyopencl, require_same_process
+from emugpu.backends.opencl.patching import PatchRefused, patched
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
 
@@ -63,11 +64,21 @@ class Session:
         with self.reporting("build a kernel"), _QUIET_BUILDS:
             program = self.cl.Program(self.context, source.text)
             program.build(list(source.options), devices=[self.device])
+            if source.directives is not None:
+                program = self._patch(program, source.directives)
             kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         # Left to find out for itself, pyopencl takes some 20 microseconds for each vector.
         for kernel in kernels.values():
             kernel.set_scalar_arg_dtypes([self._dtype(name) for name in source.parameters])
         return kernels
+
+    def _patch(self, program: Any, directives: tuple[str, ...]) -> Any:
+        binary = program.binaries[program.devices.index(self.device)]
+        ptx = patched(binary.decode(errors="replace"), directives).encode()
+        try:
+            return self.cl.Program(self.context, [self.device], [ptx]).build()
+        except self.cl.Error as error:
+            raise PatchRefused(str(error)) from None
 
     def _dtype(self, name: str | None) -> Any:
         return name and getattr(self.cl.cltypes, name)

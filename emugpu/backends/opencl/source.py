@@ -46,6 +46,7 @@ class Source(NamedTuple):
     text: str
     options: tuple[str, ...]
     parameters: tuple[str | None, ...]  # the type of each kernel argument; None for a buffer
+    directives: tuple[str, ...] | None = None  # if it is to be patched; see `patching.py`
 
 
 def assemble(
@@ -63,6 +64,7 @@ def assemble(
     common |= {
         "PTX": dialect.ptx,
         "MATRIX_UNITS": dialect.matrix_units,
+        "NATIVE_FP8": dialect.compute_capability >= 89,
         "NATIVE_HALF": dialect.native_half and not dialect.ptx,
         "MAX_BATCH_RANK": MAX_BATCH_RANK,
         "BUFFERS": ", ".join(buffers),

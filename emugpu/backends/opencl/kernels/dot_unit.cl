@@ -61,7 +61,7 @@ EMU_INLINE float2 two_sum(float a, float b) {
     return (float2)(sum, (a - (sum - from_b)) + (b - from_b));
 }
 
-/* total * 2^place + c, rounded once: Boldo and Melquiond's sum of three, through a rounding to odd. */
+/* total * 2^place + c, rounded once: Boldo and Melquiond's sum of three. */
 EMU_INLINE float add_nearest(long total, int place, float c) {
     float high = (float)(int)(total >> 12) * power_of_two(place + 12);
     float2 first = two_sum((float)(int)(total & 4095) * power_of_two(place), c);
@@ -73,8 +73,8 @@ EMU_INLINE float add_nearest(long total, int place, float c) {
 EMU_INLINE float result_of(long total, int place, float c) {
     emu_unit unit = UNIT_FIELDS;
     bool nearest_f32 = unit.rounds_nearest && unit.result_bits == 23 && !unit.sums_f16;
-    if (unit.adds_late)
-        return nearest_f32 ? add_nearest(total, place, c) : emu_unit_add_late(unit, total, place, c);
+    if (unit.adds_late && nearest_f32) return add_nearest(total, place, c);
+    if (unit.adds_late) return emu_unit_add_late(unit, total, place, c);
     total += cut(c * power_of_two(-place));
     if (unit.rounds_nearest || unit.sums_f16) return emu_unit_result(unit, total, place);
     bool narrow_sum = (4L * UNIT_terms + 2) << UNIT_fraction_bits <= 1L << 31;
@@ -84,27 +84,45 @@ EMU_INLINE float result_of(long total, int place, float c) {
 
 /* A GPU overlaps the loads of an unrolled loop. A CPU only takes longer to compile it. */
 #if UNROLL_TILES
-#define TERM_LOOP _Pragma("unroll 4")
+#define TERM_LOOP UNROLLED
 #else
 #define TERM_LOOP ROLLED
 #endif
 
+/* An instruction's terms, all found before any is loaded, so that no branch lies between loads. */
+EMU_INLINE void find_terms(uint *terms, Chain chain, int position) {
+    if (chain.listed || position + UNIT_terms > chain.end) {
+        TERM_LOOP for (int term = 0; term < UNIT_terms; term++)
+            terms[term] = term_at(chain, position + term);
+    } else {
+        TERM_LOOP for (int term = 0; term < UNIT_terms; term++)
+            terms[term] = chain.start_k + position + term;
+    }
+}
+
+EMU_INLINE __global const uint *row_at(Plane plane, uint h) {
+    return plane.data + (ulong)h * (uint)plane.pitch;
+}
+
 EMU_INLINE void continue_chain(float *kept, Plane a, Plane b, Chain chain) {
+    Plane exponents_a = {a.data + a.exponents, a.pitch, 0};
+    Plane exponents_b = {b.data + b.exponents, b.pitch, 0};
     float sums[OUTPUTS];
     TILE_LOOP for (int e = 0; e < OUTPUTS; e++) sums[e] = kept[e];
     ROLLED for (int position = chain.begin; position < chain.end; position += UNIT_terms) {
-        uint terms_a[ITEM_M], terms_b[ITEM_N];
+        uint terms[UNIT_terms], terms_a[ITEM_M], terms_b[ITEM_N];
+        find_terms(terms, chain, position);
         int tops[OUTPUTS], highest = 0;
         TILE_LOOP for (int e = 0; e < OUTPUTS; e++) {
             int own = sums[e] == 0.0f ? LEAST_TOP : emu_exponent(sums[e]);
             int joint = UNIT_sums_f16 ? max(own, sums[e] == 0.0f ? own : -14) : own;
             highest = max(highest, own < LEAST_TOP ? OUT_OF_RANGE : own);
-            tops[e] = max(GREATER(UNIT_least_exponent, LEAST_TOP), UNIT_adds_late ? LEAST_TOP : joint);
+            tops[e] =
+                max(GREATER(UNIT_least_exponent, LEAST_TOP), UNIT_adds_late ? LEAST_TOP : joint);
         }
         TERM_LOOP for (int term = 0; term < UNIT_terms; term++) {
-            int h = term_at(chain, position + term);
-            read_rows(terms_a, a.data + h * a.pitch + a.exponents, ITEM_M);
-            read_rows(terms_b, b.data + h * b.pitch + b.exponents, ITEM_N);
+            read_rows(terms_a, row_at(exponents_a, terms[term]), ITEM_M);
+            read_rows(terms_b, row_at(exponents_b, terms[term]), ITEM_N);
             UNROLLED for (int e = 0; e < OUTPUTS; e++)
                 tops[e] = max(tops[e], (int)(terms_a[e % ITEM_M] + terms_b[e / ITEM_M]));
         }
@@ -121,13 +139,12 @@ EMU_INLINE void continue_chain(float *kept, Plane a, Plane b, Chain chain) {
         long totals[OUTPUTS];
         TILE_LOOP for (int e = 0; e < OUTPUTS; e++)
             scales[e] = power_of_two(UNIT_fraction_bits - tops[e]), totals[e] = 0;
-        ROLLED for (int first = 0; first < UNIT_terms; first += RUN) {
+        TERM_LOOP for (int first = 0; first < UNIT_terms; first += RUN) {
             int runs[OUTPUTS];
             UNROLLED for (int e = 0; e < OUTPUTS; e++) runs[e] = 0;
-            TERM_LOOP for (int term = first; term < first + RUN; term++) {
-                int h = UNIT_terms % RUN && term >= UNIT_terms ? chain.k : term_at(chain, position + term);
-                read_rows(terms_a, a.data + h * a.pitch, ITEM_M);
-                read_rows(terms_b, b.data + h * b.pitch, ITEM_N);
+            TERM_LOOP for (int term = first; term < LESSER(first + RUN, UNIT_terms); term++) {
+                read_rows(terms_a, row_at(a, terms[term]), ITEM_M);
+                read_rows(terms_b, row_at(b, terms[term]), ITEM_N);
                 UNROLLED for (int e = 0; e < OUTPUTS; e++) {
                     float product = emu_float(terms_a[e % ITEM_M]) * emu_float(terms_b[e / ITEM_M]);
                     runs[e] += cut(product * scales[e]);

@@ -69,7 +69,14 @@ EMU_INLINE int integer(int type, uint code) {
 }
 
 EMU_INLINE float widen(int type, uint code) {
+#if NATIVE_FP8
+    if (type == TYPE_f8_e4m3) {
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(code) : "h"((ushort)code));
+        type = TYPE_f16;
+    }
+#endif
 #if PTX
+    if (type == TYPE_f8_e5m2) code <<= 8, type = TYPE_f16;
     if (type == TYPE_f16) {
         float x;
         asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}"

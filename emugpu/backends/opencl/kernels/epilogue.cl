@@ -101,10 +101,9 @@ EMU_INLINE __global uchar *quad_address(View view, Slice slice, int e) {
 #define WITH_OLD WITH_OPERAND
 #endif
 
-EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
-    APPLY_STEPS
+EMU_INLINE void apply_steps(const Epilogue *epilogue, Slice slice, float *x) { APPLY_STEPS }
 
-    View dst = epilogue->views[DST];
+EMU_INLINE void store_slice(View dst, Slice slice, const float *x) {
 #if C_QUADS
     SLICE_LOOP for (int e = 0; e < SLICE; e += 4) {
         uint4 bits =
@@ -115,4 +114,9 @@ EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
     SLICE_LOOP for (int e = 0; e < SLICE; e++)
         if (is_inside(slice, e)) store_bits(output_address(dst, slice, e), C_SIZE, C_NARROW(x[e]));
 #endif
+}
+
+EMU_INLINE void finish(const Epilogue *epilogue, Slice slice, float *x) {
+    apply_steps(epilogue, slice, x);
+    store_slice(epilogue->views[DST], slice, x);
 }

@@ -35,7 +35,9 @@ typedef struct {
     numbers, {BUFFERS}, span_m.x, span_m.y, span_n.x, span_n.y, span_k.x, span_k.y, \
     (uint)get_group_id(2)}
 
-EMU_INLINE uint group_of(Group group, uint index) { return (ulong)index * group.times >> group.shift; }
+EMU_INLINE uint group_of(Group group, uint index) {
+    return (ulong)index * group.times >> group.shift;
+}
 
 /* Where the call's batch entry of an operand begins. */
 EMU_INLINE long entry_offset(const Call *call, int operand) {

@@ -23,10 +23,6 @@ EMU_INLINE Plane open_plane(const Call *call, __global uint *scratch, long4 plac
     return plane;
 }
 
-APART float stage_term(const Call *call, const Factor *factor, int row, int h) {
-    return staged_term(call, factor, DOT_INTEGER, row, h);
-}
-
 /* A work-item stages STAGED_TERMS terms of one row. Term k and the rows past the end are zero. */
 __kernel void stage(PARAMETERS, ORDERED_PARAMETERS) {
     Call call = THIS_CALL;
@@ -41,7 +37,8 @@ __kernel void stage(PARAMETERS, ORDERED_PARAMETERS) {
     Plane plane = open_plane(&call, scratch, place, row);
     ROLLED for (int h = first; h < min(first + STAGED_TERMS, call.end_k + 1); h++) {
         bool inside = h < call.end_k && row < EITHER(side, call.end_m, call.end_n);
-        store_term(plane, side, h, inside ? stage_term(&call, &factor, row, h) : 0.0f);
+        float term = inside ? staged_term(&call, &factor, DOT_INTEGER, row, h) : 0.0f;
+        store_term(plane, side, h, term);
     }
 }
 
@@ -115,7 +112,7 @@ APART void finish(const Call *call, Block block, __global const Step *steps, Cel
     }
 }
 
-APART void compute_cell(
+EMU_INLINE void compute_cell(
     const Call *call, __global const int *table, __global const Block *block,
     __global const Region *region, Plane a, Plane b, Cell cell
 ) {
@@ -157,7 +154,8 @@ DOT_ATTRIBUTES __kernel void gemm(PARAMETERS, ORDERED_PARAMETERS) {
         long along_0 = get_global_id(0) / header.lanes, along_1 = get_global_id(1);
         start_m += (header.m_first ? along_0 : along_1) * header.unroll_m;
         start_n += (header.m_first ? along_1 : along_0) * header.unroll_n;
-        end_m = min(end_m, start_m + header.unroll_m), end_n = min(end_n, start_n + header.unroll_n);
+        end_m = min(end_m, start_m + header.unroll_m);
+        end_n = min(end_n, start_n + header.unroll_n);
         first = get_global_id(0) % header.lanes / CELL_LANES, stride = header.lanes / CELL_LANES;
         if (start_m >= end_m || start_n >= end_n) return;
     }
@@ -166,7 +164,8 @@ DOT_ATTRIBUTES __kernel void gemm(PARAMETERS, ORDERED_PARAMETERS) {
     int first_y = start_n / ITEM_N, down = CEIL_DIV(end_n, ITEM_N) - first_y;
     ROLLED for (long number = first; number < entries * across * down; number += stride) {
         call.batch = get_group_id(2) + number / across / down;
-        int i = (first_x + number % across) * CELL_M, j = (first_y + number / across % down) * ITEM_N;
+        int i = (first_x + number % across) * CELL_M;
+        int j = (first_y + number / across % down) * ITEM_N;
         int own_i = i + get_local_id(0) % CELL_LANES * ITEM_M;
         Plane a = open_plane(&call, scratch, place_a, own_i);
         Plane b = open_plane(&call, scratch, place_b, j);

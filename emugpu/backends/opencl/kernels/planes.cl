@@ -19,6 +19,6 @@ EMU_INLINE int term_at(Chain chain, int position) {
 EMU_INLINE void read_rows(uint *words, __global const uint *from, int rows) {
     UNROLLED for (int row = 0; row < rows; row += 4) {
         uint4 quad = *(__global const uint4 *)(from + row);
-        words[row] = quad.x, words[row + 1] = quad.y, words[row + 2] = quad.z, words[row + 3] = quad.w;
+        UNROLLED for (int e = 0; e < 4; e++) words[row + e] = quad_element(quad, e, 4);
     }
 }

@@ -27,7 +27,9 @@ EMU_INLINE long place_of(Table table, int i, int j) {
 }
 
 EMU_INLINE uint code_at(Table table, int i, int j) { return code_in(table, place_of(table, i, j)); }
-EMU_INLINE float value_at(Table table, int i, int j) { return widen(table.type, code_at(table, i, j)); }
+EMU_INLINE float value_at(Table table, int i, int j) {
+    return widen(table.type, code_at(table, i, j));
+}
 
 EMU_INLINE float rounded(int rounding, float x) {
     if (rounding == ROUND_f16) return widen(TYPE_f16, narrow(TYPE_f16, x));
@@ -76,7 +78,9 @@ EMU_INLINE bool find_term(const Call *call, const Factor *factor, int index, int
 }
 
 /* A term as it reaches the multiplier. An integer is the bits of the float. */
-EMU_INLINE float staged_term(const Call *call, const Factor *factor, bool integers, int row, int h) {
+EMU_INLINE float staged_term(
+    const Call *call, const Factor *factor, bool integers, int row, int h
+) {
     uint code;
     if (!find_term(call, factor, row, h, &code)) return 0.0f;
     int type = factor->values.type;
@@ -85,12 +89,12 @@ EMU_INLINE float staged_term(const Call *call, const Factor *factor, bool intege
         uint point = factor->staging.zero_point ? integer(points.type, code_at(points, row, h)) : 0;
         return emu_float((uint)integer(type, code) - point);
     }
-    return dequantised(
-        factor->staging, widen(type, code), zero_point_at(factor, row, h), scale_at(factor, row, h));
+    float point = zero_point_at(factor, row, h);
+    return dequantised(factor->staging, widen(type, code), point, scale_at(factor, row, h));
 }
 
 /* plans/reduction.py explains the fields. `along` says of each scale whether it is indexed like
- * A, like B or like DST, and `onto` is the operand that holds the old dst, if the sum starts there. */
+ * A, like B or like DST, and `onto` is the operand of the old dst, if the sum starts there. */
 typedef struct {
     int type, part_type, stored_as, onto, fused, scales, scale[MAX_SCALES], along[MAX_SCALES];
     int empty; /* the bits of the sum before any part is added */

@@ -6,19 +6,17 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from emugpu.api.conv import conv
-from emugpu.api.matmul import matmul
 from emugpu.api.plans import plan
 from emugpu.devices.catalogue import recipes
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.planners.retarget import legal_strategies
 from emugpu.planners.strategy_names import strategy_name
-from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import (
     BINARY_ALGORITHMS,
     ELTWISE_PARAMETERS,
@@ -29,18 +27,10 @@ from emugpu.problem.post_ops import (
     Sum,
 )
 from emugpu.problem.tensor import TensorDesc
-
-Rng = np.random.Generator
-
-
-class Call(NamedTuple):
-    src: np.ndarray
-    weights: np.ndarray
-    options: dict[str, Any]
-    function: Callable[..., Any] = matmul
-
-
-Case = tuple[str, Callable[[Rng], Call]]
+from emugpu.tools.verify.data import Call, Case, Rng, extreme, factors, random
+from emugpu.tools.verify.libraries import library_cases
+from emugpu.tools.verify.probes import probe_cases
+from emugpu.tools.verify.tensor_cores import tensor_core_cases
 
 _FAMILIES = {"f32": ("f32", "f32"), "f16": ("f16", "f16"), "int8": ("u8", "s8")}
 _BYTE_PAIRS = list(itertools.product(("u8", "s8"), ("u8", "s8")))
@@ -49,40 +39,15 @@ _BYTE_PAIRS = list(itertools.product(("u8", "s8"), ("u8", "s8")))
 _LAYOUTS = {"NN": True, "TT": True, "NT-odd": False, "TN-odd": False}
 
 
-def cases(target: Device) -> dict[str, Callable[[Rng], Call]]:
-    """By name. The parts of a name, between slashes, go from the group to the single case."""
+def cases(target: Device, own_unit: str | None = None) -> dict[str, Callable[[Rng], Call]]:
+    """By name. The parts of a name, between slashes, go from the group to the single case.
+
+    `own_unit` is the preset whose matrix instructions the hardware runs itself.
+    """
     groups = (_tiles(target), _own_launches(), _arithmetic(), _steps(), _types(), _shapes())
-    return dict(itertools.chain(*groups))
-
-
-def _random(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:
-    dtype = DType(type_)
-    if dtype.is_float:
-        return rng.normal(size=shape).astype(dtype.numpy)
-    return rng.integers(-(2**26), 2**26, shape).astype(dtype.numpy)
-
-
-def _extreme(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:
-    """Every magnitude from subnormal to overflow, with zeros, infinities and NaN."""
-    reach = 26 if type_ == "f16" else 150
-    values = rng.normal(size=shape) * 2.0 ** rng.integers(-reach, reach, shape)
-    values = np.where(rng.random(shape) < 0.5, values, 3 * rng.normal(size=shape))
-    special = rng.choice([0.0, -0.0, 1.0, np.inf, -np.inf, np.nan], shape)
-    with np.errstate(all="ignore"):
-        return np.where(rng.random(shape) < 0.05, special, values).astype(DType(type_).numpy)
-
-
-def _factors(
-    rng: Rng, types: tuple[str, str], sizes: tuple[int, ...], layout: str = "NN"
-) -> tuple[np.ndarray, np.ndarray]:
-    *batch, m, k, n = sizes
-
-    def factor(rows: int, columns: int, type_: str, transposed: bool) -> np.ndarray:
-        if transposed:
-            return _random(rng, (*batch, columns, rows), type_).swapaxes(-1, -2)
-        return _random(rng, (*batch, rows, columns), type_)
-
-    return factor(m, k, types[0], layout[1] == "T"), factor(k, n, types[1], layout[0] == "T")
+    return dict(
+        itertools.chain(*groups, library_cases(), tensor_core_cases(target), probe_cases(own_unit))
+    )
 
 
 def _tiles(target: Device) -> Iterator[Case]:
@@ -117,12 +82,12 @@ def _over_edges(family: str, strategy: Strategy, layout: str, device: Device, rn
     options: dict[str, Any] = {"device": device, "strategy": replace(strategy, block_k=392)}
     if family == "int8" and layout.startswith("T"):
         options["zero_points"] = {"src": 3, "weights": -200}
-    return Call(*_factors(rng, types, (2, *sizes), layout), options)
+    return Call(*factors(rng, types, (2, *sizes), layout), options)
 
 
 def _reference(impl: str, family: str, rng: Rng) -> Call:
-    src, weights = _factors(rng, _FAMILIES[family], (3, 37, 70, 45))
-    options: dict[str, Any] = {"impl": impl, "bias": _random(rng, (45,)).astype(_float_of(src))}
+    src, weights = factors(rng, _FAMILIES[family], (3, 37, 70, 45))
+    options: dict[str, Any] = {"impl": impl, "bias": random(rng, (45,)).astype(_float_of(src))}
     own = plan(src, weights, backend="emulator", **options).strategy
     return Call(src, weights, options | {"strategy": own})
 
@@ -143,30 +108,30 @@ def _arithmetic() -> Iterator[Case]:
 
 def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Call:
     """Bias, alpha, beta and an eltwise, over several k blocks."""
-    src, weights = _factors(rng, _FAMILIES[family], (68, 4200, 132))
+    src, weights = factors(rng, _FAMILIES[family], (68, 4200, 132))
     post_ops = [Sum(0.3), Eltwise("linear", 1.7, -0.3)][: 1 + (eltwise != "plain")]
     options: dict[str, Any] = {"impl": impl, "output_scale": 0.7, "post_ops": post_ops}
     if family == "int8":
         options["zero_points"] = {"src": 7, "weights": -3, "dst": 11}
     else:
-        options["bias"] = _random(rng, (132,), family)
-    options["out"] = _random(rng, (68, 132), "s32" if family == "int8" else family)
+        options["bias"] = random(rng, (132,), family)
+    options["out"] = random(rng, (68, 132), "s32" if family == "int8" else family)
     return Call(src, weights, options)
 
 
 def _extreme_product(type_: str, rng: Rng) -> Call:
-    return Call(_extreme(rng, (130, 3), type_), _extreme(rng, (3, 130), type_), {})
+    return Call(extreme(rng, (130, 3), type_), extreme(rng, (3, 130), type_), {})
 
 
 def _underflow(type_: str, rng: Rng) -> Call:
     """Products around the smallest subnormal, whose sums include -0."""
     tiny = 2.0 ** (-13 if type_ == "f16" else -75)
-    src, weights = (x * tiny for x in _factors(rng, (type_, type_), (130, 5, 130)))
+    src, weights = (x * tiny for x in factors(rng, (type_, type_), (130, 5, 130)))
     return Call(src, weights, {})
 
 
 def _wrapping(rng: Rng) -> Call:
-    src, weights = (x | 0xC0 for x in _factors(rng, ("u8", "u8"), (20, 50_000, 20)))
+    src, weights = (x | 0xC0 for x in factors(rng, ("u8", "u8"), (20, 50_000, 20)))
     return Call(src, weights, {"impl": "ref_gemm"})
 
 
@@ -182,7 +147,7 @@ def _steps() -> Iterator[Case]:
 def _chosen_sums(rng: Rng, **options: Any) -> Call:
     """With K = 0 the sums are the bias, so a step sees exactly those values."""
     nothing = np.empty((64, 0), np.float32), np.empty((0, 256), np.float32)
-    return Call(*nothing, {"impl": "ref_matmul", "bias": _extreme(rng, (64, 256)), **options})
+    return Call(*nothing, {"impl": "ref_matmul", "bias": extreme(rng, (64, 256)), **options})
 
 
 def _eltwise(alg: str, rng: Rng) -> Call:
@@ -190,13 +155,13 @@ def _eltwise(alg: str, rng: Rng) -> Call:
 
 
 def _binary(alg: str, rng: Rng) -> Call:
-    operand = _extreme(rng, (64, 1))
+    operand = extreme(rng, (64, 1))
     return _chosen_sums(rng, post_ops=[PRelu(operand) if alg == "prelu" else Binary(alg, operand)])
 
 
 def _dropout(type_: str, rng: Rng) -> Call:
     dropout = Dropout(0.3, int(rng.integers(2**32)), np.zeros((3, 67, 131), np.uint8))
-    return Call(*_factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
+    return Call(*factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
 
 
 def _types() -> Iterator[Case]:
@@ -207,28 +172,30 @@ def _types() -> Iterator[Case]:
         yield f"types/staged/{type_}-{weights}-{dst}", partial(_staged, type_, weights, dst, other)
     for pair in _BYTE_PAIRS:
         yield f"types/bytes/{'-'.join(pair)}", partial(_plain, pair, (70, 203, 133))
+    for type_ in ("f8_e4m3", "f8_e5m2", "f4_e2m1", "s4", "u4"):
+        yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
     yield "types/plain/bf16", partial(_plain, ("bf16", "bf16"), (72, 204, 132))
 
 
 def _plain(types: tuple[str, str], sizes: tuple[int, ...], rng: Rng) -> Call:
-    return Call(*_factors(rng, types, sizes), {})
+    return Call(*factors(rng, types, sizes), {})
 
 
 def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng) -> Call:
     """Scales and zero points along every axis, and operands of a further type."""
     batch, m, k, n = 2, 68, 76, 132
-    src, weights = _factors(rng, (src_type, weights_type), (batch, m, k, n))
+    src, weights = factors(rng, (src_type, weights_type), (batch, m, k, n))
     spread = [float(x.astype(np.float32).std()) for x in (src, weights)]
     options = {
-        "out": _random(rng, (batch, m, n), dst_type),
-        "bias": _random(rng, (batch, 1, n)),
+        "out": random(rng, (batch, m, n), dst_type),
+        "bias": random(rng, (batch, 1, n)),
         "scales": {
-            "src": _random(rng, (m, 1)) / spread[0],
-            "weights": _random(rng, (k, 1)) / spread[1],
+            "src": random(rng, (m, 1)) / spread[0],
+            "weights": random(rng, (k, 1)) / spread[1],
             "dst": 0.7,
         },
         "zero_points": {"src": rng.integers(-3, 3, k), "weights": rng.integers(-3, 3, n), "dst": 2},
-        "post_ops": [Binary("max", _random(rng, (m, n), other)), Sum(0.25, 1)],
+        "post_ops": [Binary("max", random(rng, (m, n), other)), Sum(0.25, 1)],
     }
     return Call(src, weights, options)
 
@@ -246,10 +213,10 @@ def _shapes() -> Iterator[Case]:
 
 
 def _broadcast(types: tuple[str, str], rng: Rng) -> Call:
-    return Call(_random(rng, (3, 1, 33, 50), types[0]), _random(rng, (2, 50, 21), types[1]), {})
+    return Call(random(rng, (3, 1, 33, 50), types[0]), random(rng, (2, 50, 21), types[1]), {})
 
 
 def _convolution(types: tuple[str, str], options: dict[str, Any], rng: Rng) -> Call:
-    image, kernel = _random(rng, (2, 6, 19, 17), types[0]), _random(rng, (40, 3, 3, 2), types[1])
+    image, kernel = random(rng, (2, 6, 19, 17), types[0]), random(rng, (40, 3, 3, 2), types[1])
     geometry = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
     return Call(image, kernel, options | geometry, conv)

@@ -1,4 +1,4 @@
-"""An OpenCL device against the emulator, bit for bit."""
+"""Running the cases on the device and on the emulator, and comparing their results."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from typing import Literal
 import numpy as np
 
 from emugpu.backends.opencl.hardware import choose_device, identify
-from emugpu.backends.opencl.session import DriverFailure
+from emugpu.backends.opencl.session import DriverFailure, own_session
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.problem.tensor import format_shape
-from emugpu.tools.verify_cases import Call, Rng, cases
+from emugpu.tools.verify.cases import cases
+from emugpu.tools.verify.data import Call, Rng
 
 # Most of the time goes into building kernels, which some drivers can do side by side.
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ class Outcome:
 
 def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[Outcome]:
     """`only` holds the names of cases, or their first parts."""
-    suite = cases(identify(choose_device(backend)))
+    device = choose_device(backend)
+    dialect = own_session(device).dialect
+    if os.environ.get("EMUGPU_DPAS") and dialect.dpas is None:
+        raise Unsupported(f"EMUGPU_DPAS is set, and the driver of {dialect.name} offers no DPAS")
+    own_unit = "h100+cublas" if dialect.unit == "hopper" else dialect.dpas and dialect.dpas.device
+    suite = cases(identify(device), own_unit or None)
     for wanted in only:
         if not any(_is_within(name, wanted) for name in suite):
             groups = ", ".join(dict.fromkeys(name.partition("/")[0] for name in suite))

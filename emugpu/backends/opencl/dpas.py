@@ -1,0 +1,50 @@
+"""Intel's matrix instruction as the `Dot` of `kernels/ordered.cl`.
+
+It has never run on an Intel GPU, so it is used only if EMUGPU_DPAS names the GPU's preset.
+"""
+
+from __future__ import annotations
+
+from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.source import Defines
+from emugpu.plans.dot import matrix_dot
+from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
+
+
+def takes(plan: Plan, dialect: Dialect) -> bool:
+    """Whether the GPU's own instruction is the plan's, and its tiles have whole sub-groups."""
+    dpas, arithmetic, strategy = dialect.dpas, plan.arithmetic, plan.strategy
+    if dpas is None or strategy.kind != "tiled" or strategy.subgroup_size % dpas.lanes:
+        return False
+    dot = arithmetic.dot
+    if dot.kind == "integer":
+        # A difference from a zero point may not fit in a byte.
+        exact = arithmetic.src.zero_point is None and arithmetic.weights.zero_point is None
+        return exact and plan.gemm.a_type.is_8bit and plan.gemm.b_type.is_8bit
+    if dot.factors is None or (dot.factors[0] == "tf32" and not dpas.has_tf32):
+        return False
+    return dot == matrix_dot(dpas.unit, *dot.factors, dot.accumulator)
+
+
+def defines_of(plan: Plan, dialect: Dialect) -> Defines:
+    assert dialect.dpas is not None
+    dot, lanes, types = (
+        plan.arithmetic.dot,
+        dialect.dpas.lanes,
+        (plan.gemm.b_type, plan.gemm.a_type),
+    )
+    formats = dot.factors or tuple(type_.replace("s", "i") for type_ in types)
+    terms = dot.terms if dot.factors else 32
+    signs = ["u" * (each == "u8") for each in formats]
+    return {
+        "CELL_LANES": lanes,
+        "ITEM_M": 1,
+        "ITEM_N": 8,
+        "DPAS": f"intel_sub_group_{formats[0]}_{formats[1]}_matrix_mad_k{terms}",
+        "DPAS_TERMS": terms,
+        "DPAS_TYPE": f"TYPE_{formats[0] if terms == 16 else DType.F32}",
+        "DPAS_AS_SRC": f"as_{signs[0]}{'int' if lanes == 8 else 'short'}8",
+        "DPAS_AS_WEIGHTS": "as_float8" if terms == 8 else f"as_{signs[1]}int8",
+        "DPAS_AS_SUMS": "as_float8" if dot.factors else "as_int8",
+    }

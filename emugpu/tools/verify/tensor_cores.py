@@ -1,0 +1,134 @@
+"""The calls that try the kernels for NVIDIA's tensor cores, on each of their tiles."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from emugpu.api.conv import conv
+from emugpu.backends.opencl.tiles import Tile, tensor_tiles
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Eltwise, Sum
+from emugpu.problem.quantized import quantize
+from emugpu.tools.verify.data import Call, Case, Rng, extreme, factors, random
+from emugpu.tools.verify.libraries import format_options
+
+_DEVICE = {"device": "h100+cublas"}
+_FORMATS = ("f16", "bf16", "tf32", "f8_e4m3", "f8_e5m2")
+_LAYOUTS = ("TN", "NT", "NN", "TT")  # of the weights, then src
+_SPLITS = {"contiguous": (3, None), "panels": (4, 256), "interleaved": (3, 8), "empty": (9, 512)}
+
+
+def tensor_core_cases(target: Device) -> Iterator[Case]:
+    if target.unit != "hopper":
+        return
+    layouts = itertools.cycle(_LAYOUTS)
+    for tile in tensor_tiles():
+        if tile.weights == "narrow":
+            for layout in ("TN", "NN"):
+                yield f"tensor/{tile.name}/{layout}", partial(_narrow, "u4", "f16", layout, tile)
+            continue
+        for format_ in ("f16", "tf32", "f8_e4m3")[: 3 if tile.kernel == "wgmma" else 2]:
+            layout = next(layouts) if format_ == "f16" else "TN"
+            yield f"tensor/{tile.name}/{format_}", partial(_over_edges, format_, layout, tile)
+    for format_ in _FORMATS:
+        for layout in _LAYOUTS:
+            yield f"tensor/layouts/{format_}/{layout}", partial(_over_edges, format_, layout, None)
+        yield f"tensor/odd/{format_}", partial(_plain, format_, (2, 131, 301, 259))
+        yield f"tensor/many_tiles/{format_}", partial(_plain, format_, (2200, 144, 4112))
+    for format_, split in itertools.product(("bf16", "f8_e4m3"), _SPLITS):
+        yield f"tensor/split/{format_}/{split}", partial(_split, format_, split)
+    schemes = ("u4", "s4", "u8", "s8", "f8_e4m3", "f8_e5m2", "mxfp4")
+    for scheme, type_, layout in itertools.product(schemes, ("f16", "bf16"), ("TN", "NN")):
+        yield (
+            f"tensor/narrow/{scheme}/{type_}/{layout}",
+            partial(_narrow, scheme, type_, layout, None),
+        )
+    for rows in (1, 7, 20):
+        yield f"tensor/rows/{rows}", partial(_plain, "bf16", (rows, 4104, 520))
+    for type_ in ("f16", "f32", "f8_e4m3"):
+        yield f"tensor/epilogue/{type_}", partial(_epilogue, type_)
+    for group in (64, 128):
+        yield f"tensor/scaled/{group}", partial(_block_scaled, group)
+    yield "tensor/rounding", _rounding
+    yield "tensor/broadcast", _broadcast
+    yield "tensor/conv", _convolution
+
+
+def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Call:
+    """Whole and partial tiles, and more panels than buffers, of which the last is partial."""
+    type_, options = format_options(format_)
+    if format_ in ("f16", "bf16") and layout != "TT":
+        del options["dtype"]
+    if tile is not None:
+        strategy = tile.strategy(DType(type_).itemsize)
+        options["strategy"] = replace(strategy, split_k=1)
+        options["accumulate"] = "relaxed" if tile.unroll_m > 128 else None
+    return Call(*factors(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE)
+
+
+def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Call:
+    type_, options = format_options(format_)
+    return Call(*factors(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
+
+
+def _split(format_: str, split: str, rng: Rng) -> Call:
+    parts, chunk = _SPLITS[split]
+    call = _plain(format_, (2, 70, 1008, 136), rng)
+    call.options["strategy"] = Strategy(split_k=parts, split_chunk=chunk)
+    return call
+
+
+def _narrow(scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng) -> Call:
+    rows = 5 if tile is None else tile.unroll_n * tile.wg_n + 3
+    src, weights = factors(rng, (type_, type_), (2, rows, 2528, 160), layout)
+    strategy = Strategy(split_k=2, split_chunk=1280) if layout == "NN" else Strategy(split_k=1)
+    if tile is not None:
+        order: dict[str, Any] = {"split_k": strategy.split_k, "split_chunk": strategy.split_chunk}
+        strategy = replace(tile.strategy(2), **order)
+    options: dict[str, Any] = {"dtype": "f32", "strategy": strategy}
+    group = 32 if scheme == "mxfp4" else 128
+    return Call(src, quantize(weights, scheme, group=group), options | _DEVICE)
+
+
+def _epilogue(type_: str, rng: Rng) -> Call:
+    options = {
+        "bias": random(rng, (264,), "f16"),
+        "out": random(rng, (140, 264), type_),
+        "post_ops": [Sum(0.5), Eltwise("gelu_tanh" if type_ == "f16" else "relu")],
+    }
+    return Call(*factors(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE)
+
+
+def _block_scaled(group: int, rng: Rng) -> Call:
+    src, weights = factors(rng, ("f32", "f32"), (140, 1040, 264), "TN")
+    operands = (
+        quantize(src, "f8_e4m3", group=group, axis=-1),
+        quantize(weights, "f8_e4m3", group=(group, 128)),
+    )
+    return Call(*operands, {"dtype": "f32"} | _DEVICE)
+
+
+def _rounding(rng: Rng) -> Call:
+    """With one term in each sum, the result shows how each f32 was rounded to tf32 on loading."""
+    src, weights = extreme(rng, (20_000, 4)), random(rng, (8, 4))
+    bits = src.view("u4")
+    bits[::2] = bits[::2] & 0xFFFFE000 | 0x1000
+    bits[:4, 0] = 0x7F800001, 0x7F7FFFFF, 0x7FFFFFFF, 0x00001001
+    src[:, 1:], weights[...] = 0, 1
+    return Call(src, weights.T, {"fpmath": "tf32"} | _DEVICE)
+
+
+def _broadcast(rng: Rng) -> Call:
+    src, weights = random(rng, (3, 1, 33, 72), "bf16"), random(rng, (2, 72, 64), "bf16")
+    return Call(src, weights, dict(_DEVICE))
+
+
+def _convolution(rng: Rng) -> Call:
+    image, kernel = random(rng, (2, 6, 19, 17), "f16"), random(rng, (40, 3, 3, 2), "f16")
+    return Call(image, kernel, {"padding": (1, 2), "groups": 2} | _DEVICE, conv)

@@ -1,0 +1,71 @@
+"""DPAS in software, for a driver with sub-groups, so that the kernel around it can run.
+
+It has the operands' layout that Intel's extension gives, and the arithmetic of any unit.
+"""
+
+from dataclasses import replace
+
+from emugpu import Device
+from emugpu.backends import opencl
+from emugpu.backends.opencl import dpas, source
+from emugpu.backends.opencl.dialect import dpas_of
+from emugpu.backends.opencl.hardware import choose_device
+from emugpu.backends.opencl.session import own_session
+from emugpu.devices.files import as_device
+from emugpu.plans.dot import matrix_dot
+
+INSTRUCTION = """
+#define BITS (256 / DPAS_TERMS)
+#define FIELD(word, index) ((word) >> BITS * (index) & ~0u >> 32 - BITS)
+#undef DPAS
+#define DPAS(a, b, c) soft_dpas(WIDENED(a), as_uint8(b), as_uint8(c))
+#if DPAS_TERMS == 8
+#define WIDENED(a) (uint8)(as_uint4(a), (uint4)0)
+#elif CELL_LANES == 8
+#define WIDENED(a) as_uint8(a)
+#else
+#define WIDENED(a) convert_uint8(as_ushort8(a))
+#endif
+
+uint8 soft_dpas(uint8 a, uint8 b, uint8 c) {
+    uint rows[8], column[8], sums[8];
+    vstore8(a, 0, rows), vstore8(b, 0, column), vstore8(c, 0, sums);
+    for (int row = 0; row < 8; row++) {
+        float x[DPAS_TERMS], y[DPAS_TERMS];
+        for (int h = 0; h < DPAS_TERMS; h++) {
+            int share = GREATER(DPAS_TERMS / CELL_LANES, 1);
+            uint word = DPAS_TERMS == 8 ? intel_sub_group_shuffle(rows[row / 2], row % 2 * 8 + h)
+                                        : intel_sub_group_shuffle(rows[row], h / share);
+            x[h] = widen(SOFT_SRC, FIELD(word, h % share));
+            y[h] = widen(SOFT_WEIGHTS, FIELD(column[h / PER_WORD], h % PER_WORD));
+        }
+#if DOT_INTEGER
+        for (int h = 0; h < DPAS_TERMS; h++) sums[row] += (int)(x[h] * y[h]);
+#else
+        emu_unit unit = SOFT_UNIT;
+        for (int h = 0; h < DPAS_TERMS; h++)
+            x[h] = emu_unit_factor(unit, x[h]), y[h] = emu_unit_factor(unit, y[h]);
+        sums[row] = emu_bits(emu_unit_dot(unit, x, y, emu_float(sums[row])));
+#endif
+    }
+    return vload8(0, sums);
+}
+"""
+
+
+def install(backend, claimed, real):
+    """The device says that it is the preset `claimed`, and computes as the unit `real`."""
+    session = own_session(choose_device(backend))
+    session.dialect = replace(session.dialect, dpas=dpas_of(as_device(claimed), has_tf32=True))
+    opencl.identify = lambda device: Device("generic", 4, 64)  # for the tiles of a GPU
+    text, defines, marker = source._fixed_text, dpas.defines_of, "/* `count` terms of a row"
+
+    def defines_of(plan, dialect):
+        formats = plan.arithmetic.dot.factors
+        types = [x.replace("tf32", "f32") for x in formats or (plan.gemm.b_type, plan.gemm.a_type)]
+        fields = matrix_dot(real, *formats).unit_fields().values() if formats else ()
+        soft = {"SOFT_SRC": f"TYPE_{types[0]}", "SOFT_WEIGHTS": f"TYPE_{types[1]}"}
+        return defines(plan, dialect) | soft | {"SOFT_UNIT": f"{{{', '.join(map(str, fields))}}}"}
+
+    source._fixed_text = lambda names: text(names).replace(marker, INSTRUCTION + marker)
+    dpas.defines_of = defines_of

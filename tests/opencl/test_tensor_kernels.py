@@ -1,0 +1,147 @@
+"""The tensor-core kernels, as far as they can be tried without the card."""
+
+import shutil
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import oracle
+import pytest
+from opencl import nvidia
+
+import emugpu
+from emugpu import Strategy, TensorDesc
+from emugpu.api.ranking import retarget
+from emugpu.backends.opencl import families, program
+from emugpu.backends.opencl.binding import described_placements
+from emugpu.backends.opencl.cuts import cuts_of, parts_of
+from emugpu.backends.opencl.dialect import usual_dialect
+from emugpu.backends.opencl.patching import PatchRefused, patched
+from emugpu.backends.opencl.tiles import tensor_tiles
+from emugpu.devices.files import presets
+
+H100 = presets()["h100"]
+DIALECT = usual_dialect(H100)
+PTX = ".version 9.0\n.target sm_90, texmode_independent\n.entry gemm(\n.param .u64 p\n)\n{\n"
+PTX += "//hopper wgmma.fence.sync.aligned;\n}"
+
+
+def on_h100(type_="f16", sizes=(512, 1024, 512), weights=None, tag="ba", **options):
+    m, k, n = sizes
+    operands = TensorDesc((m, k), type_), TensorDesc((k, n), weights or type_, tag=tag)
+    if weights == "u4":
+        options["scales"] = {"weights": TensorDesc((k // 128, n), type_)}
+    return retarget(emugpu.plan(*operands, **{"device": "h100+cublas"} | options), H100)
+
+
+def launches_of(plan, dialect=DIALECT):
+    schedule = families.schedule_of(plan, dialect, described_placements(plan))
+    return [command.kernel for command in schedule.commands()]
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({}, "wgmma"),
+        ({"type_": "f8_e4m3"}, "wgmma"),
+        ({"type_": "f32", "fpmath": "tf32"}, "wgmma"),
+        ({"strategy": Strategy(split_k=3, split_chunk=8)}, "wgmma"),
+        ({"device": "b200"}, "wgmma"),
+        ({"weights": "u4", "sizes": (4096, 4096, 4096)}, "wgmma"),
+        ({"weights": "u4", "sizes": (1, 4096, 4096)}, "streamed"),
+        ({"accumulate": "f16"}, "streamed"),
+        ({"device": "b200", "type_": "f8_e4m3"}, "ordered"),
+        ({"device": "a100"}, "ordered"),
+        ({"device": "arc-b580"}, "ordered"),
+    ],
+    ids=str,
+)
+def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
+    assert families.kernel_on(on_h100(**options), DIALECT) == kernel
+
+
+@pytest.mark.parametrize(
+    ("options", "repacks"),
+    [
+        ({"tag": "ab"}, False),
+        ({"type_": "f32", "fpmath": "tf32"}, False),
+        ({"weights": "u4", "sizes": (1, 4096, 4096), "tag": "ab"}, False),
+        ({"strategy": Strategy(split_k=2, split_chunk=512)}, False),
+        ({"sizes": (512, 1027, 512)}, True),
+        ({"type_": "f8_e4m3", "tag": "ab"}, True),
+        ({"strategy": Strategy(split_k=2, split_chunk=64)}, True),
+    ],
+    ids=str,
+)
+def test_factors_are_read_in_place_where_they_can_be(options, repacks):
+    assert launches_of(on_h100(**options)) == ["repack"] * repacks + ["gemm"]
+
+
+def test_gathered_parts_have_their_own_terms_and_then_padding():
+    plan = on_h100(sizes=(8, 100, 8), strategy=Strategy(split_k=3, split_chunk=8))
+    parts = parts_of(plan.arithmetic, 100, cuts_of(plan.arithmetic, 100).outer, 64)
+    for part, (begin, end) in enumerate(parts.ranges):
+        own = [h for h in range(100) if h // 8 % 3 == part]
+        assert (begin, end) == (64 * part, 64 * part + len(own))
+        assert parts.terms[begin : begin + 64].tolist() == own + [-1] * (64 - len(own))
+
+
+def test_a_patch_restores_the_instructions():
+    found = patched(PTX, [".maxnreg 168"])
+    assert ".target sm_90a, texmode" in found
+    assert ")\n.maxnreg 168\n{\nwgmma.fence" in found
+
+
+@pytest.mark.parametrize(
+    ("ptx", "cause"),
+    [
+        ("\x7fELF", "not PTX"),
+        (PTX.replace("9.0", "8.4"), "version 8.4"),
+        (PTX.replace("gemm", "other"), "unknown form"),
+    ],
+)
+def test_what_cannot_be_patched(ptx, cause):
+    with pytest.raises(PatchRefused, match=cause):
+        patched(ptx, [])
+
+
+@pytest.mark.parametrize("options", [{}, {"type_": "f8_e4m3"}, {"weights": "u4"}], ids=str)
+@pytest.mark.parametrize("rows", [1, 16, 512])
+def test_without_patches_no_program_needs_one(options, rows):
+    plan = on_h100(sizes=(rows, 4096, 4096), **options)
+    source = families.program_source(
+        plan, replace(DIALECT, takes_patches=False), described_placements(plan)
+    )
+    assert source.directives is None
+
+
+@pytest.mark.opencl
+def test_a_refused_patch_warns_once_and_keeps_the_bits(pretend, monkeypatch, rng):
+    """No driver but NVIDIA's gives PTX, so this one really does refuse."""
+
+    def wanting_a_patch(plan, dialect, placements):
+        schedule = families.schedule_of(plan, dialect, placements)
+        source = schedule.source._replace(directives=() if dialect.takes_patches else None)
+        return schedule._replace(source=source)
+
+    pretend(compute_capability=0)
+    monkeypatch.setattr(program, "schedule_of", wanting_a_patch)
+    src, weights = rng.normal(size=(2, 40, 40)).astype(np.float16)
+    with pytest.warns(RuntimeWarning, match="not PTX.*Slower kernels with the same bits"):
+        found = emugpu.matmul(src, weights, device="h100+cublas", backend="opencl")
+    oracle.assert_same_bits(found, emugpu.matmul(src, weights, device="h100+cublas"))
+    with warnings.catch_warnings(action="error"):
+        emugpu.matmul(src[:5], weights, device="h100+cublas", backend="opencl")
+
+
+@pytest.mark.toolchain
+@pytest.mark.skipif(not all(map(shutil.which, ("clang", "ptxas"))), reason="needs clang and ptxas")
+@pytest.mark.parametrize("tile", tensor_tiles(), ids=lambda tile: tile.name)
+def test_each_tile_assembles_without_a_spill(tile, tmp_path):
+    weights = "u4" if tile.weights == "narrow" else None
+    plan = on_h100(weights=weights, strategy=tile.strategy(2))
+    assert families.kernel_on(plan, DIALECT) == tile.kernel
+    source = families.program_source(plan, DIALECT, described_placements(plan))
+    report = nvidia.assemble(source, tmp_path)
+    assert " 0 bytes stack frame" in report
+    assert "Performance Loss" not in report
