@@ -58,8 +58,10 @@ def attention(
         # A fused kernel narrows the exponentials, and divides by their sum only at the end.
         weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
         total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a row that sees nothing, else >= 1
-        weights = torch.dropout(weights, dropout_p, dropout_p > 0).to(query.dtype)
-        return (by_key_head(weights.float(), value.float()) / total).to(query.dtype)
+        weights = torch.dropout(weights, dropout_p, dropout_p > 0)
+        # The gradient passes the rounding unrounded, or it would not cancel that of the sum.
+        weights = weights + (weights.to(query.dtype) - weights).detach()
+        return (by_key_head(weights, value.float()) / total).to(query.dtype)
 
 
 def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:

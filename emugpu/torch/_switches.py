@@ -10,6 +10,10 @@ from emugpu.devices.architecture import CUBLAS, ONEDNN_3
 from emugpu.devices.strategy import Strategy
 
 _ONE_CHAIN = Strategy(split_k=1)
+_SPLIT_SWITCHES = {
+    torch.float16: "allow_fp16_reduced_precision_reduction_split_k",
+    torch.bfloat16: "allow_bf16_reduced_precision_reduction_split_k",
+}
 
 
 def modes_for(library: str, dtype: Any, is_convolution: bool) -> dict[str, Any]:
@@ -28,9 +32,7 @@ def modes_for(library: str, dtype: Any, is_convolution: bool) -> dict[str, Any]:
 
 def strategy_for(library: str, dtype: Any) -> Strategy | None:
     """One chain, where the switch for reduced-precision reductions forbids splitting k."""
-    matmul = torch.backends.cuda.matmul
-    if library == CUBLAS and dtype == torch.float16:
-        return None if matmul.allow_fp16_reduced_precision_reduction_split_k else _ONE_CHAIN
-    if library == CUBLAS and dtype == torch.bfloat16:
-        return None if matmul.allow_bf16_reduced_precision_reduction_split_k else _ONE_CHAIN
-    return None
+    if library != CUBLAS or dtype not in _SPLIT_SWITCHES:
+        return None
+    may_split = getattr(torch.backends.cuda.matmul, _SPLIT_SWITCHES[dtype], True)  # 2.9 has none
+    return None if may_split else _ONE_CHAIN

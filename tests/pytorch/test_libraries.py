@@ -98,7 +98,7 @@ def test_a_long_report_is_grouped_with_totals_and_limits(llama):
 
     rows = {row[0]: row for row in map(str.split, report.text("kind").splitlines()) if row}
     assert (rows["linear"][1], rows["attention"][1]) == (str(8 * 29), str(8 * 8))
-    total = sum(float(rows[kind][3]) for kind in ("linear", "attention"))
+    total = sum(float(rows[kind][3]) for kind in {layer.kind for layer in report.layers})
     assert total == pytest.approx(report.predicted_seconds * 1e3, abs=2e-3)
     assert len(report.text("layer").splitlines()) > len(report.layers)
     assert len(json.loads(json.dumps(report.to_json()))["layers"]) == len(report.layers)
