@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import multiprocessing
 import re
 import time
 from pathlib import Path
@@ -20,7 +21,7 @@ import torch
 from emugpu.planners.cublas.ranking import FAMILIES, Shape, candidates
 from recorder.splits import FORMS
 
-_WIDTH = 64
+_WIDTH = 96
 _KERNEL = re.compile(r"nvjet_sm90_[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_")
 _Choice = tuple[Shape, tuple[int, ...], int]  # with the kernel's family, tile and cluster; parts
 
@@ -129,18 +130,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("survey", type=Path)
     parser.add_argument("fitted", type=Path)
-    parser.add_argument("--seconds", type=float, default=900)
-    parser.add_argument("--batch", type=int, default=128)
+    parser.add_argument("--seconds", type=float, default=45)
+    parser.add_argument("--batch", type=int, default=768)
+    parser.add_argument("--processes", type=int, default=10)
     given = parser.parse_args()
     choices, size = read_survey(given.survey), given.batch
     choices = [choices[at] for at in np.random.default_rng(0).permutation(len(choices))]
     left_out = [each for each in choices if hash(each[0][2:4]) % 10 == 0]
     fitted = [each for each in choices if hash(each[0][2:4]) % 10]
     table = kernel_table(fitted)
-    made = [
-        [make_batch(some[end - size : end], table) for end in range(size, len(some), size)]
-        for some in (fitted, left_out)
-    ]
+    with multiprocessing.Pool(given.processes) as pool:
+        made = [
+            pool.starmap(
+                make_batch, [(x[at - size : at], table) for at in range(size, len(x), size)]
+            )
+            for x in (fitted, left_out)
+        ]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     seen, unseen = ([[torch.from_numpy(x).to(device) for x in each] for each in y] for y in made)
     print(f"{len(fitted):,} shapes, with about {len(seen[0][0]) // size} candidates each")

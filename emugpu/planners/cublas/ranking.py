@@ -81,15 +81,22 @@ def candidates(shape: Shape, table: np.ndarray) -> Candidates:
         each[best] for each in (which, parts, waves, fill, steps, sums)
     )
 
-    amounts = [*tile[which].T, *cluster[which].T, *tiles[which].T, parts, waves, steps, sums, fill]
-    amounts += [steps * edges[which], steps * fetched[which], steps * area[which]]
-    amounts += [tiles[which].prod(axis=1) * parts / waves, rough[best] / rough.min(initial=1e300)]
+    tile, cluster, tiles, least = (
+        tile[which],
+        cluster[which],
+        tiles[which],
+        rough.min(initial=1e300),
+    )
+    costs = [steps * edges[which], steps * fetched[which], steps * area[which] / 64, sums / 100]
+    sizes_of = [*tile.T, *cluster.T, *tiles.T, parts, waves, steps, fill, rough[best] / least]
+    sizes_of += [tiles.prod(axis=1) * parts / waves, *(tiles * tile / sizes).T, *costs]
+    shares = [3 * each / least for each in (*costs, 100 * steps, 1000 * waves)]
+    shares += [parts > 1, fill, groups[which] / tiles.prod(axis=1)]
     common = np.log2([shape.m, shape.k, shape.n, shape.depth]).tolist()
     common += [shape.has_bias, *(shape.family == each for each in range(len(FAMILIES)))]
-    features = np.empty((len(which), len(amounts) + 2 + len(common)))
-    features[:, : len(amounts)] = np.log2(amounts).T
-    features[:, len(amounts)], features[:, len(amounts) + 1] = parts > 1, fill
-    features[:, len(amounts) + 2 :] = common
+    features = np.hstack(
+        [np.log2(sizes_of).T, np.transpose(shares), np.tile(common, (len(best), 1))]
+    )
     return Candidates(rows[which], parts, features)
 
 

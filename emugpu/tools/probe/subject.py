@@ -106,14 +106,18 @@ class Subject:
 
 
 def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
-    """For each sum, whether `order` gives other bits than the function did."""
+    """For each sum, whether `order` gives another value than the function did.
+
+    The sign of a zero is left to the confirmation: it depends on a bias and on empty parts.
+    """
     arrays = {"src": sums.row[None], "weights": np.ascontiguousarray(sums.columns)}
     src, weights = (TensorDesc(each.shape, order.src) for each in arrays.values())
     problem = Problem(src, weights, TensorDesc((1, len(sums.results)), order.dst))
     device = presets()["h100+cublas"]  # any will do: the order says all of the arithmetic
     arithmetic, tiles = arithmetic_of(order, problem), group_tiles(64, 8, 64, device)
     plan = launched(Plan(problem, device, device, "probed", arithmetic, tiles, (), "a guess"))
-    return differs(np.asarray(emulator_runner(plan, False)(arrays))[0], sums.results)
+    got = np.asarray(emulator_runner(plan, False)(arrays))[0]
+    return differs(got, sums.results) & np.asarray(got != sums.results)
 
 
 def differs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
