@@ -39,7 +39,8 @@ def test_512_rows_by_u4(beside, layout):
 
 @pytest.mark.parametrize("layout", "NT")
 @pytest.mark.parametrize(
-    ("src", "weights", "group"), [("s8", "s4", GROUP), ("mxfp8", "mxfp8", 32), ("mxfp4", "mxfp4", 32)]
+    ("src", "weights", "group"),
+    [("s8", "s4", GROUP), ("mxfp8", "mxfp8", 32), ("mxfp4", "mxfp4", 32)],
 )
 def test_groups_on_both(beside, src, weights, group, layout):
     beside_numpy(

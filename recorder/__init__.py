@@ -1,1 +1,1 @@
-"""Scripts that record what cuBLAS does on a card. They need PyTorch, and not emugpu."""
+"""Scripts that record what cuBLAS and Triton do on a card, and fit emugpu to the records."""

@@ -1,7 +1,8 @@
 """Fit the network of `emugpu/planners/cublas/ranking.py` to a survey by `recorder.splits`.
 
-python -m recorder.fit_splits SURVEY.npz FITTED.npz [--seconds S]
+python -m recorder.fit_splits SURVEY.npz FOLDER [--seconds S]
 
+FOLDER gets the network, and the survey's own splits for the widths of language models.
 One pair of k and n in ten is left out, and the share of right splits is reported on those.
 """
 
@@ -19,7 +20,7 @@ import numpy as np
 import torch
 
 from emugpu.planners.cublas.ranking import FAMILIES, Shape, candidates
-from recorder.splits import FORMS
+from recorder.splits import FORMS, MODEL_WIDTHS
 
 _WIDTH = 96
 _KERNEL = re.compile(r"nvjet_sm90_[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_")
@@ -40,6 +41,16 @@ def read_survey(path: Path) -> list[_Choice]:
         if shape.most_parts > 1:
             found[shape] = (shape, (shape.family, *map(int, tile.groups())), parts)
     return list(found.values())
+
+
+def save_surveyed(choices: list[_Choice], path: Path) -> None:
+    rows = sorted(
+        (shape.number, parts)
+        for shape, _, parts in choices
+        if shape.depth == 64 and {shape.k, shape.n} <= set(MODEL_WIDTHS)
+    )
+    numbers, parts = np.transpose(rows)
+    np.savez_compressed(path, steps=np.diff(numbers, prepend=0), parts=parts.astype(np.uint8))
 
 
 def kernel_table(choices: list[_Choice]) -> np.ndarray:
@@ -129,12 +140,13 @@ def share_right(network: Network, batches: list[Any], size: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("survey", type=Path)
-    parser.add_argument("fitted", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=45)
     parser.add_argument("--batch", type=int, default=768)
     parser.add_argument("--processes", type=int, default=10)
     given = parser.parse_args()
     choices, size = read_survey(given.survey), given.batch
+    save_surveyed(choices, given.folder / "h100_surveyed.npz")
     choices = [choices[at] for at in np.random.default_rng(0).permutation(len(choices))]
     left_out = [each for each in choices if hash(each[0][2:4]) % 10 == 0]
     fitted = [each for each in choices if hash(each[0][2:4]) % 10]
@@ -151,7 +163,7 @@ def main() -> None:
     print(f"{len(fitted):,} shapes, with about {len(seen[0][0]) // size} candidates each")
     network = Network(seen[0][0], len(table)).to(device)
     train(network, seen, size, given.seconds)
-    np.savez_compressed(given.fitted, table=table, **network.arrays())
+    np.savez_compressed(given.folder / "h100_ranking.npz", table=table, **network.arrays())
     print(f"right: {share_right(network, seen[: len(unseen)], size):.2%} of those fitted")
     print(f"right: {share_right(network, unseen, size):.2%} of {size * len(unseen):,} left out")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.plans.counts import Counts
@@ -20,7 +20,39 @@ def total_counts(kinds: Sequence[tuple[Counts, int]]) -> Counts:
     return Counts(*(sum(getattr(each, name) * times for each, times in kinds) for name in _NAMES))
 
 
+def count_with_parts(plan: Plan, launch: Launch) -> Counts:
+    """With the work-groups and threads that share k. Stream-k's cut tiles count as whole."""
+    whole, terms = count_launch(plan, launch), launch.size_k
+    sharers = {"groups": 1, "threads": 1}
+    for level in plan.arithmetic.reduction.levels:
+        chunk = level.chunk or round_up(max(ceil_div(terms, level.parts or 1), 1), level.multiple)
+        chunks = ceil_div(terms, chunk)
+        parts = min(level.parts or max(chunks, 1), chunks + 1)  # one stands for all that are empty
+        if level.among in sharers:
+            sharers[level.among] = parts
+        terms = min(terms, ceil_div(chunks, parts) * chunk)
+    parts, layers = sharers.values()
+    if parts == layers == 1:
+        return whole
+    sums = 4 * launch.size_m * launch.size_n * plan.gemm.batch * parts
+    groups, through_slm = whole.work_groups * parts, sums * layers * (layers > 1)
+    per_wave = max(1, plan.target.hw_threads // (threads_per_group(plan.strategy, launch) * layers))
+    return replace(
+        whole,
+        work_groups=groups,
+        threads=whole.threads * parts * layers,
+        idle_threads=whole.idle_threads * parts * layers,
+        partial_tiles=whole.partial_tiles * parts * layers,
+        waves=ceil_div(groups, per_wave),
+        barriers=whole.barriers + groups * (layers > 1),
+        bytes_written=whole.bytes_written + sums * (parts > 1),
+        slm_bytes_read=whole.slm_bytes_read + through_slm,
+        slm_bytes_written=whole.slm_bytes_written + through_slm,
+    )
+
+
 def count_launch(plan: Plan, launch: Launch) -> Counts:
+    """As if each tile had one thread."""
     gemm, strategy = plan.gemm, plan.strategy
     m, n, k, batch = launch.size_m, launch.size_n, launch.size_k, gemm.batch
     grid = group_grid(launch)
@@ -36,8 +68,8 @@ def count_launch(plan: Plan, launch: Launch) -> Counts:
         busy = threads
 
     groups_m, groups_n = along_m_and_n(strategy, grid[0], grid[1])
-    a_bytes, b_bytes = m * k * batch * gemm.a_type.itemsize, n * k * batch * gemm.b_type.itemsize
-    c_bytes = m * n * batch * gemm.c_type.itemsize
+    a_bytes, b_bytes = gemm.a_type.bytes_of(m * k * batch), gemm.b_type.bytes_of(n * k * batch)
+    c_bytes = gemm.c_type.bytes_of(m * n * batch)
     staged = strategy.slm_a * a_bytes * groups_n + strategy.slm_b * b_bytes * groups_m
     shared = strategy.slm_a * a_bytes * tiles_n + strategy.slm_b * b_bytes * tiles_m
     direct = a_bytes * tiles_n + b_bytes * tiles_m - shared

@@ -72,6 +72,7 @@ class Kernel(NamedTuple):
     streams: bool = False  # stream-k spreads the last round over all subslices
     joins: bool = False  # a launch of its own finishes the sums
     startup_cycles: float = 0
+    least_cycles: float = 0  # of the whole launch, by the library's own estimate
 
 
 def kernel_of(plan: Plan) -> Kernel:

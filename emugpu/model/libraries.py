@@ -50,6 +50,7 @@ def library_kernel(plan: Plan) -> Kernel:
         sharers=plan.selection.wg_k if plan.selection and strategy.split_k is None else 1,
         streams=strategy.split == "stream",
         joins=plan.selection is not None and plan.selection.route == "other",
+        least_cycles=_scored_cycles(plan),
     )
 
 
@@ -76,6 +77,14 @@ def _of_cublas(plan: Plan, math_cycles: float, others: float) -> Kernel:
         joins=parts > 1,
         startup_cycles=_CUBLAS_STARTUP_CYCLES.get(family, 0) * (gemm.n > 1 or family == "fp8"),
     )
+
+
+def _scored_cycles(plan: Plan) -> float:
+    """oneDNN's score was fitted to each kernel, so it knows of slow ones that look fast here."""
+    selection = plan.selection
+    if selection is None or selection.microseconds is None or plan.target.arch != plan.device.arch:
+        return 0
+    return selection.score / plan.target.eu_count
 
 
 def _parts(plan: Plan) -> int:

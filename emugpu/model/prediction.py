@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from emugpu.devices.device import Device
-from emugpu.model.counts import count_launch, total_counts
+from emugpu.model.counts import count_with_parts, total_counts
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.roofline import multiply_adds_per_eu, peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
     call_seconds,
+    least_seconds,
     overhead_seconds,
     packing_seconds,
     threads_per_eu,
@@ -73,11 +74,17 @@ def predict(plan: Plan, cold: bool = False) -> Prediction:
         for totals, amounts in zip((breakdown, bounds), _account(work, device, peak), strict=True):
             for name, cycles in zip(totals, amounts, strict=True):
                 totals[name] += times * cycles / (device.clock_mhz * 1e6)
+    if (least := least_seconds(call, device)) > sum(breakdown.values()):
+        breakdown["stalls"] += least - sum(breakdown.values())
+        if least > 2 * max(bounds.values()):  # no resource explains it
+            bounds["latency"] = least
     once = {"packing": packing_seconds(call, device), "launches": overhead_seconds(call, device)}
     breakdown = {cause: call.correction * each for cause, each in (breakdown | once).items()}
     bounds |= once
     seconds = sum(breakdown.values())
-    counts = total_counts([(count_launch(plan, each), times) for each, times in launch_kinds(plan)])
+    counts = total_counts(
+        [(count_with_parts(plan, each), times) for each, times in launch_kinds(plan)]
+    )
     gflops = 2e-9 * counts.multiply_adds / seconds if seconds else 0.0
     return Prediction(
         seconds=seconds,

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
-from emugpu.model.timing import launch_seconds, packing_seconds, round_seconds
+from emugpu.model.timing import launch_seconds, least_seconds, packing_seconds, round_seconds
 from emugpu.model.work import Work, as_launched, call_of, work_of
 from emugpu.plans.geometry import group_grid
 from emugpu.plans.launches import Range3, ceil_div
@@ -45,24 +45,27 @@ def timeline(plan: Plan, launches: int | None = None) -> list[LaunchSpan]:
     if (groups := groups * shown // max(1, total)) > MAX_GROUPS:
         raise Unsupported(f"there are {groups:,} work-groups to show, and {MAX_GROUPS:,} fit")
     spans = []
+    modelled = sum(times * launch_seconds(work, device) for work, times in call.kinds)
+    slowdown = max(1.0, least_seconds(call, device) / modelled) if modelled else 1.0
     now = (constants.launch_us + max(0, call.launches - total) * constants.launch_gap_us) * 1e-6
     if call.kinds:
         now += call.kinds[0][0].kernel.startup_cycles / (device.clock_mhz * 1e6)
     now += packing_seconds(call, device)
     for launch in plan.launches[:shown]:
         work = work_of(plan, launch, call.kinds[0][0].kernel, call.footprint)
-        seconds = launch_seconds(work, device)
-        groups_at = [_scaled(each, call.correction) for each in _group_spans(work, device, now)]
+        seconds, in_time = slowdown * launch_seconds(work, device), _group_spans(work, device)
+        shifted = (_scaled(each, slowdown, now) for each in in_time)
+        groups_at = [_scaled(each, call.correction) for each in shifted]
         spans.append(_scaled(LaunchSpan(work, now, seconds, groups_at), call.correction))
         now += seconds + constants.launch_gap_us * 1e-6
     return spans
 
 
-def _scaled(span: Span, factor: float) -> Span:
-    return span._replace(start=span.start * factor, seconds=span.seconds * factor)
+def _scaled(span: Span, factor: float, delay: float = 0) -> Span:
+    return span._replace(start=delay + span.start * factor, seconds=span.seconds * factor)
 
 
-def _group_spans(work: Work, device: Device, start: float) -> Iterator[GroupSpan]:
+def _group_spans(work: Work, device: Device) -> Iterator[GroupSpan]:
     placement = work.placement
     along_0, along_1, _ = group_grid(work.launch)
     seconds_of = cache(lambda groups: round_seconds(work, device, groups))
@@ -72,5 +75,5 @@ def _group_spans(work: Work, device: Device, start: float) -> Iterator[GroupSpan
         dealt = ceil_div(placement.groups - subslice, placement.subslices)
         together = min(placement.resident, dealt - round_ * placement.resident)
         group = number % along_0, number // along_0 % along_1, number // (along_0 * along_1)
-        begin = start + round_ * seconds_of(placement.resident)
+        begin = round_ * seconds_of(placement.resident)
         yield GroupSpan(group, subslice, slot, round_, begin, seconds_of(together))

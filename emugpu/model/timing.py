@@ -34,7 +34,19 @@ def threads_per_eu(work: Work, groups: int) -> int:
 def call_seconds(call: Call, device: Device) -> float:
     launches = sum(times * launch_seconds(work, device) for work, times in call.kinds)
     once = overhead_seconds(call, device) + packing_seconds(call, device)
-    return call.correction * (once + launches)
+    return call.correction * (once + max(launches, least_seconds(call, device)))
+
+
+def least_seconds(call: Call, device: Device) -> float:
+    """What the launches take at least, by the library's own estimate."""
+    if not call.kinds:
+        return 0.0
+    kernel = call.kinds[0][0].kernel
+    return kernel.least_cycles / (_efficiency(device, kernel.family) * device.clock_mhz * 1e6)
+
+
+def _efficiency(device: Device, family: str) -> float:
+    return float(getattr(device.constants, _EFFICIENCIES[family]))
 
 
 def overhead_seconds(call: Call, device: Device) -> float:
@@ -75,8 +87,7 @@ def time_round(work: Work, device: Device, groups: int) -> Round:
     p = constants.overlap * max(1, kernel.lookahead)
 
     # One thread's cycles on its EU.
-    efficiency: float = getattr(constants, _EFFICIENCIES[kernel.family])
-    multiplying = stage.math_cycles / efficiency + stage.other_instructions
+    multiplying = stage.math_cycles / _efficiency(device, kernel.family) + stage.other_instructions
     copying = stage.loads * constants.load_cycles
     finishing = work.stores * constants.store_cycles + work.step_instructions
     finishing += work.step_loads * constants.load_cycles

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from emugpu.devices.device import Device
+from emugpu.model import predict_seconds
+from emugpu.planners.dispatch import dispatch
 from emugpu.plans.adjustments import adjustments
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons
@@ -44,6 +46,12 @@ def plan_text(plan: Plan) -> str:
     rows += [("strategy", _strategy_text(plan)), ("why", plan.why)]
     rows += [("adjusted", note) for note in adjustments(plan)]
     rows += _selection_rows(plan) + arithmetic_rows(plan)
+    if steady := _deterministic_twin(plan):
+        kernel, cost = f"row {steady['catalogue_id']}", steady["relative_time"] - 1
+        text = f"{kernel if steady['catalogue_id'] is not None else steady['impl']}"
+        rows.append(
+            ("varies", f"from run to run; deterministic=True takes {text}, {cost:+.0%} in time")
+        )
     rows.append(("evidence", plan.evidence.level))
     rows += [("", note) for note in plan.evidence.notes]
     count = len(plan.launches)
@@ -72,9 +80,24 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "library": plan.device.library,
         "arithmetic": dict(arithmetic_rows(plan)),
         "varies": plan.varies,
+        "deterministic": _deterministic_twin(plan),
         "adjusted": adjustments(plan),
         "evidence": asdict(plan.evidence),
         "selection": plan.selection and _selection_json(plan.selection),
+    }
+
+
+def _deterministic_twin(plan: Plan) -> dict[str, Any] | None:
+    """For a plan whose bits vary, the library's other choice and its predicted time over this."""
+    if not plan.varies:
+        return None
+    problem = replace(plan.problem, attrs=replace(plan.problem.attrs, deterministic=True))
+    usual, steady = dispatch(plan.problem, plan.device), dispatch(problem, plan.device)
+    cost = predict_seconds(steady) / predict_seconds(usual)
+    return {
+        "impl": steady.impl,
+        "catalogue_id": steady.strategy.catalogue_id,
+        "relative_time": cost,
     }
 
 

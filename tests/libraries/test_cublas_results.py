@@ -1,11 +1,20 @@
 """The hashes of PyTorch's results on an H100."""
 
+import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from libraries.cublas_cases import call_of, case_of, recorded, sha256
 
 import emugpu
+from recorder.check import outcome
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def recorded(name):
+    return [json.loads(line) for line in (DATA / name).read_text().splitlines()]
+
 
 slow = pytest.mark.slow
 ORDERED = [line for line in recorded("h100_cublas.jsonl") if line["parts"]]
@@ -15,14 +24,6 @@ SHAPES = recorded("h100_cublas_shapes.jsonl")
 
 def elements(line):
     return max(line.get("batch", 0), 1) * line["k"] * (line["m"] + line["n"])
-
-
-def outcome(line, **changes):
-    """Whether emugpu has the card's bits, and whether the plan warned that it may not."""
-    src, weights, options = call_of(case_of(line))
-    plan = emugpu.plan(src, weights, **options | changes)
-    right = sha256(emugpu.matmul(src, weights, **options | changes)) == line["sha256"]
-    return right, bool(plan.evidence.notes)
 
 
 SAMPLE = sorted(ORDERED, key=elements)[:150:3]
@@ -64,3 +65,15 @@ def test_shapes_that_nothing_was_fitted_to():
         right[line.get("split_allowed", True), exact] += 1
     assert right[False, True] >= 0.98 * (right[False, True] + right[False, False]) > 90
     assert right[True, True] >= 0.95 * (right[True, True] + right[True, False]) > 90
+
+
+@pytest.mark.parametrize("most", [2 * 10**6, pytest.param(10**9, marks=slow)])
+def test_orders_that_the_probe_found_on_the_card_give_hashes_that_it_never_saw(most):
+    """Matrix-vector kernels, trees and 16-bit partial sums: `parts` and `chunk` cannot say them."""
+    file = DATA / "h100_probed.json"
+    probed = {(x["m"], x["k"], x["n"]) for x in json.loads(file.read_text())["orders"]}
+    lines = [x for x in recorded("h100_cublas.jsonl") if not x["parts"]]
+    lines = [x for x in lines if (x["m"], x["k"], x["n"]) in probed]
+    assert len(lines) == len(probed)
+    for line in lines:
+        assert elements(line) > most or outcome(line, file) == (True, False), line

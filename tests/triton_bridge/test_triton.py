@@ -22,9 +22,7 @@ DATA = Path(__file__).parents[1] / "data"
 HASHES = json.loads((DATA / "h100_triton.json").read_text())
 
 
-@pytest.mark.parametrize(
-    "run", [x for x in RUNS if x.style != "attention" and str(x) in HASHES], ids=str
-)
+@pytest.mark.parametrize("run", [x for x in RUNS if x.style != "attention"], ids=str)
 def test_a_kernel_has_the_hash_that_it_has_on_an_h100(run):
     with emugpu.triton.emulate("h100+cublas"):
         assert sha256(result(run, "cpu")) == HASHES[str(run)]

@@ -41,6 +41,13 @@ class Shape(NamedTuple):
         by_length = (self.k - 1) // (_LEAST_STAGES * self.depth)
         return max(1, min(by_length, (room - 1) // (self.m * self.n), MOST_PARTS))
 
+    @property
+    def number(self) -> int:
+        """Its key among the surveyed shapes, or -1 if it is beyond their sizes."""
+        if max(self.m, self.k, self.n) >= 2**16:
+            return -1
+        return ((2 * self.family + self.has_bias) << 48) | (self.k << 32) | (self.n << 16) | self.m
+
 
 class Candidates(NamedTuple):
     kernels: np.ndarray  # rows of the table of kernels
@@ -111,6 +118,19 @@ def chances(shape: Shape) -> np.ndarray:
     scores = values @ fitted["weights_out"] + fitted["offsets"][kernels, np.sign(parts - 1)]
     weights = np.exp(scores - scores.max())
     return np.bincount(parts, weights / weights.sum())
+
+
+def surveyed_parts(shape: Shape) -> int | None:
+    """cuBLAS's own choice, if the survey had this shape among those of language models."""
+    numbers, parts = _surveyed()
+    place = min(int(np.searchsorted(numbers, shape.number)), len(numbers) - 1)
+    return int(parts[place]) if numbers[place] == shape.number else None
+
+
+@cache
+def _surveyed() -> tuple[np.ndarray, np.ndarray]:
+    with np.load(DATA / "cublas" / "h100_surveyed.npz") as file:
+        return np.cumsum(file["steps"]), file["parts"]
 
 
 @cache

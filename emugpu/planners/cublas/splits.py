@@ -10,7 +10,7 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
 from emugpu.devices.orders import key_of, layout_of
 from emugpu.planners.cublas.arithmetic import FP8, Factors
-from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances
+from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
@@ -52,6 +52,10 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
     shape = Shape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
     if not key.m * key.n or shape.most_parts == 1:
         return Split(1, None, "one chain, as for every product of such sizes that was recorded")
+    as_surveyed = key.src == key.dst == ("bf16" if layout != "kk" else factors.src)
+    as_surveyed &= key.k == shape.k and key.accumulate != "f16" and not problem.attrs.post_ops
+    if as_surveyed and (parts := surveyed_parts(shape)):
+        return Split(parts, round_up(ceil_div(key.k, parts), shape.depth), "measured on an H100")
     likely = chances(shape)
     parts = int(likely.argmax())
     why = "a model of cuBLAS's choice, fitted on an H100, gives "

@@ -1,0 +1,38 @@
+"""Published timings of oneDNN 3.x on Arc and Max cards, as plans."""
+
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import emugpu
+from emugpu.devices.files import presets
+
+# Cards run above their rated clocks; these are what the sources' drivers report.
+_CARDS = {
+    "arc-a770": ("arc-a770", 2400),
+    "arc-pro-b60": ("arc-b580", 2400),
+    "max-1550": ("max-1550", 1600),
+}
+
+
+def published():
+    """For each card, which has one source: its plans, whether their weights were cold, and times."""
+    found = {}
+    with (Path(__file__).parent / "data/intel_published.csv").open() as file:
+        for row in csv.DictReader(file):
+            name, clock = _CARDS[row["device"]]
+            m, n, k = (int(row[size]) for size in "mnk")
+            type_, tag = row["src"] or "f16", "ba" if row["trans_weights"] == "1" else "ab"
+            options = {
+                "dtype": row["dst"] or type_,
+                "device": replace(presets()[name], clock_mhz=clock),
+            }
+            if row["group"]:
+                options["scales"] = {
+                    "weights": emugpu.TensorDesc((k // int(row["group"]), n), "f16")
+                }
+            weights = emugpu.TensorDesc((k, n), row["weights"], tag=tag)
+            plan = emugpu.plan(emugpu.TensorDesc((m, k), type_), weights, **options)
+            flushed = "do_bench" in row["how_timed"]  # which empties the cache before each call
+            found.setdefault(name, []).append((plan, flushed, float(row["microseconds"]) / 1e6))
+    return found
