@@ -37,7 +37,7 @@ setup: build setup-driver
 build: $(VENV)/built
 
 setup-torch: setup
-	$(PYTHON) -m pip install --quiet "torch==2.13.0" "transformers>=5.17" torchao expecttest
+	$(PYTHON) -m pip install --quiet "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
 
 $(VENV)/installed: pyproject.toml
 	test -x $(PYTHON) || $(BASE_PYTHON) -m venv $(VENV)

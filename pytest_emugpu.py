@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
+_DEVICE_FIXTURES = ("emugpu_device", "emugpu_triton")
 _SEED = "emugpu_race_seed"
 
 
@@ -61,14 +62,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.fixturenames.append(_SEED)
         ids = ["ascending", *(f"race{seed}" for seed in seeds)]
         metafunc.parametrize(_SEED, [None, *seeds], ids=ids)
-    if "emugpu_device" not in metafunc.fixturenames:
-        return
+    wanted = [name for name in _DEVICE_FIXTURES if name in metafunc.fixturenames]
     for marker in metafunc.definition.iter_markers("parametrize"):
         names = marker.args[0] if marker.args else marker.kwargs["argnames"]
-        if "emugpu_device" in (names.replace(",", " ").split() if type(names) is str else names):
+        if set(wanted) & set(names.replace(",", " ").split() if type(names) is str else names):
             return
-    devices = _devices(metafunc.config)
-    metafunc.parametrize("emugpu_device", list(devices), ids=list(devices.values()), indirect=True)
+    if wanted:
+        devices = _devices(metafunc.config, "h100+cublas" if "emugpu_triton" in wanted else None)
+        metafunc.parametrize(wanted[0], list(devices), ids=list(devices.values()), indirect=True)
 
 
 @pytest.fixture
@@ -79,6 +80,18 @@ def emugpu_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatc
     device = as_device(request.param)
     monkeypatch.setenv("EMUGPU_DEVICE", os.fspath(request.param))
     return device
+
+
+@pytest.fixture
+def emugpu_triton(request: pytest.FixtureRequest) -> Generator[Device, None, None]:
+    """The test runs inside `emugpu.triton.emulate`, for each --emugpu-device or else an H100."""
+    from emugpu.devices.files import as_device
+    from emugpu.triton import emulate
+
+    given = getattr(request, "param", None)
+    device = as_device(request.getfixturevalue("emugpu_device") if given is None else given)
+    with emulate(device):
+        yield device
 
 
 @pytest.fixture
@@ -134,7 +147,7 @@ def _race_seeds(metafunc: pytest.Metafunc) -> list[int]:
     pytest.fail(f"race_seeds is {seeds!r}; expected a count up to 1000, or a list of seeds", False)
 
 
-def _devices(config: pytest.Config) -> dict[str, str]:
+def _devices(config: pytest.Config, usual: str | None = None) -> dict[str, str]:
     """The value for EMUGPU_DEVICE and the name, of each device asked for."""
     from emugpu.devices.files import DEFAULT_DEVICE, as_device, presets
     from emugpu.errors import InvalidProblem
@@ -143,7 +156,7 @@ def _devices(config: pytest.Config) -> dict[str, str]:
         name.strip() for names in config.getoption("emugpu_device") for name in names.split(",")
     ]
     found = {}
-    for asked in given or [os.environ.get("EMUGPU_DEVICE") or DEFAULT_DEVICE]:
+    for asked in given or [os.environ.get("EMUGPU_DEVICE") or usual or DEFAULT_DEVICE]:
         for name in presets() if asked == "all" else [asked]:
             source = name if name in presets() else str(config.invocation_params.dir / name)
             try:

@@ -16,7 +16,7 @@ from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.system import import_extra
 from emugpu.tools.decoder.estimate import estimate
 from emugpu.tools.decoder.report import report_json, report_text
-from emugpu.tools.decoder.workload import Quantization
+from emugpu.tools.decoder.workload import Quantization, Workload
 
 _LARGEST_CONFIG = 2**22
 
@@ -46,15 +46,24 @@ def predict_model(
     given: ModelOptions,
     as_json: bool,
 ) -> None:
+    if given.group and not given.quantize:
+        raise InvalidProblem("--group belongs to a scheme; add one, such as --quantize u4")
+    quantization = None if given.quantize is None else Quantization(given.quantize, given.group)
+    gpus = [as_device(resolve_options({}, name).device) for name in devices]
+    work = workload_of(model, options, given)
+    estimates = [estimate(work, gpu, quantization, given.memory_gb) for gpu in gpus]
+    if as_json:
+        print_json(report_json(work, quantization, estimates))
+    else:
+        print(report_text(work, quantization, estimates))
+
+
+def workload_of(model: str, options: Mapping[str, str], given: ModelOptions) -> Workload:
     for name in options.keys() - {"dt"}:
         raise InvalidProblem(f"--{name} describes a PROBLEM; a MODEL takes --dt and --quantize")
     type_ = as_dtype(options["dt"], "--dt") if "dt" in options else None
     if type_ not in (None, DType.F32, DType.F16, DType.BF16):
         raise InvalidProblem(f"--dt is {type_}; expected f32, f16 or bf16. See also --quantize")
-    if given.group and not given.quantize:
-        raise InvalidProblem("--group belongs to a scheme; add one, such as --quantize u4")
-    quantization = None if given.quantize is None else Quantization(given.quantize, given.group)
-    gpus = [as_device(resolve_options({}, name).device) for name in devices]
     fields = _read_config(_downloaded(model) if given.download else Path(model))
 
     import_extra("torch", "transformers")
@@ -62,12 +71,7 @@ def predict_model(
     from emugpu.torch._trace import trace
 
     sizes = given.batch or 1, given.prompt or 512, given.generate or 0
-    work = trace(fields, model, type_, *sizes)
-    estimates = [estimate(work, gpu, quantization, given.memory_gb) for gpu in gpus]
-    if as_json:
-        print_json(report_json(work, quantization, estimates))
-    else:
-        print(report_text(work, quantization, estimates))
+    return trace(fields, model, type_, *sizes)
 
 
 def _downloaded(name: str) -> Path:

@@ -160,7 +160,7 @@ def _cut(given: object, owner: str) -> Cut:
         raise InvalidProblem(f"{owner}.at is {at!r}; expected a list of terms")
     read["at"] = tuple(as_integer(each, f"{owner}.at", 1, 2**40) for each in at)
     cut = Cut(**read)
-    if list(cut.at) != sorted(set(cut.at)) or bool(cut.at) == bool(cut.chunk or cut.parts):
+    if list(cut.at) != sorted(set(cut.at)) or (cut.chunk or cut.parts if cut.at else not cut.chunk):
         raise InvalidProblem(f"{owner} has {given!r}; expected a chunk, or else ascending terms at")
     return cut
 

@@ -4,31 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
+from emugpu.devices.architecture import CUBLAS, ONEDNN_2
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.plans.arithmetic import Arithmetic
-from emugpu.plans.evidence import Evidence
+from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.plan import Plan
 
 NOT_ON_INTEL = "nothing has run on an Intel GPU"
 
-_APPROXIMATE_STEPS = frozenset(
-    [
-        "exp",
-        "log",
-        "tanh",
-        "pow",
-        "elu",
-        "logistic",
-        "swish",
-        "soft_relu",
-        "logsigmoid",
-        "mish",
-        "gelu_tanh",
-        "gelu_erf",
-    ]
-)
+_APPROXIMATE_STEPS = {
+    *("exp", "log", "tanh", "pow", "elu", "logistic", "swish", "soft_relu", "logsigmoid", "mish"),
+    *("gelu_tanh", "gelu_erf"),
+}
 
 
 def with_evidence(plan: Plan) -> Plan:
@@ -44,17 +32,11 @@ def with_evidence(plan: Plan) -> Plan:
     return replace(plan, evidence=evidence)
 
 
-def device_evidence(device: Device) -> tuple[str, str]:
-    """The best level that the device's plans have, and what it rests on."""
-    if device.library == CUBLAS and device.unit == "hopper":
-        return "measured", "hashes of PyTorch's results on the card"
-    if device.library == CUBLAS:
-        return "published", "the unit as others measured it, in the order of an H100's cuBLAS"
-    if device.library == ONEDNN_3:
-        return "modelled", "kernel choice checked against oneDNN's code; arithmetic read from it"
-    if device.architecture.native_nocopy:
-        return "modelled", "oneDNN's machine code, run in a model of the instruction set"
-    return "modelled", "oneDNN 2.3's arithmetic, which no vendor's library has on this GPU"
+def device_evidence(device: Device) -> EvidenceLevel:
+    """The best level that the device's own plans have."""
+    if device.library != CUBLAS:
+        return "modelled"
+    return "measured" if device.unit == "hopper" else "published"
 
 
 def better_device(device: Device) -> str | None:

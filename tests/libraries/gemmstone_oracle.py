@@ -170,9 +170,9 @@ class Kernel:
         a, b = self.staged(given.src, given.weights, given.zero, given.scale)
         has_sum = case.post_op == "sum"
         listed = bool(self.scaled or case.bias), case.post_op in ("relu", "add")
-        if self.hw == "xe_lp" and case.split == "none" and case.dst in ("f32", "f16"):
-            if not any(listed) and case.k > row.block_k:
-                return self.in_blocks(a, b, given.old if has_sum else None)
+        has_blocks = self.hw == "xe_lp" and case.split == "none" and case.dst in ("f32", "f16")
+        if has_blocks and not any(listed) and case.k > row.block_k:
+            return self.in_blocks(a, b, given.old if has_sum else None)
         parts = [self.work_group(a[:, i:j], b[i:j]) for i, j in pairwise([0, *cuts, case.k])]
         if not cuts:
             return self.steps(parts[0], given)

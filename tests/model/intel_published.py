@@ -16,7 +16,7 @@ _CARDS = {
 
 
 def published():
-    """For each card, which has one source: its plans, whether their weights were cold, and times."""
+    """For each card, which has one source: its plans, whether the cache was cold, and times."""
     found = {}
     with (Path(__file__).parent / "data/intel_published.csv").open() as file:
         for row in csv.DictReader(file):

@@ -131,3 +131,9 @@ def test_the_variable_must_be_set_first(monkeypatch):
     script = "import emugpu\nwith emugpu.triton.emulate(): pass"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "TRITON_INTERPRET=1 is not set" in done.stderr
+
+
+def test_the_fixture(emugpu_triton):
+    run = Run("bf16")
+    assert emugpu_triton.name == "h100+cublas"
+    assert sha256(result(run, "cpu")) == HASHES[str(run)]

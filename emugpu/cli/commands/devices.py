@@ -7,14 +7,17 @@ from typing import Any
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.devices.files import DEFAULT_DEVICE, presets
 from emugpu.errors import Unsupported
+from emugpu.planners.evidence import device_evidence
+from emugpu.reports.table import table
 
-_FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs")
+_FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs", "library", "unit")
 
 
 def command(as_json: JsonOption = False) -> None:
     """List the presets, and the OpenCL devices of this machine."""
     listed = [
         {"name": name, **{figure: getattr(device, figure) for figure in _FIGURES}}
+        | {"evidence": device_evidence(device)}
         for name, device in presets().items()
     ]
     try:
@@ -32,10 +35,17 @@ def command(as_json: JsonOption = False) -> None:
         )
         return
 
-    print(f"{'--device':<14}{'arch':<8}{'EUs':>5}{'threads':>9}{'MHz':>7}{'GB/s':>7}")
-    for row in listed:
-        line = "{name:<14}{arch:<8}{eu_count:>5}{hw_threads:>9}{clock_mhz:>7.0f}{memory_gbs:>7.0f}"
-        print(line.format(**row) + "  default" * (row["name"] == DEFAULT_DEVICE))
+    header = ("--device", "arch", ">EUs", ">threads", ">MHz", ">GB/s", "library", "evidence", "")
+    rows = [
+        (
+            *(str(row[name]) for name in ("name", "arch", "eu_count", "hw_threads")),
+            *(f"{row[name]:.0f}" for name in ("clock_mhz", "memory_gbs")),
+            *(str(row[name]) for name in ("library", "evidence")),
+            "default" * (row["name"] == DEFAULT_DEVICE),
+        )
+        for row in listed
+    ]
+    print(*table(header, rows), sep="\n")
     print(f"\n--backend\n{'emulator':<14}this machine's CPU")
     for row in found:
         print(f"{row['backend']:<14}{row['name']}, driver {row['driver']}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ import emugpu
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.cli.problem_options import problem_spec, takes_problem_options
 from emugpu.cli.progress import with_progress
+from emugpu.cli.whole_models import ModelOptions, is_model, workload_of
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
 from emugpu.devices.orders import key_of, layout_of, order_json
@@ -33,7 +34,11 @@ from emugpu.tools.probe.pytorch import hardware_name, preset_named, torch_subjec
 def command(
     options: Mapping[str, str],
     problems: Annotated[
-        list[str], typer.Argument(metavar="PROBLEM...", help="Matmuls, such as 8x4096:4096x4096.")
+        list[str],
+        typer.Argument(
+            metavar="PROBLEM... | MODEL",
+            help="Matmuls, such as 8x4096:4096x4096. Or a language model's config.json.",
+        ),
     ],
     place: Annotated[
         str, typer.Option("--torch", metavar="cuda|xpu|cpu", help="PyTorch's device to probe.")
@@ -45,12 +50,22 @@ def command(
         str | None,
         typer.Option(help="The preset or device file to add the orders to [by the GPU's name]."),
     ] = None,
+    prompts: Annotated[
+        list[int] | None,
+        typer.Option(
+            "--prompt", min=1, max=2**24, help="MODEL: a prompt's tokens [512]. Repeat for more."
+        ),
+    ] = None,
+    batch: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**24, help="MODEL: how many sequences run together [1]."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find how PyTorch sums each problem on real hardware, and write a device with those bits."""
     hardware = hardware_name(place)
     base = preset_named(hardware) if device is None else as_device(device)
-    listed = [replace(x.lowered.declared, window=x.window) for x in _specs(problems, options)]
+    listed = [each for text in problems for each in _problems(text, options, prompts, batch)]
     distinct = list({(key_of(each), layout_of(each)): each for each in listed}.values())
     subjects = [torch_subject(each, place) for each in distinct]
 
@@ -67,8 +82,20 @@ def command(
         raise CheckFailed(f"{unexplained} of {len(findings)} problems were not explained")
 
 
-def _specs(problems: list[str], options: Mapping[str, str]) -> list[Any]:
-    return [problem_spec(each, options) for each in problems]
+def _problems(
+    text: str, options: Mapping[str, str], prompts: list[int] | None, batch: int | None
+) -> Iterator[Problem]:
+    """A problem, or every product of a model's prompt and of its next token."""
+    given = ModelOptions(None, batch, None, None, None, None, None)
+    if not is_model(text, given):
+        if prompts or batch:
+            raise InvalidProblem(f"--prompt and --batch are for a MODEL, and {text!r} is no file")
+        spec = problem_spec(text, options)
+        yield replace(spec.lowered.declared, window=spec.window)
+        return
+    for prompt in prompts or [512]:
+        work = workload_of(text, options, given._replace(prompt=prompt))
+        yield from (each.problem for each in (*work.prefill.products, *work.decode.products))
 
 
 def _gathered(findings: list[Finding], base: Device | None) -> Device | None:

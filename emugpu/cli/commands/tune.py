@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emugpu.api.ranking import ranked_tiles
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.cli.progress import with_progress
+from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem
 from emugpu.model import predict
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planners.strategy_names import strategy_name, tile_name
 from emugpu.plans.plan import Plan
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import duration, error_bar, prediction_json
 from emugpu.reports.table import table
+from emugpu.tools.performance.search import FOUND, stock_tiles, with_found_tiles
 
 if TYPE_CHECKING:
     from emugpu.tools.performance.tune import Measured
@@ -39,29 +40,39 @@ def command(
     backend: Annotated[
         str | None, typer.Option(help="Where to measure: opencl or opencl:<index or name>.")
     ] = None,
+    stock: Annotated[
+        bool,
+        typer.Option("--stock", help="Rank the catalogue's strategies alone."),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank every legal strategy by predicted time. The k block stays, and so do the bits."""
+    """Rank the catalogue's strategies, and faster ones near them, by time. The bits stay."""
     if backend is not None and not measure:
         raise InvalidProblem("--backend says where to measure; add --measure")
     if measure:
         if target is not None:
             raise InvalidProblem("with --measure the target is the OpenCL device; use --backend")
-        usual, plans, measured = _measure(spec, device, impl, strategy, backend or "opencl", top)
+        if (backend := backend or "opencl").partition(":")[0] != "opencl":
+            raise InvalidProblem(
+                f"--backend is {backend!r}; expected opencl or opencl:<index or name>"
+            )
+        usual = spec.plan(device, backend, impl, strategy, to_run=True)
     else:
         usual = plan_to_predict(spec, device, target, impl, strategy)
-        plans, measured = ranked_tiles(usual, usual.target), {}
+    predict(usual)  # refuses run-time dims before any data is made
+    plans = stock_tiles(usual) if stock else with_found_tiles(stock_tiles(usual))
+    measured = {} if backend is None else _measure(spec, usual, plans, impl, backend, top)
 
     sound = {plan: result.seconds for plan, result in measured.items() if result.same_bits}
     best = min(sound, key=sound.__getitem__) if sound else None if measure else plans[0]
     if as_json:
         ranking = [
             prediction_json(plan)
-            | {"fields": asdict(plan.strategy)}
+            | {"fields": asdict(plan.strategy), "stock": plan.why != FOUND}
             | {"measured": measured[plan]._asdict() if plan in measured else None}
             for plan in plans
         ]
-        chosen = best and strategy_name(best.strategy)
+        chosen = best and strategy_name(best.strategy, best)
         report = {"default": prediction_json(usual), "best": chosen, "ranking": ranking}
         print_json(report | {"notes": spec.notes})
     else:
@@ -71,23 +82,15 @@ def command(
 
 
 def _measure(
-    spec: ProblemSpec,
-    device: str | None,
-    impl: str | None,
-    strategy: str | None,
-    backend: str,
-    top: int,
-) -> tuple[Plan, list[Plan], dict[Plan, Measured]]:
+    spec: ProblemSpec, usual: Plan, plans: list[Plan], impl: str | None, backend: str, top: int
+) -> dict[Plan, Measured]:
+    """The first few, and the best stock one, since the model is less sure of new tiles."""
     from emugpu.tools.performance.tune import Trial
 
-    if backend.partition(":")[0] != "opencl":
-        raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
-    usual = spec.plan(device, backend, impl, strategy, to_run=True)
-    predict(usual)  # refuses run-time dims before any data is made
-    plans = ranked_tiles(usual, usual.target)
-    emulated = spec.plan(device, "emulator", impl, usual.requested, to_run=True)
+    emulated = spec.plan(usual.device, "emulator", impl, usual.requested, to_run=True)
     trial = Trial(emulated, backend, spec.random_arguments)
-    return usual, plans, {x: trial.measure(x) for x in with_progress(plans[:top], "measuring")}
+    chosen = list(dict.fromkeys([*plans[:top], next(x for x in plans if x.why != FOUND)]))
+    return {each: trial.measure(each) for each in with_progress(chosen, "measuring")}
 
 
 def _print_ranking(
@@ -109,7 +112,12 @@ def _print_ranking(
     for plan in plans:
         prediction = predict(plan)
         times = [duration(prediction.seconds), f"{prediction.share_of_peak:.0%}"]
-        rows.append([strategy_name(plan.strategy), *times, prediction.limit])
+        name = (
+            f"{tile_name(plan.strategy)} (new)"
+            if plan.why == FOUND
+            else strategy_name(plan.strategy)
+        )
+        rows.append([name, *times, prediction.limit])
         if result := measured.get(plan):
             rows[-1] += [duration(result.seconds), "same" if result.same_bits else "DIFFER"]
         elif measured:
@@ -119,7 +127,7 @@ def _print_ranking(
     if best is None:
         return
     print()
-    if best.target.arch != best.device.arch:
+    if best.target.arch != best.device.arch and best.device.library == ONEDNN_2:
         print(
             f"Pass the target as device=; the strategy's block_k keeps {best.device.name}'s bits."
         )

@@ -84,11 +84,11 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     return with_split(launched(own), forced)
 
 
-def rows_for(plan: Plan) -> list[int]:
-    """The ids of the catalogue's rows that could run the plan's problem."""
-    choice = _route(plan.problem, plan.device).choice
-    assert choice is not None
-    return [row.id for row in matches(choice.query) if choose(choice.query, only=row)]
+def rival_rows(plan: Plan) -> list[int]:
+    """The ids of the rows of the catalogue that could run the plan's problem."""
+    usual = _route(plan.problem, plan.device).choice
+    assert usual is not None
+    return [row.id for row in matches(usual.query) if choose(usual.query, only=row)]
 
 
 @lru_cache(maxsize=8)  # `obstacles` and `plan` both ask

@@ -1,0 +1,148 @@
+"""A device is a GPU and a library, and each plan says how its bits are known."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import emugpu
+from emugpu import TensorDesc
+from emugpu.devices.files import as_device, device_json, presets
+from emugpu.planners.evidence import device_evidence
+
+ROOT = Path(__file__).parents[2]
+
+
+def linear(m, k, n, type_="bf16", device="h100+cublas", **options):
+    src, weights = TensorDesc((m, k), type_), TensorDesc((k, n), type_, tag="ba")
+    return emugpu.plan(src, weights, device=device, **options)
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
+    device = presets()[name]
+    assert as_device(f"{name.partition('+')[0]}+{device.library}") == device
+    (tmp_path / "d.json").write_text(json.dumps(device_json(device)))
+    assert as_device(tmp_path / "d.json") == device
+
+    a, b = rng.integers(-4, 5, (2, 64, 64)).astype(np.float16)
+    assert np.array_equal(emugpu.matmul(a, b, device=name), a @ b)
+    plan = emugpu.plan(a, b, device=name)
+    assert plan.evidence.level == device_evidence(device)
+    assert plan.evidence.notes or name == "h100+cublas"
+    page = (ROOT / "docs/devices.md").read_text("utf-8")
+    listed = name if "+cublas" in name else name.partition("+")[0]
+    assert re.search(rf"^\| `{re.escape(listed)}`.*\| {plan.evidence.level} \|", page, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "message"),
+    [
+        ("arc-b850", emugpu.InvalidProblem, "the nearest: arc-b580"),
+        ("h100+mkl", emugpu.InvalidProblem, "expected one of onednn-2.3, onednn-3.13, cublas"),
+        ("arc-b580+cublas", emugpu.InvalidProblem, "does not run on xe2"),
+        ("v100", emugpu.Unsupported, "has no bf16; use one of a100, b200, h100"),
+    ],
+)
+def test_bad_devices(name, error, message):
+    with pytest.raises(error, match=message):
+        linear(8, 8, 8, device=name)
+
+
+@pytest.mark.parametrize(
+    ("plan", "level", "note"),
+    [
+        (lambda: linear(24, 5000, 1000), "measured", "cuBLAS may split k here"),
+        (lambda: linear(64, 515, 512), "assumed", "multiples of 16 bytes"),
+        (lambda: linear(4, 520, 512, "f32"), "assumed", "interleaved"),
+        (lambda: linear(1, 512, 512, strategy=emugpu.Strategy(split_k=1)), "measured", "vector"),
+        (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
+        (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "measured", "f16 sums"),
+        (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
+        (lambda: linear(64, 512, 512, device="h200+cublas"), "measured", "H100 only"),
+        (lambda: linear(64, 512, 512, device="h100"), "modelled", "use h100+cublas"),
+        (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),
+        (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "one chain over all of k"),
+    ],
+)
+def test_the_evidence_names_what_is_not_measured(plan, level, note):
+    evidence = plan().evidence
+    assert evidence.level == level
+    assert note in " ".join(evidence.notes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "parts", "chunk"),
+    [
+        ((1, 4096, 4096), {}, 2, 2048),
+        ((8, 4096, 1024), {}, 3, 1408),
+        ((128, 14336, 4096), {}, 3, 4800),
+        ((512, 4096, 4096), {"bias": TensorDesc((4096,), "bf16")}, None, None),
+        ((7, 2560, 72), {}, None, None),
+    ],
+)
+def test_cublas_splits_that_are_certain(shape, options, parts, chunk):
+    plan = linear(*shape, **options)
+    assert (plan.strategy.split_k, plan.strategy.split_chunk) == (parts, chunk)
+    assert not plan.evidence.notes
+
+
+@pytest.mark.parametrize("device", ["h100+cublas", "arc-b580", "iris-xe-96+onednn-3.13"])
+@pytest.mark.parametrize("shape", [(0, 8, 8), (8, 0, 8), (8, 4096, 0), (1, 1, 1), (3, 70_000, 8)])
+def test_edge_sizes_plan_run_and_predict(device, shape):
+    m, k, n = shape
+    a, b = np.ones((m, k), np.float16), np.ones((k, n), np.float16)
+    assert np.array_equal(emugpu.matmul(a, b, dtype="f32", device=device), np.full((m, n), k))
+    plan = emugpu.plan(a, b, device=device)
+    assert (plan.predict().seconds > 0) == (m * n > 0)
+    assert plan.evidence.level in str(plan)
+
+
+@pytest.mark.parametrize("device", ["h100+cublas", "arc-b580"])
+def test_run_time_dims(device):
+    src, weights = TensorDesc((None, 4096), "f16"), TensorDesc((4096, 16), "f16")
+    plan = emugpu.plan(src, weights, device=device)
+    assert np.all(plan.run(np.ones((3, 4096), np.float16), np.ones((4096, 16), np.float16)) == 4096)
+
+
+def test_a_problem_outside_the_selection_spec_runs_and_says_so():
+    a, options = np.ones((16, 32), np.int8), {"device": "arc-b580", "zero_points": {"src": 3}}
+    assert np.all(emugpu.matmul(a, a.T, **options) == -64)
+    evidence = emugpu.plan(a, a.T, **options).evidence
+    assert evidence.level == "assumed"
+    assert "not modelled for the src zero point" in " ".join(evidence.notes)
+
+
+def test_the_plan_shows_the_runners_up():
+    lines = str(linear(16, 4096, 4096, device="arc-b580")).splitlines()
+    assert sum(line.endswith("chosen") for line in lines) == 1
+    assert sum(line.endswith("a worse score") for line in lines) == 4
+
+
+FILE = {"format_version": 1, "arch": "gen9", "eu_count": 9, "clock_mhz": 9, "memory_gbs": 9}
+ORDER = {"src": "f32", "weights": "f32", "dst": "f32", "m": 1, "k": 8, "n": 1}
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('"eu_count": 24', "'eu_count' appears 2 times"),
+        ('"name": "two\\nlines"', "one line of text"),
+        ('"memory_gb": -1', "memory_gb is -1"),
+        ('"unit": "maxwell"', "unit is 'maxwell'"),
+        (f'"orders": {json.dumps([ORDER | {"cuts": [{"at": [4, 2]}]}])}', "ascending"),
+        (f'"orders": {json.dumps([ORDER | {"cuts": [{"parts": 2}]}])}', "expected a chunk"),
+        (f'"orders": {json.dumps([ORDER | {"layout": []}])}', "layout is"),
+        (f'"orders": {json.dumps([ORDER | {"factors": "f16"}])}', "both or neither"),
+    ],
+)
+def test_bad_fields_are_named(rest, message, tmp_path):
+    (tmp_path / "d.json").write_text(f'{json.dumps(FILE)[:-1]}, "cache_kb": 9, {rest}}}')
+    with pytest.raises(emugpu.InvalidProblem, match=message):
+        as_device(tmp_path / "d.json")
+
+
+def test_a_name_pasted_from_a_web_page():
+    assert emugpu.Device(name="Intel\xae\xa0Iris Xe").name == "Intel\xae\xa0Iris Xe"
