@@ -1,10 +1,16 @@
-"""What a prediction costs. The peer is the prediction for 256 cubed."""
+"""What a plan, a prediction and a calibration cost. The peer is a smaller or an older one."""
+
+import itertools
+from pathlib import Path
 
 import pytest
 
 import emugpu
 from emugpu.api.ranking import best_tiles
 from emugpu.devices.files import presets
+from emugpu.formats.timings import read_timings
+from emugpu.tools.performance.accuracy import samples_of
+from emugpu.tools.performance.fit import calibrate, split
 
 
 def cube(side, device):
@@ -22,3 +28,25 @@ def test_ranking(beside):
     h100 = presets()["h100"]
     large, small = cube(65536, h100), cube(256, h100)
     beside(lambda: best_tiles(large, h100), lambda: best_tiles(small, h100), "ranking", threads=1)
+
+
+@pytest.mark.parametrize("device", ["arc-b580", "arc-a770", "max-1550", "h100+cublas"])
+@pytest.mark.parametrize("rows", [1, 64, 2048])
+def test_a_new_plan(beside, device, rows):
+    widths = itertools.cycle(range(1024, 2**16, 16))  # more than the cache of plans holds
+
+    def planning(on):
+        src = emugpu.TensorDesc((rows, 4096), "f16")
+        return lambda: emugpu.plan(src, emugpu.TensorDesc((4096, next(widths)), "f16"), device=on)
+
+    beside(planning(device), planning("iris-xe-96"), "planning", threads=1)
+
+
+def test_calibrating_on_ten_times_the_timings(beside):
+    h100 = presets()["h100"]
+    timings = read_timings(Path(__file__).parents[1] / "tests/model/data/h200_fit.csv")
+
+    def calibrating(count):
+        return lambda: calibrate(h100, *split(samples_of(timings[:count], h100)), "H200")
+
+    beside(calibrating(3000), calibrating(300), "calibration", threads=1)

@@ -33,7 +33,7 @@ def test_attention_is_nearly_the_cards(type_):
     with emugpu.triton.emulate("h100+cublas"):
         got = result(Run(type_, "attention", out=type_), "cpu").float().numpy()
     expected = np.load(DATA / "h100_triton_attention.npz")[type_]
-    assert np.mean(got == expected) > 0.98
+    assert np.mean(got == expected) > 0.995
     assert np.abs(got - expected).max() <= 2.0 ** {"f16": -11, "bf16": -8}[type_]
 
 

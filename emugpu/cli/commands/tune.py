@@ -49,6 +49,7 @@ def command(
     """Rank the catalogue's strategies, and faster ones near them, by time. The bits stay."""
     if backend is not None and not measure:
         raise InvalidProblem("--backend says where to measure; add --measure")
+    usual: Plan
     if measure:
         if target is not None:
             raise InvalidProblem("with --measure the target is the OpenCL device; use --backend")
@@ -84,12 +85,14 @@ def command(
 def _measure(
     spec: ProblemSpec, usual: Plan, plans: list[Plan], impl: str | None, backend: str, top: int
 ) -> dict[Plan, Measured]:
-    """The first few, and the best stock one, since the model is less sure of new tiles."""
+    """The first few. Among several is always a stock one: the model is less sure of new tiles."""
     from emugpu.tools.performance.tune import Trial
 
     emulated = spec.plan(usual.device, "emulator", impl, usual.requested, to_run=True)
     trial = Trial(emulated, backend, spec.random_arguments)
-    chosen = list(dict.fromkeys([*plans[:top], next(x for x in plans if x.why != FOUND)]))
+    chosen = plans[:top]
+    if top > 1 and all(each.why == FOUND for each in chosen):
+        chosen[-1] = next(each for each in plans if each.why != FOUND)
     return {each: trial.measure(each) for each in with_progress(chosen, "measuring")}
 
 

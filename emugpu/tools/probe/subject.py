@@ -117,7 +117,7 @@ def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
     arithmetic, tiles = arithmetic_of(order, problem), group_tiles(64, 8, 64, device)
     plan = launched(Plan(problem, device, device, "probed", arithmetic, tiles, (), "a guess"))
     got = np.asarray(emulator_runner(plan, False)(arrays))[0]
-    return differs(got, sums.results) & np.asarray(got != sums.results)
+    return np.asarray(differs(got, sums.results) & (got != sums.results))
 
 
 def differs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
