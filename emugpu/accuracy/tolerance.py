@@ -8,6 +8,7 @@ they store. Where nothing rounds, nothing is tolerated.
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from emugpu.problem.dtypes import DType
 _F32_ULP = 2.0**-23
 _ONE_ROUNDING = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
 _ONE_ROUNDING |= {"clip", "clip_v2", "bounded_relu", "select"}
+_ADDING = ("sum", "add")
 _FRACTION_BITS = {"f32": 23, "tf32": 10, "f16": 10, "bf16": 7}
 
 
@@ -33,6 +35,8 @@ class Precision(NamedTuple):
     blocks: int  # how often the sum passes through dst
     is_integer: bool  # the whole sum is made in s32
     divides: bool  # by dst's scale, and does not multiply by its reciprocal
+    by_reciprocal: bool  # a post-op's division is a multiplication
+    narrowed: DType | None  # to which the sum is rounded before something is added to it
 
 
 def precision_of(plan: Plan) -> Precision:
@@ -40,6 +44,8 @@ def precision_of(plan: Plan) -> Precision:
     dot, reduction = arithmetic.dot, arithmetic.reduction
     levels = [*reduction.levels, *(x for region in reduction.exceptions for x in region.levels)]
     types = [dot.accumulator, *(x for level in levels for x in (level.type, level.stored_as) if x)]
+    blocks = max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1)))
+    types += [plan.problem.dst.type] * (blocks > 1)
     floats = [type_ for type_ in types if type_.is_float]
     sums = min((int(type_.limits.nmant) + 1 for type_ in floats), default=24)
     if dot.adder is not None:
@@ -52,14 +58,20 @@ def precision_of(plan: Plan) -> Precision:
         bits = min(_FRACTION_BITS[name] + 1 for name in roundings)
         is_cut = dot.factors and dot.factors[side] == "tf32" and staging.rounding == "f32"
         factors.append(min(bits, _FRACTION_BITS["tf32"]) if is_cut else bits)
+    ops = [step.op for step in arithmetic.steps]
+    early = (one for one, then in pairwise(ops) if one.startswith("round_") and then in _ADDING)
+    narrowed = next((DType(op.removeprefix("round_")) for op in early), None)
+    in_f16 = reduction.sum_type(dot.accumulator) == DType.F16
     return Precision(
         sums,
         (factors[0], factors[1]),
-        DType.F16 if reduction.sum_type(dot.accumulator) == DType.F16 else DType.F32,
-        max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1))),
+        DType.F16 if in_f16 else DType.F32,
+        blocks,
         not floats,
         any(step.op == "div" and step.operand in (None, "dst_scale") for step in arithmetic.steps)
         and plan.problem.attrs.dynamic_scale is None,
+        any(x.op == "mul_reciprocal" and x.operand != "dst_scale" for x in arithmetic.steps),
+        None if in_f16 else narrowed,
     )
 
 
@@ -129,12 +141,16 @@ def bounds(
     Each sum may be off by `error`, and each stage that rounds by `ulps`.
     """
     working = precision.working
+    if precision.narrowed is not None:
+        error = error + spacing(np.abs(sums) + error, precision.narrowed)
     low, high = _rounded_outwards(sums - error, sums + error, working)
     undecided = np.zeros(sums.shape, bool)
     for stage in stages:
         is_approximate = stage.name not in _ONE_ROUNDING
         if stage.name == "dst_scale":
             is_approximate = not precision.divides
+        elif stage.name == "div":
+            is_approximate = precision.by_reciprocal
         if is_approximate:  # its argument is scaled on the way
             low, high = _moved(low, high, 4 * _F32_ULP)
         xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]

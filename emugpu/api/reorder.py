@@ -81,7 +81,8 @@ def _by_block(flat: np.ndarray, desc: TensorDesc) -> np.ndarray:
     outermost_first = Layout.from_desc(desc).blocks[::-1]
     blocks = sorted(outermost_first, key=lambda block: block.dim)
     strides = [(block.stride or 0) * flat.strides[0] for block in blocks]
-    return as_strided(flat, [block.size for block in blocks], strides)
+    bits = flat.view(f"u{flat.itemsize}")  # NumPy cannot restride some of ml_dtypes' types
+    return as_strided(bits, [block.size for block in blocks], strides).view(flat.dtype)
 
 
 def _converted(values: np.ndarray, type_: DType) -> np.ndarray:

@@ -37,7 +37,7 @@ def benchdnn(capsys):
 
 @pytest.fixture
 def upstream_lists():
-    """A folder whose v2.3/ and v3.7/ hold oneDNN's tests/benchdnn/inputs/matmul."""
+    """A folder whose v2.3/, v3.7/ and v3.13/ hold oneDNN's tests/benchdnn/inputs/matmul."""
     folder = os.environ.get("EMUGPU_BENCHDNN_LISTS")
     if not folder:
         pytest.skip("oneDNN's own lists are absent; point EMUGPU_BENCHDNN_LISTS at them")

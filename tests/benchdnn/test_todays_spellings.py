@@ -11,12 +11,21 @@ SPELLINGS = [
     "--execution-mode=direct --num-streams=1 4x4:4x4",
     "--dt=u8:s8:s8 --attr-post-ops=sum:0.5:1:u8 8x8:8x8",
     "--grouped=0:3:2+0+5 --attr-scales=wei:5 7x4:3x4x6",
+    "--dt=f8_e4m3 --attr-scales=dst:mx:e8m0:1x32 32x32:32x32",
+    "--dt=f4_e2m1:f4_e2m1:f32 --attr-scales=src:mx:e8m0:1x32+wei:mx:e8m0:32x1 8x64:64x8",
+    "--dt=f16:u4:f16 --attr-fpmath=f16:true --attr-scales=wei:per_ocic:f16:32x1 "
+    "--attr-zero-points=wei:per_ocic:u4:64x1 3x128:128x16",
+    "--dt=s8:s4:f16 --attr-scales=src:per_ocic:f16:1x32+wei:per_ocic:f16:32x1 8x128:128x16",
+    '--dt=bf16 --attr-post-ops=div:bf16 30x40:40x50_n"bf16_binary_po_special_kinds"',
+    "--dt=bf16 --attr-post-ops=sum+relu:0.5 10x3x20:10x20x4",
+    "--dt=bf16 --attr-rounding-mode=dst:stochastic --attr-post-ops=select:f32 8x16:16x8",
 ]
 
 
+@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "b200"])
 @pytest.mark.parametrize("words", SPELLINGS)
-def test_a_spelling_passes(benchdnn, words):
-    run = benchdnn(words)
+def test_a_spelling_passes(benchdnn, words, device):
+    run = benchdnn(f"--device={device} {words}")
     assert (run.counts["tests"], run.counts["passed"], run.status) == (1, 1, 0), run
 
 

@@ -205,3 +205,16 @@ def test_bitwise_mode_catches_a_kernel_that_varies(benchdnn, monkeypatch):
 
     monkeypatch.setattr(emugpu.Plan, "run", kernel)
     assert benchdnn("--mode=B 10x30:30x20").counts["failed"] == 1
+
+
+INT4 = "--dt=f16:u4:f16 --attr-fpmath=f16:true --attr-scales=wei:per_ocic:f16:32x1 "
+INT4 += "--attr-zero-points=wei:per_ocic:u4:32x1 4x256:256x16"
+
+
+@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100+cublas"])
+@pytest.mark.parametrize("name", ["scales", "zero_points"])
+def test_taking_the_neighbouring_groups_value_fails(benchdnn, monkeypatch, name, device):
+    shifted = each_value(lambda x: emugpu.Grouped(np.roll(x.values, 1, 0), x.groups))
+    assert benchdnn(f"--device={device} {INT4}").counts["passed"] == 1
+    monkeypatch.setattr(emugpu.Plan, "run", changed(name, shifted))
+    assert benchdnn(f"--device={device} {INT4}").counts["failed"] == 1

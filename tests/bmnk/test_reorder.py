@@ -120,3 +120,12 @@ def test_unknown_tags(tag):
 def test_a_buffer_beyond_memory_is_refused():
     with pytest.raises(MemoryError, match="GiB"):
         reorder(FLAT, PLAIN, TensorDesc((3, 5), "f32", tag="AB9999999a9999999b"))
+
+
+@pytest.mark.parametrize("type_", ["f8_e4m3", "f8_e5m2", "f4_e2m1", "s4", "u4"])
+def test_small_types_go_there_and_back(rng, type_):
+    plain, blocked = (TensorDesc((5, 6), type_, tag=tag) for tag in ("ab", "BA4a4b"))
+    values = rng.integers(0, 5, 30).astype(np.float32).astype(plain.dtype)
+    there = reorder(values, plain, blocked)
+    assert not np.array_equal(there[:30], values)
+    assert np.array_equal(reorder(there, blocked, plain), values)

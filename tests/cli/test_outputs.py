@@ -51,3 +51,9 @@ def test_a_dash_is_standard_output(tmp_path):
     assert np.load(io.BytesIO(done.stdout)).shape == (3, 5)
     assert b"against float64" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["trace 4x4:4x4", "explain", "calibrate"])
+def test_a_missing_argument_is_named(cli, command):
+    """Some pairs of typer and click pass None instead."""
+    assert "Missing" in cli(command, status=2)

@@ -44,11 +44,8 @@ def command(
     machine = _machine(backend) | {"seed": seed}
     console = Console(stderr=True)
     running = verify(backend, seed, only or ())
-    outcomes = list(
-        track(
-            running, "verifying", console=console, transient=True, disable=not console.is_terminal
-        )
-    )
+    shown = track(running, "verifying", console=console, transient=True)
+    outcomes = list(shown if console.is_terminal else running)
     counts = Counter[str](outcome.status for outcome in outcomes)
     if as_json:
         totals = {status: counts[status] for status in _STATUSES}

@@ -98,8 +98,9 @@ def _read_param(name: str, fields: list[str]) -> Policy:
     else:
         policy = one_of(policy, _PARAM_POLICIES, "policy")
         mask = _PARAM_POLICIES[policy]
-    if policy in DYNAMIC_MODES and name != "dst_scale":
-        raise InvalidProblem(f"the policy {policy} is for dst's scale only")
+    if policy in DYNAMIC_MODES and not is_scale:
+        raise InvalidProblem(f"the policy {policy} is for scales only")
+    dynamic = DYNAMIC_MODES.get(policy) if name == "dst_scale" else None  # a factor's are given
     value, starred = None, False
     if rest and not rest[0][0].isalpha():
         number, rest = rest[0], rest[1:]
@@ -117,7 +118,7 @@ def _read_param(name: str, fields: list[str]) -> Policy:
         raise InvalidProblem(f"a zero point's type is {type_}; expected an integer type")
     if 0 in groups:
         raise InvalidProblem(f"the groups are {sizes}; expected sizes of at least 1")
-    text = ParamText(name, mask, type_, value, False, groups, DYNAMIC_MODES.get(policy))
+    text = ParamText(name, mask, type_, value, False, groups, dynamic)
     return Policy(policy, text, starred)
 
 
