@@ -8,9 +8,9 @@ ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/en
 
 .PHONY: demo test test-slow test-sanitizers test-install lint bench setup build setup-torch clean
 
-demo: setup
+demo: build
 	$(VENV)/bin/emugpu run 512x768:768x3072 --device uhd-630
-	$(VENV)/bin/emugpu run 128x384:384x256 --device uhd-630 --dt f16 --backend opencl
+	@$(MAKE) --no-print-directory demo-opencl
 
 test: setup
 	$(PYTEST) -n auto -m "not slow and not toolchain and not install"

@@ -5,9 +5,28 @@ FIND_DEVICE := $(PYTHON) -c 'from emugpu.backends.opencl.hardware import found_d
 # Intel's CPU runtime is large, so it has an environment of its own.
 INTEL_RUNTIME := .venv-intel
 
-.PHONY: setup-driver test-toolchains setup-toolchains
+DEMO_ON_OPENCL := $(VENV)/bin/emugpu run 128x384:384x256 --device uhd-630 --dt f16 --backend opencl
+WITH_INTEL_RUNTIME := OCL_ICD_VENDORS=$(INTEL_RUNTIME)/icd LD_LIBRARY_PATH=$(INTEL_RUNTIME)/lib
 
-# The PoCL that pip brings cannot compile for the newest CPUs. The system's own then stands in.
+.PHONY: demo-opencl setup-driver test-toolchains setup-toolchains
+
+# The PoCL that pip brings cannot compile for the newest CPUs. The demo never needs root, so it then
+# tries Intel's runtime, which pip brings too.
+demo-opencl: build
+	@if $(FIND_DEVICE) 2>/dev/null; then \
+		echo $(DEMO_ON_OPENCL); $(DEMO_ON_OPENCL); \
+	elif echo "No OpenCL device was found. Trying Intel's CPU runtime, in $(INTEL_RUNTIME) (800 MB)." \
+		&& $(MAKE) --silent $(INTEL_RUNTIME)/icd/intel.icd >/dev/null 2>&1 \
+		&& $(WITH_INTEL_RUNTIME) $(FIND_DEVICE) 2>/dev/null; then \
+		echo $(WITH_INTEL_RUNTIME) $(DEMO_ON_OPENCL); $(WITH_INTEL_RUNTIME) $(DEMO_ON_OPENCL); \
+	else \
+		echo "It does not run here. For OpenCL on Debian: sudo apt-get install pocl-opencl-icd"; \
+	fi
+
+$(INTEL_RUNTIME)/icd/intel.icd: $(INTEL_RUNTIME)/installed
+	mkdir -p $(@D) && echo libintelocl.so > $@
+
+# For the tests, the system's own PoCL stands in: Intel's runtime does not divide exactly.
 setup-driver: build
 	$(FIND_DEVICE) 2>/dev/null || { $(APT_INSTALL) pocl-opencl-icd; $(FIND_DEVICE); }
 
@@ -17,7 +36,7 @@ test-toolchains: setup-toolchains
 setup-toolchains: setup $(INTEL_RUNTIME)/installed
 	command -v ocloc && command -v oclgrind || { $(APT_INSTALL) intel-opencl-icd oclgrind; }
 
-$(INTEL_RUNTIME)/installed: | setup
+$(INTEL_RUNTIME)/installed: | build
 	$(PYTHON) -m venv $(INTEL_RUNTIME)
 	$(INTEL_RUNTIME)/bin/python -m pip install --quiet intel-opencl-rt intel-cmplr-lib-rt
 	touch $@

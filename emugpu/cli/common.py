@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from typing import Annotated, Any
 
 import typer
+
+from emugpu.errors import InvalidProblem
 
 DeviceOption = Annotated[
     str | None,
@@ -15,6 +18,9 @@ DeviceOption = Annotated[
 BackendOption = Annotated[
     str | None,
     typer.Option("--backend", help="Where it runs: emulator, opencl or opencl:<index or name>."),
+]
+OpenclOption = Annotated[
+    str | None, typer.Option("--backend", help="The device: opencl or opencl:<index or name>.")
 ]
 ImplOption = Annotated[
     str | None, typer.Option("--impl", help="Force an implementation, such as ref_matmul.")
@@ -28,6 +34,14 @@ StrategyOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+
+def opencl_backend(given: str | None) -> str:
+    usual = os.environ.get("EMUGPU_BACKEND", "")
+    backend = given or (usual if usual.startswith("opencl") else "opencl")
+    if backend.partition(":")[0] != "opencl":
+        raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
+    return backend
 
 
 def print_json(report: Any) -> None:

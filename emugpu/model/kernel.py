@@ -93,7 +93,7 @@ def _factor(itemsize: float, along_k: bool, pitch: int, length: int) -> Factor:
 
 @lru_cache(maxsize=4096)
 def _kernel(
-    key: KernelKey, scheme: choice.Kernel, strategy: Strategy, a: Factor, b: Factor
+    key: KernelKey, scheme: choice.ChainKernel, strategy: Strategy, a: Factor, b: Factor
 ) -> Kernel:
     arch, family = architectures()[key.arch], key.family
     if scheme == "reference":

@@ -42,7 +42,8 @@ def test_verify_passes(run, session):
 @pytest.mark.opencl
 @pytest.mark.slow
 def test_verify_passes_on_the_groups_that_have_no_other_test(run, session):
-    status, out, _ = run("verify --only tiles --only shapes --only conv --only values --only types")
+    groups = "tiles shapes conv values types split rounding quantized/arc-b580"
+    status, out, _ = run(f"verify --only {groups.replace(' ', ' --only ')}")
     assert status == 0
     assert "skipped" not in out
 

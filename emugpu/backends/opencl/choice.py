@@ -11,7 +11,7 @@ from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
 from emugpu.problem.tensor import varying_dims
 
-Kernel = Literal["reference", "direct", "pipelined", "packed"]
+ChainKernel = Literal["reference", "direct", "pipelined", "packed"]
 
 
 def is_one_plain_chain(plan: Plan) -> bool:
@@ -46,7 +46,7 @@ def multiplies_bytes(plan: Plan) -> bool:
     return arithmetic.accumulator == DType.S32 and not padded
 
 
-def kernel_of(plan: Plan) -> Kernel:
+def kernel_of(plan: Plan) -> ChainKernel:
     """For one plain chain. `direct` takes any tiled strategy; the faster two ask for more."""
     strategy = plan.strategy
     if strategy.kind != "tiled":

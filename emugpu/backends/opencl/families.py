@@ -7,7 +7,7 @@ from typing import Literal
 
 from emugpu.backends.opencl import chained, dpas, ordered, streamed, wgmma
 from emugpu.backends.opencl.binding import Placements
-from emugpu.backends.opencl.choice import Kernel, is_one_plain_chain, kernel_of
+from emugpu.backends.opencl.choice import ChainKernel, is_one_plain_chain, kernel_of
 from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.schedule import Schedule
 from emugpu.backends.opencl.source import Source
@@ -16,7 +16,9 @@ from emugpu.backends.opencl.tiles import best_tensor_tiles
 from emugpu.plans.plan import Plan
 
 
-def kernel_on(plan: Plan, dialect: Dialect) -> Kernel | Literal["ordered", "wgmma", "streamed"]:
+def kernel_on(
+    plan: Plan, dialect: Dialect
+) -> ChainKernel | Literal["ordered", "wgmma", "streamed"]:
     """The name of the file in `kernels/` that has the plan's `gemm`."""
     if dpas.takes(plan, dialect):
         return "ordered"

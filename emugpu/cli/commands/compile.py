@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,19 +11,26 @@ import typer
 from emugpu.backends.opencl import own_tiles
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
 from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
-from emugpu.cli.problem_options import ProblemSpec, takes_problem
-from emugpu.errors import Unsupported
+from emugpu.cli.problem_options import (
+    PROBLEM_HELP,
+    ProblemSpec,
+    problem_spec,
+    takes_problem_options,
+)
+from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planners.strategy_names import strategy_name
 from emugpu.plans.tiling import with_tiles
+from emugpu.problem.dtypes import DType
 from emugpu.reports.plan_report import aligned
 
 if TYPE_CHECKING:
     from emugpu.backends.opencl.offline import MachineCode
 
 
-@takes_problem
+@takes_problem_options
 def command(
-    spec: ProblemSpec,
+    options: Mapping[str, str],
+    problem: Annotated[str | None, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)] = None,
     device: DeviceOption = None,
     target: TargetOption = None,
     impl: ImplOption = None,
@@ -30,6 +38,9 @@ def command(
     with_source: Annotated[
         bool, typer.Option("--source/--no-source", help="Print the source above the figures.")
     ] = True,
+    starter: Annotated[
+        bool, typer.Option("--starter", help="Print instead a small kernel to start your own from.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print a problem's OpenCL source, and for an Intel GPU the figures of its machine code."""
@@ -38,6 +49,12 @@ def command(
     from emugpu.backends.opencl.families import kernel_on, program_source
     from emugpu.backends.opencl.offline import compile_offline, obstacle
 
+    if problem is None and not starter:
+        raise InvalidProblem("expected a PROBLEM, such as 512x768:768x3072, or --starter")
+    spec = problem_spec(problem or "1x1:1x1", options)
+    if starter:
+        _print_starter(spec, as_json)
+        return
     plan = plan_to_predict(spec, device, target, impl, strategy)
     if plan.problem.has_runtime_dims:
         raise Unsupported("the kernel depends on sizes that are run-time; give the real ones")
@@ -62,6 +79,20 @@ def command(
     # As a comment, the figures leave the output a file that compiles. A device's name is free text.
     comment = "".join(f"// {line}\n" for line in aligned(rows).splitlines())
     print(f"{source.text}\n{comment}" if with_source else f"{aligned(rows)}\n", end="")
+
+
+def _print_starter(spec: ProblemSpec, as_json: bool) -> None:
+    from emugpu.tools.check.kernel_file import starting_kernel
+
+    problem = spec.lowered.problem
+    factors, out = problem.src.type, problem.dst.type
+    if problem.weights.type != factors or len(problem.operands()) > 3 or problem.attrs.post_ops:
+        raise Unsupported("the starting kernel is a plain product of two factors of one type")
+    text = starting_kernel(factors, DType.S32 if out.is_8bit and out == factors else out)
+    if as_json:
+        print_json({"source": text})
+    else:
+        print(text, end="")
 
 
 def _rows(code: MachineCode) -> list[tuple[str, str]]:

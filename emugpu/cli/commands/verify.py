@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections import Counter
 from dataclasses import asdict
@@ -11,20 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import emugpu
-from emugpu.cli.common import JsonOption, print_json
-from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
+from emugpu.cli.common import JsonOption, OpenclOption, opencl_backend, print_json
+from emugpu.errors import CheckFailed, Unsupported
 from emugpu.reports.plan_report import aligned
 
 if TYPE_CHECKING:
-    from emugpu.tools.verify import Outcome
+    from emugpu.tools.verify import CaseResult
 
 _STATUSES = ("passed", "failed", "skipped")
 
 
 def command(
-    backend: Annotated[
-        str | None, typer.Option(help="The device: opencl or opencl:<index or name>.")
-    ] = None,
+    backend: OpenclOption = None,
     seed: Annotated[int, typer.Option(min=0, help="Draws the sizes and the data.")] = 0,
     only: Annotated[
         list[str] | None,
@@ -40,7 +37,7 @@ def command(
 
     from emugpu.tools.verify import verify
 
-    backend = _opencl_backend(backend)
+    backend = opencl_backend(backend)
     machine = _machine(backend) | {"seed": seed}
     console = Console(stderr=True)
     running = verify(backend, seed, only or ())
@@ -56,14 +53,6 @@ def command(
         raise CheckFailed(f"{counts['failed']} of {len(outcomes)} cases failed")
     if not counts["passed"]:
         raise Unsupported("the device could run none of the cases")
-
-
-def _opencl_backend(given: str | None) -> str:
-    usual = os.environ.get("EMUGPU_BACKEND", "")
-    backend = given or (usual if usual.startswith("opencl") else "opencl")
-    if backend.partition(":")[0] != "opencl":
-        raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
-    return backend
 
 
 def _machine(backend: str) -> dict[str, object]:
@@ -87,8 +76,8 @@ def _machine(backend: str) -> dict[str, object]:
     }
 
 
-def _rows(outcomes: list[Outcome]) -> list[tuple[str, str]]:
-    groups: dict[str, list[Outcome]] = {}
+def _rows(outcomes: list[CaseResult]) -> list[tuple[str, str]]:
+    groups: dict[str, list[CaseResult]] = {}
     for outcome in outcomes:
         groups.setdefault(outcome.name.partition("/")[0], []).append(outcome)
     rows = [(group, _tally(members)) for group, members in groups.items()]
@@ -100,6 +89,6 @@ def _rows(outcomes: list[Outcome]) -> list[tuple[str, str]]:
     return [*rows, ("in all", _tally(outcomes))]
 
 
-def _tally(outcomes: list[Outcome]) -> str:
+def _tally(outcomes: list[CaseResult]) -> str:
     counts = Counter[str](outcome.status for outcome in outcomes)
     return ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])

@@ -1,5 +1,5 @@
 """An OpenCL device against the emulator, bit for bit."""
 
-from emugpu.tools.verify.run import Outcome, verify
+from emugpu.tools.verify.run import CaseResult, verify
 
-__all__ = ["Outcome", "verify"]
+__all__ = ["CaseResult", "verify"]

@@ -27,7 +27,7 @@ from emugpu.problem.post_ops import (
     Sum,
 )
 from emugpu.problem.tensor import TensorDesc
-from emugpu.tools.verify.data import Call, Case, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
 from emugpu.tools.verify.libraries import library_cases
 from emugpu.tools.verify.probes import probe_cases
 from emugpu.tools.verify.tensor_cores import tensor_core_cases
@@ -39,7 +39,7 @@ _BYTE_PAIRS = list(itertools.product(("u8", "s8"), ("u8", "s8")))
 _LAYOUTS = {"NN": True, "TT": True, "NT-odd": False, "TN-odd": False}
 
 
-def cases(target: Device, own_unit: str | None = None) -> dict[str, Callable[[Rng], Call]]:
+def cases(target: Device, own_unit: str | None = None) -> dict[str, Callable[[Rng], Invocation]]:
     """By name. The parts of a name, between slashes, go from the group to the single case.
 
     `own_unit` is the preset whose matrix instructions the hardware runs itself.
@@ -73,7 +73,9 @@ def _own_launches() -> Iterator[Case]:
         yield f"reference/{impl}/{family}", partial(_reference, impl, family)
 
 
-def _over_edges(family: str, strategy: Strategy, layout: str, device: Device, rng: Rng) -> Call:
+def _over_edges(
+    family: str, strategy: Strategy, layout: str, device: Device, rng: Rng
+) -> Invocation:
     """Whole and partial work-groups, a partial panel, and for floats two k blocks."""
     n, m = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
     multiple = 4 if _LAYOUTS.get(layout) else 1
@@ -82,14 +84,14 @@ def _over_edges(family: str, strategy: Strategy, layout: str, device: Device, rn
     options: dict[str, Any] = {"device": device, "strategy": replace(strategy, block_k=392)}
     if family == "int8" and layout.startswith("T"):
         options["zero_points"] = {"src": 3, "weights": -200}
-    return Call(*factors(rng, types, (2, *sizes), layout), options)
+    return Invocation(*factors(rng, types, (2, *sizes), layout), options)
 
 
-def _reference(impl: str, family: str, rng: Rng) -> Call:
+def _reference(impl: str, family: str, rng: Rng) -> Invocation:
     src, weights = factors(rng, _FAMILIES[family], (3, 37, 70, 45))
     options: dict[str, Any] = {"impl": impl, "bias": random(rng, (45,)).astype(_float_of(src))}
     own = plan(src, weights, backend="emulator", **options).strategy
-    return Call(src, weights, options | {"strategy": own})
+    return Invocation(src, weights, options | {"strategy": own})
 
 
 def _float_of(array: np.ndarray) -> Any:
@@ -106,7 +108,7 @@ def _arithmetic() -> Iterator[Case]:
     yield "values/int8/wrapping", _wrapping
 
 
-def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Call:
+def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Invocation:
     """Bias, alpha, beta and an eltwise, over several k blocks."""
     src, weights = factors(rng, _FAMILIES[family], (68, 4200, 132))
     post_ops = [Sum(0.3), Eltwise("linear", 1.7, -0.3)][: 1 + (eltwise != "plain")]
@@ -116,23 +118,23 @@ def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Call:
     else:
         options["bias"] = random(rng, (132,), family)
     options["out"] = random(rng, (68, 132), "s32" if family == "int8" else family)
-    return Call(src, weights, options)
+    return Invocation(src, weights, options)
 
 
-def _extreme_product(type_: str, rng: Rng) -> Call:
-    return Call(extreme(rng, (130, 3), type_), extreme(rng, (3, 130), type_), {})
+def _extreme_product(type_: str, rng: Rng) -> Invocation:
+    return Invocation(extreme(rng, (130, 3), type_), extreme(rng, (3, 130), type_), {})
 
 
-def _underflow(type_: str, rng: Rng) -> Call:
+def _underflow(type_: str, rng: Rng) -> Invocation:
     """Products around the smallest subnormal, whose sums include -0."""
     tiny = 2.0 ** (-13 if type_ == "f16" else -75)
     src, weights = (x * tiny for x in factors(rng, (type_, type_), (130, 5, 130)))
-    return Call(src, weights, {})
+    return Invocation(src, weights, {})
 
 
-def _wrapping(rng: Rng) -> Call:
+def _wrapping(rng: Rng) -> Invocation:
     src, weights = (x | 0xC0 for x in factors(rng, ("u8", "u8"), (20, 50_000, 20)))
-    return Call(src, weights, {"impl": "ref_gemm"})
+    return Invocation(src, weights, {"impl": "ref_gemm"})
 
 
 def _steps() -> Iterator[Case]:
@@ -144,24 +146,24 @@ def _steps() -> Iterator[Case]:
         yield f"dropout/{type_}", partial(_dropout, type_)
 
 
-def _chosen_sums(rng: Rng, **options: Any) -> Call:
+def _chosen_sums(rng: Rng, **options: Any) -> Invocation:
     """With K = 0 the sums are the bias, so a step sees exactly those values."""
     nothing = np.empty((64, 0), np.float32), np.empty((0, 256), np.float32)
-    return Call(*nothing, {"impl": "ref_matmul", "bias": extreme(rng, (64, 256)), **options})
+    return Invocation(*nothing, {"impl": "ref_matmul", "bias": extreme(rng, (64, 256)), **options})
 
 
-def _eltwise(alg: str, rng: Rng) -> Call:
+def _eltwise(alg: str, rng: Rng) -> Invocation:
     return _chosen_sums(rng, post_ops=[Eltwise(alg, 0.3, 1.7)])
 
 
-def _binary(alg: str, rng: Rng) -> Call:
+def _binary(alg: str, rng: Rng) -> Invocation:
     operand = extreme(rng, (64, 1))
     return _chosen_sums(rng, post_ops=[PRelu(operand) if alg == "prelu" else Binary(alg, operand)])
 
 
-def _dropout(type_: str, rng: Rng) -> Call:
+def _dropout(type_: str, rng: Rng) -> Invocation:
     dropout = Dropout(0.3, int(rng.integers(2**32)), np.zeros((3, 67, 131), np.uint8))
-    return Call(*factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
+    return Invocation(*factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
 
 
 def _types() -> Iterator[Case]:
@@ -177,11 +179,11 @@ def _types() -> Iterator[Case]:
     yield "types/plain/bf16", partial(_plain, ("bf16", "bf16"), (72, 204, 132))
 
 
-def _plain(types: tuple[str, str], sizes: tuple[int, ...], rng: Rng) -> Call:
-    return Call(*factors(rng, types, sizes), {})
+def _plain(types: tuple[str, str], sizes: tuple[int, ...], rng: Rng) -> Invocation:
+    return Invocation(*factors(rng, types, sizes), {})
 
 
-def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng) -> Call:
+def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng) -> Invocation:
     """Scales and zero points along every axis, and operands of a further type."""
     batch, m, k, n = 2, 68, 76, 132
     src, weights = factors(rng, (src_type, weights_type), (batch, m, k, n))
@@ -197,7 +199,7 @@ def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rn
         "zero_points": {"src": rng.integers(-3, 3, k), "weights": rng.integers(-3, 3, n), "dst": 2},
         "post_ops": [Binary("max", random(rng, (m, n), other)), Sum(0.25, 1)],
     }
-    return Call(src, weights, options)
+    return Invocation(src, weights, options)
 
 
 def _shapes() -> Iterator[Case]:
@@ -212,11 +214,11 @@ def _shapes() -> Iterator[Case]:
     yield "conv/scale", partial(_convolution, ("u8", "s8"), {"scales": {"src": 0.3}})
 
 
-def _broadcast(types: tuple[str, str], rng: Rng) -> Call:
-    return Call(random(rng, (3, 1, 33, 50), types[0]), random(rng, (2, 50, 21), types[1]), {})
+def _broadcast(types: tuple[str, str], rng: Rng) -> Invocation:
+    return Invocation(random(rng, (3, 1, 33, 50), types[0]), random(rng, (2, 50, 21), types[1]), {})
 
 
-def _convolution(types: tuple[str, str], options: dict[str, Any], rng: Rng) -> Call:
+def _convolution(types: tuple[str, str], options: dict[str, Any], rng: Rng) -> Invocation:
     image, kernel = random(rng, (2, 6, 19, 17), types[0]), random(rng, (40, 3, 3, 2), types[1])
     geometry = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
-    return Call(image, kernel, options | geometry, conv)
+    return Invocation(image, kernel, options | geometry, conv)

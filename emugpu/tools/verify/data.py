@@ -13,14 +13,14 @@ from emugpu.problem.dtypes import DType
 Rng = np.random.Generator
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     src: Any
     weights: Any
     options: dict[str, Any]
     function: Callable[..., Any] = matmul
 
 
-Case = tuple[str, Callable[[Rng], Call]]
+Case = tuple[str, Callable[[Rng], Invocation]]
 
 
 def random(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:

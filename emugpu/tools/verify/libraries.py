@@ -16,7 +16,7 @@ from emugpu.devices.units import UNITS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Select, Stochastic, Sum
 from emugpu.problem.quantized import SCHEMES, quantize
-from emugpu.tools.verify.data import Call, Case, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
 
 _UNIT_DEVICES = ("v100", "a100", "rtx-4090", "h100+cublas", "b200")
 _DPAS_DEVICES = ("arc-a770", "max-1550", "arc-b580")
@@ -58,43 +58,43 @@ def format_options(format_: str, sums: str = "f32") -> tuple[str, dict[str, Any]
     return ("f32", options | {"fpmath": "tf32"}) if format_ == "tf32" else (str(format_), options)
 
 
-def _unit(device: str, format_: str, sums: DType, data: str, rng: Rng) -> Call:
+def _unit(device: str, format_: str, sums: DType, data: str, rng: Rng) -> Invocation:
     type_, options = format_options(format_, sums)
     operands = factors(rng, (type_, type_), (70, 300, 136), "TN")
     if data == "extreme":
         operands = extreme(rng, (130, 40), type_, 0.002), extreme(rng, (132, 40), type_, 0.002).T
-    return Call(*operands, options | {"device": device})
+    return Invocation(*operands, options | {"device": device})
 
 
-def _instructions(device: str, format_: str, sums: DType, rng: Rng) -> Call:
+def _instructions(device: str, format_: str, sums: DType, rng: Rng) -> Invocation:
     type_, _ = format_options(format_)
     options = {"c": extreme(rng, (70, 136), sums), "device": device}
-    return Call(*factors(rng, (type_, type_), (70, 96, 136), "TN"), options, mma)
+    return Invocation(*factors(rng, (type_, type_), (70, 96, 136), "TN"), options, mma)
 
 
-def _split(type_: str, chunk: int | None, rng: Rng) -> Call:
+def _split(type_: str, chunk: int | None, rng: Rng) -> Invocation:
     strategy = Strategy(split_k=5, split_chunk=chunk)
-    return Call(*factors(rng, (type_, type_), (2, 37, 1100, 45)), {"strategy": strategy})
+    return Invocation(*factors(rng, (type_, type_), (2, 37, 1100, 45)), {"strategy": strategy})
 
 
-def _shared_k(way: str, seed: int | None, rng: Rng) -> Call:
+def _shared_k(way: str, seed: int | None, rng: Rng) -> Invocation:
     m, k, n = _SHARED_K[way]
     options = {"out": random(rng, (m, n)), "post_ops": [Sum()], "race_seed": seed}
-    return Call(*factors(rng, ("f16", "f16"), (m, k, n)), options | {"device": "arc-b580"})
+    return Invocation(*factors(rng, ("f16", "f16"), (m, k, n)), options | {"device": "arc-b580"})
 
 
-def _quantized(device: str, scheme: str, rng: Rng) -> Call:
+def _quantized(device: str, scheme: str, rng: Rng) -> Invocation:
     src, weights = factors(rng, ("f16", "f16"), (5, 352, 70), "TN")
-    return Call(src, quantize(weights, scheme, group=32), {"device": device})
+    return Invocation(src, quantize(weights, scheme, group=32), {"device": device})
 
 
-def _both_quantized(device: str, scheme: str, rng: Rng) -> Call:
+def _both_quantized(device: str, scheme: str, rng: Rng) -> Invocation:
     src, weights = factors(rng, ("f32", "f32"), (37, 352, 70), "TN")
     operands = quantize(src, scheme, group=32, axis=-1), quantize(weights, scheme, group=32)
-    return Call(*operands, {"device": device, "dtype": "f32"})
+    return Invocation(*operands, {"device": device, "dtype": "f32"})
 
 
-def _rounding(type_: str, rng: Rng) -> Call:
+def _rounding(type_: str, rng: Rng) -> Invocation:
     select = Select(rng.integers(2, size=(37, 1)).astype(np.int8), random(rng, (1, 70)))
     options = {"dtype": type_, "post_ops": [select], "rounding": Stochastic(7)}
-    return Call(*factors(rng, ("f32", "f32"), (2, 37, 9, 70)), options)
+    return Invocation(*factors(rng, ("f32", "f32"), (2, 37, 9, 70)), options)

@@ -24,7 +24,7 @@ from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.reduction import Reduction
 from emugpu.problem.dtypes import DType
-from emugpu.tools.verify.data import Call, Case, Rng
+from emugpu.tools.verify.data import Case, Invocation, Rng
 
 _T, _U = 2.0**24, 2.0**30
 _PLACES = range(20, 41)
@@ -68,7 +68,7 @@ def probe_cases(device: str | None) -> Iterator[Case]:
     yield "probes/integer_overflow", partial(_integer_overflow, device)
 
 
-def _probe(device: str, format_: str, instructions: list[Instruction], rng: Rng) -> Call:
+def _probe(device: str, format_: str, instructions: list[Instruction], rng: Rng) -> Invocation:
     factors = np.zeros((2, len(instructions), 8 if format_ == "tf32" else 16))
     for index, instruction in enumerate(instructions):
         for at, term in instruction.terms.items():
@@ -76,12 +76,12 @@ def _probe(device: str, format_: str, instructions: list[Instruction], rng: Rng)
             factors[:, index, at] = term if isinstance(term, tuple) else (term / half, half)
     a, b = factors.astype(DType(format_.replace("tf32", "f32")).numpy)
     c = np.array([each.c for each in instructions], np.float32).reshape(-1, 1, 1)
-    return Call(a[:, None], b[..., None], {"c": c, "device": device}, mma)
+    return Invocation(a[:, None], b[..., None], {"c": c, "device": device}, mma)
 
 
-def _integer_overflow(device: str, rng: Rng) -> Call:
+def _integer_overflow(device: str, rng: Rng) -> Invocation:
     one = np.ones((1, 1), np.int8)
-    return Call(
+    return Invocation(
         one, one, {"c": np.full((1, 1), 2**31 - 1, np.int32), "device": device}, _integer_mma
     )
 

@@ -17,14 +17,14 @@ from emugpu.backends.opencl.session import DriverFailure, own_session
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.problem.tensor import format_shape
 from emugpu.tools.verify.cases import cases
-from emugpu.tools.verify.data import Call, Rng
+from emugpu.tools.verify.data import Invocation, Rng
 
 # Most of the time goes into building kernels, which some drivers can do side by side.
 _MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     """A case is skipped if the device says that it lacks what the case needs."""
 
     name: str
@@ -34,7 +34,7 @@ class Outcome:
     reproducer: str
 
 
-def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[Outcome]:
+def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[CaseResult]:
     """`only` holds the names of cases, or their first parts."""
     device = choose_device(backend)
     dialect = own_session(device).dialect
@@ -58,11 +58,11 @@ def _is_within(name: str, group: str) -> bool:
     return f"{name}/".startswith(f"{group.rstrip('/')}/")
 
 
-def _run_case(name: str, make: Callable[[Rng], Call], backend: str, seed: int) -> Outcome:
+def _run_case(name: str, make: Callable[[Rng], Invocation], backend: str, seed: int) -> CaseResult:
     call = make(np.random.default_rng([seed, zlib.crc32(name.encode())]))
     problem = " by ".join(f"{format_shape(x.shape)} {x.dtype}" for x in (call.src, call.weights))
     command = ["emugpu", "verify", "--backend", backend, "--seed", str(seed), "--only", name]
-    passed = Outcome(name, "passed", problem, "", shlex.join(command))
+    passed = CaseResult(name, "passed", problem, "", shlex.join(command))
     expected = _results(call, "emulator")
     try:
         found = _results(call, backend)
@@ -76,7 +76,7 @@ def _run_case(name: str, make: Callable[[Rng], Call], backend: str, seed: int) -
     return passed
 
 
-def _results(call: Call, backend: str) -> dict[str, np.ndarray]:
+def _results(call: Invocation, backend: str) -> dict[str, np.ndarray]:
     options, results = dict(call.options), {}
     if "out" in options:
         options["out"] = options["out"].copy()

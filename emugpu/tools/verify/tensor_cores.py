@@ -15,7 +15,7 @@ from emugpu.devices.strategy import Strategy
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.quantized import quantize
-from emugpu.tools.verify.data import Call, Case, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
 from emugpu.tools.verify.libraries import format_options
 
 _DEVICE = {"device": "h100+cublas"}
@@ -60,7 +60,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
     yield "tensor/conv", _convolution
 
 
-def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Call:
+def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Invocation:
     """Whole and partial tiles, and more panels than buffers, of which the last is partial."""
     type_, options = format_options(format_)
     if format_ in ("f16", "bf16") and layout != "TT":
@@ -69,22 +69,22 @@ def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Call:
         strategy = tile.strategy(DType(type_).itemsize)
         options["strategy"] = replace(strategy, split_k=1)
         options["accumulate"] = "relaxed" if tile.unroll_m > 128 else None
-    return Call(*factors(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE)
+    return Invocation(*factors(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE)
 
 
-def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Call:
+def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Invocation:
     type_, options = format_options(format_)
-    return Call(*factors(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
+    return Invocation(*factors(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
 
 
-def _split(format_: str, split: str, rng: Rng) -> Call:
+def _split(format_: str, split: str, rng: Rng) -> Invocation:
     parts, chunk = _SPLITS[split]
     call = _plain(format_, (2, 70, 1008, 136), rng)
     call.options["strategy"] = Strategy(split_k=parts, split_chunk=chunk)
     return call
 
 
-def _narrow(scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng) -> Call:
+def _narrow(scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng) -> Invocation:
     rows = 5 if tile is None else tile.unroll_n * tile.wg_n + 3
     src, weights = factors(rng, (type_, type_), (2, rows, 2528, 160), layout)
     strategy = Strategy(split_k=2, split_chunk=1280) if layout == "NN" else Strategy(split_k=1)
@@ -93,42 +93,42 @@ def _narrow(scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng) -
         strategy = replace(tile.strategy(2), **order)
     options: dict[str, Any] = {"dtype": "f32", "strategy": strategy}
     group = 32 if scheme == "mxfp4" else 128
-    return Call(src, quantize(weights, scheme, group=group), options | _DEVICE)
+    return Invocation(src, quantize(weights, scheme, group=group), options | _DEVICE)
 
 
-def _epilogue(type_: str, rng: Rng) -> Call:
+def _epilogue(type_: str, rng: Rng) -> Invocation:
     options = {
         "bias": random(rng, (264,), "f16"),
         "out": random(rng, (140, 264), type_),
         "post_ops": [Sum(0.5), Eltwise("gelu_tanh" if type_ == "f16" else "relu")],
     }
-    return Call(*factors(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE)
+    return Invocation(*factors(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE)
 
 
-def _block_scaled(group: int, rng: Rng) -> Call:
+def _block_scaled(group: int, rng: Rng) -> Invocation:
     src, weights = factors(rng, ("f32", "f32"), (140, 1040, 264), "TN")
     operands = (
         quantize(src, "f8_e4m3", group=group, axis=-1),
         quantize(weights, "f8_e4m3", group=(group, 128)),
     )
-    return Call(*operands, {"dtype": "f32"} | _DEVICE)
+    return Invocation(*operands, {"dtype": "f32"} | _DEVICE)
 
 
-def _rounding(rng: Rng) -> Call:
+def _rounding(rng: Rng) -> Invocation:
     """With one term in each sum, the result shows how each f32 was rounded to tf32 on loading."""
     src, weights = extreme(rng, (20_000, 4)), random(rng, (8, 4))
     bits = src.view("u4")
     bits[::2] = bits[::2] & 0xFFFFE000 | 0x1000
     bits[:4, 0] = 0x7F800001, 0x7F7FFFFF, 0x7FFFFFFF, 0x00001001
     src[:, 1:], weights[...] = 0, 1
-    return Call(src, weights.T, {"fpmath": "tf32"} | _DEVICE)
+    return Invocation(src, weights.T, {"fpmath": "tf32"} | _DEVICE)
 
 
-def _broadcast(rng: Rng) -> Call:
+def _broadcast(rng: Rng) -> Invocation:
     src, weights = random(rng, (3, 1, 33, 72), "bf16"), random(rng, (2, 72, 64), "bf16")
-    return Call(src, weights, dict(_DEVICE))
+    return Invocation(src, weights, dict(_DEVICE))
 
 
-def _convolution(rng: Rng) -> Call:
+def _convolution(rng: Rng) -> Invocation:
     image, kernel = random(rng, (2, 6, 19, 17), "f16"), random(rng, (40, 3, 3, 2), "f16")
-    return Call(image, kernel, {"padding": (1, 2), "groups": 2} | _DEVICE, conv)
+    return Invocation(image, kernel, {"padding": (1, 2), "groups": 2} | _DEVICE, conv)

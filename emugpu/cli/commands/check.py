@@ -1,0 +1,109 @@
+"""`emugpu check`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from emugpu.cli.common import JsonOption, OpenclOption, opencl_backend, print_json
+from emugpu.errors import CheckFailed, InvalidProblem
+from emugpu.formats.text import lines_of
+from emugpu.reports.plan_report import aligned
+
+_MOST_BYTES = 2**24
+
+
+def command(
+    file: Annotated[Path, typer.Argument(metavar="KERNEL.cl", help="An OpenCL C file.")],
+    dt: Annotated[
+        str, typer.Option(metavar="TYPE[:OUT]", help="The factors' type, and C's.")
+    ] = "f32",
+    accumulate: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Allow sums in this type [f32 or s32].")
+    ] = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which kernel, if the file has several.")
+    ] = None,
+    local: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NxM", help="A work-group's items [what the kernel requires, or 8x8]."
+        ),
+    ] = None,
+    item: Annotated[str, typer.Option(metavar="NxM", help="The outputs of a work-item.")] = "1x1",
+    define: Annotated[
+        list[str] | None,
+        typer.Option("--define", "-D", metavar="NAME[=VALUE]", help="A macro. May be repeated."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.001, max=1e6, help="The seconds after which a launch has hung.")
+    ] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="Draws some sizes, and the data.")] = 0,
+    backend: OpenclOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check your own OpenCL kernel for C = A B, all row-major.
+
+    Its parameters are int M, int N, int K, A, B, C, and optionally int lda, int ldb, int ldc.
+    Dimension 0 of the launch runs along N. `emugpu compile --starter` prints one that passes.
+    """
+    from emugpu.tools.check.kernel_file import check_file
+    from emugpu.tools.check.trials import types_of
+    from emugpu.tools.check.worker import Launching
+
+    names = dt.split(":")
+    if len(names) > 3 or names[0] != names[len(names) // 3]:
+        raise InvalidProblem(f"--dt is {dt!r}; expected one type for both factors, such as f16:f32")
+    types = types_of(names[0], names[-1] if names[1:] else None, accumulate)
+    sizes = _pair(local, "--local") if local else None, _pair(item, "--item")
+    launching = Launching(
+        _text_of(file), _options(file, define or []), kernel, *sizes, opencl_backend(backend)
+    )
+    built, tried, fault, races = check_file(launching, types, timeout, seed)
+
+    facts = {"file": str(file)}
+    if built is not None:
+        facts |= {"kernel": built.name, "device": built.device}
+        facts["launch"] = f"work-groups of {built.local[0]}x{built.local[1]}, each item {item}"
+    if as_json:
+        found = fault and fault._asdict() | {"trial": fault.trial and fault.trial._asdict()}
+        print_json(facts | {"passed": not fault, "tried": tried, "races": races, "fault": found})
+    else:
+        rows = [*facts.items(), ("tried", f"{tried} problems"), ("races", races)]
+        print(aligned([*rows, ("fault", fault.kind) if fault else ("verdict", "passed")]))
+        if fault:
+            print(f"\n{fault}")
+    if fault:
+        raise CheckFailed(f"{file} failed: {fault.kind}")
+
+
+def _text_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        lines, size = [], 0
+        for line in lines_of(opened, str(file)):
+            lines.append(line)
+            if (size := size + len(line)) > _MOST_BYTES:
+                raise InvalidProblem(f"{file} has more than {_MOST_BYTES:,} characters")
+    return "".join(lines)
+
+
+def _options(file: Path, defines: list[str]) -> tuple[str, ...]:
+    """A driver takes its options as one string, which it splits at spaces."""
+    for each in defines:
+        if not re.fullmatch(r"[A-Za-z_]\w*(=[^\s\"']*)?", each):
+            raise InvalidProblem(
+                f"--define is {each!r}; expected NAME or NAME=VALUE, without spaces"
+            )
+    folder = str(file.resolve().parent)
+    includes = [] if re.search(r"[\s\"']", folder) else ["-I", folder]
+    return (*includes, *(f"-D{each}" for each in defines))
+
+
+def _pair(text: str, option: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([1-9]\d{0,4})[x,]([1-9]\d{0,4})", text)
+    if found is None:
+        raise InvalidProblem(f"{option} is {text!r}; expected two sizes, such as 16x8")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,45 @@
+"""`check_kernel`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from emugpu.errors import InvalidProblem
+from emugpu.problem.post_ops import as_integer
+from emugpu.tools.check.guarded import Function
+from emugpu.tools.check.search import first_fault
+from emugpu.tools.check.trials import LAYOUTS, trials_of, types_of
+
+
+def check_kernel(
+    function: Function,
+    dtype: Any = "f32",
+    *,
+    out_dtype: Any = None,
+    accumulate: Any = None,
+    layouts: Sequence[str] = LAYOUTS,
+    seed: int = 0,
+) -> None:
+    """Check that `function(a, b, out)` fills `out` with `a @ b`, on 2-D NumPy arrays.
+
+    It is tried on edge sizes and layouts, with data whose sums are exact in any order, a poisoned
+    `out`, and guard bands around all three arrays.
+
+    Args:
+        dtype: That of a and b.
+        out_dtype: By default the same, or f32 or s32 for factors of 8 bits.
+        accumulate: The narrowest type in which the function may add. By default f32 or s32.
+        layouts: Those of "dense", "padded", "transposed" and "strided" that the function takes.
+        seed: Draws some of the sizes, and the data.
+
+    Raises:
+        AssertionError: With the kind of fault, and the smallest problem found that shows it.
+    """
+    __tracebackhide__ = True
+    if not callable(function):
+        raise InvalidProblem(f"function is {function!r}; expected a function of a, b and out")
+    types, seed = types_of(dtype, out_dtype, accumulate), as_integer(seed, "seed", low=0)
+    trials = trials_of(types, [layouts] if isinstance(layouts, str) else layouts, seed)
+    if fault := first_fault(function, trials, types, seed).fault:
+        raise AssertionError(str(fault))

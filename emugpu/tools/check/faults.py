@@ -1,0 +1,152 @@
+"""Telling what kind of fault a kernel has, by changing one thing at a time and calling it again."""
+
+from __future__ import annotations
+
+import traceback
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.tools.check.guarded import Function, Run, poison, run_once
+from emugpu.tools.check.trials import DENSE, Trial, Types, exact_product, factors_of
+
+_OTHER_OLD = 3
+_LONGEST_SEARCHED_K = 300
+
+_BY_DATA = {
+    "cancelling": ("too narrow a sum", "the result needs a sum in {sums}"),
+    "precise": ("narrowed factors", "low bits of a {factors} factor were lost"),
+    "halfway": ("wrong rounding", "the sum is not rounded to the nearest {out}, ties to even"),
+}
+
+
+class Fault(NamedTuple):
+    kind: str
+    detail: str
+    trial: Trial | None = None  # None if the kernel never ran
+
+    def __str__(self) -> str:
+        return f"{self.kind}{f' at {self.trial}' if self.trial else ''}: {self.detail}"
+
+
+class Stopped(Exception):
+    """A kernel did not come back. Its arguments are the kind of fault and the cause."""
+
+
+class Refused(Exception):
+    """A kernel cannot be tried at all. Its argument is the error for the user, and no fault."""
+
+
+def fault_in(function: Function, trial: Trial, types: Types, seed: int) -> Fault | None:
+    """Two calls on different data, so that whatever the first leaves behind shows in the second."""
+    earlier = None
+    try:
+        for draw in (2 * seed, 2 * seed + 1):
+            a, b = factors_of(trial, types, draw)
+            run = run_once(function, trial, a, b, poison(types.out), poison(types.factors))
+            found = _damage(run)
+            if found is None and not _same(run.result, exact_product(a, b, types.out)).all():
+                found = _diagnosis(function, trial, types, (a, b), run, earlier)
+            if found is not None:
+                return Fault(*found, trial)
+            earlier = a, b
+    except Refused as refused:
+        raise refused.args[0] from None
+    except Stopped as stopped:
+        return Fault(stopped.args[0], stopped.args[1], trial)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Fault("crash", f"{error!r}, in {place.name} at line {place.lineno}", trial)
+    return None
+
+
+def _damage(run: Run) -> tuple[str, str] | None:
+    for name, guarded in zip(run._fields, run, strict=True):
+        if where := guarded.stray_write():
+            return "write outside", f"it wrote beside {name}, {where}"
+    for name, guarded in (("a", run.a), ("b", run.b)):
+        if guarded.is_changed():
+            return "changed input", f"it wrote into {name}"
+    return None
+
+
+def _diagnosis(
+    function: Function,
+    trial: Trial,
+    types: Types,
+    factors: tuple[np.ndarray, np.ndarray],
+    run: Run,
+    earlier: tuple[np.ndarray, np.ndarray] | None,
+) -> tuple[str, str]:
+    (a, b), found = factors, run.result
+    old, around, other = poison(types.out), poison(types.factors), np.array(_OTHER_OLD, types.out)
+    expected = exact_product(a, b, types.out)
+    wrong = ~_same(found, expected)
+    at = np.unravel_index(wrong.argmax(), wrong.shape)
+    seen = (
+        f"{wrong.sum()} of {wrong.size} outputs are wrong, such as "
+        f"out[{at[0]}, {at[1]}] = {found[at]} for {expected[at]}"
+    )
+    again = partial(run_once, function, trial, a, b)
+
+    repeated = again(old, around).result
+    if _keeps_state(found, repeated, expected, factors, earlier):
+        return "stale read", f"it uses something left by an earlier call; {seen}"
+    if not _same(repeated, found).all():
+        return "varying results", f"the same call gave another result; {seen}"
+    refilled = again(other, around).result
+    if (unwritten := _same(found, old) & (refilled == other) & (expected != 0)).any():
+        return "missed tail", f"it never wrote {_box(unwritten)}"
+    if not _same(refilled, found).all():
+        return "stale read", f"the result depends on what out held before; {seen}"
+    if trial.layouts != DENSE and not fault_in(function, trial._replace(layouts=DENSE), types, 0):
+        return "ignored layout", f"it is right only for dense rows; {seen}"
+    if not _same(again(old, 0).result, found).all():
+        return "read outside", f"the result depends on memory beside a or b; {seen}"
+    if trial.data in _BY_DATA and not fault_in(function, trial._replace(data="small"), types, 0):
+        kind, cause = _BY_DATA[trial.data]
+        return kind, f"{cause.format(**types._asdict())}; {seen}"
+    if (terms := _terms_summed(found, a, b)) is not None:
+        return "missed tail", f"it summed only {terms} of the {trial.k} terms; {seen}"
+    if not found[wrong].any() and wrong[-1, -1]:
+        return "missed tail", f"it left zeros in {_box(wrong)}"
+    return "wrong value", seen
+
+
+def _keeps_state(
+    found: np.ndarray,
+    repeated: np.ndarray,
+    expected: np.ndarray,
+    factors: tuple[np.ndarray, np.ndarray],
+    earlier: tuple[np.ndarray, np.ndarray] | None,
+) -> bool:
+    """Whether the result has an earlier call's factor in it, or grows with every call."""
+    if (repeated == found + expected).all() and expected.any():
+        return True
+    mixed = [(earlier[0], factors[1]), (factors[0], earlier[1]), earlier] if earlier else []
+    return any(_same(found, exact_product(*pair, found.dtype)).all() for pair in mixed)
+
+
+def _terms_summed(found: np.ndarray, a: np.ndarray, b: np.ndarray) -> int | None:
+    """How many terms there are in a first or last run of k that gives the result, if one does."""
+    k = len(b)
+    for terms in range(k - 1, max(-1, k - _LONGEST_SEARCHED_K), -1):
+        for run in (slice(terms), slice(k - terms, k)):
+            if _same(found, exact_product(a[:, run], b[run], found.dtype)).all():
+                return terms
+    return None
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Zeros of either sign are alike, and so are all NaNs."""
+    with np.errstate(invalid="ignore"):
+        same: np.ndarray = (one == other) | ((one != one) & (other != other))
+    return same
+
+
+def _box(where: np.ndarray) -> str:
+    rows, columns = np.nonzero(where)
+    box = f"out[{rows.min()}:{rows.max() + 1}, {columns.min()}:{columns.max() + 1}]"
+    whole = len(rows) == (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
+    return box if whole else f"{len(rows)} outputs in {box}"

@@ -1,0 +1,88 @@
+"""An OpenCL kernel in another process, as a function that the checks can call."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from emugpu.tools.check import worker
+from emugpu.tools.check.faults import Refused, Stopped
+from emugpu.tools.check.worker import Built, Launching
+
+_LEAST_BUILD_SECONDS = 120
+_LAST_WORDS = 400
+
+
+class KernelProcess:
+    """Use it in a `with` block. Whatever stops the kernel is raised as `Stopped`.
+
+    `wrapper` is a command that runs the process.
+    """
+
+    def __init__(self, launching: Launching, seconds: float, wrapper: Sequence[str] = ()) -> None:
+        self._launching, self._seconds = launching, seconds
+        self._connection, theirs = multiprocessing.Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*wrapper, sys.executable, "-m", worker.__name__, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._output,
+            env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
+        )
+        theirs.close()
+
+    def __enter__(self) -> KernelProcess:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+        self._output.close()
+
+    def build(self) -> Built:
+        seconds = max(self._seconds, _LEAST_BUILD_SECONDS)
+        return Built(*self._ask(tuple(self._launching), seconds))
+
+    def __call__(self, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+        """The arrays have contiguous rows. Whatever lies around a view travels with it."""
+        memories, matrices = [], []
+        for array in (a, b, out):
+            memory = (array if array.base is None else array.base).reshape(-1).view(np.uint8)
+            start = array.ctypes.data - memory.ctypes.data
+            memories.append(memory)
+            matrices.append((memory, start, array.strides[0] // array.itemsize))
+        after = self._ask(((*out.shape, len(b)), matrices), self._seconds)
+        for memory, changed in zip(memories, after, strict=True):
+            memory[...] = changed
+
+    def _ask(self, request: Any, seconds: float) -> Any:
+        try:
+            self._connection.send(request)
+            if not self._connection.poll(seconds):
+                raise Stopped("hang", f"it had not finished after {seconds:g} s")
+            status, value = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise Stopped("crash of the process", self._cause_of_death()) from None
+        if status == "refused":
+            raise Refused(value)
+        if status != "done":
+            raise Stopped(status, value)
+        return value
+
+    def _cause_of_death(self) -> str:
+        status = self._process.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        self._output.seek(0)
+        said = self._output.read().decode(errors="replace").strip()[-_LAST_WORDS:]
+        return f"{cause}; {said}" if said else str(cause)

@@ -1,0 +1,117 @@
+"""The process in which a user's OpenCL kernel runs, so that it can crash or hang alone.
+
+Its argument is a connection's descriptor. Each request gets the reply ("done", value), or the kind
+of a fault or of a refusal, and its cause.
+"""
+
+from __future__ import annotations
+
+import sys
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emugpu.backends.opencl.hardware import choose_device, full_name, pyopencl
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.plans.launches import ceil_div, round_up
+
+SIGNATURE = "int M, int N, int K, A, B, C, and optionally int lda, int ldb, int ldc"
+
+_USUAL_LOCAL = (8, 8)
+
+
+class Launching(NamedTuple):
+    """What to build, and how to launch it. Each pair is along N, and then along M."""
+
+    text: str
+    options: tuple[str, ...]
+    name: str | None
+    local: tuple[int, int] | None
+    item: tuple[int, int]
+    backend: str
+
+
+class Built(NamedTuple):
+    device: str
+    name: str
+    local: tuple[int, int]
+    takes_pitches: bool
+
+
+class Matrix(NamedTuple):
+    """Bytes, of which those from `start` on are the kernel's to see."""
+
+    memory: np.ndarray
+    start: int
+    pitch: int
+
+
+class Runner:
+    def __init__(self, launching: Launching) -> None:
+        self._cl = cl = pyopencl()
+        device = choose_device(launching.backend)
+        self._queue, self._item = cl.CommandQueue(cl.Context([device])), launching.item
+        program = cl.Program(self._queue.context, launching.text)
+        kernels = program.build(list(launching.options), cache_dir=False).all_kernels()
+        names = [kernel.function_name for kernel in kernels]
+        chosen = [kernel for kernel in kernels if launching.name in (None, kernel.function_name)]
+        if len(chosen) != 1:
+            listed = ", ".join(names) or "none"
+            raise InvalidProblem(f"the file's kernels are: {listed}; name one with --kernel")
+        self._kernel = kernel = chosen[0]
+        if kernel.num_args not in (6, 9):
+            raise InvalidProblem(
+                f"{kernel.function_name} has {kernel.num_args} parameters; expected {SIGNATURE}"
+            )
+        query = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        x, y, _ = kernel.get_work_group_info(query, device)
+        local = launching.local or ((x, y) if x else _USUAL_LOCAL)
+        if x and local != (x, y):
+            raise InvalidProblem(f"--local is {local[0]}x{local[1]}; the kernel requires {x}x{y}")
+        if local[0] * local[1] > (most := device.max_work_group_size):
+            raise InvalidProblem(f"--local has more work-items than the device's {most}")
+        self.built = Built(full_name(device), kernel.function_name, local, kernel.num_args == 9)
+
+    def run(self, sizes: tuple[int, int, int], matrices: list[Matrix]) -> list[np.ndarray]:
+        """The three memories after the kernel has run. `sizes` are M, N and K."""
+        cl, queue, local = self._cl, self._queue, self.built.local
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        buffers = [cl.Buffer(queue.context, flags, hostbuf=each.memory) for each in matrices]
+        pairs = zip(buffers, matrices, strict=True)
+        arrays = [buffer[each.start :] if each.start else buffer for buffer, each in pairs]
+        pitches = [each.pitch for each in matrices] * self.built.takes_pitches
+        try:
+            self._kernel.set_args(*map(np.int32, sizes), *arrays, *map(np.int32, pitches))
+        except cl.Error as error:
+            raise InvalidProblem(f"expected the parameters {SIGNATURE}: {error}") from None
+        items = map(ceil_div, (sizes[1], sizes[0]), self._item)
+        whole = tuple(map(round_up, items, local))
+        cl.enqueue_nd_range_kernel(queue, self._kernel, whole, local).wait()
+        for buffer, each in zip(buffers, matrices, strict=True):
+            cl.enqueue_copy(queue, each.memory, buffer)
+        return [each.memory for each in matrices]
+
+
+def serve(connection: Any) -> None:
+    runner = None
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        try:
+            if runner is None:
+                runner = Runner(Launching(*request))
+                connection.send(("done", tuple(runner.built)))
+            else:
+                matrices = [Matrix(*each) for each in request[1]]
+                connection.send(("done", runner.run(request[0], matrices)))
+        except (InvalidProblem, Unsupported) as error:
+            connection.send(("refused", error))
+        except pyopencl().Error as error:
+            connection.send(("crash of the process" if runner else "does not compile", str(error)))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,120 @@
+"""`emugpu check` on the starting kernel, and on copies of it with seeded faults."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+
+from emugpu.cli.main import main
+from emugpu.problem.dtypes import DType
+from emugpu.tools.check.kernel_file import starting_kernel
+
+pytestmark = [pytest.mark.opencl, pytest.mark.usefixtures("session")]
+
+STARTER = starting_kernel(DType.F32, DType.F32)
+STORE = "if (row < M && column < N) STORE(C, row * ldc + column, sum);"
+SECOND_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE); /* nobody"
+
+# The text to replace, what replaces it, and the smallest (M, K, N) that shows the fault.
+FAULTS = {
+    "missed tail": ("first < K;", "first == 0 || first + TILE <= K;", [1, 17, 1]),
+    "write outside": ("row < M && column < N) STORE", "row < M) STORE", [1, 1, 1]),
+    "stale read": (STORE, "if (row < M && column < N) C[row * ldc + column] += sum;", [1, 1, 1]),
+    "read outside": ("row < M && first + x < K", "row < M", [1, 1, 1]),
+    "ignored layout": ("row * lda", "row * K", [2, 1, 1]),
+    "does not compile": ("SUM sum = 0;", "SUM sum = zero;", None),
+    "crash of the process": (STORE, "C[(long)K << 44] = sum;", [1, 1, 1]),
+    "hang": (STORE, f"while (K == 2) atomic_inc((__global int *)C); {STORE}", [1, 2, 1]),
+}
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, text=None):
+        if text is not None:
+            (tmp_path / "k.cl").write_bytes(text if isinstance(text, bytes) else text.encode())
+        with pytest.raises(SystemExit) as exit_:
+            main(shlex.split(line))
+        return (exit_.value.code, *capsys.readouterr())
+
+    return command
+
+
+@pytest.mark.parametrize(
+    "dtype", ["f32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("bf16", "s8"))]
+)
+def test_the_starting_kernel_passes_however_it_is_saved(dtype, run):
+    text = run(f"compile --starter --dt {dtype}")[1]
+    status, out, _ = run(f"check k.cl --dt {dtype}", text.replace("\n", "\r\n").encode("utf-16"))
+    assert (status, out.split()[-1]) == (0, "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_seeded_fault_is_named(kind, run):
+    old, new, smallest = FAULTS[kind]
+    seconds = 6 if kind == "hang" else 60
+    status, out, error = run(f"check k.cl --json --timeout {seconds}", STARTER.replace(old, new))
+    fault = json.loads(out)["fault"]
+    assert (status, fault["kind"], error) == (1, kind, f"emugpu: k.cl failed: {kind}\n")
+    assert (fault["trial"] and [fault["trial"][size] for size in "mkn"]) == smallest
+    assert kind != "does not compile" or "zero" in fault["detail"]
+
+
+@pytest.mark.toolchain
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        (SECOND_BARRIER, "/* nobody", "race"),
+        ("row < M && first + x < K", "first + x < K", "read outside"),
+    ],
+)
+def test_oclgrind_finds_what_leaves_the_result_right(old, new, kind, run):
+    status, out, _ = run("check k.cl --json", STARTER.replace(old, new))
+    fault = json.loads(out)["fault"]
+    assert (status, fault["kind"]) == (1, kind)
+    assert fault["detail"].startswith("Oclgrind")
+    assert "at line" in fault["detail"]
+
+
+@pytest.mark.slow
+def test_launch_options(run):
+    text = """__kernel void other(void) {}
+    __kernel void pairs(int M, int N, int K, __global T *A, __global T *B, __global T *C) {
+        int row = get_global_id(1);
+        for (int column = 2 * get_global_id(0); column < 2 * get_global_id(0) + 2; column++) {
+            T sum = 0;
+            for (int h = 0; h < K && row < M && column < N; h++)
+                sum += A[row * K + h] * B[h * N + column];
+            if (row < M && column < N) C[row * N + column] = sum;
+        }
+    }"""
+    options = "check k.cl -D T=int --dt s32 --local 4x2"
+    assert run(f"{options} --kernel pairs --item 2x1", text)[0] == 0
+    assert "never wrote out[0:1, 8:9]" in run(f"{options} --kernel pairs --item 4x1")[1]
+    assert "other, pairs; name one with --kernel" in run(options)[2]
+    assert "other has 0 parameters" in run(f"{options} --kernel other")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check absent.cl", "No such file"),
+        ("check k.cl --dt f16:bf16:f32", "one type for both factors"),
+        ("check k.cl --dt s4", "expected f64, f32"),
+        ("check k.cl --dt f32:s32", "expected a float"),
+        ("check k.cl --local 16", "expected two sizes"),
+        ("check k.cl -D 'A=1 -w'", "without spaces"),
+        ("check k.cl --backend emulator", "expected opencl"),
+        ("compile", "expected a PROBLEM"),
+        ("compile --starter --dt f8_e4m3", "no starting kernel for f8_e4m3"),
+    ],
+)
+def test_bad_input(line, message, run):
+    status, _, error = run(line, STARTER)
+    assert status == 2
+    assert message in error
