@@ -6,7 +6,8 @@ PYTEST := $(PYTHON) -m pytest
 ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/*)
 
-.PHONY: demo test test-slow test-sanitizers test-install lint bench setup build setup-torch clean
+.PHONY: demo test test-slow test-sanitizers test-arm test-install lint bench setup build
+.PHONY: setup-torch clean
 
 demo: build
 	$(VENV)/bin/emugpu run 512x768:768x3072 --device uhd-630
@@ -23,6 +24,11 @@ test-install: setup
 
 test-sanitizers: setup
 	.ci/sanitize $(PYTHON)
+
+test-arm: build
+	command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc \
+		|| { $(APT_INSTALL) qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross; }
+	.ci/arm $(PYTHON)
 
 lint: build
 	$(VENV)/bin/ruff check .

@@ -1,4 +1,4 @@
-"""oneDNN's Intel GPU GEMM without the GPU: the same bits on any CPU, at BLAS speed.
+"""A GPU's matrix products without the GPU: its bits on any CPU, near BLAS speed.
 
 The public interface is `__all__` and the modules `bmnk`, `testing`, `torch` and `triton`.
 Everything else is private and may change.

@@ -164,9 +164,19 @@ BULKY_CALLS = [
 ]
 
 
+INT4_CALLS = [
+    f"src=ones({rows}, 4096, dtype='f2'), out=ones({rows}, 14336, dtype='f2'), device={device!r}, "
+    "weights=emugpu.Packed(ones(14336, 2048, dtype='u1'), "
+    "emugpu.TensorDesc((14336, 4096), 'u4')).T, "
+    "scales={'weights': ones(32, 14336, dtype='f2')}"
+    for rows, device in ((1, "uhd-630"), (200, "uhd-630"), (8, "h100+cublas"))
+]
+
+
 @on_linux
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan holds freed memory")
-def test_memory_beyond_the_operands_stays_under_64_mb():
+@pytest.mark.parametrize(("calls", "limit"), [(BULKY_CALLS, 64), (INT4_CALLS, 16)])
+def test_megabytes_beyond_the_operands(calls, limit):
     in_a_new_process(f"""
     def megabytes(field):
         line = next(line for line in open("/proc/self/status") if line.startswith(field))
@@ -179,11 +189,11 @@ def test_memory_beyond_the_operands_stays_under_64_mb():
         return megabytes("VmHWM") - before
 
     emugpu.matmul(ones(1, 1), ones(1, 1))
-    for arguments in {BULKY_CALLS!r}:
+    for arguments in {calls!r}:
         # A child starts with a high-water mark of its own.
         if os.fork() == 0:
             grown = growth(arguments)
-            assert grown < 64, f"{{grown:.0f}} MB for {{arguments}}"
+            assert grown < {limit}, f"{{grown:.0f}} MB for {{arguments}}"
             os._exit(0)
         assert os.wait()[1] == 0
     """)

@@ -34,3 +34,13 @@ def test_a_transposed_chain_pauses_and_ends_on_a_short_piece(rng, cpu_paths, k):
     expected = oracle.matmul(src, weights, impl="ref_gemm")
     for _ in cpu_paths(threads=(1,)):
         oracle.assert_same_bits(emugpu.matmul(src, weights, impl="ref_gemm"), expected)
+
+
+@pytest.mark.parametrize(("k", "n"), [(256, 250), (1024, 133), (30, 6200)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_row_streams_long_columns_and_wide_rows(rng, cpu_paths, k, n, transposed):
+    src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, n), "f4", transposed)
+    options = {"bias": placed(rng, (1, n), "f4", False), "impl": "ref_matmul"}
+    expected = oracle.matmul(src, weights, **options)
+    for _ in cpu_paths(threads=(1, 2)):
+        oracle.assert_same_bits(emugpu.matmul(src, weights, **options), expected)

@@ -1,0 +1,57 @@
+"""Split k and quantised weights, through the public call, against the oracle."""
+
+import numpy as np
+import oracle
+import pytest
+from conformance.checks import opencl_is_slow
+from oracle.arithmetic import chain
+
+import emugpu
+from emugpu import Strategy
+from emugpu.problem.dtypes import DType
+
+
+def sum_of_chains(src, weights, part_of_term):
+    zeros = np.zeros((len(src), weights.shape[1]), np.float32)
+    parts = (part_of_term == part for part in np.unique(part_of_term))
+    return sum(chain(src[:, terms], weights[terms], zeros) for terms in parts)
+
+
+@opencl_is_slow
+@pytest.mark.parametrize(("parts", "chunk"), [(3, None), (4, 16), (7, 1), (300, None)])
+def test_a_split_product(rng, cpu_paths, backend, parts, chunk):
+    src, weights = (rng.standard_normal(shape, np.float32) for shape in ((19, 200), (200, 45)))
+    expected = sum_of_chains(src, weights, np.arange(200) // (chunk or -(-200 // parts)) % parts)
+    options = {"strategy": Strategy(split_k=parts, split_chunk=chunk), "backend": backend}
+    for label in cpu_paths():
+        oracle.assert_same_bits(emugpu.matmul(src, weights, **options), expected, label)
+    checked = emugpu.matmul(src, weights, strategy=options["strategy"], check=True)
+    oracle.assert_same_bits(checked, expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("scales", ["f16", "f32", "negative", "special"])
+@pytest.mark.parametrize("type_", [DType.U4, DType.S4, DType.U8, DType.S8])
+def test_one_row_by_codes(rng, cpu_paths, type_, scales, transposed):
+    """Wide enough for every instruction set's widest kernel, with lanes and terms left over."""
+    k, n, group = 200, 302, 48
+    codes, points = (
+        rng.integers(type_.limits.min, type_.limits.max + 1, shape).astype(type_.numpy)
+        for shape in ((k, n), (5, n))
+    )
+    sizes = (rng.random((5, n)) + 0.01).astype(np.float32 if scales == "f32" else np.float16)
+    sizes[1, ::7] *= {"negative": -1, "special": np.inf}.get(scales, 1)
+    src, groups = rng.standard_normal((1, k)).astype(np.float16), np.arange(k) // group
+    with np.errstate(invalid="ignore"):
+        factors = (codes.astype(np.float32) - points.astype(np.float32)[groups]) * sizes[groups]
+        expected = sum_of_chains(src, factors, groups)
+
+    codes = np.asfortranarray(codes) if transposed else codes
+    options = {
+        "scales": {"weights": emugpu.Grouped(sizes, (group, 1))},
+        "zero_points": {"weights": emugpu.Grouped(points, (group, 1))},
+        "dtype": "f32",
+    }
+    for weights in [codes, *([emugpu.pack(codes)] if type_.bits == 4 else [])]:
+        for label in cpu_paths(threads=[1]):
+            oracle.assert_same_bits(emugpu.matmul(src, weights, **options), expected, label)
