@@ -30,7 +30,7 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
     names, numbers, dot = tuple(problem.operands()), operand_numbers(problem), arithmetic.dot
     *batch, rows, cols = problem.dst.shape
     settings = {
-        "chain": CHAIN_NUMBERS[dot.kind, dot.accumulator],
+        "chain": CHAIN_NUMBERS[dot.accumulator if dot.kind in ("fma", "integer") else dot.kind],
         "operand_count": len(names),
         "step_count": len(arithmetic.steps),
         "batch_dims": len(batch),

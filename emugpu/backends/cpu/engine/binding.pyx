@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
+from .isa cimport portable_kernels
 from .native cimport (
     EMU_CHAIN_HALVES,
     EMU_CHAIN_S16_PAIRS,
@@ -58,6 +59,8 @@ cdef class StoredArithmetic:
 
     cdef int bind(self, Job *job, const Kernels *kernels, dict arrays) except -1:
         cdef int number
+        if kernels.multiply[self.record.settings.chain] == NULL:
+            kernels = portable_kernels()
         job.arithmetic, job.kernels = &self.record, kernels
         for number in range(self.record.settings.operand_count):
             array = arrays[self.names[number]]

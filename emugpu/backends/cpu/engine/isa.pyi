@@ -1,6 +1,6 @@
 STEP_NUMBERS: dict[str, int]
 TYPE_NUMBERS: dict[str, int]
-CHAIN_NUMBERS: dict[tuple[str, str], int]
+CHAIN_NUMBERS: dict[str, int]
 DECODED_ROUNDINGS: dict[str, int]
 
 def getenv(name: bytes) -> str: ...

@@ -4,14 +4,11 @@ from libc.stdlib cimport getenv as c_getenv
 from libc.string cimport strcmp
 
 from .native cimport (
-    EMU_CHAIN_F16,
-    EMU_CHAIN_F32,
-    EMU_CHAIN_MATRIX,
-    EMU_CHAIN_S32,
     EMU_TO_BF16,
     EMU_TO_F16,
     EMU_UNROUNDED,
     emu_all_kernels,
+    emu_chain_names,
     emu_step_names,
     emu_type_names,
 )
@@ -22,19 +19,13 @@ from emugpu.errors import InvalidProblem
 cdef dict numbered(const char **names):
     found = {}
     while names[len(found)] != NULL:
-        found[names[len(found)].decode().removeprefix("step_")] = len(found)
+        found[names[len(found)].decode().removeprefix("step_").lower()] = len(found)
     return found
 
 
 STEP_NUMBERS = numbered(<const char **>emu_step_names)
 TYPE_NUMBERS = numbered(<const char **>emu_type_names)
-CHAIN_NUMBERS = {
-    ("fma", "f32"): EMU_CHAIN_F32,
-    ("fma", "f16"): EMU_CHAIN_F16,
-    ("integer", "s32"): EMU_CHAIN_S32,
-    ("matrix", "f32"): EMU_CHAIN_MATRIX,
-    ("matrix", "f16"): EMU_CHAIN_MATRIX,
-}
+CHAIN_NUMBERS = numbered(<const char **>emu_chain_names)
 DECODED_ROUNDINGS = {"f32": EMU_UNROUNDED, "f16": EMU_TO_F16, "bf16": EMU_TO_BF16}
 
 

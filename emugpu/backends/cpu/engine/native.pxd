@@ -8,7 +8,7 @@ cdef extern from "kernels.h" nogil:
 
     enum:
         EMU_f32, EMU_s32, EMU_u8
-        EMU_CHAIN_F32, EMU_CHAIN_F16, EMU_CHAIN_S32, EMU_CHAIN_S16_PAIRS, EMU_CHAIN_S8_QUADS
+        EMU_CHAIN_F32, EMU_CHAIN_F16, EMU_CHAIN_S16_PAIRS, EMU_CHAIN_S8_QUADS
         EMU_CHAIN_MATRIX, EMU_CHAIN_HALVES, EMU_CHAINS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
         EMU_STRIP_ROWS
@@ -83,6 +83,7 @@ cdef extern from "kernels.h" nogil:
     const Kernels *emu_all_kernels[]
     const char *emu_step_names[]
     const char *emu_type_names[]
+    const char *emu_chain_names[]
     Py_ssize_t emu_itemsize(int type)
     bint emu_is_integer(int type)
 

@@ -118,5 +118,6 @@ const emu_kernels *const emu_all_kernels[] = {
 #define TYPE_NAME(name, bits) #name,
 const char *const emu_type_names[] = {EMU_EACH_TYPE(TYPE_NAME) NULL};
 
-#define STEP_NAME(step) #step,
-const char *const emu_step_names[] = {EMU_EACH_STEP(STEP_NAME) NULL};
+#define NAME(name) #name,
+const char *const emu_step_names[] = {EMU_EACH_STEP(NAME) NULL};
+const char *const emu_chain_names[] = {EMU_EACH_CHAIN(NAME) NULL};

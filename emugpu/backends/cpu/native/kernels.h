@@ -19,18 +19,14 @@ enum emu_type { EMU_EACH_TYPE(EMU_TYPE_NUMBER) EMU_TYPES };
 #define EMU_STEP_NUMBER(step) EMU_##step,
 enum emu_step { EMU_EACH_STEP(EMU_STEP_NUMBER) };
 
-/* What a word of a or b holds, and so how a chain goes on. */
-enum emu_chain {
-    EMU_CHAIN_F32,
-    EMU_CHAIN_F16,
-    EMU_CHAIN_S32,
-    EMU_CHAIN_MATRIX,
-    /* A table may lack these, which are faster forms of the above for narrow factors. */
-    EMU_CHAIN_S16_PAIRS,
-    EMU_CHAIN_S8_QUADS,
-    EMU_CHAIN_HALVES, /* an f16 chain whose factors and first sums are f16 values */
-    EMU_CHAINS
-};
+/* What a word of a or b holds, and so how a chain goes on. Those of the second line are faster
+ * forms for narrow factors, which any table may lack: HALVES is F16 on f16 values only. */
+#define EMU_EACH_CHAIN(X)             \
+    X(F32) X(F16) X(S32) X(MATRIX)    \
+    X(S16_PAIRS) X(S8_QUADS) X(HALVES)
+#define EMU_CHAIN_NUMBER(name) EMU_CHAIN_##name,
+enum emu_chain { EMU_EACH_CHAIN(EMU_CHAIN_NUMBER) EMU_CHAINS };
+
 enum emu_rounding { EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16 };
 enum { EMU_STRIP_ROWS = 6 };
 
@@ -155,5 +151,6 @@ typedef struct {
 extern const emu_kernels *const emu_all_kernels[];
 extern const char *const emu_step_names[];
 extern const char *const emu_type_names[];
+extern const char *const emu_chain_names[];
 
 #endif

@@ -106,7 +106,7 @@ INLINE void top_bytes(ivec tops[2][TILE_VECTORS], const emu_strip *strip, const 
             tops[r][v] = splat((int32_t)((uint8_t)(NO_PRODUCT + 2 * BYTE_BIAS) * 0x01010101u));
     const emu_word *a = strip->a_exponents + ((row * strip->a_pitch + h) >> 2);
     b += (h >> 2) * strip->b_pitch;
-    for (int quad = 0; quad < strip->unit.terms / 4; quad++)
+    _Pragma("GCC unroll 4") for (ptrdiff_t quad = 0; quad < strip->unit.terms / 4; quad++)
         UNROLL for (int r = 0; r < rows; r++) {
             ivec ours = (ivec)vec_broadcast(a[r * (strip->a_pitch >> 2) + quad]);
             UNROLL for (int v = 0; v < vectors; v++) {

@@ -32,7 +32,7 @@ INLINE void narrow_block(narrow_tile *tile, const emu_strip *strip, const emu_wo
         }
     const emu_word *a = strip->a + row * strip->a_pitch + h;
     b += h * strip->b_pitch + vector * LANES;
-    for (const emu_word *end = a + strip->unit.terms; a < end; a += 4)
+    _Pragma("GCC unroll 1") for (const emu_word *end = a + strip->unit.terms; a < end; a += 4)
         UNROLL for (int t = 0; t < 4; t++, b += strip->b_pitch)
             UNROLL for (int r = 0; r < rows; r++) {
                 vec factor = vec_broadcast(a[r * strip->a_pitch + t]);
@@ -52,11 +52,20 @@ INLINE void narrow_block(narrow_tile *tile, const emu_strip *strip, const emu_wo
         }
 }
 
+INLINE void narrow_pairs(narrow_tile *tile, emu_strip strip, const emu_word *b,
+                         const emu_word *exponents, ptrdiff_t rows, const int terms) {
+    if (terms) strip.unit.terms = terms, strip.unit.result_bits = 23;
+    for (ptrdiff_t h = 0; rows && h < strip.depth; h += strip.unit.terms)
+        for (ptrdiff_t r = 0; r < rows; r += 2)
+            narrow_block(tile, &strip, b, exponents, r, 0, h, 2, TILE_VECTORS);
+}
+
 /* No total can be so large that it wraps to a smaller size than this. */
 INLINE uint32_t safe_total(const emu_unit *unit) {
     /* The largest product, in sixteenths: a block of 32 is of fp8, with its short fractions. */
     const int64_t largest = unit->terms == 32 ? 57 : 64;
-    const int64_t room = (INT64_C(1) << 32) - ((unit->terms * largest + 32) << unit->fraction_bits >> 4);
+    const int64_t most = (unit->terms * largest + 32) << unit->fraction_bits >> 4;
+    const int64_t room = (INT64_C(1) << 32) - most;
     return room < INT32_MAX ? (uint32_t)room - 1u : INT32_MAX;
 }
 
@@ -74,18 +83,18 @@ KERNEL int multiply_narrow(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vec
             tile.sums[r][v] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
                                        : vec_broadcast(0.0f);
 
-    for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
-        ptrdiff_t r = 0;
-        if (vectors == TILE_VECTORS) {
-            for (; r + 2 <= strip.rows; r += 2)
-                narrow_block(&tile, &strip, b, exponents, r, 0, h, 2, TILE_VECTORS);
-            if (r < strip.rows) narrow_block(&tile, &strip, b, exponents, r, 0, h, 1, TILE_VECTORS);
-        } else {
-            for (; r < strip.rows; r++)
-                for (ptrdiff_t v = 0; v < vectors; v++)
-                    narrow_block(&tile, &strip, b, exponents, r, v, h, 1, 1);
-        }
-    }
+    const ptrdiff_t paired = vectors == TILE_VECTORS ? strip.rows & ~1 : 0;
+    /* The commonest units get loops of constant length, and no cut of the result. */
+    const int usual = strip.unit.result_bits == 23 ? strip.unit.terms : 0;
+    if (usual == 16) narrow_pairs(&tile, strip, b, exponents, paired, 16);
+    else if (usual == 8) narrow_pairs(&tile, strip, b, exponents, paired, 8);
+    else narrow_pairs(&tile, strip, b, exponents, paired, 0);
+    for (ptrdiff_t h = 0; paired < strip.rows && h < strip.depth; h += strip.unit.terms)
+        for (ptrdiff_t r = paired; r < strip.rows; r++)
+            if (vectors == TILE_VECTORS)
+                narrow_block(&tile, &strip, b, exponents, r, 0, h, 1, TILE_VECTORS);
+            else for (ptrdiff_t v = 0; v < vectors; v++)
+                narrow_block(&tile, &strip, b, exponents, r, v, h, 1, 1);
     if (any(tile.peak > 2 * tile.limit)) return 0;
     for (ptrdiff_t r = 0; r < strip.rows; r++)
         for (ptrdiff_t v = 0; v < vectors; v++)

@@ -15,17 +15,25 @@ typedef uint64_t lvec __attribute__((vector_size(4 * LANES)));
 typedef struct {
     dvec sums[EMU_STRIP_ROWS][TILE_HALVES];
     /* One block's factors, and their exponents where bytes cannot hold them. */
-    dvec b[EMU_MAX_UNIT_TERMS][TILE_HALVES];
+    dvec b[2][EMU_MAX_UNIT_TERMS][TILE_HALVES];
     double a[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS];
     ivec b_exponents[EMU_MAX_UNIT_TERMS][TILE_VECTORS];
     int32_t a_exponents[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS];
-    int has_bytes, may_overflow;
+    uint32_t a_parts[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS]; /* where in b a's sign is, in bytes */
+    int has_bytes, has_infinity, may_overflow;
 } wide_tile;
 
-INLINE dvec power_of_two(int exponent) { return (dvec)((lvec){0} + ((uint64_t)(exponent + 1023) << 52)); }
+INLINE dvec power_of_two(int exponent) {
+    return (dvec)((lvec){0} + ((uint64_t)(exponent + 1023) << 52));
+}
+
+INLINE dvec positive_part(dvec x) { return max_f64(broadcast_f64(0.0), x); } /* A NaN stays. */
 INLINE dvec inverse_of_power(dvec power) { return (dvec)((UINT64_C(2046) << 52) - (lvec)power); }
 INLINE dvec negated(dvec x) { return (dvec)((lvec)x ^ F64_SIGN); }
-INLINE dvec either(lvec mask, dvec yes, dvec no) { return (dvec)(((lvec)yes & mask) | ((lvec)no & ~mask)); }
+
+INLINE dvec either(lvec mask, dvec yes, dvec no) {
+    return (dvec)(((lvec)yes & mask) | ((lvec)no & ~mask));
+}
 
 /* The power of two that the sum's type gives x. It is finite, so that infinities can be scaled. */
 INLINE dvec binade(dvec x, const emu_unit *unit) {
@@ -78,12 +86,15 @@ INLINE void note_block(wide_tile *tile, const emu_strip *strip, const emu_word *
             vec terms = vec_load(b + (h + t) * strip->b_pitch + v * LANES);
             tile->b_exponents[t][v] = exponents_of(terms, strip->unit.least_b);
         }
+    ivec infinite = {0};
     for (ptrdiff_t r = 0; r < strip->rows; r++)
         for (int t = 0; t < strip->unit.terms; t += LANES) {
             vec terms = vec_load(strip->a + r * strip->a_pitch + h + t);
+            infinite |= (uvec)terms << 1 == 0xFF000000u;
             vec_store((emu_word *)&tile->a_exponents[r][t],
                       (vec)exponents_of(terms, strip->unit.least_a));
         }
+    tile->has_infinity = any(infinite);
 }
 
 INLINE void load_sums(dvec sums[][TILE_HALVES], const emu_strip *strip, ptrdiff_t lane,
@@ -107,63 +118,85 @@ INLINE void store_sums(dvec sums[][TILE_HALVES], const emu_strip *strip, ptrdiff
 }
 
 /* 2^E for each output. */
-INLINE void top_powers(dvec powers[2][TILE_HALVES], const wide_tile *tile, const emu_strip *strip,
-                       const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t h, const int rows,
-                       const int vectors) {
-    ivec tops[2][TILE_VECTORS];
-    if (tile->has_bytes) top_bytes(tops, strip, b_exponents, row, h, rows, vectors);
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) {
-            ivec least = splat(strip->unit.least_exponent);
-            tops[r][v] = tile->has_bytes ? max_s32((tops[r][v] >> 24) - 2 * BYTE_BIAS, least) : least;
-        }
-    for (int t = 0; !tile->has_bytes && t < strip->unit.terms; t++)
-        UNROLL for (int r = 0; r < rows; r++)
+INLINE void top_powers(dvec powers[TILE_HALVES], const wide_tile *tile, const emu_strip *strip,
+                       const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t h, const int vectors) {
+    const ivec least = splat(strip->unit.least_exponent);
+    ivec bytes[2][TILE_VECTORS], tops[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) tops[v] = least;
+    if (tile->has_bytes) {
+        top_bytes(bytes, strip, b_exponents, row, h, 1, vectors);
+        UNROLL for (int v = 0; v < vectors; v++)
+            tops[v] = max_s32((bytes[0][v] >> 24) - 2 * BYTE_BIAS, least);
+    } else {
+        _Pragma("GCC unroll 4") for (int t = 0; t < strip->unit.terms; t++)
             UNROLL for (int v = 0; v < vectors; v++)
-                tops[r][v] = max_s32(tops[r][v], tile->b_exponents[t][v] + tile->a_exponents[row + r][t]);
-    UNROLL for (int r = 0; r < rows; r++)
+                tops[v] = max_s32(tops[v], tile->b_exponents[t][v] + tile->a_exponents[row][t]);
+    }
+    UNROLL for (int half = 0; half < 2 * vectors; half++) {
+        dvec sum = tile->sums[row][half];
+        dvec of_sum = (dvec)((lvec)binade(sum, &strip->unit) & (lvec)(sum != 0.0));
+        powers[half] = (dvec)((lvec)widen_half(tops[half / 2] + 1023, half % 2) << 52);
+        if (!strip->unit.adds_late) powers[half] = max_f64(powers[half], of_sum);
+    }
+}
+
+/* A cut towards zero is a cut to the floor of the sizes. So positive and negative products have
+ * totals of their own, and each b has been split into its positive and its negative part. */
+INLINE void split_terms(wide_tile *tile, const emu_strip *strip, ptrdiff_t h, const int vectors) {
+    for (ptrdiff_t r = 0; r < strip->rows; r++)
+        for (int t = 0; t < strip->unit.terms; t += LANES) {
+            ivec signs = (ivec)vec_load(strip->a + r * strip->a_pitch + h + t) >> 31;
+            vec_store((emu_word *)&tile->a_parts[r][t], (vec)(signs & (int)sizeof tile->b[0]));
+        }
+    for (int t = 0; t < strip->unit.terms; t++)
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
-            dvec power = (dvec)((lvec)widen_half(tops[r][half / 2] + 1023, half % 2) << 52);
-            if (!strip->unit.adds_late) {
-                dvec sum = tile->sums[row + r][half];
-                power = max_f64(power, (dvec)((lvec)binade(sum, &strip->unit) & (lvec)(sum != 0.0)));
-            }
-            powers[r][half] = power;
+            dvec term = tile->b[0][t][half];
+            tile->b[0][t][half] = positive_part(term);
+            tile->b[1][t][half] = positive_part(negated(term));
         }
 }
 
+/* An infinite a would meet the zero of a split b. But it leaves no sum finite, so none is cut. */
+INLINE int adds_infinity(wide_tile *tile, const emu_strip *strip, ptrdiff_t row, const int vectors) {
+    int found = 0;
+    for (int t = 0; t < strip->unit.terms; t++) found |= __builtin_fabs(tile->a[row][t]) > 0x1p128;
+    for (int t = 0; found && t < strip->unit.terms; t++)
+        for (int half = 0; half < 2 * vectors; half++)
+            tile->sums[row][half] += tile->a[row][t] * (tile->b[0][t][half] - tile->b[1][t][half]);
+    return found;
+}
+
 INLINE void wide_block(wide_tile *tile, const emu_strip *strip, const emu_word *b_exponents,
-                       ptrdiff_t row, ptrdiff_t h, const int rows, const int vectors,
-                       const int floors) {
+                       ptrdiff_t row, ptrdiff_t h, const int vectors, const int floors) {
     const emu_unit *unit = &strip->unit;
-    /* A guide is the offset of a cut to the floor, or the scale of a cut towards zero. */
-    dvec guides[2][TILE_HALVES], totals[2][TILE_HALVES];
-    top_powers(guides, tile, strip, b_exponents, row, h, rows, vectors);
-    UNROLL for (int r = 0; r < rows; r++)
+    dvec plus[TILE_HALVES], minus[TILE_HALVES];
+    if (!floors && tile->has_infinity && adds_infinity(tile, strip, row, vectors)) return;
+    top_powers(minus, tile, strip, b_exponents, row, h, vectors);
+    UNROLL for (int half = 0; half < 2 * vectors; half++) {
+        const uint64_t to_offset = (uint64_t)(2 * (52 - unit->fraction_bits) + 1) << 51;
+        dvec offset = (dvec)((lvec)minus[half] + to_offset), entering = {0};
+        if (!unit->adds_late) entering = tile->sums[row][half];
+        plus[half] = minus[half] = offset;
+        if (floors) plus[half] += entering;
+        else plus[half] += positive_part(entering), minus[half] += positive_part(negated(entering));
+    }
+    _Pragma("GCC unroll 2") for (ptrdiff_t t = 0; t < unit->terms; t++) {
+        const size_t part = floors ? 0 : tile->a_parts[row][t];
+        const dvec *like = (const dvec *)((const char *)tile->b[0][t] + part);
+        const dvec *unlike = (const dvec *)((const char *)tile->b[1][t] - part);
+        __asm__("" : "+r"(like), "+r"(unlike)); /* or each load gets a sum of its own */
+        dvec factor = broadcast_f64(tile->a[row][t]);
+        if (!floors) factor = (dvec)((lvec)factor & ~F64_SIGN);
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
-            lvec last_place = (lvec)guides[r][half] - ((uint64_t)unit->fraction_bits << 52);
-            dvec guide = floors ? (dvec)(last_place + (UINT64_C(105) << 51))
-                                : inverse_of_power((dvec)last_place);
-            dvec entering = tile->sums[row + r][half];
-            if (unit->adds_late) entering = (dvec){0};
-            if (floors) totals[r][half] = guide + entering;
-            else totals[r][half] = truncate_f64(entering * guide);
-            guides[r][half] = guide;
+            plus[half] = fma_f64(factor, like[half], plus[half]);
+            if (!floors) minus[half] = fma_f64(factor, unlike[half], minus[half]);
         }
-    _Pragma("GCC unroll 2") for (int t = 0; t < unit->terms; t++)
-        UNROLL for (int r = 0; r < rows; r++) {
-            dvec factor = broadcast_f64(tile->a[row + r][t]);
-            UNROLL for (int half = 0; half < 2 * vectors; half++)
-                if (floors) totals[r][half] = fma_f64(factor, tile->b[t][half], totals[r][half]);
-                else totals[r][half] += truncate_f64(factor * tile->b[t][half] * guides[r][half]);
-        }
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int half = 0; half < 2 * vectors; half++) {
-            dvec sum = floors ? totals[r][half] - guides[r][half]
-                              : totals[r][half] * inverse_of_power(guides[r][half]);
-            if (unit->adds_late) sum = add_to_odd(sum, tile->sums[row + r][half]);
-            tile->sums[row + r][half] = rounded_sum(sum, unit, tile->may_overflow);
-        }
+    }
+    UNROLL for (int half = 0; half < 2 * vectors; half++) {
+        dvec sum = plus[half] - minus[half];
+        if (unit->adds_late) sum = add_to_odd(sum, tile->sums[row][half]);
+        tile->sums[row][half] = rounded_sum(sum, unit, tile->may_overflow);
+    }
 }
 
 INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors, const int floors) {
@@ -174,15 +207,15 @@ INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors,
     tile.has_bytes =
         strip.tame && (strip.unit.adds_late || strip.unit.least_exponent >= NO_PRODUCT);
     tile.may_overflow = !strip.tame || strip.unit.sums_f16;
+    tile.has_infinity = 0;
     load_sums(tile.sums, &strip, lane, vectors);
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
         widen_rows(tile.a, &strip, h);
-        widen_terms(tile.b, &strip, b, h, vectors);
+        widen_terms(tile.b[0], &strip, b, h, vectors);
+        if (!floors) split_terms(&tile, &strip, h, vectors);
         if (!tile.has_bytes) note_block(&tile, &strip, b, h, vectors);
-        ptrdiff_t r = 0;
-        for (; floors && r + 2 <= strip.rows; r += 2)
-            wide_block(&tile, &strip, exponents, r, h, 2, vectors, floors);
-        for (; r < strip.rows; r++) wide_block(&tile, &strip, exponents, r, h, 1, vectors, floors);
+        for (ptrdiff_t r = 0; r < strip.rows; r++)
+            wide_block(&tile, &strip, exponents, r, h, vectors, floors);
     }
     store_sums(tile.sums, &strip, lane, vectors);
 }
