@@ -103,7 +103,8 @@ EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, flo
                          top - exponent_a - exponent_b + spare);
     }
     if (unit.adds_late) return emu_unit_add_late(unit, total, top - unit.fraction_bits, c);
-    total += emu_cut(unit, emu_significand(c, exponent_c) << 5, emu_bits(c), top - exponent_c + spare);
+    emu_u32 size_c = emu_significand(c, exponent_c) << 5;
+    total += emu_cut(unit, size_c, emu_bits(c), top - exponent_c + spare);
     return emu_unit_result(unit, total, top - unit.fraction_bits);
 }
 

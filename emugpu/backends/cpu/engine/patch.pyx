@@ -82,7 +82,9 @@ cdef void supply_a(Worker *worker, Strip *strip, const Piece *piece, Patch patch
         fetch_piece_scales(entry, piece, False, patch, worker.row_scales, patch.rows)
 
 
-cdef Multiply supply_b(Worker *worker, Strip *strip, const Piece *piece, Patch block) noexcept nogil:
+cdef Multiply supply_b(
+    Worker *worker, Strip *strip, const Piece *piece, Patch block
+) noexcept nogil:
     """Returns the kernel that reads this b; NULL if that is the one for codes."""
     cdef const Entry *entry = &worker.entry
     cdef const Schedule *schedule = &worker.task.schedule
@@ -145,7 +147,8 @@ cdef bint run_block(
                 strip.b_exponents = whole.b_exponents + panel * whole.exponents_panel
             sums.slots = slots + (r * whole.lanes + lane if task.schedule.pauses else 0)
             sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
-            part = Patch(block.row + r, strip.rows, block.lane + lane, min(width, block.lanes - lane))
+            part.row, part.rows = block.row + r, strip.rows
+            part.lane, part.lanes = block.lane + lane, min(width, block.lanes - lane)
             sum_strip(&worker.entry, multiply, &strip, piece, &sums, part, task.launch.last_block)
             lane += width
         if must_stop(&task.watch, worker.is_caller, strip.rows * whole.lanes * (strip.depth + 16)):
@@ -154,7 +157,9 @@ cdef bint run_block(
     return True
 
 
-cdef Py_ssize_t lanes_of_block(const Worker *worker, Py_ssize_t lane, Py_ssize_t left) noexcept nogil:
+cdef Py_ssize_t lanes_of_block(
+    const Worker *worker, Py_ssize_t lane, Py_ssize_t left
+) noexcept nogil:
     """The kernels that read b where it lies take whole vectors, from whole bytes."""
     cdef const Entry *entry = &worker.entry
     cdef const Schedule *schedule = &worker.task.schedule

@@ -6,7 +6,8 @@
 
 enum { FUSED_VECTORS = 4, FUSED_ROWS = 16, MOST_FUSED_LANES = 3072 };
 
-/* Whether that holds, for zero points that are small integers. A negative scale would give a zero another sign. */
+/* Whether that holds, for zero points that are small integers. A negative scale would give a
+ * zero another sign. */
 INLINE int can_fuse(const emu_codes *b) {
     ivec fits = (ivec){0} - 1;
     for (ptrdiff_t lane = 0; lane < b->lanes; lane += LANES) {
@@ -35,6 +36,7 @@ INLINE void fuse_columns(const emu_codes b, const emu_word *a, emu_word *to, ptr
                          const int bits) {
     const int fields = 32 / bits;
     const ptrdiff_t step = b.view.col * bits / 8, count = b.terms / fields;
+    const char *from = b.view.data + lane * step;
     vec sums[FUSED_VECTORS], offsets[FUSED_VECTORS], scales[FUSED_VECTORS][8];
     UNROLL for (int v = 0; v < FUSED_VECTORS; v++) {
         vec scale = vec_load(b.scales + lane + v * LANES);
@@ -48,8 +50,8 @@ INLINE void fuse_columns(const emu_codes b, const emu_word *a, emu_word *to, ptr
         const ptrdiff_t taken = count - first < 16 ? count - first : 16;
         for (int v = 0; v < FUSED_VECTORS; v++)
             for (ptrdiff_t w = 0; w < taken; w += 4)
-                column_words(words[v] + w, b.view.data + (lane + v * LANES) * step + 4 * (first + w),
-                             step, taken - w);
+                column_words(words[v] + w, from + v * LANES * step + 4 * (first + w), step,
+                             taken - w);
         for (ptrdiff_t w = 0; w < taken; w++, a += fields) {
             uvec word[FUSED_VECTORS];
             UNROLL for (int v = 0; v < FUSED_VECTORS; v++)

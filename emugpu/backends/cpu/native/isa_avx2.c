@@ -58,9 +58,13 @@ INLINE uvec high_halves(uvec x, uvec y) {
 }
 
 INLINE int any(ivec mask) { return _mm256_movemask_ps((vec)mask); }
-INLINE dvec load_f64(const emu_word *from) { return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from)); }
+INLINE dvec load_f64(const emu_word *from) {
+    return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from));
+}
 INLINE void store_f32(emu_word *to, dvec x) { _mm_storeu_ps((float *)to, _mm256_cvtpd_ps(x)); }
-INLINE dvec truncate_f64(dvec x) { return _mm256_round_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+INLINE dvec truncate_f64(dvec x) {
+    return _mm256_round_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
+}
 INLINE dvec nearest_f64(dvec x) { return _mm256_round_pd(x, _MM_FROUND_NO_EXC); }
 
 INLINE __m256i widen_half(ivec x, const int upper) {

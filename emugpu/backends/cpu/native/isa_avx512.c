@@ -60,7 +60,8 @@ INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
         vec all = _mm512_castps128_ps512(_mm_loadu_ps((const float *)(from + l * step)));
         all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 4) * step)), 1);
         all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 8) * step)), 2);
-        words[l] = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 12) * step)), 3);
+        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 12) * step)), 3);
+        words[l] = all;
     }
     TRANSPOSE_FOURS(_mm512, words);
 }
@@ -74,9 +75,13 @@ INLINE uvec vec_half_bytes(const char *from) {
 
 INLINE uvec high_halves(uvec x, uvec y) { return x >> 16 | (y & 0xFFFF0000u); }
 INLINE int any(ivec mask) { return _mm512_movepi32_mask((__m512i)mask); }
-INLINE dvec load_f64(const emu_word *from) { return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from)); }
+INLINE dvec load_f64(const emu_word *from) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from));
+}
 INLINE void store_f32(emu_word *to, dvec x) { _mm256_storeu_ps((float *)to, _mm512_cvtpd_ps(x)); }
-INLINE dvec truncate_f64(dvec x) { return _mm512_roundscale_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+INLINE dvec truncate_f64(dvec x) {
+    return _mm512_roundscale_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
+}
 INLINE dvec nearest_f64(dvec x) { return _mm512_roundscale_pd(x, _MM_FROUND_NO_EXC); }
 
 INLINE __m512i widen_half(ivec x, const int upper) {

@@ -115,7 +115,12 @@ static int usable(void) { return 1; }
     [EMU_CHAIN_F32] = multiply_f32, [EMU_CHAIN_F16] = multiply_f16_rounding_down, \
     [EMU_CHAIN_S32] = multiply_s32, [EMU_CHAIN_MATRIX] = multiply_matrix
 
-const emu_kernels emu_neon = {.name = "neon", .usable = usable, .multiply = {CHAINS}, BLOCK_KERNELS};
+const emu_kernels emu_neon = {
+    .name = "neon",
+    .usable = usable,
+    .multiply = {CHAINS},
+    BLOCK_KERNELS,
+};
 
 /* Apple's compilers may always use both extensions. */
 #if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
@@ -130,8 +135,7 @@ static int usable_dot(void) {
 #endif
 
 TARGET_DOT static inline vec term_quads(vec a, vec b, vec sum) {
-    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
-    return sum;
+    return (vec)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);
 }
 
 TARGET_DOT static void multiply_quads(const emu_strip *strip) { multiply_strip(strip, term_quads); }
@@ -157,9 +161,7 @@ TARGET_DOT static void multiply_halves(const emu_strip *given) {
         for (ptrdiff_t h = 0; h < strip.depth; h++) {
             const float16x8_t terms = load_halves(b + h * strip.b_pitch, second);
             UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
-                __asm__("fmla %0.8h, %1.8h, %2.h[0]"
-                        : "+w"(sums[r])
-                        : "w"(terms), "x"(vcvt_f16_f32(vec_broadcast(a[r][h]))));
+                sums[r] = vfmaq_n_f16(sums[r], terms, (float16_t)a[r][h]);
         }
         UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
             if (r < strip.rows) {
@@ -173,7 +175,8 @@ TARGET_DOT static void multiply_halves(const emu_strip *given) {
 const emu_kernels emu_neon_dot = {
     .name = "neon_dot",
     .usable = usable_dot,
-    .multiply = {CHAINS, [EMU_CHAIN_HALVES] = multiply_halves, [EMU_CHAIN_S8_QUADS] = multiply_quads},
+    .multiply = {CHAINS, [EMU_CHAIN_HALVES] = multiply_halves,
+                 [EMU_CHAIN_S8_QUADS] = multiply_quads},
     BLOCK_KERNELS,
 };
 #endif

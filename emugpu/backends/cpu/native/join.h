@@ -8,8 +8,10 @@ KERNEL void join(const emu_join *given) {
     const emu_join all = *given;
     for (ptrdiff_t r = 0; r < all.part.rows; r++) {
         vec of_row[2];
-        UNROLL for (int s = 0; s < 2; s++)
-            of_row[s] = vec_broadcast(all.scales[s].by_row && all.scales[s].data ? all.scales[s].data[r] : 1.0f);
+        UNROLL for (int s = 0; s < 2; s++) {
+            const emu_scale scale = all.scales[s];
+            of_row[s] = vec_broadcast(scale.by_row && scale.data ? scale.data[r] : 1.0f);
+        }
         for (ptrdiff_t lane = 0; lane < all.part.cols; lane += LANES) {
             const ptrdiff_t at = r * all.part.pitch + lane;
             vec part = vec_load(all.part.data + at);
@@ -17,7 +19,8 @@ KERNEL void join(const emu_join *given) {
             part *= scale_at(all.scales[0], of_row[0], lane);
             vec last = scale_at(all.scales[1], of_row[1], lane);
             if (!all.sum) vec_store(all.part.data + at, part * last);
-            else if (all.fused) vec_store(all.sum + at, term_f32(part, last, vec_load(all.sum + at)));
+            else if (all.fused)
+                vec_store(all.sum + at, term_f32(part, last, vec_load(all.sum + at)));
             else vec_store(all.sum + at, part * last + vec_load(all.sum + at));
         }
     }

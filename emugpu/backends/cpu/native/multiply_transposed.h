@@ -21,10 +21,12 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
     /* A short first square aligns the rest, so that no cache line is fetched twice. */
     ptrdiff_t h = strip.depth >= LANES ? (ptrdiff_t)(-(uintptr_t)b / 4 % LANES) : 0;
     if (h) multiply_square(sums, &strip, b, 0, 0, h, rows);
-    for (; h + LANES <= strip.depth; h += LANES) multiply_square(sums, &strip, b, h, 0, LANES, rows);
+    for (; h + LANES <= strip.depth; h += LANES)
+        multiply_square(sums, &strip, b, h, 0, LANES, rows);
     const ptrdiff_t last = strip.depth - LANES;
     if (h < strip.depth) multiply_square(sums, &strip, b, last, h - last, LANES, rows);
-    UNROLL for (int r = 0; r < rows; r++) vec_store(strip.out + r * strip.out_pitch + lane, sums[r]);
+    UNROLL for (int r = 0; r < rows; r++)
+        vec_store(strip.out + r * strip.out_pitch + lane, sums[r]);
 }
 
 KERNEL void multiply_transposed(const emu_strip *strip) {

@@ -7,13 +7,15 @@ INLINE float packed_word(const emu_word *first, ptrdiff_t apart, const int count
     return emu_float(word);
 }
 
-INLINE void pack_cols_by(const emu_block x, emu_word *restrict to, ptrdiff_t pitch, const int count) {
+INLINE void pack_cols_by(const emu_block x, emu_word *restrict to, ptrdiff_t pitch,
+                         const int count) {
     for (ptrdiff_t r = 0; r < x.rows; r++)
         for (ptrdiff_t c = 0; c < x.cols / count; c++)
             to[r * pitch + c] = packed_word(x.data + r * x.pitch + count * c, 1, count);
 }
 
-INLINE void pack_rows_by(const emu_block x, emu_word *restrict to, ptrdiff_t pitch, const int count) {
+INLINE void pack_rows_by(const emu_block x, emu_word *restrict to, ptrdiff_t pitch,
+                         const int count) {
     for (ptrdiff_t r = 0; r < x.rows / count; r++)
         for (ptrdiff_t c = 0; c < x.cols; c++)
             to[r * pitch + c] = packed_word(x.data + r * count * x.pitch + c, x.pitch, count);

@@ -157,7 +157,7 @@ INLINE void split_terms(wide_tile *tile, const emu_strip *strip, ptrdiff_t h, co
 }
 
 /* An infinite a would meet the zero of a split b. But it leaves no sum finite, so none is cut. */
-INLINE int adds_infinity(wide_tile *tile, const emu_strip *strip, ptrdiff_t row, const int vectors) {
+INLINE int adds_infinity(wide_tile *tile, const emu_strip *strip, ptrdiff_t row, int vectors) {
     int found = 0;
     for (int t = 0; t < strip->unit.terms; t++) found |= __builtin_fabs(tile->a[row][t]) > 0x1p128;
     for (int t = 0; found && t < strip->unit.terms; t++)
