@@ -11,8 +11,8 @@ from emugpu.backends.cpu import chosen_isa
 
 ROUNDS = 6
 SECONDS_PER_ROUND = 0.03
-# BLAS workers spin for a while after a call, and would take a core from whoever runs next.
-SETTLING_SECONDS = 0.12
+# BLAS workers spin for 2^28 cycles after a call, and would take a core from whoever runs next.
+SETTLING_SECONDS = 0.2
 
 ratios = defaultdict(list)
 
