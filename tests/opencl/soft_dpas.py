@@ -30,9 +30,9 @@ INSTRUCTION = """
 uint8 soft_dpas(uint8 a, uint8 b, uint8 c) {
     uint rows[8], column[8], sums[8];
     vstore8(a, 0, rows), vstore8(b, 0, column), vstore8(c, 0, sums);
-    for (int row = 0; row < 8; row++) {
+    ROLLED for (int row = 0; row < 8; row++) {
         float x[DPAS_TERMS], y[DPAS_TERMS];
-        for (int h = 0; h < DPAS_TERMS; h++) {
+        ROLLED for (int h = 0; h < DPAS_TERMS; h++) {
             int share = GREATER(DPAS_TERMS / CELL_LANES, 1);
             uint word = DPAS_TERMS == 8 ? intel_sub_group_shuffle(rows[row / 2], row % 2 * 8 + h)
                                         : intel_sub_group_shuffle(rows[row], h / share);
@@ -40,10 +40,10 @@ uint8 soft_dpas(uint8 a, uint8 b, uint8 c) {
             y[h] = widen(SOFT_WEIGHTS, FIELD(column[h / PER_WORD], h % PER_WORD));
         }
 #if DOT_INTEGER
-        for (int h = 0; h < DPAS_TERMS; h++) sums[row] += (int)(x[h] * y[h]);
+        ROLLED for (int h = 0; h < DPAS_TERMS; h++) sums[row] += (int)(x[h] * y[h]);
 #else
         emu_unit unit = SOFT_UNIT;
-        for (int h = 0; h < DPAS_TERMS; h++)
+        ROLLED for (int h = 0; h < DPAS_TERMS; h++)
             x[h] = emu_unit_factor(unit, x[h]), y[h] = emu_unit_factor(unit, y[h]);
         sums[row] = emu_bits(emu_unit_dot(unit, x, y, emu_float(sums[row])));
 #endif

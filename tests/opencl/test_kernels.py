@@ -11,7 +11,7 @@ from opencl import schemes
 
 import emugpu
 from emugpu import Device, Eltwise, TensorDesc
-from emugpu.api.ranking import best_tiles
+from emugpu.api.ranking import best_tiles, retarget
 from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.choice import kernel_of
 from emugpu.backends.opencl.dialect import usual_dialect
@@ -130,3 +130,12 @@ def test_overlapping_builds_stay_quiet_and_restore_the_warning_filters(session):
                 pass
             warnings.warn("a build log", session.cl.CompilerWarning, stacklevel=1)
         assert warnings.filters == before
+
+
+@pytest.mark.parametrize("device", ["arc-a770", "max-1550", "arc-b580"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "s8"])
+def test_an_arc_that_opts_in_gets_the_dpas_kernel(device, dtype):
+    """A real one is identified as a generic GPU, and takes those tiles."""
+    plan = retarget(emugpu.plan(*[TensorDesc((512, 512), dtype)] * 2, device=device), GPUS[1])
+    source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
+    assert "_matrix_mad_k" in source.text

@@ -135,13 +135,13 @@ def _nanoseconds(plan: Plan, cuts: Cuts, units: int, tile: Tile) -> float:
 
 
 def _cells(target: Device) -> Strategy:
-    """For `ordered.cl`: on a GPU, one cell of 4 x 4 outputs for each lane."""
-    lanes = target.architecture.subgroup_size if target.hw_threads > target.eu_count else 1
-    unroll_m = 32 if lanes == 32 else 16
+    """For `ordered.cl`. On a GPU each of 32 lanes has a cell of 4 x 4 outputs, and the lanes make
+    whole sub-groups of either size that DPAS takes."""
+    is_gpu = target.hw_threads > target.eu_count
     return Strategy(
-        unroll_m=unroll_m,
+        unroll_m=32 if is_gpu else 16,
         unroll_n=16,
-        subgroup_size=lanes,
+        subgroup_size=32 if is_gpu else 1,
         wg_m=2,
         wg_n=2,
         block_m=_WHOLE,
