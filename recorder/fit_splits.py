@@ -1,8 +1,9 @@
 """Fit the network of `emugpu/planners/cublas/ranking.py` to a survey by `recorder.splits`.
 
-python -m recorder.fit_splits SURVEY.npz FOLDER [--seconds S]
+python -m recorder.fit_splits SURVEY.npz CARD [--seconds S] [--start RANKING.npz]
 
-FOLDER gets the network, and the survey's own splits for the widths of language models.
+It writes the card's network, and its own splits for the widths of language models, into the
+package's data. A small survey can start from another card's network.
 One pair of k and n in ten is left out, and the share of right splits is reported on those.
 """
 
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from emugpu.devices.architecture import DATA
 from emugpu.planners.cublas.ranking import FAMILIES, Shape, candidates
 from recorder.splits import FORMS, MODEL_WIDTHS
 
@@ -97,6 +99,17 @@ class Network(torch.nn.Module):
         weights = (scores - top[shapes]).clamp(min=-50).exp()
         return weights / _totals(weights, shapes, size).gather(0, shapes)
 
+    @torch.no_grad()
+    def load(self, arrays: dict[str, torch.Tensor]) -> None:
+        """The reverse of `arrays`."""
+        arrays["bias_a"] = arrays["bias_a"] + self.mean @ arrays["weights_a"]
+        arrays["weights_a"] = arrays["weights_a"] * self.spread[:, None]
+        self.out.copy_(arrays["weights_out"] / 10)
+        self.offsets.copy_(arrays["offsets"] / 3)
+        for name, layer in zip("abc", self.layers, strict=True):
+            layer.weight.copy_(arrays[f"weights_{name}"].T)
+            layer.bias.copy_(arrays[f"bias_{name}"])
+
     def arrays(self) -> dict[str, Any]:
         found = {"weights_out": 10 * self.out, "offsets": 3 * self.offsets}
         for name, layer in zip("abc", self.layers, strict=True):
@@ -140,17 +153,19 @@ def share_right(network: Network, batches: list[Any], size: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("survey", type=Path)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("card")
+    parser.add_argument("--start", type=Path)
     parser.add_argument("--seconds", type=float, default=45)
     parser.add_argument("--batch", type=int, default=768)
     parser.add_argument("--processes", type=int, default=10)
     given = parser.parse_args()
     choices, size = read_survey(given.survey), given.batch
-    save_surveyed(choices, given.folder / "h100_surveyed.npz")
+    save_surveyed(choices, DATA / "cublas" / f"{given.card}_surveyed.npz")
     choices = [choices[at] for at in np.random.default_rng(0).permutation(len(choices))]
     left_out = [each for each in choices if hash(each[0][2:4]) % 10 == 0]
     fitted = [each for each in choices if hash(each[0][2:4]) % 10]
-    table = kernel_table(fitted)
+    start = given.start and np.load(given.start)
+    table = start["table"] if start else kernel_table(fitted)
     with multiprocessing.Pool(given.processes) as pool:
         made = [
             pool.starmap(
@@ -162,8 +177,12 @@ def main() -> None:
     seen, unseen = ([[torch.from_numpy(x).to(device) for x in each] for each in y] for y in made)
     print(f"{len(fitted):,} shapes, with about {len(seen[0][0]) // size} candidates each")
     network = Network(seen[0][0], len(table)).to(device)
+    if start:
+        network.load({name: torch.from_numpy(each).to(device) for name, each in start.items()})
     train(network, seen, size, given.seconds)
-    np.savez_compressed(given.folder / "h100_ranking.npz", table=table, **network.arrays())
+    np.savez_compressed(
+        DATA / "cublas" / f"{given.card}_ranking.npz", table=table, **network.arrays()
+    )
     print(f"right: {share_right(network, seen[: len(unseen)], size):.2%} of those fitted")
     print(f"right: {share_right(network, unseen, size):.2%} of {size * len(unseen):,} left out")
 

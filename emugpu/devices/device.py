@@ -15,6 +15,7 @@ from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
 
+SURVEYS = ("h100", "h200")
 _RATINGS = {"clock_mhz": (1, 1e5), "memory_gbs": (0.01, 1e6), "cache_kb": (1, 1e9)}
 _FIGURES = ("eu_count", "hw_threads", "memory_gb", *_RATINGS, *RANGES)
 _ORIGINS = ("measured", "fitted", "assumed")
@@ -28,6 +29,7 @@ class Device:
     can change the bits. `unit` names the matrix unit, or is "none". `orders` are the orders of
     summation that `emugpu.probe` found, each for one problem. `memory_gb` is the size of the GPU's
     own memory in units of 2**30 bytes, or None if it shares the CPU's or the size is unknown.
+    `survey` names the card whose recorded splits of k cuBLAS is taken to follow.
 
     A figure that is left out takes the architecture's usual value. `provenance` says of each
     figure whether it was measured, fitted or assumed; one without an entry is assumed.
@@ -48,6 +50,7 @@ class Device:
     integrated: bool
     orders: tuple[MeasuredOrder, ...]
     memory_gb: float | None
+    survey: str | None
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class Device:
         integrated: bool | None = None,
         orders: Iterable[MeasuredOrder | Mapping[str, Any]] = (),
         memory_gb: float | None = None,
+        survey: str | None = None,
     ) -> None:
         if not isinstance(arch, str) or arch not in architectures():
             raise InvalidProblem(f"arch is {arch!r}; expected one of {', '.join(architectures())}")
@@ -91,6 +95,7 @@ class Device:
             if integrated is None
             else bool(as_integer(integrated, "integrated", low=0, high=1)),
             orders=as_orders(orders),
+            survey=_survey(survey),
             memory_gb=None if memory_gb is None else as_number(memory_gb, "memory_gb", 0.01, 1e6),
         )
 
@@ -122,6 +127,12 @@ def _library(given: object, arch: str) -> str:
     if given not in offered:
         raise InvalidProblem(f"{given} does not run on {arch}; expected {' or '.join(offered)}")
     return given
+
+
+def _survey(given: object) -> str | None:
+    if given is not None and given not in SURVEYS:
+        raise InvalidProblem(f"survey is {given!r}; expected one of {', '.join(SURVEYS)}")
+    return None if given is None else str(given)
 
 
 def _unit(given: object) -> str:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from emugpu.devices.architecture import CUBLAS, DATA
-from emugpu.planners.cublas.splits import is_aligned, is_surveyed
+from emugpu.planners.cublas.splits import is_aligned
 from emugpu.plans.limits import family_of
 from emugpu.plans.plan import Plan
 
@@ -20,11 +20,7 @@ _FAR, _NEAR = 20.0, 0.02
 def table_of(plan: Plan) -> str | None:
     """Which timed products the plan may be compared with, if any."""
     gemm = plan.gemm
-    if (
-        plan.target.library != CUBLAS
-        or plan.strategy.kind != "tiled"
-        or not is_surveyed(plan.target)
-    ):
+    if plan.target.library != CUBLAS or plan.strategy.kind != "tiled" or plan.target.survey is None:
         return None
     if gemm.a_type.bits != gemm.b_type.bits or not is_aligned(plan.problem):
         return None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
     assert np.array_equal(emugpu.matmul(a, b, device=name), a @ b)
     plan = emugpu.plan(a, b, device=name)
     assert plan.evidence.level == device_evidence(device)
-    assert plan.evidence.notes or name == "h100+cublas"
+    assert plan.evidence.notes or name.endswith("+cublas")
     page = (ROOT / "docs/devices.md").read_text("utf-8")
     listed = name if "+cublas" in name else name.partition("+")[0]
     assert re.search(rf"^\| `{re.escape(listed)}`.*\| {plan.evidence.level} \|", page, re.MULTILINE)
@@ -61,7 +62,6 @@ def test_bad_devices(name, error, message):
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
         (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "measured", "f16 sums"),
         (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
-        (lambda: linear(64, 512, 512, device="h200+cublas"), "measured", "H100 only"),
         (lambda: linear(64, 512, 512, device="h100"), "modelled", "use h100+cublas"),
         (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),
         (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "one chain over all of k"),
@@ -87,6 +87,15 @@ def test_cublas_splits_that_are_certain(shape, options, parts, chunk):
     plan = linear(*shape, **options)
     assert (plan.strategy.split_k, plan.strategy.split_chunk) == (parts, chunk)
     assert not plan.evidence.notes
+
+
+def test_only_a_surveyed_card_splits_and_its_ratings_change_no_bit():
+    slower = replace(presets()["h100+cublas"], memory_gbs=100, clock_mhz=500)
+    assert linear(1, 4096, 4096, device=slower).strategy.split_k == 2
+    for device in ("a100", replace(slower, survey=None)):
+        plan = linear(1, 4096, 4096, device=device)
+        assert plan.arithmetic.reduction.is_one_chain
+        assert "may split k" in " ".join(plan.evidence.notes)
 
 
 @pytest.mark.parametrize("device", ["h100+cublas", "arc-b580", "iris-xe-96+onednn-3.13"])

@@ -14,7 +14,6 @@ from emugpu.problem.post_ops import Sum
 from emugpu.problem.problem import Problem
 
 _Note = tuple[EvidenceLevel, str]
-_H100_GBS = 3350
 _LEAST_K, _LEAST_N = 64, 16  # of the recorded products
 
 
@@ -23,8 +22,6 @@ def evidence_of(plan: Plan, factors: Factors, split: Split) -> Evidence:
     if plan.device.unit != "hopper":
         note = "the unit is as others published it; the order and the steps are an H100's"
         evidence = evidence.weakened("published", note)
-    elif plan.device.memory_gbs != _H100_GBS:
-        evidence = evidence.weakened("measured", "cuBLAS's kernels were recorded on an H100 only")
     if split.doubt:
         evidence = evidence.weakened("measured", split.doubt)
     kernels = () if split.is_recorded else _other_kernels(plan, factors)

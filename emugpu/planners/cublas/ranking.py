@@ -1,7 +1,7 @@
 """A fitted stand-in for the heuristic by which cuBLAS picks a kernel, and with it a split of k.
 
 Every kernel and number of parts that could fill the card is a candidate. A small network, fitted
-by `recorder/fit_splits.py` to the choices of an H100, scores each from its tiles and waves.
+by `recorder/fit_splits.py` to the choices of one card, scores each from its tiles and waves.
 """
 
 from __future__ import annotations
@@ -107,9 +107,9 @@ def candidates(shape: Shape, table: np.ndarray) -> Candidates:
     return Candidates(rows[which], parts, features)
 
 
-def chances(shape: Shape) -> np.ndarray:
+def chances(shape: Shape, card: str) -> np.ndarray:
     """For each number of parts, from 0 up, the estimated chance that cuBLAS takes it."""
-    fitted = _fitted()
+    fitted = _fitted(card)
     kernels, parts, values = candidates(shape, fitted["table"])
     if not len(parts):
         return np.array([0.0, 1.0])
@@ -120,20 +120,20 @@ def chances(shape: Shape) -> np.ndarray:
     return np.bincount(parts, weights / weights.sum())
 
 
-def surveyed_parts(shape: Shape) -> int | None:
+def surveyed_parts(shape: Shape, card: str) -> int | None:
     """cuBLAS's own choice, if the survey had this shape among those of language models."""
-    numbers, parts = _surveyed()
+    numbers, parts = _surveyed(card)
     place = min(int(np.searchsorted(numbers, shape.number)), len(numbers) - 1)
     return int(parts[place]) if numbers[place] == shape.number else None
 
 
 @cache
-def _surveyed() -> tuple[np.ndarray, np.ndarray]:
-    with np.load(DATA / "cublas" / "h100_surveyed.npz") as file:
+def _surveyed(card: str) -> tuple[np.ndarray, np.ndarray]:
+    with np.load(DATA / "cublas" / f"{card}_surveyed.npz") as file:
         return np.cumsum(file["steps"]), file["parts"]
 
 
 @cache
-def _fitted() -> dict[str, np.ndarray]:
-    with np.load(DATA / "cublas" / "h100_ranking.npz") as file:
+def _fitted(card: str) -> dict[str, np.ndarray]:
+    with np.load(DATA / "cublas" / f"{card}_ranking.npz") as file:
         return {name: x if name == "table" else x.astype(np.float64) for name, x in file.items()}

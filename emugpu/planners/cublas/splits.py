@@ -15,7 +15,6 @@ from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
 
-_SURVEYED_EUS = 528
 _LONGEST_K = 2**15
 
 
@@ -29,20 +28,15 @@ class Split(NamedTuple):
     is_recorded: bool = False  # for this very problem
 
 
-def is_surveyed(device: Device) -> bool:
-    """Whether it has the multiprocessors of the card on which cuBLAS's choices were recorded."""
-    return device.unit == "hopper" and device.eu_count == _SURVEYED_EUS
-
-
 def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
-    key = key_of(problem)
+    key, card = key_of(problem), device.survey
     if problem.has_runtime_dims:
         return Split(1, None, "the split is chosen when the sizes are known")
     if factors.src == "int8":
         return Split(1, None, "integer sums are exact in any order")
-    if is_surveyed(device) and (recorded := _recorded_split(problem, factors)):
+    if card == "h100" and (recorded := _recorded_split(problem, factors)):
         return recorded
-    if not is_surveyed(device) or factors.src in ("tf32", "f32") or not is_aligned(problem):
+    if card is None or factors.src in ("tf32", "f32") or not is_aligned(problem):
         return Split(1, None, "one chain", "cuBLAS may split k here; `emugpu probe` finds out")
     if key.batch > 1:
         return Split(1, None, "one chain, as for every batched product that was recorded")
@@ -54,11 +48,12 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
         return Split(1, None, "one chain, as for every product of such sizes that was recorded")
     as_surveyed = key.src == key.dst == ("bf16" if layout != "kk" else factors.src)
     as_surveyed &= key.k == shape.k and key.accumulate != "f16" and not problem.attrs.post_ops
-    if as_surveyed and (parts := surveyed_parts(shape)):
-        return Split(parts, round_up(ceil_div(key.k, parts), shape.depth), "measured on an H100")
-    likely = chances(shape)
+    if as_surveyed and (parts := surveyed_parts(shape, card)):
+        chunk = round_up(ceil_div(key.k, parts), shape.depth)
+        return Split(parts, chunk, f"measured on an {card.upper()}")
+    likely = chances(shape, card)
     parts = int(likely.argmax())
-    why = "a model of cuBLAS's choice, fitted on an H100, gives "
+    why = f"a model of cuBLAS's choice, fitted on an {card.upper()}, gives "
     why += "one chain" if parts == 1 else f"{parts} parts"
     doubt = f"the chance that this plan's split is right is about {min(likely[parts], 0.99):.0%}"
     if key.k > _LONGEST_K:
