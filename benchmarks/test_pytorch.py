@@ -29,7 +29,7 @@ main(["predict", sys.argv[1], "--device=h100+cublas", "--device=arc-b580", "--js
 def decode():
     config = transformers.LlamaConfig(**SMOLLM2_135M, tie_word_embeddings=True)
     model = transformers.LlamaForCausalLM(config).eval()
-    return lambda: model.generate(torch.tensor([[5]]), max_new_tokens=12, min_new_tokens=12)
+    return lambda: model.generate(torch.tensor([[5]]), max_new_tokens=8, min_new_tokens=8)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

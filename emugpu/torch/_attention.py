@@ -50,7 +50,7 @@ def attention(
             scores = by_key_head(query * (root if scale >= 0 else -root), key.mT * root)
             scores = _masked(scores, attn_mask, is_causal)
             weights = scores.softmax(-1) if attn_mask is None else torch._safe_softmax(scores, -1)
-            return by_key_head(torch.dropout(weights, dropout_p, dropout_p > 0), value)
+            return by_key_head(_dropped(weights, dropout_p), value)
 
     # Autograd knows no product whose result is wider than its factors, so they are widened.
     with products.attending(factors=query.dtype):
@@ -58,10 +58,14 @@ def attention(
         # A fused kernel narrows the exponentials, and divides by their sum only at the end.
         weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
         total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a row that sees nothing, else >= 1
-        weights = torch.dropout(weights, dropout_p, dropout_p > 0)
+        weights = _dropped(weights, dropout_p)
         # The gradient passes the rounding unrounded, or it would not cancel that of the sum.
         weights = weights + (weights.to(query.dtype) - weights).detach()
         return (by_key_head(weights, value.float()) / total).to(query.dtype)
+
+
+def _dropped(weights: Any, p: float) -> Any:
+    return torch.dropout(weights, p, True) if p > 0 else weights
 
 
 def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:
