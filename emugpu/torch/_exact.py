@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,19 +16,9 @@ from emugpu.problem.problem import Problem
 Error = tuple[float, float]
 """The largest difference, and the largest finite magnitude of the exact result."""
 
-_CACHED_ELEMENTS = 2**19
-_FEW_ROWS = 16
+_CACHED_ELEMENTS = 2**16
+_FEW_ROWS = 4
 _TOO_FEW_FOR_THREADS = 2**14
-
-
-class _Scratch(threading.local):
-    """Fresh memory would cost a page fault for every 512 weights."""
-
-    def __init__(self) -> None:
-        self.wide = torch.from_numpy(np.empty(_CACHED_ELEMENTS))
-
-
-_scratch = _Scratch()
 
 
 class _OnTorchThreads(Evaluation):
@@ -46,21 +35,27 @@ class _OnTorchThreads(Evaluation):
     def _product(self, rows: Block, columns: Block, absolute: bool) -> np.ndarray:
         src, weights = self._arrays["src"], self._arrays["weights"]
         if self._has_few_rows:
-            return _by_parts(torch.from_numpy(src.astype(np.float64)), to_torch(weights))
+            return _by_parts(src.astype(np.float64), weights)
         src, weights = src[within(src, rows)], weights[within(weights, columns)]
         if src.size + weights.size <= _TOO_FEW_FOR_THREADS:
             return np.asarray(src.astype(np.float64) @ weights.astype(np.float64))
         return np.asarray((to_torch(src).double() @ to_torch(weights).double()).numpy())
 
 
-def _by_parts(src: Any, weights: Any) -> np.ndarray:
-    """With few rows, widening the weights is the cost, so they pass through the cache in parts."""
-    k, products = len(weights), []
-    for part in weights.split(_CACHED_ELEMENTS // k, 1):
-        strides = (1, k) if weights.stride(0) == 1 else (part.shape[1], 1)
-        wide = _scratch.wide.as_strided(part.shape, strides).copy_(part)
-        products.append(torch.mm(src, wide).numpy())
-    return np.concatenate(products, 1)
+def _by_parts(src: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """With few rows, widening the weights is the cost, so they pass through the cache in parts.
+
+    The parts are too small for BLAS to start its threads.
+    """
+    step = _CACHED_ELEMENTS // len(weights)
+    result = np.empty((len(src), weights.shape[1]))
+    scratch = np.empty_like(weights[:, :step], np.float64)
+    for start in range(0, weights.shape[1], step):
+        part = weights[:, start : start + step]
+        wide = scratch[:, : part.shape[1]]
+        wide[...] = part
+        np.matmul(src, wide, out=result[:, start : start + step])
+    return result
 
 
 def product_evaluation(problem: Problem, arrays: Mapping[str, Any]) -> Evaluation:
