@@ -116,7 +116,7 @@ def _laid_out(
 
 
 def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepared:
-    """`arguments` are the stride, the padding, the dilation and the groups."""
+    """The plan and its runner. `arguments` are the stride, padding, dilation and groups."""
     tensors, resident = Tensors(request), options.resident_on is not None
     geometry, result, operands = _laid_out(tensors, arguments, resident)
     gemm = _gathered(tensors, geometry, geometry.lowering, operands)
@@ -139,7 +139,7 @@ def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepare
 
 
 def _result(geometry: Convolution, dtype: np.dtype[Any], resident: bool) -> Strided:
-    """pyopencl can only download an array that is contiguous in C or Fortran order."""
+    """The layout of a new result. On a GPU it is in C order, which pyopencl can download."""
     if resident or geometry.batch in (None, 1):
         return Strided.dense(geometry.lowering.shapes["dst"], dtype)
     return geometry.lowering.result("mbn", dtype)

@@ -11,7 +11,7 @@ from emugpu.api.request import collect
 
 
 def evaluation_of(src: Any, weights: Any, **keywords: Any) -> Evaluation:
-    """That of `matmul(src, weights, **keywords)`. A 1-D operand counts as a matrix."""
+    """The float64 evaluation of `matmul`'s arguments. A 1-D operand counts as a matrix."""
     request, arrays = collect(src, weights, **split_options("matmul", keywords)[0])
     require_data(request)
     return Evaluation(describe(request), arrays)

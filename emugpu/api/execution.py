@@ -71,7 +71,7 @@ def own_plan(problem: Problem, options: Options) -> Plan:
 
 
 def on_own_gpu(plan: Plan) -> Plan:
-    """Where oneDNN's launches never ran, as on `h100`, the tiles are those of our own kernels."""
+    """The plan with emugpu's own tiles, if oneDNN 2.3 has no kernels for its GPU, as for `h100`."""
     stands_in = plan.device.library == ONEDNN_2 and plan.impl != "probed"
     if stands_in and not keeps_own_launches(plan, plan.device):
         return best_tiles(plan, plan.device)

@@ -54,7 +54,7 @@ def host_runner(
 
 
 def allocate(desc: TensorDesc, name: str = "the result") -> np.ndarray:
-    """A dense array. The system would grant a larger one than it has, and later kill us."""
+    """A new dense array. One beyond memory is refused here, as the system would grant it."""
     require_memory(
         math.prod(desc.shape) * desc.dtype.itemsize, f"{name}, {format_shape(desc.shape)},"
     )
@@ -105,7 +105,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _overlaps_itself(array: np.ndarray) -> bool:
-    """Two elements collide if they do with the dims before their first difference set to 0."""
+    """Whether two elements share memory. One dim at a time, its first slice meets the others."""
     while array.ndim and array.size:
         if _overlap(array[:1], array[1:]):
             return True

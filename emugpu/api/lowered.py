@@ -117,7 +117,7 @@ class Folding:
         return result if same else _view(result, shape, strides)
 
     def _allocate(self, operands: Iterable[Operand]) -> Operand:
-        """The result lives where the operands do."""
+        """A new result: a pyopencl array if one of the operands is, and else a NumPy one."""
         shape, strides, dtype = self._result
         for like in filter(is_resident, operands):
             place = like.queue or like.context
@@ -126,7 +126,7 @@ class Folding:
 
 
 def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
-    """Other strides from the same first element."""
+    """A view of the array with this shape and these strides, from the same first element."""
     if type(array) is Packed:
         return restrided(array, shape, strides)
     if not isinstance(array, np.ndarray):
@@ -138,5 +138,5 @@ def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> O
 
 
 def _as_bits(array: np.ndarray) -> np.ndarray:
-    """NumPy cannot restride some of ml_dtypes' types."""
+    """The array as unsigned integers, since NumPy cannot restride some of ml_dtypes' types."""
     return array.view(f"u{array.itemsize}")

@@ -40,7 +40,7 @@ def as_tensor(value: Any, name: str) -> Operand:
 
 
 def _fp4_pairs(pairs: np.ndarray, name: str) -> Packed:
-    """PyTorch's shape counts bytes along the axis whose stride is 1."""
+    """PyTorch's fp4 tensor as a `Packed`. Its shape counts bytes along the axis of stride 1."""
     if pairs.flags.c_contiguous and pairs.ndim and pairs.strides[-1] == 1:
         shape = (*pairs.shape[:-1], 2 * pairs.shape[-1])
         return Packed(pairs, TensorDesc(shape, DType.F4_E2M1))
@@ -77,7 +77,7 @@ def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
 
 
 def as_condition(value: Any, name: str) -> Operand:
-    """Only whether an element is zero matters, which a conversion must not change."""
+    """A `Select`'s condition in one of emugpu's types. No element becomes zero on the way."""
     tensor = as_tensor(value, name)
     is_foreign = tensor.dtype not in FROM_NUMPY and tensor.dtype.kind in "biuf"
     if is_foreign and isinstance(tensor, np.ndarray):
@@ -86,7 +86,7 @@ def as_condition(value: Any, name: str) -> Operand:
 
 
 def as_zero_point(value: Any, name: str, of: DType | None = None) -> Operand:
-    """Integers. `of` is its tensor's type, which plain numbers must fit if it has 4 bits."""
+    """A zero point as integers. `of` is its tensor's type, which plain numbers must fit."""
     tensor = as_tensor(value, name)
     type_ = FROM_NUMPY.get(tensor.dtype)
     if type_ is not None and not type_.is_float:
@@ -105,7 +105,7 @@ def as_zero_point(value: Any, name: str, of: DType | None = None) -> Operand:
 
 
 def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
-    """Floats round; integers must come through unchanged. What is broadcast stays broadcast."""
+    """The array in another type. Floats round, but an integer that would change is refused."""
     if array.dtype.kind not in "biuf" and array.dtype not in FROM_NUMPY:
         raise InvalidProblem(f"{label(name)} has type {array.dtype}; expected real numbers")
     distinct = unbroadcast(array)

@@ -92,7 +92,7 @@ def plan(src: Any, weights: Any, **options: Any) -> Plan:
 
 
 def public_plan(problem: Problem, options: Options) -> Plan:
-    """`plan`, for tools that hold a `Problem` already."""
+    """What `emugpu.plan` returns, for tools that hold a `Problem` already."""
     inner = for_backend(own_plan(problem, options), options)
     parts = {field.name: getattr(inner, field.name) for field in fields(inner)}
     return Plan(**parts, backend=options.backend, checked=options.check)

@@ -206,7 +206,7 @@ def _as_mapping(given: Any, argument: str) -> Mapping[str, Any]:
 def _add_params(
     arrays: Arrays, groups: dict[str, Any], output_scale: Any, scales: Any, zero_points: Any
 ) -> tuple[Any, Any]:
-    """Returns the values of those that are one number, and the mode of a dynamic scale."""
+    """Put scales and zero points in `arrays`. Returns scalars' values, and any dynamic mode."""
     params, dynamic = {}, ()
     if output_scale is not None:
         params["output_scale"] = as_numbers(output_scale, "output_scale")
@@ -251,7 +251,7 @@ def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> O
 
 
 def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
-    """Plain numbers become f16 in an f16 problem, since its kernels take no other bias."""
+    """The bias as an array. Plain numbers become f16 in an f16 problem, as nocopy needs."""
     bias = bias if type(bias) is np.ndarray else as_tensor(bias, "bias")
     if bias.dtype in FROM_NUMPY:
         return bias

@@ -21,13 +21,13 @@ _MAX_BATCH_DIMS = MAX_RANK - 2
 def lower_contraction(
     subscripts: str, operands: Mapping[str, Strided], in_output_order: bool = False
 ) -> Lowering:
-    """The order of the indices within m and within n is the one that copies least."""
+    """Which indices make up b, m, n and k. Within m and n, their order copies least."""
     lowering = _sorted_indices(subscripts, operands["src"].shape, operands["weights"].shape)
     if in_output_order:
         return lowering
 
     def orders(indices: Indices, *names: str) -> list[Indices]:
-        """The output's order, and that of each operand's memory."""
+        """The orders of indices to try: the output's, and that of each operand's memory."""
         found = [indices]
         for name in filter(operands.__contains__, names):
             steps = lowering.index_strides(name, operands[name])
@@ -49,7 +49,7 @@ def lower_contraction(
 def contraction_result(
     lowering: Lowering, dtype: np.dtype[Any], by_columns_too: bool = False
 ) -> Strided:
-    """C order, if the GEMM can write that row by row; otherwise the GEMM's own order."""
+    """The result's layout: C order if the GEMM can write that by rows, else the GEMM's own."""
     dense = Strided.dense(lowering.shapes["dst"], dtype)
     matrix = lowering.fold("dst", dense)
     suits = by_columns_too or matrix.strides[-1] == dtype.itemsize or 1 in matrix.shape[-2:]
@@ -88,7 +88,7 @@ def _sorted_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) 
 
 
 def _sizes(terms: Subscripts, first: tuple[int, ...], second: tuple[int, ...]) -> dict[str, int]:
-    """In order of first mention. As in NumPy, a size of 1 broadcasts between the operands."""
+    """Each index's size, in order of first mention. A size of 1 broadcasts, as in NumPy."""
     sizes: dict[str, int] = {}
     for term, shape in ((terms.first, first), (terms.second, second)):
         own: dict[str, int] = {}

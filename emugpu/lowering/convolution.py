@@ -101,7 +101,7 @@ def convolution(
     dilation: Any = 1,
     groups: Any = 1,
 ) -> Convolution:
-    """Validate shapes and arguments that are spelled as in PyTorch."""
+    """The geometry for shapes and arguments that are spelled as in PyTorch, once checked."""
     rank = len(weights) - 2
     shapes = f"src is {format_shape(src)} and weights is {format_shape(weights)}"
     if not 1 <= rank <= 3 or len(src) - rank not in (1, 2):

@@ -92,11 +92,11 @@ class Layout:
         return address
 
     def normalized(self) -> Layout:
-        """Without blocks of size 1, and with neighbours merged where there is no gap."""
+        """The layout without blocks of size 1, and with neighbours merged where there is no gap."""
         return Layout(self.type, self.rank, self.blocks, self.offset)
 
     def split(self, position: int, inner: int) -> Layout:
-        """With the block at `position` cut in two, of which the first has the size `inner`."""
+        """The layout with the block at `position` cut in two. The first has the size `inner`."""
         if not 0 <= position < len(self.blocks):
             raise InvalidProblem(f"{self} has no block at position {position}")
         dim, size, stride = block = self.blocks[position]

@@ -63,7 +63,7 @@ class Lowering:
 
     @property
     def src_shape(self) -> tuple[int, ...]:
-        """That of the GEMM's src, with no batch dim broadcast."""
+        """The shape of the GEMM's src, with no batch dim broadcast."""
         return (*(self.sizes[index] for index in self.b), self.extent("m"), self.extent("k"))
 
     @cached_property
@@ -175,7 +175,7 @@ class Lowering:
         strides: Mapping[Var, int],
         dtype: np.dtype[Any],
     ) -> Matrix:
-        """A dim that is broadcast as a whole stays broadcast."""
+        """The matrix over a dense copy of the operand. A wholly broadcast dim stays broadcast."""
         stored = [
             any(strides.get(index) for index in group) or not size
             for group, size in zip(groups, shape, strict=True)

@@ -101,7 +101,7 @@ class View:
         return Layout(layout.type, len(self.variables), blocks)
 
     def _prepared(self) -> Layout:
-        """Blocks of size 1 that the view does not move along must not keep others apart."""
+        """The layout without blocks of size 1 that the view does not move along."""
         moving = {v for v, extent in zip(self.variables, self.shape, strict=True) if extent > 1}
         inner: list[Block] = []
         idle: list[Block] = []

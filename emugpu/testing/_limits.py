@@ -10,6 +10,7 @@ from typing import Any
 from emugpu.errors import InvalidProblem
 from emugpu.model import predict
 from emugpu.plans.plan import Plan
+from emugpu.reports.slow_kernels import slow_because
 
 
 def assert_no_hazards(plan: Plan) -> None:
@@ -69,9 +70,10 @@ def _overrun(runs: list[tuple[Plan, int]], budget_ms: float) -> list[str]:
     if total_ms <= budget_ms:
         return []
     largest, plan, calls = max(predictions, key=lambda entry: entry[0].seconds * entry[2])
+    slow = slow_because(plan)
     label = "" if all(entry[0].calibrated for entry in predictions) else " (uncalibrated)"
     return [
         f"the predicted time{label} is {total_ms:.4g} ms, over the budget of {budget_ms:g} ms; "
         f"{largest.seconds * calls * 1e3:.4g} ms of it is {calls} x {plan.problem} "
-        f"by {plan.impl} on {plan.target.name}"
+        f"by {plan.impl} on {plan.target.name}" + (f". {slow}" if slow else "")
     ]

@@ -116,7 +116,8 @@ unfused_layers, _kernels = Shared(_unfuse_layers), Shared(_register_kernels)
 
 def _is_traced(args: Any) -> bool:
     """Whether `torch.export` or the like is working out shapes, and nothing is being computed."""
-    return isinstance(args[0], torch._subclasses.FakeTensor) or torch.compiler.is_compiling()
+    is_fake = bool(args) and isinstance(args[0], torch._subclasses.FakeTensor)
+    return is_fake or torch.compiler.is_compiling()
 
 
 def _product_kernel(op: Any) -> Callable[..., Any]:

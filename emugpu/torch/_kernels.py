@@ -36,20 +36,25 @@ _withdrawn: deque[list[Any]] = deque(maxlen=64)
 
 def product_operators() -> list[Any]:
     """Every loaded operator that multiplies matrices itself, and not by calling others."""
-    return [op for op in map(_as_product, torch._C._dispatch_get_all_op_names()) if op is not None]
+    names = filter(_sounds_like_a_product, torch._C._dispatch_get_all_op_names())
+    return [op for op in map(_with_own_kernel, names) if op is not None]
 
 
 @cache
-def _as_product(qualified: str) -> Any:
-    namespace, _, name = qualified.partition("::")
-    name, _, overload = name.partition(".")
-    words = set(name.split("_"))
-    if words.isdisjoint(_PRODUCT_WORDS) or words & _NOT_PRODUCTS or qualified == "aten::linear.out":
-        return None
+def _sounds_like_a_product(qualified: str) -> bool:
+    words = set(qualified.partition("::")[2].partition(".")[0].split("_"))
+    is_other = bool(words & _NOT_PRODUCTS) or qualified == "aten::linear.out"  # it calls addmm
+    return bool(words & _PRODUCT_WORDS) and not is_other
+
+
+def _with_own_kernel(qualified: str) -> Any:
+    """The operator, or None. It is looked up each time, since users redefine their own."""
     has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, qualified)
     if has_kernel(LAST_KEY) or (has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")):
         return None
-    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+    namespace, _, name = qualified.partition("::")
+    name, _, overload = name.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name, None), overload or "default", None)
 
 
 def name_of(op: Any) -> str:

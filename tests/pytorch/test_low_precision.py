@@ -166,3 +166,13 @@ def test_a_torchao_model(config, op):
     quantization.quantize_(model, getattr(quantization, config)())
     assert_near(emulated(lambda: model(x), "arc-b580", op), model(x), 1e-4)
     assert emugpu.torch.compare(model, x).modules[-1].relative_error < 0.05
+
+
+def test_meta_tensors_are_planned_in_their_own_types():
+    with torch.device("meta"), emugpu.torch.emulate("h100+cublas", strict=True) as report:
+        x, pairs = torch.empty(3, 128).bfloat16(), torch.empty(4, 16, 2).bfloat16()
+        torch._weight_int4pack_mm(x, torch.empty(2, 1, 32, 4, dtype=torch.int32), 32, pairs)
+        torch._weight_int8pack_mm(x, torch.empty(16, 128, dtype=torch.int8), pairs[0, :, 0])
+        torch._scaled_mm(*fp8_factors(), torch.ones(()), torch.ones(()), out_dtype=x.dtype)
+    assert [layer.dtype for layer in report.layers] == ["bf16", "bf16", "f8_e4m3"]
+    assert all(layer.predicted_seconds > 0 and layer.error is None for layer in report.layers)

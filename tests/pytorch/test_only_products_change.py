@@ -198,3 +198,15 @@ def test_meta_tensors_get_the_same_report_without_data(mode):
         return report
 
     assert report_on("meta").layers == report_on("cpu").layers
+
+
+def test_a_users_own_operator_may_be_defined_again():
+    for factor in (2, 3):
+
+        @torch.library.custom_op("emugpu_tests::own_mm", mutates_args=())
+        def own(x: torch.Tensor) -> torch.Tensor:
+            return x * factor  # noqa: B023
+
+        with emugpu.torch.emulate() as report:
+            assert own(torch.ones(1)).item() == factor
+        assert [missed.op for missed in report.missed] == ["emugpu_tests.own_mm"]

@@ -216,7 +216,7 @@ def read_fpmath(text: str) -> FpMath:
 
 
 def read_accumulation(text: str) -> str | None:
-    """None for the default, strict."""
+    """`--attr-acc-mode` as `matmul`'s `accumulate`; None for the default, strict."""
     mode = one_of(text, ("strict", "relaxed", "any", "f32", "s32", "f16"), "mode")
     return None if mode == "strict" else mode
 

@@ -39,7 +39,7 @@ class Case:
         return tuple(map(self._settled, scales + read_zero_points(self["attr-zero-points"])))
 
     def _settled(self, param: Policy) -> ParamText:
-        """v3 gives every value at run time, and counts some policies' dims from the last."""
+        """The parameter with its mask for this rank. v3 counts some policies from the last dim."""
         policy, text = param.policy, param.text
         if self.v2:
             from_the_end = policy in ("per_oc", "per_ocic") and "zero" not in text.name
@@ -76,7 +76,7 @@ def versions_in(options: Mapping[str, str]) -> set[int]:
 
 
 def is_v2(dims: Dims, options: Mapping[str, str], otherwise: bool = False) -> bool:
-    """A case's own spelling decides which version it is read as, if it can."""
+    """Whether a case is in v2's spelling. `otherwise` decides where both spell it alike."""
     versions = versions_in(options)
     if "dt" in options and not {"cfg", "attr-oscale"} & set(options):
         versions.discard(2)  # early v3 still put a * after its values
@@ -84,7 +84,7 @@ def is_v2(dims: Dims, options: Mapping[str, str], otherwise: bool = False) -> bo
 
 
 def check_layouts(dims: Dims, lists: Mapping[str, Sequence[str]]) -> None:
-    """Every listed tag and stride must suit the problem's rank."""
+    """Refuse any listed tag or stride that does not suit the problem's rank."""
     rank = len(dims.dst)
     tags = [(name, tag) for name in TAGS for tag in lists.get(name, ()) if tag not in ("", "any")]
     for text in filter(None, lists.get("strides", ())):

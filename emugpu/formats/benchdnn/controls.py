@@ -61,7 +61,7 @@ class Controls:
         return replace(self, skip_impl=self.skip_impl if v2 else "", impl="", match="")
 
     def __str__(self) -> str:
-        """How a reproducer starts."""
+        """The first words of a line that reproduces a case."""
         names = ("mode", "engine", "skip-impl", "impl", "global-skip-impl", "global-impl")
         shown = {name: CONTROLS[name][0] for name in names}
         changed = (

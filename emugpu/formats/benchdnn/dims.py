@@ -41,7 +41,7 @@ class Dims:
 
 
 def read_dims(text: str, grouped: bool = False) -> Dims:
-    """With `grouped`, the weights of a 2-D src may have a first dim, of experts."""
+    """A problem's shapes. With `grouped`, the weights may have a first dim, of experts."""
     if match := _BY_TENSOR.fullmatch(text):
         return _by_tensor(grouped, *match.groups(""))
     if match := _BY_LETTER.fullmatch(text):

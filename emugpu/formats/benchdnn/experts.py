@@ -42,5 +42,5 @@ def products_of(case: Case) -> list[Case]:
 
 
 def _without_first_dim(mask: re.Match[str]) -> str:
-    """A value for each expert alone is one value in that expert's product."""
+    """The weights' mask in one expert's product, where a value for each expert is a scalar."""
     return f"wei:{int(mask[1]) >> 1}" if int(mask[1]) > 1 else "wei:0:2"

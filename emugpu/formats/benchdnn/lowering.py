@@ -39,7 +39,7 @@ class Lowered:
 
 
 def lower(case: Case, strides: Mapping[str, Sizes | None] | None = None) -> Lowered:
-    """The case must be in scope: see `scope.exclusion`. `strides` replace the case's own."""
+    """The `Problem` of a case that `scope.exclusion` lets pass. `strides` replace its own."""
     blocked: dict[str, str] = {}
     shapes = {"src": case.dims.src, "weights": case.dims.weights, "dst": case.dims.dst}
     steps = strides or dict(zip(TENSORS, read_strides(case["strides"]), strict=True))

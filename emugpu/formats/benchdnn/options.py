@@ -64,7 +64,7 @@ def versions_of(name: str, texts: Iterable[str]) -> set[int]:
 
 
 def check_value(name: str, text: str) -> None:
-    """An empty value stands for the default."""
+    """Refuse a malformed value of an option. An empty one stands for the default."""
     if "," in text:
         raise InvalidProblem("expected one value, not a list")
     OPTIONS[name].read(text or OPTIONS[name].default)

@@ -39,7 +39,7 @@ class Exclusion(NamedTuple):
 
 
 def lacks_permission(case: Case) -> Exclusion | None:
-    """oneDNN multiplies floats by 4-bit integers only if fpmath is said to apply to integers."""
+    """Why a float by 4-bit product is invalid, if its fpmath does not apply to integers."""
     is_mixed = DType(case.types[0]).is_float and case.types[1] in ("s4", "u4")
     if is_mixed and not read_fpmath(case["attr-fpmath"]).applies_to_integers:
         cause = "4-bit weights beside a float src need --attr-fpmath=MODE:true"

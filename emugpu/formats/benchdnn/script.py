@@ -138,7 +138,7 @@ class Script:
 
 
 def _with_values_joined(arguments: Sequence[str]) -> Iterator[str]:
-    """`--dt f16`, as emugpu's other commands take it. Batch files keep to benchdnn's `=`."""
+    """The arguments with `--dt f16` rewritten as `--dt=f16`, which is benchdnn's form."""
     rest = iter(arguments)
     for argument in rest:
         lacks_value = argument.startswith("--") and argument[2:] in _KNOWN

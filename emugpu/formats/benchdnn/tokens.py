@@ -90,7 +90,7 @@ def _find(token: Token, folders: list[Path]) -> Path:
 
 
 def _split(lines: Iterable[str], file: str) -> Iterator[Token]:
-    """A backslash at a token's end joins it to the next; a lone one joins those around it."""
+    """A file's tokens, without comments. A backslash after a token joins it to the next."""
     pending, joining = None, False
     for number, line in enumerate(lines, 1):
         for word in line.split():

@@ -75,7 +75,7 @@ def read_types(text: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def read_cfg(text: str) -> tuple[str, ...]:
-    """`--cfg`: the same, run together."""
+    """`--cfg`: the types of src, weights and dst, run together as in u8s8f32."""
     three = re.fullmatch(f"({_TYPE})" * 3, text.lower())
     if three is None and text.lower() not in TYPES:
         raise InvalidProblem("expected one type, or those of src, weights and dst, as in u8s8f32")
@@ -83,7 +83,7 @@ def read_cfg(text: str) -> tuple[str, ...]:
 
 
 def read_tag(text: str) -> str:
-    """Check what can be checked before the rank is known."""
+    """The tag, after the checks that can be made before the rank is known."""
     if text != "any":
         letters = re.sub("[0-9].*", "", text).replace("x", "").lower()
         rank = min(12, ord(max(letters, default="a")) - ord("a") + 1)

@@ -67,7 +67,7 @@ def read_attributes(
     notes: list[str],
     gemm_mask: MaskReader | None = None,
 ) -> Attributes:
-    """`gemm_mask` is given for a primitive whose dims are not the GEMM's."""
+    """A line's `Attributes`. `gemm_mask` translates masks over other dims than the GEMM's."""
     params: list[ParamText] = []
     post_ops: list[PostOpText] = []
     others: dict[str, Any] = {}
@@ -122,14 +122,14 @@ def read_attributes(
 
 
 def _in_gemm_dims(param: ParamText, gemm_mask: MaskReader) -> ParamText:
-    """Such primitives' weights have the outputs first."""
+    """The parameter with its mask and groups over the GEMM's dims, in place of the layer's."""
     tensor = PARAMS[param.name]
     groups = param.groups[::-1] if tensor == "weights" else param.groups
     return replace(param, mask=gemm_mask(tensor, param.mask), groups=groups)
 
 
 def _param(name: str, fields: list[str]) -> ParamText:
-    """A mask, then either the value (v2), or the type, the groups and the mode (v3)."""
+    """A scale or zero point, from a mask and then a value (v2) or a type and groups (v3)."""
     mask, *rest = fields or [""]
     is_zero_point = name.endswith("zero_point")
     param = ParamText(name, _mask(mask), "s32" if is_zero_point else "f32")

@@ -28,7 +28,7 @@ def convolution(call: str, notes: list[str]) -> Problem:
     by_channel = (1 << len(groups)) - 1 | 2 << len(groups)
 
     def gemm_mask(tensor: str, mask: int) -> int:
-        """src and dst have the channels second. The weights have the outputs first."""
+        """The GEMM's mask. Channels are dim 1 of src and dst, and dim 0 of the weights."""
         if tensor == "weights" or mask == 0:
             return by_channel if mask else 0
         return by_channel if mask == 2 else -1
@@ -39,7 +39,7 @@ def convolution(call: str, notes: list[str]) -> Problem:
 
 
 def attention(call: str, notes: list[str]) -> list[Problem]:
-    """The scores, which stay in f32, and then the weighted values."""
+    """An `sdpa` line's two products: the scores, in f32, and then the weighted values."""
     _, descriptors, *_, sizes = call.split(",")
     found = re.findall(r"\b(query|key|val|dst)[_:](\w+):\w*:\w*:(\w*)", descriptors)
     types = {name: read_type(type_, name) for name, type_, _ in found}

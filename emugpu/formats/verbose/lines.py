@@ -60,7 +60,7 @@ def continued(record: str, line: str) -> str:
 
 
 def read_record(record: str) -> Execution | None:
-    """None if it is no work: a banner, a check, or the creation of a primitive."""
+    """The call that a record logs; None for a banner, a check or a primitive's creation."""
     head = _HEAD.match(record)
     if head is None:
         raise InvalidProblem("the line ends before it names an operation")

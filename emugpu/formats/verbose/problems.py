@@ -70,7 +70,7 @@ def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater]
 
 
 def _outputs_first(tensor: str, mask: int) -> int:
-    """An inner product's weights are N by K."""
+    """The GEMM's mask for an inner product's, whose weights are N by K."""
     return 3 - mask if tensor == "weights" and mask in (1, 2) else mask
 
 

@@ -27,7 +27,7 @@ def line_without_time(problem: Problem, impl: str) -> str:
 
 
 def call_fields(problem: Problem) -> str:
-    """From the propagation kind to the problem's sizes."""
+    """The problem as a verbose line has it, from the propagation kind to the sizes."""
     tensors = [_descriptor("src", problem.src), _descriptor("wei", problem.weights)]
     if (bias := problem.bias) is not None:
         tensors.append(
@@ -61,7 +61,7 @@ def _descriptor(name: str, desc: TensorDesc) -> str:
 
 
 def _is_expressible(desc: TensorDesc) -> bool:
-    """Reversed, broadcast and overlapping views would reach oneDNN as dense copies."""
+    """Whether oneDNN could describe the view: it is not reversed, broadcast or overlapping."""
     try:
         TensorDesc(desc.shape, desc.type, desc.strides)
     except InvalidProblem:
@@ -88,7 +88,7 @@ def _attributes(attrs: Attributes) -> str:
 
 
 def _param(param: Param, dynamic: str | None = None) -> str:
-    """A known value is written, as v2 did, because it decides which implementation runs."""
+    """A scale's or zero point's field. It has any known value, since that decides the kernel."""
     if param.value is not None:
         return f"0:{number_text(param.value) if param.desc.type.is_float else int(param.value)}"
     mode = [theirs for theirs, ours in DYNAMIC_MODES.items() if ours == dynamic]

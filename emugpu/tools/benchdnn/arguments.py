@@ -33,7 +33,7 @@ GAP_BYTE = 0x7F
 def random_arguments(
     problem: Problem, seed: int = 0, values: Mapping[str, float] | None = None
 ) -> Arguments:
-    """Normal floats, and integers over their whole range. `values` gives run-time scalars by name.
+    """`matmul`'s arguments, on random data. `values` gives run-time scalars by name.
 
     `out` is among the keywords only if a sum reads it or its layout is not row-major.
     """
@@ -74,7 +74,7 @@ def has_sum(problem: Problem) -> bool:
 
 
 def require_room(problem: Problem) -> None:
-    """Room for the operands, and for a few f32 copies of the largest while it is made."""
+    """Refuse a problem whose operands, and a few f32 copies of the largest, exceed memory."""
     if problem.has_runtime_dims:
         raise InvalidProblem(f"{problem} has run-time dims, so no data can be made for it")
     descs = problem.operands().values()
@@ -88,7 +88,7 @@ def laid_out(desc: TensorDesc, values: Any) -> np.ndarray:
 
 
 def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The same, and the flat buffer that holds it, with `margin` spare elements at each end."""
+    """A new flat buffer, with `margin` spare elements at each end, and the values' view in it."""
     size = desc.dtype.itemsize
     buffer = np.full((max(span(desc), 1) + 2 * margin) * size, GAP_BYTE, np.uint8).view(desc.dtype)
     steps = zip(desc.shape, desc.strides, strict=True)
@@ -101,7 +101,7 @@ def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarra
 
 
 def as_type(values: Any, type_: DType) -> np.ndarray:
-    """Any numbers, cast. ml_dtypes has no casts among its own types."""
+    """The numbers in this type, by way of f32 where ml_dtypes has no direct cast."""
     array = np.asarray(values)
     with np.errstate(all="ignore"):
         if array.dtype.kind not in "iuf" and array.dtype != type_.numpy:
@@ -110,7 +110,7 @@ def as_type(values: Any, type_: DType) -> np.ndarray:
 
 
 def as_arguments(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Arguments:
-    """From arrays under the names of `Problem.operands`."""
+    """`matmul`'s arguments, from arrays under the names of `Problem.operands`."""
     attrs = problem.attrs
     keywords: dict[str, Any] = {"dtype": problem.dst.dtype}
     for name, keyword in (("dst", "out"), ("bias", "bias"), ("output_scale", "output_scale")):
@@ -139,7 +139,7 @@ def as_arguments(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Argument
 
 
 def _as_held(desc: TensorDesc, array: np.ndarray) -> Any:
-    """A 4-bit tensor is packed, as it would be on the GPU."""
+    """The array as a GPU would hold it: packed, if it has 4 bits."""
     if desc.type.bits != 4 or min(desc.strides) < 0:
         return array
     packed = Packed(np.full(desc.type.bytes_of(span(desc)), GAP_BYTE, np.uint8), desc)

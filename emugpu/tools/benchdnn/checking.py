@@ -40,7 +40,7 @@ class Findings(NamedTuple):
 
 
 def check(plan: Plan, lowered: Lowered, seed: int) -> Findings:
-    """A small problem whose result happens to be all but zero gets other data."""
+    """Run a case and count its faults. A small one whose result is mostly 0 gets new data."""
     problem = lowered.problem
     require_room(problem)
     rng = np.random.default_rng(seed)

@@ -75,7 +75,7 @@ def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job
 
 
 def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
-    """Only a few tasks for each worker exist at a time, so memory does not grow with the list."""
+    """Each job and its verdict, in order. Few tasks exist at a time, so memory stays flat."""
     pending: deque[tuple[list[Job], Any]] = deque()
     window = 0
     for task in _tasks(jobs):
@@ -108,7 +108,7 @@ def _run_task(jobs: list[Job], setup: Setup) -> list[Verdict]:
 def _collect(
     client: Any, task: list[Job], future: Any, setup: Setup
 ) -> Iterator[tuple[Job, Verdict]]:
-    """Dask gives a dead worker's tasks to another, until one has seen several workers die."""
+    """A task's verdicts. If it has killed several workers, each of its cases is tried alone."""
     try:
         outcomes = _result(client, future)
     except import_extra("distributed", "dask").KilledWorker:
@@ -123,7 +123,7 @@ def _collect(
 
 
 def _result(client: Any, future: Any) -> Any:
-    """A user's cluster may gain workers at any time, but one of ours that has none is stuck."""
+    """The future's result. A cluster of our own that stays without workers is an error."""
     was_empty = False
     while True:
         try:

@@ -178,7 +178,7 @@ def _top(values: Values, name: str) -> float:
 
 
 def _side(problem: Problem, name: str, values: Values, bits: int) -> _Side:
-    """`bits` is how many of a factor's significant bits survive staging."""
+    """What src or the weights can hold, if staging keeps `bits` significant bits of each."""
     type_ = problem.operands()[name].type
     points = np.unique(
         np.asarray(values.get(f"{name}_zero_point", 0)).astype(np.int64)
@@ -255,7 +255,7 @@ def _size_of_each(
 def _integers(
     rng: np.random.Generator, shape: tuple[int, ...], sizes: Any, sign: int
 ) -> np.ndarray:
-    """From 1 to `sizes`, as f32. A sign of 0 stands for random signs."""
+    """Random integers from 1 to `sizes`, as f32. A sign of 0 stands for random signs."""
     numbers = rng.random(shape, np.float32)
     if sign == 0:
         numbers -= np.float32(0.5 - 2**-25)  # symmetric, and never 0

@@ -126,7 +126,7 @@ def _joined(earlier: Verdict, latest: Verdict, number: int) -> Verdict:
 
 
 def _choose(job: Job, lowered: Lowered, setup: Setup) -> Plan | Exclusion:
-    """v2 skips a case whose implementation is filtered out; v3 goes on to the next."""
+    """The plan that passes the filters. v2 skips a filtered case; v3 tries the next kernel."""
     skipped, only = job.controls.filters
     unwanted = [] if setup.ignore_skip_impl else skipped.split(":" if setup.v2 else ",")
     for plan in _plans(lowered, setup.options):
@@ -140,7 +140,7 @@ def _choose(job: Job, lowered: Lowered, setup: Setup) -> Plan | Exclusion:
 
 
 def _plans(lowered: Lowered, options: Options) -> Iterator[Plan]:
-    """That of each implementation that accepts the problem, in order."""
+    """The plan of each implementation that accepts the problem, in the library's order."""
     first = public_plan(lowered.declared, options)
     yield first
     order = list(implementations(first.device))
@@ -152,7 +152,7 @@ def _plans(lowered: Lowered, options: Options) -> Iterator[Plan]:
 
 
 def _is_named(impl: str, parts: list[str]) -> bool:
-    """oneDNN's name counts in part, as it does there; emugpu's own only as a whole."""
+    """Whether a filter names the implementation: by part of oneDNN's name, or all of ours."""
     return any(part == impl or (part and part in upstream_name(impl)) for part in parts)
 
 
@@ -174,7 +174,7 @@ def _carry_out(job: Job, lowered: Lowered, plan: Plan, options: Options, seed: i
 
 
 def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Verdict:
-    """On ordinary random data, whose sums do depend on the order of their terms."""
+    """Run on ordinary random data. With `twice`, the two results must have the same bits."""
 
     def bits() -> np.ndarray:
         src, weights, keywords = random_arguments(lowered.problem, seed, lowered.values)

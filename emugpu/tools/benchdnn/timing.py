@@ -36,7 +36,7 @@ class CaseTime(NamedTuple):
 
 
 def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> CaseTime:
-    """Reorders of blocked tensors are no part of it."""
+    """The case's predicted or measured time, without the reorders of blocked tensors."""
     if plan.problem.has_runtime_dims:
         plan = for_backend(with_sizes(plan, lowered.problem), options)
     descs = lowered.problem.operands()
