@@ -13,7 +13,8 @@ from emugpu.model.work import call_of
 from emugpu.planners.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
-from emugpu.reports.table import table
+from emugpu.reports.slow_kernels import slow_because
+from emugpu.reports.table import printable, table
 
 _BAR_WIDTH = 30
 
@@ -46,6 +47,7 @@ def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
         ],
         ("rate", f"{prediction.gflops:,.1f} GFLOP/s, {prediction.share_of_peak:.1%} of peak"),
         ("limit", prediction.limit),
+        *[("slow", because) for because in [slow_because(plan)] if because],
         (
             "work",
             f"launches {counts.launches:,}, work-groups {counts.work_groups:,}, "
@@ -88,12 +90,13 @@ def prediction_table(plans: Sequence[Plan]) -> list[str]:
         )
         for plan, prediction in zip(plans, map(predict, plans), strict=True)
     ]
-    return table(header, rows)
+    slow = {(plan.device.name, slow_because(plan)): None for plan in plans}
+    return table(header, rows) + [printable(f"{name}: {why}") for name, why in slow if why]
 
 
 def prediction_json(plan: Plan) -> dict[str, Any]:
     kernel = {"impl": plan.impl, "strategy": strategy_name(plan.strategy, plan)}
-    scored = {"onednn_seconds": next(iter(_scored(plan)), None)}
+    scored = {"onednn_seconds": next(iter(_scored(plan)), None), "slow_because": slow_because(plan)}
     return {"problem": str(plan.problem), **kernel, **asdict(predict(plan)), **scored}
 
 

@@ -21,6 +21,7 @@ from emugpu.formats.benchdnn.lowering import Lowered, lower
 from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion, lacks_permission
 from emugpu.formats.benchdnn.script import Job
 from emugpu.planners.dispatch import implementations
+from emugpu.reports.slow_kernels import slow_because
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check
 from emugpu.tools.benchdnn.timing import CaseTime, time_case
@@ -169,7 +170,8 @@ def _carry_out(job: Job, lowered: Lowered, plan: Plan, options: Options, seed: i
             return Verdict(Status.FAILED, notes=tuple(faults.examples), errors=faults.count)
         outcome = Verdict(Status.MISTRUSTED if mistrusted else Status.PASSED)
     if "P" in mode:
-        return replace(outcome, timing=time_case(plan, lowered, options, job.controls.timings))
+        timing = time_case(plan, lowered, options, job.controls.timings)
+        return replace(outcome, timing=timing, notes=tuple(filter(None, [slow_because(plan)])))
     return outcome
 
 
