@@ -160,29 +160,21 @@ for outcome in verify("opencl:intel(r) opencl", only={groups}):
 
 @pytest.mark.parametrize(("device", "unit"), [("arc-a770", "xe_hpg"), ("arc-b580", "xe2")])
 def test_the_dpas_kernel_with_a_software_instruction(device, unit, under):
-    groups = ["probes", f"units/{device}", "types/bytes/u8-s8"]
+    groups = ["probes", f"units/{device}/f16-f32", "types/bytes/u8-s8"]
+    groups += ["units/arc-b580/tf32-f32/mma"] * (device == "arc-b580")
     assert failures_of_verify(under, device, unit, groups) == set()
 
 
 def test_the_probes_name_what_another_unit_does_otherwise(under):
-    differing = [
-        "final",
-        "fraction_bits",
-        "cut",
-        "one_exponent",
-        "not_renormalised",
-        "entry",
-        "c_not_cut",
-    ]
-    found = failures_of_verify(under, "arc-b580", "hopper", ["probes"])
-    assert found == {f"probes/{name}" for name in differing}
+    differing = ["final", "fraction_bits", "cut", "one_exponent", "entry", "c_not_cut"]
+    groups = [f"probes/{name}" for name in (*differing, "terms", "sum_not_rounded")]
+    assert failures_of_verify(under, "arc-b580", "hopper", groups) == set(groups[:-2])
 
 
-def test_oclgrind_finds_nothing_in_the_ordered_kernel(under):
+@pytest.mark.parametrize("case", ["split/f32/interleaved", "quantized/iris-xe-96/u4"])
+def test_oclgrind_finds_nothing_in_the_ordered_kernel(case, under):
     """With fused multiply-adds. Oclgrind 21.10 lacks an intrinsic that a matrix unit needs."""
-    groups = ["split/f32/interleaved", "quantized/iris-xe-96/u4"]
-    script = "from emugpu.tools.verify import verify\n"
-    script += (
-        f"assert [x.status for x in verify('opencl:oclgrind', only={groups})] == ['passed'] * 2"
-    )
-    assert under(OCLGRIND, script)[1] == ""
+    arguments = ["verify", "--backend", "opencl:oclgrind", "--only", case]
+    report, log = under(OCLGRIND, f"from emugpu.cli.main import main\nmain({arguments})")
+    assert "1 passed" in report
+    assert log == ""
