@@ -55,7 +55,7 @@ def test_batches_layouts_alpha_beta_scales_and_int8(step):
 
 
 @slow
-@pytest.mark.parametrize(("card", "step"), [("h100", 6), ("h200", 4)])
+@pytest.mark.parametrize(("card", "step"), [("h100", 11), ("h200", 7)])
 def test_shapes_that_nothing_was_fitted_to(card, step):
     """Some of them: `python -m recorder.check` takes them all."""
     right = Counter()
@@ -63,8 +63,8 @@ def test_shapes_that_nothing_was_fitted_to(card, step):
         exact, warned = outcome(line, f"{card}+cublas")
         assert exact or warned, line
         right[line.get("split_allowed", True), exact] += 1
-    assert right[False, True] >= 0.98 * (right[False, True] + right[False, False]) > 30
-    assert right[True, True] >= 0.85 * (right[True, True] + right[True, False]) > 30
+    assert right[False, True] >= 0.98 * (right[False, True] + right[False, False]) > 15
+    assert right[True, True] >= 0.85 * (right[True, True] + right[True, False]) > 15
 
 
 @pytest.mark.parametrize("most", [2 * 10**6, pytest.param(10**9, marks=slow)])

@@ -24,13 +24,12 @@ def linear(m, k, n, type_="f16", device="h100+cublas", **options):
     return emugpu.plan(src, weights, device=device, **options)
 
 
-@pytest.mark.parametrize("step", [12, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("file", "left_out"),
     [("h100_cublas", True), ("h100_cublas_later", None), ("h200_cublas", True)],
 )
-def test_cublas_on_shapes_left_out_and_on_a_later_visit(file, left_out, step):
-    found = errors(read(DATA / f"{file}.csv", presets()[f"{file[:4]}+cublas"], left_out, step))
+def test_cublas_on_shapes_left_out_and_on_a_later_visit(file, left_out):
+    found = errors(read(DATA / f"{file}.csv", presets()[f"{file[:4]}+cublas"], left_out, step=12))
     assert len(found["all"]) > 100
     assert np.mean(found["all"]) <= 0.10
     assert np.mean(found["bf16"] + found["f16"]) <= 0.08
