@@ -97,7 +97,8 @@ def test_launch_options(run):
     assert run(f"{options} --kernel pairs --item 2x1", text)[0] == 0
     assert "never wrote out[0:1, 8:9]" in run(f"{options} --kernel pairs --item 4x1")[1]
     assert "other, pairs; name one with --kernel" in run(options)[2]
-    assert "other has 0 parameters" in run(f"{options} --kernel other")[2]
+    assert "the file has no __kernel" in run("check k.cl", "")[2]
+    assert "other has 0 parameters" in run(f"{options} --kernel other", text)[2]
 
 
 @pytest.mark.parametrize(

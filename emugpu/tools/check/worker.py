@@ -56,8 +56,10 @@ class Runner:
         kernels = program.build(list(launching.options), cache_dir=False).all_kernels()
         names = [kernel.function_name for kernel in kernels]
         chosen = [kernel for kernel in kernels if launching.name in (None, kernel.function_name)]
+        if not kernels:
+            raise InvalidProblem(f"the file has no __kernel; expected one that takes {SIGNATURE}")
         if len(chosen) != 1:
-            listed = ", ".join(names) or "none"
+            listed = ", ".join(names)
             raise InvalidProblem(f"the file's kernels are: {listed}; name one with --kernel")
         self._kernel = kernel = chosen[0]
         if kernel.num_args not in (6, 9):
