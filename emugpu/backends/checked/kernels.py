@@ -15,7 +15,7 @@ import numpy as np
 
 from emugpu.backends.checked.local import LocalPanel
 from emugpu.backends.checked.memory import GlobalMemory
-from emugpu.backends.checked.shares import Work, panel_count, panels_of
+from emugpu.backends.checked.shares import Assignment, panel_count, panels_of
 from emugpu.devices.strategy import uses_slm
 from emugpu.plans.geometry import Tile, group_shape, place_in_group
 from emugpu.plans.launches import Launch, ceil_div, round_up
@@ -26,7 +26,7 @@ from emugpu.plans.plan import Plan
 _WORDS_PER_LOAD = 1 << 18
 
 
-class Layer(NamedTuple):
+class LayerMemory(NamedTuple):
     """The local memory of those threads of a work-group that sum the same terms."""
 
     a: list[list[LocalPanel]]  # the buffers of each of the group's positions along m
@@ -45,10 +45,10 @@ class Thread:
     tiles: tuple[Tile, ...]
     plan: Plan
     launch: Launch
-    work: Work
+    work: Assignment
     depth: int  # of a panel in local memory
     memory: GlobalMemory
-    layers: list[Layer]
+    layers: list[LayerMemory]
 
 
 def kernel(thread: Thread) -> Iterator[str]:

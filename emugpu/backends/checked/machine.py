@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from emugpu.backends.checked import kernels
-from emugpu.backends.checked.kernels import Layer, Thread
+from emugpu.backends.checked.kernels import LayerMemory, Thread
 from emugpu.backends.checked.local import LocalPanel
 from emugpu.backends.checked.memory import Fault, GlobalMemory
-from emugpu.backends.checked.shares import Work, works_of
+from emugpu.backends.checked.shares import Assignment, works_of
 from emugpu.backends.cpu.encoding import encode_arithmetic, operand_numbers
 from emugpu.backends.cpu.engine.stepping import Stepper
 from emugpu.backends.cpu.routes import encode_route
@@ -39,7 +39,7 @@ class _Group(NamedTuple):
     """A work-group: its place in the launch's grid, its terms, and each thread's tiles."""
 
     place: Range3
-    work: Work
+    work: Assignment
     tiles: list[tuple[Tile, ...]]
 
 
@@ -160,7 +160,7 @@ def _run_group(
         yield
 
 
-def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts) -> Layer:
+def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts) -> LayerMemory:
     strategy, gemm = plan.strategy, plan.gemm
 
     def panel(name: str, depth: int, width: int, type_: DType) -> LocalPanel:
@@ -175,7 +175,7 @@ def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts
 
     wg_m, wg_n = group_shape(strategy, launch) if uses_slm(strategy) else (0, 0)
     shared = [own[0] for own in group.tiles] if group.work.threads.is_shared else []
-    return Layer(
+    return LayerMemory(
         buffers("A", wg_m, strategy.unroll_m, gemm.a_type),
         buffers("B", wg_n, strategy.unroll_n, gemm.b_type),
         [panel("a tile's sums", len(tile.j), len(tile.i), DType.F32) for tile in shared],

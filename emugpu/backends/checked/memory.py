@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from emugpu.backends.checked.shares import Shares, Work
+from emugpu.backends.checked.shares import Shares, Assignment
 from emugpu.backends.cpu.engine.stepping import Stepper
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import Tile
@@ -42,7 +42,7 @@ class GlobalMemory:
         panels = [np.empty((0, len(i)), np.float32)]
         for h in terms:
             self._read("A", self._gemm.a_type, batch, m=i, k=h)
-            panels.append(self._stepper.load_a(batch, i, h))
+            panels.append(self._stepper.load_weights(batch, i, h))
         return np.concatenate(panels)
 
     def load_b(self, batch: int, j: range, terms: list[range]) -> np.ndarray:
@@ -50,7 +50,7 @@ class GlobalMemory:
         panels = [np.empty((len(j), 0), np.float32)]
         for h in terms:
             self._read("B", self._gemm.b_type, batch, n=j, k=h)
-            panels.append(self._stepper.load_b(batch, j, h))
+            panels.append(self._stepper.load_src(batch, j, h))
         return np.concatenate(panels, axis=1)
 
     def start(self, tile: Tile, starts: bool) -> np.ndarray:
@@ -60,7 +60,7 @@ class GlobalMemory:
             return self._stepper.start(tile.batch, tile.i, tile.j)
         return np.zeros((len(tile.j), len(tile.i)), np.float32)
 
-    def follow(self, work: Work, index: int, tile: Tile, stack: list[np.ndarray]) -> None:
+    def follow(self, work: Assignment, index: int, tile: Tile, stack: list[np.ndarray]) -> None:
         """Carry out an instruction that opens or joins a tile's sums."""
         instruction, joining = work.order.instructions[index], work.route.joinings[index]
         self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
@@ -70,7 +70,9 @@ class GlobalMemory:
         else:
             stack.append(self._stepper.open(work.route.stored, joining, *tile))
 
-    def gather(self, work: Work, shares: Shares, tile: Tile, parts: list[np.ndarray]) -> np.ndarray:
+    def gather(
+        self, work: Assignment, shares: Shares, tile: Tile, parts: list[np.ndarray]
+    ) -> np.ndarray:
         """The sum of the parts that several threads or work-groups have made."""
         stack: list[np.ndarray] = []
         for index in shares.before:
@@ -82,7 +84,7 @@ class GlobalMemory:
             self.follow(work, index, tile, stack)
         return stack.pop()
 
-    def add_atomically(self, work: Work, tile: Tile, sums: np.ndarray) -> None:
+    def add_atomically(self, work: Assignment, tile: Tile, sums: np.ndarray) -> None:
         """Hand in one work-group's part of a tile. The last to arrive finishes the tile.
 
         The parts are added in the plan's order, which is one of those in which they could arrive.
@@ -100,7 +102,7 @@ class GlobalMemory:
     def multiply_add(self, sums: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
         """Continue each accumulator's chain: the plan's instruction over the terms, in order."""
         self._counts.multiply_adds += sums.size * len(a)
-        self._stepper.multiply(sums, a, b)
+        self._stepper.multiply(sums, src=b, weights=a)
 
     def update_c(self, tile: Tile, sums: np.ndarray) -> None:
         """Take the sums through the plan's steps (bias, alpha, beta, eltwise) and store them."""

@@ -25,7 +25,7 @@ class Shares(NamedTuple):
         return bool(self.before)
 
 
-class Work(NamedTuple):
+class Assignment(NamedTuple):
     """What one work-group sums: the `part` of those of `groups`, shared among its `threads`."""
 
     order: Order
@@ -35,11 +35,11 @@ class Work(NamedTuple):
     threads: Shares
 
 
-def works_of(order: Order, route: Route) -> list[Work]:
+def works_of(order: Order, route: Route) -> list[Assignment]:
     """One for each of the work-groups that have the same outputs."""
     groups = shares_of(order, range(len(order.instructions)), "groups")
     return [
-        Work(order, route, groups, part, shares_of(order, span, "threads"))
+        Assignment(order, route, groups, part, shares_of(order, span, "threads"))
         for part, span in enumerate(groups.parts)
     ]
 

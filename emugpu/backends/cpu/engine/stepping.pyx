@@ -1,6 +1,7 @@
 """The engine's operations one at a time, for checked mode, which has checked their bounds.
 
-Arrays of words are float32. A tile is indexed [j, i], A's panel [k, i] and B's panel [j, k].
+Arrays of words are float32. With j a row of dst and i a column, a tile is indexed [j, i], a panel of
+src [j, k] and one of the weights [k, i].
 """
 
 cimport numpy as cnp
@@ -67,10 +68,10 @@ cdef class Stepper:
     def __exit__(self, *exception):
         emu_restore_float_mode(&self.mode)
 
-    def load_a(self, Py_ssize_t batch, i, h):
+    def load_weights(self, Py_ssize_t batch, i, h):
         return self.load(True, batch, i, h)
 
-    def load_b(self, Py_ssize_t batch, j, h):
+    def load_src(self, Py_ssize_t batch, j, h):
         return self.load(False, batch, j, h)
 
     cdef load(self, bint is_b, Py_ssize_t batch, outputs, h):
@@ -131,22 +132,22 @@ cdef class Stepper:
         join_part(&self.entry, how, &x, words_in(wide_sums), of_rows, of_rows + x.rows)
         sums[...] = wide_sums[:, :len(i)]
 
-    def multiply(self, sums, a, b):
+    def multiply(self, sums, src, weights):
         """A matrix unit's last instruction is filled with zeros."""
-        cdef Py_ssize_t rows = sums.shape[0], lanes = sums.shape[1], row
+        cdef Py_ssize_t rows = sums.shape[0], lanes = sums.shape[1], terms = len(weights), row
         cdef cnp.ndarray wide_sums = self.widened(sums)
         cdef Strip strip
         strip.unit = self.job.arithmetic.unit
-        strip.depth, strip.lanes = round_up(len(a), max(strip.unit.terms, 1)), wide_sums.shape[1]
-        cdef cnp.ndarray wide_a = np.zeros((strip.depth, strip.lanes), np.float32)
-        cdef cnp.ndarray long_b = np.zeros((rows, strip.depth), np.float32)
-        wide_a[:len(a), :lanes], long_b[:, :len(a)] = a, b
-        strip.b, strip.b_panel, strip.b_ahead = words_in(wide_a), self.job.kernels.tile_lanes, 0
+        strip.depth, strip.lanes = round_up(terms, max(strip.unit.terms, 1)), wide_sums.shape[1]
+        cdef cnp.ndarray b = np.zeros((strip.depth, strip.lanes), np.float32)
+        cdef cnp.ndarray a = np.zeros((rows, strip.depth), np.float32)
+        b[:terms, :lanes], a[:, :terms] = weights, src
+        strip.b, strip.b_panel, strip.b_ahead = words_in(b), self.job.kernels.tile_lanes, 0
         strip.a_pitch = strip.depth
         strip.b_pitch = strip.start_pitch = strip.out_pitch = strip.lanes
         for row in range(0, rows, EMU_STRIP_ROWS):
             strip.rows = min(<Py_ssize_t>EMU_STRIP_ROWS, rows - row)
-            strip.a = words_in(long_b) + row * strip.depth
+            strip.a = words_in(a) + row * strip.depth
             strip.start = strip.out = words_in(wide_sums) + row * strip.lanes
             self.job.kernels.multiply[self.job.chain](&strip)
         sums[...] = wide_sums[:, :lanes]
