@@ -15,13 +15,13 @@ from .records cimport (
     words_of,
 )
 from .staging cimport clear_spare_lanes, stage
-from .summing cimport Piece, Sums, fetch_piece_scales, next_piece, sum_strip
+from .summing cimport Factors, Piece, Sums, fetch_piece_scales, next_piece, sum_strip
 
 
 cdef enum:
     AREAS = 7
     STAGED_AHEAD_BYTES = 2048
-    SLICE_LANES = 128  # whose short chains and joins stay in the first-level cache
+    SLICE_LANES = 128  # whole register tiles, whose short chains and joins stay in the cache
 
 
 cdef void measure_areas(const Task *task, Py_ssize_t *words) noexcept nogil:
@@ -71,12 +71,10 @@ cdef void supply_a(Worker *worker, Strip *strip, const Piece *piece, Patch patch
     else:
         strip.a = <emu_word *>moved(a, patch.row, entry.start_k + piece.begin).data
         strip.a_pitch = a.row // 4
-    strip.a_exponents = strip.b_exponents = NULL
     if job.chain == EMU_CHAIN_MATRIX:
         strip.unit = job.arithmetic.unit
         if entry.swapped:
             strip.unit.least_a, strip.unit.least_b = strip.unit.least_b, strip.unit.least_a
-        strip.a_exponents, strip.b_exponents = worker.a_exponents, worker.b_exponents
         strip.tame = job.kernels.note_a(strip, worker.a_exponents)
     if worker.task.schedule.scaled_joins:
         fetch_piece_scales(entry, piece, False, patch, worker.row_scales, patch.rows)
@@ -91,6 +89,7 @@ cdef Multiply supply_b(
     cdef const Kernels *kernels = entry.job.kernels
     cdef Py_ssize_t tile = kernels.tile_lanes
     strip.lanes = round_up(block.lanes, kernels.vector_lanes)
+    strip.depth = words_of(entry.job, piece.end - piece.begin)
     cdef bint is_whole = block.lanes == strip.lanes
     cdef Panels panels = Panels(worker.b, min(tile, strip.lanes), tile, tile * strip.depth)
     cdef View b = entry.views[side_of(entry.swapped, True)]
@@ -116,44 +115,47 @@ cdef Multiply supply_b(
     strip.b, strip.b_pitch, strip.b_panel = panels.data, panels.pitch, panel_step(entry.job, panels)
     strip.exponents_panel = panels.apart // 4 if panels.apart else tile
     strip.b_ahead = STAGED_AHEAD_BYTES
-    if strip.b_exponents != NULL:
+    if entry.job.chain == EMU_CHAIN_MATRIX:
         strip.tame &= kernels.note_b(strip, worker.b_exponents)
     return kernels.multiply[entry.job.chain]
 
 
 cdef bint run_block(
-    Worker *worker, Strip whole, const Piece *piece, Patch block, emu_word *slots
+    Worker *worker, Strip *strip, const emu_word *a, const Piece *piece, Patch block,
+    emu_word *slots,
 ) noexcept nogil:
     """Take a block through a piece, a strip of rows at a time. False if interrupted."""
     cdef Task *task = worker.task
-    cdef Multiply multiply = supply_b(worker, &whole, piece, block)
-    cdef Py_ssize_t tile = task.job.kernels.tile_lanes, r = 0, lane, panel
+    cdef Multiply multiply = supply_b(worker, strip, piece, block)
+    cdef const emu_word *b = strip.b
+    cdef Py_ssize_t lanes = strip.lanes, depth = strip.depth, r = 0, lane, panel
     cdef bint is_sliced = task.route.outline.slots > 1 and task.schedule.stages_b and block.rows > 2
-    cdef Py_ssize_t width = round_up(SLICE_LANES, tile) if is_sliced else whole.lanes
-    cdef Sums sums = Sums(NULL, whole.lanes, task.schedule.slot_words, NULL, NULL, 0, whole.lanes)
-    cdef Strip strip = whole
+    cdef Py_ssize_t width = SLICE_LANES if is_sliced else lanes
+    cdef Sums sums = Sums(NULL, lanes, task.schedule.slot_words, NULL, NULL, block.rows, lanes)
+    cdef Factors factors = Factors(NULL, NULL, NULL, NULL)
     cdef Patch part
-    sums.row_scales_apart = block.rows
     while r < block.rows:
-        strip.rows = min(<Py_ssize_t>EMU_STRIP_ROWS, block.rows - r)
-        strip.a = whole.a + r * whole.a_pitch
+        part.row = block.row + r
+        part.rows = strip.rows = min(<Py_ssize_t>EMU_STRIP_ROWS, block.rows - r)
         lane = 0
-        while lane < whole.lanes:
-            strip.lanes = min(width, whole.lanes - lane)
-            panel = lane // tile
-            strip.b = whole.b + panel * whole.b_panel
-            if whole.a_exponents != NULL:
-                strip.a_exponents = whole.a_exponents + r * whole.a_pitch // 4
-                strip.b_exponents = whole.b_exponents + panel * whole.exponents_panel
-            sums.slots = slots + (r * whole.lanes + lane if task.schedule.pauses else 0)
-            sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
-            part.row, part.rows = block.row + r, strip.rows
+        while lane < lanes:
             part.lane, part.lanes = block.lane + lane, min(width, block.lanes - lane)
-            sum_strip(&worker.entry, multiply, &strip, piece, &sums, part, task.launch.last_block)
+            strip.lanes = min(width, lanes - lane)
+            panel = lane // task.job.kernels.tile_lanes if lane else 0
+            factors.a, factors.b = a + r * strip.a_pitch, b + panel * strip.b_panel
+            if task.job.chain == EMU_CHAIN_MATRIX:
+                factors.a_exponents = worker.a_exponents + r * strip.a_pitch // 4
+                factors.b_exponents = worker.b_exponents + panel * strip.exponents_panel
+            sums.slots = slots + (r * lanes + lane if task.schedule.pauses else 0)
+            sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
+            sum_strip(
+                &worker.entry, multiply, strip, &factors, piece, &sums, &part,
+                task.launch.last_block,
+            )
             lane += width
-        if must_stop(&task.watch, worker.is_caller, strip.rows * whole.lanes * (strip.depth + 16)):
+        if must_stop(&task.watch, worker.is_caller, part.rows * lanes * (depth + 16)):
             return False
-        r += strip.rows
+        r += part.rows
     return True
 
 
@@ -179,14 +181,18 @@ cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil:
     cdef Patch block = patch
     cdef Strip strip
     cdef emu_word *slots
-    strip.b, strip.b_panel = NULL, 0
+    cdef const emu_word *a
+    cdef bint a_is_tame
+    strip.b, strip.b_panel, strip.tame = NULL, 0, False
     while piece.end_op < route.outline.op_count or piece.end < route.outline.positions:
         piece = next_piece(route, piece, schedule.piece)
         supply_a(worker, &strip, &piece, patch)
+        a, a_is_tame = strip.a, strip.tame
         block.lane, slots = patch.lane, worker.slots
         while block.lane < patch.lane + patch.lanes:
             block.lanes = lanes_of_block(worker, block.lane, patch.lane + patch.lanes - block.lane)
-            if not run_block(worker, strip, &piece, block, slots):
+            strip.tame = a_is_tame
+            if not run_block(worker, &strip, a, &piece, block, slots):
                 return False
             block.lane += block.lanes
             if schedule.pauses:

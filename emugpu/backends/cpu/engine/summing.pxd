@@ -6,6 +6,13 @@ ctypedef struct Piece:
     # The ops that run while the positions from `begin` to `end` are staged.
     Py_ssize_t first_op, end_op, begin, end
 
+ctypedef struct Factors:
+    # Where a strip's a and b begin in a piece; the exponents are NULL if the chain needs none.
+    const emu_word *a
+    const emu_word *b
+    const emu_word *a_exponents
+    const emu_word *b_exponents
+
 ctypedef struct Sums:
     # Where a strip's slots lie, and the scales of the piece's joins, one join after another.
     emu_word *slots
@@ -20,6 +27,6 @@ cdef void fetch_piece_scales(
     const Entry *entry, const Piece *piece, bint of_b, Patch patch, emu_word *to, Py_ssize_t apart
 ) noexcept nogil
 cdef void sum_strip(
-    const Entry *entry, Multiply multiply, const Strip *factors, const Piece *piece,
-    const Sums *sums, Patch patch, bint last_block,
+    const Entry *entry, Multiply multiply, Strip *strip, const Factors *factors, const Piece *piece,
+    const Sums *sums, const Patch *patch, bint last_block,
 ) noexcept nogil

@@ -45,8 +45,8 @@ cdef void fetch_piece_scales(
 
 
 cdef inline void continue_chain(
-    const Entry *entry, Multiply multiply, const Strip *factors, Strip *strip, const Piece *piece,
-    const Op *op, Patch patch,
+    const Entry *entry, Multiply multiply, Strip *strip, const Factors *factors, const Piece *piece,
+    const Op *op, const Patch *patch,
 ) noexcept nogil:
     """Without `multiply`, b is codes, and is read where it lies."""
     cdef Py_ssize_t begin = max(op.begin, piece.begin), end = min(op.end, piece.end)
@@ -69,14 +69,13 @@ cdef inline void continue_chain(
 
 
 cdef void sum_strip(
-    const Entry *entry, Multiply multiply, const Strip *factors, const Piece *piece,
-    const Sums *sums, Patch patch, bint last_block,
+    const Entry *entry, Multiply multiply, Strip *strip, const Factors *factors, const Piece *piece,
+    const Sums *sums, const Patch *patch, bint last_block,
 ) noexcept nogil:
-    """`factors` holds the piece's a and b. After the route's last op the results are stored."""
+    """`strip` has the sizes and the pitches of a and b. After the last op the results are stored."""
     cdef const Route *route = entry.route
     cdef const emu_word *row_scales = sums.row_scales
     cdef const emu_word *lane_scales = sums.lane_scales
-    cdef Strip strip = factors[0]
     cdef Block top = Block(NULL, sums.pitch, patch.rows, strip.lanes)  # the latest sums
     cdef const Joining *joining
     cdef const Op *op
@@ -89,7 +88,7 @@ cdef void sum_strip(
         slot = sums.slots + op.slot * sums.apart
         if op.kind == OPEN:
             top.data = slot
-            open_sum(entry, &route.joinings[op.joining], &top, patch)
+            open_sum(entry, &route.joinings[op.joining], &top, patch[0])
         elif op.kind == JOIN:
             joining = &route.joinings[op.joining]
             join_part(entry, joining, &top, slot, row_scales, lane_scales)
@@ -102,14 +101,14 @@ cdef void sum_strip(
             strip.start = slot if op.begin < piece.begin else NULL
             top.data = strip.out = slot if op.end > piece.end else entry.x
             if op.starts and strip.start == NULL and entry.job.arithmetic.settings.start != NONE:
-                load_start(entry, &top, patch)
+                load_start(entry, &top, patch[0])
                 strip.start = top.data
             if route.outline.op_count == 1 and op.end <= piece.end and patch.lanes == strip.lanes:
                 stored = sums_are_results(entry, last_block)
             if stored:
                 strip.out = <emu_word *>moved(entry.views[DST], patch.row, patch.lane).data
                 strip.out_pitch = entry.views[DST].row // 4
-            continue_chain(entry, multiply, factors, &strip, piece, op, patch)
+            continue_chain(entry, multiply, strip, factors, piece, op, patch)
     if piece.end_op == route.outline.op_count and piece.end == route.outline.positions:
         top.cols = patch.lanes
         if not stored:
