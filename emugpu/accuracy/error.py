@@ -18,11 +18,10 @@ class Error(NamedTuple):
     where: tuple[int, ...]  # the worst element's index
     got: float
     expected: float
-    largest: float  # the largest finite magnitude among the expected values
 
 
 def relative_error(max_abs: float, largest: float) -> float:
-    """What every report calls `relative_error`: the largest error over the largest exact value."""
+    """The PyTorch reports' measure: the largest error over the largest exact value."""
     return max_abs and (max_abs / largest if largest else math.inf)
 
 
@@ -39,14 +38,13 @@ def differences(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def error_of(result: Any, evaluation: Evaluation) -> Error:
     """Compare a result with its float64 value, in bounded memory."""
     full = np.asarray(result).reshape(evaluation.shape)
-    worst, error_norm, norm, largest = (-1.0, 0, 0.0, 0.0), 0.0, 0.0, 0.0
+    worst, error_norm, norm = (-1.0, 0, 0.0, 0.0), 0.0, 0.0
     for block in evaluation.blocks():
         got, expected = full[block].astype(np.float64), evaluation.result(block)
         errors, finite = differences(got, expected), expected[np.isfinite(expected)]
         with np.errstate(all="ignore"):
             error_norm = math.hypot(error_norm, np.linalg.norm(errors))
             norm = math.hypot(norm, np.linalg.norm(finite))
-        largest = max(largest, float(np.abs(finite).max(initial=0)))
         at = np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > worst[0]:
             index = [part.start + offset for part, offset in zip(block, at, strict=True)]
@@ -54,4 +52,4 @@ def error_of(result: Any, evaluation: Evaluation) -> Error:
             worst = (float(errors[at]), position, float(got[at]), float(expected[at]))
     where = tuple(map(int, np.unravel_index(worst[1], np.shape(result)))) if full.size else ()
     relative = error_norm / norm if norm else math.inf if error_norm else 0.0
-    return Error(max(worst[0], 0.0), relative, where, worst[2], worst[3], largest)
+    return Error(max(worst[0], 0.0), relative, where, worst[2], worst[3])

@@ -32,7 +32,7 @@ def test_errors_are_those_of_the_two_runs():
     first, relu, last, whole = drift.modules
     assert [x.name for x in (first, whole)] == ["Sequential.0", "Sequential"]
     assert whole.error == last.error == (got - exact).abs().max()
-    assert whole.relative_error == whole.error / exact.abs().max()
+    assert whole.relative_error == whole.error / exact.abs().max().item()
     assert last.own_error == (got - from_hidden).abs().max() / from_hidden.abs().max()
     assert relu.own_error == whole.own_error == 0 < relu.relative_error
     assert drift.first_not_finite is None

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from emugpu.backends.checked.shares import Shares, Assignment
+from emugpu.backends.checked.shares import Assignment, Shares
 from emugpu.backends.cpu.engine.stepping import Stepper
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import Tile

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from emugpu.accuracy.error import error_of, relative_error
+from emugpu.accuracy.error import error_of
 from emugpu.api.exact import evaluation_of
 from emugpu.api.execution import own_plan, with_sizes
 from emugpu.api.options import Options
@@ -154,5 +154,5 @@ def _run(problem: Problem, options: Options) -> Report:
         seconds = time.perf_counter() - start
     except (MemoryError, Unsupported) as refusal:
         return {"seconds": None, "relative_error": None, "refused": str(refusal)}
-    relative = relative_error(error.max_abs, error.largest)
-    return {"seconds": seconds, "relative_error": relative, "refused": None}
+    # Released as a ratio of norms, unlike the PyTorch reports' field of this name.
+    return {"seconds": seconds, "relative_error": error.relative, "refused": None}
