@@ -3,6 +3,9 @@ BASE_PYTHON ?= python3
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 PYTEST := $(PYTHON) -m pytest
+# The slow targets run one in SAMPLE of the cases of a test that has many.
+SAMPLE ?= 1
+SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
 ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/*)
 
@@ -14,16 +17,16 @@ demo: build
 	@$(MAKE) --no-print-directory demo-opencl
 
 test: setup
-	$(PYTEST) -n auto -m "not slow and not toolchain and not install"
+	$(PYTEST) -n auto --dist worksteal -m "not slow and not toolchain and not install"
 
 test-slow: setup-torch
-	$(PYTEST) -n auto -m "slow and not toolchain"
+	$(PYTEST) $(SAMPLED) -m "slow and not toolchain"
 
 test-install: setup
 	$(PYTEST) -m install
 
 test-sanitizers: setup
-	.ci/sanitize $(PYTHON)
+	.ci/sanitize $(PYTHON) $(SAMPLE)
 
 test-arm: build
 	command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc \

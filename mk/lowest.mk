@@ -15,6 +15,6 @@ test-lowest:
 	$(LOWEST_INSTALL) setuptools Cython numpy
 	$(LOWEST_INSTALL) --no-build-isolation --editable "$(LOWEST_COPY)[pocl,model,dask]" \
 		hypothesis pytest pytest-xdist
-	cd $(LOWEST_COPY) && ../bin/python -m pytest -n auto $(LOWEST_TESTS) \
+	cd $(LOWEST_COPY) && ../bin/python -m pytest $(SAMPLED) \
 		-m "not slow and not toolchain and not install"
 	$(LOWEST)/bin/emugpu benchdnn --matmul --jobs 2 10x30:30x20

@@ -31,7 +31,7 @@ setup-driver: build
 	$(FIND_DEVICE) 2>/dev/null || { $(APT_INSTALL) pocl-opencl-icd; $(FIND_DEVICE); }
 
 test-toolchains: setup-toolchains
-	$(PYTHON) -m pytest -n auto -m toolchain
+	$(PYTEST) $(SAMPLED) -m toolchain
 
 setup-toolchains: setup $(INTEL_RUNTIME)/installed
 	command -v ocloc && command -v oclgrind || { $(APT_INSTALL) intel-opencl-icd oclgrind; }

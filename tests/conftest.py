@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import collections
 import itertools
 import os
 import zlib
@@ -9,6 +10,29 @@ import pytest
 import threadpoolctl
 
 os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
+
+SAMPLED_BEYOND = 12
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        type=int,
+        default=1,
+        help=f"of a test's cases beyond the first {SAMPLED_BEYOND}, run one in this many",
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    step, counters = config.getoption("sample"), collections.defaultdict(itertools.count)
+    kept, left_out = [], []
+    for item in items:
+        number = next(counters[item.nodeid.partition("[")[0]])
+        (kept if number < SAMPLED_BEYOND or number % step == 0 else left_out).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
 
 
 @pytest.fixture(autouse=True)

@@ -33,8 +33,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_installs_and_multiplies(sources, kind, tmp_path, rng, monkeypatch):
-    monkeypatch.setenv("EMUGPU_CFLAGS", "-O1")  # The wheel has had the slow, usual build.
+def test_installs_and_multiplies(sources, kind, tmp_path, rng):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     call("env/bin/pip", "install", sources[kind], cwd=tmp_path)
     a, b = rng.standard_normal((2, 70, 70), np.float32)
