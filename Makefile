@@ -3,7 +3,7 @@ BASE_PYTHON ?= python3
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 PYTEST := $(PYTHON) -m pytest
-# The slow targets run one in SAMPLE of the cases of a test that has many.
+# The slow targets run one in SAMPLE of each test's cases, the first among them.
 SAMPLE ?= 1
 SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
 ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \

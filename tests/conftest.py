@@ -12,16 +12,8 @@ import threadpoolctl
 os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 
-SAMPLED_BEYOND = 12
-
-
 def pytest_addoption(parser):
-    parser.addoption(
-        "--sample",
-        type=int,
-        default=1,
-        help=f"of a test's cases beyond the first {SAMPLED_BEYOND}, run one in this many",
-    )
+    parser.addoption("--sample", type=int, default=1, help="run one in so many of a test's cases")
 
 
 @pytest.hookimpl(trylast=True)
@@ -30,7 +22,7 @@ def pytest_collection_modifyitems(config, items):
     kept, left_out = [], []
     for item in items:
         number = next(counters[item.nodeid.partition("[")[0]])
-        (kept if number < SAMPLED_BEYOND or number % step == 0 else left_out).append(item)
+        (left_out if number % step else kept).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)
 
