@@ -104,7 +104,6 @@ def _staging(problem: Problem, dot: Dot, side: int, staging: Staging, numbers: N
     if zero_point is not None and not zero_point.is_float and zero_point != DType.S32:
         least, most = least - int(zero_point.limits.max), most - int(zero_point.limits.min)
     return {
-        "operand": side,
         "zero_point": numbers[staging.zero_point],
         "scale": numbers[staging.scale],
         "step_count": len(steps),

@@ -44,7 +44,7 @@ ctypedef struct Decoding:
     long long exact_up_to
 
 ctypedef struct Staging:
-    int operand, zero_point, scale, step_count
+    int zero_point, scale, step_count
     Step steps[MAX_STAGING_STEPS]
     long long least, most  # of an integer element, less a zero point of any type but s32
     Decoding decoding
