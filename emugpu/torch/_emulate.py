@@ -17,7 +17,15 @@ from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _attention, _quantized
-from emugpu.torch._kernels import BELOW, LAST_KEY, Shared, name_of, product_operators, registered
+from emugpu.torch._kernels import (
+    BELOW,
+    LAST_KEY,
+    Shared,
+    name_of,
+    product_operators,
+    register,
+    withdraw_if_alone,
+)
 from emugpu.torch._layers import innermost_class
 from emugpu.torch._operators import ADAPTERS, NoProduct, deliver, require_dense
 from emugpu.torch._products import NotEmulated, Products
@@ -103,12 +111,12 @@ def _unfuse_layers(undo: ExitStack) -> None:
 
 
 def _register_kernels(undo: ExitStack) -> None:
-    kernels = {(op, LAST_KEY): _product_kernel(op) for op in product_operators()}
+    undo.callback(withdraw_if_alone)
+    for op in product_operators():
+        register(op, LAST_KEY, _product_kernel(op))
     # It is built from other operators at the first of these keys that the call reaches.
-    kernels |= {
-        (_SDPA, key): _attention_kernel for key in ("AutogradCPU", "AutogradMeta", LAST_KEY)
-    }
-    undo.enter_context(registered(kernels))
+    for key in ("AutogradCPU", "AutogradMeta", LAST_KEY):
+        register(_SDPA, key, _attention_kernel)
 
 
 unfused_layers, _kernels = Shared(_unfuse_layers), Shared(_register_kernels)
@@ -126,7 +134,7 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
     adapter = _ADAPTERS.get(base) if op._overloadname in _OVERLOADS else None
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if _this.is_busy or _is_traced(args):
+        if not _open or _this.is_busy or _is_traced(args):
             return op.redispatch(keys & BELOW, *args, **kwargs)
         products, reason = _this.products, "emugpu has no counterpart of this operator"
         _this.is_busy = True

@@ -6,10 +6,10 @@ modes have all had their turn, and no other operator is touched or slowed.
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
@@ -30,8 +30,8 @@ _PRODUCT_WORDS = frozenset(
 )
 _NOT_PRODUCTS = frozenset(("prepack", "unpack", "pack", "reorder", "flatten", "cell"))
 
-# Another thread may still be inside a kernel when it is withdrawn, so it outlives that.
-_withdrawn: deque[list[Any]] = deque(maxlen=64)
+_libraries: dict[str, torch.library.Library] = {}  # by namespace
+_served: set[tuple[str, str]] = set()
 
 
 def product_operators() -> list[Any]:
@@ -61,21 +61,26 @@ def name_of(op: Any) -> str:
     return str(op.overloadpacket).removeprefix("aten.")
 
 
-@contextmanager
-def registered(kernels: Mapping[tuple[Any, str], Callable[..., Any]]) -> Iterator[None]:
-    """Each kernel serves its operator and key, for the whole process. It gets the key set first."""
-    namespaces = {op.namespace for op, _ in kernels}
-    libraries = {name: torch.library.Library(name, "IMPL") for name in namespaces}
-    kept = []
-    try:
-        for (op, key), kernel in kernels.items():
-            libraries[op.namespace].impl(op, kernel, key, with_keyset=True)
-            kept.append(torch.library.get_kernel(op, key))
-        yield
-    finally:
-        _withdrawn.append(kept)
-        for library in libraries.values():
-            library._destroy()
+def register(op: Any, key: str, kernel: Callable[..., Any]) -> None:
+    """The kernel serves its operator and key, for the whole process. It gets the key set first."""
+    if (op.name(), key) in _served:
+        return
+    if op.namespace not in _libraries:
+        _libraries[op.namespace] = torch.library.Library(op.namespace, "IMPL")
+    _libraries[op.namespace].impl(op, kernel, key, with_keyset=True)
+    _served.add((op.name(), key))
+
+
+def withdraw_if_alone() -> None:
+    """Remove every kernel, unless another thread could be on its way to one.
+
+    The dispatcher chooses a call's keys first and looks up their kernels later, without a lock or
+    the GIL. A kernel that goes in between makes that call fail.
+    """
+    if len(sys._current_frames()) == 1:
+        _served.clear()
+        while _libraries:
+            _libraries.popitem()[1]._destroy()
 
 
 class Shared:

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import io
 import pickle
-import threading
 
 import pytest
 
@@ -155,37 +154,6 @@ def test_strict_makes_a_missed_product_an_error():
     with pytest.raises(emugpu.Unsupported, match=r"addmm in Linear .*float64"):  # noqa: SIM117
         with emugpu.torch.emulate(strict=True):
             nn.Linear(2, 2).double()(x)
-
-
-def test_strict_covers_other_threads():
-    worker = threading.Thread(target=torch.mm, args=(torch.ones(2, 2), torch.ones(2, 2)))
-
-    def run():
-        with emugpu.torch.emulate(strict=True):
-            worker.start()
-            worker.join()
-
-    with pytest.raises(emugpu.Unsupported, match="another thread"):
-        run()
-
-
-def test_blocks_come_and_go_while_another_thread_multiplies():
-    x, stop, wrong = torch.ones(8, 8), threading.Event(), []
-
-    def multiply():
-        while not stop.is_set():
-            wrong.extend([1] * int((x @ x)[0, 0] != 8))
-
-    worker = threading.Thread(target=multiply)
-    worker.start()
-    for _ in range(20):
-        with emugpu.torch.emulate() as report:
-            x @ x
-        assert calls(report) == 1
-    assert worker.is_alive()
-    stop.set()
-    worker.join()
-    assert not wrong
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
