@@ -55,3 +55,25 @@ def test_one_row_by_codes(rng, cpu_paths, type_, scales, transposed):
     for weights in [codes, *([emugpu.pack(codes)] if type_.bits == 4 else [])]:
         for label in cpu_paths(threads=[1]):
             oracle.assert_same_bits(emugpu.matmul(src, weights, **options), expected, label)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("reach", [0, 500, 1500])
+def test_codes_round_to_f16_under_every_scale(rng, cpu_paths, reach, transposed):
+    """The identity picks out each factor. Zero points lie up to `reach` from zero."""
+    k, scales = 32, np.arange(0x7C00, dtype=np.uint16).view(np.float16)[None]
+    codes = rng.integers(0, 256, (k, scales.size), np.uint8)
+    points = rng.integers(-reach, reach + 1, scales.shape, np.int32)
+    identity = np.eye(k, dtype=np.float16)
+    with np.errstate(over="ignore", invalid="ignore"):
+        factors = ((codes - points) * scales.astype(np.float64)).astype(np.float16)
+        expected = np.einsum("ik,kj", identity.astype(np.float32), factors.astype(np.float32))
+    options = {
+        "scales": {"weights": emugpu.Grouped(np.tile(scales, (2, 1)), (k // 2, 1))},
+        "zero_points": {"weights": points},
+        "device": "arc-b580",
+        "dtype": "f32",
+    }
+    weights = np.asfortranarray(codes) if transposed else codes
+    for label in cpu_paths(threads=[1]):
+        oracle.assert_same_bits(emugpu.matmul(identity, weights, **options), expected, label)

@@ -36,7 +36,7 @@ def test_a_transposed_chain_pauses_and_ends_on_a_short_piece(rng, cpu_paths, k):
         oracle.assert_same_bits(emugpu.matmul(src, weights, impl="ref_gemm"), expected)
 
 
-@pytest.mark.parametrize(("k", "n"), [(256, 250), (1024, 133), (30, 6200)])
+@pytest.mark.parametrize(("k", "n"), [(256, 250), (1024, 133), (30, 6200), (2051, 2100)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_one_row_streams_long_columns_and_wide_rows(rng, cpu_paths, k, n, transposed):
     src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, n), "f4", transposed)

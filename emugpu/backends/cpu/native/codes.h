@@ -9,7 +9,24 @@ typedef struct {
     vec sums, zero_points, scales;
 } code_sink;
 
+/* EMU_TO_F16, for a factor of at most 23 bits that f16 neither overflows nor flushes. */
+enum { TO_ELEVEN_BITS = -1 };
+
+/* Whether every factor is such. With an f16 scale, one that is subnormal in f16 is exact there. */
+INLINE int has_short_factors(const emu_codes *b) {
+    ivec fits = (ivec){0} - 1;
+    for (ptrdiff_t lane = 0; lane < b->lanes; lane += LANES) {
+        vec zero_point = vec_load(b->zero_points + lane), scale = vec_load(b->scales + lane);
+        fits &= (vec_round_f16(scale) == scale) & (scale > 0.0f) & (scale < 64.0f) &
+                (zero_point > -512.0f) & (zero_point < 512.0f);
+    }
+    return b->has_small_zero_points && !any(~fits);
+}
+
 INLINE vec rounded_factor(vec factor, const int rounding) {
+    /* Adding 2^13 times itself rounds off its last 13 bits, sooner than two conversions would. */
+    if (rounding == TO_ELEVEN_BITS)
+        return term_f32(factor, vec_broadcast(-0x1p13f), factor * (0x1p13f + 1));
     if (rounding == EMU_TO_F16) return vec_round_f16(factor);
     if (rounding == EMU_UNROUNDED) return factor;
     /* The scales' NaNs are plain ones, so no carry can turn one into a number. */
@@ -19,8 +36,11 @@ INLINE vec rounded_factor(vec factor, const int rounding) {
 
 INLINE void take_code(code_sink *sink, uvec code, ptrdiff_t h, const int multiplies,
                       const int rounding) {
-    vec difference = vec_from_integers((ivec)code) - sink->zero_points;
-    vec factor = rounded_factor(difference * sink->scales, rounding);
+    vec factor = vec_from_integers((ivec)code);
+    if (rounding == TO_ELEVEN_BITS) /* Both products are exact. */
+        factor = term_f32(factor, sink->scales, -(sink->zero_points * sink->scales));
+    else factor = (factor - sink->zero_points) * sink->scales;
+    factor = rounded_factor(factor, rounding);
     if (multiplies) sink->sums = term_f32(vec_broadcast(sink->a[h]), factor, sink->sums);
     else vec_store(sink->panel + h * sink->pitch, factor);
 }
@@ -29,14 +49,26 @@ INLINE uint32_t in_each_field(uint32_t value, const int bits) {
     return value * (bits == 4 ? 0x11111111u : 0x01010101u);
 }
 
-/* Up to four words of each of a vector's columns. Transposing whole words moves 4 or 8 terms at
- * the price of one. Each turn also asks for a quarter of the columns' next cache lines. */
-INLINE void column_words(uvec words[4], const char *from, ptrdiff_t step, ptrdiff_t count) {
-    if (count >= 4) vec_four_words((vec *)words, from, step);
-    else for (int w = 0; w < count; w++)
+enum { LINE_WORDS = 16 };
+
+/* Up to a cache line of each of a vector's columns, at once: they may all share a set of the
+ * cache, and not stay. Transposing whole words moves 4 or 8 terms at the price of one. */
+INLINE ptrdiff_t column_words(uvec words[LINE_WORDS], const char *from, ptrdiff_t step,
+                              ptrdiff_t left) {
+    const ptrdiff_t count = left < LINE_WORDS ? left : LINE_WORDS;
+    ptrdiff_t w = 0;
+    for (; w + LANES <= count; w += LANES)
+        vec_widen_square((vec *)words + w, from + 4 * w, step, EMU_f32, 0);
+    for (; w + 4 <= count; w += 4) vec_four_words((vec *)words + w, from + 4 * w, step);
+    for (; w < count; w++)
         for (int l = 0; l < LANES; l++) words[w][l] = read_bits(from + l * step + 4 * w, 4, 0);
-    UNROLL for (int l = 0; l < LANES; l += 4)
-        prefetch(from, (l + (ptrdiff_t)((uintptr_t)from / 16 % 4)) * step + 128);
+    return count;
+}
+
+/* Each word that is summed asks for a later line of one column, so requests do not queue up. */
+INLINE void ask_ahead(const char *from, ptrdiff_t step, ptrdiff_t word) {
+    const size_t turn = (uintptr_t)from / 4 + (size_t)word;
+    prefetch_to_l2(from, (ptrdiff_t)(turn % LANES) * step + 128);
 }
 
 /* k is contiguous. */
@@ -44,10 +76,12 @@ INLINE void take_columns(const emu_codes *b, code_sink *sink, ptrdiff_t lane, co
                          const int multiplies, const int rounding) {
     const int fields = 32 / bits;
     const ptrdiff_t step = b->view.col * bits / 8, count = b->terms / fields;
-    for (ptrdiff_t first = 0; first < count; first += 4) {
-        uvec words[4];
-        column_words(words, b->view.data + lane * step + 4 * first, step, count - first);
-        for (ptrdiff_t w = 0; w < 4 && first + w < count; w++) {
+    for (ptrdiff_t first = 0; first < count; first += LINE_WORDS) {
+        const char *from = b->view.data + lane * step + 4 * first;
+        uvec words[LINE_WORDS];
+        const ptrdiff_t taken = column_words(words, from, step, count - first);
+        for (ptrdiff_t w = 0; w < taken; w++) {
+            ask_ahead(from, step, w);
             const uvec word = words[w] ^ in_each_field(b->flip, bits);
             UNROLL for (int field = 0; field < fields; field++)
                 take_code(sink, word >> field * bits & b->mask, (first + w) * fields + field,
@@ -92,7 +126,9 @@ INLINE void take_rounded(const emu_codes *b, code_sink sink, emu_word *to, ptrdi
 
 INLINE void take_any(const emu_codes *b, code_sink sink, emu_word *to, ptrdiff_t apart,
                      const int multiplies) {
-    if (b->rounding == EMU_TO_F16) take_rounded(b, sink, to, apart, multiplies, EMU_TO_F16);
+    if (b->rounding == EMU_TO_F16 && has_short_factors(b))
+        take_rounded(b, sink, to, apart, multiplies, TO_ELEVEN_BITS);
+    else if (b->rounding == EMU_TO_F16) take_rounded(b, sink, to, apart, multiplies, EMU_TO_F16);
     else if (b->rounding == EMU_TO_BF16) take_rounded(b, sink, to, apart, multiplies, EMU_TO_BF16);
     else take_rounded(b, sink, to, apart, multiplies, EMU_UNROUNDED);
 }

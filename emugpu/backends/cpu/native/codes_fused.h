@@ -44,18 +44,17 @@ INLINE void fuse_columns(const emu_codes b, const emu_word *a, emu_word *to, ptr
         offsets[v] = -(vec_load(b.zero_points + lane + v * LANES) * scale);
         UNROLL for (int f = 0; f < fields; f++) scales[v][f] = shifted_scale(scale, f, bits);
     }
-    /* A cache line of a column is used up at once: it may not stay. */
-    for (ptrdiff_t first = 0; first < count; first += 16) {
-        uvec words[FUSED_VECTORS][16];
-        const ptrdiff_t taken = count - first < 16 ? count - first : 16;
-        for (int v = 0; v < FUSED_VECTORS; v++)
-            for (ptrdiff_t w = 0; w < taken; w += 4)
-                column_words(words[v] + w, from + v * LANES * step + 4 * (first + w), step,
-                             taken - w);
+    for (ptrdiff_t first = 0; first < count; first += LINE_WORDS, from += 4 * LINE_WORDS) {
+        uvec words[FUSED_VECTORS][LINE_WORDS];
+        ptrdiff_t taken = 0;
+        _Pragma("GCC unroll 1") for (int v = 0; v < FUSED_VECTORS; v++)
+            taken = column_words(words[v], from + v * LANES * step, step, count - first);
         for (ptrdiff_t w = 0; w < taken; w++, a += fields) {
             uvec word[FUSED_VECTORS];
-            UNROLL for (int v = 0; v < FUSED_VECTORS; v++)
+            UNROLL for (int v = 0; v < FUSED_VECTORS; v++) {
+                ask_ahead(from + v * LANES * step, step, w);
                 word[v] = words[v][w] ^ in_each_field(b.flip, bits);
+            }
             UNROLL for (int f = 0; f < fields; f++)
                 UNROLL for (int v = 0; v < FUSED_VECTORS; v++) {
                     vec factor = fused_factor(word[v], bits == 4 ? 15 : b.mask, scales[v][f],

@@ -18,6 +18,10 @@ INLINE void prefetch(const void *from, ptrdiff_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes));
 }
 
+INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes), 0, 2);
+}
+
 #include "elements.h"
 
 #define BLOCK_KERNELS                                                                         \
