@@ -104,7 +104,8 @@ cdef void sum_strip(
                 load_start(entry, &top, patch[0])
                 strip.start = top.data
             if route.outline.op_count == 1 and op.end <= piece.end and patch.lanes == strip.lanes:
-                stored = sums_are_results(entry, last_block)
+                # One row's kernels revisit their sums, and dst's cache lines are other threads' too.
+                stored = patch.rows > 1 and sums_are_results(entry, last_block)
             if stored:
                 strip.out = <emu_word *>moved(entry.views[DST], patch.row, patch.lane).data
                 strip.out_pitch = entry.views[DST].row // 4
