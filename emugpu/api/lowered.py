@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from emugpu.api.describe import require_data
 from emugpu.api.host import check_outputs, output_names, require_memory
 from emugpu.api.observers import Runner
-from emugpu.api.operands import Operand, is_resident, resident_view, restrided
+from emugpu.api.operands import Operand, is_resident, restrided
 from emugpu.api.request import Arrays, Request, result_type
 from emugpu.errors import Unsupported
 from emugpu.lowering.lowering import Lowering, Matrix
@@ -103,10 +102,10 @@ class Folding:
                         f"{label(name)} is a pyopencl array whose strides do not fold into a "
                         f"{format_shape(shape)} matrix; pass it as a NumPy array"
                     )
-                original = _view(array, copy_of.shape, copy_of.strides)
+                original = restrided(array, copy_of.shape, copy_of.strides)
                 array = original.copy()
                 copies[name] = original, array
-            bound[name] = _view(array, shape, strides)
+            bound[name] = restrided(array, shape, strides)
         result = self._runner(bound)
         for name in self._copied_outputs:
             np.copyto(*copies[name])
@@ -114,7 +113,7 @@ class Folding:
             return arrays["dst"]
         shape, strides, _ = self._result
         same = result.shape == shape and result.strides == strides
-        return result if same else _view(result, shape, strides)
+        return result if same else restrided(result, shape, strides)
 
     def _allocate(self, operands: Iterable[Operand]) -> Operand:
         """A new result: a pyopencl array if one of the operands is, and else a NumPy one."""
@@ -123,20 +122,3 @@ class Folding:
             place = like.queue or like.context
             return type(like)(place, shape, dtype, strides=strides, allocator=like.allocator)
         return np.ndarray(shape, dtype, strides=strides)
-
-
-def _view(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
-    """A view of the array with this shape and these strides, from the same first element."""
-    if type(array) is Packed:
-        return restrided(array, shape, strides)
-    if not isinstance(array, np.ndarray):
-        return resident_view(array, shape, strides)
-    bits = array if array.dtype.kind in "iuf" and array.itemsize > 1 else _as_bits(array)
-    if array.flags.forc and array.size:  # several times faster than as_strided
-        return np.ndarray(shape, array.dtype, bits, 0, strides)
-    return as_strided(bits, shape, strides).view(array.dtype)
-
-
-def _as_bits(array: np.ndarray) -> np.ndarray:
-    """The array as unsigned integers, since NumPy cannot restride some of ml_dtypes' types."""
-    return array.view(f"u{array.itemsize}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import FROM_NUMPY, DType
@@ -156,6 +157,15 @@ def resident_view(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) 
     )
 
 
-def restrided(packed: Packed, shape: tuple[int, ...], strides: tuple[int, ...]) -> Packed:
-    """Another view of the same buffer."""
-    return Packed(packed.buffer, view_desc(shape, packed.desc.type, strides))
+def restrided(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
+    """A view of the array with this shape and these strides, from the same first element."""
+    if type(array) is Packed:
+        return Packed(array.buffer, view_desc(shape, array.desc.type, strides))
+    if not isinstance(array, np.ndarray):
+        return resident_view(array, shape, strides)
+    # NumPy cannot restride some of ml_dtypes' types.
+    is_plain = array.dtype.kind in "iuf" and array.itemsize > 1
+    bits = array if is_plain else array.view(f"u{array.itemsize}")
+    if array.flags.forc and array.size:  # several times faster than as_strided
+        return np.ndarray(shape, array.dtype, bits, 0, strides)
+    return as_strided(bits, shape, strides).view(array.dtype)

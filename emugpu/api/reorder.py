@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from emugpu.api.host import require_memory
-from emugpu.api.operands import as_tensor
+from emugpu.api.operands import as_tensor, restrided
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.layout import Layout
 from emugpu.problem.dtypes import FROM_NUMPY, DType
@@ -80,9 +79,8 @@ def _by_block(flat: np.ndarray, desc: TensorDesc) -> np.ndarray:
     """A view with an axis for each block, in an order that reshapes to the padded shape."""
     outermost_first = Layout.from_desc(desc).blocks[::-1]
     blocks = sorted(outermost_first, key=lambda block: block.dim)
-    strides = [(block.stride or 0) * flat.strides[0] for block in blocks]
-    bits = flat.view(f"u{flat.itemsize}")  # NumPy cannot restride some of ml_dtypes' types
-    return as_strided(bits, [block.size for block in blocks], strides).view(flat.dtype)
+    strides = tuple((block.stride or 0) * flat.strides[0] for block in blocks)
+    return np.asarray(restrided(flat, tuple(block.size for block in blocks), strides))
 
 
 def _converted(values: np.ndarray, type_: DType) -> np.ndarray:
