@@ -23,7 +23,7 @@ test-slow: setup-torch
 	$(PYTEST) $(SAMPLED) -m "slow and not toolchain"
 
 test-install: setup
-	$(PYTEST) -m install
+	$(PYTEST) --sample $(SAMPLE) -m install
 
 test-sanitizers: setup
 	.ci/sanitize $(PYTHON) $(SAMPLE)
@@ -43,7 +43,9 @@ bench: setup
 	$(PYTEST) benchmarks -q
 
 setup: build setup-driver
-build: $(VENV)/built
+# Installing builds too, so what is stale can only be judged after it.
+build: $(VENV)/installed
+	@$(MAKE) --silent --no-print-directory $(VENV)/built
 
 setup-torch: setup
 	$(PYTHON) -m pip install --quiet "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
@@ -53,7 +55,7 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/built
 
-$(VENV)/built: $(ENGINE_SOURCES) | $(VENV)/installed
+$(VENV)/built: $(ENGINE_SOURCES)
 	$(PYTHON) setup.py --quiet build_ext --inplace --force
 	touch $@
 
