@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import io
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -101,6 +102,37 @@ def test_a_transformed_model_has_the_same_bits(transform):
     assert not torch.equal(model(x), expected)
 
 
+@pytest.fixture
+def idle_thread():
+    """While it exists, the bridge's kernels stay after a block."""
+    with ThreadPoolExecutor() as pool:
+        pool.submit(int).result()
+        yield
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda model, x: model,
+        pytest.param(lambda model, x: torch.jit.trace(model, x), marks=pytest.mark.slow),
+        pytest.param(
+            lambda model, x: torch.compile(model, backend="aot_eager"), marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda model, x: torch.export.export(model, (x,)).module(), marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_kernels_that_stay_change_nothing(idle_thread, transform):
+    torch.manual_seed(0)
+    model, x = Block().half(), torch.randn(1, 2, 3, 300).half()
+    expected = model(x)
+    with emugpu.torch.emulate():
+        assert not torch.equal(model(x), expected)
+    assert torch.equal(transform(model, x)(x), expected)
+
+
 @pytest.mark.parametrize("inside", [False, True])
 def test_another_mode_still_sees_the_products(inside):
     from torch.utils.flop_counter import FlopCounterMode
@@ -168,7 +200,10 @@ def test_meta_tensors_get_the_same_report_without_data(mode):
     assert report_on("meta").layers == report_on("cpu").layers
 
 
-def test_a_users_own_operator_may_be_defined_again():
+@pytest.mark.parametrize("kernels_stay", [False, True])
+def test_a_users_own_operator_may_be_defined_again(request, kernels_stay):
+    if kernels_stay:
+        request.getfixturevalue("idle_thread")
     for factor in (2, 3):
 
         @torch.library.custom_op("emugpu_tests::own_mm", mutates_args=())
@@ -178,3 +213,4 @@ def test_a_users_own_operator_may_be_defined_again():
         with emugpu.torch.emulate() as report:
             assert own(torch.ones(1)).item() == factor
         assert [missed.op for missed in report.missed] == ["emugpu_tests.own_mm"]
+        assert own(torch.ones(1)).item() == factor
