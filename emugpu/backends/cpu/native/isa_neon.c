@@ -61,6 +61,7 @@ INLINE uvec vec_half_bytes(const char *from) {
 OF_INTEGERS(ivec, max_s8, vmaxq_s8, int8x16_t)
 OF_INTEGERS(uvec, max_u8, vmaxq_u8, uint8x16_t)
 OF_INTEGERS(ivec, add_saturated_s8, vqaddq_s8, int8x16_t)
+OF_INTEGERS(ivec, max_s16, vmaxq_s16, int16x8_t)
 OF_INTEGERS(ivec, max_s32, vmaxq_s32, int32x4_t)
 OF_INTEGERS(uvec, max_u32, vmaxq_u32, uint32x4_t)
 OF_INTEGERS(uvec, min_u32, vminq_u32, uint32x4_t)

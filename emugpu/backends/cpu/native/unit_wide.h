@@ -11,14 +11,16 @@
 enum { EXPONENT_OF_ZERO = -1000 };
 
 typedef uint64_t lvec __attribute__((vector_size(4 * LANES)));
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef int16_t short_lanes __attribute__((vector_size(2 * LANES)));
 
 typedef struct {
     dvec sums[EMU_STRIP_ROWS][TILE_HALVES];
-    /* One block's factors, and their exponents where bytes cannot hold them. */
+    /* One block's factors, and their exponents where bytes cannot hold them: two to a word. */
     dvec b[2][EMU_MAX_UNIT_TERMS][TILE_HALVES];
     double a[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS];
-    ivec b_exponents[EMU_MAX_UNIT_TERMS][TILE_VECTORS];
-    int32_t a_exponents[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS];
+    ivec b_exponents[EMU_MAX_UNIT_TERMS / 2][TILE_VECTORS];
+    int16_t a_exponents[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS];
     uint32_t a_parts[EMU_STRIP_ROWS][EMU_MAX_UNIT_TERMS]; /* where in b a's sign is, in bytes */
     int has_bytes, has_infinity, may_overflow;
 } wide_tile;
@@ -81,18 +83,21 @@ INLINE void widen_terms(dvec to[][TILE_HALVES], const emu_strip *strip, const em
 
 INLINE void note_block(wide_tile *tile, const emu_strip *strip, const emu_word *b, ptrdiff_t h,
                        const int vectors) {
-    for (int t = 0; t < strip->unit.terms; t++)
+    for (int t = 0; t < strip->unit.terms; t += 2)
         UNROLL for (int v = 0; v < vectors; v++) {
-            vec terms = vec_load(b + (h + t) * strip->b_pitch + v * LANES);
-            tile->b_exponents[t][v] = exponents_of(terms, strip->unit.least_b);
+            const emu_word *even = b + (h + t) * strip->b_pitch + v * LANES;
+            uvec low = (uvec)exponents_of(vec_load(even), strip->unit.least_b);
+            uvec high = (uvec)exponents_of(vec_load(even + strip->b_pitch), strip->unit.least_b);
+            tile->b_exponents[t / 2][v] = (ivec)((low & 0xFFFFu) | high << 16);
         }
     ivec infinite = {0};
     for (ptrdiff_t r = 0; r < strip->rows; r++)
         for (int t = 0; t < strip->unit.terms; t += LANES) {
             vec terms = vec_load(strip->a + r * strip->a_pitch + h + t);
             infinite |= (uvec)terms << 1 == 0xFF000000u;
-            vec_store((emu_word *)&tile->a_exponents[r][t],
-                      (vec)exponents_of(terms, strip->unit.least_a));
+            short_lanes exponents =
+                __builtin_convertvector(exponents_of(terms, strip->unit.least_a), short_lanes);
+            memcpy(&tile->a_exponents[r][t], &exponents, sizeof exponents);
         }
     tile->has_infinity = any(infinite);
 }
@@ -117,20 +122,34 @@ INLINE void store_sums(dvec sums[][TILE_HALVES], const emu_strip *strip, ptrdiff
         }
 }
 
+/* Each output's largest exponent among the products of the block that note_block has seen. */
+INLINE void top_shorts(ivec tops[TILE_VECTORS], const wide_tile *tile, ptrdiff_t row, int terms,
+                       const int vectors) {
+    UNROLL for (int v = 0; v < vectors; v++) tops[v] = (ivec)((shorts){0} + INT16_MIN);
+    _Pragma("GCC unroll 4") for (int pair = 0; pair < terms / 2; pair++) {
+        int32_t ours;
+        memcpy(&ours, &tile->a_exponents[row][2 * pair], sizeof ours);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            shorts sums = (shorts)splat(ours) + (shorts)tile->b_exponents[pair][v];
+            tops[v] = max_s16(tops[v], (ivec)sums);
+        }
+    }
+    UNROLL for (int v = 0; v < vectors; v++)
+        tops[v] = max_s16(tops[v], (ivec)((uvec)tops[v] << 16)) >> 16;
+}
+
 /* 2^E for each output. */
 INLINE void top_powers(dvec powers[TILE_HALVES], const wide_tile *tile, const emu_strip *strip,
                        const emu_word *b_exponents, ptrdiff_t row, ptrdiff_t h, const int vectors) {
     const ivec least = splat(strip->unit.least_exponent);
     ivec bytes[2][TILE_VECTORS], tops[TILE_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) tops[v] = least;
     if (tile->has_bytes) {
         top_bytes(bytes, strip, b_exponents, row, h, 1, vectors);
         UNROLL for (int v = 0; v < vectors; v++)
             tops[v] = max_s32((bytes[0][v] >> 24) - 2 * BYTE_BIAS, least);
     } else {
-        _Pragma("GCC unroll 4") for (int t = 0; t < strip->unit.terms; t++)
-            UNROLL for (int v = 0; v < vectors; v++)
-                tops[v] = max_s32(tops[v], tile->b_exponents[t][v] + tile->a_exponents[row][t]);
+        top_shorts(tops, tile, row, strip->unit.terms, vectors);
+        UNROLL for (int v = 0; v < vectors; v++) tops[v] = max_s32(tops[v], least);
     }
     UNROLL for (int half = 0; half < 2 * vectors; half++) {
         dvec sum = tile->sums[row][half];
@@ -142,7 +161,8 @@ INLINE void top_powers(dvec powers[TILE_HALVES], const wide_tile *tile, const em
 
 /* A cut towards zero is a cut to the floor of the sizes. So positive and negative products have
  * totals of their own, and each b has been split into its positive and its negative part. */
-INLINE void split_terms(wide_tile *tile, const emu_strip *strip, ptrdiff_t h, const int vectors) {
+INLINE void split_terms(wide_tile *tile, const emu_strip *strip, const emu_word *b, ptrdiff_t h,
+                        const int vectors) {
     for (ptrdiff_t r = 0; r < strip->rows; r++)
         for (int t = 0; t < strip->unit.terms; t += LANES) {
             ivec signs = (ivec)vec_load(strip->a + r * strip->a_pitch + h + t) >> 31;
@@ -150,7 +170,7 @@ INLINE void split_terms(wide_tile *tile, const emu_strip *strip, ptrdiff_t h, co
         }
     for (int t = 0; t < strip->unit.terms; t++)
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
-            dvec term = tile->b[0][t][half];
+            dvec term = load_f64(b + (h + t) * strip->b_pitch + half * LANES / 2);
             tile->b[0][t][half] = positive_part(term);
             tile->b[1][t][half] = positive_part(negated(term));
         }
@@ -211,8 +231,8 @@ INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors,
     load_sums(tile.sums, &strip, lane, vectors);
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {
         widen_rows(tile.a, &strip, h);
-        widen_terms(tile.b[0], &strip, b, h, vectors);
-        if (!floors) split_terms(&tile, &strip, h, vectors);
+        if (floors) widen_terms(tile.b[0], &strip, b, h, vectors);
+        else split_terms(&tile, &strip, b, h, vectors);
         if (!tile.has_bytes) note_block(&tile, &strip, b, h, vectors);
         for (ptrdiff_t r = 0; r < strip.rows; r++)
             wide_block(&tile, &strip, exponents, r, h, vectors, floors);
@@ -220,9 +240,18 @@ INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors,
     store_sums(tile.sums, &strip, lane, vectors);
 }
 
+/* Tells the compiler what `is_narrow` has found, so that other units' branches leave the loops. */
+KERNEL void multiply_untame(const emu_strip *given, ptrdiff_t lane) {
+    emu_strip strip = *given;
+    strip.tame = strip.unit.adds_late = strip.unit.rounds_nearest = strip.unit.sums_f16 = 0;
+    wide_lanes(strip, lane, TILE_VECTORS, 0);
+}
+
 KERNEL void multiply_wide(const emu_strip *strip, ptrdiff_t lane, ptrdiff_t vectors) {
-    if (vectors == TILE_VECTORS && strip->unit.floors) wide_lanes(*strip, lane, TILE_VECTORS, 1);
-    else if (vectors == TILE_VECTORS) wide_lanes(*strip, lane, TILE_VECTORS, 0);
+    const int is_whole = vectors == TILE_VECTORS;
+    if (is_whole && !strip->tame && is_narrow(&strip->unit)) multiply_untame(strip, lane);
+    else if (is_whole && strip->unit.floors) wide_lanes(*strip, lane, TILE_VECTORS, 1);
+    else if (is_whole) wide_lanes(*strip, lane, TILE_VECTORS, 0);
     else for (ptrdiff_t v = 0; v < vectors; v++)
         if (strip->unit.floors) wide_lanes(*strip, lane + v * LANES, 1, 1);
         else wide_lanes(*strip, lane + v * LANES, 1, 0);

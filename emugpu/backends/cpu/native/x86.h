@@ -20,6 +20,7 @@ INLINE __m256 widen_eight(const void *from, const int type) {
 OF_INTEGERS(ivec, max_s8, max_epi8)
 OF_INTEGERS(uvec, max_u8, max_epu8)
 OF_INTEGERS(ivec, add_saturated_s8, adds_epi8)
+OF_INTEGERS(ivec, max_s16, max_epi16)
 OF_INTEGERS(ivec, max_s32, max_epi32)
 OF_INTEGERS(uvec, max_u32, max_epu32)
 OF_INTEGERS(uvec, min_u32, min_epu32)
