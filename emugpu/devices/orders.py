@@ -7,7 +7,7 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from emugpu.devices.fields import as_fields
-from emugpu.devices.units import LEAST_NORMAL_EXPONENT, Adder
+from emugpu.devices.units import LEAST_NORMAL_EXPONENT, MOST_FRACTION_BITS, Adder
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
@@ -27,6 +27,7 @@ _CHOICES: dict[str, Collection[object]] = {
     "factors": (None, *LEAST_NORMAL_EXPONENT),
     "type": _SUM_TYPES,
     "stored_as": _SUM_TYPES,
+    "terms": (4, 8, 16, 32),  # the vector kernels take exponents four at a time
     "cut": ("zero", "floor"),
     "entry": ("joint", "late"),
     "final": ("zero", "nearest"),
@@ -34,8 +35,8 @@ _CHOICES: dict[str, Collection[object]] = {
 }
 _RANGES = {
     **dict.fromkeys(("m", "k", "n", "batch", "parts", "chunk"), (1, 2**40)),
-    "terms": (1, 32),
-    "fraction_bits": (8, 30),
+    "terms": (4, 32),
+    "fraction_bits": (8, MOST_FRACTION_BITS),
     "result_bits": (1, 23),
     "least_exponent": (-300, 0),
 }
@@ -171,7 +172,7 @@ def _checked(given: object, record: Any, owner: str) -> dict[str, Any]:
     for name, value in read.items():
         if name in _RANGES and not (name in ("parts", "chunk") and value is None):
             read[name] = as_integer(value, f"{owner}.{name}", *_RANGES[name])
-        elif name in _CHOICES and value not in _CHOICES[name]:
+        if name in _CHOICES and value not in _CHOICES[name]:
             known = ", ".join(map(str, _CHOICES[name]))
             raise InvalidProblem(f"{owner}.{name} is {value!r}; expected one of {known}")
     return read

@@ -10,6 +10,7 @@ from emugpu.problem.dtypes import DType
 LEAST_NORMAL_EXPONENT = {"f16": -14, "bf16": -126, "tf32": -126, "f8_e4m3": -6, "f8_e5m2": -14}
 """Of each format that a matrix unit multiplies."""
 
+MOST_FRACTION_BITS = 28  # numerics/unit.h holds a product in 32 bits
 _UNBOUNDED = -300
 
 

@@ -1,12 +1,15 @@
 """Every unit's vector kernels on the values at which their fast paths give way."""
 
+from dataclasses import asdict, replace
+
 import numpy as np
 import oracle
 import pytest
 from oracle.units import unit_chain
 
 import emugpu
-from emugpu.devices.units import UNITS
+from emugpu.devices.files import presets
+from emugpu.devices.units import UNITS, Adder
 from emugpu.problem.dtypes import DType
 
 FORMS = [(name, format_, sums) for name, unit in UNITS.items() for format_, sums in unit]
@@ -63,6 +66,52 @@ def test_equal_to_the_definition(rng, cpu_paths, unit, format_, sums):
         for label in cpu_paths(threads=[1]):
             got = emugpu.mma(a, b, c, device=device)
             oracle.assert_same_bits(got, expected.astype(sums.numpy), f"{kind.__name__}, {label}")
+
+
+def any_adder(rng):
+    def one_of(*values):
+        return values[rng.integers(len(values))]
+
+    return Adder(
+        terms=one_of(4, 8, 16, 32),
+        fraction_bits=one_of(8, 13, 23, 25, 26, 27, 28),
+        cut=one_of("zero", "floor"),
+        entry=one_of("joint", "late"),
+        final=one_of("zero", "nearest"),
+        result_bits=one_of(1, 10, 13, 23, 23, 23),
+        least_exponent=one_of(-300, -133, -133, -20, 0),
+        flushes=one_of(False, True),
+    )
+
+
+def assert_adder_is_followed(adder, format_, a, b, cpu_paths):
+    type_, (m, k), n = DType(format_.replace("tf32", "f32")), a.shape, b.shape[1]
+    order = {"src": str(type_), "weights": str(type_), "dst": "f32", "m": m, "k": k, "n": n}
+    order |= {"factors": format_, "adder": asdict(adder)}
+    device = replace(presets()["h100+cublas"], orders=[order])
+    with np.errstate(all="ignore"):
+        a, b = a.astype(type_.numpy), b.astype(type_.numpy)
+    expected = unit_chain(a.astype(np.float32), b.astype(np.float32), 0, adder, [format_] * 2)
+    for label in cpu_paths(threads=[1]):
+        got = emugpu.matmul(a, b, dtype=np.float32, device=device)
+        oracle.assert_same_bits(got, expected, f"{adder}, {label}")
+
+
+@pytest.mark.parametrize("format_", ["f16", "bf16", "tf32", "f8_e5m2"])
+def test_any_adder_that_a_device_file_may_hold(rng, cpu_paths, format_):
+    limits = DType(format_.replace("tf32", "f32")).limits
+    for kind in KINDS * 3:
+        a, b = (kind(rng, shape, limits) for shape in ((5, 70), (70, 70)))
+        assert_adder_is_followed(any_adder(rng), format_, a, b, cpu_paths)
+
+
+@pytest.mark.parametrize("fraction_bits", [24, 25])
+@pytest.mark.parametrize("format_", ["f16", "bf16", "f8_e4m3", "f8_e5m2"])
+def test_the_largest_total_of_32_products(cpu_paths, format_, fraction_bits):
+    """The first instruction leaves a sum just under 2, to which the second adds its most."""
+    a, b = np.zeros((2, 64)), np.full((64, 70), 2 - float(DType(format_).limits.eps))
+    a[:, 0], a[:, 32:] = 1, b[0, 0]
+    assert_adder_is_followed(Adder(32, fraction_bits), format_, a, b, cpu_paths)
 
 
 def test_the_two_fp8_formats_mix(rng, cpu_paths):

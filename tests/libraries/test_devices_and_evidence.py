@@ -153,5 +153,14 @@ def test_bad_fields_are_named(rest, message, tmp_path):
         as_device(tmp_path / "d.json")
 
 
+@pytest.mark.parametrize(
+    ("field", "value"), [("terms", 1), ("terms", 6), ("terms", 12), ("fraction_bits", 29)]
+)
+def test_an_adder_that_the_kernels_cannot_run_is_refused(field, value):
+    adder = {"terms": 8, "fraction_bits": 24, field: value}
+    with pytest.raises(emugpu.InvalidProblem, match=f"adder.{field} is {value}"):
+        emugpu.Device(orders=[ORDER | {"factors": "tf32", "adder": adder}])
+
+
 def test_a_name_pasted_from_a_web_page():
     assert emugpu.Device(name="Intel\xae\xa0Iris Xe").name == "Intel\xae\xa0Iris Xe"

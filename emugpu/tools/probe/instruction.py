@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emugpu.devices.orders import MeasuredOrder
-from emugpu.devices.units import UNITS, Adder
+from emugpu.devices.units import MOST_FRACTION_BITS, UNITS, Adder
 from emugpu.problem.dtypes import DType
 from emugpu.tools.probe.subject import NotExplained, Subject, Sums, misses
 from emugpu.tools.probe.terms import Terms
@@ -17,7 +17,7 @@ from emugpu.tools.probe.terms import Terms
 _CUTS: Any = ("zero", "floor")
 _ENTRIES: Any = ("joint", "late")
 _FINALS: Any = ("zero", "nearest")
-_CUT = Adder(1, 30)
+_CUT = Adder(4, MOST_FRACTION_BITS)
 _LEAST_EXPONENTS = (-300, -133, -132, -126, -21, -20, -19)
 _KNOWN = [(key, adder) for unit in UNITS.values() for key, adder in unit.items()]
 
@@ -59,7 +59,7 @@ def _units(terms: Terms, staged: MeasuredOrder) -> list[MeasuredOrder]:
     within = terms.ask(terms.quiet(np.full(count, 4), depths), 0, step)
     guesses = [
         replace(staged, adder=Adder(4, bits, cut, final="nearest"))
-        for bits, cut in product(range(8, 31), _CUTS)
+        for bits, cut in product(range(8, MOST_FRACTION_BITS + 1), _CUTS)
     ]
     cuts = [each.adder for each in guesses if _fits_somehow(each, within)]
     if not cuts:

@@ -4,6 +4,8 @@
  * unit's cut. It all runs while the CPU rounds towards zero, which is the unit's last step.
  */
 
+enum { LEAST_OF_E4M3 = -6 };
+
 INLINE int is_narrow(const emu_unit *unit) {
     return !unit->floors && !unit->adds_late && !unit->rounds_nearest && !unit->sums_f16 &&
            unit->fraction_bits <= 25 && unit->least_exponent <= NO_PRODUCT;
@@ -60,18 +62,20 @@ INLINE void narrow_pairs(narrow_tile *tile, emu_strip strip, const emu_word *b,
             narrow_block(tile, &strip, b, exponents, r, 0, h, 2, TILE_VECTORS);
 }
 
-/* No total can be so large that it wraps to a smaller size than this. */
+/* No total can be so large that it wraps to a smaller size than this. 0 if none is safe. */
 INLINE uint32_t safe_total(const emu_unit *unit) {
-    /* The largest product, in sixteenths: a block of 32 is of fp8, with its short fractions. */
-    const int64_t largest = unit->terms == 32 ? 57 : 64;
+    /* The largest product, in sixteenths. e4m3 meets only fp8, with its short fractions. */
+    const int has_e4m3 = unit->least_a == LEAST_OF_E4M3 || unit->least_b == LEAST_OF_E4M3;
+    const int64_t largest = has_e4m3 ? 57 : 64;
     const int64_t most = (unit->terms * largest + 32) << unit->fraction_bits >> 4;
     const int64_t room = (INT64_C(1) << 32) - most;
+    if (room <= 0) return 0;
     return room < INT32_MAX ? (uint32_t)room - 1u : INT32_MAX;
 }
 
 /* Returns 0, and writes nothing, if the tile is beyond this kernel. */
 KERNEL int multiply_narrow(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vectors) {
-    if (!starts_tame(given, lane, vectors)) return 0;
+    if (!safe_total(&given->unit) || !starts_tame(given, lane, vectors)) return 0;
     const emu_strip strip = *given;
     const emu_word *b = strip.b + lane / TILE_LANES * strip.b_panel;
     const emu_word *exponents = strip.b_exponents + lane / TILE_LANES * strip.exponents_panel;
