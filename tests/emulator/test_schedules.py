@@ -8,7 +8,7 @@ import emugpu
 
 
 def placed(rng, shape, dtype, transposed):
-    """At a random offset from a cache line, which the transposing kernel aligns itself to."""
+    """At a random offset from a cache line, which some kernels align themselves to."""
     rows, columns = shape[::-1] if transposed else shape
     offset = int(rng.integers(16))
     values = (rng.standard_normal(rows * columns + offset) * 40).astype(dtype)
@@ -34,6 +34,28 @@ def test_a_transposed_chain_pauses_and_ends_on_a_short_piece(rng, cpu_paths, k):
     expected = oracle.matmul(src, weights, impl="ref_gemm")
     for _ in cpu_paths(threads=(1,)):
         oracle.assert_same_bits(emugpu.matmul(src, weights, impl="ref_gemm"), expected)
+
+
+@pytest.mark.parametrize(("k", "n"), [(63, 144), (64, 136), (67, 208), (4201, 152)])
+def test_one_row_by_rows_at_every_alignment(rng, cpu_paths, k, n):
+    src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, n), "f4", False)
+    expected = oracle.matmul(src, weights, impl="ref_matmul")
+    memory = np.empty(k * n + 16, "f4")
+    for offset in range(16):
+        moved = memory[offset : offset + k * n].reshape(k, n)
+        moved[...] = weights
+        for _ in cpu_paths(threads=(1,)):
+            oracle.assert_same_bits(emugpu.matmul(src, moved, impl="ref_matmul"), expected)
+
+
+@pytest.mark.parametrize("k", [16, 23, 510, 517, 4201])
+def test_one_row_by_runs_of_columns(rng, cpu_paths, k):
+    src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, 104), "f4", True)
+    expected = oracle.matmul(src, weights, impl="ref_matmul")
+    for n in (16, 32, 48, 72, 104):
+        for _ in cpu_paths(threads=(1,)):
+            result = emugpu.matmul(src, weights[:, :n], impl="ref_matmul")
+            oracle.assert_same_bits(result, expected[:, :n])
 
 
 @pytest.mark.parametrize(("k", "n"), [(256, 250), (1024, 133), (30, 6200), (2051, 2100)])

@@ -49,8 +49,6 @@ INLINE uint32_t in_each_field(uint32_t value, const int bits) {
     return value * (bits == 4 ? 0x11111111u : 0x01010101u);
 }
 
-enum { LINE_WORDS = 16 };
-
 /* Up to a cache line of each of a vector's columns, at once: they may all share a set of the
  * cache, and not stay. Transposing whole words moves 4 or 8 terms at the price of one. */
 INLINE ptrdiff_t column_words(uvec words[LINE_WORDS], const char *from, ptrdiff_t step,

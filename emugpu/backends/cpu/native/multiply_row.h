@@ -3,34 +3,72 @@
  * includes it. */
 
 enum {
-    STREAMED_ROWS = 8,
-    UNCACHED_BYTES = 16 << 20, /* For a smaller b, asking ahead costs more than it saves. */
+    LINE_VECTORS = LINE_WORDS / LANES,
+    /* The streams and the sums may all meet in one set of the cache. Vectors narrower than a line
+     * come back to it, and so must leave it room to stay. */
+    STREAMED_ROWS = LINE_VECTORS > 1 ? 6 : 8,
+    NEAR_WORDS = 128,
+    UNCACHED_BYTES = 16 << 20, /* For a smaller b, asking far ahead costs more than it saves. */
+    LEAST_ALIGNED_DEPTH = 64,
 };
 
-INLINE void add_rows(const emu_strip strip, const emu_word *in, ptrdiff_t h, const int rows,
-                     const int asks_ahead) {
-    vec factors[STREAMED_ROWS];
-    UNROLL for (int r = 0; r < rows; r++) factors[r] = vec_broadcast(strip.a[h + r]);
-    const emu_word *b = strip.b + h * strip.b_pitch;
-    _Pragma("GCC unroll 2") for (ptrdiff_t lane = 0; lane < strip.lanes; lane += LANES) {
-        vec sum = in ? vec_load(in + lane) : vec_broadcast(0.0f);
-        UNROLL for (int r = 0; r < rows; r++) {
-            const emu_word *terms = b + r * strip.b_pitch + lane;
-            if (asks_ahead) prefetch_to_l2(terms, 4 * rows * strip.b_pitch);
-            sum = term_f32(factors[r], vec_load(terms), sum);
-        }
-        vec_store(strip.out + lane, sum);
-    }
+INLINE void add_to_vectors(emu_word *out, const vec *factors, const emu_word *b, ptrdiff_t pitch,
+                           const int rows, const int vectors) {
+    vec sums[LINE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) sums[v] = vec_load(out + v * LANES);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++)
+            sums[v] = term_f32(factors[r], vec_load(b + r * pitch + v * LANES), sums[v]);
+    UNROLL for (int v = 0; v < vectors; v++) vec_store(out + v * LANES, sums[v]);
 }
 
-/* There is at least one term. */
+/* Adds terms from h on to the sums in `out`. If lanes are `skipped`, `out` starts after those, and
+ * `ends` has a line's worth of the first sums and of the last. */
+INLINE void add_rows(const emu_strip strip, emu_word ends[2][LINE_WORDS], ptrdiff_t skipped,
+                     ptrdiff_t h, const int rows, const int asks_far_ahead) {
+    vec factors[STREAMED_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) factors[r] = vec_broadcast(strip.a[h + r]);
+    const ptrdiff_t pitch = strip.b_pitch, lanes = strip.lanes - (skipped ? LINE_WORDS : 0);
+    const emu_word *b = strip.b + h * pitch + skipped;
+    const ptrdiff_t to_next_rows = rows * pitch - strip.lanes - (skipped ? LINE_WORDS : 0);
+    emu_word *out = strip.out;
+    ptrdiff_t lane = 0;
+    if (skipped) add_to_vectors(ends[0], factors, b - skipped, pitch, rows, LINE_VECTORS);
+    for (; lane + LINE_WORDS <= lanes; lane += LINE_WORDS) {
+        const ptrdiff_t near = NEAR_WORDS + (lane + NEAR_WORDS < strip.lanes ? 0 : to_next_rows);
+        UNROLL for (int r = 0; r < rows; r++)
+            if (LINE_VECTORS > 1) prefetch(b + r * pitch + lane, 4 * near);
+            else if (asks_far_ahead) prefetch_to_l2(b + r * pitch + lane, 4 * rows * pitch);
+        add_to_vectors(out + lane, factors, b + lane, pitch, rows, LINE_VECTORS);
+    }
+    for (; lane < lanes; lane += LANES)
+        add_to_vectors(out + lane, factors, b + lane, pitch, rows, 1);
+    if (skipped) add_to_vectors(ends[1], factors, b - skipped + lanes, pitch, rows, LINE_VECTORS);
+}
+
+/* A load that straddles two cache lines is slow. So where b's rows allow it, the lanes at both
+ * ends are summed apart, and those between them are aligned. */
 KERNEL void multiply_row(const emu_strip *given) {
     const emu_strip strip = *given;
-    const int is_uncached = 4 * strip.depth * strip.b_pitch > UNCACHED_BYTES;
-    ptrdiff_t h = 1;
-    add_rows(strip, strip.in, 0, 1, 0);
+    const int is_uncached = LINE_VECTORS == 1 && 4 * strip.depth * strip.b_pitch > UNCACHED_BYTES;
+    const int aligns = strip.b_pitch % LANES == 0 && strip.depth >= LEAST_ALIGNED_DEPTH &&
+                       strip.lanes > NEAR_WORDS;
+    const ptrdiff_t skipped = aligns ? (ptrdiff_t)(-(uintptr_t)strip.b / 4 % LINE_WORDS) : 0;
+    const ptrdiff_t between = strip.lanes - LINE_WORDS;
+    emu_word ends[2][LINE_WORDS] = {{0}};
+    if (!strip.in) memset(strip.out, 0, 4 * (size_t)strip.lanes);
+    else if (strip.in != strip.out) memcpy(strip.out, strip.in, 4 * (size_t)strip.lanes);
+    if (skipped) {
+        for (int e = 0; e < 2; e++) memcpy(ends[e], strip.out + e * between, sizeof *ends);
+        memmove(strip.out, strip.out + skipped, 4 * (size_t)between);
+    }
+    ptrdiff_t h = 0;
     for (; h + STREAMED_ROWS <= strip.depth; h += STREAMED_ROWS)
-        if (is_uncached) add_rows(strip, strip.out, h, STREAMED_ROWS, 1);
-        else add_rows(strip, strip.out, h, STREAMED_ROWS, 0);
-    for (; h < strip.depth; h++) add_rows(strip, strip.out, h, 1, 0);
+        if (is_uncached) add_rows(strip, ends, skipped, h, STREAMED_ROWS, 1);
+        else add_rows(strip, ends, skipped, h, STREAMED_ROWS, 0);
+    for (; h < strip.depth; h++) add_rows(strip, ends, skipped, h, 1, 0);
+    if (skipped) {
+        memmove(strip.out + skipped, strip.out, 4 * (size_t)between);
+        for (int e = 0; e < 2; e++) memcpy(strip.out + e * between, ends[e], sizeof *ends);
+    }
 }

@@ -1,7 +1,7 @@
 /* The f32 micro-kernel for a b whose k is contiguous. With so few rows that b is read only once,
  * transposing it in registers beats staging it. An isa_*.c file includes it. */
 
-enum { CACHE_WAY_BYTES = 4096, LAG = 80 /* terms */ };
+#include "multiply_runs.h"
 
 /* The CPU's prefetcher cannot follow a vector's worth of columns at once. So while those are
  * summed, the next ones are asked for in the order of their memory. */
@@ -49,54 +49,6 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
     if (h < strip.depth) multiply_square(sums, &strip, b, last, h - last, LANES, rows);
     UNROLL for (int r = 0; r < rows; r++)
         vec_store(strip.out + r * strip.out_pitch + lane, sums[r]);
-}
-
-INLINE vec add_four_terms(vec sum, const emu_word *a, const emu_word *b, ptrdiff_t pitch) {
-    vec terms[4];
-    vec_four_words(terms, (const char *)b, 4 * pitch);
-    UNROLL for (int t = 0; t < 4; t++) sum = term_f32(vec_broadcast(a[t]), terms[t], sum);
-    return sum;
-}
-
-INLINE vec add_terms(vec sum, const emu_word *a, const emu_word *b, ptrdiff_t pitch, ptrdiff_t h,
-                     ptrdiff_t end) {
-    for (; h + 4 <= end; h += 4) sum = add_four_terms(sum, a + h, b + h, pitch);
-    for (; h < end; h++) {
-        vec term;
-        UNROLL for (int l = 0; l < LANES; l++) term[l] = b[l * pitch + h];
-        sum = term_f32(vec_broadcast(a[h]), term, sum);
-    }
-    return sum;
-}
-
-/* Two vectors of one row's chains, which hide each other's latency. If all of their columns would
- * meet in one set of the cache, the second vector `lag`s behind. */
-INLINE void multiply_pair(const emu_strip strip, ptrdiff_t lane, const int lag) {
-    const ptrdiff_t pitch = strip.b_pitch;
-    const emu_word *first = strip.b + lane * pitch, *second = first + LANES * pitch;
-    vec ahead = strip.in ? vec_load(strip.in + lane) : vec_broadcast(0.0f);
-    vec behind = strip.in ? vec_load(strip.in + lane + LANES) : vec_broadcast(0.0f);
-    ahead = add_terms(ahead, strip.a, first, pitch, 0, lag);
-    ptrdiff_t h = 0;
-    for (read_ahead next = columns_after(&strip, 2 * LANES); h + lag + 8 <= strip.depth; h += 8) {
-        fetch_ahead(&next, &strip, first, 2 * LANES * 8);
-        UNROLL for (int t = 0; t < 8; t += 4) {
-            ahead = add_four_terms(ahead, strip.a + h + lag + t, first + h + lag + t, pitch);
-            behind = add_four_terms(behind, strip.a + h + t, second + h + t, pitch);
-        }
-    }
-    vec_store(strip.out + lane, add_terms(ahead, strip.a, first, pitch, h + lag, strip.depth));
-    vec_store(strip.out + lane + LANES, add_terms(behind, strip.a, second, pitch, h, strip.depth));
-}
-
-/* Returns how many of the lanes it has done. */
-KERNEL ptrdiff_t multiply_pairs_of_vectors(const emu_strip *strip) {
-    const int lags = strip->depth > 2 * LAG && 4 * strip->b_pitch % CACHE_WAY_BYTES == 0;
-    ptrdiff_t lane = 0;
-    for (; lane + 2 * LANES <= strip->lanes; lane += 2 * LANES)
-        if (lags) multiply_pair(*strip, lane, LAG);
-        else multiply_pair(*strip, lane, 0);
-    return lane;
 }
 
 KERNEL void multiply_transposed(const emu_strip *strip) {
