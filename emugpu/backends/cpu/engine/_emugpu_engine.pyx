@@ -115,6 +115,7 @@ cdef int walk_launches(const Job *job, StoredLaunches stored) except -1:
             task.schedule = choose_schedule(job, task.launch, task.route, threads)
             walk.next_patch = 0
             emu_run_together(take_patches, while_waiting, &walk, task.schedule.threads)
+            look_for_signals(&task.watch)  # many short launches add up
             if task.watch.interrupted or walk.out_of_memory:
                 break
     if task.watch.interrupted:

@@ -14,13 +14,11 @@ cdef enum:
 
 ctypedef struct Watch:
     int interrupted
-    double signals_due  # this and the next are the calling thread's alone
-    Py_ssize_t work_since_clock
+    double signals_due  # the calling thread's alone
 
 
 cdef inline void look_for_signals(Watch *watch) noexcept nogil:
     cdef double now = emu_seconds()
-    watch.work_since_clock = 0
     if watch.signals_due == 0:
         watch.signals_due = now + 1.0 / LOOKS_PER_SECOND
     elif now >= watch.signals_due and not emu_read_flag(&watch.interrupted):
@@ -30,9 +28,10 @@ cdef inline void look_for_signals(Watch *watch) noexcept nogil:
                 emu_raise_flag(&watch.interrupted)
 
 
-cdef inline bint must_stop(Watch *watch, bint is_caller, Py_ssize_t work) noexcept nogil:
-    if is_caller:
-        watch.work_since_clock += work
-        if watch.work_since_clock > WORK_BETWEEN_CLOCKS:
-            look_for_signals(watch)
+cdef inline bint must_stop(
+    Watch *watch, bint is_caller, Py_ssize_t *work_since_clock
+) noexcept nogil:
+    if is_caller and work_since_clock[0] > WORK_BETWEEN_CLOCKS:
+        work_since_clock[0] = 0
+        look_for_signals(watch)
     return emu_read_flag(&watch.interrupted)

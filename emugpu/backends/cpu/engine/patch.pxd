@@ -15,6 +15,7 @@ ctypedef struct Task:
 ctypedef struct Worker:
     Task *task
     bint is_caller
+    Py_ssize_t work_since_clock  # not in the task, whose cache lines all threads keep reading
     Entry entry
     # Its scratch memory.
     emu_word *a

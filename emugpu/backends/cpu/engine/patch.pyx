@@ -47,7 +47,7 @@ cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil:
 cdef void open_worker(Worker *worker, Task *task, bint is_caller, emu_word *scratch) noexcept nogil:
     cdef Py_ssize_t words[AREAS]
     measure_areas(task, words)
-    worker.task, worker.is_caller = task, is_caller
+    worker.task, worker.is_caller, worker.work_since_clock = task, is_caller, 0
     open_entry(&worker.entry, task.job, task.schedule.swapped, scratch)
     worker.entry.route, worker.entry.start_k = task.route, task.launch.start_k
     worker.a = scratch + BUFFERS * BUFFER_WORDS
@@ -153,7 +153,8 @@ cdef bint run_block(
                 task.launch.last_block,
             )
             lane += width
-        if must_stop(&task.watch, worker.is_caller, part.rows * lanes * (depth + 16)):
+        worker.work_since_clock += part.rows * lanes * (depth + 16)
+        if must_stop(&task.watch, worker.is_caller, &worker.work_since_clock):
             return False
         r += part.rows
     return True
