@@ -28,6 +28,14 @@ def test_few_rows_or_columns(rng, cpu_paths, rows, dtype, transposed):
                 oracle.assert_same_bits(emugpu.matmul(*pair), expected)
 
 
+@pytest.mark.parametrize("rows", [3, 16, 17])
+def test_few_rows_by_weights_that_share_one_set_of_the_cache(rng, cpu_paths, rows):
+    src, weights = placed(rng, (rows, 43), "f4", False), placed(rng, (43, 1024), "f4", False)
+    expected = oracle.matmul(src, weights[:, :301])
+    for _ in cpu_paths(threads=(1, 2)):
+        oracle.assert_same_bits(emugpu.matmul(src, weights[:, :301]), expected)
+
+
 @pytest.mark.parametrize("k", [8193, 16386])
 def test_a_transposed_chain_pauses_and_ends_on_a_short_piece(rng, cpu_paths, k):
     src, weights = placed(rng, (1, k), np.float32, False), placed(rng, (k, 33), np.float32, True)

@@ -46,6 +46,8 @@ cdef enum:
     PIECE_WORDS = 1024
     SMALL_B_WORDS = 8192
     FEW_ROWS = 64
+    CACHE_WAY_BYTES = 4096  # of the first-level cache
+    CACHE_WAYS = 8
 
 # Costs are in cycles, roughly, and only rank alternatives.
 cdef double CYCLES_PER_THREAD = 15000
@@ -139,6 +141,11 @@ cdef Schedule blocked(
                 schedule.keeps_b_flat, width = True, MAX_BLOCK_LANES
     elif rows <= 2:
         depth = max(8, min(depth, SMALL_B_WORDS // lanes))
+    elif tile <= 16 and b.row % CACHE_WAY_BYTES == 0:
+        # All rows of b meet in one set of the cache, and narrow tiles come back to their lines.
+        schedule.stages_b = rows > 16
+        if not schedule.stages_b:
+            width, depth = 128, CACHE_WAYS
     elif rows <= min(<Py_ssize_t>FEW_ROWS, max(16, uncrowded_terms(b.row))):
         width, depth = 64, min(depth, max(16, uncrowded_terms(b.row)))
     else:
