@@ -20,7 +20,7 @@ INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t l
         a[r] = strip->a + r * strip->a_pitch;
         UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = in ? vec_load(in + r * in_pitch + lane + v * LANES) : vec_broadcast(0.0f);
-        UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
+        UNROLL for (int l = 0; l < prefetched_lanes; l += LINE_WORDS)
             __builtin_prefetch(out + r * out_pitch + l, 1);
     }
     ptrdiff_t first = 0;
@@ -31,7 +31,7 @@ INLINE void multiply_tile(const emu_strip *strip, const emu_word *b, ptrdiff_t l
     _Pragma("GCC unroll 2") for (ptrdiff_t h = first; h < depth; h++) {
         const emu_word *b_row = b + h * b_pitch;
         vec terms[TILE_VECTORS];
-        UNROLL for (int l = 0; l < prefetched_lanes; l += 16)
+        UNROLL for (int l = 0; l < prefetched_lanes; l += LINE_WORDS)
             prefetch(b_row + l, b_ahead);
         UNROLL for (int v = 0; v < vectors; v++) terms[v] = vec_load(b_row + v * LANES);
         UNROLL for (int r = 0; r < rows; r++) {
@@ -77,7 +77,7 @@ INLINE void multiply_strip(const emu_strip *strip, const term_function term) {
 
 KERNEL void multiply_f32(const emu_strip *strip) {
     const int is_wide = strip->b_panel == TILE_LANES && strip->lanes > TILE_LANES;
-    if (strip->rows == 1 && is_wide && strip->depth) multiply_row(strip);
+    if (strip->rows == 1 && is_wide) multiply_row(strip);
     else multiply_strip(strip, term_f32);
 }
 

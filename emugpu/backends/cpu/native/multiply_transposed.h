@@ -7,13 +7,10 @@
  * summed, the next ones are asked for in the order of their memory. */
 typedef struct { ptrdiff_t bytes, left_in_column; } read_ahead;
 
-INLINE read_ahead columns_after(const emu_strip *strip, const int columns) {
-    return (read_ahead){4 * columns * strip->b_pitch, strip->depth};
-}
-
-INLINE void fetch_ahead(read_ahead *next, const emu_strip *strip, const emu_word *b,
-                        const int words) {
-    UNROLL for (int word = 0; word < words; word += 16) prefetch_to_l2(b, next->bytes + 4 * word);
+INLINE void fetch_ahead(read_ahead *next, const emu_strip *strip, const emu_word *b) {
+    const int words = LANES * LANES;
+    UNROLL for (int word = 0; word < words; word += LINE_WORDS)
+        prefetch_to_l2(b, next->bytes + 4 * word);
     next->bytes += 4 * words;
     if (strip->b_pitch == strip->depth) return;
     for (next->left_in_column -= words; next->left_in_column <= 0;
@@ -41,8 +38,9 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
     /* A short first square aligns the rest, so that no cache line is fetched twice. */
     ptrdiff_t h = strip.depth >= LANES ? (ptrdiff_t)(-(uintptr_t)b / 4 % LANES) : 0;
     if (h) multiply_square(sums, &strip, b, 0, 0, h, rows);
-    for (read_ahead next = columns_after(&strip, LANES); h + LANES <= strip.depth; h += LANES) {
-        fetch_ahead(&next, &strip, b, LANES * LANES);
+    read_ahead next = {4 * LANES * strip.b_pitch, strip.depth};
+    for (; h + LANES <= strip.depth; h += LANES) {
+        fetch_ahead(&next, &strip, b);
         multiply_square(sums, &strip, b, h, 0, LANES, rows);
     }
     const ptrdiff_t last = strip.depth - LANES;
