@@ -56,6 +56,17 @@ def test_one_row_by_rows_at_every_alignment(rng, cpu_paths, k, n):
             oracle.assert_same_bits(emugpu.matmul(src, moved, impl="ref_matmul"), expected)
 
 
+@pytest.mark.parametrize("k", [23, 24, 77])
+def test_one_row_by_short_rows_with_gaps(rng, cpu_paths, k):
+    src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, 400), "f4", False)
+    expected = oracle.matmul(src, weights, impl="ref_matmul")
+    for first, n in enumerate(range(24, 280, 8)):
+        lanes = np.s_[:, first : first + n]
+        for _ in cpu_paths(threads=(1,)):
+            result = emugpu.matmul(src, weights[lanes], impl="ref_matmul")
+            oracle.assert_same_bits(result, expected[lanes])
+
+
 @pytest.mark.parametrize("k", [16, 23, 510, 517, 4201])
 def test_one_row_by_runs_of_columns(rng, cpu_paths, k):
     src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, 104), "f4", True)

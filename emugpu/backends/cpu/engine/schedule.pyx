@@ -53,6 +53,7 @@ cdef enum:
 cdef double CYCLES_PER_THREAD = 15000
 cdef double CYCLES_PER_RUN = 40
 cdef double CYCLES_PER_PATCH = 400
+cdef double RUNS_PER_TRANSPOSED_ROW = 400  # its chains also start and end with nothing to overlap
 
 
 cdef double staging_cost(const Job *job, bint swapped, bint is_b) noexcept nogil:
@@ -76,7 +77,9 @@ cdef double patch_cost(
     cdef double per_output = 2.0 if lies_by_columns(&dst) else 0.2
     per_a += 0.05 * ceil_div(lanes, schedule.block_lanes)
     # Each run of memory starts with misses, before the prefetcher has caught on.
-    cdef double runs = 0 if schedule.transposes_b or lanes == schedule.lanes.size else k
+    cdef double runs = 0 if lanes == schedule.lanes.size else k
+    if schedule.transposes_b:
+        runs = RUNS_PER_TRANSPOSED_ROW if rows == 1 and lanes < schedule.lanes.size else 0
     return (
         term * rows * vectors * words_of(job, k)
         + (per_a * rows + (0.3 if schedule.decodes_b else per_b) * lanes) * k
@@ -193,6 +196,10 @@ cdef void choose_patches(
     room -= schedule.b_words + BUFFERS * BUFFER_WORDS
     while True:
         lanes = part_size(all_lanes, lane_parts, lane_unit)
+        # Not even perfect balance would make up for patches this narrow, or narrower.
+        cost = patch_cost(job, schedule, all_rows, lanes, outline.positions)
+        if cost * launch.batch * all_lanes >= least * lanes * schedule.threads:
+            return
         row_parts = 1
         while True:
             rows = part_size(all_rows, row_parts, row_unit)

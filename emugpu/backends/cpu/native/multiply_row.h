@@ -7,9 +7,13 @@ enum {
     /* The streams and the sums may all meet in one set of the cache. Vectors narrower than a line
      * come back to it, and so must leave it room to stay. */
     STREAMED_ROWS = LINE_VECTORS > 1 ? 6 : 8,
-    NEAR_WORDS = 128,
+    NEAR_WORDS = 96,
     UNCACHED_BYTES = 16 << 20, /* For a smaller b, asking far ahead costs more than it saves. */
     LEAST_ALIGNED_DEPTH = 64,
+    /* A stack has more rows than the CPU's prefetcher can follow. */
+    STACK_ROWS = 24,
+    STACK_VECTORS = 8,
+    MOST_STACKED_LANES = 1280,
 };
 
 INLINE void add_to_vectors(emu_word *out, const vec *factors, const emu_word *b, ptrdiff_t pitch,
@@ -46,6 +50,42 @@ INLINE void add_rows(const emu_strip strip, emu_word ends[2][LINE_WORDS], ptrdif
     if (skipped) add_to_vectors(ends[1], factors, b - skipped + lanes, pitch, rows, LINE_VECTORS);
 }
 
+/* Goes down a stack of b, and meanwhile asks for its lower half and the next stack's upper. */
+INLINE void add_stack(emu_word *out, const emu_word *a, const emu_word *b, ptrdiff_t pitch,
+                      ptrdiff_t to_next, const int vectors) {
+    vec sums[STACK_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) sums[v] = vec_load(out + v * LANES);
+    for (int r = 0; r < STACK_ROWS; r++, b += pitch) {
+        const ptrdiff_t half = STACK_ROWS / 2 * pitch;
+        const ptrdiff_t ahead = r < STACK_ROWS / 2 ? half : to_next - half;
+        UNROLL for (int word = 0; word < vectors * LANES; word += LINE_WORDS)
+            prefetch(b + word, 4 * ahead);
+        UNROLL for (int v = 0; v < vectors; v++)
+            sums[v] = term_f32(vec_broadcast(a[r]), vec_load(b + v * LANES), sums[v]);
+    }
+    UNROLL for (int v = 0; v < vectors; v++) vec_store(out + v * LANES, sums[v]);
+}
+
+/* Like add_rows, for short runs with gaps between them. The CPU's prefetcher would run on into
+ * each gap, and fetch other threads' lanes. */
+KERNEL void add_stacks(const emu_strip strip, emu_word ends[2][LINE_WORDS], ptrdiff_t skipped,
+                       ptrdiff_t h) {
+    const ptrdiff_t pitch = strip.b_pitch, lanes = strip.lanes - (skipped ? LINE_WORDS : 0);
+    const ptrdiff_t wide = STACK_VECTORS * LANES, down = STACK_ROWS * pitch;
+    const emu_word *a = strip.a + h, *b = strip.b + h * pitch + skipped;
+    ptrdiff_t lane = 0;
+    if (skipped) add_stack(ends[0], a, b - skipped, pitch, down, LINE_VECTORS);
+    for (; lane + wide <= lanes; lane += wide)
+        add_stack(strip.out + lane, a, b + lane, pitch, lane + wide < lanes ? wide : down - lane,
+                  STACK_VECTORS);
+    UNROLL for (int vectors = STACK_VECTORS / 2; vectors; vectors /= 2)
+        if (lane + vectors * LANES <= lanes) {
+            add_stack(strip.out + lane, a, b + lane, pitch, down - lanes / wide * wide, vectors);
+            lane += vectors * LANES;
+        }
+    if (skipped) add_stack(ends[1], a, b - skipped + lanes, pitch, down, LINE_VECTORS);
+}
+
 /* A load that straddles two cache lines is slow. So where b's rows allow it, the lanes at both
  * ends are summed apart, and those between them are aligned. */
 KERNEL void multiply_row(const emu_strip *given) {
@@ -63,6 +103,10 @@ KERNEL void multiply_row(const emu_strip *given) {
         memmove(strip.out, strip.out + skipped, 4 * (size_t)between);
     }
     ptrdiff_t h = 0;
+    /* At a pitch of whole pages, a stack's rows would meet in a few sets of the cache. */
+    if (LANES == 8 && strip.lanes <= MOST_STACKED_LANES && strip.b_pitch % 512 &&
+        strip.b_pitch >= strip.lanes + NEAR_WORDS)
+        for (; h + STACK_ROWS <= strip.depth; h += STACK_ROWS) add_stacks(strip, ends, skipped, h);
     for (; h + STREAMED_ROWS <= strip.depth; h += STREAMED_ROWS)
         if (is_uncached) add_rows(strip, ends, skipped, h, STREAMED_ROWS, 1);
         else add_rows(strip, ends, skipped, h, STREAMED_ROWS, 0);

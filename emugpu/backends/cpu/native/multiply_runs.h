@@ -1,7 +1,10 @@
 /* The f32 micro-kernel for one row of a, and a b whose k is contiguous, with narrow vectors.
  * multiply_transposed.h includes it. */
 
-enum { LAG_FOURS = 64 /* of terms: further than the CPU's prefetcher looks ahead */ };
+enum {
+    LAG_FOURS = 128, /* of terms: further than any prefetch looks ahead */
+    RUN_AHEAD_WORDS = 64,
+};
 
 /* A vector of one row's chains, and the factors of their next term. */
 typedef struct { vec sums; const emu_word *a, *b; } chains;
@@ -35,8 +38,24 @@ INLINE void close_chains(const emu_strip *strip, chains from, ptrdiff_t lane, pt
     UNROLL for (int l = 0; l < LANES; l++) strip->out[lane + l * apart] = from.sums[l];
 }
 
+/* Asks for a later line of each chain. Past a column's last term, that is in the next column. */
+INLINE void fetch_lines(const emu_strip *strip, const chains *of, ptrdiff_t pitch) {
+    const int wraps = strip->a + strip->depth - of->a <= RUN_AHEAD_WORDS;
+    const ptrdiff_t ahead = RUN_AHEAD_WORDS + (wraps ? strip->b_pitch - strip->depth : 0);
+    uintptr_t first = (uintptr_t)of->b + (uintptr_t)(4 * ahead);
+    __asm__("" : "+r"(first)); /* Else the compiler keeps another offset for each lane. */
+    UNROLL for (int l = 0; l < LANES; l++) prefetch((const void *)first, 4 * l * pitch);
+}
+
 /* Each of the two hides the other's latency. */
-INLINE void add_to_both(chains *one, chains *other, ptrdiff_t pitch, ptrdiff_t fours) {
+INLINE void add_to_both(const emu_strip *strip, chains *one, chains *other, ptrdiff_t pitch,
+                        ptrdiff_t fours) {
+    for (; fours >= LINE_WORDS / 4; fours -= LINE_WORDS / 4)
+        UNROLL for (int four = 0; four < LINE_WORDS / 4; four++) {
+            if (four % 2 == 0) fetch_lines(strip, four ? other : one, pitch);
+            add_four_terms(one, pitch);
+            add_four_terms(other, pitch);
+        }
     for (; fours > 0; fours--) {
         add_four_terms(one, pitch);
         add_four_terms(other, pitch);
@@ -52,11 +71,11 @@ INLINE void multiply_runs(const emu_strip strip, ptrdiff_t first, ptrdiff_t run)
     for (ptrdiff_t f = 0; f < lag; f++) add_four_terms(&ahead, pitch);
     for (ptrdiff_t lane = first; lane < first + run; lane++) {
         chains behind = open_chains(&strip, lane + LANES * run, run);
-        add_to_both(&ahead, &behind, pitch, fours - lag);
+        add_to_both(&strip, &ahead, &behind, pitch, fours - lag);
         close_chains(&strip, ahead, lane, run);
         if (lane + 1 < first + run) {
             ahead = open_chains(&strip, lane + 1, run);
-            add_to_both(&ahead, &behind, pitch, lag);
+            add_to_both(&strip, &ahead, &behind, pitch, lag);
         }
         close_chains(&strip, behind, lane + LANES * run, run);
     }
