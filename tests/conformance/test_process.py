@@ -91,6 +91,18 @@ def test_calls_from_several_python_threads(rng):
         assert_same_bits(got, wanted)
 
 
+@pytest.mark.parametrize("threads", [2, 9])
+def test_no_patch_is_lost_whether_the_workers_spin_or_sleep(threads):
+    script = """
+    src, weights = ones(1, 512), ones(2000, 512).T
+    for call in range(1500):
+        src[0, 0] = call
+        assert (emugpu.matmul(src, weights) == 511 + call).all()
+        time.sleep(call % 5 * 70e-6)
+    """
+    in_a_new_process(script, threads)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_calls_after_fork_even_while_another_thread_is_multiplying():
     in_a_new_process("""

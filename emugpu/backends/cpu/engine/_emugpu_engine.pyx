@@ -3,14 +3,13 @@
 threadpoolctl finds the threads by this module's name.
 """
 
-from libc.string cimport memset
-
 from .binding cimport StoredArithmetic, StoredLaunches
-from .interrupts cimport look_for_signals
+from .interrupts cimport Watch, look_for_signals
 from .isa cimport chosen_kernels
 from .native cimport (
     EMU_MAX_THREADS,
     emu_borrow_scratch,
+    emu_fetch,
     emu_float_mode,
     emu_raise_flag,
     emu_restore_float_mode,
@@ -22,17 +21,24 @@ from .native cimport (
 )
 from .operands cimport seek_batch
 from .patch cimport Task, Worker, open_worker, run_patch, scratch_words
-from .records cimport Job, Patch, ceil_div
+from .records cimport DST, Job, Patch, ceil_div
 from .schedule cimport Schedule, choose_schedule
 
 from emugpu.backends.cpu.engine.isa import getenv
 from emugpu.errors import InvalidProblem
 
 
+# Patches are dealt to the threads' seats in turn, so that a repeated call finds its operands in
+# the same cores' caches. A thread that has finished its own helps with the others'.
+ctypedef struct Hand:
+    Py_ssize_t taken
+    char rest_of_cache_line[56]
+
 ctypedef struct Walk:
     Task task
-    Py_ssize_t next_patch
     int out_of_memory
+    Job job
+    Hand hands[EMU_MAX_THREADS]
 
 cdef int usable_cpus = 1
 cdef int thread_limit = 0  # threadpoolctl's; 0 for none
@@ -62,8 +68,23 @@ def set_usable_cpus(int count):
     usable_cpus = count
 
 
-cdef void take_patches(void *context, int is_caller) noexcept nogil:
+cdef Py_ssize_t next_patch(Walk *walk, int seat, int *helped, Py_ssize_t patches) noexcept nogil:
+    """The number of a patch that nobody has taken, or else `patches`."""
+    cdef int owner, seats = walk.task.schedule.threads
+    cdef Py_ssize_t number
+    while helped[0] < seats and seats < patches:
+        owner = (seat + helped[0]) % seats
+        number = owner + seats * emu_take_task(&walk.hands[owner].taken)
+        if number < patches:
+            return number
+        helped[0] += 1
+    return patches
+
+
+cdef void take_patches(void *context, int seat, int is_caller) noexcept nogil:
     cdef Walk *walk = <Walk *>context
+    if not is_caller:
+        emu_fetch(walk, <char *>&walk.job.operands[DST + 1] - <char *>walk)
     cdef const Schedule *schedule = &walk.task.schedule
     cdef emu_word *scratch = <emu_word *>emu_borrow_scratch(4 * scratch_words(&walk.task))
     if scratch == NULL:
@@ -75,13 +96,11 @@ cdef void take_patches(void *context, int is_caller) noexcept nogil:
     cdef emu_float_mode mode
     cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.patch_rows)
     cdef Py_ssize_t across = ceil_div(schedule.lanes.size, schedule.patch_lanes)
-    cdef Py_ssize_t number, row, lane
+    cdef Py_ssize_t patches = walk.task.launch.batch * down * across, number = seat, row, lane
+    cdef int helped = 0
     cdef Patch patch
     emu_set_float_mode(&mode)
-    while True:
-        number = emu_take_task(&walk.next_patch)
-        if number >= walk.task.launch.batch * down * across:
-            break
+    while number < patches:
         seek_batch(&worker.entry, walk.task.launch.first_batch + number // (down * across))
         row = number // across % down * schedule.patch_rows
         lane = number % across * schedule.patch_lanes
@@ -93,6 +112,7 @@ cdef void take_patches(void *context, int is_caller) noexcept nogil:
         )
         if not run_patch(&worker, patch):
             break
+        number = next_patch(walk, seat, &helped, patches)
     emu_restore_float_mode(&mode)
     emu_return_scratch(scratch)
 
@@ -101,20 +121,19 @@ cdef void while_waiting(void *context) noexcept nogil:
     look_for_signals(&(<Walk *>context).task.watch)
 
 
-cdef int walk_launches(const Job *job, StoredLaunches stored) except -1:
-    cdef Walk walk
+cdef int walk_launches(Walk *walk, StoredLaunches stored) except -1:
     cdef Task *task = &walk.task
     cdef Py_ssize_t index
-    cdef int threads = get_threads()
-    memset(&walk, 0, sizeof(walk))
-    task.job = job
+    cdef int seat, threads = get_threads()
+    task.job, task.watch, walk.out_of_memory = &walk.job, Watch(False, 0), False
     with nogil:
         for index in range(stored.count):
             task.launch = &stored.launches[index]
             task.route = &stored.routes[task.launch.route]
-            task.schedule = choose_schedule(job, task.launch, task.route, threads)
-            walk.next_patch = 0
-            emu_run_together(take_patches, while_waiting, &walk, task.schedule.threads)
+            task.schedule = choose_schedule(task.job, task.launch, task.route, threads)
+            for seat in range(task.schedule.threads):
+                walk.hands[seat].taken = 1  # the first comes with the seat
+            emu_run_together(take_patches, while_waiting, walk, task.schedule.threads)
             look_for_signals(&task.watch)  # many short launches add up
             if task.watch.interrupted or walk.out_of_memory:
                 break
@@ -127,6 +146,6 @@ cdef int walk_launches(const Job *job, StoredLaunches stored) except -1:
 
 def run_launches(StoredArithmetic arithmetic, StoredLaunches launches, dict arrays):
     """It trusts that the arrays and the launches fit the arithmetic's problem."""
-    cdef Job job
-    arithmetic.bind(&job, chosen_kernels(), arrays)
-    walk_launches(&job, launches)
+    cdef Walk walk
+    arithmetic.bind(&walk.job, chosen_kernels(), arrays)
+    walk_launches(&walk, launches)

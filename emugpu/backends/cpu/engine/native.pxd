@@ -96,11 +96,12 @@ cdef extern from "host.h" nogil:
         pass
 
     void emu_run_together(
-        void (*work)(void *, int) noexcept nogil,
+        void (*work)(void *, int, int) noexcept nogil,
         void (*waiting)(void *) noexcept nogil,
         void *context,
-        int threads,
+        int seats,
     )
+    void emu_fetch(const void *start, size_t size)
     Py_ssize_t emu_take_task(Py_ssize_t *next)
     int emu_read_flag(const int *flag)
     void emu_raise_flag(int *flag)

@@ -9,12 +9,23 @@
 
 enum { EMU_MAX_THREADS = 128 };
 
-typedef void (*emu_work)(void *context, int is_caller);
+typedef void (*emu_work)(void *context, int seat, int is_caller);
 
-/* Run `work` on the calling thread, and on as many of `threads - 1` others as turn up before it
- * is done. So `work` must share out its tasks with emu_take_task. While the caller waits for the
- * others, it calls `waiting` now and then. If the pool is in use, the caller works alone. */
-void emu_run_together(emu_work work, void (*waiting)(void *), void *context, int threads);
+/* Run `work` once for each seat. The caller takes seat 0, and then any for which no other thread
+ * has turned up. While it waits for the others, it calls `waiting` now and then. If the pool is in
+ * use, the caller works alone. */
+void emu_run_together(emu_work work, void (*waiting)(void *), void *context, int seats);
+
+/* Ask for all of another core's lines at once, where reading would wait for each in turn. */
+static inline void emu_fetch(const void *from, size_t size) {
+    for (size_t at = 0; at < size; at += 64) __builtin_prefetch((const char *)from + at);
+}
+
+static inline void emu_pause(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
 
 static inline ptrdiff_t emu_take_task(ptrdiff_t *next) {
     return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
