@@ -33,10 +33,10 @@ class Prepared(NamedTuple):
     run: Runner
 
 
-@lru_cache(maxsize=2048)
-def prepare(make: Callable[..., Any], request: Request, options: Options, *arguments: Any) -> Any:
+@lru_cache(maxsize=4096)
+def prepare(make: Callable[..., Any], *arguments: Any) -> Any:
     """What `make` returns for these arguments. It is kept for the next call like this one."""
-    return make(request, options, *arguments)
+    return make(*arguments)
 
 
 def prepare_product(request: Request, options: Options) -> Prepared:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -28,8 +28,7 @@ class Tensors:
     def __init__(self, request: Request) -> None:
         require_data(request)
         self.request = request
-        pairs: Any = request.operands
-        self.operands = {name: Strided(*operand) for name, operand in pairs}
+        self.operands = cast("dict[str, Strided]", dict(request.operands))
         types = {name: as_dtype(x.dtype, label(name)) for name, x in self.operands.items()}
         natural = result_type(types, request.dtype).numpy
         self.result_type = self.operands["dst"].dtype if "dst" in types else natural

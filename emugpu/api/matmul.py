@@ -8,7 +8,9 @@ from typing import Any
 from emugpu.api.execution import prepare, prepare_product, returned
 from emugpu.api.operands import as_tensor
 from emugpu.api.options import resolve_options, split_options
+from emugpu.api.repeats import Repeat
 from emugpu.api.request import as_post_ops, collect
+from emugpu.backends.cpu import plain_call
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
@@ -68,12 +70,25 @@ def matmul(
         InvalidProblem: The arguments are malformed.
         Unsupported: A forced implementation, or the device, cannot run the problem.
     """
+    others = (
+        dtype, output_scale, scales, zero_points, post_ops, dropout, fpmath, accumulate,
+        deterministic, race_seed, rounding, device, backend, impl, strategy, check,
+    )  # fmt: skip
+    key, given = plain_call(src, weights, out, bias, others)
+    repeat = key and prepare(Repeat, key)
+    if repeat and repeat.run:
+        result = repeat.run(given)
+        return result if out is None else out
+
     request, arrays = collect(
         src, weights, out, dtype, bias, output_scale, scales, zero_points, post_ops, dropout,
         fpmath, accumulate, deterministic, race_seed, rounding,
     )  # fmt: skip
     options = resolve_options(arrays, device, backend, impl, strategy, check)
-    result = prepare(prepare_product, request, options).run(arrays)
+    run = prepare(prepare_product, request, options).run
+    if repeat:
+        repeat.keep(run, given, arrays, options)
+    result = run(arrays)
     return result if out is None else returned(result, out)
 
 

@@ -22,6 +22,7 @@ from emugpu.api.operands import (
     is_resident,
     with_axis,
 )
+from emugpu.backends.cpu import Layouts
 from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import PARAMS, SCALES, TENSORS, Attributes
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
@@ -66,9 +67,9 @@ _NO_EXTRAS = Extras((), (), (), None, ())
 
 
 class Request(NamedTuple):
-    """A call without its data. For speed, an array is a plain tuple of `Strided`'s fields."""
+    """A call without its data."""
 
-    operands: tuple[tuple[str, TensorDesc | Strided], ...]
+    operands: Layouts | tuple[tuple[str, TensorDesc | Strided], ...]
     dtype: DType | None
     vectors: tuple[bool, bool]  # whether src and weights were 1-D, and have been given a dim
     extras: Extras
@@ -129,17 +130,11 @@ def collect(
     if as_matrices and (arrays["src"].ndim == 1 or arrays["weights"].ndim == 1):
         vectors = (arrays["src"].ndim == 1, arrays["weights"].ndim == 1)
         _promote_vectors(arrays, groups, *vectors)
-    operands: Any = tuple(
-        [
-            (name, x if type(x) is TensorDesc else (x.shape, x.strides, x.dtype))
-            for name, x in arrays.items()
-        ]
-    )
     extras = _NO_EXTRAS
     if values or groups or post_ops or dropout or modes:
         extras = Extras(values, tuple(groups.items()), post_ops, dropout, modes)
     # A named tuple's own constructor would be a twentieth of a tiny call.
-    return tuple.__new__(Request, (operands, dtype, vectors, extras)), arrays
+    return tuple.__new__(Request, (Layouts(arrays), dtype, vectors, extras)), arrays
 
 
 def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType:

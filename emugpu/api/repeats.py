@@ -1,0 +1,28 @@
+"""The short cut by which a plain call finds the runner that it had last time.
+
+One row of a layer takes microseconds, and its weights push Python out of the CPU's caches. Reading
+the arguments again would add a quarter to its time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from emugpu.api.observers import Runner
+from emugpu.api.options import Options
+from emugpu.api.request import Arrays
+
+
+@dataclass(slots=True)
+class Repeat:
+    """An entry of `prepare`'s cache, under a key from `plain_call`."""
+
+    key: Hashable
+    run: Runner | None = None
+
+    def keep(self, run: Runner, given: Arrays, arrays: Arrays, options: Options) -> None:
+        """Keep the runner, unless the call must convert an array or read a device's file."""
+        is_as_given = all(given.get(name) is array for name, array in arrays.items())
+        if is_as_given and isinstance(options.device, str):
+            self.run = run

@@ -1,0 +1,106 @@
+"""Keys of the cache of calls, which are quick to make, hash and compare."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.string cimport strncmp
+
+from emugpu.problem.tensor import Strided, TensorDesc
+
+cnp.import_array()
+
+cdef extern from *:
+    "extern char **environ;"
+    char **environ
+
+
+@cython.final
+cdef class Layouts:
+    """Arrays without their values. It yields each name, with a `Strided` or a `TensorDesc`."""
+
+    cdef list kinds  # names, each followed by a NumPy array's dtype or by another's description
+    cdef bytes sizes  # of each NumPy array: its number of dims, its shape and its strides
+
+    def __cinit__(self, dict arrays not None):
+        cdef Py_ssize_t count = 0
+        self.kinds = []
+        for name, array in arrays.items():
+            self.kinds.append(name)
+            if cnp.PyArray_Check(array):
+                self.kinds.append(<object>cnp.PyArray_DESCR(array))
+                count += 1 + 2 * cnp.PyArray_NDIM(array)
+            elif type(array) is TensorDesc:
+                self.kinds.append(array)
+            else:
+                self.kinds.append((array.shape, array.strides, array.dtype))
+        self.sizes = PyBytes_FromStringAndSize(NULL, count * sizeof(cnp.npy_intp))
+        cdef cnp.npy_intp *sizes = <cnp.npy_intp *>PyBytes_AS_STRING(self.sizes)
+        for array in arrays.values():
+            if cnp.PyArray_Check(array):
+                sizes = write_sizes(sizes, array)
+
+    def __hash__(self):
+        cdef size_t mixed = hash(self.sizes)
+        for kind in self.kinds:
+            mixed = 31 * mixed + <size_t>hash(kind)
+        return <Py_ssize_t>(mixed >> 1)
+
+    def __eq__(self, other):
+        if type(other) is not Layouts:
+            return NotImplemented
+        return self.sizes == (<Layouts>other).sizes and self.kinds == (<Layouts>other).kinds
+
+    def __iter__(self):
+        sizes = memoryview(self.sizes).cast("n")
+        for name, kind in zip(self.kinds[::2], self.kinds[1::2]):
+            if isinstance(kind, cnp.dtype):
+                dims = sizes[0]
+                kind = tuple(sizes[1 : 1 + dims]), tuple(sizes[1 + dims : 1 + 2 * dims]), kind
+                sizes = sizes[1 + 2 * dims :]
+            yield name, kind if type(kind) is TensorDesc else Strided(*kind)
+
+
+cdef cnp.npy_intp *write_sizes(cnp.npy_intp *to, cnp.ndarray array) noexcept:
+    """Returns where the next array's go."""
+    cdef int dim, dims = cnp.PyArray_NDIM(array)
+    to[0] = dims
+    for dim in range(dims):
+        to[1 + dim] = cnp.PyArray_DIM(array, dim)
+        to[1 + dims + dim] = cnp.PyArray_STRIDE(array, dim)
+    return to + 1 + 2 * dims
+
+
+def plain_call(src, weights, out, bias, tuple others not None):
+    """A key for all of a call but its arrays' values, and those arrays by name.
+
+    The key is None unless they are NumPy's, and the other arguments are names, flags or types.
+    """
+    arrays = {"src": src, "weights": weights}
+    if out is not None:
+        arrays["dst"] = out
+    if bias is not None:
+        arrays["bias"] = bias
+    for array in arrays.values():
+        if not cnp.PyArray_CheckExact(array):
+            return None, arrays
+    for other in others:
+        if not is_word(other):
+            return None, arrays
+    return (Layouts.__new__(Layouts, arrays), others, own_variables()), arrays
+
+
+cdef inline bint is_word(value) noexcept:
+    """Whether the value cannot change, and equals only what means the same."""
+    if value is None or value is False or value is True or type(value) is str:
+        return True
+    return type(value) is type or type(value) is tuple and not value
+
+
+cdef tuple own_variables():
+    cdef char **variable = environ
+    cdef tuple found = ()
+    while variable != NULL and variable[0] != NULL:
+        if variable[0][0] == b"E" and not strncmp(variable[0], b"EMUGPU_", 7):
+            found += (<bytes>variable[0],)
+        variable += 1
+    return found
