@@ -29,6 +29,12 @@ def test_one_row(beside, layer, threads):
     beside_numpy(beside, "f32 layers with M = 1", threads, LAYERS[layer])
 
 
+@THREADS
+@pytest.mark.parametrize(("k", "n"), [(2048, 8192), (4096, 4096), (4096, 11008), (11008, 4096)])
+def test_decoding(beside, k, n, threads):
+    beside_numpy(beside, "Llama's f32 linear layers, M = 1", threads, ((1, k), (k, n), "NT"))
+
+
 def test_portable(beside, monkeypatch):
     monkeypatch.setenv("EMUGPU_ISA", "portable")
     beside_numpy(beside, "f32 in portable C", 1, square(1000))

@@ -85,3 +85,21 @@ def test_one_row_streams_long_columns_and_wide_rows(rng, cpu_paths, k, n, transp
     expected = oracle.matmul(src, weights, **options)
     for _ in cpu_paths(threads=(1, 2)):
         oracle.assert_same_bits(emugpu.matmul(src, weights, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("block_k", "k", "n"),
+    [(16, 590, 1203), (16, 21, 40), (32, 64, 7), (96, 335, 3500), (1024, 2051, 59)],
+)
+def test_one_row_takes_its_blocks_of_k_in_one_pass(rng, cpu_paths, block_k, k, n):
+    src, weights = placed(rng, (1, k), "f4", False), placed(rng, (k, n), "f4", True)
+    strategy = emugpu.Strategy(unroll_m=8, unroll_n=4, block_m=2200, block_k=block_k)
+    batches = np.stack([src, -src]), np.stack([weights.T, weights.T[::-1]]).mT
+    for pair in ((src, weights), (weights.T, src.T), batches):
+        old = rng.standard_normal((pair[0] @ pair[1]).shape, np.float32)
+        options = {"strategy": strategy, "output_scale": 0.3}
+        options["post_ops"] = [emugpu.Sum(0.7), emugpu.Eltwise("relu", 0.1)]
+        assert len(emugpu.plan(*pair, **options, out=old).launches) > 1
+        expected = oracle.matmul(*pair, **options, out=old.copy())
+        for _ in cpu_paths():
+            oracle.assert_same_bits(emugpu.matmul(*pair, **options, out=old.copy()), expected)

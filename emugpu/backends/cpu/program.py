@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from emugpu.backends.cpu.engine.binding import StoredLaunches, StoredRoute
 from emugpu.backends.cpu.routes import encode_route
 from emugpu.errors import CheckFailed
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
-from emugpu.plans.launches import Launch
+from emugpu.plans.launches import Launch, TiledLaunches
 from emugpu.plans.order import order_of
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Region
@@ -52,10 +52,18 @@ def _tables(plan: Plan) -> Iterator[StoredLaunches]:
     for first in range(0, max(len(launches), 1), _LAUNCHES_PER_TABLE):
         records = [
             record | {"route": route_of(launch.size_k, region)}
-            for launch in launches[first : first + _LAUNCHES_PER_TABLE]
+            for launch in _launches_from(plan, first)
             for region, record in _parts_of_launch(plan, launch, regions)
         ]
         yield StoredLaunches(records, routes)
+
+
+def _launches_from(plan: Plan, first: int) -> Sequence[Launch]:
+    """One table's launches. One row's blocks of k come together, for the engine to take at once."""
+    launches = plan.launches[first : first + _LAUNCHES_PER_TABLE]
+    if isinstance(plan.launches, TiledLaunches) and 1 in (plan.gemm.m, plan.gemm.n):
+        return sorted(launches, key=lambda launch: (launch.start_m, launch.start_n))
+    return launches
 
 
 def _parts_of_launch(

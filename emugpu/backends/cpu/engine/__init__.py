@@ -4,6 +4,6 @@
 the records in. `_emugpu_engine` shares a launch among threads as `schedule` says, and each thread
 takes a `patch` through k: `staging`, `codes` and `window` make its factors, `summing` adds them
 up, and `epilogue` stores the results. `operands` reads scales and the like for them all.
-`stepping` offers the same operations one at a time, for checked mode. `keys` tells a call that
-was seen before from a new one.
+`k_blocks` takes one row's patch through several launches at once. `stepping` offers the same
+operations one at a time, for checked mode. `keys` tells a call that was seen before from a new one.
 """

@@ -6,6 +6,7 @@ threadpoolctl finds the threads by this module's name.
 from .binding cimport StoredArithmetic, StoredLaunches
 from .interrupts cimport Watch, look_for_signals
 from .isa cimport chosen_kernels
+from .k_blocks cimport launches_in_one_pass, run_k_blocks
 from .native cimport (
     EMU_MAX_THREADS,
     emu_borrow_scratch,
@@ -110,7 +111,7 @@ cdef void take_patches(void *context, int seat, int is_caller) noexcept nogil:
             lane=schedule.lanes.start + lane,
             lanes=min(schedule.patch_lanes, schedule.lanes.size - lane),
         )
-        if not run_patch(&worker, patch):
+        if not (run_k_blocks if walk.task.launch_count > 1 else run_patch)(&worker, patch):
             break
         number = next_patch(walk, seat, &helped, patches)
     emu_restore_float_mode(&mode)
@@ -123,14 +124,17 @@ cdef void while_waiting(void *context) noexcept nogil:
 
 cdef int walk_launches(Walk *walk, StoredLaunches stored) except -1:
     cdef Task *task = &walk.task
-    cdef Py_ssize_t index
+    cdef Py_ssize_t index = 0
     cdef int seat, threads = get_threads()
     task.job, task.watch, walk.out_of_memory = &walk.job, Watch(False, 0), False
+    task.routes = stored.routes
     with nogil:
-        for index in range(stored.count):
+        while index < stored.count:
             task.launch = &stored.launches[index]
             task.route = &stored.routes[task.launch.route]
             task.schedule = choose_schedule(task.job, task.launch, task.route, threads)
+            task.launch_count = launches_in_one_pass(task, stored.count - index)
+            index += task.launch_count
             for seat in range(task.schedule.threads):
                 walk.hands[seat].taken = 1  # the first comes with the seat
             emu_run_together(take_patches, while_waiting, walk, task.schedule.threads)

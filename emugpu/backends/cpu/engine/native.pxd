@@ -33,7 +33,7 @@ cdef extern from "kernels.h" nogil:
         const emu_word *start "in"
         emu_word *out
         Py_ssize_t a_pitch, b_pitch, b_panel, b_ahead, start_pitch "in_pitch", out_pitch
-        Py_ssize_t rows, lanes, depth
+        Py_ssize_t rows, lanes, depth, chains, lacking
         Unit unit
         const emu_word *a_exponents
         const emu_word *b_exponents

@@ -5,16 +5,18 @@ from .schedule cimport Schedule
 
 
 ctypedef struct Task:
-    # One launch, as all threads see it.
+    # One launch, or a few that `k_blocks` takes together, as all threads see it.
     const Job *job
     const Launch *launch
+    Py_ssize_t launch_count
     const Route *route
+    const Route *routes  # by number
     Schedule schedule
     Watch watch
 
 ctypedef struct Worker:
     Task *task
-    bint is_caller
+    bint is_caller, last_block
     Py_ssize_t work_since_clock  # not in the task, whose cache lines all threads keep reading
     Entry entry
     # Its scratch memory.
@@ -30,3 +32,9 @@ ctypedef struct Worker:
 cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil
 cdef void open_worker(Worker *worker, Task *task, bint is_caller, emu_word *scratch) noexcept nogil
 cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil
+
+
+cdef inline void enter_launch(Worker *worker, Py_ssize_t index) noexcept nogil:
+    cdef const Launch *launch = worker.task.launch + index
+    worker.entry.route, worker.entry.start_k = &worker.task.routes[launch.route], launch.start_k
+    worker.last_block = launch.last_block

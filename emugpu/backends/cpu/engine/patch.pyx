@@ -49,7 +49,7 @@ cdef void open_worker(Worker *worker, Task *task, bint is_caller, emu_word *scra
     measure_areas(task, words)
     worker.task, worker.is_caller, worker.work_since_clock = task, is_caller, 0
     open_entry(&worker.entry, task.job, task.schedule.swapped, scratch)
-    worker.entry.route, worker.entry.start_k = task.route, task.launch.start_k
+    enter_launch(worker, 0)
     worker.a = scratch + BUFFERS * BUFFER_WORDS
     worker.b = worker.a + words[0]
     worker.a_exponents = worker.b + words[1]
@@ -103,7 +103,7 @@ cdef Multiply supply_b(
         strip.b = <emu_word *>moved(b, entry.start_k + piece.begin, block.lane).data
         strip.b_pitch, strip.b_panel, strip.b_ahead = b.row // 4, tile, 4 * block.lanes
         if schedule.transposes_b:
-            strip.b_pitch = b.col // 4
+            strip.b_pitch, strip.chains, strip.lacking = b.col // 4, 1, 0
             return kernels.multiply_transposed
         return kernels.multiply[entry.job.chain]
 
@@ -149,8 +149,7 @@ cdef bint run_block(
             sums.slots = slots + (r * lanes + lane if task.schedule.pauses else 0)
             sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
             sum_strip(
-                &worker.entry, multiply, strip, &factors, piece, &sums, &part,
-                task.launch.last_block,
+                &worker.entry, multiply, strip, &factors, piece, &sums, &part, worker.last_block
             )
             lane += width
         worker.work_since_clock += part.rows * lanes * (depth + 16)
@@ -177,7 +176,7 @@ cdef Py_ssize_t lanes_of_block(
 cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil:
     """Take a patch through all of the launch's k. False if interrupted."""
     cdef const Schedule *schedule = &worker.task.schedule
-    cdef const Route *route = worker.task.route
+    cdef const Route *route = worker.entry.route
     cdef Piece piece = Piece(0, 0, 0, 0)
     cdef Patch block = patch
     cdef Strip strip

@@ -74,7 +74,7 @@ typedef struct {
     const emu_word *a, *b, *in;
     emu_word *out;
     ptrdiff_t a_pitch, b_pitch, b_panel, b_ahead, in_pitch, out_pitch;
-    ptrdiff_t rows, lanes, depth;
+    ptrdiff_t rows, lanes, depth, chains, lacking;
     emu_unit unit;
     /* A word of exponents stands for four terms. a's rows are a quarter as far apart as a's own;
      * b's are as far apart as b's own. */
@@ -119,7 +119,9 @@ typedef struct {
     ptrdiff_t vector_lanes, tile_lanes;
     emu_multiply multiply[EMU_CHAINS];
     /* The f32 chain where b[h][l] lies at b[l * b_pitch + h], transposed in registers. It reads
-     * whole vectors along k, so the terms before a short strip must make it up to one. */
+     * whole vectors along k, so the terms before a short strip must make it up to one.
+     * One row from +0 may have several `chains`, each of the next `depth` terms, but for
+     * those that the last is `lacking`. Their sums are the rows of `out`. */
     emu_multiply multiply_transposed;
     /* Continue one row of f32 chains in `sums`, straight from the codes. */
     void (*multiply_codes)(const emu_codes *b, const emu_word *a, emu_word *sums);

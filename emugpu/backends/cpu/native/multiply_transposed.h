@@ -49,10 +49,8 @@ INLINE void multiply_columns(const emu_strip strip, ptrdiff_t lane, const int ro
         vec_store(strip.out + r * strip.out_pitch + lane, sums[r]);
 }
 
-KERNEL void multiply_transposed(const emu_strip *strip) {
-    /* With sixteen lanes, transposing a vector takes as long as one chain's multiply-add. */
-    const ptrdiff_t done = strip->rows == 1 && LANES < 16 ? multiply_pairs_of_vectors(strip) : 0;
-    for (ptrdiff_t lane = done; lane < strip->lanes; lane += LANES) switch (strip->rows) {
+KERNEL void multiply_vectors(const emu_strip *strip, ptrdiff_t first) {
+    for (ptrdiff_t lane = first; lane < strip->lanes; lane += LANES) switch (strip->rows) {
         case 1: multiply_columns(*strip, lane, 1); break;
         case 2: multiply_columns(*strip, lane, 2); break;
         case 3: multiply_columns(*strip, lane, 3); break;
@@ -60,4 +58,15 @@ KERNEL void multiply_transposed(const emu_strip *strip) {
         case 5: multiply_columns(*strip, lane, 5); break;
         default: multiply_columns(*strip, lane, EMU_STRIP_ROWS);
         }
+}
+
+KERNEL void multiply_transposed(const emu_strip *strip) {
+    /* With sixteen lanes, transposing a vector takes as long as one chain's multiply-add. */
+    const ptrdiff_t done = strip->rows == 1 && LANES < 16 ? multiply_pairs_of_vectors(strip) : 0;
+    for (ptrdiff_t chain = 0; chain < strip->chains; chain++) {
+        emu_strip one = *strip;
+        one.a += chain * one.depth, one.b += chain * one.depth, one.out += chain * one.out_pitch;
+        if (chain + 1 == one.chains) one.depth -= one.lacking;
+        multiply_vectors(&one, done);
+    }
 }
