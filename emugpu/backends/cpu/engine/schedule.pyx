@@ -53,7 +53,7 @@ cdef enum:
 cdef double CYCLES_PER_THREAD = 15000
 cdef double CYCLES_PER_RUN = 40
 cdef double CYCLES_PER_PATCH = 400
-cdef double RUNS_PER_TRANSPOSED_ROW = 400  # its chains also start and end with nothing to overlap
+cdef double RUNS_PER_TRANSPOSED_ROW = 400  # as measured: its streams are many, and start slowly
 
 
 cdef double staging_cost(const Job *job, bint swapped, bint is_b) noexcept nogil:
@@ -77,14 +77,12 @@ cdef double patch_cost(
     cdef double per_output = 2.0 if lies_by_columns(&dst) else 0.2
     per_a += 0.05 * ceil_div(lanes, schedule.block_lanes)
     # Each run of memory starts with misses, before the prefetcher has caught on.
-    cdef double runs = 0 if lanes == schedule.lanes.size else k
-    if schedule.transposes_b:
-        runs = RUNS_PER_TRANSPOSED_ROW if rows == 1 and lanes < schedule.lanes.size else 0
+    cdef double runs = RUNS_PER_TRANSPOSED_ROW * (rows == 1) if schedule.transposes_b else k
     return (
         term * rows * vectors * words_of(job, k)
         + (per_a * rows + (0.3 if schedule.decodes_b else per_b) * lanes) * k
         + per_output * rows * lanes
-        + CYCLES_PER_RUN * runs
+        + CYCLES_PER_RUN * runs * (lanes < schedule.lanes.size)
         + CYCLES_PER_PATCH
     )
 

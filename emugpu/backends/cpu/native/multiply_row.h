@@ -14,6 +14,7 @@ enum {
     STACK_ROWS = 24,
     STACK_VECTORS = 8,
     MOST_STACKED_LANES = 1280,
+    CROWDED_PITCH = 512, /* At its multiples, a stack's rows meet in a few sets of the cache. */
 };
 
 INLINE void add_to_vectors(emu_word *out, const vec *factors, const emu_word *b, ptrdiff_t pitch,
@@ -86,6 +87,13 @@ KERNEL void add_stacks(const emu_strip strip, emu_word ends[2][LINE_WORDS], ptrd
     if (skipped) add_stack(ends[1], a, b - skipped + lanes, pitch, down, LINE_VECTORS);
 }
 
+/* They have been timed with eight lanes only. */
+INLINE int suits_stacks(const emu_strip *strip) {
+    const int has_gaps = strip->b_pitch >= strip->lanes + NEAR_WORDS;
+    return LANES == 8 && has_gaps && strip->lanes <= MOST_STACKED_LANES &&
+           strip->b_pitch % CROWDED_PITCH != 0;
+}
+
 /* A load that straddles two cache lines is slow. So where b's rows allow it, the lanes at both
  * ends are summed apart, and those between them are aligned. */
 KERNEL void multiply_row(const emu_strip *given) {
@@ -103,9 +111,7 @@ KERNEL void multiply_row(const emu_strip *given) {
         memmove(strip.out, strip.out + skipped, 4 * (size_t)between);
     }
     ptrdiff_t h = 0;
-    /* At a pitch of whole pages, a stack's rows would meet in a few sets of the cache. */
-    if (LANES == 8 && strip.lanes <= MOST_STACKED_LANES && strip.b_pitch % 512 &&
-        strip.b_pitch >= strip.lanes + NEAR_WORDS)
+    if (suits_stacks(&strip))
         for (; h + STACK_ROWS <= strip.depth; h += STACK_ROWS) add_stacks(strip, ends, skipped, h);
     for (; h + STREAMED_ROWS <= strip.depth; h += STREAMED_ROWS)
         if (is_uncached) add_rows(strip, ends, skipped, h, STREAMED_ROWS, 1);
