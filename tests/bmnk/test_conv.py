@@ -119,6 +119,20 @@ def test_k_blocks_do_not_depend_on_any_layout(rng, scrambled, each_arrangement, 
             oracle.assert_same_bits(result, expected)
 
 
+@pytest.mark.parametrize("outputs", [3, 70])
+@pytest.mark.parametrize("dtype", [np.float32, ">f4", np.int8])
+def test_pointwise_kernels_on_any_part_of_the_images(rng, cpu_paths, outputs, dtype):
+    images, weights = normal(rng, (3, 20, 21, 19), dtype), normal(rng, (outputs, 20, 1, 1), dtype)
+    parts = np.s_[...], np.s_[..., ::-1, ::-1], np.s_[..., 1:], np.s_[..., :1], np.s_[::-1, :, 2:]
+    for src in (images[part] for part in parts):
+        for after in (0, 1):
+            padded = np.pad(src, [(0, 0), (0, 0), (0, after), (0, 0)])
+            expected = by_im2col(*(x.astype(x.dtype.newbyteorder("=")) for x in (padded, weights)))
+            for path in cpu_paths(threads=(2,)):
+                result = emugpu.conv(src, weights, padding=[(0, after), (0, 0)])
+                oracle.assert_same_bits(result, expected, path)
+
+
 def test_checked_mode_and_every_cpu_path_agree(rng, cpu_paths):
     src, weights = normal(rng, (2, 6, 19, 17)), normal(rng, (40, 3, 3, 2))
     geometry = {"stride": (1, 2), "padding": 1, "groups": 2}

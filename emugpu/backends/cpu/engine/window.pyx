@@ -3,7 +3,7 @@
 from libc.string cimport memcpy, memset
 
 from .native cimport EMU_u8, emu_itemsize
-from .records cimport SRC, Window, ceil_div, oriented
+from .records cimport SRC, Job, Window, ceil_div, oriented
 
 
 cdef enum:
@@ -61,20 +61,42 @@ cdef inline void copy_run(
             to[index] = source[index * step]
 
 
+cdef inline Py_ssize_t positions_in_place(const Job *job) noexcept nogil:
+    """How many positions an image has, if each is just its own element, and those are evenly
+    spaced; else 0."""
+    cdef const Window *window = &job.arithmetic.window
+    cdef Py_ssize_t dim, count = 1
+    for dim in range(2, -1, -1):
+        if window.kernel[dim] > 1 or window.stride[dim] > 1 or window.padding[dim]:
+            return 0
+        if window.output[dim] != window.image[dim]:
+            return 0
+        if window.image[dim] > 1 and job.image_strides[2 + dim] != count * job.image_strides[4]:
+            return 0
+        count *= window.image[dim]
+    return count
+
+
 cdef View gather(
     const Entry *entry, Py_ssize_t row, Py_ssize_t col, const Block *shape, bint as_flags
 ) noexcept nogil:
-    """A copy of a block of src with zeros for the padding; or, as u8, 1 where it is no padding."""
+    """A block of src with zeros for the padding; or, as u8, 1 where it is no padding."""
     cdef const Window *window = &entry.job.arithmetic.window
     cdef const Py_ssize_t *strides = &entry.job.image_strides[0]
     cdef Py_ssize_t position = col if entry.swapped else row, k = row if entry.swapped else col
     cdef Py_ssize_t positions = shape.cols if entry.swapped else shape.rows
     cdef Py_ssize_t terms = shape.rows if entry.swapped else shape.cols
-    cdef View copy = entry.views[SRC]
-    copy.type = EMU_u8 if as_flags else copy.type
-    cdef Py_ssize_t size = emu_itemsize(copy.type)
-    copy.data, copy.row, copy.col = entry.gathered, size, positions * size
-    memset(copy.data, 0, terms * copy.col)
+    cdef View view = entry.views[SRC]
+    cdef Py_ssize_t whole = 0 if as_flags else positions_in_place(entry.job)
+    if whole and position % whole + positions <= whole:
+        view.data += position // whole * strides[0] + k * strides[1] + position % whole * strides[4]
+        view.row, view.col = strides[4], strides[1]
+        return oriented(view, entry.swapped)
+
+    view.type = EMU_u8 if as_flags else view.type
+    cdef Py_ssize_t size = emu_itemsize(view.type)
+    view.data, view.row, view.col = entry.gathered, size, positions * size
+    memset(view.data, 0, terms * view.col)
 
     cdef Run runs[MAX_RUNS]
     cdef Py_ssize_t run_count = find_runs(entry, position, positions, runs)
@@ -84,7 +106,7 @@ cdef View gather(
     cdef Py_ssize_t kd = rest % window.kernel[0], ic = rest // window.kernel[0]
     cdef Py_ssize_t step = window.stride[2], index, d, h, w, lowest, highest, first, last
     cdef const Run *run
-    cdef char *to = copy.data
+    cdef char *to = view.data
     for _ in range(terms):
         w = kw * window.dilation[2] - window.padding[2]
         lowest, highest = max(0, -w), max(0, window.image[2] - w)
@@ -114,7 +136,7 @@ cdef View gather(
             kh, kd = 0, kd + 1
         if kd == window.kernel[0]:
             kd, ic = 0, ic + 1
-    return oriented(copy, entry.swapped)
+    return oriented(view, entry.swapped)
 
 
 cdef void clear_padding(
