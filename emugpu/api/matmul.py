@@ -77,17 +77,16 @@ def matmul(
     key, given = plain_call(src, weights, out, bias, others)
     repeat = key and prepare(Repeat, key)
     if repeat and repeat.run:
-        result = repeat.run(given)
-        return result if out is None else out
-
-    request, arrays = collect(
-        src, weights, out, dtype, bias, output_scale, scales, zero_points, post_ops, dropout,
-        fpmath, accumulate, deterministic, race_seed, rounding,
-    )  # fmt: skip
-    options = resolve_options(arrays, device, backend, impl, strategy, check)
-    run = prepare(prepare_product, request, options).run
-    if repeat:
-        repeat.keep(run, given, arrays, options)
+        run, arrays = repeat.run, given
+    else:
+        request, arrays = collect(
+            src, weights, out, dtype, bias, output_scale, scales, zero_points, post_ops, dropout,
+            fpmath, accumulate, deterministic, race_seed, rounding,
+        )  # fmt: skip
+        options = resolve_options(arrays, device, backend, impl, strategy, check)
+        run = prepare(prepare_product, request, options).run
+        if repeat:
+            repeat.keep(run, given, arrays, options)
     result = run(arrays)
     return result if out is None else returned(result, out)
 

@@ -21,7 +21,7 @@ from .native cimport (
     emu_word,
 )
 from .operands cimport seek_batch
-from .patch cimport Task, Worker, open_worker, run_patch, scratch_words
+from .patch cimport Task, Worker, open_worker, route_of, run_patch, scratch_words
 from .records cimport DST, Job, Patch, ceil_div
 from .schedule cimport Schedule, choose_schedule
 
@@ -131,8 +131,7 @@ cdef int walk_launches(Walk *walk, StoredLaunches stored) except -1:
     with nogil:
         while index < stored.count:
             task.launch = &stored.launches[index]
-            task.route = &stored.routes[task.launch.route]
-            task.schedule = choose_schedule(task.job, task.launch, task.route, threads)
+            task.schedule = choose_schedule(task.job, task.launch, route_of(task, 0), threads)
             task.launch_count = launches_in_one_pass(task, stored.count - index)
             index += task.launch_count
             for seat in range(task.schedule.threads):

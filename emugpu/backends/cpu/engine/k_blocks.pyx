@@ -9,7 +9,7 @@ from libc.string cimport memcmp
 from .epilogue cimport finish
 from .interrupts cimport must_stop
 from .native cimport Block, Strip, View, emu_word
-from .patch cimport enter_launch, run_patch
+from .patch cimport enter_launch, route_of, run_patch
 from .records cimport BUFFER_WORDS, NONE, Entry, Extent, Launch, Outline, moved, side_of
 from .schedule cimport Schedule
 
@@ -20,7 +20,7 @@ cdef enum:
 
 cdef inline Py_ssize_t chain_length(const Task *task, Py_ssize_t index) noexcept nogil:
     """Of one of the task's launches; 0 unless it is a single chain."""
-    cdef const Outline *outline = &task.routes[task.launch[index].route].outline
+    cdef const Outline *outline = &route_of(task, index).outline
     return outline.positions if outline.op_count == 1 and outline.is_direct else 0
 
 

@@ -9,7 +9,6 @@ ctypedef struct Task:
     const Job *job
     const Launch *launch
     Py_ssize_t launch_count
-    const Route *route
     const Route *routes  # by number
     Schedule schedule
     Watch watch
@@ -34,7 +33,11 @@ cdef void open_worker(Worker *worker, Task *task, bint is_caller, emu_word *scra
 cdef bint run_patch(Worker *worker, Patch patch) noexcept nogil
 
 
+cdef inline const Route *route_of(const Task *task, Py_ssize_t index) noexcept nogil:
+    return &task.routes[task.launch[index].route]
+
+
 cdef inline void enter_launch(Worker *worker, Py_ssize_t index) noexcept nogil:
     cdef const Launch *launch = worker.task.launch + index
-    worker.entry.route, worker.entry.start_k = &worker.task.routes[launch.route], launch.start_k
+    worker.entry.route, worker.entry.start_k = route_of(worker.task, index), launch.start_k
     worker.last_block = launch.last_block

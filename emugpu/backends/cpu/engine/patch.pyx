@@ -32,7 +32,7 @@ cdef void measure_areas(const Task *task, Py_ssize_t *words) noexcept nogil:
     words[2], words[3] = has_exponents * words[0] // 4, has_exponents * words[1] // 4
     words[4] = round_up(schedule.scaled_joins * schedule.patch_rows, 16)
     words[5] = round_up(schedule.scaled_joins * schedule.block_lanes, 16)
-    words[6] = task.route.outline.slots * schedule.slot_words
+    words[6] = route_of(task, 0).outline.slots * schedule.slot_words
 
 
 cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil:
@@ -129,7 +129,8 @@ cdef bint run_block(
     cdef Multiply multiply = supply_b(worker, strip, piece, block)
     cdef const emu_word *b = strip.b
     cdef Py_ssize_t lanes = strip.lanes, depth = strip.depth, r = 0, lane, panel
-    cdef bint is_sliced = task.route.outline.slots > 1 and task.schedule.stages_b and block.rows > 2
+    cdef bint has_joins = worker.entry.route.outline.slots > 1
+    cdef bint is_sliced = has_joins and task.schedule.stages_b and block.rows > 2
     cdef Py_ssize_t width = SLICE_LANES if is_sliced else lanes
     cdef Sums sums = Sums(NULL, lanes, task.schedule.slot_words, NULL, NULL, block.rows, lanes)
     cdef Factors factors = Factors(NULL, NULL, NULL, NULL)
