@@ -26,6 +26,21 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+def read_limited(path: Path, limit: int) -> bytes:
+    """The content of a file, a pipe or a device, unless it has more than `limit` bytes."""
+    content = bytearray()
+    try:
+        with path.open("rb") as file:
+            # In pieces, because `read(limit)` would allocate the limit for the smallest file.
+            while len(content) <= limit and (piece := file.read(2**16)):
+                content += piece
+    except OSError as error:
+        raise InvalidProblem(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > limit:
+        raise InvalidProblem(f"{path} is larger than the limit of {limit / 2**20:g} MiB")
+    return bytes(content)
+
+
 STANDARD_OUTPUT = "-"
 
 
