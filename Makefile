@@ -6,7 +6,7 @@ PYTEST := $(PYTHON) -m pytest
 # The slow targets run one in SAMPLE of each test's cases, the first among them.
 SAMPLE ?= 1
 SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
-ENGINE_SOURCES := setup.py $(wildcard emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
+ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/*)
 
 .PHONY: demo test test-slow test-sanitizers test-arm test-install lint bench setup build
@@ -60,6 +60,6 @@ $(VENV)/built: $(ENGINE_SOURCES)
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info emugpu/backends/cpu/engine/*.so
+	rm -rf $(VENV) build dist *.egg-info emugpu/*.so emugpu/backends/cpu/engine/*.so
 
 -include mk/*.mk

@@ -10,7 +10,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-ENGINE, NATIVE = "emugpu/backends/cpu/engine", "emugpu/backends/cpu/native"
+NATIVE = "emugpu/backends/cpu/native"
 C_SOURCES = {
     "isa": sorted(glob(f"{NATIVE}/isa_*.c")),
     "_emugpu_engine": [f"{NATIVE}/pool.c", f"{NATIVE}/scratch.c"],
@@ -50,7 +50,7 @@ class ParallelBuild(build_ext):
 def extension(source):
     name = Path(source).stem
     return Extension(
-        f"{ENGINE}/{name}".replace("/", "."),
+        source.removesuffix(".pyx").replace("/", "."),
         sources=[source, *C_SOURCES.get(name, ())],
         depends=sorted(glob("emugpu/**/*.h", recursive=True)),
         include_dirs=[NATIVE, "emugpu/numerics", numpy.get_include()],
@@ -62,7 +62,7 @@ def extension(source):
 
 
 # The slowest goes first.
-sources = sorted(glob(f"{ENGINE}/*.pyx"), key=lambda source: Path(source).stem != "isa")
+sources = sorted(glob("emugpu/**/*.pyx", recursive=True), key=lambda x: Path(x).stem != "isa")
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sources],

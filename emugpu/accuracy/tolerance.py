@@ -88,7 +88,7 @@ def sum_error(plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray
     one_way = np.nan_to_num(sums / magnitude) ** 2
     growth = 4 + math.sqrt(chain) + chain / 2 * one_way
     staged = sum(3 * 2.0**-bits for bits in precision.factors if bits < 24)
-    tiny = float(precision.working.limits.smallest_subnormal)
+    tiny = precision.working.smallest
     error = magnitude * (roundoff * growth + staged) + k * tiny
     return np.nan_to_num(error, nan=0.0, posinf=0.0)
 
@@ -123,7 +123,7 @@ def spacing(x: np.ndarray, type_: DType) -> Any:
     if not type_.is_float:
         return 1.0
     info = type_.limits
-    least = info.smallest_normal if type_ == DType.BF16 else info.smallest_subnormal  # it flushes
+    least = info.smallest_normal if type_ == DType.BF16 else type_.smallest  # it flushes
     step = np.where(np.isfinite(x) & (x != 0), np.ldexp(float(info.eps), np.frexp(x)[1] - 1), 0)
     return np.maximum(step, float(least))
 
@@ -182,7 +182,7 @@ def _rounded_outwards(low: Any, high: Any, working: DType, ulps: float = 1) -> t
     """An end that the type holds exactly stays where it is."""
     info = np.finfo(working.numpy)
     # f32 subnormals may be flushed on the way to bf16.
-    least = info.smallest_subnormal if working == DType.F16 else info.smallest_normal
+    least = working.smallest if working == DType.F16 else info.smallest_normal
     moved = _moved(low, high, ulps * float(info.eps), float(least))
     rounded = [np.asarray(end).astype(working.numpy) for end in (low, high)]
     low, high = (

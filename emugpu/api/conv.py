@@ -13,6 +13,7 @@ from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.lowering.convolution import Convolution, convolution
 from emugpu.lowering.lowering import Lowering, Matrix
 from emugpu.planners.dispatch import replan
@@ -26,6 +27,7 @@ from emugpu.problem.tensor import Strided, TensorDesc, format_shape
 _ROOM_FOR_COPIES = 12 * 2**20
 
 
+@in_default_float_mode
 def conv(
     src: Any,
     weights: Any,

@@ -12,9 +12,11 @@ from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.lowering.contraction import contraction_result, lower_contraction
 
 
+@in_default_float_mode
 def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
     """`numpy.einsum` of two operands, with `matmul`'s arithmetic and keywords.
 

@@ -79,7 +79,7 @@ def on_own_gpu(plan: Plan) -> Plan:
 
 
 def with_sizes(plan: Plan, problem: Problem) -> Plan:
-    """The plan's implementation on `problem`, which has the run-time dims or scalars filled in."""
+    """The plan's implementation on `problem`, which has the run-time dims filled in."""
     return on_own_gpu(replan(plan, problem))
 
 

@@ -14,6 +14,7 @@ from emugpu.backends.cpu import plain_call
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
 from emugpu.problem.dtypes import FROM_NUMPY
 from emugpu.problem.post_ops import Dropout, PostOp, Stochastic, Sum, as_f32
 
@@ -77,20 +78,22 @@ def matmul(
     key, given = plain_call(src, weights, out, bias, others)
     repeat = key and prepare(Repeat, key)
     if repeat and repeat.run:
-        run, arrays = repeat.run, given
+        result = repeat.run(given)  # only the back end computes, and it sets its own mode
     else:
-        request, arrays = collect(
-            src, weights, out, dtype, bias, output_scale, scales, zero_points, post_ops, dropout,
-            fpmath, accumulate, deterministic, race_seed, rounding,
-        )  # fmt: skip
-        options = resolve_options(arrays, device, backend, impl, strategy, check)
-        run = prepare(prepare_product, request, options).run
-        if repeat:
-            repeat.keep(run, given, arrays, options)
-    result = run(arrays)
+        with DefaultFloatMode():
+            request, arrays = collect(
+                src, weights, out, dtype, bias, output_scale, scales, zero_points, post_ops,
+                dropout, fpmath, accumulate, deterministic, race_seed, rounding,
+            )  # fmt: skip
+            options = resolve_options(arrays, device, backend, impl, strategy, check)
+            run = prepare(prepare_product, request, options).run
+            if repeat:
+                repeat.keep(run, given, arrays, options)
+            result = run(arrays)
     return result if out is None else returned(result, out)
 
 
+@in_default_float_mode
 def gemm(
     a: Any, b: Any, c: Any = None, *, alpha: float = 1.0, beta: float = 0.0, **options: Any
 ) -> Any:

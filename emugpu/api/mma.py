@@ -11,10 +11,12 @@ from emugpu.api.options import Options, resolve_options
 from emugpu.api.request import Request, collect
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.planners import instructions
 from emugpu.problem.dtypes import DType, as_dtype
 
 
+@in_default_float_mode
 def mma(a: Any, b: Any, c: Any = None, *, device: DeviceLike, backend: str | None = None) -> Any:
     """`a @ b + c` as one chain of `device`'s matrix instructions, which starts from c.
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 from emugpu.api.describe import describe, require_data
 from emugpu.api.execution import (
     Prepared,
     for_backend,
+    on_own_gpu,
     own_plan,
     prepare,
     prepare_plan,
@@ -21,7 +22,9 @@ from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Arrays, Request, collect
 from emugpu.backends import checked, dynamic
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.float_mode import in_default_float_mode
 from emugpu.model import Prediction, predict
+from emugpu.planners.dispatch import dispatch
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
 from emugpu.problem.problem import Problem
@@ -35,7 +38,9 @@ class Plan(planning.Plan):
 
     backend: str = "emulator"
     checked: bool = False
+    requested_impl: str | None = None
 
+    @in_default_float_mode
     def run(self, src: Any, weights: Any, **options: Any) -> Any:
         """Run on data, given under `matmul`'s keywords. A missing or unlike operand is an error.
 
@@ -45,6 +50,7 @@ class Plan(planning.Plan):
         result = prepare(_prepare_run, request, choices, self).run(arrays)
         return returned(result, options.get("out"))
 
+    @in_default_float_mode
     def count(self, src: Any, weights: Any, **options: Any) -> Counts:
         """Run in checked mode, and return what it counted. Pass `out` to keep the result."""
         request, arrays, choices = self._bind(src, weights, options | {"backend": "emulator"})
@@ -56,6 +62,7 @@ class Plan(planning.Plan):
         returned(run(arrays), options.get("out"))
         return counted[0]
 
+    @in_default_float_mode
     def predict(self) -> Prediction:
         """The time on `target`, from the model. Nothing runs."""
         return predict(self)
@@ -83,6 +90,7 @@ class Plan(planning.Plan):
         return f"<Plan: {self.problem} by {self.impl} on {self.device.name}>"
 
 
+@in_default_float_mode
 def plan(src: Any, weights: Any, **options: Any) -> Plan:
     """Plan `matmul(src, weights, **options)`. Each operand is an array or a `TensorDesc`."""
     data, choices = split_options("plan", options)
@@ -95,9 +103,12 @@ def public_plan(problem: Problem, options: Options) -> Plan:
     """What `emugpu.plan` returns, for tools that hold a `Problem` already."""
     inner = for_backend(own_plan(problem, options), options)
     parts = {field.name: getattr(inner, field.name) for field in fields(inner)}
-    return Plan(**parts, backend=options.backend, checked=options.check)
+    return Plan(
+        **parts, backend=options.backend, checked=options.check, requested_impl=options.impl
+    )
 
 
+@in_default_float_mode
 def check_options(options: Options) -> None:
     """Fail now on a misspelt device, back end or implementation, and not at the first product."""
     one = TensorDesc((1, 1), "f32")
@@ -122,15 +133,17 @@ def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
 
 
 def _on_data(plan: Plan, request: Request) -> planning.Plan:
-    """The plan itself, on the strides of the data at hand.
+    """The plan itself, if the data is just what was planned for.
 
-    Only run-time dims, or scalars other than those built into it, make its planner work again.
+    Pitches and scalars take part in a library's choice of kernel, so with others it chooses again.
     """
     at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.value is None}
     values = tuple(pair for pair in request.extras.values if pair[0] not in at_run_time)
     problem = describe(request._replace(extras=request.extras._replace(values=values)))
     require_data(request)
     require_like(plan.problem, problem)
-    if plan.problem.has_runtime_dims or not has_same_values(plan.problem, problem):
+    if plan.problem.has_runtime_dims:
         return with_sizes(plan, problem)
-    return plan if problem == plan.problem else replace(plan, problem=problem)
+    if problem == plan.problem and has_same_values(plan.problem, problem):
+        return plan
+    return on_own_gpu(dispatch(problem, plan.device, plan.requested_impl, plan.requested))

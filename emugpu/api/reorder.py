@@ -9,11 +9,13 @@ import numpy as np
 from emugpu.api.host import require_memory
 from emugpu.api.operands import as_tensor, restrided
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.lowering.layout import Layout
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 from emugpu.problem.tensor import TensorDesc, format_shape
 
 
+@in_default_float_mode
 def reorder(buffer: Any, from_desc: TensorDesc, to_desc: TensorDesc) -> np.ndarray:
     """A new flat buffer, laid out as `to_desc`, with zeros in its padding and gaps.
 

@@ -87,12 +87,12 @@ def _scales(problem: Problem, results: np.ndarray) -> np.ndarray:
         elif param.group(axis) > 1 and size:
             top = np.maximum.reduceat(top, np.arange(0, size, param.group(axis)), axis)
 
-    largest, limits = np.float32(problem.dst.type.limits.max), type_.limits
+    largest = np.float32(problem.dst.type.limits.max)
     with np.errstate(all="ignore"):
         if problem.attrs.dynamic_scale == "mx":
             powers = np.ldexp(1.0, np.frexp(top)[1] - np.frexp(largest)[1])
             scales = np.maximum(np.where(np.isfinite(top) & (top > 0), powers, top), 2.0**-127)
         else:
             scales = np.where(top == 0, 1, top / largest)
-        within = np.clip(scales, float(limits.smallest_subnormal), float(limits.max))
+        within = np.clip(scales, type_.smallest, float(type_.limits.max))
         return np.asarray(within.astype(np.float32).astype(type_.numpy))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -55,6 +56,11 @@ class DType(StrEnum):
         """NumPy's `finfo` or `iinfo` of the type."""
         describe: Any = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
         return describe(self.numpy)
+
+    @property
+    def smallest(self) -> float:
+        """The least positive float. `limits` has 0 if it was first asked under flush-to-zero."""
+        return math.ldexp(1.0, int(self.limits.minexp - self.limits.nmant))
 
     def bytes_of(self, count: int) -> int:
         """The bytes that `count` elements take on a GPU, where two 4-bit ones share a byte."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 
 MAX_POST_OPS = 32
 
@@ -36,6 +37,7 @@ _DST_VARIANTS = {
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne")
 
 
+@in_default_float_mode
 def as_f32(value: Any, argument: str) -> float:
     """The nearest f32, which is how oneDNN holds every scalar."""
     number = np.asarray(value)

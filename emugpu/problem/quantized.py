@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 from emugpu.problem.foreign import from_torch, is_torch, torch_type
 from emugpu.problem.groups import Grouped, spread
@@ -82,6 +82,7 @@ class Quantized:
             groups=(*self.groups[:-2], *self.groups[:-3:-1]),
         )
 
+    @in_default_float_mode
     def dequantize(self) -> np.ndarray:
         """The f32 array that it stands for."""
         result = np.asarray(self.values).astype(np.float32)
@@ -91,20 +92,27 @@ class Quantized:
         result *= spread(scales.values.astype(np.float32), self.groups, self.shape)
         return result
 
-    @cached_property
+    @property
     def _params(self) -> tuple[Grouped, Grouped | None]:
         """What a product is given. It takes one scale, so the tensor's is multiplied in."""
-        scales, points = self.scales, self.zero_points
-        if self.tensor_scale != 1:
-            scales = scales.astype(np.float32) * np.float32(self.tensor_scale)
-        return Grouped(scales, self.groups), None if points is None else Grouped(
-            points, self.groups
-        )
+        scales = self.scales if self.tensor_scale == 1 else self._whole_scales()
+        points = None if self.zero_points is None else Grouped(self.zero_points, self.groups)
+        return Grouped(scales, self.groups), points
+
+    def _whole_scales(self) -> np.ndarray:
+        """Widening takes longer than a one-row product, so it is redone only after an edit."""
+        content = self.scales.tobytes("A")
+        last: tuple[bytes, np.ndarray] | None = self.__dict__.get("_widened")
+        if last is None or last[0] != content:
+            whole = self.scales.astype(np.float32) * np.float32(self.tensor_scale)
+            last = self.__dict__["_widened"] = content, whole
+        return last[1]
 
     def __repr__(self) -> str:
         return f"<Quantized: {self.shape} {self.dtype} in groups of {self.groups}>"
 
 
+@in_default_float_mode
 def quantize(
     tensor: Any, scheme: str, *, group: Any = None, axis: int | None = None, scale_dtype: Any = None
 ) -> Quantized:

@@ -14,10 +14,12 @@ from emugpu.api import plans
 from emugpu.api.exact import evaluation_of
 from emugpu.api.operands import as_tensor, is_resident
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 
 
+@in_default_float_mode
 def assert_close(
     actual: Any, src: Any, weights: Any, *, slack: float = 1.0, **options: Any
 ) -> None:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.post_ops import as_integer
 from emugpu.tools.check.guarded import Function
 from emugpu.tools.check.search import first_fault
 from emugpu.tools.check.trials import LAYOUTS, trials_of, types_of
 
 
+@in_default_float_mode
 def check_kernel(
     function: Function,
     dtype: Any = "f32",

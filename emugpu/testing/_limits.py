@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.model import predict
 from emugpu.plans.plan import Plan
 from emugpu.reports.slow_kernels import slow_because
@@ -60,6 +61,7 @@ def _hazards(plan: Plan) -> list[str]:
     return [f"{plan.problem} on {plan.device.name} has the hazard {h}" for h in plan.hazards]
 
 
+@in_default_float_mode
 def _overrun(runs: list[tuple[Plan, int]], budget_ms: float) -> list[str]:
     if not isinstance(budget_ms, numbers.Real) or not budget_ms >= 0:
         raise InvalidProblem(f"budget_ms is {budget_ms!r}; expected a number of at least 0")

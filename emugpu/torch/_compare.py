@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 from emugpu.accuracy.error import relative_error
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
+from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import as_dtype
 from emugpu.torch._drift import Drift, ModuleDrift
 from emugpu.torch._emulate import emulate, unfused_layers
@@ -33,6 +34,7 @@ _Watcher = Callable[[_Call, Any], Any]
 """Gets a call's arguments or result. It may return what takes their place."""
 
 
+@in_default_float_mode
 def compare(
     model: Any,
     *inputs: Any,

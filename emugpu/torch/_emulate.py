@@ -15,6 +15,7 @@ from emugpu.api.plans import check_options
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _attention, _quantized
 from emugpu.torch._kernels import (
@@ -132,6 +133,7 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
     name = name_of(op)
     in_place, base = name.endswith("_"), name.removesuffix("_")
     adapter = _ADAPTERS.get(base) if op._overloadname in _OVERLOADS else None
+    adapter = adapter and in_default_float_mode(adapter)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if not _open or _this.is_busy or _is_traced(args):
@@ -180,7 +182,7 @@ def _report_other_thread(op: str) -> None:
 def _attention_kernel(_: Any, *args: Any, **kwargs: Any) -> Any:
     products = _this.products
     if products is not None and not _this.is_busy and not _is_traced(args):
-        result = _attention.attention(products, *args, **kwargs)
+        result = in_default_float_mode(_attention.attention)(products, *args, **kwargs)
         if result is not None:
             return result
     return _SDPA._op_dk(_COMPOSITE, *args, **kwargs)

@@ -19,6 +19,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from emugpu.devices.device import Device
+from emugpu.float_mode import in_default_float_mode
 from emugpu.triton._dot import NEVER_PROMOTED, dot
 from emugpu.triton._numbers import (
     HELD_AS_BITS,
@@ -158,4 +159,6 @@ def replacing_arithmetic(device: Device) -> Iterator[None]:
             target.__class__ = class_
         undo.enter_context(patch.multiple(builder, create=True, device=device, options=options))
         undo.enter_context(patch.object(interpreter, "ReduceOps", _Reductions))
+        launch = in_default_float_mode(interpreter.GridExecutor.__call__)
+        undo.enter_context(patch.object(interpreter.GridExecutor, "__call__", launch))
         yield

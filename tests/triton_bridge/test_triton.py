@@ -9,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from conformance.float_modes import float_mode, in_each_mode
 
 import emugpu
 
@@ -137,3 +138,19 @@ def test_the_fixture(emugpu_triton):
     run = Run("bf16")
     assert emugpu_triton.name == "h100+cublas"
     assert sha256(result(run, "cpu")) == HASHES[str(run)]
+
+
+@in_each_mode
+def test_a_kernel_ignores_the_callers_floating_point_mode(mode):
+    @triton.jit
+    def kernel(values, out):
+        at = tl.arange(0, 64)
+        tl.store(out + at, tl.load(values + at) * 0.3 + 1e-39)
+
+    values = torch.linspace(0, 1e-37, 64)
+    expected, got = torch.empty(2, 64)
+    with emugpu.triton.emulate("h100+cublas"):
+        kernel[(1,)](values, expected)
+        with float_mode(mode):
+            kernel[(1,)](values, got)
+    assert torch.equal(got, expected)

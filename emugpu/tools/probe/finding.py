@@ -15,6 +15,7 @@ from emugpu.devices.files import DeviceLike, as_device, presets
 from emugpu.devices.orders import MeasuredOrder
 from emugpu.devices.units import UNITS, Adder
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.post_ops import as_integer
 from emugpu.reports.order_report import order_text
@@ -67,6 +68,7 @@ class _Seen:
     failures: list[str] = field(default_factory=list)
 
 
+@in_default_float_mode
 def probe(
     function: Callable[..., Any],
     m: int,

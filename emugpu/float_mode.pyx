@@ -1,0 +1,44 @@
+"""Private: IEEE's default floating-point mode, to nearest and with subnormals.
+
+Other libraries switch on flush-to-zero for a whole thread, and Python and NumPy obey it. So every
+way into emugpu that computes sets the default mode, and restores the caller's.
+"""
+
+cimport cython
+
+from functools import wraps
+
+
+cdef extern from "host.h":
+    ctypedef struct emu_float_mode:
+        pass
+
+    void emu_set_float_mode(emu_float_mode *saved)
+    void emu_restore_float_mode(const emu_float_mode *saved)
+
+
+@cython.final
+cdef class DefaultFloatMode:
+    """A context manager, for one block."""
+
+    cdef emu_float_mode saved
+
+    def __enter__(self):
+        emu_set_float_mode(&self.saved)
+
+    def __exit__(self, kind, error, traceback):
+        emu_restore_float_mode(&self.saved)
+
+
+def in_default_float_mode(function):
+    """A decorator that does the same for each call."""
+
+    def call(*arguments, **keywords):
+        cdef emu_float_mode saved
+        emu_set_float_mode(&saved)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            emu_restore_float_mode(&saved)
+
+    return wraps(function)(call)
