@@ -17,7 +17,7 @@ from emugpu.plans.selection import Rival, Selection
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape
 from emugpu.reports.arithmetic_report import arithmetic_rows
-from emugpu.reports.table import table
+from emugpu.reports.table import printable, table
 
 _LAUNCHES_IN_TEXT = 4
 _LAUNCHES_IN_JSON = 1024
@@ -25,7 +25,7 @@ _LAUNCHES_IN_JSON = 1024
 
 def aligned(rows: list[tuple[str, str]]) -> str:
     """Labelled lines, as every report prints them."""
-    return "\n".join(f"{name:<11} {text}" for name, text in rows)
+    return "\n".join(f"{name:<11} {printable(text)}" for name, text in rows)
 
 
 def plan_text(plan: Plan) -> str:
