@@ -6,13 +6,20 @@ import importlib
 import io
 import os
 import secrets
+import signal
 import sys
+import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from emugpu.errors import InvalidProblem, Unsupported
+
+STANDARD_OUTPUT = "-"
+OUTPUT_EVENT = "emugpu.output"
+"""The audit event of `replacing`, with the path. A hook refuses the output by raising."""
 
 
 def import_extra(module: str, extra: str) -> Any:
@@ -41,51 +48,63 @@ def read_limited(path: Path, limit: int) -> bytes:
     return bytes(content)
 
 
-STANDARD_OUTPUT = "-"
-
-
-class _Diverted(io.TextIOBase):
-    """Takes the place of `sys.stdout`: text goes to standard error, and `buffer` stays."""
-
-    def __init__(self) -> None:
-        self.buffer = sys.stdout.buffer
-
-    def write(self, text: str) -> int:
-        return sys.stderr.write(text)
-
-
-def reports_to_stderr() -> AbstractContextManager[object]:
-    """For a block in which standard output is a file that `replacing` writes."""
-    return redirect_stdout(_Diverted())
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well.
 
-    It is opened on entry, so a path that cannot be written fails before any work is done. `-`, a
-    device or a pipe is not replaced, but gets the content at the end.
+    A path that cannot be written fails on entry, before any work is done. The content waits in
+    memory, so a process that is killed at its work leaves nothing behind. `-`, a device or a pipe
+    is written to, not replaced.
     """
+    sys.audit(OUTPUT_EVENT, path)
+    content = io.BytesIO()
     is_stream = path.exists() and not path.is_file() and not path.is_dir()
     if str(path) == STANDARD_OUTPUT or is_stream:
         with path.open("wb") if is_stream else nullcontext(sys.stdout.buffer) as stream:
-            yield (content := io.BytesIO())
+            yield content
             stream.write(content.getbuffer())
             stream.flush()
         return
     target = Path(os.path.realpath(path))
     if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise InvalidProblem(f"cannot write {path}: it is not a writable file")
+    with _writing(path):
+        tempfile.TemporaryFile(dir=target.parent).close()
+    yield content
     draft = target.with_name(f".emugpu-{secrets.token_hex(8)}")
+    with _writing(path), _termination_deferred():
+        try:
+            with draft.open("xb") as file:
+                file.write(content.getbuffer())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """An error names the user's file, and not its draft."""
     try:
-        file = draft.open("xb")
+        yield
     except OSError as error:
         raise InvalidProblem(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _termination_deferred() -> Iterator[None]:
+    """These signals would end the process without running `finally`, so they wait for the block."""
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    caught: list[int] = []
+    handlers = {
+        each: signal.signal(each, lambda number, _: caught.append(number))
+        for each in ((signal.SIGTERM, signal.SIGHUP) if is_main else ())
+    }
     try:
-        with file:
-            yield file
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        for number in caught:
+            signal.raise_signal(number)

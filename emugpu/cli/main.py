@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
-import io
 import pkgutil
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -13,7 +13,9 @@ import typer
 import emugpu
 from emugpu.cli import commands
 from emugpu.cli.outputs import guarding_outputs
+from emugpu.cli.streams import PrintableStream
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
+from emugpu.reports.table import printable
 
 
 def _show_version(asked: bool) -> None:
@@ -41,16 +43,22 @@ def _build_app() -> typer.Typer:
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        command = guarding_outputs(module.command, getattr(module, "OUTPUTS", ("output",)))
-        app.command(found.name, context_settings=settings)(command)
+        app.command(found.name, context_settings=settings)(module.command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        _build_app()(arguments, prog_name="emugpu")
-    except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:
-        print(f"emugpu: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, CheckFailed) else 2)
+    app = _build_app()
+    report, errors = PrintableStream(sys.stdout), PrintableStream(sys.stderr)
+
+    def report_to_stderr() -> None:
+        report.target = errors.target
+
+    with redirect_stdout(report), redirect_stderr(errors), guarding_outputs(report_to_stderr):
+        try:
+            app(arguments, prog_name="emugpu")
+        except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:
+            # Only a driver's log has lines of its own. Any other line end is in a user's name.
+            message = str(error) if isinstance(error, Unsupported) else printable(str(error))
+            print(f"emugpu: {message or 'out of memory'}", file=sys.stderr)
+            sys.exit(1 if isinstance(error, CheckFailed) else 2)

@@ -18,7 +18,8 @@ def with_progress(items: Sequence[Item], task: str) -> Iterator[Item]:
         from rich.console import Console
         from rich.progress import track
 
-        yield from track(items, task, console=Console(stderr=True), transient=True)
+        # The bar is made of the control characters that a command's `sys.stderr` spells out.
+        yield from track(items, task, console=Console(file=sys.__stderr__), transient=True)
         return
     reported = time.monotonic()
     for done, item in enumerate(items):

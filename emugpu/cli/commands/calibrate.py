@@ -19,7 +19,6 @@ from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.timings import Timing, read_timings, timings_text
 from emugpu.reports.plan_report import aligned
-from emugpu.reports.table import printable
 from emugpu.system import import_extra, replacing
 from emugpu.tools.performance.accuracy import Accuracy, Errors, samples_of
 from emugpu.tools.performance.fit import LEAST_FITTED, LEAST_HELD_OUT, calibrate, split
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
     from emugpu.backends.opencl.hardware import ClDevice
 
 _SUITE_SIZE = 90
-
-OUTPUTS = ("output", "save_timings")
 
 
 def command(
@@ -150,4 +147,4 @@ def _report(device: Device, accuracy: Accuracy, output: Path, as_json: bool) -> 
     if accuracy.timings > accuracy.problems:
         speed = f"the model's first choice has {accuracy.first_choice:.1%} of the best speed"
         rows.append(("ranking", f"{speed}; its {errors(accuracy.chosen)}"))
-    print(aligned([*rows, ("written", printable(str(output)))]))
+    print(aligned([*rows, ("written", str(output))]))

@@ -76,7 +76,7 @@ def command(
         print_json(facts | report | ({"source": source.text} if with_source else {}))
         return
     rows = [*facts.items(), *(_rows(code) if code else [("no figures", str(why_not))])]
-    # As a comment, the figures leave the output a file that compiles. A device's name is free text.
+    # As a comment, the figures leave the output a file that compiles.
     comment = "".join(f"// {line}\n" for line in aligned(rows).splitlines())
     print(f"{source.text}\n{comment}" if with_source else f"{aligned(rows)}\n", end="")
 

@@ -21,8 +21,6 @@ from emugpu.reports.prediction_report import prediction_json, prediction_rows, p
 from emugpu.system import replacing
 from emugpu.tools.performance import pictures
 
-OUTPUTS = ("roofline", "chart", "tile_map")
-
 _MOST_SIZES = 4096
 _DEFAULT_STEPS = 32
 

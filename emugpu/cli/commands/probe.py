@@ -24,7 +24,6 @@ from emugpu.planners.dispatch import dispatch
 from emugpu.problem.problem import Problem
 from emugpu.reports.arithmetic_report import arithmetic_rows
 from emugpu.reports.plan_report import aligned
-from emugpu.reports.table import printable
 from emugpu.system import import_extra, replacing
 from emugpu.tools.probe.finding import Finding, examine, with_order
 from emugpu.tools.probe.pytorch import hardware_name, preset_named, torch_subject
@@ -114,7 +113,7 @@ def _report(found: dict[Problem, Finding], base: Device | None, about: str, as_j
         listed = [_finding_json(problem, each) for problem, each in found.items()]
         print_json({"hardware": about, "device": base and base.name, "problems": listed})
         return
-    rows = [("hardware", printable(about)), ("emugpu", emugpu.__version__)]
+    rows = [("hardware", about), ("emugpu", emugpu.__version__)]
     rows += [("compared to", base.name)] if base else []
     print(aligned(rows))
     for problem, finding in found.items():

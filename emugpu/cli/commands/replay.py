@@ -25,8 +25,6 @@ from emugpu.errors import InvalidProblem
 from emugpu.formats.text import lines_of
 from emugpu.system import import_extra, replacing
 
-OUTPUTS = ("batch", "calibrate")
-
 
 def command(
     log: Annotated[

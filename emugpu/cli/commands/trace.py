@@ -13,7 +13,6 @@ from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predi
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import prediction_json, prediction_rows
-from emugpu.reports.table import printable
 from emugpu.reports.trace import trace_json
 from emugpu.system import replacing
 
@@ -35,5 +34,5 @@ def command(
     if as_json:
         print_json({"trace": str(output), **prediction_json(plan), "notes": spec.notes})
     else:
-        written = ("trace", f"{printable(str(output))}; open it in Perfetto")
+        written = ("trace", f"{output}; open it in Perfetto")
         print(aligned([*spec.notes, *prediction_rows(plan), written]))

@@ -63,7 +63,7 @@ def report_text(
     first = estimates[0]
     weights = f"{work.type}" + (f", with linear layers in {quantization}" if quantization else "")
     heading = [
-        ("model", f"{printable(work.name)}, {work.parameters / 1e9:.3g} billion parameters"),
+        ("model", f"{work.name}, {work.parameters / 1e9:.3g} billion parameters"),
         ("weights", f"{_gib(first.weights)}: {weights}"),
         (
             "cache",
