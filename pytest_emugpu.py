@@ -68,7 +68,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         if set(wanted) & set(names.replace(",", " ").split() if type(names) is str else names):
             return
     if wanted:
-        devices = _devices(metafunc.config, "h100+cublas" if "emugpu_triton" in wanted else None)
+        devices = _devices(metafunc.config, "h100" if "emugpu_triton" in wanted else None)
         metafunc.parametrize(wanted[0], list(devices), ids=list(devices.values()), indirect=True)
 
 
@@ -149,7 +149,7 @@ def _race_seeds(metafunc: pytest.Metafunc) -> list[int]:
 
 def _devices(config: pytest.Config, usual: str | None = None) -> dict[str, str]:
     """The value for EMUGPU_DEVICE and the name, of each device asked for."""
-    from emugpu.devices.files import DEFAULT_DEVICE, as_device, presets
+    from emugpu.devices.files import DEFAULT_DEVICE, as_device, preset_spellings, presets
     from emugpu.errors import InvalidProblem
 
     given = [
@@ -158,7 +158,8 @@ def _devices(config: pytest.Config, usual: str | None = None) -> dict[str, str]:
     found = {}
     for asked in given or [os.environ.get("EMUGPU_DEVICE") or usual or DEFAULT_DEVICE]:
         for name in presets() if asked == "all" else [asked]:
-            source = name if name in presets() else str(config.invocation_params.dir / name)
+            is_preset = name in preset_spellings()
+            source = name if is_preset else str(config.invocation_params.dir / name)
             try:
                 found[source] = as_device(source if os.path.isfile(source) else name).name
             except InvalidProblem as error:

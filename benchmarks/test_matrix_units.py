@@ -7,7 +7,7 @@ from workloads import LAYERS, TYPES, beside_numpy, random, square
 
 import emugpu
 
-H100 = "h100+cublas"
+H100 = "h100"
 SQUARES = pytest.mark.parametrize(("size", "layout"), [(1000, "NN"), (1536, "NT")])
 UNITS = {
     "H100 f16": ("f16", {"device": H100}),

@@ -18,19 +18,19 @@ def cube(side, device):
     return emugpu.plan(desc, desc, device=device)
 
 
-@pytest.mark.parametrize("device", ["iris-xe-96", "h100"])
+@pytest.mark.parametrize("device", ["iris-xe-96", "h100+onednn-2.3"])
 @pytest.mark.parametrize("side", [4096, 65536, 65537])
 def test_prediction(beside, device, side):
     beside(cube(side, device).predict, cube(256, device).predict, "prediction", threads=1)
 
 
 def test_ranking(beside):
-    h100 = presets()["h100"]
+    h100 = presets()["h100+onednn-2.3"]
     large, small = cube(65536, h100), cube(256, h100)
     beside(lambda: best_tiles(large, h100), lambda: best_tiles(small, h100), "ranking", threads=1)
 
 
-@pytest.mark.parametrize("device", ["arc-b580", "arc-a770", "max-1550", "h100+cublas"])
+@pytest.mark.parametrize("device", ["arc-b580", "arc-a770", "max-1550", "h100"])
 @pytest.mark.parametrize("rows", [1, 64, 2048])
 def test_a_new_plan(beside, device, rows):
     widths = itertools.cycle(range(1024, 2**16, 16))  # more than the cache of plans holds
@@ -43,7 +43,7 @@ def test_a_new_plan(beside, device, rows):
 
 
 def test_calibrating_on_ten_times_the_timings(beside):
-    h100 = presets()["h100"]
+    h100 = presets()["h100+onednn-2.3"]
     timings = read_timings(Path(__file__).parents[1] / "tests/model/data/h200_fit.csv")
 
     def calibrating(count):

@@ -198,7 +198,7 @@ def test_int8(compare, layout):
 @pytest.mark.parametrize("side", [4096, 8192])
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_tensor_square(compare, dtype, side):
-    compare("tensor cores, squares", cube(side), dtype, "NT", "h100+cublas")
+    compare("tensor cores, squares", cube(side), dtype, "NT", "h100")
 
 
 @pytest.mark.parametrize("layout", ["NT", "NN"])
@@ -206,23 +206,23 @@ def test_tensor_square(compare, dtype, side):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_tensor_layer(compare, layer, dtype, layout):
     kind = "odd sizes" if layer.startswith("odd") else "layers"
-    compare(f"tensor cores, {kind}", LAYERS[layer], dtype, layout, "h100+cublas")
+    compare(f"tensor cores, {kind}", LAYERS[layer], dtype, layout, "h100")
 
 
 def test_tensor_tf32(compare):
-    compare("tensor cores, tf32", cube(4096), "f32", "NT", "h100+cublas", fpmath="tf32")
+    compare("tensor cores, tf32", cube(4096), "f32", "NT", "h100", fpmath="tf32")
 
 
 @pytest.mark.parametrize("accumulate", ["strict", "relaxed"])
 def test_tensor_fp8(compare, accumulate):
-    compare("tensor cores, fp8", cube(4096), "f8_e4m3", "NT", "h100+cublas", accumulate=accumulate)
+    compare("tensor cores, fp8", cube(4096), "f8_e4m3", "NT", "h100", accumulate=accumulate)
 
 
 def test_tensor_without_the_patch(bench, compare, monkeypatch):
     monkeypatch.setattr(
         bench.session, "dialect", replace(bench.session.dialect, takes_patches=False)
     )
-    compare("tensor cores, mma.sync", cube(4096), "f16", "NT", "h100+cublas")
+    compare("tensor cores, mma.sync", cube(4096), "f16", "NT", "h100")
 
 
 @pytest.mark.parametrize("device", ["a100", "arc-b580"])
@@ -237,7 +237,7 @@ def test_int4_decoding(bench, record_ratio, m, k, n, tag):
     """Beside cuBLAS's f16. As in a model, both sides find their weights in memory, not in cache."""
     groups = [{"weights": emugpu.TensorDesc((1, k // 128, n), x, tag=tag)} for x in ("f16", "u4")]
     operands = emugpu.TensorDesc((1, m, k), "f16"), emugpu.TensorDesc((1, k, n), "u4", tag=tag)
-    options = {"device": "h100+cublas", "backend": "opencl:nvidia", "dtype": "f16"}
+    options = {"device": "h100", "backend": "opencl:nvidia", "dtype": "f16"}
     plan = emugpu.plan(*operands, scales=groups[0], zero_points=groups[1], **options)
     session, buffers = bench.session, bench.buffers(plan)
     program = Program(session, plan, described_placements(plan))

@@ -21,7 +21,7 @@ import atexit, re, sys
 from emugpu.cli.main import main
 peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda: print(peak(), file=sys.stderr))
-main(["predict", sys.argv[1], "--device=h100+cublas", "--device=arc-b580", "--json"])
+main(["predict", sys.argv[1], "--device=h100", "--device=arc-b580", "--json"])
 """
 
 

@@ -39,7 +39,7 @@ SHAPES = {
 
 def plan_of(sizes, weights, tag):
     m, k, n = sizes
-    options = {"device": "h100+cublas", "strategy": emugpu.Strategy(split_k=1), "dtype": "f16"}
+    options = {"device": "h100", "strategy": emugpu.Strategy(split_k=1), "dtype": "f16"}
     if weights == "narrow":
         options["scales"] = {"weights": TensorDesc((k // 128, n), "f16", tag=tag)}
         options["zero_points"] = {"weights": TensorDesc((k // 128, n), "u4", tag=tag)}

@@ -1,7 +1,7 @@
 """How much of a bf16 language model's pass on an NVIDIA GPU does a CPU reproduce, bit for bit?
 
     python examples/language_model_bits.py record pass.pt [--model NAME]     # on the GPU
-    python examples/language_model_bits.py compare pass.pt [--device h100+cublas]
+    python examples/language_model_bits.py compare pass.pt [--device h100]
 
 `record` needs only PyTorch and transformers. It runs a prompt and then one more token, and keeps
 each linear layer's input, the other operators of the first layers, and the logits. NAME is a
@@ -153,7 +153,7 @@ def main():
     parser.add_argument("step", choices=("record", "compare"))
     parser.add_argument("file")
     parser.add_argument("--model", default="small", help=f"{' or '.join(RANDOM_MODELS)}, or a name")
-    parser.add_argument("--device", default="h100+cublas")
+    parser.add_argument("--device", default="h100")
     options = parser.parse_args()
     with torch.no_grad():
         (record if options.step == "record" else compare)(options)

@@ -20,7 +20,7 @@ SCHEMES = {
     "int4": {"scheme": "u4", "group": 64, "scale_dtype": "f16"},
     "MXFP4": {"scheme": "mxfp4"},
 }
-DEVICES = ["arc-140v", "arc-a770", "h100+cublas"]
+DEVICES = ["arc-140v", "arc-a770", "h100"]
 
 
 class QuantizedLinear(torch.nn.Module):

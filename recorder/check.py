@@ -40,7 +40,7 @@ def call_of(case: Case) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     return drawn["x"], drawn["w"].swapaxes(-1, -2), options
 
 
-def outcome(line: dict[str, Any], device: Any = "h100+cublas", **changes: Any) -> tuple[bool, bool]:
+def outcome(line: dict[str, Any], device: Any = "h100", **changes: Any) -> tuple[bool, bool]:
     """Whether emugpu has the card's bits, and whether its plan warned that it may not."""
     src, weights, options = call_of(Case(**{x: line[x] for x in Case._fields if x in line}))
     options |= {"device": device, **changes}
@@ -52,7 +52,7 @@ def outcome(line: dict[str, Any], device: Any = "h100+cublas", **changes: Any) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--device", default="h100+cublas")
+    parser.add_argument("--device", default="h100")
     given = parser.parse_args()
     tallies: dict[str, Counter[str]] = {}
     for line in map(json.loads, given.file.read_text().splitlines()):

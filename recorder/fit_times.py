@@ -68,7 +68,7 @@ def errors(timings: list[Timed]) -> dict[str, list[float]]:
 
 def fit(device: emugpu.Device, timings: list[Timed]) -> emugpu.Device:
     calls = [call_of(each.plan, each.cold) for each in timings]
-    sets_table = device.name == "h100+cublas"
+    sets_table = device.name == "h100"
     calls = [each._replace(correction=1.0) for each in calls] if sets_table else calls
     seconds = [each.seconds for each in timings]
     device = fit_constants(device, calls[:_FITTED_AT_MOST], seconds[:_FITTED_AT_MOST])

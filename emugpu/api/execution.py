@@ -71,7 +71,7 @@ def own_plan(problem: Problem, options: Options) -> Plan:
 
 
 def on_own_gpu(plan: Plan) -> Plan:
-    """The plan with emugpu's own tiles, if oneDNN 2.3 has no kernels for its GPU, as for `h100`."""
+    """The plan with emugpu's own tiles, if oneDNN 2.3 has no kernels for its GPU."""
     stands_in = plan.device.library == ONEDNN_2 and plan.impl != "probed"
     if stands_in and not keeps_own_launches(plan, plan.device):
         return best_tiles(plan, plan.device)

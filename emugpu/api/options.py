@@ -11,7 +11,7 @@ from emugpu.api.operands import is_resident
 from emugpu.api.request import Arrays
 from emugpu.backends.cpu import getenv
 from emugpu.devices.device import Device
-from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, presets
+from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, preset_spellings
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
 from emugpu.problem.packed import Packed
@@ -55,7 +55,7 @@ def resolve_options(
 ) -> Options:
     if device is None:
         device = getenv(b"EMUGPU_DEVICE") or DEFAULT_DEVICE
-    if not isinstance(device, str) or device not in presets():
+    if not isinstance(device, str) or device not in preset_spellings():
         device = as_device(device)
     resident_on = None
     for array in arrays.values():

@@ -15,10 +15,11 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.constants import RANGES
 from emugpu.devices.device import Device
 from emugpu.devices.fields import as_fields
+from emugpu.devices.migrations import device_from_format_1
 from emugpu.devices.orders import order_json
 from emugpu.errors import InvalidProblem
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_DEVICE = "iris-xe-96"
 _REQUIRED = ("format_version", "arch", "eu_count", "clock_mhz", "memory_gbs", "cache_kb")
 
@@ -35,12 +36,19 @@ def presets() -> dict[str, Device]:
     return dict(sorted(found.items()))
 
 
+@cache
+def preset_spellings() -> dict[str, Device]:
+    """The presets by their names, and by their full names, such as h100+cublas."""
+    full = {f"{name}+{each.library}": each for name, each in presets().items() if "+" not in name}
+    return presets() | full
+
+
 def as_device(device: DeviceLike) -> Device:
     """A `Device` as it is, or one from a preset's name or a file's path, and any `+library`."""
     if isinstance(device, Device):
         return device
-    if isinstance(device, str) and device in presets():
-        return presets()[device]
+    if isinstance(device, str) and device in preset_spellings():
+        return preset_spellings()[device]
     if isinstance(device, str | os.PathLike) and os.path.isfile(device):
         return read_device(Path(device))
     gpu, _, library = str(device).rpartition("+")
@@ -82,15 +90,18 @@ def device_json(device: Device) -> dict[str, Any]:
     content = {"format_version": FORMAT_VERSION, "name": device.name} | asdict(device)
     content["orders"] = [order_json(order) for order in device.orders] or None
     arch = device.architecture
-    usual = {"library": arch.libraries[0], "unit": arch.unit, "integrated": arch.integrated}
+    usual = {"unit": arch.unit, "integrated": arch.integrated}
     return {name: value for name, value in content.items() if value not in (None, usual.get(name))}
 
 
 def _parse(content: object) -> Device:
     # The version comes first: a newer file may well have fields that are unknown here.
-    version = content.get("format_version", FORMAT_VERSION) if isinstance(content, dict) else None
-    if isinstance(content, dict) and (version != FORMAT_VERSION or version is True):
-        raise InvalidProblem(f"format_version is {version!r}; this release reads {FORMAT_VERSION}")
+    if isinstance(content, dict):
+        version = content.get("format_version", FORMAT_VERSION)
+        if version not in (1, FORMAT_VERSION) or version is True:
+            raise InvalidProblem(f"format_version is {version!r}; this release reads 1 and 2")
+        if version == 1:
+            content = device_from_format_1(content)
     known = ["format_version", *(field.name for field in fields(Device))]
     given = as_fields(content, "it", known, _REQUIRED)
     for name, value in given.items():

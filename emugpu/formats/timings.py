@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from emugpu.devices.files import presets
+from emugpu.devices.files import preset_spellings
+from emugpu.devices.migrations import preset_from_format_1
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.case import read_case
 from emugpu.formats.benchdnn.lowering import lower
@@ -21,20 +22,21 @@ from emugpu.formats.text import lines_of
 from emugpu.problem.problem import Problem
 
 _REQUIRED = ("problem", "ms")
-_CHOICES = ("arithmetic", "impl", "strategy")
-_COLUMNS = (*_REQUIRED, *_CHOICES, "note", *OPTIONS)
+_CHOICES = ("preset", "impl", "strategy")
+_PRESET_IN_FORMAT_1 = "arithmetic"
+_COLUMNS = (*_REQUIRED, *_CHOICES, _PRESET_IN_FORMAT_1, "note", *OPTIONS)
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _SHORTEST_MS, _LONGEST_MS = 1e-6, 1e9
 
 
 @dataclass(frozen=True)
 class Timing:
-    """`arithmetic` is a preset. What is left empty, the timed device chose for itself."""
+    """`preset` says whose bits these are. What is left empty, the timed device chose itself."""
 
     dims: str
     options: Mapping[str, str]
     seconds: float = math.nan
-    arithmetic: str = ""
+    preset: str = ""
     impl: str = ""
     strategy: str = ""
     origin: str = field(default="", compare=False)  # for messages
@@ -124,6 +126,8 @@ def _check_header(names: list[str], origin: str) -> None:
             )
         if names.count(name) > 1:
             raise InvalidProblem(f"{origin}: the column {name!r} appears twice")
+    if {"preset", _PRESET_IN_FORMAT_1} <= set(names):
+        raise InvalidProblem(f"{origin}: 'preset' replaces {_PRESET_IN_FORMAT_1!r}; keep one")
 
 
 def _timing(cells: Mapping[str, str], origin: str) -> Timing:
@@ -134,9 +138,11 @@ def _timing(cells: Mapping[str, str], origin: str) -> Timing:
         )
     options = {name: text for name, text in cells.items() if name in OPTIONS and text}
     choices = {name: cells.get(name, "") for name in _CHOICES}
+    if _PRESET_IN_FORMAT_1 in cells:
+        choices["preset"] = preset_from_format_1(cells[_PRESET_IN_FORMAT_1])
     timing = Timing(cells["problem"], options, float(number) / 1e3, origin=origin, **choices)
-    if timing.arithmetic not in ("", *presets()):
-        raise InvalidProblem(f"arithmetic is {timing.arithmetic!r}; expected a preset's name")
+    if timing.preset not in ("", *preset_spellings()):
+        raise InvalidProblem(f"{timing.preset!r} is not the name of a preset")
     if 0 in timing.problem.dst.shape:
         raise InvalidProblem("the result is empty, so there is nothing to time")
     return timing

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from emugpu.devices.architecture import CUBLAS, ONEDNN_2
+from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
-from emugpu.devices.files import presets
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.plan import Plan
@@ -39,12 +38,6 @@ def device_evidence(device: Device) -> EvidenceLevel:
     return "measured" if device.unit == "hopper" else "published"
 
 
-def better_device(device: Device) -> str | None:
-    """The preset that is probably meant, if `device`'s library is foreign to its GPU."""
-    name = f"{device.name}+{CUBLAS}"
-    return name if device.library == ONEDNN_2 and name in presets() else None
-
-
 def unit_notes(arithmetic: Arithmetic, device: Device) -> list[str]:
     """What is uncertain about an Intel matrix unit's arithmetic."""
     factors = arithmetic.dot.factors
@@ -61,8 +54,7 @@ def _usual(plan: Plan) -> Evidence:
         return Evidence("assumed", ("cuBLAS has no such product, so a reference computes it",))
     if device.architecture.dialect != "intel":
         note = "these are oneDNN 2.3's bits, which no vendor's library gives on this GPU"
-        better = better_device(device)
-        return Evidence("modelled", (f"{note}; for PyTorch's, use {better}" if better else note,))
+        return Evidence("modelled", (note,))
     how = (
         "oneDNN's machine code was run in a software model of the instruction set"
         if plan.impl == "nocopy"

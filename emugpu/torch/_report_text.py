@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from emugpu.devices.architecture import CUBLAS
-from emugpu.devices.files import presets
 from emugpu.problem.tensor import format_shape
 from emugpu.reports.table import milliseconds, printable, table
 
@@ -98,11 +96,6 @@ def _remarks(report: Report) -> Iterator[str]:
         yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"
     if any(layer.kind == "attention" for layer in layers):
         yield f"note: {_ATTENTION}"
-    if (better := f"{report.device}+{CUBLAS}") in presets() and report.device in presets():
-        yield (
-            f"note: {report.device} has oneDNN 2.3's arithmetic; "
-            f"for what PyTorch computes on that card, use device='{better}'"
-        )
 
 
 def _names(entries: Iterable[Any]) -> str:

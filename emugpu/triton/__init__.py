@@ -16,7 +16,7 @@ _RELEASES = ("3.6", "3.7", "3.8", "3.9")
 
 
 @contextmanager
-def emulate(device: DeviceLike = "h100+cublas") -> Iterator[None]:
+def emulate(device: DeviceLike = "h100") -> Iterator[None]:
     """Within the block, kernels that run in Triton's interpreter multiply as `device` does.
 
     Only the GPU's matrix unit matters, not its library. Set `TRITON_INTERPRET=1` before Triton is

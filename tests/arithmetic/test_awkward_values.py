@@ -88,7 +88,7 @@ def assert_adder_is_followed(adder, format_, a, b, cpu_paths):
     type_, (m, k), n = DType(format_.replace("tf32", "f32")), a.shape, b.shape[1]
     order = {"src": str(type_), "weights": str(type_), "dst": "f32", "m": m, "k": k, "n": n}
     order |= {"factors": format_, "adder": asdict(adder)}
-    device = replace(presets()["h100+cublas"], orders=[order])
+    device = replace(presets()["h100"], orders=[order])
     with np.errstate(all="ignore"):
         a, b = a.astype(type_.numpy), b.astype(type_.numpy)
     expected = unit_chain(a.astype(np.float32), b.astype(np.float32), 0, adder, [format_] * 2)
@@ -123,5 +123,5 @@ def test_the_two_fp8_formats_mix(rng, cpu_paths):
     adder = UNITS["hopper"]["f8_e4m3", DType.F32]
     expected = unit_chain(a.astype(np.float32), b.astype(np.float32), 0, adder, types)
     for label in cpu_paths(threads=[1]):
-        oracle.assert_same_bits(emugpu.mma(a, b, device="h100+cublas"), expected, label)
-        oracle.assert_same_bits(emugpu.mma(b.T, a.T, device="h100+cublas").T, expected, label)
+        oracle.assert_same_bits(emugpu.mma(a, b, device="h100"), expected, label)
+        oracle.assert_same_bits(emugpu.mma(b.T, a.T, device="h100").T, expected, label)

@@ -47,7 +47,7 @@ def test_no_sample_is_missing():
 def test_an_h100s_instructions_on_every_instruction_set(form, cpu_paths):
     for label in cpu_paths(threads=[2]):
         for key, operands, expected in samples(form):
-            got = emugpu.mma(*operands, device="h100+cublas")
+            got = emugpu.mma(*operands, device="h100")
             oracle.assert_same_bits(got, expected, f"{key}, {label}")
 
 
@@ -56,7 +56,7 @@ def test_an_h100s_instructions_on_every_instruction_set(form, cpu_paths):
 @pytest.mark.parametrize("form", FORMS)
 def test_an_h100s_instructions_through_opencl(form):
     for key, operands, expected in samples(form):
-        got = emugpu.mma(*operands, device="h100+cublas", backend="opencl")
+        got = emugpu.mma(*operands, device="h100", backend="opencl")
         oracle.assert_same_bits(got, expected, key)
 
 

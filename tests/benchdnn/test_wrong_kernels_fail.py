@@ -211,7 +211,7 @@ INT4 = "--dt=f16:u4:f16 --attr-fpmath=f16:true --attr-scales=wei:per_ocic:f16:32
 INT4 += "--attr-zero-points=wei:per_ocic:u4:32x1 4x256:256x16"
 
 
-@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100+cublas"])
+@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100"])
 @pytest.mark.parametrize("name", ["scales", "zero_points"])
 def test_taking_the_neighbouring_groups_value_fails(benchdnn, monkeypatch, name, device):
     shifted = each_value(lambda x: emugpu.Grouped(np.roll(x.values, 1, 0), x.groups))

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import emugpu
 
 CASES = [
-    ("h100+cublas", ml_dtypes.bfloat16, {}),
-    ("h100+cublas", np.float32, {"fpmath": "tf32"}),
+    ("h100", ml_dtypes.bfloat16, {}),
+    ("h100", np.float32, {"fpmath": "tf32"}),
     ("v100", np.float16, {"accumulate": "f16"}),
     ("arc-b580", np.float16, {"race_seed": 3}),
     ("max-1550", np.float32, {"deterministic": True}),

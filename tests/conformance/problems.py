@@ -9,7 +9,7 @@ import emugpu
 
 NOCOPY_ELTWISE = ["relu", "abs", "square", "round", "linear", "clip", "logistic"]
 EVERY_ELTWISE = [*oracle.EXACT, *oracle.APPROXIMATE]
-DEVICES = ["uhd-630", "iris-pro-580", "iris-xe-96", "uhd-770", "h100"]
+DEVICES = ["uhd-630", "iris-pro-580", "iris-xe-96", "uhd-770", "h100+onednn-2.3"]
 
 
 def _sometimes(rng, probability=0.5):

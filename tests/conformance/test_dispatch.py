@@ -119,9 +119,9 @@ def test_each_preset_has_its_own_k_blocks(device, rng):
 
 def test_the_environment_names_the_default_device(rng, monkeypatch):
     pair = random(rng, (4, 1100)), random(rng, (1100, 3))
-    default, other = agrees(*pair), agrees(*pair, device="h100")
+    default, other = agrees(*pair), agrees(*pair, device="h100+onednn-2.3")
     assert (default != other).any()
-    monkeypatch.setenv("EMUGPU_DEVICE", "h100")
+    monkeypatch.setenv("EMUGPU_DEVICE", "h100+onednn-2.3")
     assert_same_bits(emugpu.matmul(*pair), other)
     assert_same_bits(emugpu.matmul(*pair, device="iris-xe-96"), default)
 

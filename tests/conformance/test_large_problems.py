@@ -69,7 +69,9 @@ def test_any_cpu_path_and_any_dst_order(kind, shape, rng, cpu_paths):
 def test_skinny_products(kind, thin, rng, cpu_paths):
     """A thin side of 1 to 20, in all four transposes. The answers are corners of one product."""
     src_type, weights_type, options = KINDS[kind]
-    options = options | {"device": "h100"}  # Its k block does not depend on the transposes.
+    options = options | {
+        "device": "h100+onednn-2.3"
+    }  # Its k block does not depend on the transposes.
     (m, n), k = (20, 149) if thin == "M" else (149, 20), 523
     src, weights = random(rng, (m, k), src_type), random(rng, (k, n), weights_type)
     whole = oracle.matmul(src, weights, **options)

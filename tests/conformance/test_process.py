@@ -181,7 +181,7 @@ INT4_CALLS = [
     "weights=emugpu.Packed(ones(14336, 2048, dtype='u1'), "
     "emugpu.TensorDesc((14336, 4096), 'u4')).T, "
     "scales={'weights': ones(32, 14336, dtype='f2')}"
-    for rows, device in ((1, "uhd-630"), (200, "uhd-630"), (8, "h100+cublas"))
+    for rows, device in ((1, "uhd-630"), (200, "uhd-630"), (8, "h100"))
 ]
 
 

@@ -50,7 +50,11 @@ def recipe_call(rng, recipe, m, n, k):
     types = {"f32": [F32] * 3, "f16": [F16] * 3, "int8": bytes_}[recipe.family]
     src = transposed_if(recipe.transb, random(rng, (n, k), types[0]))
     weights = transposed_if(recipe.transa, random(rng, (k, m), types[1]))
-    device = "h100" if recipe.arch == "hopper" else emugpu.Device(arch=recipe.arch, eu_count=24)
+    device = (
+        "h100+onednn-2.3"
+        if recipe.arch == "hopper"
+        else emugpu.Device(arch=recipe.arch, eu_count=24)
+    )
     options = problems.nocopy_options(rng, (n, m), types[2])
     return Expectation(src, weights, device=device, strategy=recipe.strategy, **options)
 

@@ -60,7 +60,7 @@ def test_shapes_that_nothing_was_fitted_to(card, step):
     """Some of them: `python -m recorder.check` takes them all."""
     right = Counter()
     for line in recorded(f"{card}_cublas_shapes.jsonl")[::step]:
-        exact, warned = outcome(line, f"{card}+cublas")
+        exact, warned = outcome(line, card)
         assert exact or warned, line
         right[line.get("split_allowed", True), exact] += 1
     assert right[False, True] >= 0.98 * (right[False, True] + right[False, False]) > 15

@@ -16,7 +16,7 @@ from emugpu.planners.evidence import device_evidence
 ROOT = Path(__file__).parents[2]
 
 
-def linear(m, k, n, type_="bf16", device="h100+cublas", **options):
+def linear(m, k, n, type_="bf16", device="h100", **options):
     src, weights = TensorDesc((m, k), type_), TensorDesc((k, n), type_, tag="ba")
     return emugpu.plan(src, weights, device=device, **options)
 
@@ -32,9 +32,9 @@ def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
     assert np.array_equal(emugpu.matmul(a, b, device=name), a @ b)
     plan = emugpu.plan(a, b, device=name)
     assert plan.evidence.level == device_evidence(device)
-    assert plan.evidence.notes or name.endswith("+cublas")
+    assert plan.evidence.notes or name in ("h100", "h200")
     page = (ROOT / "docs/devices.md").read_text("utf-8")
-    listed = name if "+cublas" in name else name.partition("+")[0]
+    listed = name.removesuffix("+onednn-3.13")
     assert re.search(rf"^\| `{re.escape(listed)}`.*\| {plan.evidence.level} \|", page, re.MULTILINE)
 
 
@@ -62,7 +62,7 @@ def test_bad_devices(name, error, message):
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
         (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "measured", "f16 sums"),
         (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
-        (lambda: linear(64, 512, 512, device="h100"), "modelled", "use h100+cublas"),
+        (lambda: linear(64, 512, 512, device="h100+onednn-2.3"), "modelled", "no vendor"),
         (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),
         (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "one chain over all of k"),
     ],
@@ -90,7 +90,7 @@ def test_cublas_splits_that_are_certain(shape, options, parts, chunk):
 
 
 def test_only_a_surveyed_card_splits_and_its_ratings_change_no_bit():
-    slower = replace(presets()["h100+cublas"], memory_gbs=100, clock_mhz=500)
+    slower = replace(presets()["h100"], memory_gbs=100, clock_mhz=500)
     assert linear(1, 4096, 4096, device=slower).strategy.split_k == 2
     for device in ("a100", replace(slower, survey=None)):
         plan = linear(1, 4096, 4096, device=device)
@@ -98,7 +98,7 @@ def test_only_a_surveyed_card_splits_and_its_ratings_change_no_bit():
         assert "may split k" in " ".join(plan.evidence.notes)
 
 
-@pytest.mark.parametrize("device", ["h100+cublas", "arc-b580", "iris-xe-96+onednn-3.13"])
+@pytest.mark.parametrize("device", ["h100", "arc-b580", "iris-xe-96+onednn-3.13"])
 @pytest.mark.parametrize("shape", [(0, 8, 8), (8, 0, 8), (8, 4096, 0), (1, 1, 1), (3, 70_000, 8)])
 def test_edge_sizes_plan_run_and_predict(device, shape):
     m, k, n = shape
@@ -109,7 +109,7 @@ def test_edge_sizes_plan_run_and_predict(device, shape):
     assert plan.evidence.level in str(plan)
 
 
-@pytest.mark.parametrize("device", ["h100+cublas", "arc-b580"])
+@pytest.mark.parametrize("device", ["h100", "arc-b580"])
 def test_run_time_dims(device):
     src, weights = TensorDesc((None, 4096), "f16"), TensorDesc((4096, 16), "f16")
     plan = emugpu.plan(src, weights, device=device)

@@ -120,7 +120,8 @@ def test_a_trace_has_each_group_once_and_none_overlap(cli):
 @pytest.mark.parametrize("target", ["uhd-630", "h100"])
 def test_the_strategy_that_tune_prints_keeps_the_bits(cli, rng, target):
     out = cli("tune", "40x2100:2100x50", "--device", "uhd-630", "--target", target)[1]
-    assert ("Pass the target" in out) == (target == "h100")
+    assert ("Pass device='h100+onednn-2.3'" in out) == (target == "h100")
+    target = f"{target}+onednn-2.3"
     strategy = eval(out.split("best: ")[1])
     src, weights = (rng.standard_normal(shape, np.float32) for shape in ((40, 2100), (2100, 50)))
     tuned = emugpu.matmul(src, weights, device=target, strategy=strategy)

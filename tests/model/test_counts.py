@@ -30,7 +30,7 @@ def test_catalogued_kernels(index, rng):
     assert_counts_agree(
         ones((2, m, k), dtype, recipe.transb),
         ones((k, n), dtype, recipe.transa),
-        device=emugpu.Device(recipe.arch, 4),
+        device=emugpu.Device(recipe.arch, 4, library="onednn-2.3"),
         strategy=recipe.strategy,
     )
 
@@ -64,7 +64,7 @@ def test_many_launches_of_odd_strategies(case, rng):
 
 
 @pytest.mark.parametrize("impl", ["ref_gemm", "ref_matmul"])
-@pytest.mark.parametrize("device", ["uhd-630", "h100"])
+@pytest.mark.parametrize("device", ["uhd-630", "h100+onednn-2.3"])
 @pytest.mark.parametrize(
     ("batch", "m", "n", "k"),
     [(1, 1, 1, 1), (3, 13, 7, 5), (1, 263, 3, 2), (2, 75, 67, 3), (2, 5, 9, 0), (0, 4, 4, 4)],

@@ -75,7 +75,7 @@ def test_every_figure_of_a_preset_has_its_provenance(name):
         ("clock_ghz", 1.2),
         ("constants.magic", 1),
         ("provenance.colour", "assumed"),
-        ("format_version", 2),
+        ("format_version", 3),
         ("format_version", "1"),
         ("arch", "gen99"),
         ("eu_count", 0),
@@ -101,8 +101,10 @@ def test_a_bad_field_is_named(tmp_path, path, value):
 
 
 def test_a_newer_version_is_reported_before_its_new_fields(tmp_path):
-    (tmp_path / "new.json").write_text('{"tensor_cores": 4, "format_version": 2}')
-    with pytest.raises(emugpu.InvalidProblem, match="format_version is 2; this release reads 1"):
+    (tmp_path / "new.json").write_text('{"tensor_cores": 4, "format_version": 3}')
+    with pytest.raises(
+        emugpu.InvalidProblem, match="format_version is 3; this release reads 1 and 2"
+    ):
         read_device(tmp_path / "new.json")
 
 

@@ -19,7 +19,7 @@ from recorder.fit_times import errors, read
 DATA = Path(__file__).parent / "data"
 
 
-def linear(m, k, n, type_="f16", device="h100+cublas", **options):
+def linear(m, k, n, type_="f16", device="h100", **options):
     src, weights = TensorDesc((m, k), type_), TensorDesc((k, n), type_, tag="ba")
     return emugpu.plan(src, weights, device=device, **options)
 
@@ -29,7 +29,7 @@ def linear(m, k, n, type_="f16", device="h100+cublas", **options):
     [("h100_cublas", True), ("h100_cublas_later", None), ("h200_cublas", True)],
 )
 def test_cublas_on_shapes_left_out_and_on_a_later_visit(file, left_out):
-    found = errors(read(DATA / f"{file}.csv", presets()[f"{file[:4]}+cublas"], left_out, step=12))
+    found = errors(read(DATA / f"{file}.csv", presets()[file[:4]], left_out, step=12))
     assert len(found["all"]) > 100
     assert np.mean(found["all"]) <= 0.10
     assert np.mean(found["bf16"] + found["f16"]) <= 0.08
@@ -56,7 +56,7 @@ def test_intel_on_sources_left_out():
     assert fitted(list(chain(*sources.values()))) == presets()["arc-b580"].constants.launch_us
 
 
-@pytest.mark.parametrize("device", ["h100+cublas", "a100", "arc-b580", "arc-a770"])
+@pytest.mark.parametrize("device", ["h100", "a100", "arc-b580", "arc-a770"])
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (300, 8192, 512), (2000, 512, 3000)])
 def test_the_breakdown_and_the_timeline_end_at_the_predicted_time(device, shape):
     plan = linear(*shape, device=device)
@@ -70,14 +70,14 @@ def test_an_error_bar_only_on_kinds_that_were_timed():
     x, packed = TensorDesc((8, 4096), "f16"), TensorDesc((4096, 4096), "u4", tag="ba")
     stock = linear(512, 512, 512)
     assert stock.predict().calibrated
-    assert linear(512, 512, 512, "f32", device="h100").predict().calibrated
+    assert linear(512, 512, 512, "f32", device="h100+onednn-2.3").predict().calibrated
     for plan in (
         linear(512, 515, 512),
         linear(512, 512, 512, device="b200"),
         linear(512, 512, 512, impl="ref_matmul"),
-        linear(512, 512, 512, "bf16", device="h100"),
+        linear(512, 512, 512, "bf16", device="h100+onednn-2.3"),
         linear(512, 512, 512, strategy=replace(stock.strategy, wg_m=2)),
-        emugpu.plan(x, packed, device="h100+cublas"),
+        emugpu.plan(x, packed, device="h100"),
     ):
         assert (plan.predict().calibrated, plan.predict().error) == (False, None)
 
@@ -86,11 +86,12 @@ def test_reports_say_whose_estimate_it_is(cli):
     assert "data sheet" in cli("predict", "64x64:64x64", "--device", "a100")[1]
     assert "by oneDNN" in cli("predict", "64x64:64x64", "--device", "arc-b580")[1]
     assert (
-        "(bf16), which was not timed" in cli("predict", "8x8:8x8", "--device=h100", "--dt=bf16")[1]
+        "(bf16), which was not timed"
+        in cli("predict", "8x8:8x8", "--device=h100+onednn-2.3", "--dt=bf16")[1]
     )
 
 
-@pytest.mark.parametrize("device", ["h100+cublas", "arc-b580"])
+@pytest.mark.parametrize("device", ["h100", "arc-b580"])
 def test_stacked_rows_cost_what_one_matrix_does_and_cold_weights_more(device):
     stacked = emugpu.plan(
         TensorDesc((8, 2, 2048), "f16"), TensorDesc((2048, 2048), "f16", tag="ba"), device=device
@@ -100,7 +101,7 @@ def test_stacked_rows_cost_what_one_matrix_does_and_cold_weights_more(device):
     assert predict_seconds(flat, cold=True) > predict_seconds(flat)
 
 
-@pytest.mark.parametrize("device", ["iris-xe-96", "uhd-630", "h100", "h100+cublas", "arc-b580"])
+@pytest.mark.parametrize("device", ["iris-xe-96", "uhd-630", "h100+onednn-2.3", "h100", "arc-b580"])
 def test_an_edit_that_changes_no_launch_changes_no_time(device):
     stock = linear(2048, 2048, 2048, "f32", device)
     edited = linear(2048, 2048, 2048, "f32", device, strategy=replace(stock.strategy, block_m=8192))
@@ -129,7 +130,7 @@ def test_the_plan_says_what_it_adjusted(change, note):
     assert note in str(linear(64, 64, 64, "f32", "uhd-630", strategy=emugpu.Strategy(**change)))
 
 
-@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100+cublas"])
+@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100"])
 def test_whatever_tune_lists_keeps_the_bits_and_has_the_listed_time(cli, rng, device):
     a, b = (rng.standard_normal(x).astype(np.float16) for x in ((50, 3072), (3072, 192)))
     arguments = "50x3072:3072x192", "--dt", "f16", "--device", device, "--json"

@@ -123,7 +123,7 @@ def test_launches_of_one_kind_are_timed_once():
     assert plan.predict().counts.multiply_adds == 65537**3
 
 
-@pytest.mark.parametrize("device", ["uhd-630", "h100"])
+@pytest.mark.parametrize("device", ["uhd-630", "h100+onednn-2.3"])
 @pytest.mark.parametrize("dtype", ["f32", "s8"])
 def test_degenerate_sizes(device, dtype):
     empty = plan_for(0, 8, 8, dtype, device=device).predict()
@@ -146,7 +146,7 @@ def test_a_prediction_pickles():
     assert pickle.loads(pickle.dumps(prediction)) == prediction
 
 
-@pytest.mark.parametrize("target", ["uhd-630", "iris-xe-96", "h100"])
+@pytest.mark.parametrize("target", ["uhd-630", "iris-xe-96", "h100+onednn-2.3"])
 @pytest.mark.parametrize("dtype", ["f32", "f16", "s8", "bf16"])
 @pytest.mark.parametrize("tags", [("abc", "abc"), ("acb", "abc"), ("abc", "acb"), ("acb", "acb")])
 def test_ranking_keeps_the_arithmetic(target, dtype, tags):
@@ -160,7 +160,7 @@ def test_ranking_keeps_the_arithmetic(target, dtype, tags):
     assert len({strategy_name(each.strategy) for each in ranked}) == len(ranked)
 
 
-@pytest.mark.parametrize("options", [{}, {"impl": "ref_matmul"}, {"device": "h100"}])
+@pytest.mark.parametrize("options", [{}, {"impl": "ref_matmul"}, {"device": "h100+onednn-2.3"}])
 def test_the_timeline_has_every_group_and_ends_on_time(options):
     plan = plan_for(500, 2100, 333, batch=2, **options)
     prediction, launches = plan.predict(), timeline(plan)

@@ -54,7 +54,7 @@ def test_however_it_was_saved(tmp_path, how):
         (f"{CLEAN}8x8:8x8,f33,1\n", "line 4.*f33"),
         (f"{CLEAN}0x8:8x8,f32,1\n", "line 4.*empty"),
         (f'{CLEAN}"8x8:8x8,f32,1', "line 4"),
-        ("problem,arithmetic,ms\n8x8:8x8,mine.json,1\n", "line 2.*arithmetic"),
+        ("problem,arithmetic,ms\n8x8:8x8,mine.json,1\n", "line 2.*not the name of a preset"),
     ],
 )
 def test_a_fault_names_its_line(tmp_path, text, message):

@@ -48,8 +48,8 @@ def test_nvidia_gpus():
             Reported(name, units, 0x10DE, 4, "cl_nv_device_attribute_query", **reported)
         )
 
-    assert card("NVIDIA H100 80GB HBM3", 132) == presets()["h100"]
-    assert card("NVIDIA H200", 132) == presets()["h200"]
+    assert card("NVIDIA H100 80GB HBM3", 132) == presets()["h100+onednn-2.3"]
+    assert card("NVIDIA H200", 132) == presets()["h200+onednn-2.3"]
     smaller = card("NVIDIA H100 PCIe", 114)
     assert (smaller.arch, smaller.eu_count, smaller.hw_threads) == ("hopper", 456, 456 * 16)
     assert card("NVIDIA A100", 108, compute_capability_major_nv=8).arch == "generic"

@@ -24,7 +24,7 @@ from emugpu.planners.retarget import keeps_own_launches, legal_strategies
 from emugpu.plans.tiling import with_tiles
 
 QUICK = ("direct-ragged", "direct-along-n", "direct-ragged-bytes", "packed-odd", "rows")
-GPUS = [presets()["h100"], Device("generic", 40, 640)]
+GPUS = [presets()["h100+onednn-2.3"], Device("generic", 40, 640)]
 
 
 @pytest.mark.opencl

@@ -12,7 +12,7 @@ from emugpu.tools.verify import verify
 
 pytestmark = pytest.mark.opencl
 
-ONE_CHAIN = {"device": "h100+cublas", "strategy": emugpu.Strategy(split_k=1)}
+ONE_CHAIN = {"device": "h100", "strategy": emugpu.Strategy(split_k=1)}
 
 
 @pytest.fixture(autouse=True)

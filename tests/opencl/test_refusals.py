@@ -116,7 +116,9 @@ def test_limits_of_the_device(session, pretend, monkeypatch):
 
 def test_a_work_group_with_too_many_outputs(session):
     strategy = Strategy(unroll_m=88, unroll_n=88, subgroup_size=1, wg_m=32, wg_n=8, fixed_wg=True)
-    refused(Unsupported, "1982464 outputs per work-group", strategy=strategy, device="h100")
+    refused(
+        Unsupported, "1982464 outputs per work-group", strategy=strategy, device="h100+onednn-2.3"
+    )
 
 
 def test_a_result_beyond_the_largest_allocation(session):

@@ -188,6 +188,6 @@ def test_packed_weights_and_their_scales_stay_on_the_device(put, rng):
     src = random(rng, (5, 96), np.float16)
     weights = emugpu.quantize(random(rng, (96, 21), np.float16), "s4", group=32)
     packed = emugpu.Packed(put(weights.values.buffer), weights.values.desc)
-    options = {"device": "h100+cublas", "dtype": "f16"}
+    options = {"device": "h100", "dtype": "f16"}
     found = emugpu.matmul(put(src), packed, scales={"weights": put(weights.scales)}, **options)
     oracle.assert_same_bits(found.get(), emugpu.matmul(src, weights, **options))

@@ -20,7 +20,7 @@ from emugpu.backends.opencl.patching import PatchRefused, patched
 from emugpu.backends.opencl.tiles import tensor_tiles
 from emugpu.devices.files import presets
 
-H100 = presets()["h100"]
+H100 = presets()["h100+onednn-2.3"]
 DIALECT = usual_dialect(H100)
 PTX = ".version 9.0\n.target sm_90, texmode_independent\n.entry gemm(\n.param .u64 p\n)\n{\n"
 PTX += "//hopper wgmma.fence.sync.aligned;\n}"
@@ -31,7 +31,7 @@ def on_h100(type_="f16", sizes=(512, 1024, 512), weights=None, tag="ba", **optio
     operands = TensorDesc((m, k), type_), TensorDesc((k, n), weights or type_, tag=tag)
     if weights == "u4":
         options["scales"] = {"weights": TensorDesc((k // 128, n), type_)}
-    return retarget(emugpu.plan(*operands, **{"device": "h100+cublas"} | options), H100)
+    return retarget(emugpu.plan(*operands, **{"device": "h100"} | options), H100)
 
 
 def launches_of(plan, dialect=DIALECT):
@@ -128,10 +128,10 @@ def test_a_refused_patch_warns_once_and_keeps_the_bits(pretend, monkeypatch, rng
     monkeypatch.setattr(program, "schedule_of", wanting_a_patch)
     src, weights = rng.normal(size=(2, 40, 40)).astype(np.float16)
     with pytest.warns(RuntimeWarning, match="not PTX.*Slower kernels with the same bits"):
-        found = emugpu.matmul(src, weights, device="h100+cublas", backend="opencl")
-    oracle.assert_same_bits(found, emugpu.matmul(src, weights, device="h100+cublas"))
+        found = emugpu.matmul(src, weights, device="h100", backend="opencl")
+    oracle.assert_same_bits(found, emugpu.matmul(src, weights, device="h100"))
     with warnings.catch_warnings(action="error"):
-        emugpu.matmul(src[:5], weights, device="h100+cublas", backend="opencl")
+        emugpu.matmul(src[:5], weights, device="h100", backend="opencl")
 
 
 @pytest.mark.toolchain

@@ -16,8 +16,8 @@ PRESETS = {
     "iris-xe-96": ("xe_lp", 96),
     "dg1": ("xe_lp", 96),
     "uhd-770": ("xe_lp", 32),
-    "h100": ("other", 0),
-    "h200": ("other", 0),
+    "h100+onednn-2.3": ("other", 0),
+    "h200+onednn-2.3": ("other", 0),
 }
 
 

@@ -128,7 +128,7 @@ def test_only_the_layouts_asked_for_are_tried():
 
 @pytest.mark.slow
 def test_a_tensor_core_passes():
-    check_kernel(lambda a, b, out: emugpu.matmul(a, b, out=out, device="h100+cublas"), "f16")
+    check_kernel(lambda a, b, out: emugpu.matmul(a, b, out=out, device="h100"), "f16")
 
 
 @pytest.mark.slow

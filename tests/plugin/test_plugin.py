@@ -168,5 +168,5 @@ def test_it(emugpu_device):
     assert emugpu.plan(a, a.T).impl == "cublas"
     emugpu.testing.assert_close(emugpu.matmul(a, a.T), a, a.T)
 """
-    verdicts, _ = run_pytest(source, "--emugpu-device=h100+cublas,v100")
-    assert verdicts == {"test_it[h100+cublas]": "PASSED", "test_it[v100]": "PASSED"}
+    verdicts, _ = run_pytest(source, "--emugpu-device=h100,v100")
+    assert verdicts == {"test_it[h100]": "PASSED", "test_it[v100]": "PASSED"}

@@ -8,7 +8,7 @@ import emugpu
 from emugpu import Binary, Sum
 from emugpu.testing import assert_close
 
-DEVICES = ["h100+cublas", "a100", "arc-b580", "max-1550", "arc-a770", "iris-xe-96+onednn-3.13"]
+DEVICES = ["h100", "a100", "arc-b580", "max-1550", "arc-a770", "iris-xe-96+onednn-3.13"]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -76,7 +76,7 @@ def test_a_unit_that_no_preset_has(adder, rng):
 )
 def test_splits_even_through_a_narrow_result(type_, parts, chunk, rng):
     strategy = emugpu.Strategy(split_k=parts, split_chunk=chunk)
-    function = product(device="h100+cublas", strategy=strategy)
+    function = product(device="h100", strategy=strategy)
     assert_reproduces(
         emugpu.probe(function, 3, 1280, 128, type_), function, (3, 1280, 128), type_, rng
     )

@@ -83,9 +83,9 @@ def test_a_quantized_model_shows_its_quantization():
 def test_two_devices():
     model, x = nn.Sequential(nn.Linear(3000, 4)), torch.randn(2, 3000)
     same = emugpu.torch.compare(model, x, device="uhd-630", against="uhd-630", dtype="f16")
-    other = emugpu.torch.compare(model, x, device="uhd-630", against="h100", dtype="f16")
+    other = emugpu.torch.compare(model, x, device="uhd-630", against="h100+onednn-2.3", dtype="f16")
     assert same.modules[-1].error == 0 < other.modules[-1].error
-    assert other.against == "h100"
+    assert other.against == "h100+onednn-2.3"
 
 
 def test_dropout_draws_alike_in_both_models():

@@ -9,7 +9,7 @@ import emugpu
 torch = pytest.importorskip("torch")
 nn, F, cuda = torch.nn, torch.nn.functional, torch.backends.cuda
 
-H100 = "h100+cublas"
+H100 = "h100"
 
 
 def linear(x, w, device=H100, **options):
@@ -78,12 +78,6 @@ def test_split_k_and_f16_sums_follow_their_switches():
 def test_a_type_that_the_unit_lacks_is_refused():
     with pytest.raises(emugpu.Unsupported, match="a100"):
         linear(*torch.ones(2, 8, 8).bfloat16(), "v100")
-
-
-def test_the_report_names_the_better_preset():
-    with emugpu.torch.emulate("h100") as report:
-        torch.ones(2, 2) @ torch.ones(2, 2)
-    assert "use device='h100+cublas'" in str(report)
 
 
 def test_a_long_report_is_grouped_with_totals_and_limits(llama):

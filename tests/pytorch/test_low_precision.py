@@ -7,7 +7,7 @@ import emugpu
 torch = pytest.importorskip("torch")
 nn, F, aten = torch.nn, torch.nn.functional, torch.ops.aten
 
-DEVICES = ["iris-xe-96", "arc-b580", "h100+cublas"]
+DEVICES = ["iris-xe-96", "arc-b580", "h100"]
 E4M3 = torch.float8_e4m3fn
 
 
@@ -99,7 +99,7 @@ def test_scaled_mm(left, right):
     scales = torch.rand(left) + 0.5, torch.rand(right) + 0.5
     got = emulated(
         lambda: torch._scaled_mm(a, b, *scales, bias, out_dtype=torch.bfloat16),
-        "h100+cublas",
+        "h100",
         "_scaled_mm",
     )
     wide = [x.double() * spread(scale, x.shape) for x, scale in zip((a, b), scales, strict=True)]
@@ -109,10 +109,10 @@ def test_scaled_mm(left, right):
 @pytest.mark.parametrize("fast", [False, True])
 def test_fast_accumulation_is_relaxed(fast):
     (a, b), one = fp8_factors(16, 1024, 16), torch.tensor(1.0)
-    with emugpu.torch.emulate("h100+cublas"):
+    with emugpu.torch.emulate("h100"):
         got = torch._scaled_mm(a, b, one, one, out_dtype=torch.float32, use_fast_accum=fast)
     for mode in (None, "relaxed"):
-        direct = emugpu.matmul(a, b, device="h100+cublas", accumulate=mode)
+        direct = emugpu.matmul(a, b, device="h100", accumulate=mode)
         assert (got.numpy() == direct).all() == (bool(mode) == fast)
 
 
@@ -146,7 +146,7 @@ def test_scaled_mm_with_recipes_and_swizzled_mx_scales():
 def test_grouped_mm(left, right, ends):
     a, b = (torch.randn(shape).bfloat16() for shape in (left, right))
     offs = ends and torch.tensor(ends, dtype=torch.int32)
-    got = emulated(lambda: torch._grouped_mm(a, b, offs), "h100+cublas", "_grouped_mm")
+    got = emulated(lambda: torch._grouped_mm(a, b, offs), "h100", "_grouped_mm")
     assert_near(got, torch._grouped_mm(a, b, offs))
 
 
@@ -169,7 +169,7 @@ def test_a_torchao_model(config, op):
 
 
 def test_meta_tensors_are_planned_in_their_own_types():
-    with torch.device("meta"), emugpu.torch.emulate("h100+cublas", strict=True) as report:
+    with torch.device("meta"), emugpu.torch.emulate("h100", strict=True) as report:
         x, pairs = torch.empty(3, 128).bfloat16(), torch.empty(4, 16, 2).bfloat16()
         torch._weight_int4pack_mm(x, torch.empty(2, 1, 32, 4, dtype=torch.int32), 32, pairs)
         torch._weight_int8pack_mm(x, torch.empty(16, 128, dtype=torch.int8), pairs[0, :, 0])

@@ -66,7 +66,7 @@ def test_a_product_has_the_time_of_its_plan(predict):
 def test_quantization_makes_a_large_model_fit_and_decode_faster(predict):
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64}
     large = SMALL | sizes | {"num_hidden_layers": 12}
-    options = "--json --device arc-b580 --device h100+cublas"
+    options = "--json --device arc-b580 --device h100"
     plain, narrow = predict(large, options), predict(large, f"{options} --quantize u4")
     assert [x["fits"] for x in plain + narrow] == [False, True, True, True]
     assert plain[0]["limit"] == "memory bandwidth"
@@ -78,14 +78,14 @@ def test_quantization_makes_a_large_model_fit_and_decode_faster(predict):
 def test_only_the_chosen_experts_are_read(predict):
     def experts_seconds(chosen):
         config = SMALL | {"model_type": "mixtral", "num_experts_per_tok": chosen}
-        (found,) = predict(config, "--json --device h100+cublas")
+        (found,) = predict(config, "--json --device h100")
         return next(x["seconds"] for x in found["decode"] if x["kind"] == "experts")
 
     assert 2.5 < experts_seconds(8) / experts_seconds(2) <= 4.01
 
 
 def test_the_text_names_a_slow_kernel_and_its_remedy(predict):
-    text = predict(SMALL, "--dt bf16 --device uhd-630 --device h100+cublas")
+    text = predict(SMALL, "--dt bf16 --device uhd-630 --device h100")
     for part in ("tokens/s", "norms (estimated)", "uhd-630: ref_gemm, a slow reference", "Remedy"):
         assert part in text
 

@@ -22,7 +22,7 @@ def tensors(name):
 def test_attention_rounds_where_the_fused_kernel_does():
     found = {key: bits.view(torch.bfloat16) for key, bits in tensors("attention.npz").items()}
     expected = found.pop("result")
-    with emugpu.torch.emulate("h100+cublas"):
+    with emugpu.torch.emulate("h100"):
         got = torch.nn.functional.scaled_dot_product_attention(
             **found, is_causal=True, enable_gqa=True
         )
@@ -39,7 +39,7 @@ def test_int4_weights_in_cudas_tiles(inner_tiles):
         found[f"tiles_{inner_tiles}"],
     )
     unit_scales = torch.tensor([1.0, 8.0]).expand(8, 16, 2)
-    with emugpu.torch.emulate("h100+cublas", strict=True):
+    with emugpu.torch.emulate("h100", strict=True):
         codes = torch._weight_int4pack_mm(torch.eye(256), packed, 32, unit_scales)
         got = torch._weight_int4pack_mm(x, packed, 32, pairs)
     assert torch.equal(codes.T, found["codes"].float())
@@ -55,7 +55,7 @@ def test_predicted_times_of_decoders_left_out_of_the_fit():
     for run in json.loads((DATA / "decoders.json").read_text())["runs"]:
         if run["use"] == "held out":
             work = trace(run["config"], "a decoder", None, run["batch"], run["prompt"], 0)
-            found = estimate(work, as_device("h100+cublas"), None, None)
+            found = estimate(work, as_device("h100"), None, None)
             errors.append(abs(found.prefill.seconds / run["prefill_seconds"] - 1))
             errors.append(abs(found.decode.seconds / run["decode_seconds"] - 1))
     assert len(errors) == 12

@@ -20,6 +20,7 @@ _TYPES = {
 _MIXES = ["f32:f32:f32", "f16:f16:f16", "bf16:bf16:bf16", "u8:s8:s32", "s8:s8:u8", "f16:f16:f32"]
 _DEVICES = ["hd-530", "uhd-620", "uhd-630", "iris-pro-580", "uhd-770", "iris-xe-80"]
 _DEVICES += ["iris-xe-96", "dg1", "h100", "h200"]
+_UPGRADED = {"h100": "h100+onednn-2.3", "h200": "h200+onednn-2.3"}  # as CHANGELOG.md says
 _BOTH = ["uhd-630", "iris-xe-96"]
 
 
@@ -105,6 +106,7 @@ def _calls():
 
 
 def _outcome(function, arguments):
+    arguments["device"] = _UPGRADED.get(arguments["device"], arguments["device"])
     if "block_k" in arguments:
         arguments["strategy"] = Strategy(block_k=arguments.pop("block_k"))
     try:

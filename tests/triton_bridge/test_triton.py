@@ -25,13 +25,13 @@ HASHES = json.loads((DATA / "h100_triton.json").read_text())
 
 @pytest.mark.parametrize("run", [x for x in RUNS if x.style != "attention"], ids=str)
 def test_a_kernel_has_the_hash_that_it_has_on_an_h100(run):
-    with emugpu.triton.emulate("h100+cublas"):
+    with emugpu.triton.emulate("h100"):
         assert sha256(result(run, "cpu")) == HASHES[str(run)]
 
 
 @pytest.mark.parametrize("type_", ["f16", "bf16"])
 def test_attention_is_nearly_the_cards(type_):
-    with emugpu.triton.emulate("h100+cublas"):
+    with emugpu.triton.emulate("h100"):
         got = result(Run(type_, "attention", out=type_), "cpu").float().numpy()
     expected = np.load(DATA / "h100_triton_attention.npz")[type_]
     assert np.mean(got == expected) > 0.995
@@ -41,7 +41,7 @@ def test_attention_is_nearly_the_cards(type_):
 def test_the_interpreter_is_its_own_again_after_nested_blocks():
     run = Run("f16", tile=32)
     plain = sha256(result(run, "cpu"))
-    with emugpu.triton.emulate("h100+cublas"):
+    with emugpu.triton.emulate("h100"):
         outer = sha256(result(run, "cpu"))
         with emugpu.triton.emulate("arc-b580"):
             inner = sha256(result(run, "cpu"))
@@ -136,7 +136,7 @@ def test_the_variable_must_be_set_first(monkeypatch):
 
 def test_the_fixture(emugpu_triton):
     run = Run("bf16")
-    assert emugpu_triton.name == "h100+cublas"
+    assert emugpu_triton.name == "h100"
     assert sha256(result(run, "cpu")) == HASHES[str(run)]
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from emugpu.backends.opencl.dialect import Dialect, Dpas, dpas_of
-from emugpu.devices.architecture import architectures
+from emugpu.devices.architecture import ONEDNN_2, architectures
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.errors import InvalidProblem, Unsupported
@@ -118,11 +118,11 @@ def identify(device: ClDevice) -> Device:
     name, units = device.name.strip(), device.max_compute_units
     clock = device.max_clock_frequency or None
     if _compute_capability(device) == 90:
-        preset = presets()["h200" if "H200" in name else "h100"]
+        preset = presets()[f"{'h200' if 'H200' in name else 'h100'}+{ONEDNN_2}"]
         eu_count = units * architectures()[preset.arch].eus_per_subslice
         if eu_count == preset.eu_count:
             return preset
-        return Device(preset.arch, eu_count, name=name, clock_mhz=clock)
+        return Device(preset.arch, eu_count, name=name, clock_mhz=clock, library=preset.library)
     if device.vendor_id == _INTEL_VENDOR and is_gpu(device):
         for arch, pattern in _INTEL_NAMES.items():
             if re.search(pattern, name):

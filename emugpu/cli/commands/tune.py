@@ -132,7 +132,8 @@ def _print_ranking(
     print()
     if best.target.arch != best.device.arch and best.device.library == ONEDNN_2:
         print(
-            f"Pass the target as device=; the strategy's block_k keeps {best.device.name}'s bits."
+            f"Pass device={best.target.name!r}; "
+            f"the strategy's block_k keeps {best.device.name}'s bits."
         )
     print(f"best: {_constructor(best.strategy)}")
 

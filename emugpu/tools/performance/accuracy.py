@@ -43,7 +43,7 @@ class Accuracy(NamedTuple):
 
 
 def plan_of(timing: Timing, device: Device) -> Plan:
-    return dispatch(timing.problem, as_device(timing.arithmetic or device), timing.impl or None)
+    return dispatch(timing.problem, as_device(timing.preset or device), timing.impl or None)
 
 
 def samples_of(timings: Iterable[Timing], device: Device) -> list[Sample]:

@@ -27,7 +27,7 @@ from emugpu.tools.probe.terms import LOUD, Terms
 _TYPES = (DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2, DType.S8, DType.U8)
 _MOST_ELEMENTS = 2**30
 _ENOUGH_OUTPUTS, _MOST_TRIALS = 256, 32
-_USUAL = "h100+cublas"
+_USUAL = "h100"
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
     arrays = {"src": sums.row[None], "weights": np.ascontiguousarray(sums.columns)}
     src, weights = (TensorDesc(each.shape, order.src) for each in arrays.values())
     problem = Problem(src, weights, TensorDesc((1, len(sums.results)), order.dst))
-    device = presets()["h100+cublas"]  # any will do: the order says all of the arithmetic
+    device = presets()["h100"]  # any will do: the order says all of the arithmetic
     arithmetic, tiles = arithmetic_of(order, problem), group_tiles(64, 8, 64, device)
     plan = launched(Plan(problem, device, device, "probed", arithmetic, tiles, (), "a guess"))
     got = np.asarray(emulator_runner(plan, False)(arrays))[0]

@@ -18,9 +18,9 @@ from emugpu.problem.post_ops import Select, Stochastic, Sum
 from emugpu.problem.quantized import SCHEMES, quantize
 from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
 
-_UNIT_DEVICES = ("v100", "a100", "rtx-4090", "h100+cublas", "b200")
+_UNIT_DEVICES = ("v100", "a100", "rtx-4090", "h100", "b200")
 _DPAS_DEVICES = ("arc-a770", "max-1550", "arc-b580")
-_QUANTISING_DEVICES = ("iris-xe-96", "arc-b580", "h100+cublas")
+_QUANTISING_DEVICES = ("iris-xe-96", "arc-b580", "h100")
 
 # Sizes (M, K, N) at which oneDNN 3.13 on an Arc B580 shares k in each way.
 _SHARED_K = {"local": (40, 512, 40), "global": (1, 512, 40), "stream": (1, 2048, 40)}

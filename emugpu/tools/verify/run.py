@@ -40,7 +40,7 @@ def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[Ca
     dialect = own_session(device).dialect
     if os.environ.get("EMUGPU_DPAS") and dialect.dpas is None:
         raise Unsupported(f"EMUGPU_DPAS is set, and the driver of {dialect.name} offers no DPAS")
-    own_unit = "h100+cublas" if dialect.unit == "hopper" else dialect.dpas and dialect.dpas.device
+    own_unit = "h100" if dialect.unit == "hopper" else dialect.dpas and dialect.dpas.device
     suite = cases(identify(device), own_unit or None)
     for wanted in only:
         if not any(_is_within(name, wanted) for name in suite):

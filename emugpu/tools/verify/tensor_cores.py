@@ -18,7 +18,7 @@ from emugpu.problem.quantized import quantize
 from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
 from emugpu.tools.verify.libraries import format_options
 
-_DEVICE = {"device": "h100+cublas"}
+_DEVICE = {"device": "h100"}
 _FORMATS = ("f16", "bf16", "tf32", "f8_e4m3", "f8_e5m2")
 _LAYOUTS = ("TN", "NT", "NN", "TT")  # of the weights, then src
 _SPLITS = {"contiguous": (3, None), "panels": (4, 256), "interleaved": (3, 8), "empty": (9, 512)}
