@@ -43,7 +43,8 @@ def _build_app() -> typer.Typer:
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(found.name, context_settings=settings)(module.command)
+        kind = getattr(module, "COMMAND_CLASS", None)
+        app.command(found.name, cls=kind, context_settings=settings)(module.command)
     return app
 
 

@@ -23,7 +23,7 @@ from emugpu.problem.post_ops import (
     condition_name,
     post_op_name,
 )
-from emugpu.problem.problem import label
+from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc, varying_dims
 
 Sizes = tuple[int, ...]
@@ -128,6 +128,13 @@ def groups_text(param: Param) -> list[str]:
     """The field for a parameter's groups, if it has any. oneDNN itself has those of two dims."""
     groups = param.groups if max(param.groups[:-2], default=1) > 1 else param.groups[-2:]
     return ["x".join(map(str, groups))] if groups else []
+
+
+def fpmath_text(problem: Problem) -> str | None:
+    """The mode, with oneDNN's flag that lets it widen integer weights; None for the default."""
+    attrs = problem.attrs
+    widens = attrs.apply_to_int and problem.src.type.is_float and not problem.weights.type.is_float
+    return f"{attrs.fpmath or 'strict'}:true" if widens else attrs.fpmath
 
 
 def number_text(value: float) -> str:

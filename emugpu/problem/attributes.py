@@ -58,6 +58,8 @@ class Attributes:
     rounding: Stochastic | None = None
     dynamic_scale: str | None = None
     """Either mode, "mx" or "fp", makes `dst_scale` an output, worked out from the result."""
+    apply_to_int: bool = True
+    """Whether integer weights may be widened to a float src's type. Only a log says no."""
     neutral: tuple[str, ...] = field(default=(), init=False, compare=False)
     """Given, but counted as not set, as in oneDNN: an output scale of 1, a zero point of 0."""
 

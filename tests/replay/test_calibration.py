@@ -72,3 +72,28 @@ def test_a_short_log_is_refused_and_nothing_is_written(replay, tmp_path):
     message = replay([line(SIZES[0], 1e-4)], "--device arc-b580 --calibrate mine.json", status=2)
     assert "GPU times for 1 different products, and a fit takes 24" in message
     assert not (tmp_path / "mine.json").exists()
+
+
+@pytest.mark.parametrize("elsewhere", [{"engine": "cpu"}, {"impl": "emugpu:gemmstone"}])
+def test_only_a_gpus_times_are_scaled(replay, elsewhere):
+    options, (both, other) = "--logged-on arc-a770 --device arc-b580", SIZES[:2]
+    lines = [line(size, 0.05, **elsewhere) for size in (both, other)]
+    assert "app.log has none for a product" in replay(lines, options, status=2)
+    report = replay([*lines, line(both, 3 * seconds("arc-a770", *both))], options)
+    expected = 2 * 3 * seconds("arc-b580", *both) + seconds("arc-b580", *other)
+    assert report["scaled_seconds"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--device arc-b580 --device arc-140v",
+        "--logged-on=arc-b580 --logged-on dg1",
+        "--impl nocopy --impl ref_gemm",
+        "--strategy split_k=2 --strategy unroll_m=16",
+        "--batch one --batch other",
+    ],
+)
+def test_a_repeated_option_is_refused(replay, options):
+    message = replay([line(SIZES[0], 1e-4)], options, status=2)
+    assert f"{options.split()[-2]} is given 2 times" in message

@@ -20,10 +20,13 @@ from emugpu.cli.common import (
     StrategyOption,
     print_json,
 )
+from emugpu.cli.repeats import WithoutRepeats
 from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.text import lines_of
 from emugpu.system import import_extra, replacing
+
+COMMAND_CLASS = WithoutRepeats
 
 
 def command(
@@ -72,6 +75,7 @@ def command(
     if log == "-" and sys.stdin.isatty():
         raise InvalidProblem("name a log, or pipe one in")
 
+    name = "the pipe" if log == "-" else log
     with ExitStack() as stack:
         source = sys.stdin.buffer if log == "-" else stack.enter_context(open(log, "rb"))
         target = None if batch is None else stack.enter_context(replacing(batch))
@@ -79,15 +83,20 @@ def command(
         tally = tally_log(lines_of(source, log))
         if not tally.records:
             raise InvalidProblem(
-                f"{'the pipe' if log == '-' else log} has no oneDNN verbose line; "
+                f"{name} has no oneDNN verbose line; "
                 "expected the output of a program run with ONEDNN_VERBOSE=1"
+            )
+        if source_gpu is not None and not any(x.gpu_calls for x in tally.problems.values()):
+            raise InvalidProblem(
+                f"--logged-on scales a GPU's times, and {name} has none for a product; "
+                "leave it out for predictions alone"
             )
         stack.enter_context(redirect_stdout(sys.stderr))  # for the lines of EMUGPU_VERBOSE
         fit = {}
         if device_file is not None:
             start = source_gpu or as_device(options.device)
             own = options._replace(device=start, impl=None, strategy=None)
-            fitted, accuracy = calibrated(tally, own, "the pipe" if log == "-" else log)
+            fitted, accuracy = calibrated(tally, own, name)
             device_file.write(f"{json.dumps(device_json(fitted), indent=2)}\n".encode())
             errors = {"held_out": accuracy.problems, "mean_error": accuracy.model.mean}
             fit = {"calibration": {"file": str(calibrate), **errors}}

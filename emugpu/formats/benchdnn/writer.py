@@ -11,6 +11,7 @@ import numpy as np
 from emugpu.errors import Unsupported
 from emugpu.formats.attributes import (
     DYNAMIC_MODES,
+    fpmath_text,
     groups_text,
     mask_of,
     number_text,
@@ -169,9 +170,8 @@ def _policy_or_mask(desc: TensorDesc) -> str:
 
 def _modes(problem: Problem) -> dict[str, str]:
     attrs, options = problem.attrs, {}
-    decompresses = problem.src.type.is_float and not problem.weights.type.is_float
-    if attrs.fpmath or decompresses:
-        options["attr-fpmath"] = (attrs.fpmath or "strict") + ":true" * decompresses
+    if fpmath := fpmath_text(problem):
+        options["attr-fpmath"] = fpmath
     if attrs.accumulate:
         options["attr-acc-mode"] = attrs.accumulate
     if attrs.deterministic:

@@ -98,6 +98,8 @@ def read_attributes(
             others["rounding"] = Stochastic(0) if is_random else None
         elif name not in _NO_EFFECT:
             raise Unsupported(f"the attribute {name} is not supported")
+    if tensors["src"].type.is_float and not tensors["weights"].type.is_float:
+        others["apply_to_int"] = items.get("fpmath", [""])[0].endswith(":true")
     if any(isinstance(op, SumText) and has_own_type(op, dst.type) for op in post_ops):
         notes.append("a sum with its own type counts as the addition of another f32 tensor")
     if gemm_mask is not None:

@@ -1,4 +1,4 @@
-"""Convolution and attention lines, as the matrix products that they contain."""
+"""Lines of convolutions, attention and gated MLPs, as the matrix products that they contain."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from emugpu.formats.verbose.tensors import read_tensors, read_type
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc, view_desc
+
+_Items = dict[str, list[str]]
+_MLP_WEIGHTS = ("wei_gate", "wei_up", "wei_down")
 
 
 def convolution(call: str, notes: list[str]) -> Problem:
@@ -64,3 +67,56 @@ def attention(call: str, notes: list[str]) -> list[Problem]:
         product(TensorDesc((*rows, depth), types["query"]), "key", key, DType.F32),
         product(TensorDesc((*rows, key[-1]), types["query"]), "val", value, types["dst"]),
     ]
+
+
+def gated_mlp_calls(call: str) -> list[str]:
+    """The fields of a matmul line for up, gate and down, as `gated_mlp/ref.hpp` has them."""
+    _, descriptors, attributes, *auxiliary, sizes = call.split(",")
+    logged = {name: rest for name, _, rest in (x.partition(":") for x in descriptors.split())}
+    dims = re.fullmatch(r"mb(\d+)ic(\d+)oc(\d+)", sizes)
+    activation = re.fullmatch(r"alg:(eltwise_\w+)", " ".join(auxiliary))
+    if not dims or not activation or logged.keys() != {"src", *_MLP_WEIGHTS, "dst"}:
+        raise InvalidProblem("expected a src, three weights, a dst, an activation and three sizes")
+    types = {name: read_type(text.partition(":")[0], name) for name, text in logged.items()}
+    hidden = types["wei_down"]
+    if not hidden.is_float:
+        hidden = DType.BF16 if types["src"] == DType.BF16 else DType.F16
+    tag = "abc" if re.search(r":[abc]{3}:", logged["src"]) else "ab"
+    rows, inputs, outputs = dims.groups()
+    items = read_items(attributes)
+    gate, up, down = _split_by_weights(items, types)
+    gate["fpmath"] = up["fpmath"] = items.get("fpmath", [])
+    gate["post-ops"] = [f"{activation[1]}:1", f"binary_mul:f32:{2 ** len(tag) - 1}"]
+    down["fpmath"] = [] if types["wei_down"].is_float else ["any:true"]
+    down["post-ops"] = items.get("post-ops", [])
+
+    def matmul(src: str, weights: str, dst: str, own: _Items, k: str, n: str) -> str:
+        text = " ".join(
+            f"attr-{name}:{'+'.join(entries)}" for name, entries in own.items() if entries
+        )
+        one = "1x" * (tag == "abc")
+        tensors = f"src:{src} wei:{logged[weights]} dst:{dst}"
+        return f"undef,{tensors},{text},,{rows}x{one}{k}:{one}{k}x{n}"
+
+    gated = f"{hidden}::blocked:{tag}::f0"
+    return [
+        matmul(logged["src"], "wei_up", f"f32::blocked:{tag}::f0", up, inputs, outputs),
+        matmul(logged["src"], "wei_gate", gated, gate, inputs, outputs),
+        matmul(gated, "wei_down", logged["dst"], down, outputs, inputs),
+    ]
+
+
+def _split_by_weights(items: _Items, types: dict[str, DType]) -> list[_Items]:
+    """The scales and zero points of gate, up and down. A log calls all three weights wei."""
+    shares: dict[str, _Items] = {name: {} for name in _MLP_WEIGHTS}
+    for kind in ("scales", "zero-points"):
+        entries = items.get(kind, [])
+        of_weights = [entry for entry in entries if entry.startswith("wei:")]
+        owners = [name for name in shares if len(of_weights) == 3 or types[name].bits < 16]
+        if of_weights and len(of_weights) != len(owners):
+            raise Unsupported(f"the log does not say which of the weights have {kind}")
+        for name, own in shares.items():
+            own[kind] = [x for x in entries if x.startswith("src") and name != "wei_down"]
+        for name, entry in zip(owners, of_weights, strict=False):
+            shares[name][kind].append(entry)
+    return list(shares.values())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 
-_LAYERS = ("convolution", "sdpa")  # these contain products, but run kernels of their own
+_LAYERS = ("convolution", "sdpa", "gated_mlp")  # these contain products, but are not just one
 PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product", *_LAYERS)
 
 _LIBRARIES = ("onednn", "dnnl", "mkldnn")
@@ -39,8 +39,12 @@ class Execution(NamedTuple):
     call: str
     """For a product, the fields from the propagation kind to the problem. Otherwise empty."""
     seconds: float | None
-    is_gpu_gemm: bool = False
-    """Whether the time is that of one matrix product on a GPU."""
+    on_gpu: bool = False
+    """Whether a product's time is a GPU's. That of emugpu's own lines is the emulator's."""
+
+    @property
+    def is_gpu_gemm(self) -> bool:
+        return self.on_gpu and self.primitive not in _LAYERS
 
 
 def records(line: str) -> list[str]:
@@ -80,8 +84,8 @@ def read_record(record: str) -> Execution | None:
         return Execution(primitive, impl, "", _seconds(_OTHER.match(record, found.end())))
     if fields is None:
         raise InvalidProblem("no problem size where one should be; is the line cut or wrapped?")
-    is_gpu_gemm = engine.startswith("gpu") and primitive not in _LAYERS
-    values = (primitive, impl, fields["call"], _seconds(fields), is_gpu_gemm)
+    on_gpu = engine.startswith("gpu") and not impl.startswith("emugpu:")
+    values = (primitive, impl, fields["call"], _seconds(fields), on_gpu)
     return tuple.__new__(Execution, values)  # faster than the named tuple's own constructor
 
 

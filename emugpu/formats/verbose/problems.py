@@ -50,6 +50,8 @@ def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater]
         return layers.attention(call, notes), notes
     if primitive == "convolution":
         return [layers.convolution(call, notes)], notes
+    if primitive == "gated_mlp":
+        return _gated_mlp(call)
     tensors, items = read_tensors(descriptors, notes), read_items(attributes)
     is_layer = primitive == "inner_product"
     if is_layer:
@@ -67,6 +69,12 @@ def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater]
         elif any(bits := [int(mask) % 2**problem.dst.ndim for mask in masks.groups()]):
             return [SizedLater(_declared(problem, tensors, *bits), problem)], notes
     return [problem], notes
+
+
+def _gated_mlp(call: str) -> tuple[list[Problem | SizedLater], list[str]]:
+    read = [read_call("matmul", each) for each in layers.gated_mlp_calls(call)]
+    notes = ["a gated MLP counts as the three products that oneDNN runs for it"]
+    return [x for found, _ in read for x in found], notes + [x for _, own in read for x in own]
 
 
 def _outputs_first(tensor: str, mask: int) -> int:

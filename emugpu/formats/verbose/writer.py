@@ -7,12 +7,13 @@ from string import ascii_lowercase
 from emugpu.errors import InvalidProblem
 from emugpu.formats.attributes import (
     DYNAMIC_MODES,
+    fpmath_text,
     groups_text,
     mask_of,
     number_text,
     without_defaults,
 )
-from emugpu.problem.attributes import SCALES, ZERO_POINTS, Attributes, Param
+from emugpu.problem.attributes import SCALES, ZERO_POINTS, Param
 from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.post_ops import Binary, Eltwise, PostOp, PRelu, Sum
 from emugpu.problem.problem import Problem
@@ -35,7 +36,7 @@ def call_fields(problem: Problem) -> str:
         )
     tensors.append(_descriptor("dst", problem.dst))
     return (
-        f"undef,{' '.join(tensors)},{_attributes(problem.attrs)},,"
+        f"undef,{' '.join(tensors)},{_attributes(problem)},,"
         f"{format_shape(problem.src.shape)}:{format_shape(problem.weights.shape)}"
     )
 
@@ -69,7 +70,8 @@ def _is_expressible(desc: TensorDesc) -> bool:
     return all(desc.strides[dim] for dim in varying_dims(desc))
 
 
-def _attributes(attrs: Attributes) -> str:
+def _attributes(problem: Problem) -> str:
+    attrs = problem.attrs
     params, dynamic = attrs.params(), attrs.dynamic_scale
     items = {"oscale": [_param(attrs.output_scale)] if attrs.output_scale else []}
     for item, names in (("scales", SCALES), ("zero-points", ZERO_POINTS)):
@@ -80,7 +82,7 @@ def _attributes(attrs: Attributes) -> str:
         ]
     items["post-ops"] = [_post_op(op) for op in attrs.post_ops]
     items["dropout"] = ["any"] if attrs.dropout else []
-    items["fpmath"] = [attrs.fpmath] if attrs.fpmath else []
+    items["fpmath"] = [mode] if (mode := fpmath_text(problem)) else []
     items["acc-mode"] = [attrs.accumulate] if attrs.accumulate else []
     items["deterministic"] = ["true"] if attrs.deterministic else []
     items["rounding-mode"] = ["dst:stochastic"] if attrs.rounding else []

@@ -12,6 +12,7 @@ from emugpu.api.exact import evaluation_of
 from emugpu.api.execution import own_plan, with_sizes
 from emugpu.api.options import Options
 from emugpu.api.plans import public_plan
+from emugpu.devices.architecture import ONEDNN_3
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
@@ -19,6 +20,8 @@ from emugpu.formats.benchdnn.writer import benchdnn_text
 from emugpu.formats.verbose.problems import SizedLater, sized
 from emugpu.formats.verbose.writer import call_fields
 from emugpu.model import predict
+from emugpu.planners.onednn3 import fallback
+from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
@@ -33,7 +36,14 @@ Report = dict[str, Any]
 def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
     if isinstance(logged, SizedLater):
         return with_sizes(own_plan(logged.declared, options), logged.problem)
-    return own_plan(logged, options)
+    device = as_device(options.device)
+    is_gemm = device.library == ONEDNN_3 and logged.window is None
+    if not is_gemm or not (found := tuple(fallback.obstacles(logged, device))):
+        return own_plan(logged, options)
+    if options.impl not in (None, "ref_matmul"):
+        raise Unsupported(f"{options.impl} declines {logged}: {join_reasons(found)}")
+    reference = own_plan(logged, options._replace(impl="ref_matmul"))
+    return replace(reference, obstacles=(("gemmstone", found),))
 
 
 def build_report(
@@ -61,6 +71,8 @@ def build_report(
         }
         if logged_on is not None:
             entry["scaled_seconds"] = _scaled(logged, work, prediction.seconds, options, logged_on)
+            if work.gpu_calls < work.timed_calls:
+                entry["notes"].append("times that are not a GPU's are left out of the scaling")
         if run:
             entry["run"] = _run(problem, options._replace(impl=plan.impl))
         problems.append(entry)
@@ -91,14 +103,14 @@ def build_report(
 def _scaled(
     logged: Problem | SizedLater, work: Work, seconds: float, options: Options, source: Device
 ) -> float | None:
-    """The logged time, times the ratio of the two predictions. Errors common to both cancel."""
+    """The GPU's logged time, times the ratio of the predictions. Errors common to both cancel."""
     try:
         there = predict(plan_of(logged, options._replace(device=source, impl=None, strategy=None)))
     except Unsupported:
         return None
-    if not work.timed_calls or not there.seconds:
+    if not work.gpu_calls or not there.seconds:
         return None
-    return work.seconds / work.timed_calls * work.calls * seconds / there.seconds
+    return work.gpu_seconds / work.gpu_calls * work.calls * seconds / there.seconds
 
 
 def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:

@@ -13,6 +13,8 @@ from emugpu.formats.verbose.problems import SizedLater, read_call, sized
 from emugpu.problem.problem import Problem
 
 MAX_NAMED_LINES = 1000
+MAX_CALL = 8192
+MAX_DISTINCT = 100_000
 _EXCERPT = 300
 _MOST_WRAPS = 16
 _MAY_BE_CUT = "the line ends without a time, so its last size may be cut short"
@@ -26,6 +28,8 @@ class Work:
     calls: int = 0
     timed_calls: int = 0
     seconds: float = 0.0
+    gpu_calls: int = 0  # those of the timed calls that ran on a GPU
+    gpu_seconds: float = 0.0
     fastest: float = math.inf  # of the calls that were one product on a GPU
     impls: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -85,14 +89,19 @@ class Tally:
             if seconds is not None:
                 work.timed_calls += 1
                 work.seconds += seconds * share
-                if seconds < work.fastest and execution.is_gpu_gemm:
-                    work.fastest = seconds
+                if execution.on_gpu:
+                    work.gpu_calls += 1
+                    work.gpu_seconds += seconds * share
+                    if seconds < work.fastest and execution.is_gpu_gemm:
+                        work.fastest = seconds
             elif execution.call and record.rstrip().endswith(execution.call):
                 work.notes[_MAY_BE_CUT] = None
         return True
 
     def _shares(self, execution: Execution, line: int) -> _Shares:
         primitive, impl, call = execution[:3]
+        if len(primitive) + len(impl) + len(call) > MAX_CALL:
+            raise InvalidProblem(f"the call's fields are longer than {MAX_CALL} characters")
         if not call:
             return [(self.other_primitives.setdefault(primitive, Work(line)), 1.0)]
         try:
@@ -127,6 +136,11 @@ def tally_log(lines: Iterable[str]) -> Tally:
             tally.records += 1
             if not tally.add(record, number, only_whole=record is found[-1]):
                 cut, joined, first = record, record, number
+            if len(tally._seen) > MAX_DISTINCT:
+                raise InvalidProblem(
+                    f"by line {number} the log has more than {MAX_DISTINCT:,} different calls; "
+                    "replay it in parts"
+                )
     if cut is not None:
         tally.add(cut, first)
     return tally
