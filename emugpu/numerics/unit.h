@@ -14,7 +14,7 @@ typedef struct {
     int least_a, least_b; /* the least normal exponents of the two factors' formats */
 } emu_unit;
 
-/* What the unit reads of a staged value. Only tf32 has bits to lose: the rest have at most 11. */
+/* What the unit reads of a staged value: 11 bits, which is all that a format but tf32 has. */
 EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
     float cut = emu_cut_tf32(x);
     return unit.flushes && emu_abs(cut) < 0x1p-126f ? emu_copysign(0.0f, cut) : cut;
@@ -23,11 +23,10 @@ EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
 EMU_INLINE emu_s32 emu_larger(emu_s32 a, emu_s32 b) { return a > b ? a : b; }
 EMU_INLINE emu_s32 emu_smaller(emu_s32 a, emu_s32 b) { return a < b ? a : b; }
 
-/* |x| in units of 2^(exponent - 23), where `exponent` is at least x's own. */
-EMU_INLINE emu_u32 emu_significand(float x, emu_s32 exponent) {
+/* |x| in units of 2^(emu_exponent(x) - 23). */
+EMU_INLINE emu_u32 emu_significand(float x) {
     emu_u32 size = emu_bits(x) & ~EMU_SIGN;
-    emu_u32 whole = size < 0x800000u ? size : (size & 0x7FFFFFu) | 0x800000u;
-    return whole >> emu_smaller(exponent - emu_exponent(x), 31);
+    return size < 0x800000u ? size : (size & 0x7FFFFFu) | 0x800000u;
 }
 
 /* size / 2^shift, cut to an integer, with the sign bit of `sign`. */
@@ -52,7 +51,7 @@ EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
     /* Two exact steps, since the last place itself may be subnormal. */
     float unscaled = (float)(emu_s32)kept * emu_float((emu_u32)(127 - unit.result_bits) << 23);
     float result = unscaled * emu_float((emu_u32)emu_smaller(exponent + 127, 255) << 23);
-    if (unit.sums_f16 && result > 65504.0f) result = EMU_INFINITY;
+    if (unit.sums_f16 && result >= 0x1p16f) result = EMU_INFINITY;
     return total < 0 ? -result : result;
 }
 
@@ -64,16 +63,28 @@ EMU_INLINE emu_s64 emu_shift_to_odd(emu_s64 value, emu_s32 shift) {
 
 /* total * 2^place + c, rounded once. */
 EMU_INLINE float emu_unit_add_late(emu_unit unit, emu_s64 total, emu_s32 place, float c) {
-    if (total == 0 || c == 0.0f) return c == 0.0f ? emu_unit_result(unit, total, place) : c;
+    if (c == 0.0f) return emu_unit_result(unit, total, place);
+    emu_s64 size_c = (emu_s64)emu_significand(c) << 37, theirs = c < 0.0f ? -size_c : size_c;
+    emu_s32 their_place = emu_exponent(c) - 60;
+    if (total == 0) return emu_unit_result(unit, theirs, their_place);
     emu_s32 room = emu_leading_zeros((emu_u64)(total < 0 ? -total : total)) - 3;
     emu_s64 ours = total * ((emu_s64)1 << room);
-    emu_s64 theirs = (emu_s64)emu_significand(c, emu_exponent(c)) << 37;
-    emu_s32 our_place = place - room, their_place = emu_exponent(c) - 60;
-    emu_s32 common = emu_larger(our_place, their_place);
+    emu_s32 our_place = place - room, common = emu_larger(our_place, their_place);
     return emu_unit_result(unit,
                            emu_shift_to_odd(ours, common - our_place) +
-                               emu_shift_to_odd(c < 0.0f ? -theirs : theirs, common - their_place),
+                               emu_shift_to_odd(theirs, common - their_place),
                            common);
+}
+
+/* a * b + c, rounded once to f16. emu_fma_f16 is faster, but needs a product that f32 holds. */
+EMU_INLINE float emu_fma_to_f16(float a, float b, float c) {
+    emu_unit to_f16 = {.rounds_nearest = 1, .result_bits = 10, .sums_f16 = 1};
+    float in_f32 = emu_fma(a, b, c);
+    if (!(emu_abs(in_f32) < EMU_INFINITY)) return in_f32;
+    emu_s64 size = (emu_s64)emu_significand(a) * emu_significand(b);
+    emu_s64 product = (emu_bits(a) ^ emu_bits(b)) & EMU_SIGN ? -size : size;
+    emu_s32 place = emu_exponent(a) + emu_exponent(b) - 46;
+    return emu_copysign(emu_unit_add_late(to_f16, product, place, c), in_f32);
 }
 
 /* c + the sum of a[h] * b[h] over the unit's terms. The factors come from emu_unit_factor. */
@@ -95,16 +106,12 @@ EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, flo
     emu_s32 spare = 28 - unit.fraction_bits;
     emu_s64 total = 0;
     for (int h = 0; h < unit.terms; h++) {
-        emu_s32 exponent_a = emu_larger(emu_exponent(a[h]), unit.least_a);
-        emu_s32 exponent_b = emu_larger(emu_exponent(b[h]), unit.least_b);
-        emu_u32 product = (emu_significand(a[h], exponent_a) >> 9) *
-                          (emu_significand(b[h], exponent_b) >> 9);
+        emu_u32 product = (emu_significand(a[h]) >> 9) * (emu_significand(b[h]) >> 9);
         total += emu_cut(unit, product, emu_bits(a[h]) ^ emu_bits(b[h]),
-                         top - exponent_a - exponent_b + spare);
+                         top - emu_exponent(a[h]) - emu_exponent(b[h]) + spare);
     }
     if (unit.adds_late) return emu_unit_add_late(unit, total, top - unit.fraction_bits, c);
-    emu_u32 size_c = emu_significand(c, exponent_c) << 5;
-    total += emu_cut(unit, size_c, emu_bits(c), top - exponent_c + spare);
+    total += emu_cut(unit, emu_significand(c) << 5, emu_bits(c), top - emu_exponent(c) + spare);
     return emu_unit_result(unit, total, top - unit.fraction_bits);
 }
 

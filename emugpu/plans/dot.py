@@ -16,13 +16,17 @@ class Dot:
     "fma" adds one product and rounds once. "integer" is exact, and wraps at 32 bits. "matrix" adds
     `adder.terms` products, and fills a chain's last instruction with zeros; `factors` then names
     the formats of src and of the weights, and staging must leave values that they can hold. f32
-    values will do for tf32: the unit ignores their low bits.
+    values will do for tf32: the unit ignores their low bits. An "fma" into f16 takes f16 values.
+
+    With `wider_factors` any f32 values will do, and no GPU has the instruction. An "fma" takes
+    them whole. A matrix unit reads 11 bits of each, and its formats only bound their exponents.
     """
 
     kind: Literal["fma", "integer", "matrix"]
     accumulator: DType
     factors: tuple[str, str] | None = None
     adder: Adder | None = None
+    wider_factors: bool = False
 
     @property
     def terms(self) -> int:

@@ -38,6 +38,7 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         "mask": numbers.get("mask", records.NONE),
         "sums_integers": dot.kind == "integer",
         "sums_halves": _sums_halves(plan),
+        "wider_factors": dot.wider_factors,
         "stores_bits": arithmetic.stores_bits,
         "has_window": problem.window is not None,
         "batch_shape": _per_batch_dim(batch),
@@ -136,7 +137,7 @@ def _reading(dot: Dot, side: int) -> list[Step]:
     """What a matrix unit does to a factor as it reads it."""
     if dot.factors is None or dot.adder is None:
         return []
-    cut = [Step("cut_tf32")] * (dot.factors[side] == "tf32")
+    cut = [Step("cut_tf32")] * (dot.factors[side] == "tf32" or dot.wider_factors)
     return cut + [Step("flush_subnormal")] * dot.adder.flushes
 
 

@@ -74,7 +74,8 @@ def _dot(plan: Plan, dialect: Dialect) -> tuple[str, Defines]:
     if dpas.takes(plan, dialect):
         return "dot_dpas", defines | dpas.defines_of(plan, dialect)
     if dot.kind != "matrix":
-        return "dot_vector", defines | {"DOT_HALF": dot.accumulator == DType.F16}
+        defines |= {"DOT_HALF": dot.accumulator == DType.F16, "WIDER_FACTORS": dot.wider_factors}
+        return "dot_vector", defines
     return "dot_unit", defines | {f"UNIT_{name}": f"({x})" for name, x in dot.unit_fields().items()}
 
 

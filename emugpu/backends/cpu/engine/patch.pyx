@@ -76,6 +76,8 @@ cdef void supply_a(Worker *worker, Strip *strip, const Piece *piece, Patch patch
         if entry.swapped:
             strip.unit.least_a, strip.unit.least_b = strip.unit.least_b, strip.unit.least_a
         strip.tame = job.kernels.note_a(strip, worker.a_exponents)
+        if job.arithmetic.settings.wider_factors:  # the fast kernels rely on the formats' limits
+            strip.tame = False
     if worker.task.schedule.scaled_joins:
         fetch_piece_scales(entry, piece, False, patch, worker.row_scales, patch.rows)
 

@@ -64,7 +64,7 @@ ctypedef struct Window:
 
 ctypedef struct Settings:
     int chain, operand_count, step_count, batch_dims, start, mask
-    bint sums_integers, sums_halves, stores_bits, has_window
+    bint sums_integers, sums_halves, wider_factors, stores_bits, has_window
     Py_ssize_t batch_shape[MAX_BATCH_DIMS]
     Py_ssize_t result_rows, result_cols
     uint32_t dropout_seed, dropout_threshold, rounding_seed

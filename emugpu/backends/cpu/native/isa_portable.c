@@ -62,7 +62,12 @@ static inline vec term_f32(vec a, vec b, vec sum) {
     return result;
 }
 
-static inline vec term_f16(vec a, vec b, vec sum) {
+static vec term_f16(vec a, vec b, vec sum) {
+    for (int l = 0; l < LANES; l++) sum[l] = emu_fma_to_f16(a[l], b[l], sum[l]);
+    return sum;
+}
+
+static inline vec term_halves(vec a, vec b, vec sum) {
     for (int l = 0; l < LANES; l++) sum[l] = emu_fma_f16(a[l], b[l], sum[l]);
     return sum;
 }
@@ -72,6 +77,8 @@ static inline vec term_s32(vec a, vec b, vec sum) {
 }
 
 #include "loops.h"
+
+KERNEL void multiply_halves(const emu_strip *strip) { multiply_strip(strip, term_halves); }
 
 /* The definition itself, one output at a time. It needs no exponents. */
 KERNEL void multiply_matrix(const emu_strip *strip) {
@@ -100,7 +107,8 @@ static int usable(void) { return 1; }
 static const emu_kernels portable = {
     .name = "portable",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix},
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix,
+                 [EMU_CHAIN_HALVES] = multiply_halves},
     BLOCK_KERNELS,
 };
 

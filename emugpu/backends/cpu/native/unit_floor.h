@@ -3,7 +3,7 @@
 
 INLINE int is_floored(const emu_unit *unit) {
     return unit->floors && unit->adds_late && unit->rounds_nearest && unit->result_bits == 23 &&
-           (unit->terms == 8 || unit->terms == 16) && unit->fraction_bits <= 28 &&
+           !unit->sums_f16 && (unit->terms == 8 || unit->terms == 16) &&
            unit->least_exponent <= NO_PRODUCT;
 }
 

@@ -226,7 +226,7 @@ INLINE void wide_lanes(const emu_strip strip, ptrdiff_t lane, const int vectors,
     wide_tile tile;
     tile.has_bytes =
         strip.tame && (strip.unit.adds_late || strip.unit.least_exponent >= NO_PRODUCT);
-    tile.may_overflow = !strip.tame || strip.unit.sums_f16;
+    tile.may_overflow = !strip.tame || strip.unit.sums_f16 || !starts_tame(&strip, lane, vectors);
     tile.has_infinity = 0;
     load_sums(tile.sums, &strip, lane, vectors);
     for (ptrdiff_t h = 0; h < strip.depth; h += strip.unit.terms) {

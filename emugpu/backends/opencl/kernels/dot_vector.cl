@@ -8,6 +8,7 @@ EMU_INLINE void store_term(Plane plane, int side, int h, float x) {
 
 EMU_INLINE float link(float sum, uint a, uint b) {
     if (DOT_INTEGER) return emu_float(emu_bits(sum) + a * b);
+    if (DOT_HALF && WIDER_FACTORS) return emu_fma_to_f16(emu_float(a), emu_float(b), sum);
     if (DOT_HALF) return emu_fma_f16(emu_float(a), emu_float(b), sum);
     return emu_fma(emu_float(a), emu_float(b), sum);
 }
