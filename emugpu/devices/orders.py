@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from emugpu.problem.problem import Problem
 
 _SUM_TYPES = ("f32", "f16", "bf16")
 MOST_LEVELS = 16
-_CHOICES: dict[str, Collection[object]] = {
-    **dict.fromkeys(("src", "weights", "dst"), tuple(DType)),
+_CHOICES: dict[str, Sequence[object]] = {
+    **dict.fromkeys(("src", "weights", "dst"), tuple(map(str, DType))),
     "layout": ("any", "kk", "k-", "-k", "--"),
     "bias": ("none", "last", "after_rounding", "first"),
     "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
@@ -121,7 +121,14 @@ def layout_of(problem: Problem) -> str:
 def as_orders(given: object) -> tuple[MeasuredOrder, ...]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise InvalidProblem(f"orders is a {type(given).__name__}; expected a list")
-    return tuple(_order(each, f"orders[{index}]") for index, each in enumerate(given))
+    orders = tuple(as_order(each, f"orders[{index}]") for index, each in enumerate(given))
+    firsts: dict[tuple[Key, str], int] = {}
+    for index, order in enumerate(orders):
+        if (first := firsts.setdefault((order.key, order.layout), index)) != index:
+            raise InvalidProblem(
+                f"orders[{first}] and orders[{index}] are for the same problem; keep one"
+            )
+    return orders
 
 
 def order_json(order: MeasuredOrder) -> dict[str, Any]:
@@ -135,9 +142,7 @@ def _changed(record: Any) -> dict[str, Any]:
     return {each.name: value for each, value in values if value != each.default}
 
 
-def _order(given: object, owner: str) -> MeasuredOrder:
-    if isinstance(given, MeasuredOrder):
-        return given
+def as_order(given: object, owner: str) -> MeasuredOrder:
     read = _checked(given, MeasuredOrder, owner)
     if (read.get("adder") is None) != (read.get("factors") is None):
         raise InvalidProblem(f"{owner} has only one of adder and factors; expected both or neither")
@@ -149,8 +154,11 @@ def _order(given: object, owner: str) -> MeasuredOrder:
     read["cuts"] = tuple(_cut(cut, f"{owner}.cuts") for cut in cuts)
     order = MeasuredOrder(**read)
     integers = not (DType(order.src).is_float or DType(order.weights).is_float)
-    if order.accumulator == "s32" and (order.adder or order.cuts or not integers):
-        raise InvalidProblem(f"{owner} sums in s32, which takes integers, no adder and no cuts")
+    is_plain = order.adder is None and not order.cuts and order.rounding == "f32"
+    if order.accumulator == "s32" and not (integers and is_plain):
+        raise InvalidProblem(
+            f"{owner} sums in s32, which takes integers, and no rounding, adder or cuts"
+        )
     return order
 
 
@@ -167,12 +175,22 @@ def _cut(given: object, owner: str) -> Cut:
 
 
 def _checked(given: object, record: Any, owner: str) -> dict[str, Any]:
+    if isinstance(given, record):
+        given = vars(given)
     required = [each.name for each in fields(record) if each.default is MISSING]
     read = as_fields(given, owner, [each.name for each in fields(record)], required)
     for name, value in read.items():
         if name in _RANGES and not (name in ("parts", "chunk") and value is None):
             read[name] = as_integer(value, f"{owner}.{name}", *_RANGES[name])
-        if name in _CHOICES and value not in _CHOICES[name]:
-            known = ", ".join(map(str, _CHOICES[name]))
-            raise InvalidProblem(f"{owner}.{name} is {value!r}; expected one of {known}")
+        if name in _CHOICES:
+            read[name] = _choice(value, f"{owner}.{name}", _CHOICES[name])
     return read
+
+
+def _choice(value: object, field: str, choices: Sequence[object]) -> object:
+    """The choice itself, and not what merely equals it, as 1.0 does True."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InvalidProblem(
+            f"{field} is {value!r}; expected one of {', '.join(map(str, choices))}"
+        )
+    return choices[choices.index(value)]

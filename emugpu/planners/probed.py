@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +11,7 @@ from typing import Any
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, key_of, layout_of
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.scaling import FACTOR_SCALES, is_late, scale_steps
+from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
 from emugpu.planners.steps import finishing_steps
 from emugpu.planners.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
@@ -21,28 +22,32 @@ from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
 from emugpu.plans.tiling import launched, with_forced_tiles
 from emugpu.problem.dtypes import DType
+from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import TensorDesc, span
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
-    attrs = problem.attrs
-    if _order_for(problem, device) is None:
+    attrs, order = problem.attrs, _order_for(problem, device)
+    if order is None:
         yield Obstacle("the device file has no order for this problem", "probe it")
     elif attrs.src_zero_point or attrs.weights_zero_point or problem.window:
         yield Obstacle("the order is of a plain product", "drop the zero points")
     elif any(is_late(problem, name) for name in FACTOR_SCALES):
         yield Obstacle("the order was found without grouped scales", "drop the groups")
+    elif not _sums_in(order, attrs.accumulate):
+        yield Obstacle(f"the order does not sum in {attrs.accumulate}", "drop accumulate")
 
 
 def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     order = _order_for(problem, device)
     assert order is not None
+    evidence = Evidence("measured")
+    for note in _doubts(order, problem, forced):
+        evidence = evidence.weakened("assumed", note)
     if forced is not None and forced.split_k is not None:
         order = replace(order, cuts=())
     arithmetic = arithmetic_of(order, problem)
-    evidence = Evidence("measured")
-    if problem.attrs.params() or problem.attrs.post_ops or problem.attrs.dropout:
-        evidence = evidence.weakened("assumed", "only the product and its bias were probed")
     strategy = replace(library_tiles(problem, device), split="global" if order.cuts else "none")
     why = "the order that the device file has for this problem"
     own = Plan(problem, device, device, "probed", arithmetic, strategy, (), why, evidence=evidence)
@@ -50,17 +55,21 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
 
 
 def dot_of(order: MeasuredOrder) -> Dot:
+    accumulator = DType(order.accumulator)
     if order.adder is None or order.factors is None:
-        return vector_dot(DType(order.accumulator))
-    return Dot("matrix", DType(order.accumulator), (order.factors, order.factors), order.adder)
+        is_wider = accumulator == DType.F16 and not _stages_as(order, "f16")
+        return replace(vector_dot(accumulator), wider_factors=is_wider)
+    formats = order.factors, order.factors
+    return Dot("matrix", accumulator, formats, order.adder, not _stages_as(order, order.factors))
 
 
 def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
     accumulator, dst = DType(order.accumulator), problem.dst.type
     steps = scale_steps(problem, FACTOR_SCALES)
-    if order.bias == "after_rounding" and dst in (DType.F16, DType.BF16):
+    bias = _place_of_bias(order, problem)
+    if bias == "after_rounding" and dst in (DType.F16, DType.BF16):
         steps.append(Step(f"round_{dst}"))
-    if order.bias in ("last", "after_rounding"):
+    if bias in ("last", "after_rounding"):
         steps.append(Step("add", "bias"))
     steps += finishing_steps(problem, fp8_through_f16=False)
     exact = accumulator == dst == DType.S32 and not steps
@@ -71,7 +80,7 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
         dot_of(order),
         Reduction(order.k, tuple(map(level_of, order.cuts))),
         tuple(steps),
-        start="bias" if order.bias == "first" else None,
+        start="bias" if bias == "first" else None,
         src=Staging(rounding=rounding),
         weights=Staging(rounding=rounding),
         stores_bits=exact,
@@ -82,6 +91,59 @@ def level_of(cut: Cut) -> Level:
     stored_as = None if cut.stored_as == "f32" else DType(cut.stored_as)
     parts: Any = {"cuts": cut.at} if cut.at else {"parts": cut.parts, "chunk": cut.chunk}
     return Level(**parts, stored_as=stored_as, type=DType(cut.type))
+
+
+def _stages_as(order: MeasuredOrder, format_: str) -> bool:
+    """Whether every factor is a value of `format_`, as a `Dot` takes them."""
+    if format_ in ("tf32", order.rounding):
+        return True
+    return order.rounding == "f32" and all(
+        stored == format_ or (DType(stored).bits <= 8 and format_ in ("f16", "bf16"))
+        for stored in (order.src, order.weights)
+    )
+
+
+def _place_of_bias(order: MeasuredOrder, problem: Problem) -> str:
+    """A sum cannot start from the bias if it will be scaled, or if it cannot hold a fraction."""
+    if order.bias != "first" or problem.bias is None:
+        return order.bias
+    is_scaled = any(given(problem, name) for name in FACTOR_SCALES)
+    loses_fraction = order.accumulator == "s32" and problem.bias.type.is_float
+    return "last" if is_scaled or loses_fraction else "first"
+
+
+def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
+    """Whether the order honours `accumulate`. Its other values are part of the order's key."""
+    if accumulate == "s32":
+        has_floats = DType(order.src).is_float or DType(order.weights).is_float
+        return has_floats or order.accumulator == "s32"
+    if accumulate != "f32":
+        return True
+    types = {order.accumulator, *(x for cut in order.cuts for x in (cut.type, cut.stored_as))}
+    keeps_bits = order.adder is None or order.adder.result_bits == 23
+    # Some fp8 units have no wider sum, and then moving parts of it to f32 is the best there is.
+    promotes = order.factors in ("f8_e4m3", "f8_e5m2") and bool(order.cuts)
+    return types == {"f32"} and (keeps_bits or promotes)
+
+
+def _doubts(order: MeasuredOrder, problem: Problem, forced: Strategy | None) -> Iterator[str]:
+    """How the call differs from those of a probe, in ways that may change a library's kernel."""
+    attrs, bias = problem.attrs, problem.bias
+    if attrs.params() or attrs.post_ops or attrs.dropout or attrs.rounding:
+        yield "only the product and its bias were probed"
+    if bias is not None and (bias.type != order.src or not _is_row(bias, order.n)):
+        yield f"only a bias of {order.src} with a value for each column was probed"
+    if order.layout == "any" and layout_of(problem) != "k-":
+        yield "the order names no layout, so only row-major factors count as probed"
+    tensors = problem.src, problem.weights, problem.dst
+    if is_transposed(problem.dst) or any(span(x) > math.prod(x.shape) for x in tensors):
+        yield "only dense operands and a row-major result were probed"
+    if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
+        yield "the strategy's split replaces the cuts that were probed"
+
+
+def _is_row(bias: TensorDesc, columns: int) -> bool:
+    return bias.shape[-1] == math.prod(bias.shape) == columns
 
 
 def _order_for(problem: Problem, device: Device) -> MeasuredOrder | None:

@@ -26,12 +26,12 @@ def fma(a, b, c, dtype):
     return total.astype(dtype)
 
 
-def chain(src, weights, start):
-    """Add the products to `start` in ascending k, each fused and rounded to start's type."""
+def chain(src, weights, start, dtype=None):
+    """Add the products to `start` in ascending k, each fused and rounded to `dtype` or start's."""
     src, weights = src.astype(np.float64), weights.astype(np.float64, order="C")
     total = start
     for k in range(src.shape[-1]):
-        total = fma(src[..., :, k, None], weights[..., None, k, :], total, start.dtype)
+        total = fma(src[..., :, k, None], weights[..., None, k, :], total, dtype or start.dtype)
     return total
 
 

@@ -12,7 +12,8 @@ TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "s32"
 def rounded(x, format_):
     if format_ == "tf32":
         bits = x.view(np.uint32)
-        return ((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000).view(np.float32)
+        nearest = ((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000).view(np.float32)
+        return np.where(np.isnan(x), x, nearest)
     return f32(x.astype(TYPES[format_]))
 
 
@@ -26,12 +27,16 @@ def staged(values, staging, params, in_integers):
     return rounded(x, staging.rounding)
 
 
-def summed(src, weights, dot, levels, params, old):
-    """The finished sums of staged matrices, as f32 or s32. `old` is what dst held."""
+def summed(src, weights, dot, levels, params, old, start=0):
+    """The finished sums of staged matrices, as f32 or s32.
+
+    `old` is what dst held. The chain that has the first term begins at `start`.
+    """
 
     def sum_of(terms, levels):
         if not levels:
-            return _chain(src[:, terms], weights[terms], dot), str(dot.accumulator)
+            begin = start if 0 in terms[:1] else 0
+            return _chain(src[:, terms], weights[terms], dot, begin), str(dot.accumulator)
         level, total = levels[0], None
         for part in _parts(terms, level):
             t, type_ = sum_of(part, levels[1:])
@@ -49,13 +54,13 @@ def summed(src, weights, dot, levels, params, old):
         return sum_of(np.arange(src.shape[1]), levels)[0]
 
 
-def _chain(src, weights, dot):
-    zeros = np.zeros((len(src), weights.shape[1]), TYPES[dot.accumulator])
+def _chain(src, weights, dot, start):
+    start = np.broadcast_to(start, (len(src), weights.shape[1]))
     if dot.kind == "integer":
-        return (src @ weights).astype(np.int32)
+        return (src @ weights + start).astype(np.int32)
     if dot.kind == "fma":
-        return f32(chain(src, weights, zeros))
-    return unit_chain(src, weights, zeros, dot.adder, dot.factors, dot.accumulator == "f16")
+        return f32(chain(src, weights, f32(start), TYPES[dot.accumulator]))
+    return unit_chain(src, weights, start, dot.adder, dot.factors, dot.accumulator == "f16")
 
 
 def _parts(terms, level):

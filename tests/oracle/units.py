@@ -19,7 +19,7 @@ def unit_chain(src, weights, start, adder, formats, sums_f16=False):
             products = a[:, block, None] * b[block]
             top = (exponents_a[:, block, None] + exponents_b[block]).max(1)
             total = _instruction(products, top, total, adder, -14 if sums_f16 else -126)
-        return total.astype(np.float16 if sums_f16 else np.float32).astype(np.float32)
+        return total.astype(np.float32)
 
 
 def _read(factors, adder):
