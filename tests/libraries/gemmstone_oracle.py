@@ -76,6 +76,9 @@ class Kernel:
             return src.astype(np.int64), weights.astype(np.int64)
         src, weights, format_ = f32(src), f32(weights) - f32(zero), self.format()
         scale = f32(scale if self.grouped_scale else 1)
+        if format_ == "f16" and self.case.weights.startswith("f8"):  # the scale keeps its range
+            digits, exponents = np.frexp(scale)
+            return src, through(weights * np.ldexp(through(digits, "f2"), exponents), np.float16)
         if format_ == "f16":
             return src, through(weights * through(scale, np.float16), np.float16)
         if format_ == "bf16":
@@ -148,12 +151,9 @@ class Kernel:
         case = self.case
         adds_old, multiplies = case.post_op == "sum" and not summed, self.scaled and not scaled
         if not (multiplies or case.bias or case.post_op in ("relu", "add")):
-            narrow = {"s32": case.dst not in ("f32", "bf16"), "f16": case.dst != "f32"}
+            narrow = {"s32": "f" not in case.dst, "f16": case.dst != "f32"}
             if adds_old and narrow.get(self.sums):
-                x, adds_old = (
-                    self.add([x, np.trunc(f32(given.old)) if self.integer else given.old]),
-                    0,
-                )
+                x, adds_old = self.add([x, f32(given.old) if self.integer else given.old]), 0
             if x.dtype == np.int32 and case.dst == "s32" and not adds_old:
                 return x
         x = f32(x) * f32(given.scale[0]) if multiplies else f32(x)

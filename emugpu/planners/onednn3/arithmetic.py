@@ -13,6 +13,8 @@ from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 
+_WIDE_SCALES = (DType.F32, DType.BF16, DType.E8M0)
+
 
 def factor_format(problem: Problem, row: Row, accumulator: str) -> str:
     """The type that reaches the multiplier: "int8", "f32" or one of the matrix unit's formats."""
@@ -43,7 +45,10 @@ def staging_of(problem: Problem, tensor: str, format_: str) -> Staging:
         return Staging(zero_point, scale)
     rounding: Any = format_
     if format_ == "f16":
-        return Staging(zero_point, scale, scale_rounding=rounding, rounding=rounding)
+        # fp8's scales are often too small for f16, which is a hazard. tf32 has the same digits.
+        is_wide = scale is not None and getattr(problem.attrs, scale).desc.type in _WIDE_SCALES
+        of_scale: Any = "tf32" if is_wide and stored.is_float and stored.bits == 8 else rounding
+        return Staging(zero_point, scale, scale_rounding=of_scale, rounding=rounding)
     return Staging(zero_point, scale, difference_rounding=rounding, rounding=rounding)
 
 

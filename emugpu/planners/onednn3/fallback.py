@@ -58,7 +58,7 @@ def _decompresses(problem: Problem) -> bool:
 def _unfused(problem: Problem, device: Device) -> Iterator[str]:
     attrs, weights, dst = problem.attrs, problem.weights.type, problem.dst.type
     ops, kinds = attrs.post_ops, [type(op) for op in attrs.post_ops]
-    if not _stores(problem):
+    if not stores(problem):
         yield f"a result in {dst}"
     if problem.bias is not None and not problem.bias.type.is_float:
         yield "an integer bias"
@@ -86,7 +86,8 @@ def _unfused(problem: Problem, device: Device) -> Iterator[str]:
             yield "these groups of dst's scales"
 
 
-def _stores(problem: Problem) -> bool:
+def stores(problem: Problem) -> bool:
+    """Whether a kernel may write dst's type itself, with no second pass."""
     weights, dst = problem.weights.type, problem.dst.type
     if _decompresses(problem):
         return dst in (*_WIDE_FLOATS, *_FP8)

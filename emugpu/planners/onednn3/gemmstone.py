@@ -15,6 +15,8 @@ from emugpu.planners.onednn3 import arithmetic as parts
 from emugpu.planners.onednn3.catalogue import Row, catalogue
 from emugpu.planners.onednn3.choice import Candidate, Choice, accumulator_of, choose, matches
 from emugpu.planners.onednn3.describe import beyond_scope, folds_batch, gpu_of, matmul_of
+from emugpu.planners.onednn3.fallback import stores
+from emugpu.planners.onednn3.hazards import find_hazards
 from emugpu.planners.onednn3.query import Matmul, query_of
 from emugpu.planners.onednn3.reduction import in_thread, reduction_of
 from emugpu.planners.onednn3.stream import Stream, stream_of
@@ -75,6 +77,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         _strategy(choice, device),
         (),
         why if second_pass is None else f"{why}; a second pass applies the steps",
+        hazards=tuple(find_hazards(problem, choice, arithmetic)),
         obstacles=() if second_pass is None else (("gemmstone with its steps", (second_pass,)),),
         evidence=_evidence(problem, device, arithmetic, stream, second_pass),
         selection=_selection(problem, device, choice, stream, second_pass),
@@ -96,7 +99,7 @@ def _route(problem: Problem, device: Device) -> Route:
     matmul = matmul_of(problem)
     if beyond := list(beyond_scope(problem)):
         reason = f"its choice of kernel is not modelled for {' and '.join(beyond)}"
-    elif (choice := _choose(matmul, device)) is not None:
+    elif stores(problem) and (choice := _choose(matmul, device)) is not None:
         return Route(choice, None)
     else:
         reason = "no kernel takes this result's type, bias, scales and post-ops"

@@ -37,6 +37,13 @@ def sum_type(problem: Problem, choice: Choice) -> DType:
     return DType.F32 if late_scales(problem) else DType(accumulator_of(choice.row, choice.query))
 
 
+def has_fractional_parts(problem: Problem, choice: Choice) -> bool:
+    """Whether what a work-group adds to memory may be other than a whole number."""
+    matmul = choice.query.matmul
+    is_scaled = late_scales(problem) or (choice.row.k_global and "scale" in matmul.epilogue)
+    return not matmul.is_integer or bool(is_scaled)
+
+
 def reduction_of(
     problem: Problem, choice: Choice, stream: Stream | None, steps: list[Step]
 ) -> tuple[Reduction, list[Step]]:
@@ -90,7 +97,7 @@ def _whole_tile(sums: DType, dst: DType, steps: list[Step]) -> tuple[Levels, lis
     if not steps or steps[0] != Step("fused_sum", "dst", alpha=1.0):
         return (), steps
     alone = all(step.op == "round_f16" for step in steps[1:])  # on the way to fp8
-    if alone and sums == DType.S32 and dst not in (DType.F32, DType.BF16):
+    if alone and sums == DType.S32 and not dst.is_float:  # for an f16 dst, a hazard
         return (Level(parts=1, onto="dst", type=DType.S32),), steps[1:]
     if alone and sums == DType.F16 and dst != DType.F32:
         return (Level(parts=1, onto="dst", type=DType.F16),), steps[1:]
@@ -119,6 +126,8 @@ def _in_blocks(
 def _atomics(problem: Problem, choice: Choice, steps: list[Step]) -> Atomics:
     epilogue, dst = choice.query.matmul.epilogue, DType(choice.query.matmul.dst)
     sums, beta = sum_type(problem, choice), "sum" in epilogue
+    if dst == DType.S32 and has_fractional_parts(problem, choice):  # a hazard
+        return Atomics(sums, False, (), steps)
     if choice.row.k_global:
         scales = plain_scales(problem) if epilogue else ()
         return Atomics(dst, beta, scales, steps[len(scales) + beta :])
