@@ -22,6 +22,7 @@ from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import as_dtype
+from emugpu.torch._conversion import converted_input, converted_model
 from emugpu.torch._drift import Drift, ModuleDrift
 from emugpu.torch._emulate import emulate, unfused_layers
 from emugpu.torch._exact import Error, error_between
@@ -51,7 +52,8 @@ def compare(
     Neither the model nor the inputs are changed.
 
     Args:
-        dtype: Convert a copy of the model, and the float inputs, to this type first.
+        dtype: Convert a copy of the model, and the float inputs, to this type first. A model of
+            transformers keeps in f32 what `from_pretrained` would.
         reference: The model to compare with, whose modules have the same names. By default it is
             an f32 copy of `model`, with quantized weights dequantized.
         against: Compare with the same model on this other device, in place of f32 on the CPU.
@@ -61,13 +63,13 @@ def compare(
         if not isinstance(given, torch.nn.Module):
             raise InvalidProblem(f"{name} is a {type(given).__name__}; expected a torch.nn.Module")
     dtype = _as_torch_type(dtype)
-    ours = copy.deepcopy(model) if dtype is None else copy.deepcopy(model).to(dtype)
+    ours = converted_model(model, dtype)
     on: Any = partial(emulate, backend=backend, compare=False, **options or {})
+    reference = model if reference is None else reference
     if against is None:
-        theirs, their_type = _in_f32(model if reference is None else reference), torch.float32
+        theirs, their_type = _in_f32(reference), torch.float32
     else:
-        theirs, their_type = copy.deepcopy(model if reference is None else reference), dtype
-        theirs = theirs if dtype is None else theirs.to(dtype)
+        theirs, their_type = converted_model(reference, dtype), dtype
     root, call = type(model).__name__, (inputs, keywords)
 
     record = _Record()
@@ -159,9 +161,7 @@ def _run(
     """Each run has its own copy of the inputs, and the same random numbers."""
 
     def own(x: Any) -> Any:
-        if not isinstance(x, torch.Tensor):
-            return copy.deepcopy(x)
-        return x.detach().to(dtype if dtype and x.is_floating_point() else x.dtype, copy=True)
+        return converted_input(x, dtype) if isinstance(x, torch.Tensor) else copy.deepcopy(x)
 
     inputs, keywords = pytree.tree_map(own, call)
     with torch.no_grad(), torch.random.fork_rng([]), _watching(model, root, before, after):

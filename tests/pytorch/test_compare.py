@@ -102,3 +102,52 @@ def test_bad_input():
     ]:
         with pytest.raises(emugpu.InvalidProblem, match=message):
             call()
+
+
+@pytest.mark.slow
+def test_rotary_frequencies_are_not_narrowed(llama):
+    positions = 900 + TOKENS
+    drift = emugpu.torch.compare(llama, TOKENS, position_ids=positions, device="a100", dtype="bf16")
+    (rotary,) = (module for module in drift.modules if "rotary" in module.name)
+    assert rotary.own_error <= 2**-8  # its result is rounded, and nothing else
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("llama", {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}),
+        ("t5", {"d_model": 32, "d_ff": 32, "d_kv": 8}),  # some weights stay f32 beside f16
+        ("xglm", {"d_model": 32, "ffn_dim": 32}),  # its positions' buffer is narrowed
+    ],
+)
+def test_a_converted_model_is_the_one_that_transformers_loads(tmp_path, kind, sizes, dtype):
+    transformers = pytest.importorskip("transformers")
+    from emugpu.torch._conversion import converted_model
+
+    config = transformers.AutoConfig.for_model(kind, vocab_size=16, num_hidden_layers=1, **sizes)
+    model = transformers.AutoModel.from_config(config)
+    model.save_pretrained(tmp_path)
+    loaded = transformers.AutoModel.from_pretrained(tmp_path, dtype=dtype)
+    ours, theirs = (
+        dict([*each.named_parameters(), *each.named_buffers()])
+        for each in (converted_model(nn.Sequential(model), dtype)[0], loaded)
+    )
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_complex_rotations_and_masks_survive_conversion():
+    class Rotating(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("turn", torch.tensor(1j))
+
+        def forward(self, x, mask):
+            turned = torch.view_as_real(torch.view_as_complex(x.float()) * self.turn)
+            return turned.to(x.dtype) + mask.softmax(-1)
+
+    mask = torch.full((4, 2), torch.finfo(torch.float32).min)
+    drift = emugpu.torch.compare(Rotating(), torch.randn(4, 2), mask, dtype=torch.bfloat16)
+    drift.assert_within(2**-6)
