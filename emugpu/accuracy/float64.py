@@ -62,6 +62,11 @@ class Evaluation:
     def whole(self) -> Block:
         return tuple(slice(0, size) for size in self.shape)
 
+    @property
+    def arrays(self) -> Mapping[str, np.ndarray]:
+        """The operands as NumPy arrays of the result's rank."""
+        return self._arrays
+
     def blocks(self) -> Iterator[Block]:
         """Blocks that cover the result, each needing some tens of MB whatever the problem."""
         if 0 in self.shape:
@@ -90,6 +95,13 @@ class Evaluation:
             if bias is not None:
                 total += np.abs(bias) if absolute else bias
         return total
+
+    def norms(self, block: Block) -> np.ndarray:
+        """The root sum of squares of each sum's terms, the bias among them."""
+        src = self._staged("src", (*block[:-1], slice(None)))
+        weights = self._staged("weights", (*block[:-2], slice(None), block[-1]))
+        bias = self._part("bias", block) if "bias" in self._arrays else 0.0
+        return np.asarray(np.sqrt(src**2 @ weights**2 + bias**2))
 
     def _product(self, rows: Block, columns: Block, absolute: bool) -> np.ndarray:
         src, weights = self._staged("src", rows), self._staged("weights", columns)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from emugpu.accuracy.float64 import Block, Evaluation
+from emugpu.accuracy.scatter import scatter_of
 from emugpu.accuracy.tolerance import bounds, precision_of, spacing, stored, sum_error
 from emugpu.api import plans
 from emugpu.api.exact import evaluation_of
+from emugpu.api.host import emulator_runner, output_names
 from emugpu.api.operands import as_tensor, is_resident
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
@@ -25,8 +28,8 @@ def assert_close(
 ) -> None:
     """Fail unless `actual` is `matmul(src, weights, **options)` up to the plan's roundings.
 
-    Each element is compared with float64. Its tolerance follows from the plan's accumulator, K
-    and the size of its own terms, times `slack`. For a `Sum`, pass as `out` what it held before.
+    Each element is compared with float64. Its tolerance follows from the plan's arithmetic and
+    the size of its own terms, times `slack`. For a `Sum`, pass as `out` what it held before.
     """
     __tracebackhide__ = True
     if not isinstance(slack, numbers.Real) or not 0 < slack < math.inf:
@@ -42,13 +45,11 @@ def assert_close(
         raise AssertionError(f"the result has shape {actual.shape}; expected {shape}")
 
     full = actual.reshape(evaluation.shape)
-    wrong, worst = 0, (1.0, "")
+    wrong, worst, judge = 0, (1.0, ""), _Judge(plan, evaluation, slack)
     for block in evaluation.blocks():
         got = full[block].astype(np.float64)
         with np.errstate(all="ignore"):
-            expected, tolerance = _expected(plan, evaluation, block)
-            tolerance *= slack
-            excess = _excess(got, expected, tolerance, evaluation.type)
+            expected, tolerance, excess = judge.verdict(got, block)
         wrong += np.count_nonzero(excess > 1)
         at = np.unravel_index(excess.argmax(), excess.shape)
         if excess[at] > worst[0]:
@@ -68,6 +69,41 @@ def assert_close(
         )
 
 
+class _Judge:
+    """An error must be within two limits: what the roundings could do, and what they are seen to.
+
+    The first allows for data in any order, so for a long k it is wider than a block of lost terms.
+    The second is their scatter, plus the error that the plan itself makes on this data.
+    """
+
+    def __init__(self, plan: Plan, evaluation: Evaluation, slack: float) -> None:
+        self._plan, self._evaluation, self._slack = plan, evaluation, slack
+        self._scatter = scatter_of(plan)
+
+    def verdict(self, got: np.ndarray, block: Block) -> tuple[Any, Any, Any]:
+        """The exact values, their tolerances, and the errors in units of those."""
+        plan, evaluation, type_ = self._plan, self._evaluation, self._evaluation.type
+        sums = evaluation.sums(block)
+        possible = sum_error(plan, evaluation, block, sums)
+        likely = np.fmin(possible, self._scatter.error(evaluation.norms(block), sums))
+        expected, tolerance = _expected(plan, evaluation, block, sums, likely)
+        excess = _excess(got, expected, tolerance * self._slack, type_)
+        if excess.max() > 1 and (likely < possible).any():
+            own = np.abs(self._own_result[block].astype(np.float64) - expected)
+            widest = _expected(plan, evaluation, block, sums, possible)[1]
+            tolerance = np.fmin(tolerance + own, widest)
+            excess = _excess(got, expected, tolerance * self._slack, type_)
+        return expected, tolerance * self._slack, excess
+
+    @cached_property
+    def _own_result(self) -> np.ndarray:
+        """It is no call of the user's, so it is not logged and writes to none of their arrays."""
+        arrays = dict(self._evaluation.arrays)
+        outputs = output_names(self._plan.problem.attrs.dynamic_scale is not None)
+        arrays |= {name: arrays[name].copy() for name in outputs if name in arrays}
+        return emulator_runner(self._plan, check=False)(arrays)
+
+
 def _rank(tensor: Any) -> int:
     return int(tensor.ndim if hasattr(tensor, "ndim") else np.ndim(tensor))
 
@@ -81,11 +117,12 @@ def _excess(got: Any, expected: Any, tolerance: Any, type_: DType) -> Any:
     return np.where(agree | (np.isinf(tolerance) & np.isfinite(expected)), 0.0, excess)
 
 
-def _expected(plan: Plan, evaluation: Evaluation, block: Block) -> tuple[Any, Any]:
-    """The exact values, and how far from each a right result may be."""
+def _expected(
+    plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray, error: Any
+) -> tuple[Any, Any]:
+    """The exact values, and how far from each a result may be whose sum is off by `error`."""
     precision, type_ = precision_of(plan), evaluation.type
-    x, stages = evaluation.sums(block), list(evaluation.stages(block))
-    error = sum_error(plan, evaluation, block, x)
+    x, stages = sums, list(evaluation.stages(block))
     low, high, undecided = bounds(x, error, stages, precision, type_, 1 + precision.blocks)
     for stage in stages:
         x = stage.function(x, stage.y)

@@ -1,4 +1,4 @@
-"""`assert_close` takes every device's own result, whatever it rounds on the way."""
+"""`assert_close` takes every device's own result, whatever it rounds, and no lost block of k."""
 
 import ml_dtypes
 import numpy as np
@@ -22,3 +22,86 @@ def test_a_right_result_passes_and_a_wrong_one_fails(rng, device, dtype, k, post
     assert_close(result, a, b.T, out=old, **options)
     with pytest.raises(AssertionError, match="out of tolerance"):
         assert_close(result[::-1], a, b.T, out=old, **options)
+
+
+F16, BF16, E4M3 = np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+ARITHMETICS = {
+    "f16 sums": (F16, {}),
+    "f16 sums in one chain": (F16, {"impl": "ref_gemm"}),
+    "f16 blocks": (F16, {"device": "iris-xe-96+onednn-3.13"}),
+    "f16 sums in a unit": (F16, {"device": "h100+cublas", "accumulate": "f16"}),
+    "f16 in a unit": (F16, {"device": "a100"}),
+    "bf16": (BF16, {}),
+    "bf16 parts": (BF16, {"device": "h100+cublas"}),
+    "f32": (np.float32, {}),
+    "tf32": (np.float32, {"device": "h100+cublas", "fpmath": "tf32"}),
+    "f32 as bf16": (np.float32, {"device": "arc-b580", "fpmath": "bf16"}),
+    "fp8": (E4M3, {"device": "h100+cublas"}),
+    "fast fp8": (E4M3, {"device": "h100+cublas", "accumulate": "relaxed"}),
+    "u4": ("u4", {"device": "arc-b580", "dtype": "bf16"}),
+    "nvfp4": ("nvfp4", {"device": "h100+cublas", "dtype": "bf16"}),
+    "s8": (np.int8, {"device": "arc-b580", "dtype": "f32", "accumulate": "relaxed"}),
+}
+
+
+def factors(draw, dtype, k):
+    a, b = draw((16, k)), draw((64, k)).T
+    if isinstance(dtype, str):
+        return a.astype(BF16), emugpu.quantize(b.astype(BF16), dtype, group=32)
+    return (a.astype(dtype), b.astype(dtype))
+
+
+def in_float64(a, b, like):
+    wide = b.astype(float) if isinstance(b, np.ndarray) else b.dequantize()
+    return (a.astype(float) @ wide).astype(like.dtype)
+
+
+@pytest.mark.parametrize("name", ARITHMETICS)
+@pytest.mark.parametrize(("k", "lost"), [(1024, 16), (4096, 32), (16384, 128)])
+def test_a_lost_block_of_k_fails(rng, name, k, lost):
+    dtype, options = ARITHMETICS[name]
+    a, b = factors(rng.standard_normal, dtype, k)
+    result = emugpu.matmul(a, b, **options)
+    for right in (result, in_float64(a, b, result)):
+        assert_close(right, a, b, **options)
+    without = a.copy()
+    without[:, k // 2 : k // 2 + lost] = 0
+    for wrong in (emugpu.matmul(without, b, **options), in_float64(without, b, result)):
+        with pytest.raises(AssertionError, match="out of tolerance"):
+            assert_close(wrong, a, b, **options)
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float32])
+def test_a_lost_block_fails_among_a_million_terms(rng, dtype):
+    a, b = rng.standard_normal((2, 4, 2**20), np.float32).astype(dtype)
+    assert_close(emugpu.matmul(a, b.T, dtype="f32"), a, b.T)
+    with pytest.raises(AssertionError, match="out of tolerance"):
+        assert_close(emugpu.matmul(a[:, 16:], b.T[16:], dtype="f32"), a, b.T)
+
+
+@pytest.mark.parametrize("name", ARITHMETICS)
+def test_roundings_that_all_point_one_way_pass(name):
+    dtype, options = ARITHMETICS[name]
+    a, b = factors(lambda shape: np.full(shape, 1.1), dtype, 4096)
+    assert_close(emugpu.matmul(a, b, **options), a, b, **options)
+
+
+@pytest.mark.parametrize("name", ["f16 sums", "f16 sums in a unit", "bf16 parts", "tf32"])
+def test_another_order_of_the_same_roundings_passes(rng, name):
+    dtype, options = ARITHMETICS[name]
+    a, b = factors(rng.standard_normal, dtype, 4096)
+    backwards = emugpu.matmul(a[:, ::-1].copy(), b.T[:, ::-1].copy().T, **options)
+    assert_close(backwards, a, b, **options)
+
+
+def test_a_verdict_writes_nothing_and_logs_nothing(rng, monkeypatch, capsys):
+    a, b = factors(rng.standard_normal, F16, 4096)
+    old, mask = np.ones((64, 16), F16).T, np.full((16, 64), 7, np.uint8)
+    options = {"post_ops": [Sum()], "dropout": emugpu.Dropout(0.5, 1, mask), "accumulate": "f16"}
+    monkeypatch.setenv("EMUGPU_VERBOSE", "1")
+    for extra in (options, {"post_ops": [Sum()]}):
+        with pytest.raises(AssertionError, match="out of tolerance"):
+            assert_close(old, a, b, out=old, **extra)
+    assert (old == 1).all()
+    assert (mask == 7).all()
+    assert capsys.readouterr().out == ""
