@@ -8,7 +8,6 @@ import importlib.util
 import json
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +54,9 @@ def _readers_files(tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
     for name in ("A.npy", "B.npy"):
         np.save(name, rng.standard_normal((32, 32), np.float32))
+    log = (ROOT / "tests/replay/onednn_3_cpu.log").read_text()
     for name in ("app.log", "onednn.log"):
-        shutil.copy(ROOT / "tests/replay/onednn_3_cpu.log", name)
+        Path(name).write_text(log.replace(",exec,cpu,", ",exec,gpu,"))
     Path("config.json").write_text(json.dumps(CONFIG))
     Path("test_matmul_ci").write_text("--dt=f32,f16 10x30:30x20")
 
