@@ -31,7 +31,7 @@ cdef class DefaultFloatMode:
 
 
 def in_default_float_mode(function):
-    """A decorator that does the same for each call."""
+    """The same for each call. Where a call takes microseconds, the block is cheaper."""
 
     def call(*arguments, **keywords):
         cdef emu_float_mode saved

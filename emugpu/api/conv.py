@@ -13,7 +13,7 @@ from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
-from emugpu.float_mode import in_default_float_mode
+from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.convolution import Convolution, convolution
 from emugpu.lowering.lowering import Lowering, Matrix
 from emugpu.planners.dispatch import replan
@@ -27,7 +27,6 @@ from emugpu.problem.tensor import Strided, TensorDesc, format_shape
 _ROOM_FOR_COPIES = 12 * 2**20
 
 
-@in_default_float_mode
 def conv(
     src: Any,
     weights: Any,
@@ -60,17 +59,18 @@ def conv(
         Unsupported: A forced implementation, or the device, cannot run the problem.
     """
     data, choices = split_options("conv", options)
-    request, arrays = collect(src, weights, bias=bias, **data, as_matrices=False)
-    prepared = prepare(
-        prepare_conv,
-        request,
-        resolve_options(arrays, **choices),
-        _hashable(stride, "stride"),
-        _hashable(padding, "padding"),
-        _hashable(dilation, "dilation"),
-        _hashable(groups, "groups"),
-    )
-    return returned(prepared.run(arrays), options.get("out"))
+    with DefaultFloatMode():
+        request, arrays = collect(src, weights, bias=bias, **data, as_matrices=False)
+        prepared = prepare(
+            prepare_conv,
+            request,
+            resolve_options(arrays, **choices),
+            _hashable(stride, "stride"),
+            _hashable(padding, "padding"),
+            _hashable(dilation, "dilation"),
+            _hashable(groups, "groups"),
+        )
+        return returned(prepared.run(arrays), options.get("out"))
 
 
 def _hashable(value: Any, name: str) -> Any:

@@ -12,11 +12,10 @@ from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
-from emugpu.float_mode import in_default_float_mode
+from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.contraction import contraction_result, lower_contraction
 
 
-@in_default_float_mode
 def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
     """`numpy.einsum` of two operands, with `matmul`'s arithmetic and keywords.
 
@@ -38,8 +37,11 @@ def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
             "expected exactly two operands"
         )
     data, choices = split_options("einsum", options)
-    request, arrays = collect(operands[0], operands[1], **data, as_matrices=False)
-    result = prepare(_prepare, request, resolve_options(arrays, **choices), subscripts).run(arrays)
+    with DefaultFloatMode():
+        request, arrays = collect(operands[0], operands[1], **data, as_matrices=False)
+        result = prepare(_prepare, request, resolve_options(arrays, **choices), subscripts).run(
+            arrays
+        )
     if data.get("out") is not None:
         return returned(result, data["out"])
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result

@@ -14,7 +14,7 @@ from emugpu.backends.cpu import plain_call
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
-from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
+from emugpu.float_mode import DefaultFloatMode
 from emugpu.problem.dtypes import FROM_NUMPY
 from emugpu.problem.post_ops import Dropout, PostOp, Stochastic, Sum, as_f32
 
@@ -93,14 +93,14 @@ def matmul(
     return result if out is None else returned(result, out)
 
 
-@in_default_float_mode
 def gemm(
     a: Any, b: Any, c: Any = None, *, alpha: float = 1.0, beta: float = 0.0, **options: Any
 ) -> Any:
     """`alpha * (a @ b) + beta * c`, with `matmul`'s options. c is only read, unless it is `out`."""
     data, choices = split_options("gemm", options)
-    request, arrays = collect(a, b, **gemm_keywords(c, alpha, beta, data))
-    result = prepare(prepare_product, request, resolve_options(arrays, **choices)).run(arrays)
+    with DefaultFloatMode():
+        request, arrays = collect(a, b, **gemm_keywords(c, alpha, beta, data))
+        result = prepare(prepare_product, request, resolve_options(arrays, **choices)).run(arrays)
     return returned(result, options.get("out"))
 
 

@@ -22,7 +22,7 @@ from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Arrays, Request, collect
 from emugpu.backends import checked, dynamic
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.float_mode import in_default_float_mode
+from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
 from emugpu.model import Prediction, predict
 from emugpu.planners.dispatch import dispatch
 from emugpu.plans import plan as planning
@@ -90,12 +90,12 @@ class Plan(planning.Plan):
         return f"<Plan: {self.problem} by {self.impl} on {self.device.name}>"
 
 
-@in_default_float_mode
 def plan(src: Any, weights: Any, **options: Any) -> Plan:
     """Plan `matmul(src, weights, **options)`. Each operand is an array or a `TensorDesc`."""
     data, choices = split_options("plan", options)
-    request, arrays = collect(src, weights, **data)
-    found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices))
+    with DefaultFloatMode():
+        request, arrays = collect(src, weights, **data)
+        found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices))
     return found
 
 
