@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import overload
 
 from emugpu.devices.strategy import Strategy, uses_slm
+from emugpu.errors import Unsupported
 from emugpu.problem.gemm_desc import GemmDesc
 
 Range3 = tuple[int, int, int]
@@ -68,7 +70,10 @@ class TiledLaunches(Sequence[Launch]):
 
     def __len__(self) -> int:
         along_k, along_m, along_n = self.counts
-        return along_k * along_m * along_n if self.gemm.batch else 0
+        count = along_k * along_m * along_n if self.gemm.batch else 0
+        if count > sys.maxsize:
+            raise Unsupported(f"the problem is too large: it would take {count:.3g} launches")
+        return count
 
     @overload
     def __getitem__(self, index: int) -> Launch: ...
