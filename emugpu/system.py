@@ -33,6 +33,19 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set variables for a block, and for the processes that a library starts in it."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
 def read_limited(path: Path, limit: int) -> bytes:
     """The content of a file, a pipe or a device, unless it has more than `limit` bytes."""
     content = bytearray()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from emugpu.api.request import collect
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.problem.dtypes import DType
 from emugpu.problem.foreign import torch_type
-from emugpu.system import import_extra
 from emugpu.tools.decoder.workload import (
     ATTENTION,
     HEAD,
@@ -25,14 +25,13 @@ from emugpu.tools.decoder.workload import (
     Stream,
     Workload,
 )
+from emugpu.torch._configuration import built, gist, offline_transformers, read_configuration
 from emugpu.torch._kernels import name_of
 from emugpu.torch._layers import running_modules
 from emugpu.torch._operators import ADAPTERS
-from emugpu.torch._products import NotEmulated, operand
+from emugpu.torch._products import operand
 
 _FUSED = "emugpu_estimate"
-_MOST_LAYERS = 1024
-_LAYER_COUNTS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers")
 # Words in a module's class, and then the kinds of its products and of its other work.
 _KINDS = (
     (("Norm",), "other products", "norms"),
@@ -50,14 +49,28 @@ def trace(
     fields: dict[str, Any], name: str, type_: DType | None, batch: int, prompt: int, generate: int
 ) -> Workload:
     """`fields` are those of a config.json. `type_` None is the configuration's own."""
-    transformers = import_extra("transformers", "transformers")
-    transformers.logging.set_verbosity_error()
-    config, notes = _configuration(transformers, dict(fields), name)
-    type_ = type_ or torch_type(config.dtype) or DType.BF16
-    model = _built(transformers, config, getattr(torch, type_.numpy.name), name)
-    text = config.get_text_config()
-    if prompt + generate > (longest := getattr(text, "max_position_embeddings", None) or torch.inf):
-        notes.append(f"the model was made for at most {longest:,} positions")
+    with offline_transformers() as transformers:
+        config, notes = read_configuration(transformers, dict(fields), name)
+        type_ = type_ or _own_type(config, name)
+        transformers.AttentionInterface.register(_FUSED, _fused_attention)
+        model = built(transformers, config, getattr(torch, type_.numpy.name), _FUSED, name)
+        longest = getattr(config.get_text_config(), "max_position_embeddings", None)
+        if isinstance(longest, int | float) and longest and prompt + generate > longest:
+            notes.append(f"the model was made for at most {longest:,} positions")
+        work = _followed(model, name, type_, batch, prompt, generate)
+    return replace(work, notes=(*notes, *work.notes))
+
+
+def _own_type(config: Any, name: str) -> DType:
+    type_ = torch_type(config.dtype) or DType.BF16
+    if not type_.is_float or type_.bits < 16:
+        raise InvalidProblem(f"{name}: its dtype is {type_}; choose f32, f16 or bf16 with --dt")
+    return type_
+
+
+def _followed(
+    model: Any, name: str, type_: DType, batch: int, prompt: int, generate: int
+) -> Workload:
     tracer = _Tracer(model)
     try:
         with torch.no_grad():
@@ -67,9 +80,9 @@ def trace(
                 cache = tracer.call(batch, prompt, halfway, cache)[1]
             decode, cache = tracer.call(batch, halfway, halfway + 1, cache)
             sizes.append(_bytes_held(cache))
-    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError, NotEmulated) as error:
+    except Exception as error:  # each model fails in its own way
         raise Unsupported(
-            f"{type(model).__name__} cannot be followed without its weights: {_first_line(error)}"
+            f"{type(model).__name__} cannot be followed without its weights: {gist(error)}"
         ) from error
     growth = (sizes[1] - sizes[0]) / (halfway + 1 - prompt)
     return Workload(
@@ -77,74 +90,8 @@ def trace(
         parameters=sum(weight.numel() for weight in model.parameters()),
         quantizable=Counter(tracer.quantizable.values()),
         cache_bytes=round(sizes[0] + growth * max(generate, 1)),
-        notes=(*notes, *tracer.notes),
+        notes=tuple(tracer.notes),
     )
-
-
-def _configuration(transformers: Any, fields: dict[str, Any], name: str) -> tuple[Any, list[str]]:
-    kind, notes = fields.get("model_type"), []
-    is_known = isinstance(kind, str) and kind in transformers.CONFIG_MAPPING
-    if "auto_map" in fields and not is_known:
-        raise Unsupported(
-            f"{name} asks to run code from its repository (auto_map); emugpu runs none"
-        )
-    if not is_known:
-        raise InvalidProblem(
-            f"{name}: model_type is {kind!r}; expected one that transformers "
-            f"{transformers.__version__} knows, such as 'llama'"
-        )
-    if fields.pop("auto_map", None):
-        notes.append(f"the repository's own code is not run; this is transformers' {kind}")
-    if fields.pop("quantization_config", None):
-        notes.append("its quantization_config is not read; choose a scheme with --quantize")
-    _check_layers(fields, name)  # some configurations list every layer as they are read
-    try:
-        config = transformers.CONFIG_MAPPING[kind].from_dict(_without_implementations(fields))
-    except Exception as error:  # each model checks its fields in its own way
-        raise InvalidProblem(f"transformers cannot read {name}: {_first_line(error)}") from error
-    return config, notes
-
-
-def _check_layers(fields: dict[str, Any], name: str) -> None:
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            _check_layers(value, name)
-        elif key in _LAYER_COUNTS and isinstance(value, int) and not 0 < value <= _MOST_LAYERS:
-            raise InvalidProblem(f"{name}: {key} is {value}; expected 1 to {_MOST_LAYERS}")
-
-
-def _without_implementations(fields: dict[str, Any]) -> dict[str, Any]:
-    """Such a field can name a kernel that transformers would download and run."""
-    return {
-        key: _without_implementations(value) if isinstance(value, dict) else value
-        for key, value in fields.items()
-        if "_implementation" not in key and key != "auto_map"
-    }
-
-
-def _built(transformers: Any, config: Any, dtype: Any, name: str) -> Any:
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise Unsupported(
-            f"{name} has the model_type {config.model_type!r}; expected a text decoder"
-        )
-    transformers.AttentionInterface.register(_FUSED, _fused_attention)
-    try:
-        takes_any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[
-            type(config)
-        ]._supports_attention_backend
-        with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(
-                config,
-                dtype=dtype,
-                attn_implementation=_FUSED if takes_any else "eager",
-                trust_remote_code=False,
-            ).eval()
-    except Exception as error:  # likewise
-        raise InvalidProblem(f"transformers cannot build {name}: {_first_line(error)}") from error
-
-
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def _fused_attention(_: Any, query: Any, key: Any, value: Any, *__: Any, **options: Any) -> Any:
@@ -251,6 +198,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         result = src.new_empty(
             (*src.shape[:-1], *weights.shape[-1:][: weights.ndim > 1]), dtype=dtype
         )
+        if not result.numel() or not src.numel():  # as in a layer of size 0, which takes no time
+            return result
         problem = describe(collect(*map(operand, (src, weights, result)), **keywords)[0])
         kind, held = self._kinds()[0], self._weights.get(_storage(weights))
         if held is None and kind == "attention projections":

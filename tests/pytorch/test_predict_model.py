@@ -1,6 +1,7 @@
 """`emugpu predict MODEL`, from a configuration alone."""
 
 import json
+import socket
 
 import pytest
 
@@ -103,6 +104,14 @@ def test_any_encoding(predict):
         (SMALL | {"hidden_size": "wide"}, "", "transformers cannot read"),
         (SMALL | {"hidden_act": "nope"}, "", "transformers cannot build"),
         (SMALL | {"num_hidden_layers": 10**9}, "", "expected 1 to 1024"),
+        ({"model_type": "marian", "decoder_layers": 2000}, "", "decoder_layers is 2000"),
+        ({"model_type": "xlstm", "num_blocks": 2000}, "", "num_blocks is 2000"),
+        ({"model_type": "gpt_neo", "attention_types": [[["local"], 10**9]]}, "", "attention_types"),
+        ({"model_type": "gpt_neo", "attention_types": [[["local"] * 3000, 9]]}, "", "lists more"),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M" * 2000}, "", "2,000 layers"),
+        ({"model_type": "gemma3", "vision_config": {"num_labels": 10**9}}, "", "num_labels is"),
+        (SMALL | {"extra": json.loads("[" * 40 + "]" * 40)}, "", "nest more than 32 deep"),
+        (SMALL | {"torch_dtype": "int8"}, "", "its dtype is s8"),
         (b"{", "", "is not JSON"),
         (b"[]", "", "holds a list"),
         (SMALL, "--quantize int3", "unknown scheme"),
@@ -117,3 +126,32 @@ def test_a_name_is_not_downloaded_unasked(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["predict", "someone/some-model"])
     assert "add --download" in capsys.readouterr().err
+
+
+def test_a_field_that_names_a_repository_reaches_no_network(predict, monkeypatch):
+    attempts = []
+
+    def refuse(*arguments):
+        attempts.append(arguments)
+        raise OSError("no network in this test")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    config = {"model_type": "fuyu", "text_config": {"model_type": "dpt", "backbone": "some/one"}}
+    assert "names another repository" in predict(config, status=2)
+    assert attempts == []
+
+
+def test_a_loop_over_any_field_ends(predict, monkeypatch):
+    monkeypatch.setattr("emugpu.torch._configuration._MOST_PARTS", 1000)
+    config = {"model_type": "git", "num_image_with_embedding": 10**9}
+    assert "more than 1,000 modules and parameters" in predict(config, status=2)
+
+
+@pytest.mark.parametrize(("options", "bytes_each"), [("", 2), ("--quantize u4", 0.5 + 2.5 / 128)])
+def test_a_layer_of_size_0_has_no_weights_and_no_time(predict, options, bytes_each):
+    (found,) = predict(SMALL | {"intermediate_size": 0}, f"--json {options}")
+    linear = LINEAR_WEIGHTS - 3 * 1024 * 3 * 2816
+    assert found["weights_bytes"] == bytes_each * linear + 2 * OTHER_WEIGHTS
+    assert "feed-forward" not in [x["kind"] for x in found["decode"]]

@@ -1,0 +1,150 @@
+"""A config.json as a model without weights, built offline and within limits."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.utils._pytree import tree_leaves
+
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.system import environment, import_extra
+
+_MOST_LAYERS = 1024
+_MOST_PARTS = 250_000
+_DEEPEST = 32
+# The fields by which transformers sizes a list or a loop, and the range of each. The first counts.
+_COUNTS = {
+    r"(num|n)_(hidden_|decoder_)?layers?|decoder_layers": (1, _MOST_LAYERS),
+    r"(?!max_)\w*(layers|layers_per_\w+|num_\w*blocks|depths?|codebooks|_cycles|sinkhorn_iters)"
+    r"|attention_types|pretraining_tp": (-_MOST_LAYERS, _MOST_LAYERS),
+    r"num_labels|first_k_dense_replace": (-100_000, 100_000),
+}
+
+
+@contextmanager
+def offline_transformers() -> Iterator[Any]:
+    """The library, cut off from the hub: a field can name a backbone or a kernel to fetch."""
+    with environment(USE_HUB_KERNELS="NO"):
+        transformers = import_extra("transformers", "transformers")
+        transformers.logging.set_verbosity_error()
+        # The variable of this name is read only on import. Every request looks at the constant.
+        hub = import_extra("huggingface_hub.constants", "transformers")
+        was_offline, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
+        try:
+            yield transformers
+        finally:
+            hub.HF_HUB_OFFLINE = was_offline
+
+
+def read_configuration(
+    transformers: Any, fields: dict[str, Any], name: str
+) -> tuple[Any, list[str]]:
+    """The configuration, and notes on what was left out of it."""
+    kind, notes = fields.get("model_type"), []
+    is_known = isinstance(kind, str) and kind in transformers.CONFIG_MAPPING
+    if "auto_map" in fields and not is_known:
+        raise Unsupported(
+            f"{name} asks to run code from its repository (auto_map); emugpu runs none"
+        )
+    if not is_known:
+        raise InvalidProblem(
+            f"{name}: model_type is {kind!r}; expected one that transformers "
+            f"{transformers.__version__} knows, such as 'llama'"
+        )
+    if fields.pop("auto_map", None):
+        notes.append(f"the repository's own code is not run; this is transformers' {kind}")
+    if fields.pop("quantization_config", None):
+        notes.append("its quantization_config is not read; choose a scheme with --quantize")
+    _check_counts(fields, name)  # some configurations list every layer as they are read
+    class_ = transformers.CONFIG_MAPPING[kind]
+    if class_ not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise Unsupported(f"{name} has the model_type {kind!r}; expected a text decoder")
+    with _blaming(f"transformers cannot read {name}"):
+        config = class_.from_dict(_without_implementations(fields))
+        layers = getattr(config.get_text_config(), "num_hidden_layers", None)
+    if isinstance(layers, int) and layers > _MOST_LAYERS:  # a list or a pattern may spell them out
+        raise InvalidProblem(f"{name} has {layers:,} layers; expected 1 to {_MOST_LAYERS}")
+    return config, notes
+
+
+def _check_counts(value: Any, name: str, depth: int = 0) -> None:
+    if depth > _DEEPEST:
+        raise InvalidProblem(f"{name}: its fields nest more than {_DEEPEST} deep")
+    if isinstance(value, list):
+        for item in value:
+            _check_counts(item, name, depth + 1)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            _check_counts(item, name, depth + 1)
+            _check_count(key, item, name)
+
+
+def _check_count(key: str, value: Any, name: str) -> None:
+    limits = next((x for names, x in _COUNTS.items() if re.fullmatch(names, key[-100:])), None)
+    if limits is None or isinstance(value, dict):
+        return
+    (least, most), entries = limits, tree_leaves(value)
+    if len(entries) > 2 * most:  # attention_types has a name and a count for each layer
+        raise InvalidProblem(f"{name}: {key} lists more than {most} layers")
+    for entry in entries:
+        if isinstance(entry, int | float) and not least <= entry <= most:
+            expected = f"{max(least, 0)} to {most}"
+            raise InvalidProblem(f"{name}: {key} is {str(value)[:100]}; expected {expected}")
+
+
+def _without_implementations(fields: dict[str, Any]) -> dict[str, Any]:
+    """Such a field can name a kernel that transformers would run."""
+    return {
+        key: _without_implementations(value) if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if "_implementation" not in key and key != "auto_map"
+    }
+
+
+def built(transformers: Any, config: Any, dtype: Any, attention: str, name: str) -> Any:
+    """The model on meta tensors. `attention` is its implementation, if it takes any."""
+    parts = itertools.count(1)
+
+    def count(*_: Any) -> None:
+        """Ends a loop over any field that `_COUNTS` does not know."""
+        if next(parts) > _MOST_PARTS:
+            raise ValueError(f"it has more than {_MOST_PARTS:,} modules and parameters")
+
+    with (
+        _blaming(f"transformers cannot build {name}"),
+        modules.register_module_module_registration_hook(count),
+        modules.register_module_parameter_registration_hook(count),
+        torch.device("meta"),
+        warnings.catch_warnings(action="ignore"),  # they speak of weights that it never has
+    ):
+        class_ = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        return transformers.AutoModelForCausalLM.from_config(
+            config,
+            dtype=dtype,
+            attn_implementation=attention if class_._supports_attention_backend else "eager",
+            trust_remote_code=False,
+        ).eval()
+
+
+@contextmanager
+def _blaming(failure: str) -> Iterator[None]:
+    refused = import_extra("huggingface_hub.errors", "transformers").OfflineModeIsEnabled
+    try:
+        yield
+    except refused:
+        raise Unsupported(
+            f"{failure}: it names another repository on Hugging Face; emugpu fetches none"
+        ) from None
+    except Exception as error:  # each model checks its fields in its own way
+        raise InvalidProblem(f"{failure}: {gist(error)}") from error
+
+
+def gist(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
