@@ -12,8 +12,9 @@ from emugpu.api.options import resolve_options
 from emugpu.cli.common import print_json
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem
+from emugpu.formats.lowered import is_convolution
 from emugpu.problem.dtypes import DType, as_dtype
-from emugpu.system import import_extra
+from emugpu.system import import_extra, read_limited
 from emugpu.tools.decoder.estimate import estimate
 from emugpu.tools.decoder.report import report_json, report_text
 from emugpu.tools.decoder.workload import Quantization, Workload
@@ -36,7 +37,12 @@ class ModelOptions(NamedTuple):
 def is_model(text: str, given: ModelOptions) -> bool:
     """Whether the argument names a model, and not a problem."""
     looks_like_a_path = text.endswith(".json") or ("/" in text and ":" not in text)
-    return bool(given.download) or looks_like_a_path or (":" not in text and os.path.exists(text))
+    looks_like_a_problem = ":" in text or is_convolution(text)
+    return (
+        bool(given.download)
+        or looks_like_a_path
+        or (not looks_like_a_problem and os.path.exists(text))
+    )
 
 
 def predict_model(
@@ -67,7 +73,6 @@ def workload_of(model: str, options: Mapping[str, str], given: ModelOptions) -> 
     fields = _read_config(_downloaded(model) if given.download else Path(model))
 
     import_extra("torch", "transformers")
-    os.environ["USE_HUB_KERNELS"] = "NO"  # some models would fetch a kernel as they are built
     from emugpu.torch._trace import trace
 
     sizes = given.batch or 1, given.prompt or 512, given.generate or 0
@@ -85,18 +90,12 @@ def _downloaded(name: str) -> Path:
 
 def _read_config(path: Path) -> dict[str, Any]:
     path = path / "config.json" if path.is_dir() else path
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_CONFIG + 1)
-    except OSError as error:
+    if not path.exists():
         raise InvalidProblem(
-            f"cannot read {path}: {error.strerror}; expected a config.json or its folder. "
+            f"cannot read {path}: No such file or directory; expected a config.json or its folder. "
             "For a name on Hugging Face, add --download"
-        ) from None
-    if len(content) > _LARGEST_CONFIG:
-        raise InvalidProblem(
-            f"{path} is larger than {_LARGEST_CONFIG >> 20} MiB; expected a config.json"
         )
+    content = read_limited(path, _LARGEST_CONFIG)
     try:
         fields = json.loads(content)
     except (ValueError, RecursionError) as error:

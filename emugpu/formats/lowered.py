@@ -35,9 +35,11 @@ def recognise(text: str) -> GemmView | None:
     """None if the text is neither a contraction nor a convolution."""
     if re.match(r"[A-Za-z. ]*(,|->)", text):
         return _contraction(text)
-    if re.match(r"(_?(g|mb)[0-9]+)*_?(ic|oc|[iokspd][dhw])[0-9]", text):
-        return read_convolution(text)
-    return None
+    return read_convolution(text) if is_convolution(text) else None
+
+
+def is_convolution(text: str) -> bool:
+    return bool(re.match(r"(_?(g|mb)[0-9]+)*_?(ic|oc|[iokspd][dhw])[0-9]", text))
 
 
 def _contraction(text: str) -> GemmView:

@@ -5,11 +5,18 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from emugpu.errors import InvalidProblem
+from emugpu.system import read_limited
 
 MAX_LINE = 2**20
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The whole of a file of at most `limit` bytes."""
+    return "".join(lines_of(io.BytesIO(read_limited(path, limit)), str(path)))
 
 
 def lines_of(file: Any, name: str) -> Iterator[str]:

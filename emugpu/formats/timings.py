@@ -18,15 +18,16 @@ from emugpu.formats.benchdnn.case import read_case
 from emugpu.formats.benchdnn.lowering import lower
 from emugpu.formats.benchdnn.options import OPTIONS
 from emugpu.formats.benchdnn.scope import exclusion
-from emugpu.formats.text import lines_of
+from emugpu.formats.text import read_text
 from emugpu.problem.problem import Problem
 
 _REQUIRED = ("problem", "ms")
 _CHOICES = ("preset", "impl", "strategy")
 _PRESET_IN_FORMAT_1 = "arithmetic"
 _COLUMNS = (*_REQUIRED, *_CHOICES, _PRESET_IN_FORMAT_1, "note", *OPTIONS)
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"\+?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _SHORTEST_MS, _LONGEST_MS = 1e-6, 1e9
+_MOST_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,7 @@ def timings_text(timings: Sequence[Timing]) -> str:
 
 
 def read_timings(path: Path) -> list[Timing]:
-    try:
-        with path.open("rb") as file:
-            text = "".join(lines_of(file, str(path)))
-    except OSError as error:
-        raise InvalidProblem(f"cannot read {path}: {error.strerror}") from None
+    text = read_text(path, _MOST_BYTES)
     timings: list[Timing] = []
     marks: set[str] = set()
     for origin, cells, delimiter in _records(text, str(path)):

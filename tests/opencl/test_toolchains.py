@@ -20,6 +20,8 @@ from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.offline import compile_offline
 from emugpu.devices.catalogue import recipes
 from emugpu.planners.strategy_names import strategy_name
+from emugpu.problem.dtypes import DType
+from emugpu.tools.check.kernel_file import starting_kernel
 
 pytestmark = pytest.mark.toolchain
 
@@ -88,6 +90,13 @@ def test_the_intel_path_on_intels_cpu_runtime(group, under):
     report, _ = under(INTEL_RUNTIME, script)
     assert "passed" in report
     assert "skipped" not in report
+
+
+def test_check_on_intels_cpu_runtime(under, tmp_path):
+    (tmp_path / "k.cl").write_text(starting_kernel(DType.F32, DType.F32))
+    arguments = ["check", str(tmp_path / "k.cl"), "--backend", "opencl:intel(r) opencl"]
+    report, _ = under(INTEL_RUNTIME, f"from emugpu.cli.main import main\nmain({arguments})")
+    assert report.split()[-1] == "passed"
 
 
 def test_irregular_strategies_with_sub_groups(under):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +11,10 @@ import typer
 
 from emugpu.cli.common import JsonOption, OpenclOption, opencl_backend, print_json
 from emugpu.errors import CheckFailed, InvalidProblem
-from emugpu.formats.text import lines_of
+from emugpu.formats.text import read_text
 from emugpu.reports.plan_report import aligned
 
-_MOST_BYTES = 2**24
+_MOST_BYTES = 2**25
 
 
 def command(
@@ -59,9 +60,8 @@ def command(
         raise InvalidProblem(f"--dt is {dt!r}; expected one type for both factors, such as f16:f32")
     types = types_of(names[0], names[-1] if names[1:] else None, accumulate)
     sizes = _pair(local, "--local") if local else None, _pair(item, "--item")
-    launching = Launching(
-        _text_of(file), _options(file, define or []), kernel, *sizes, opencl_backend(backend)
-    )
+    source = read_text(file, _MOST_BYTES), os.path.dirname(os.path.realpath(file))
+    launching = Launching(*source, _options(define or []), kernel, *sizes, opencl_backend(backend))
     built, tried, fault, races = check_file(launching, types, timeout, seed)
 
     facts = {"file": str(file)}
@@ -80,26 +80,14 @@ def command(
         raise CheckFailed(f"{file} failed: {fault.kind}")
 
 
-def _text_of(file: Path) -> str:
-    with file.open("rb") as opened:
-        lines, size = [], 0
-        for line in lines_of(opened, str(file)):
-            lines.append(line)
-            if (size := size + len(line)) > _MOST_BYTES:
-                raise InvalidProblem(f"{file} has more than {_MOST_BYTES:,} characters")
-    return "".join(lines)
-
-
-def _options(file: Path, defines: list[str]) -> tuple[str, ...]:
+def _options(defines: list[str]) -> tuple[str, ...]:
     """A driver takes its options as one string, which it splits at spaces."""
     for each in defines:
         if not re.fullmatch(r"[A-Za-z_]\w*(=[^\s\"']*)?", each):
             raise InvalidProblem(
                 f"--define is {each!r}; expected NAME or NAME=VALUE, without spaces"
             )
-    folder = str(file.resolve().parent)
-    includes = [] if re.search(r"[\s\"']", folder) else ["-I", folder]
-    return (*includes, *(f"-D{each}" for each in defines))
+    return tuple(f"-D{each}" for each in defines)
 
 
 def _pair(text: str, option: str) -> tuple[int, int]:

@@ -112,7 +112,7 @@ def command(
         for path, draw in drawings:
             if path is not None:
                 format_ = pictures.picture_format(path)
-                files.enter_context(replacing(path)).write(pictures.rendered(draw(), format_))
+                files.enter_context(replacing(path)).write(pictures.rendered(draw, format_))
     _report(plans, [] if sizes else specs[0].notes, as_json)
 
 

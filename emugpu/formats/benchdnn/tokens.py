@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +10,12 @@ from typing import NamedTuple
 from emugpu.errors import InvalidProblem
 from emugpu.formats.benchdnn.values import quoted
 from emugpu.formats.text import MAX_LINE, lines_of
+from emugpu.system import read_limited
 
 MAX_NESTING = 64
 MAX_INCLUSIONS = 10_000
+MAX_FILE_MIB = 64
+MAX_INCLUDED_MIB = 256
 
 _BATCH = "--batch="
 _USUAL_FOLDER = Path("inputs/matmul")
@@ -28,19 +32,19 @@ class Token(NamedTuple):
 
 
 class Tokens:
-    """Can be read many times. Files are streamed; only a pipe's lines are kept."""
+    """Can be read many times. Files are streamed; only a pipe's content is kept."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = arguments
-        self._piped: dict[Path, list[str]] = {}
+        self._piped: dict[Path, bytes] = {}
 
     def __iter__(self) -> Iterator[Token]:
         folders: dict[Path, None] = {}
-        inclusions = 0
+        inclusions = included_bytes = 0
 
         def expand(tokens: Iterable[Token], inside: dict[object, Path]) -> Iterator[Token]:
             """`inside` has the open files, outermost first, by device and inode."""
-            nonlocal inclusions
+            nonlocal inclusions, included_bytes
             for token in tokens:
                 if not token.text.startswith(_BATCH):
                     yield token
@@ -56,23 +60,33 @@ class Tokens:
                         f"batch files may nest {MAX_NESTING} deep, "
                         f"and be included {MAX_INCLUSIONS:,} times in all"
                     )
+                size = self._size(path, token)
+                included_bytes += size
+                if size > MAX_FILE_MIB << 20 or included_bytes > MAX_INCLUDED_MIB << 20:
+                    raise token.error(
+                        f"a batch file may have {MAX_FILE_MIB} MiB, "
+                        f"and all that is included {MAX_INCLUDED_MIB} MiB"
+                    )
                 folders[path.parent] = None
                 included = _split(self._lines(path, token), str(path))
                 yield from expand(included, inside | {identity: path})
 
         return expand((Token(text, None, 0) for text in self._arguments), {})
 
+    def _size(self, path: Path, token: Token) -> int:
+        if path.is_file():
+            return path.stat().st_size
+        if path not in self._piped:
+            try:
+                self._piped[path] = read_limited(path, MAX_FILE_MIB << 20)
+            except InvalidProblem as error:
+                raise token.error(error) from None
+        return len(self._piped[path])
+
     def _lines(self, path: Path, token: Token) -> Iterator[str]:
-        if path in self._piped:
-            yield from self._piped[path]
-            return
-        kept = None if path.is_file() else self._piped.setdefault(path, [])
         try:
-            with path.open("rb") as file:
-                for line in lines_of(file, str(path)):
-                    if kept is not None:
-                        kept.append(line)
-                    yield line
+            with io.BytesIO(self._piped[path]) if path in self._piped else path.open("rb") as file:
+                yield from lines_of(file, str(path))
         except OSError as error:
             raise token.error(f"cannot read {path}: {error.strerror}") from None
 

@@ -16,7 +16,7 @@ OUT_OF_SCOPE_TYPES = ("f64", "f4_e3m0")
 TYPES = (*map(str, DType), *OUT_OF_SCOPE_TYPES)
 
 _TYPE = "|".join(TYPES)
-_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|inf)")
+_NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|inf)")
 _LONGEST_QUOTE = 200
 
 Sizes = tuple[int, ...]

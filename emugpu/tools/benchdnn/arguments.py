@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -90,6 +91,8 @@ def laid_out(desc: TensorDesc, values: Any) -> np.ndarray:
 def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """A new flat buffer, with `margin` spare elements at each end, and the values' view in it."""
     size = desc.dtype.itemsize
+    if (widest := max(desc.strides, default=0)) * size > sys.maxsize:  # along a dim of 1
+        raise InvalidProblem(f"a stride of {widest} is larger than any address")
     buffer = np.full((max(span(desc), 1) + 2 * margin) * size, GAP_BYTE, np.uint8).view(desc.dtype)
     steps = zip(desc.shape, desc.strides, strict=True)
     first = margin + sum(max(count - 1, 0) * -stride for count, stride in steps if stride < 0)

@@ -13,7 +13,7 @@ from typing import Any
 from emugpu.backends.cpu.resources import usable_cpus
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.script import Job
-from emugpu.system import import_extra
+from emugpu.system import environment, import_extra
 from emugpu.tools.benchdnn.runner import Setup, Status, Verdict, run_job
 
 # A task should outlast the millisecond that Dask spends on it, and yet be cheap to do again.
@@ -30,6 +30,8 @@ def local_cluster(workers: int) -> Iterator[Any]:
     distributed = import_extra("distributed", "dask")
     threads = str(max(1, usable_cpus() // workers))
     with (
+        # Otherwise a spawned process imports its first modules from the working folder.
+        environment(PYTHONSAFEPATH="1"),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

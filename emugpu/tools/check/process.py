@@ -19,6 +19,8 @@ from emugpu.tools.check.worker import Built, Launching
 
 _LEAST_BUILD_SECONDS = 120
 _LAST_WORDS = 400
+# A cached binary may be older than an edited header.
+_NO_CACHES = {"PYOPENCL_NO_CACHE": "1", "CUDA_CACHE_DISABLE": "1"}
 
 
 class KernelProcess:
@@ -32,12 +34,13 @@ class KernelProcess:
         self._connection, theirs = multiprocessing.Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [*wrapper, sys.executable, "-m", worker.__name__, str(theirs.fileno())],
+            [*wrapper, sys.executable, "-P", "-m", worker.__name__, str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._output,
-            env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
+            # With -P, it imports from where this process does, and not from the working folder.
+            env=os.environ | _NO_CACHES | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         theirs.close()
 
@@ -46,7 +49,7 @@ class KernelProcess:
 
     def __exit__(self, *raised: object) -> None:
         self._process.kill()
-        self._process.wait()
+        self._process.communicate()
         self._connection.close()
         self._output.close()
 

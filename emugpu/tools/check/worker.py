@@ -6,7 +6,9 @@ of a fault or of a refusal, and its cause.
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ class Launching(NamedTuple):
     """What to build, and how to launch it. Each pair is along N, and then along M."""
 
     text: str
+    folder: str  # that of its headers
     options: tuple[str, ...]
     name: str | None
     local: tuple[int, int] | None
@@ -51,9 +54,15 @@ class Runner:
     def __init__(self, launching: Launching) -> None:
         self._cl = cl = pyopencl()
         device = choose_device(launching.backend)
-        self._queue, self._item = cl.CommandQueue(cl.Context([device])), launching.item
-        program = cl.Program(self._queue.context, launching.text)
-        kernels = program.build(list(launching.options), cache_dir=False).all_kernels()
+        try:
+            # Kept, since Intel's CPU runtime drops a context that only its queue refers to.
+            self._context = cl.Context([device])
+            self._queue, self._item = cl.CommandQueue(self._context), launching.item
+        except cl.Error as error:
+            raise Unsupported(f"{full_name(device)} cannot be opened: {error}") from None
+        os.chdir(launching.folder)  # where compilers look for headers before any -I
+        program = cl.Program(self._context, launching.text)
+        kernels = program.build(["-I", ".", *launching.options], cache_dir=False).all_kernels()
         names = [kernel.function_name for kernel in kernels]
         chosen = [kernel for kernel in kernels if launching.name in (None, kernel.function_name)]
         if not kernels:
@@ -79,7 +88,7 @@ class Runner:
         """The three memories after the kernel has run. `sizes` are M, N and K."""
         cl, queue, local = self._cl, self._queue, self.built.local
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        buffers = [cl.Buffer(queue.context, flags, hostbuf=each.memory) for each in matrices]
+        buffers = [cl.Buffer(self._context, flags, hostbuf=each.memory) for each in matrices]
         pairs = zip(buffers, matrices, strict=True)
         arrays = [buffer[each.start :] if each.start else buffer for buffer, each in pairs]
         pitches = [each.pitch for each in matrices] * self.built.takes_pitches
@@ -115,5 +124,12 @@ def serve(connection: Any) -> None:
             connection.send(("crash of the process" if runner else "does not compile", str(error)))
 
 
+def _end_with_the_parent() -> None:
+    """Standard input closes however the parent ends, and a kernel that hangs never would."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     serve(Connection(int(sys.argv[1])))

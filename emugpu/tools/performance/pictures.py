@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,11 @@ def picture_format(path: Path) -> str:
     return suffix
 
 
-def rendered(figure: Figure, format_: str) -> bytes:
+def rendered(draw: Callable[[], Figure], format_: str) -> bytes:
     data = io.BytesIO()
-    figure.savefig(data, format=format_, dpi=110)
+    # Matplotlib would take its settings from a matplotlibrc in the working folder.
+    with import_extra("matplotlib.style", "model").context("default"):
+        draw().savefig(data, format=format_, dpi=110)
     return data.getvalue()
 
 
