@@ -57,7 +57,10 @@ def main(arguments: list[str] | None = None) -> None:
 
     with redirect_stdout(report), redirect_stderr(errors), guarding_outputs(report_to_stderr):
         try:
-            app(arguments, prog_name="emugpu")
+            try:
+                app(arguments, prog_name="emugpu")
+            finally:
+                report.finish()
         except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:
             # Only a driver's log has lines of its own. Any other line end is in a user's name.
             message = str(error) if isinstance(error, Unsupported) else printable(str(error))

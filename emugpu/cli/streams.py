@@ -25,6 +25,15 @@ class PrintableStream:
         self.target.write(_UNUSUAL.sub(self._spelt_out, text))
         return len(text)
 
+    def finish(self) -> None:
+        """Flush now, since at exit Python would report a failure in its own words."""
+        try:
+            self._stream.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):  # as after `| head`, which has had enough
+                raise
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 

@@ -118,3 +118,13 @@ def test_a_dash_is_standard_output(tmp_path):
 def test_a_missing_argument_is_named(cli, command):
     """Some pairs of typer and click pass None instead."""
     assert "Missing" in cli(command, status=2)
+
+
+def test_a_reader_may_leave_before_the_report():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "emugpu", "explain", "4x4:4x4"]
+    with open(writer, "wb") as pipe:
+        buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=buffered)
+    assert (done.returncode, done.stderr) == (0, b"")
