@@ -4,6 +4,8 @@ APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no
 FIND_DEVICE := $(PYTHON) -c 'from emugpu.backends.opencl.hardware import found_devices; found_devices()'
 # Intel's CPU runtime is large, so it has an environment of its own.
 INTEL_RUNTIME := .venv-intel
+# The tests forbid spills, which depend on the assembler's release.
+PTXAS := .venv-nvidia/nvidia/cu13/bin/ptxas
 
 DEMO_ON_OPENCL := $(VENV)/bin/emugpu run 128x384:384x256 --device uhd-630 --dt f16 --backend opencl
 WITH_INTEL_RUNTIME := OCL_ICD_VENDORS=$(INTEL_RUNTIME)/icd LD_LIBRARY_PATH=$(INTEL_RUNTIME)/lib
@@ -31,10 +33,14 @@ setup-driver: build
 	$(FIND_DEVICE) 2>/dev/null || { $(APT_INSTALL) pocl-opencl-icd; $(FIND_DEVICE); }
 
 test-toolchains: setup-toolchains
-	$(PYTEST) $(SAMPLED) -m toolchain
+	PATH="$(abspath $(dir $(PTXAS))):$$PATH" $(PYTEST) $(SAMPLED) -m toolchain
 
-setup-toolchains: setup $(INTEL_RUNTIME)/installed
-	command -v ocloc && command -v oclgrind || { $(APT_INSTALL) intel-opencl-icd oclgrind; }
+setup-toolchains: setup $(INTEL_RUNTIME)/installed $(PTXAS)
+	command -v ocloc && command -v oclgrind && command -v clang \
+		|| { $(APT_INSTALL) intel-opencl-icd oclgrind clang; }
+
+$(PTXAS): | build
+	$(PYTHON) -m pip install --quiet --no-deps --target .venv-nvidia "nvidia-cuda-nvcc==13.0.*"
 
 $(INTEL_RUNTIME)/installed: | build
 	$(PYTHON) -m venv $(INTEL_RUNTIME)

@@ -134,8 +134,13 @@ def test_a_refused_patch_warns_once_and_keeps_the_bits(pretend, monkeypatch, rng
         emugpu.matmul(src[:5], weights, device="h100", backend="opencl")
 
 
+needs_assembler = pytest.mark.skipif(
+    not all(map(shutil.which, ("clang", "ptxas"))), reason="needs clang and ptxas"
+)
+
+
 @pytest.mark.toolchain
-@pytest.mark.skipif(not all(map(shutil.which, ("clang", "ptxas"))), reason="needs clang and ptxas")
+@needs_assembler
 @pytest.mark.parametrize("tile", tensor_tiles(), ids=lambda tile: tile.name)
 def test_each_tile_assembles_without_a_spill(tile, tmp_path):
     weights = "u4" if tile.weights == "narrow" else None
@@ -145,3 +150,28 @@ def test_each_tile_assembles_without_a_spill(tile, tmp_path):
     report = nvidia.assemble(source, tmp_path)
     assert " 0 bytes stack frame" in report
     assert "Performance Loss" not in report
+
+
+@pytest.mark.toolchain
+@needs_assembler
+@pytest.mark.parametrize("takes_patches", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"type_": "bf16", "tag": "ab", "bias": TensorDesc((512,), "bf16")},
+        {"type_": "f8_e4m3"},
+        {"type_": "f8_e5m2", "accumulate": "relaxed"},
+        {"type_": "f32", "fpmath": "tf32"},
+        {"accumulate": "f16"},
+        {"sizes": (512, 1027, 512)},
+        {"strategy": Strategy(split_k=3, split_chunk=8)},
+        {"weights": "u4", "sizes": (1, 4096, 4096), "tag": "ab"},
+    ],
+    ids=["bf16", "e4m3", "e5m2", "tf32", "f16 sums", "repacked", "split", "int4"],
+)
+def test_each_instruction_and_way_of_reading_assembles(options, takes_patches, tmp_path):
+    plan, dialect = on_h100(**options), replace(DIALECT, takes_patches=takes_patches)
+    source = families.program_source(plan, dialect, described_placements(plan))
+    assert " registers" in nvidia.assemble(source, tmp_path)
+    has_tensor_cores = takes_patches or not options.get("type_", "").startswith("f8")
+    assert ("mma" in (tmp_path / "gemm.ptx").read_text()) == has_tensor_cores
