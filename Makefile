@@ -3,9 +3,10 @@ BASE_PYTHON ?= python3
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 PYTEST := $(PYTHON) -m pytest
-# The slow targets run one in SAMPLE of each test's cases, the first among them.
+# The slow targets run one in SAMPLE of each random test's seeds, and all other cases.
 SAMPLE ?= 1
 SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
+TORCH_PACKAGES := "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
 ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/*)
 
@@ -23,7 +24,7 @@ test-slow: setup-torch
 	$(PYTEST) $(SAMPLED) -m "slow and not toolchain"
 
 test-install: setup
-	$(PYTEST) --sample $(SAMPLE) -m install
+	$(PYTEST) -m install
 
 test-sanitizers: setup
 	.ci/sanitize $(PYTHON) $(SAMPLE)
@@ -31,7 +32,7 @@ test-sanitizers: setup
 test-arm: build
 	command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc \
 		|| { $(APT_INSTALL) qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross; }
-	.ci/arm $(PYTHON)
+	.ci/arm $(PYTHON) $(SAMPLE)
 
 lint: build
 	$(VENV)/bin/ruff check .
@@ -48,7 +49,7 @@ build: $(VENV)/installed
 	@$(MAKE) --silent --no-print-directory $(VENV)/built
 
 setup-torch: setup
-	$(PYTHON) -m pip install --quiet "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
+	$(PYTHON) -m pip install --quiet $(TORCH_PACKAGES)
 
 $(VENV)/installed: pyproject.toml
 	test -x $(PYTHON) || $(BASE_PYTHON) -m venv $(VENV)

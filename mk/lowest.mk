@@ -1,5 +1,5 @@
 # The quick tests, with every dependency at its lower bound and theirs at the newest.
-# PyTorch and Triton are left out: their old releases bring gigabytes of CUDA libraries.
+# PyTorch and Triton stay as in .venv: their old releases bring gigabytes of CUDA libraries.
 LOWEST := .venv-lowest
 LOWEST_COPY := $(LOWEST)/checkout
 LOWEST_INSTALL := $(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt
@@ -14,7 +14,7 @@ test-lowest:
 	tar -c --exclude='*.so' --exclude=__pycache__ * | tar -x -C $(LOWEST_COPY) --exclude=build
 	$(LOWEST_INSTALL) setuptools Cython numpy
 	$(LOWEST_INSTALL) --no-build-isolation --editable "$(LOWEST_COPY)[pocl,model,dask]" \
-		hypothesis pytest pytest-xdist
+		hypothesis pytest pytest-xdist $(TORCH_PACKAGES)
 	cd $(LOWEST_COPY) && ../bin/python -m pytest $(SAMPLED) \
 		-m "not slow and not toolchain and not install"
 	$(LOWEST)/bin/emugpu benchdnn --matmul --jobs 2 10x30:30x20

@@ -1,6 +1,5 @@
 """Fixtures for the whole suite."""
 
-import collections
 import itertools
 import os
 import zlib
@@ -10,21 +9,7 @@ import pytest
 import threadpoolctl
 
 os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
-
-
-def pytest_addoption(parser):
-    parser.addoption("--sample", type=int, default=1, help="run one in so many of a test's cases")
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    step, counters = config.getoption("sample"), collections.defaultdict(itertools.count)
-    kept, left_out = [], []
-    for item in items:
-        number = next(counters[item.nodeid.partition("[")[0]])
-        (left_out if number % step else kept).append(item)
-    items[:] = kept
-    config.hook.pytest_deselected(items=left_out)
+pytest_plugins = ["selection"]
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pytest
 from oracle.reduction import staged, summed
+from seeds import seeds
 
 import emugpu
 from emugpu import Strategy
@@ -70,6 +71,8 @@ class Case:
         values = self.values(counts, type_)
         if type_ == DType.S32:
             values >>= self.pick(0, 18, 28)
+        if values.size == 1 and values.item() in (0, 1):  # the problem would drop it as neutral
+            values[...] = 2
         indices = (np.arange(size) // group for size, group in zip(shape, groups, strict=True))
         self.spread[name] = values[np.ix_(*indices)]
         return emugpu.Grouped(values, tuple(groups))
@@ -150,21 +153,12 @@ class Case:
         problem = describe(request)
         strategy = strategy or Strategy(unroll_m=self.pick(1, 8), unroll_n=4, wg_m=2, wg_n=2)
         plan = reference.plan(problem, as_device("uhd-630"), strategy)
-        if problem.attrs.neutral:  # a lone zero point of 0 is dropped
-            pytest.skip("the problem has lost an operand")
         return load(replace(plan, arithmetic=self.arithmetic), resolve_options(arrays, **options))(
             arrays
         )
 
 
-def quick_and_slow(quick, slow):
-    return [
-        *range(quick),
-        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, slow)),
-    ]
-
-
-@pytest.mark.parametrize("seed", quick_and_slow(30, 200))
+@pytest.mark.parametrize("seed", seeds(30, 200))
 def test_on_every_instruction_set_and_thread_count(seed, cpu_paths):
     case = Case(seed, most=(20, 80, 300))
     expected = case.expected()
@@ -172,7 +166,7 @@ def test_on_every_instruction_set_and_thread_count(seed, cpu_paths):
         oracle.assert_same_bits(case.run(), expected, f"{case.arithmetic}, {label}")
 
 
-@pytest.mark.parametrize("seed", quick_and_slow(10, 60))
+@pytest.mark.parametrize("seed", seeds(10, 60))
 def test_with_a_k_of_many_pieces(seed, cpu_paths):
     case = Case(1000 + seed, most=(8, 37, 2500))
     expected = case.expected()
@@ -180,7 +174,7 @@ def test_with_a_k_of_many_pieces(seed, cpu_paths):
         oracle.assert_same_bits(case.run(), expected, f"{case.arithmetic}, {label}")
 
 
-@pytest.mark.parametrize("seed", quick_and_slow(20, 80))
+@pytest.mark.parametrize("seed", seeds(20, 80))
 def test_in_checked_mode(seed):
     case = Case(2000 + seed, most=(9, 20, 100))
     local = {"slm_a": seed % 2 == 0, "slm_b": seed % 4 < 2, "slm_buffers": seed % 3}
@@ -189,7 +183,7 @@ def test_in_checked_mode(seed):
 
 
 @pytest.mark.opencl
-@pytest.mark.parametrize("seed", quick_and_slow(1, 25))
+@pytest.mark.parametrize("seed", seeds(1, 25))
 def test_through_opencl(seed):
     case = Case(3000 + seed, most=(9, 20, 100))
     oracle.assert_same_bits(case.run(backend="opencl"), case.expected(), str(case.arithmetic))

@@ -4,6 +4,8 @@ import pytest
 
 from emugpu.formats.benchdnn.script import Script
 
+pytestmark = pytest.mark.needs_outside_data
+
 SIZES = {
     "v2.3/test_matmul_all": 17953,
     "v2.3/test_matmul_ci": 4570,

@@ -186,7 +186,7 @@ INT4_CALLS = [
 
 
 @on_linux
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan holds freed memory")
+@pytest.mark.peak_memory
 @pytest.mark.parametrize(("calls", "limit"), [(BULKY_CALLS, 64), (INT4_CALLS, 16)])
 def test_megabytes_beyond_the_operands(calls, limit):
     in_a_new_process(f"""
@@ -212,6 +212,7 @@ def test_megabytes_beyond_the_operands(calls, limit):
 
 
 @on_linux
+@pytest.mark.needs_hardware
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="sets MXCSR")
 def test_the_callers_floating_point_mode_is_ignored_and_restored():
     in_a_new_process("""

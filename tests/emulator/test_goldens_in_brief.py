@@ -50,6 +50,7 @@ def test_cublas():
         assert cublas.outcome(line)[0], line
 
 
+@pytest.mark.needs_hardware
 @pytest.mark.skipif(platform.machine() != "aarch64", reason="sets FPCR through glibc")
 def test_arms_floating_point_mode_is_ignored_and_restored(rng):
     pair = [rng.standard_normal((40, 40), np.float32) * np.float32(1e-20) for _ in range(2)]

@@ -10,7 +10,7 @@ from emugpu.backends.opencl import patching
 from emugpu.problem.dtypes import DType
 from emugpu.tools.verify import verify
 
-pytestmark = pytest.mark.opencl
+pytestmark = [pytest.mark.opencl, pytest.mark.needs_hardware]
 
 ONE_CHAIN = {"device": "h100", "strategy": emugpu.Strategy(split_k=1)}
 

@@ -77,6 +77,7 @@ def test_a_real_log():
     assert last.src_zero_point.desc == TensorDesc((1, 1), "u8")
 
 
+@pytest.mark.needs_outside_data
 @pytest.mark.skipif(not POSTED_LOGS, reason="EMUGPU_TEST_VERBOSE_LOGS names no folder")
 def test_lines_that_users_posted():
     tally = tally_log(Path(POSTED_LOGS, "public_lines.log").read_text().splitlines())
