@@ -6,8 +6,8 @@ import pytest
 
 from emugpu.cli.main import main
 
-STEERING = "a\x1b[2J\x07\x9b\u202eb"
-SPELT_OUT = r"a\x1b[2J\x07\x9b\u202eb"
+STEERING = "a\x1bc\x07\x9b\u202eb"
+SPELT_OUT = r"a\x1bc\x07\x9b\u202eb"
 
 
 @pytest.fixture
