@@ -1,4 +1,4 @@
-"""Print how many results of `recorder.results` emugpu reproduces, and whether it warned of misses.
+"""Print how many results of `recorder.results` emugpu reproduces, and any misses called "measured".
 
 python -m recorder.check FILE.jsonl [--device NAME]
 """
@@ -31,20 +31,18 @@ def call_of(case: Case) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         options["strategy"] = emugpu.Strategy(split_k=1)
     if case.scales != "none":
         options["scales"] = {"src": drawn["x_scale"], "weights": drawn["w_scale"]}
-    if case.alpha != 1:
-        options["output_scale"] = case.alpha
-    if case.alpha != 1 and case.bias:  # alpha does not scale addmm's first operand
-        options["post_ops"] = [emugpu.Binary("add", options.pop("bias"))]
+    if case.alpha != 1:  # output_scale would also scale a bias
+        options |= {"scales": {"src": case.alpha}} if case.bias else {"output_scale": case.alpha}
     if case.beta:
         options |= {"out": drawn["c"], "post_ops": [emugpu.Sum(case.beta)]}
     return drawn["x"], drawn["w"].swapaxes(-1, -2), options
 
 
 def outcome(line: dict[str, Any], device: Any = "h100", **changes: Any) -> tuple[bool, bool]:
-    """Whether emugpu has the card's bits, and whether its plan warned that it may not."""
+    """Whether emugpu has the card's bits, and whether its evidence is less than "measured"."""
     src, weights, options = call_of(Case(**{x: line[x] for x in Case._fields if x in line}))
     options |= {"device": device, **changes}
-    warned = bool(emugpu.plan(src, weights, **options).evidence.notes)
+    warned = emugpu.plan(src, weights, **options).evidence.level != "measured"
     result = np.ascontiguousarray(emugpu.matmul(src, weights, **options))
     return hashlib.sha256(result.tobytes()).hexdigest() == line["sha256"], warned
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from emugpu.api.describe import describe, require_data
@@ -17,7 +18,15 @@ from emugpu.problem.dtypes import DType, as_dtype
 
 
 @in_default_float_mode
-def mma(a: Any, b: Any, c: Any = None, *, device: DeviceLike, backend: str | None = None) -> Any:
+def mma(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    device: DeviceLike,
+    backend: str | None = None,
+    scales: Mapping[str, Any] | None = None,
+) -> Any:
     """`a @ b + c` as one chain of `device`'s matrix instructions, which starts from c.
 
     Args:
@@ -25,6 +34,7 @@ def mma(a: Any, b: Any, c: Any = None, *, device: DeviceLike, backend: str | Non
         c: f32 or f16; it broadcasts against the result. With an f16 c the sums and the result are
             f16, and otherwise f32.
         backend: Where it runs, as for `matmul`.
+        scales: For a block-scaled instruction, those of "src" and "weights", as for `matmul`.
 
     Raises:
         InvalidProblem: The arguments are malformed.
@@ -34,7 +44,7 @@ def mma(a: Any, b: Any, c: Any = None, *, device: DeviceLike, backend: str | Non
     sums = DType.F32 if c is None else as_dtype(c.dtype, "c")
     if sums not in (DType.F32, DType.F16):
         raise InvalidProblem(f"c is {sums}; a matrix unit sums in f32 or f16")
-    request, arrays = collect(a, b, dtype=sums, bias=c)
+    request, arrays = collect(a, b, dtype=sums, bias=c, scales=scales)
     return prepare(_prepare_chain, request, resolve_options(arrays, device, backend)).run(arrays)
 
 

@@ -7,7 +7,7 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from emugpu.devices.fields import as_fields
-from emugpu.devices.units import LEAST_NORMAL_EXPONENT, MOST_FRACTION_BITS, Adder
+from emugpu.devices.units import FORMATS, MOST_FRACTION_BITS, Adder
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
@@ -24,7 +24,7 @@ _CHOICES: dict[str, Sequence[object]] = {
     "accumulate": ("strict", "relaxed", "any", "f16"),
     "rounding": ("f32", "tf32", "f16", "bf16"),
     "accumulator": ("f32", "f16", "s32"),
-    "factors": (None, *LEAST_NORMAL_EXPONENT),
+    "factors": (None, *FORMATS),
     "type": _SUM_TYPES,
     "stored_as": _SUM_TYPES,
     "terms": (4, 8, 16, 32),  # the vector kernels take exponents four at a time

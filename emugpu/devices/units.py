@@ -7,8 +7,12 @@ from typing import Literal
 
 from emugpu.problem.dtypes import DType
 
-LEAST_NORMAL_EXPONENT = {"f16": -14, "bf16": -126, "tf32": -126, "f8_e4m3": -6, "f8_e5m2": -14}
-"""Of each format that a matrix unit multiplies."""
+FORMATS = ("f16", "bf16", "tf32", "f8_e4m3", "f8_e5m2")
+"""Those that a matrix unit multiplies without scales."""
+
+LEAST_NORMAL_EXPONENT = {
+    "f16": -14, "bf16": -126, "tf32": -126, "f8_e4m3": -6, "f8_e5m2": -14, "f4_e2m1": 0
+}  # fmt: skip
 
 MOST_FRACTION_BITS = 28  # numerics/unit.h holds a product in 32 bits
 _UNBOUNDED = -300
@@ -45,8 +49,8 @@ def _tensor_core(half: Adder, least_f16: int, *, f16_only: bool = False) -> Unit
     return unit if f16_only else unit | wide
 
 
-def _fp8(adder: Adder) -> Unit:
-    return {(factors, DType.F32): adder for factors in ("f8_e4m3", "f8_e5m2")}
+def _fp8(adder: Adder, sums: DType = DType.F32) -> Unit:
+    return {(factors, sums): adder for factors in ("f8_e4m3", "f8_e5m2")}
 
 
 def _dpas(*, tf32: bool, flushes: bool) -> Unit:
@@ -57,17 +61,45 @@ def _dpas(*, tf32: bool, flushes: bool) -> Unit:
 
 _AMPERE = _tensor_core(Adder(8, 24, least_exponent=-132), -20)
 _HOPPER = _tensor_core(Adder(16, 25, least_exponent=-133), -21)
+_BLACKWELL_FP8 = Adder(32, 25, least_exponent=-133)
 
 # The H100's are measured. NVIDIA's others are published, by Xie et al. (MMA-Sim) and by Khattak
 # and Mikaitis. Xe2's f16 is fitted to published results, and Intel's others are assumed alike.
 UNITS: dict[str, Unit] = {
     "volta": _tensor_core(Adder(4, 23), -19, f16_only=True),
     "ampere": _AMPERE,
-    "ada": _AMPERE | _fp8(Adder(16, 13, result_bits=13, least_exponent=-132)),
+    "ada": _AMPERE
+    | _fp8(Adder(16, 13, result_bits=13, least_exponent=-132))
+    | _fp8(Adder(16, 13, final="nearest", result_bits=10, least_exponent=-20), DType.F16),
     "hopper": _HOPPER | _fp8(Adder(32, 13, result_bits=13, least_exponent=-133)),
-    "blackwell": _HOPPER | _fp8(Adder(32, 25, least_exponent=-133)),
+    "blackwell": _HOPPER | _fp8(_BLACKWELL_FP8),
     "xe_hpg": _dpas(tf32=False, flushes=True),
     "xe_hpc": _dpas(tf32=True, flushes=True),
     "xe2": _dpas(tf32=True, flushes=False),
     "xe3": _dpas(tf32=True, flushes=False),
+}
+
+
+@dataclass(frozen=True)
+class BlockScaled:
+    """An instruction that takes a scale for each `block` of factors, on both sides.
+
+    `numerics/block_scaled.h` computes it, and explains `exact_run`.
+    """
+
+    factors: tuple[str, ...]
+    scales: tuple[DType, ...]
+    block: int
+    exact_run: int
+    adder: Adder
+
+
+_FP4 = Adder(64, 35, least_exponent=-139)
+
+# Published by Xie et al. (MMA-Sim). The first that fits a product is the one that runs it.
+BLOCK_SCALED_UNITS = {
+    "blackwell": (
+        BlockScaled(("f4_e2m1",), (DType.E8M0, DType.F8_E4M3), 16, 16, _FP4),
+        BlockScaled(("f8_e4m3", "f8_e5m2", "f4_e2m1"), (DType.E8M0,), 32, 1, _BLACKWELL_FP8),
+    )
 }

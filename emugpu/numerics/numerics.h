@@ -2,6 +2,7 @@
 #include "scalar.h"
 #include "types.h"
 #include "unit.h"
+#include "block_scaled.h"
 #include "functions.h"
 #include "eltwise.h"
 #include "steps.h"

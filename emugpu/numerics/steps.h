@@ -11,6 +11,7 @@
 EMU_STEP(step_add) { return x + y; }
 EMU_STEP(step_sub) { return x - y; }
 EMU_STEP(step_mul) { return x * y; }
+EMU_STEP(step_mul_add_zero) { return emu_fma(x, y, 0.0f); }
 EMU_STEP(step_div) { return x / y; }
 EMU_STEP(step_min) { return y < x ? y : x; }
 EMU_STEP(step_max) { return x < y ? y : x; }
@@ -40,6 +41,7 @@ EMU_STEP(step_cut_tf32) { return emu_cut_tf32(x); }
 EMU_STEP(step_mul_by_f16) { return x * emu_round_f16(y); }
 EMU_STEP(step_mul_by_bf16) { return x * emu_round_bf16(y); }
 EMU_STEP(step_mul_by_tf32) { return x * emu_round_tf32(y); }
+EMU_STEP(step_attach_scale) { return emu_with_scale(x, y); }
 EMU_STEP(step_flush_subnormal) { return emu_abs(x) < 0x1p-126f ? emu_copysign(0.0f, x) : x; }
 
 EMU_STEP(step_from_s32) { return (float)(emu_s32)emu_bits(x); }
@@ -87,6 +89,6 @@ EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
     X(step_clip_v2) X(step_bounded_relu) X(step_sqrt) X(step_exp) X(step_log) X(step_tanh) \
     X(step_pow) X(step_elu) X(step_logistic) X(step_swish) X(step_soft_relu) \
     X(step_logsigmoid) X(step_mish) X(step_hardsigmoid) X(step_hardswish) \
-    X(step_gelu_tanh) X(step_gelu_erf)
+    X(step_gelu_tanh) X(step_gelu_erf) X(step_mul_add_zero) X(step_attach_scale)
 
 #endif

@@ -12,6 +12,7 @@ typedef struct {
     int terms, fraction_bits, floors, adds_late, rounds_nearest, result_bits, least_exponent;
     int flushes, sums_f16;
     int least_a, least_b; /* the least normal exponents of the two factors' formats */
+    int exact_run, least_scale; /* for block_scaled.h; both 0 without scales */
 } emu_unit;
 
 /* What the unit reads of a staged value: 11 bits, which is all that a format but tf32 has. */

@@ -10,7 +10,7 @@ from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, sets_tiles
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners import probed, reference
+from emugpu.planners import aten, probed, reference
 from emugpu.planners.cublas import planner as cublas
 from emugpu.planners.evidence import with_evidence
 from emugpu.planners.onednn2 import nocopy, ref_gemm
@@ -40,7 +40,10 @@ _SPECIAL_CASES = ("probed", "systolic")
 """These take few problems, so that their declining is no news."""
 
 
-def implementations(device: Device) -> dict[str, Planner]:
+def implementations(device: Device, impl: str | None = None) -> dict[str, Planner]:
+    """Those that the device tries, or else the one of PyTorch's own kernels that `impl` names."""
+    if impl in aten.KERNELS and device.library == CUBLAS:
+        return {impl: aten.KERNELS[impl]}
     return ({"probed": probed} if device.orders else {}) | LIBRARIES[device.library]
 
 
@@ -48,7 +51,7 @@ def dispatch(
     problem: Problem, device: Device, impl: str | None = None, strategy: Strategy | None = None
 ) -> Plan:
     """The plan of `problem` on `device`. `impl` and `strategy` override the library's choices."""
-    planners = implementations(device)
+    planners = implementations(device, impl)
     if impl is not None and impl not in planners:
         raise InvalidProblem(
             f"unknown impl {impl!r}; expected one of {', '.join(planners)} on {device.name}"
@@ -71,7 +74,8 @@ def dispatch(
 
 def replan(plan: Plan, problem: Problem) -> Plan:
     """`plan`'s implementation on a problem like its own whose run-time dims are now known."""
-    chosen = implementations(plan.device)[plan.impl].plan(problem, plan.device, plan.requested)
+    planner = implementations(plan.device, plan.impl)[plan.impl]
+    chosen = planner.plan(problem, plan.device, plan.requested)
     return _finished(chosen, plan.obstacles, plan.requested)
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
+from emugpu.planners.block_scaled import block_scaled_chain
+from emugpu.planners.scaling import FACTOR_SCALES
 from emugpu.planners.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import Dot, matrix_dot
@@ -18,10 +22,23 @@ from emugpu.problem.problem import Problem
 
 def plan(problem: Problem, device: Device) -> Plan:
     """The chain starts from the bias, and sums in dst's type."""
-    start = None if problem.bias is None else "bias"
-    arithmetic = Arithmetic(_dot(problem, device), Reduction(problem.src.shape[-1]), start=start)
+    if problem.attrs.params():
+        chain = _scaled_chain(problem, device)
+    else:
+        chain = Arithmetic(_dot(problem, device), Reduction(problem.src.shape[-1]))
+    arithmetic = replace(chain, start=None if problem.bias is None else "bias")
     tiles = library_tiles(problem, device)
     return launched(Plan(problem, device, device, "mma", arithmetic, tiles, (), "one chain"))
+
+
+def _scaled_chain(problem: Problem, device: Device) -> Arithmetic:
+    fits = problem.attrs.params().keys() == set(FACTOR_SCALES) and problem.dst.type == DType.F32
+    if fits and (chain := block_scaled_chain(problem, device.unit)):
+        return chain
+    raise Unsupported(
+        f"{device.name} has no matrix instruction for these scales; b200 takes those of MXFP8, "
+        "MXFP4 and NVFP4 on both factors, with f32 sums, and emugpu.matmul takes any"
+    )
 
 
 def _dot(problem: Problem, device: Device) -> Dot:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, key_of, layout_of
 from emugpu.devices.strategy import Strategy
@@ -47,7 +48,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         evidence = evidence.weakened("assumed", note)
     if forced is not None and forced.split_k is not None:
         order = replace(order, cuts=())
-    arithmetic = arithmetic_of(order, problem)
+    arithmetic = arithmetic_of(order, problem, saturates=device.library == CUBLAS)
     strategy = replace(library_tiles(problem, device), split="global" if order.cuts else "none")
     why = "the order that the device file has for this problem"
     own = Plan(problem, device, device, "probed", arithmetic, strategy, (), why, evidence=evidence)
@@ -63,7 +64,7 @@ def dot_of(order: MeasuredOrder) -> Dot:
     return Dot("matrix", accumulator, formats, order.adder, not _stages_as(order, order.factors))
 
 
-def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
+def arithmetic_of(order: MeasuredOrder, problem: Problem, saturates: bool = True) -> Arithmetic:
     accumulator, dst = DType(order.accumulator), problem.dst.type
     steps = scale_steps(problem, FACTOR_SCALES)
     bias = _place_of_bias(order, problem)
@@ -71,7 +72,7 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem) -> Arithmetic:
         steps.append(Step(f"round_{dst}"))
     if bias in ("last", "after_rounding"):
         steps.append(Step("add", "bias"))
-    steps += finishing_steps(problem, fp8_through_f16=False)
+    steps += finishing_steps(problem, fp8_store="saturate" if saturates else "round")
     exact = accumulator == dst == DType.S32 and not steps
     if accumulator == DType.S32 and not exact:
         steps.insert(0, Step("from_s32"))

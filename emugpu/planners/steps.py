@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from emugpu.plans.arithmetic import Step, dropout_step, eltwise_steps, param_step
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import (
@@ -19,15 +21,15 @@ from emugpu.problem.problem import Problem
 def finishing_steps(
     problem: Problem,
     *,
-    fp8_through_f16: bool = True,
+    fp8_store: Literal["through_f16", "saturate", "round"] = "through_f16",
     fused_sum: bool = False,
     reciprocals: bool = False,
 ) -> list[Step]:
     """What follows the bias, in f32: the output scale, dropout, post-ops, dst's scale and zero
     point, and any rounding before the store's own.
 
-    oneDNN rounds to f16 on its way to fp8. `fused_sum` adds the old dst with one rounding, and
-    `reciprocals` turns each division into a multiplication.
+    oneDNN rounds to f16 on its way to fp8, and cuBLAS saturates. `fused_sum` adds the old dst with
+    one rounding, and `reciprocals` turns each division into a multiplication.
     """
     attrs, dst = problem.attrs, problem.dst.type
     divide = "mul_reciprocal" if reciprocals else "div"
@@ -44,9 +46,12 @@ def finishing_steps(
             Step("saturate", alpha=float(dst.limits.max)),
         ]
     steps += param_step("add", "dst_zero_point", attrs.dst_zero_point)
+    is_fp8 = dst in (DType.F8_E4M3, DType.F8_E5M2)
+    if is_fp8 and fp8_store == "saturate" and attrs.dynamic_scale is None:
+        steps.append(Step("saturate", alpha=float(dst.limits.max)))
     if attrs.rounding is not None and dst != DType.F32:
         steps.append(Step("stochastic", "random", dst.limits.nmant, dst.limits.minexp))
-    elif fp8_through_f16 and dst.is_float and dst.bits == 8:
+    elif is_fp8 and fp8_store == "through_f16":
         steps.append(Step("round_f16"))
     return steps
 

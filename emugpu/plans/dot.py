@@ -20,6 +20,9 @@ class Dot:
 
     With `wider_factors` any f32 values will do, and no GPU has the instruction. An "fma" takes
     them whole. A matrix unit reads 11 bits of each, and its formats only bound their exponents.
+
+    A block-scaled instruction takes `scales` of that type beside the factors, so staging does not
+    multiply them in. It sums each `exact_run` of products exactly, before it scales them.
     """
 
     kind: Literal["fma", "integer", "matrix"]
@@ -27,6 +30,8 @@ class Dot:
     factors: tuple[str, str] | None = None
     adder: Adder | None = None
     wider_factors: bool = False
+    scales: DType | None = None
+    exact_run: int = 0
 
     @property
     def terms(self) -> int:
@@ -49,6 +54,8 @@ class Dot:
             "sums_f16": int(self.accumulator == DType.F16),
             "least_a": LEAST_NORMAL_EXPONENT[self.factors[0]],
             "least_b": LEAST_NORMAL_EXPONENT[self.factors[1]],
+            "exact_run": self.exact_run,
+            "least_scale": 0 if self.scales is None else int(self.scales.limits.minexp),
         }
 
 

@@ -12,7 +12,7 @@ _FACTOR_BYTES = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 def family_of(dot: Dot) -> str:
     """What an instruction multiplies, as the tables of rates and of strategies name it."""
     if dot.factors is not None:
-        return "fp8" if dot.factors[0].startswith("f8") else dot.factors[0]
+        return "fp8" if dot.factors[0].startswith(("f8", "f4")) else dot.factors[0]
     return "int8" if dot.kind == "integer" else str(dot.accumulator)
 
 

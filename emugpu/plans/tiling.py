@@ -61,7 +61,8 @@ def with_split(plan: Plan, forced: Strategy | None) -> Plan:
     if parts > MAX_SPLIT:
         raise Unsupported(f"split_k is {parts:,}; expected at most {MAX_SPLIT:,} parts")
     if parts > 1:
-        group = _scaled_run(reduction.levels)
+        dot = plan.arithmetic.dot
+        group = _scaled_run(reduction.levels) if dot.scales is None else dot.terms
         if chunk is not None and chunk % group:
             raise Unsupported(
                 f"split_chunk is {chunk}, which would cut the groups of a scale; "

@@ -17,8 +17,8 @@ def arithmetic_rows(plan: Plan) -> list[tuple[str, str]]:
     """One labelled line for each of the four values."""
     arithmetic, problem = plan.arithmetic, plan.problem
     one_block = arithmetic.block_k >= plan.gemm.k
-    src = _staging_text(arithmetic.src, f"{problem.src.type} src")
-    weights = _staging_text(arithmetic.weights, f"{problem.weights.type} weights")
+    src = _staging_text(arithmetic.src, arithmetic.dot, f"{problem.src.type} src")
+    weights = _staging_text(arithmetic.weights, arithmetic.dot, f"{problem.weights.type} weights")
     reduction = _reduction_text(arithmetic.reduction, one_block)
     steps = [_step_text(step, one_block) for step in arithmetic.steps]
     return [
@@ -32,12 +32,14 @@ def arithmetic_rows(plan: Plan) -> list[tuple[str, str]]:
     ]
 
 
-def _staging_text(staging: Staging, stored: str) -> str:
+def _staging_text(staging: Staging, dot: Dot, stored: str) -> str:
     def rounded(text: str, rounding: str) -> str:
         return text if rounding == "f32" else f"{rounding}({text})"
 
     if staging == Staging():
         return f"{stored} as stored"
+    if dot.scales is not None:
+        return f"{stored} with {dot.scales} block scales"
     text = stored
     if staging.zero_point:
         text = rounded(f"{text} - zero point", staging.difference_rounding)
@@ -54,9 +56,10 @@ def dot_text(dot: Dot) -> str:
     adder = dot.adder
     cut = "towards zero" if adder.cut == "zero" else "downwards"
     final = "towards zero" if adder.final == "zero" else "to nearest"
+    scaled = {0: "", 1: "each scaled, "}.get(dot.exact_run, f"scaled in sums of {dot.exact_run}, ")
     return (
         f"matrix unit: {adder.terms} {' x '.join(dict.fromkeys(dot.factors))} products at a time, "
-        f"cut {cut} at {adder.fraction_bits} bits "
+        f"{scaled}cut {cut} at {adder.fraction_bits} bits "
         f"{'with' if adder.entry == 'joint' else 'before'} the {dot.accumulator} sum, "
         f"which is rounded {final} at {adder.result_bits} bits"
     )

@@ -1,5 +1,6 @@
 """`emugpu.mma` against what real GPUs returned."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -110,3 +111,36 @@ def test_sums_of_another_type():
     ones = np.ones((2, 2), ml_dtypes.bfloat16)
     with pytest.raises(emugpu.InvalidProblem, match="c is bf16"):
         emugpu.mma(ones, ones, ones, device="a100")
+
+
+SILICON = os.environ.get("EMUGPU_TEST_SILICON")
+
+
+def published_sets():
+    """Each NVIDIA set's name, device, and the arguments and result of `mma`, a row to an entry."""
+    types = FACTORS | SUMS | {"f4_e2m1": ml_dtypes.float4_e2m1fn}
+    with np.load(Path(SILICON) / "vectors.npz") as file:
+        for name in (key[:-2] for key in file if key.endswith(".d")):
+            device, left, right, sums, tag = name.split(".")
+            if device not in ("v100", "a100", "rtx-4090", "b200"):
+                continue
+            a, b = file[f"{name}.a"].view(types[left]), file[f"{name}.b"].view(types[right])
+            c, d = (file[f"{name}.{x}"].view(types[sums])[:, None, None] for x in "cd")
+            options = {"device": device}
+            if f"{name}.sa" in file:
+                type_ = FACTORS["f8_e4m3"] if "nvfp4" in tag else ml_dtypes.float8_e8m0fnu
+                src, weights = (file[f"{name}.s{x}"].view(type_) for x in "ab")
+                options["scales"] = {"src": src[:, None, :], "weights": weights[:, :, None]}
+            if "mxf8f6f4" in tag:  # two fp4 factors would take the fp4 instruction
+                a = a.astype(FACTORS["f8_e4m3"])
+            yield name, (a[:, None, :], b[:, :, None], c), options, d
+
+
+@pytest.mark.needs_outside_data
+@pytest.mark.skipif(not SILICON, reason="EMUGPU_TEST_SILICON names no folder with vectors.npz")
+def test_what_others_measured_on_nvidias_gpus(cpu_paths):
+    sets = list(published_sets())
+    assert len(sets) >= 37
+    for label in cpu_paths(threads=[2]):
+        for name, operands, options, expected in sets:
+            oracle.assert_same_bits(emugpu.mma(*operands, **options), expected, f"{name}, {label}")

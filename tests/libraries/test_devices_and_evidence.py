@@ -14,11 +14,16 @@ from emugpu.devices.files import as_device, device_json, presets
 from emugpu.planners.evidence import device_evidence
 
 ROOT = Path(__file__).parents[2]
+ONE_CHAIN = emugpu.Strategy(split_k=1)
 
 
 def linear(m, k, n, type_="bf16", device="h100", **options):
     src, weights = TensorDesc((m, k), type_), TensorDesc((k, n), type_, tag="ba")
     return emugpu.plan(src, weights, device=device, **options)
+
+
+def result(*strides):
+    return TensorDesc((64, 512), "bf16", strides)
 
 
 @pytest.mark.parametrize("name", presets())
@@ -55,12 +60,21 @@ def test_bad_devices(name, error, message):
 @pytest.mark.parametrize(
     ("plan", "level", "note"),
     [
-        (lambda: linear(24, 5000, 1000), "measured", "cuBLAS may split k here"),
+        (lambda: linear(24, 5000, 1000), "predicted", "cuBLAS may split k here"),
+        (lambda: linear(64, 512, 512, "f32"), "predicted", "cuBLAS may split k here"),
+        (lambda: linear(64, 512, 512, "f32", strategy=ONE_CHAIN), "predicted", "cannot switch"),
+        (
+            lambda: linear(64, 512, 512, strategy=emugpu.Strategy(split_k=2)),
+            "predicted",
+            "strategy",
+        ),
+        (lambda: linear(64, 512, 512, out=result(1, 64)), "predicted", "column-major"),
+        (lambda: linear(64, 512, 512, out=result(515, 1)), "assumed", "multiples of 16 bytes"),
         (lambda: linear(64, 515, 512), "assumed", "multiples of 16 bytes"),
         (lambda: linear(4, 520, 512, "f32"), "assumed", "interleaved"),
-        (lambda: linear(1, 512, 512, strategy=emugpu.Strategy(split_k=1)), "measured", "vector"),
+        (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "vector"),
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
-        (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "measured", "f16 sums"),
+        (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "predicted", "f16 sums"),
         (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
         (lambda: linear(64, 512, 512, device="h100+onednn-2.3"), "modelled", "no vendor"),
         (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),

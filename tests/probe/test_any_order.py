@@ -11,7 +11,7 @@ from oracle.reduction import rounded, summed
 from seeds import seeds
 
 import emugpu
-from emugpu.devices.units import LEAST_NORMAL_EXPONENT, UNITS
+from emugpu.devices.units import FORMATS, UNITS
 from emugpu.problem.dtypes import DType
 
 TYPES = [each for each in DType if each != DType.E8M0]
@@ -49,8 +49,8 @@ class Case:
             "cuts": [self.cut() for _ in range(self.pick(0, 0, 1, 1, 2, 4))],
         }
         if self.rng.random() < 0.7:
-            own = [src] * 4 if src in LEAST_NORMAL_EXPONENT else []
-            fields["factors"] = self.pick(*LEAST_NORMAL_EXPONENT, *own)
+            own = [src] * 4 if src in FORMATS else []
+            fields["factors"] = self.pick(*FORMATS, *own)
             fields["adder"] = self.pick(*[any_adder(self.rng)] * 2, self.pick(*REAL_ADDERS))
         return fields
 

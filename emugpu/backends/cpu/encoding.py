@@ -123,6 +123,8 @@ def _dequantising(dot: Dot, staging: Staging) -> list[Step]:
     def rounded(to: str) -> list[Step]:
         return [Step(f"round_{to}")] * (to != "f32")
 
+    if dot.scales is not None:
+        return [Step("attach_scale", staging.scale)]
     subtract = "sub_s32" if dot.kind == "integer" else "sub"
     multiply = "mul" if staging.scale_rounding == "f32" else f"mul_by_{staging.scale_rounding}"
     return [

@@ -76,7 +76,10 @@ def _dot(plan: Plan, dialect: Dialect) -> tuple[str, Defines]:
     if dot.kind != "matrix":
         defines |= {"DOT_HALF": dot.accumulator == DType.F16, "WIDER_FACTORS": dot.wider_factors}
         return "dot_vector", defines
-    return "dot_unit", defines | {f"UNIT_{name}": f"({x})" for name, x in dot.unit_fields().items()}
+    unit = dot.unit_fields()
+    defines |= {f"UNIT_{name}": f"({value})" for name, value in unit.items()}
+    defines["UNIT_FIELDS"] = f"{{{', '.join(map(str, unit.values()))}}}"
+    return "dot_unit" if dot.scales is None else "dot_block_scaled", defines
 
 
 def _places(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
+from emugpu.devices.orders import key_of
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
+from emugpu.planners.block_scaled import block_scaled_chain
 from emugpu.planners.cublas.epilogue import epilogue_steps
 from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
@@ -46,12 +49,22 @@ def factors_of(problem: Problem, device: Device) -> Factors | None:
     if src == DType.F32:
         narrowed = _NARROWED.get(problem.attrs.fpmath or "", "f32")
         chosen = narrowed if (narrowed, DType.F32) in UNITS.get(device.unit, ()) else "f32"
+        if chosen == "tf32" and _is_matrix_vector(problem):
+            chosen = "f32"
     dequantises = weights != src or problem.attrs.weights_zero_point is not None
     return Factors(chosen, chosen, dequantises)
 
 
+def _is_matrix_vector(problem: Problem) -> bool:
+    """cuBLAS has no tf32 kernel for these."""
+    key = key_of(problem)
+    return problem.window is None and 1 in (key.m, key.n)
+
+
 def arithmetic_of(problem: Problem, device: Device, factors: Factors, is_split: bool) -> Arithmetic:
     """The arithmetic without the level that splits k, which changes the steps if it `is_split`."""
+    if chain := block_scaled_chain(problem, device.unit):
+        return replace(chain, steps=tuple(epilogue_steps(problem, [], is_split)))
     attrs, dot = problem.attrs, _dot(problem, device, factors)
     scales = [name for name in FACTOR_SCALES if given(problem, name)]
     src = Staging(given(problem, "src_zero_point"))

@@ -11,13 +11,15 @@ from emugpu.planners.steps import finishing_steps
 from emugpu.plans.arithmetic import Step
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import varying_dims
 
 
 def epilogue_steps(problem: Problem, scales: list[str], is_split: bool) -> list[Step]:
     """The steps after a float or converted sum. `scales` are those that multiply it whole."""
     steps = _scaling(scale_steps(problem, reversed(scales)))
-    steps += [Step("add", "bias")] * (problem.bias is not None)
-    rest = finishing_steps(problem, fp8_through_f16=False)
+    if problem.bias is not None:
+        steps = _adding_bias(steps, problem)
+    rest = finishing_steps(problem, fp8_store="saturate")
     alpha = problem.attrs.output_scale
     if not steps and (alpha is None or alpha.value is not None):
         scaled = alpha is not None
@@ -25,7 +27,23 @@ def epilogue_steps(problem: Problem, scales: list[str], is_split: bool) -> list[
         if following and following[0].op == "sum" and following[0].beta == 0:
             factor = rest[0].alpha if scaled else 1.0
             return _adding_old(factor, following[0].alpha, problem, is_split) + following[1:]
-    return steps + rest
+    return (steps + rest) if is_split else _with_positive_zero(steps + rest, problem)
+
+
+def _adding_bias(scaling: list[Step], problem: Problem) -> list[Step]:
+    """The kernels for f32 fuse alpha's multiplication with the addition."""
+    if problem.src.type == DType.F32 and len(scaling) == 1 and scaling[0].operand is None:
+        return [Step("fused_scale", "bias", alpha=scaling[0].alpha, beta=1.0)]
+    return [*scaling, Step("add", "bias")]
+
+
+def _with_positive_zero(steps: list[Step], problem: Problem) -> list[Step]:
+    """A kernel with one scale and nothing to add computes `fma(scale, sum, +0)`."""
+    if not steps or steps[0].op != "mul" or (steps[0].operand is None and steps[0].alpha > 0):
+        return steps
+    if any(varying_dims(param.desc) for param in problem.attrs.params().values()):
+        return steps
+    return [replace(steps[0], op="mul_add_zero"), *steps[1:]]
 
 
 def _scaling(steps: list[Step]) -> list[Step]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from emugpu.devices.orders import key_of, layout_of
 from emugpu.planners.cublas.arithmetic import FP8, Factors
 from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
 from emugpu.plans.launches import ceil_div, round_up
-from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import span, varying_dims
 
 _LONGEST_K = 2**15
 
@@ -46,6 +48,10 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
     shape = Shape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
     if not key.m * key.n or shape.most_parts == 1:
         return Split(1, None, "one chain, as for every product of such sizes that was recorded")
+    if factors.src in FP8 and any(varying_dims(x.desc) for x in problem.attrs.params().values()):
+        return Split(
+            1, None, "one chain", "few products with such scales were recorded; none split"
+        )
     as_surveyed = key.src == key.dst == ("bf16" if layout != "kk" else factors.src)
     as_surveyed &= key.k == shape.k and key.accumulate != "f16" and not problem.attrs.post_ops
     if as_surveyed and (parts := surveyed_parts(shape, card)):
@@ -69,9 +75,13 @@ def is_aligned(problem: Problem) -> bool:
     if problem.window is None:
         rows += (gemm.ldb, gemm.lda)[: 1 + (gemm.a_type == gemm.b_type)]
     # Narrower weights are widened to src's type, in a dense copy.
-    return key.n * gemm.c_type.bits % 128 == 0 and all(
-        x * gemm.b_type.bits % 128 == 0 for x in rows
-    )
+    sizes = [(x, gemm.b_type) for x in rows] + [(key.n, gemm.c_type)]
+    if problem.window is None:
+        sizes.append((gemm.ldc, gemm.c_type))
+        for desc in (problem.dst, problem.src, problem.weights)[: 2 + (gemm.a_type == gemm.b_type)]:
+            batch = zip(desc.shape[:-2], desc.strides, strict=False)
+            sizes += [(stride, desc.type) for size, stride in batch if size > 1]
+    return all(size * type_.bits % 128 == 0 for size, type_ in sizes)
 
 
 def _recorded_split(problem: Problem, factors: Factors) -> Split | None:
@@ -79,6 +89,11 @@ def _recorded_split(problem: Problem, factors: Factors) -> Split | None:
     usual_dst = "f32" if factors.src in FP8 else key.src
     plain = key.src == key.weights and key.dst == usual_dst and key.batch == 1
     if not plain or layout_of(problem) != "kk" or key.accumulate == "f16" or problem.attrs.post_ops:
+        return None
+    tensors, params = (problem.src, problem.weights, problem.dst), problem.attrs.params().values()
+    if any(span(x) > math.prod(x.shape) for x in tensors) or is_transposed(problem.dst):
+        return None
+    if problem.window or any(varying_dims(param.desc) for param in params):
         return None
     fast = factors.src in FP8 and key.accumulate != "strict"
     return _recorded().get((factors.src, key.m, key.k, key.n, key.has_bias, fast))

@@ -16,7 +16,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct Unit "emu_unit":
         int terms, fraction_bits, floors, adds_late, rounds_nearest, result_bits, least_exponent
-        int flushes, sums_f16, least_a, least_b
+        int flushes, sums_f16, least_a, least_b, exact_run, least_scale
 
     ctypedef struct View "emu_view":
         char *data

@@ -87,12 +87,13 @@ KERNEL void multiply_matrix(const emu_strip *strip) {
         for (ptrdiff_t r = 0; r < strip->rows; r++) {
             float sum = strip->in ? strip->in[r * strip->in_pitch + lane] : 0.0f;
             for (ptrdiff_t h = 0; h < strip->depth; h += strip->unit.terms) {
-                float a[EMU_MAX_UNIT_TERMS], b[EMU_MAX_UNIT_TERMS];
+                float a[EMU_MAX_SCALED_TERMS], b[EMU_MAX_SCALED_TERMS];
                 for (int t = 0; t < strip->unit.terms; t++) {
                     a[t] = strip->a[r * strip->a_pitch + h + t];
                     b[t] = column[(h + t) * strip->b_pitch];
                 }
-                sum = emu_unit_dot(strip->unit, a, b, sum);
+                sum = strip->unit.exact_run ? emu_block_scaled_dot(strip->unit, a, b, sum)
+                                            : emu_unit_dot(strip->unit, a, b, sum);
             }
             strip->out[r * strip->out_pitch + lane] = sum;
         }

@@ -6,10 +6,12 @@
 #include "unit_wide.h"
 
 #include "unit_floor.h"
+#include "unit_scaled.h"
 
 KERNEL void multiply_matrix(const emu_strip *strip) {
     if (strip->depth == 0) return multiply_f32(strip);
-    const int narrow = strip->tame && is_narrow(&strip->unit);
+    const int scaled = strip->unit.exact_run != 0;
+    const int narrow = !scaled && strip->tame && is_narrow(&strip->unit);
     const int floored = strip->tame && is_floored(&strip->unit);
     emu_round_towards(narrow ? EMU_ZERO : EMU_FLOOR);
     for (ptrdiff_t lane = 0; lane < strip->lanes; lane += TILE_LANES) {
@@ -18,7 +20,8 @@ KERNEL void multiply_matrix(const emu_strip *strip) {
         if (narrow && multiply_narrow(strip, lane, vectors)) continue;
         if (floored && multiply_floored(strip, lane, vectors)) continue;
         if (narrow) emu_round_towards(EMU_FLOOR);
-        multiply_wide(strip, lane, vectors);
+        if (scaled) multiply_block_scaled(strip, lane, vectors);
+        else multiply_wide(strip, lane, vectors);
         if (narrow) emu_round_towards(EMU_ZERO);
     }
     emu_round_towards(EMU_NEAREST);

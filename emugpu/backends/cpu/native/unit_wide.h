@@ -179,7 +179,7 @@ INLINE void split_terms(wide_tile *tile, const emu_strip *strip, const emu_word 
 /* An infinite a would meet the zero of a split b. But it leaves no sum finite, so none is cut. */
 INLINE int adds_infinity(wide_tile *tile, const emu_strip *strip, ptrdiff_t row, int vectors) {
     int found = 0;
-    for (int t = 0; t < strip->unit.terms; t++) found |= __builtin_fabs(tile->a[row][t]) > 0x1p128;
+    for (int t = 0; t < strip->unit.terms; t++) found |= __builtin_isinf(tile->a[row][t]);
     for (int t = 0; found && t < strip->unit.terms; t++)
         for (int half = 0; half < 2 * vectors; half++)
             tile->sums[row][half] += tile->a[row][t] * (tile->b[0][t][half] - tile->b[1][t][half]);

@@ -17,10 +17,6 @@
 /* So many cut products fit in an s32. */
 #define RUN LESSER(1 << (29 - UNIT_fraction_bits), UNIT_terms)
 
-#define UNIT_FIELDS { \
-    UNIT_terms, UNIT_fraction_bits, UNIT_floors, UNIT_adds_late, UNIT_rounds_nearest, \
-    UNIT_result_bits, UNIT_least_exponent, UNIT_flushes, UNIT_sums_f16, UNIT_least_a, UNIT_least_b}
-
 EMU_INLINE void store_term(Plane plane, int side, int h, float x) {
     emu_unit unit = UNIT_FIELDS;
     x = emu_unit_factor(unit, x);

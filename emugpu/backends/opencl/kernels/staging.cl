@@ -89,8 +89,12 @@ EMU_INLINE float staged_term(
         uint point = factor->staging.zero_point ? integer(points.type, code_at(points, row, h)) : 0;
         return emu_float((uint)integer(type, code) - point);
     }
+#if UNIT_exact_run
+    return emu_with_scale(widen(type, code), scale_at(factor, row, h));
+#else
     float point = zero_point_at(factor, row, h);
     return dequantised(factor->staging, widen(type, code), point, scale_at(factor, row, h));
+#endif
 }
 
 /* plans/reduction.py explains the fields. `along` says of each scale whether it is indexed like

@@ -1,0 +1,75 @@
+/* One block-scaled instruction of a matrix unit, as Blackwell has for MXFP8, MXFP4 and NVFP4.
+ * This is the definition: vector kernels must give its bits.
+ *
+ * A staged factor carries its scale. fp8 and fp4 values leave the low 12 bits of an f32 zero, and
+ * the top 12 bits of an f32 hold any e8m0 or e4m3 scale.
+ */
+#ifndef EMU_BLOCK_SCALED_H
+#define EMU_BLOCK_SCALED_H
+
+#define EMU_MAX_SCALED_TERMS 64
+#define EMU_SCALE_BITS 0xFFFu
+#define EMU_SCALE_SHIFT 20
+
+EMU_INLINE float emu_with_scale(float factor, float scale) {
+    return emu_float((emu_bits(factor) & ~EMU_SCALE_BITS) | emu_bits(scale) >> EMU_SCALE_SHIFT);
+}
+
+EMU_INLINE float emu_factor_of(float staged) {
+    return emu_float(emu_bits(staged) & ~EMU_SCALE_BITS);
+}
+
+EMU_INLINE float emu_scale_of(float staged) {
+    return emu_float(emu_bits(staged) << EMU_SCALE_SHIFT);
+}
+
+/* Not emu_exponent, since e8m0's least value is subnormal in f32. */
+EMU_INLINE emu_s32 emu_scale_exponent(emu_unit unit, float scale) {
+    return emu_larger((emu_s32)(emu_bits(scale) << 1 >> 24) - 127, unit.least_scale);
+}
+
+/* x / 2^emu_exponent(x). */
+EMU_INLINE float emu_mantissa(float x) {
+    return emu_copysign((float)(emu_s32)emu_significand(x) * 0x1p-23f, x);
+}
+
+/* x * 2^shift, truncated. No x here is so large or so small that the limits of shift matter. */
+EMU_INLINE emu_s64 emu_truncated(float x, emu_s32 shift) {
+    return (emu_s64)(x * emu_float((emu_u32)(127 + emu_smaller(emu_larger(shift, -64), 64)) << 23));
+}
+
+/* c + the sum of the scaled products. Each `exact_run` of products is summed exactly and then
+ * scaled. Its exponent is that of its scales, plus that of its product if it has only one. */
+EMU_INLINE float emu_block_scaled_dot(emu_unit unit, const float *a, const float *b, float c) {
+    float values[EMU_MAX_UNIT_TERMS], not_finite = emu_abs(c) < EMU_INFINITY ? 0.0f : c;
+    emu_s32 places[EMU_MAX_UNIT_TERMS], top = unit.least_exponent;
+    if (c != 0.0f) top = emu_larger(top, emu_exponent(c));
+    const int runs = unit.terms / unit.exact_run;
+    for (int run = 0; run < runs; run++) {
+        const int first = run * unit.exact_run;
+        float sum = 0.0f, scale_a = emu_scale_of(a[first]), scale_b = emu_scale_of(b[first]);
+        int has_product = 0;
+        for (int h = first; h < first + unit.exact_run; h++) {
+            float product = emu_factor_of(a[h]) * emu_factor_of(b[h]);
+            sum += product;
+            has_product |= product != 0.0f;
+        }
+        emu_s32 exponent = emu_scale_exponent(unit, scale_a) + emu_scale_exponent(unit, scale_b);
+        if (unit.exact_run == 1)
+            exponent += emu_larger(emu_exponent(emu_factor_of(a[first])), unit.least_a) +
+                        emu_larger(emu_exponent(emu_factor_of(b[first])), unit.least_b);
+        if (has_product && scale_a != 0.0f && scale_b != 0.0f) top = emu_larger(top, exponent);
+        values[run] = sum * emu_mantissa(scale_a) * emu_mantissa(scale_b);
+        places[run] = emu_exponent(scale_a) + emu_exponent(scale_b);
+        if (!(emu_abs(sum) < EMU_INFINITY)) not_finite += values[run];
+        if (scale_a != scale_a || scale_b != scale_b) not_finite = EMU_NAN;
+    }
+    if (not_finite != 0.0f) return not_finite;
+
+    const emu_s32 place = top - unit.fraction_bits;
+    emu_s64 total = emu_truncated(emu_mantissa(c), emu_exponent(c) - place);
+    for (int run = 0; run < runs; run++) total += emu_truncated(values[run], places[run] - place);
+    return emu_unit_result(unit, total, place);
+}
+
+#endif

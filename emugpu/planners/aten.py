@@ -1,0 +1,72 @@
+"""Products that PyTorch computes on an NVIDIA GPU without cuBLAS. Only the bridge asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from emugpu.devices.device import Device
+from emugpu.devices.strategy import Strategy
+from emugpu.planners.cublas.arithmetic import Factors, arithmetic_of, factors_of
+from emugpu.planners.cublas.evidence import evidence_of_unit
+from emugpu.planners.cublas.tiles import likely_tiles
+from emugpu.plans.arithmetic import Arithmetic, Step
+from emugpu.plans.limits import family_of
+from emugpu.plans.obstacles import Obstacle
+from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Level
+from emugpu.plans.tiling import launched, with_forced_tiles
+from emugpu.problem.dtypes import DType
+from emugpu.problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`levels` cut k. `assumption` says what was not measured on an H100."""
+
+    name: str
+    uses_tensor_cores: bool
+    levels: tuple[Level, ...] = ()
+    starts_from_bias: bool = False
+    assumption: str | None = None
+
+    def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
+        is_wide = problem.src.type in (DType.F32, DType.F16, DType.BF16)
+        if not is_wide or factors_of(problem, device) is None:
+            yield Obstacle("it takes f32, f16 or bf16, by weights that are no wider", "drop impl")
+
+    def plan(self, problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+        arithmetic, evidence = self._arithmetic(problem, device), evidence_of_unit(device)
+        if self.assumption:
+            evidence = evidence.weakened("assumed", self.assumption)
+        tiles = likely_tiles(problem, device, family_of(arithmetic.dot), 1)
+        own = Plan(problem, device, device, self.name, arithmetic, tiles, (), "its only order")
+        return with_forced_tiles(launched(replace(own, evidence=evidence)), forced)
+
+    def _arithmetic(self, problem: Problem, device: Device) -> Arithmetic:
+        factors = factors_of(problem, device) if self.uses_tensor_cores else Factors("f32", "f32")
+        assert factors is not None
+        found = arithmetic_of(problem, device, factors, is_split=False)
+        if self.starts_from_bias and found.steps[:1] == (Step("add", "bias"),):
+            found = replace(found, start="bias", steps=found.steps[1:])
+        return replace(found, reduction=replace(found.reduction, levels=self.levels))
+
+
+ATTENTION = Kernel("aten.attention", True, assumption="no fused attention kernel is modelled")
+GROUPED_MM = Kernel("aten.grouped_mm", True)
+INT8_MM = Kernel("aten.int8mm", False)
+# Eight warps take 128 terms in turn. Each adds the sums of single instructions in f32.
+INT4_MM = Kernel("aten.int4mm", True, (Level(parts=8, chunk=128, onto="zero"), Level(chunk=16)))
+DEPTHWISE_2D = Kernel("aten.depthwise2d", False, starts_from_bias=True)
+DEPTHWISE_3D = Kernel("aten.depthwise3d", False)
+CUDNN_DEPTHWISE = Kernel(
+    "cudnn.depthwise", False, assumption="cuDNN has several depthwise kernels, by an unknown rule"
+)
+
+KERNELS = {
+    each.name: each
+    for each in (
+        *(ATTENTION, GROUPED_MM, INT8_MM, INT4_MM),
+        *(DEPTHWISE_2D, DEPTHWISE_3D, CUDNN_DEPTHWISE),
+    )
+}
