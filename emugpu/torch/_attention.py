@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from emugpu.torch._operators import FLOATS
-from emugpu.torch._products import Products
+from emugpu.torch._products import Attention, Products
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -29,6 +29,7 @@ def attention(
         return None
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     sharing = query.shape[-3] // key.shape[-3] if enable_gqa else 1
+    call = Attention(query.dtype, _is_fused(query, value, sharing))
 
     def by_key_head(left: Any, right: Any) -> Any:
         """The heads that share a key or a value are further rows of one product."""
@@ -37,14 +38,14 @@ def attention(
             and (len(left), left.shape[1] // sharing) == right.shape[:2]
         ):
             rows = left.reshape(-1, sharing * left.shape[2], left.shape[3])
-            return torch.bmm(rows, right.flatten(0, 1)).view(*left.shape[:3], -1)
+            return call.mark(torch.bmm(rows, right.flatten(0, 1))).view(*left.shape[:3], -1)
         if sharing == 1:
-            return left @ right
-        product = left.unflatten(-3, (-1, sharing)).flatten(-3, -2) @ right
+            return call.mark(left @ right)
+        product = call.mark(left.unflatten(-3, (-1, sharing)).flatten(-3, -2) @ right)
         return product.unflatten(-2, (sharing, -1)).flatten(-4, -3)
 
     if query.dtype == torch.float32:
-        with products.attending():
+        with products.attending(call):
             # As in PyTorch's own definition, each factor takes half of the scale.
             root = abs(scale) ** 0.5
             scores = by_key_head(query * (root if scale >= 0 else -root), key.mT * root)
@@ -53,7 +54,7 @@ def attention(
             return by_key_head(_dropped(weights, dropout_p), value)
 
     # Autograd knows no product whose result is wider than its factors, so they are widened.
-    with products.attending(factors=query.dtype):
+    with products.attending(call):
         scores = _masked(by_key_head(query.float(), key.mT.float()) * scale, attn_mask, is_causal)
         # A fused kernel narrows the exponentials, and divides by their sum only at the end.
         weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
@@ -62,6 +63,12 @@ def attention(
         # The gradient passes the rounding unrounded, or it would not cancel that of the sum.
         weights = weights + (weights.to(query.dtype) - weights).detach()
         return (by_key_head(weights, value.float()) / total).to(query.dtype)
+
+
+def _is_fused(query: Any, value: Any, sharing: int) -> bool:
+    """Other f32 calls are plain `bmm`s on CUDA too, and so obey the switch for tf32."""
+    aligned = query.shape[-1] % 4 == value.shape[-1] % 4 == 0
+    return query.dtype != torch.float32 or (query.ndim == 4 and sharing == 1 and aligned)
 
 
 def _dropped(weights: Any, p: float) -> Any:

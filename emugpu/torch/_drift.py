@@ -111,7 +111,7 @@ class Drift:
         for text in axes.legend().get_texts():
             text.set_parse_math(False)
         if path is not None:
-            content = rendered(figure, picture_format(Path(path)))
+            content = rendered(lambda: figure, picture_format(Path(path)))
             with replacing(Path(path)) as file:
                 file.write(content)
         return figure

@@ -17,7 +17,7 @@ from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
-from emugpu.torch import _attention, _quantized
+from emugpu.torch import _attention, _convolution, _quantized
 from emugpu.torch._kernels import (
     BELOW,
     LAST_KEY,
@@ -32,7 +32,7 @@ from emugpu.torch._operators import ADAPTERS, NoProduct, deliver, require_dense
 from emugpu.torch._products import NotEmulated, Products
 from emugpu.torch._report import Report
 
-_ADAPTERS = ADAPTERS | _quantized.ADAPTERS
+_ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _quantized.ADAPTERS
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -146,7 +146,7 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
                     scalars = {key: value for key, value in kwargs.items() if key != "out"}
                     target = args[0] if in_place else kwargs.get("out")
                     require_dense(args, target)
-                    products.begin(base, args)
+                    products.begin(base, args, target)
                     result = deliver(adapter(products, *args, **scalars), target, in_place)
                 except NoProduct:
                     return op.redispatch(keys & BELOW, *args, **kwargs)

@@ -42,6 +42,19 @@ def from_cpu_blocks(weights: Any) -> Packed | TensorDesc:
     return _from_codes(torch.cat([slab.flatten()[_positions(len(slab), k)] for slab in slabs]))
 
 
+def dequantized(codes: Packed | TensorDesc, scales: Any, offsets: Any) -> Any:
+    """CUDA's weights: `(code - 8) * scale + offset`, by one fused multiply-add in bf16."""
+    k, n = codes.shape
+    if isinstance(codes, TensorDesc):
+        return scales.new_empty(n, k).T
+    steps = _codes(torch.from_numpy(codes.buffer)).view(n, len(scales), -1).float() - 8
+    scales, offsets = (x.T[..., None].float() for x in (scales, offsets))
+    # An offset too small for f32 to hold beside the product must still break a tie.
+    sticky = offsets.abs().maximum(scales.abs() * 2**-16).copysign(offsets) * (offsets != 0)
+    weights = torch.where(steps == 0, offsets, torch.addcmul(sticky, steps, scales))
+    return weights.bfloat16().reshape(n, k).T
+
+
 @lru_cache(maxsize=32)
 def _positions(rows: int, k: int) -> Any:
     """Where PyTorch's own packing puts each code, found by packing the digits of its index."""

@@ -1,4 +1,4 @@
-"""PyTorch's floating-point products and convolutions, each in emugpu's terms.
+"""PyTorch's floating-point products, each in emugpu's terms.
 
 An adapter takes the block's `Products` and the operator's arguments, and returns a new tensor.
 It raises `NotEmulated` for any call that it is unsure of, and PyTorch then computes or refuses it.
@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from emugpu.api.matmul import gemm_keywords
-from emugpu.problem.post_ops import Eltwise
-from emugpu.torch._products import NotEmulated, Products, operand
+from emugpu.planners import aten
+from emugpu.torch import _addmm
+from emugpu.torch._products import NotEmulated, Products
+from emugpu.torch._switches import groups_in_cublas
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -87,7 +88,7 @@ def _multiply_add(
     *,
     beta: Any = 1,
     alpha: Any = 1,
-    post_ops: tuple[Eltwise, ...] = (),
+    activation: str | None = None,
 ) -> Any:
     dtype = _result_type(left, out_dtype)
     require_floats(left, right, None if addend.dtype == dtype else addend)
@@ -98,18 +99,24 @@ def _multiply_add(
     sizes = zip(reversed(addend.shape), reversed(shape), strict=False)
     if addend.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
         raise NotEmulated("the shapes do not fit")
-    if ranks == (2, 2) and addend.ndim == 1 and alpha == beta == 1:
-        return products.matmul(left, right, dtype, bias=operand(addend), post_ops=post_ops)
-    keywords = gemm_keywords(operand(addend.to(dtype)), alpha, beta, {"post_ops": post_ops})
-    keywords.pop("dtype")
-    return products.matmul(left, right, dtype, **keywords)
+    lower = _addmm.on_cuda if products.is_cuda else _addmm.on_xpu
+    return lower(products, _addmm.Addmm(addend, left, right, dtype, alpha, beta, activation))
 
 
 def _addmm_activation(
     products: Products, *args: Any, use_gelu: bool = False, **scalars: Any
 ) -> Any:
-    activation = Eltwise("gelu_erf" if use_gelu else "relu")
-    return _multiply_add((2, 2), products, *args, **scalars, post_ops=(activation,))
+    activation = "gelu" if use_gelu else "relu"
+    return _multiply_add((2, 2), products, *args, **scalars, activation=activation)
+
+
+def _grouped_kernel(products: Products, *types: Any) -> aten.Kernel | None:
+    """Without a kernel of its own, PyTorch calls `mm` for each group."""
+    if groups_in_cublas():
+        products.doubt("assumed", "cuBLASLt's grouped product is taken to be one chain")
+    elif set(types) != {torch.bfloat16} or products.unit not in ("hopper", "blackwell"):
+        return None
+    return aten.GROUPED_MM
 
 
 def _grouped_mm(
@@ -120,8 +127,14 @@ def _grouped_mm(
     ranks, dtype = (left.ndim, right.ndim), _result_type(left, out)
     if bias is not None or not {*ranks} <= {2, 3} or (offs is None) != (ranks == (3, 3)):
         raise NotEmulated("a bias or these ranks are not supported")
+    kernel = _grouped_kernel(products, left.dtype, dtype) if products.is_cuda else None
+
+    def multiply(src: Any, weights: Any) -> Any:
+        return products.matmul(src, weights, dtype, kernel)
+
     if ranks == (3, 3):
-        return _multiply(ranks, products, left, right, dtype)
+        require_ranks(left, right, ranks)
+        return multiply(left, right)
     length = (
         left.shape[0] if ranks == (2, 3) else right.shape[1] if ranks == (3, 2) else left.shape[1]
     )
@@ -130,9 +143,7 @@ def _grouped_mm(
         raise NotEmulated("offs does not have one int32 for each group")
     if ranks == (2, 3) and left.is_meta:  # the rows are taken to spread evenly, in one launch
         busy = max(1, min(len(offs), length))
-        products.matmul(
-            left.new_empty(busy, -(-length // busy), left.shape[1]), right[:busy], dtype
-        )
+        multiply(left.new_empty(busy, -(-length // busy), left.shape[1]), right[:busy])
         return left.new_empty(length, right.shape[2], dtype=dtype)
     if left.is_meta:
         raise NotEmulated("the groups' sizes are not known")
@@ -145,26 +156,12 @@ def _grouped_mm(
         if part.start == part.stop:
             continue
         if ranks == (2, 3):
-            result[part] = products.matmul(left[part], right[group], dtype)
+            result[part] = multiply(left[part], right[group])
         elif ranks == (3, 2):
-            result[:, part] = products.matmul(left[group], right[:, part], dtype)
+            result[:, part] = multiply(left[group], right[:, part])
         else:
-            result[group] = products.matmul(left[:, part], right[part], dtype)
+            result[group] = multiply(left[:, part], right[part])
     return result
-
-
-def _convolve(products: Products, image: Any, weights: Any, bias: Any, *rest: Any) -> Any:
-    require_floats(image, weights, bias)
-    stride, padding, dilation, transposed, _, groups = rest[:6]
-    if transposed:
-        raise NotEmulated("a transposed convolution is not supported")
-    if image.ndim != weights.ndim or (bias is not None and bias.shape != weights.shape[:1]):
-        raise NotEmulated("the shapes do not fit")
-    # Models call `.view` on the result, so it must have the layout that PyTorch gives it.
-    backend = torch._C._select_conv_backend(image, weights, bias, *rest[:6])
-    layout = torch._C._conv_determine_backend_memory_format(image, weights, backend)
-    steps = (tuple(x) if len(x) > 1 else x[0] for x in (stride, padding, dilation))
-    return products.conv(image, weights, bias, (*steps, groups), layout)
 
 
 ADAPTERS: dict[str, Callable[..., Any]] = {
@@ -178,6 +175,4 @@ ADAPTERS: dict[str, Callable[..., Any]] = {
     "addmv": partial(_multiply_add, (2, 1)),
     "_addmm_activation": _addmm_activation,
     "_grouped_mm": _grouped_mm,
-    "convolution": _convolve,
-    "_convolution": _convolve,
 }

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
+from emugpu.errors import Unsupported
+from emugpu.planners import aten
+from emugpu.plans.evidence import Hazard
 from emugpu.problem.foreign import is_fp4_pairs
 from emugpu.problem.groups import Grouped
 from emugpu.problem.post_ops import Binary, Eltwise
@@ -16,6 +20,9 @@ from emugpu.torch._operators import FLOATS, require_floats, require_ranks, unsup
 from emugpu.torch._products import NotEmulated, Products, operand
 
 _SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
+_IGNORED_RESULT_SCALE = Hazard(
+    "scale_result", "since 2.10, _scaled_mm ignores scale_result", "2.14", "PyTorch"
+)
 _BLOCK = 128
 # For each value of `torch.nn.functional.ScalingType` that has blocks: rows, and terms of k.
 _BLOCK_RECIPES = {2: (1, 16), 3: (1, 32), 4: (1, _BLOCK), 5: (_BLOCK, _BLOCK)}
@@ -33,7 +40,8 @@ def _int8_weights(products: Products, x: Any, weights: Any, scales: Any) -> Any:
     require_ranks(x, weights, (2, 2))
     if weights.dtype != torch.int8 or scales.shape != weights.shape[:1]:
         raise NotEmulated("expected int8 weights, with a scale for each row")
-    return products.matmul(x, weights.T, x.dtype, scales={"weights": operand(scales[None])})
+    per_column = {"weights": operand(scales[None])}
+    return products.matmul(x, weights.T, x.dtype, aten.INT8_MM, scales=per_column)
 
 
 def _int4_weights(
@@ -44,16 +52,18 @@ def _int4_weights(
     codes = unpack(weights)
     _require_groups(x, codes, group, pairs.shape[:2] if pairs.shape[2:] == (2,) else ())
     scales, offsets = pairs.unbind(2)
+    params = {"scales": {"weights": operand(scales)}, "zero_points": {"weights": 8}}
+    if products.is_cuda and x.dtype == torch.bfloat16:
+        if x.shape[1] % _BLOCK:
+            products.doubt("assumed", "the order of a last block of under 128 terms is a guess")
+        weights = _int4.dequantized(codes, scales, offsets)
+        result = products.matmul(x, weights, x.dtype, aten.INT4_MM)
+        products.report_weights(x, codes, aten.INT4_MM, **params)
+        return result
+    products.doubt("assumed", "the offsets' share is taken to be added in f32, after the sum")
     # Zero points are integers, so the offsets' share is added after the sum.
     shift = x.float().unflatten(1, (-1, group)).sum(2) @ offsets.float()
-    return products.matmul(
-        x,
-        codes,
-        x.dtype,
-        scales={"weights": operand(scales)},
-        zero_points={"weights": 8},
-        post_ops=(Binary("add", operand(shift)),),
-    )
+    return products.matmul(x, codes, x.dtype, **params, post_ops=(Binary("add", operand(shift)),))
 
 
 def _int4_with_zero_points(
@@ -119,7 +129,7 @@ def _scaled_mm(
     left_scale: Any,
     right_scale: Any,
     bias: Any = None,
-    result_scale: Any = None,  # PyTorch ignores it too
+    result_scale: Any = None,
     out_dtype: Any = None,
     fast: bool = False,
 ) -> Any:
@@ -129,7 +139,9 @@ def _scaled_mm(
     def rows_of(scale: Any, rows: int, transposed: bool) -> Grouped:
         if scale.dtype in (torch.float8_e8m0fnu, torch.float8_e4m3fn):
             group = 32 if scale.dtype == torch.float8_e8m0fnu else 16
-            return Grouped(_unswizzled(scale, rows, -(-k // group)), (1, group))
+            if products.is_cuda:
+                return Grouped(_unswizzled(scale, rows, -(-k // group)), (1, group))
+            return Grouped(_plain_blocks(scale, rows, -(-k // group), transposed), (1, group))
         if scale.numel() == 1:
             return Grouped(scale.reshape(1, 1), (1, 1))
         if scale.ndim != 2:
@@ -138,7 +150,14 @@ def _scaled_mm(
         return Grouped(scale, (1 if len(scale) == rows else _BLOCK, _BLOCK))
 
     scales = rows_of(left_scale, m, False), rows_of(right_scale, n, True)
-    return _scaled(products, left, right, scales, bias, out_dtype, fast)
+    after: tuple[Binary, ...] = ()
+    if result_scale is not None and (out_dtype or left.dtype) in _SMALL_FLOATS:
+        if result_scale.numel() != 1 or result_scale.dtype != torch.float32:
+            raise NotEmulated("scale_result is not one f32")
+        if result_scale.is_meta or result_scale.item() != 1:
+            products.hazard(_IGNORED_RESULT_SCALE)
+            after = (Binary("mul", operand(result_scale.reshape(1, 1))),)
+    return _scaled(products, left, right, scales, bias, out_dtype, fast, after)
 
 
 def _scaled_mm_v2(
@@ -164,12 +183,18 @@ def _scaled_mm_v2(
             scale = _unswizzled(scale, rows, -(-k // groups[1]))
         elif groups[0] > 1:  # k comes first, and is padded
             scale = scale[: -(-k // _BLOCK)].T
-        for whole_tensor in scales[1:]:
+        for whole_tensor in () if products.is_cuda else scales[1:]:
             scale = scale.float() * whole_tensor.reshape(1, 1)
         return Grouped(scale, groups)
 
     scales = rows_of(m, *args[:3]), rows_of(n, *args[3:6])
-    return _scaled(products, left, right, scales, bias, out_dtype, fast)
+    after: tuple[Binary, ...] = ()
+    if products.is_cuda and (whole_tensors := [*args[0][1:], *args[3][1:]]):
+        # NVFP4's second scales are cuBLAS's alpha, which comes before the bias.
+        after = (Binary("mul", operand(math.prod(x.reshape(1, 1) for x in whole_tensors))),)
+        if bias is not None:
+            after, bias = (*after, Binary("add", operand(bias.reshape(1, -1)))), None
+    return _scaled(products, left, right, scales, bias, out_dtype, fast, after)
 
 
 def _scaled_sizes(left: Any, right: Any) -> tuple[int, int, int]:
@@ -187,6 +212,7 @@ def _scaled(
     bias: Any,
     out_dtype: Any,
     fast: bool,
+    post_ops: tuple[Binary, ...],
 ) -> Any:
     """Both scales have k as their second dim."""
     dtype = out_dtype or left.dtype
@@ -206,8 +232,17 @@ def _scaled(
             "src": Grouped(operand(src.values), src.groups),
             "weights": Grouped(operand(weights.values.T), weights.groups[::-1]),
         },
-        accumulate="relaxed" if fast else None,
+        post_ops=post_ops,
+        accumulate="relaxed" if fast and products.is_cuda else None,
     )
+
+
+def _plain_blocks(scale: Any, rows: int, columns: int, transposed: bool) -> Any:
+    """oneDNN takes block scales as a matrix, in the orientation of their factor."""
+    shape = (columns, rows) if transposed else (rows, columns)
+    if scale.shape != shape:
+        raise Unsupported(f"on an Intel GPU a block scale has shape {shape}, and no swizzle")
+    return scale.T if transposed else scale
 
 
 def _unswizzled(scale: Any, rows: int, columns: int) -> Any:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from emugpu.accuracy.error import relative_error
 from emugpu.errors import InvalidProblem
 from emugpu.model import Prediction, predict
-from emugpu.plans.evidence import Evidence, Hazard
+from emugpu.plans.evidence import Evidence, EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
 from emugpu.reports.slow_kernels import slow_because
 from emugpu.torch._report_text import GROUPINGS, report_text
 
 _Shapes = tuple[tuple[int, ...], ...]
+Doubt = tuple[EvidenceLevel, str]
 _MOST_PLANS = 4096
 
 
@@ -61,6 +62,8 @@ class Entry(NamedTuple):
     kind: str
     shapes: _Shapes
     dtype: str
+    doubts: tuple[Doubt, ...]
+    hazards: tuple[Hazard, ...]
 
 
 class _Known(NamedTuple):
@@ -128,14 +131,21 @@ class Report:
 
     def _layer(self, entry: Entry, known: _Known) -> Layer:
         plan = known.plan
-        key = (entry, _without_values(plan.problem), plan.requested)
+        key = (entry, _without_values(plan.problem), plan.requested, plan.impl)
         if key not in self._layers:
+            evidence = plan.evidence
+            for level, note in entry.doubts:
+                evidence = evidence.weakened(level, note)
             self._layers[key] = Layer(
-                **entry._replace(dtype=str(entry.dtype))._asdict(),
+                entry.name,
+                entry.op,
+                entry.shapes,
+                str(entry.dtype),
+                kind=entry.kind,
                 impl=plan.impl,
-                hazards=plan.hazards,
+                hazards=plan.hazards + entry.hazards,
                 limit=known.prediction.limit,
-                evidence=plan.evidence,
+                evidence=evidence,
                 slow_because=slow_because(plan),
             )
             self.layers.append(self._layers[key])

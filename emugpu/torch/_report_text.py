@@ -18,10 +18,6 @@ GROUPINGS = ("layer", "module", "kind")
 _MOST_UNGROUPED = 24
 _MOST_NAMED = 3
 _FIGURES = [">calls", ">rel. error", ">predicted ms", ">share", "limit"]
-_ATTENTION = (
-    "attention ran as two products with an f32 softmax between them; "
-    "a GPU's fused kernel can differ in the last bits, and takes less time"
-)
 
 
 def report_text(report: Report, by: str | None) -> str:
@@ -94,8 +90,6 @@ def _remarks(report: Report) -> Iterator[str]:
     notes = _grouped_pairs((note, layer) for layer in layers for note in layer.evidence.notes)
     for text, same in notes.items():
         yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"
-    if any(layer.kind == "attention" for layer in layers):
-        yield f"note: {_ATTENTION}"
 
 
 def _names(entries: Iterable[Any]) -> str:

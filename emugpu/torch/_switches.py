@@ -22,17 +22,30 @@ def modes_for(library: str, dtype: Any, is_convolution: bool) -> dict[str, Any]:
     if library == ONEDNN_3:
         wanted = backends.mkldnn.deterministic or torch.are_deterministic_algorithms_enabled()
         return {"deterministic": True} if wanted else {}
+    in_cudnn = is_convolution and backends.cudnn.enabled  # or else it is a GEMM on im2col
     if library == CUBLAS and dtype == torch.float32:
-        switches = backends.cudnn.conv if is_convolution else backends.cuda.matmul
+        switches = backends.cudnn.conv if in_cudnn else backends.cuda.matmul
         return {"fpmath": "tf32"} if switches.fp32_precision == "tf32" else {}
-    if library == CUBLAS and dtype == torch.float16 and not is_convolution:
+    if library == CUBLAS and dtype == torch.float16 and not in_cudnn:
         return {"accumulate": "f16"} if backends.cuda.matmul.allow_fp16_accumulation else {}
     return {}
 
 
-def strategy_for(library: str, dtype: Any) -> Strategy | None:
-    """One chain, where the switch for reduced-precision reductions forbids splitting k."""
-    if library != CUBLAS or dtype not in _SPLIT_SWITCHES:
+def obeyed_on_cuda(modes: dict[str, Any], op: str, in_library: bool) -> dict[str, Any]:
+    """Only cuBLAS's GEMM and cuDNN have tf32 and f16 sums."""
+    if in_library and op not in ("dot", "vdot"):
+        return modes
+    return {name: value for name, value in modes.items() if name not in ("fpmath", "accumulate")}
+
+
+def strategy_for(dtype: Any) -> Strategy | None:
+    """One chain, where cuBLAS's switch for reduced-precision reductions forbids splitting k."""
+    if dtype not in _SPLIT_SWITCHES:
         return None
     may_split = getattr(torch.backends.cuda.matmul, _SPLIT_SWITCHES[dtype], True)  # 2.9 has none
     return None if may_split else _ONE_CHAIN
+
+
+def groups_in_cublas() -> bool:
+    """Whether cuBLASLt is asked to compute `_grouped_mm`, which it can be since PyTorch 2.14."""
+    return bool(getattr(torch.backends.cuda.matmul, "prefer_cublaslt_grouped_gemm", False))

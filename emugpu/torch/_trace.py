@@ -129,6 +129,9 @@ def _touched(tensor: Any) -> int:
 class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     """Counts each operator's work. It stands in for `Products` towards the adapters."""
 
+    # One trace serves every device, so it takes the forms that cuBLAS is given.
+    is_cuda, unit, target = True, "none", None
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
@@ -161,7 +164,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         kwargs, name = kwargs or {}, name_of(op)
         if op.is_view or name in (*_ALLOCATIONS, "_unsafe_view"):
             return op(*args, **kwargs)
-        if name in ADAPTERS and op._overloadname == "default" and "convolution" not in name:
+        if name in ADAPTERS and op._overloadname == "default":
             return ADAPTERS[name](self, *args, **kwargs)
         inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         result = self._result(op, args, kwargs)
@@ -194,7 +197,12 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.work.streams[Stream(self._kinds()[1], moved, is_dense)] += 1
         self.work.largest_operands = max(self.work.largest_operands, moved)
 
-    def matmul(self, src: Any, weights: Any, dtype: Any, **keywords: Any) -> Any:
+    def doubt(self, level: str, note: str) -> None:
+        """A trace has no bits."""
+
+    def matmul(
+        self, src: Any, weights: Any, dtype: Any, kernel: Any = None, **keywords: Any
+    ) -> Any:
         result = src.new_empty(
             (*src.shape[:-1], *weights.shape[-1:][: weights.ndim > 1]), dtype=dtype
         )

@@ -43,7 +43,7 @@ def test_int4_weights_in_cudas_tiles(inner_tiles):
         codes = torch._weight_int4pack_mm(torch.eye(256), packed, 32, unit_scales)
         got = torch._weight_int4pack_mm(x, packed, 32, pairs)
     assert torch.equal(codes.T, found["codes"].float())
-    assert (got - found["result"]).abs().max() < 0.01 * found["result"].abs().max()
+    assert torch.equal(got.float(), found["result"])
 
 
 @pytest.mark.slow

@@ -1,0 +1,79 @@
+"""The bridge beside the hashes of real cards. No miss may be called measured."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import emugpu
+from recorder import cases
+
+pytest.importorskip("torch")
+from recorder.operators import digest, evaluate, switched
+
+DATA = Path(__file__).parents[1] / "data"
+slow = pytest.mark.slow
+
+
+def recorded(name):
+    return [json.loads(line) for line in (DATA / f"{name}.jsonl").read_text().splitlines()]
+
+
+def outcome(line, card="h100"):
+    """Whether the bridge has the card's bits, and whether it says that they are measured."""
+    with emugpu.torch.emulate(card, compare=False, strict=True) as report:
+        is_exact = digest(evaluate(line)) == line["sha256"]
+    return is_exact, {layer.evidence.level for layer in report.layers} == {"measured"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [
+        (r"^addmm\(b?f16\(.*\), b?f16\(\d+, 64\)", 106),
+        (r"^addmm\(f32\(.*\), f32\(128, 64\)", 24),
+        (r"^(b?f16.*addmm_|baddbmm\(b?f16|addmv)", 14),
+        (r"^_addmm_activation\(b?f16(?!.*gelu)", 16),
+        (r"^(mv|dot)\(f16", 6),
+        (r"^_grouped_mm\(b?f16", 8),
+        (r"^conv.*\((32|64|16|8), 1, ", 78),
+        (r"^_weight_int8pack_mm", 9),
+        (r"^_weight_int4pack_mm", 30),
+        (r"^_scaled_mm(?!.*f32\(2, 4\))", 49),
+    ],
+)
+def test_the_calls_whose_kernel_is_known_are_exact(pattern, count):
+    lines = [line for line in recorded("h100_operators") if re.search(pattern, line["call"])]
+    assert [line for line in lines if not outcome(line)[0]] == []
+    assert len(lines) == count
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "least_exact", "least_measured"),
+    [("h100_operators", 399, 291), ("h100_everyday", 318, 158), ("h200_operators", 572, 360)],
+)
+def test_no_miss_is_called_measured(name, least_exact, least_measured):
+    found = [(*outcome(line, name[:4]), line) for line in recorded(name)]
+    assert [line for is_exact, is_measured, line in found if is_measured > is_exact] == []
+    assert sum(each[0] for each in found) >= least_exact
+    assert sum(each[1] for each in found) >= least_measured
+
+
+@slow
+def test_the_bridge_is_exact_wherever_matmul_is():
+    from recorder.check import outcome as outcome_of_matmul
+
+    for line in recorded("h100_cublas_forms"):
+        case = cases.Case(**{name: line[name] for name in cases.Case._fields if name in line})
+        with (
+            switched("tf32"),  # these three put back what the case sets
+            switched("wide f16 parts"),
+            switched("wide bf16 parts"),
+            emugpu.torch.emulate("h100", compare=False, strict=True) as report,
+        ):
+            found = hashlib.sha256(cases.result_bytes(case, cases.draw(case), "cpu"))
+        if found.hexdigest() != line["sha256"]:
+            assert report.layers[0].evidence.level != "measured", line
+            assert not outcome_of_matmul(line)[0], line
