@@ -13,6 +13,7 @@ import typer
 import emugpu
 from emugpu.cli import commands
 from emugpu.cli.outputs import guarding_outputs
+from emugpu.cli.repeats import WithoutRepeats
 from emugpu.cli.streams import PrintableStream
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
 from emugpu.reports.table import printable
@@ -43,8 +44,7 @@ def _build_app() -> typer.Typer:
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        kind = getattr(module, "COMMAND_CLASS", None)
-        app.command(found.name, cls=kind, context_settings=settings)(module.command)
+        app.command(found.name, cls=WithoutRepeats, context_settings=settings)(module.command)
     return app
 
 

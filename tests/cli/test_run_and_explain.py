@@ -89,6 +89,7 @@ def test_run_takes_a_problem(cli):
         ("A.npy B.npy --bia_dt f32", "--bia_dt"),
         ("A.npy B.npy --dt bf16 --impl nocopy", "nocopy declines"),
         ("A.npy B.npy -o nowhere/C.npy", "cannot write"),
+        ("A.npy B.npy --device a100 --device v100", "--device is given 2 times"),
         ("tall.npy wide.npy", "memory"),
         ("3000000x3000000:3000000x3000000", "memory"),
         ("4x4:4x4 --attr-post-ops gleu", "gleu"),
@@ -104,7 +105,8 @@ def test_bad_input_leaves_the_output_alone(cli, files, tmp_path, arguments, caus
     np.save("wide.npy", np.ones((0, 3_000_000), np.float32))
     (tmp_path / "C.npy").write_text("earlier")
     before = sorted(tmp_path.iterdir())
-    assert cause in cli(f"run -o C.npy {arguments}", status=2)
+    output = "" if " -o " in arguments else "-o C.npy"
+    assert cause in cli(f"run {output} {arguments}", status=2)
     assert (tmp_path / "C.npy").read_text() == "earlier"
     assert sorted(tmp_path.iterdir()) == before
 

@@ -20,13 +20,10 @@ from emugpu.cli.common import (
     StrategyOption,
     print_json,
 )
-from emugpu.cli.repeats import WithoutRepeats
 from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.text import lines_of
 from emugpu.system import import_extra, replacing
-
-COMMAND_CLASS = WithoutRepeats
 
 
 def command(
@@ -72,7 +69,7 @@ def command(
         import_extra("scipy.optimize", "model")
         if device is None and logged_on is None:
             raise InvalidProblem("--calibrate needs the GPU that wrote the log: add --logged-on")
-    if log == "-" and sys.stdin.isatty():
+    if log == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise InvalidProblem("name a log, or pipe one in")
 
     name = "the pipe" if log == "-" else log
