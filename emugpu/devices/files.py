@@ -18,9 +18,11 @@ from emugpu.devices.fields import as_fields
 from emugpu.devices.migrations import device_from_format_1
 from emugpu.devices.orders import order_json
 from emugpu.errors import InvalidProblem
+from emugpu.system import read_limited
 
 FORMAT_VERSION = 2
 DEFAULT_DEVICE = "iris-xe-96"
+_MOST_BYTES = 2**25
 _REQUIRED = ("format_version", "arch", "eu_count", "clock_mhz", "memory_gbs", "cache_kb")
 
 DeviceLike = Device | str | os.PathLike[str]
@@ -72,9 +74,10 @@ def _with_library(device: Device, library: str) -> Device:
 
 
 def read_device(path: Path) -> Device:
+    content = read_limited(path, _MOST_BYTES)
     try:
-        return _parse(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
-    except (OSError, ValueError, RecursionError) as error:
+        return _parse(json.loads(content, object_pairs_hook=_without_repeats))
+    except (ValueError, RecursionError) as error:
         raise InvalidProblem(f"device file {path}: {error}") from None
 
 
