@@ -46,6 +46,8 @@ def library_cases() -> Iterator[Case]:
         yield f"quantized/{name}/{scheme}", partial(_quantized, name, scheme)
     for name, scheme in itertools.product(_QUANTISING_DEVICES, ("s8", "mxfp8")):
         yield f"quantized/{name}/both-{scheme}", partial(_both_quantized, name, scheme)
+    for scheme in ("mxfp8", "mxfp4"):
+        yield f"quantized/b200/both-{scheme}", partial(_both_quantized, "b200", scheme)
     for type_ in ("f16", "bf16", "f8_e4m3"):
         yield f"rounding/{type_}", partial(_rounding, type_)
 
