@@ -51,6 +51,12 @@ def test_groups_on_both(beside, src, weights, group, layout):
     )
 
 
+@pytest.mark.parametrize("scheme", ["mxfp8", "mxfp4"])
+def test_block_scales_in_a_b200s_unit(beside, scheme):
+    src, weights = quantised((512, 4096), scheme, axis=-1), quantised((4096, 4096), scheme, "T")
+    beside_numpy(beside, f"{scheme} on b200, M = 512", src, weights, device="b200")
+
+
 @pytest.mark.parametrize("m", [1, 512])
 def test_beside_pytorchs_int4(beside, m):
     """PyTorch's product takes bf16, in its own order of summation and layout."""
