@@ -17,7 +17,7 @@ from emugpu.planners.steps import finishing_steps
 from emugpu.planners.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
-from emugpu.plans.evidence import Evidence
+from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
@@ -44,8 +44,8 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     order = _order_for(problem, device)
     assert order is not None
     evidence = Evidence("measured")
-    for note in _doubts(order, problem, forced):
-        evidence = evidence.weakened("assumed", note)
+    for level, note in _doubts(order, problem, forced):
+        evidence = evidence.weakened(level, note)
     if forced is not None and forced.split_k is not None:
         order = replace(order, cuts=())
     arithmetic = arithmetic_of(order, problem, saturates=device.library == CUBLAS)
@@ -127,20 +127,22 @@ def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
     return types == {"f32"} and (keeps_bits or promotes)
 
 
-def _doubts(order: MeasuredOrder, problem: Problem, forced: Strategy | None) -> Iterator[str]:
+def _doubts(
+    order: MeasuredOrder, problem: Problem, forced: Strategy | None
+) -> Iterator[tuple[EvidenceLevel, str]]:
     """How the call differs from those of a probe, in ways that may change a library's kernel."""
     attrs, bias = problem.attrs, problem.bias
     if attrs.params() or attrs.post_ops or attrs.dropout or attrs.rounding:
-        yield "only the product and its bias were probed"
+        yield "assumed", "only the product and its bias were probed"
     if bias is not None and (bias.type != order.src or not _is_row(bias, order.n)):
-        yield f"only a bias of {order.src} with a value for each column was probed"
+        yield "predicted", f"only a bias of {order.src} with a value for each column was probed"
     if order.layout == "any" and layout_of(problem) != "k-":
-        yield "the order names no layout, so only row-major factors count as probed"
+        yield "predicted", "the order names no layout, so only row-major factors count as probed"
     tensors = problem.src, problem.weights, problem.dst
     if is_transposed(problem.dst) or any(span(x) > math.prod(x.shape) for x in tensors):
-        yield "only dense operands and a row-major result were probed"
+        yield "predicted", "only dense operands and a row-major result were probed"
     if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
-        yield "the strategy's split replaces the cuts that were probed"
+        yield "assumed", "the strategy's split replaces the cuts that were probed"
 
 
 def _is_row(bias: TensorDesc, columns: int) -> bool:

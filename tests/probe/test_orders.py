@@ -158,26 +158,26 @@ def test_tensor_cores_take_only_factors_of_their_format(rounding, is_native):
 
 
 @pytest.mark.parametrize(
-    ("change", "doubt"),
+    ("change", "level", "doubt"),
     [
-        ({}, None),
-        ({"accumulate": "f32"}, None),
-        ({"output_scale": 2.0}, "only the product and its bias"),
-        ({"post_ops": [emugpu.Eltwise("relu")]}, "only the product and its bias"),
-        ({"bias": TensorDesc((2, 3), "f32")}, "a value for each column"),
-        ({"bias": TensorDesc((3,), ml_dtypes.bfloat16)}, "only a bias of f32"),
-        ({"weights": TensorDesc((64, 3), "f32", tag="ba")}, "names no layout"),
-        ({"src": TensorDesc((2, 64), "f32", (65, 1))}, "only dense operands"),
-        ({"strategy": Strategy(split_k=1)}, "replaces the cuts"),
+        ({}, "measured", None),
+        ({"accumulate": "f32"}, "measured", None),
+        ({"output_scale": 2.0}, "assumed", "only the product and its bias"),
+        ({"post_ops": [emugpu.Eltwise("relu")]}, "assumed", "only the product and its bias"),
+        ({"bias": TensorDesc((2, 3), "f32")}, "predicted", "a value for each column"),
+        ({"bias": TensorDesc((3,), ml_dtypes.bfloat16)}, "predicted", "only a bias of f32"),
+        ({"weights": TensorDesc((64, 3), "f32", tag="ba")}, "predicted", "names no layout"),
+        ({"src": TensorDesc((2, 64), "f32", (65, 1))}, "predicted", "only dense operands"),
+        ({"strategy": Strategy(split_k=1)}, "assumed", "replaces the cuts"),
     ],
 )
-def test_only_the_call_that_was_probed_is_measured(change, doubt):
+def test_only_the_call_that_was_probed_is_measured(change, level, doubt):
     shapes = {"src": (2, 64), "weights": (64, 3), "bias": (3,)}
     call = {name: TensorDesc(shape, "f32") for name, shape in shapes.items()} | change
     device = device_of(order_of(bias="last", cuts=[{"chunk": 16}]))
     plan = emugpu.plan(call.pop("src"), call.pop("weights"), **call, device=device)
     assert plan.impl == "probed"
-    assert (plan.evidence.level == "measured") == (doubt is None)
+    assert plan.evidence.level == level
     assert [doubt in note for note in plan.evidence.notes] == [True] * (doubt is not None)
 
 
