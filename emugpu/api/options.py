@@ -14,6 +14,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, preset_spellings
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
+from emugpu.planners import aten
 from emugpu.problem.packed import Packed
 
 MODES = ("fpmath", "accumulate", "deterministic", "race_seed", "rounding")
@@ -67,6 +68,10 @@ def resolve_options(
         backend = "opencl" if resident_on else getenv(b"EMUGPU_BACKEND") or "emulator"
     if not isinstance(backend, str) or not (impl is None or isinstance(impl, str)):
         raise InvalidProblem(f"backend and impl are {backend!r} and {impl!r}; expected names")
+    if impl in aten.KERNELS:
+        raise InvalidProblem(
+            f"impl {impl!r} is PyTorch's choice under emulate, and cannot be forced"
+        )
     if strategy is not None and not isinstance(strategy, Strategy):
         raise InvalidProblem(f"strategy is {strategy!r}; expected an emugpu.Strategy")
     race_seed = getenv(b"EMUGPU_RACE_SEED")

@@ -11,6 +11,7 @@ from emugpu.planners.cublas.arithmetic import Factors, arithmetic_of, factors_of
 from emugpu.planners.cublas.evidence import evidence_of_unit
 from emugpu.planners.cublas.tiles import likely_tiles
 from emugpu.plans.arithmetic import Arithmetic, Step
+from emugpu.plans.evidence import Evidence
 from emugpu.plans.limits import family_of
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
@@ -37,6 +38,8 @@ class Kernel:
 
     def plan(self, problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         arithmetic, evidence = self._arithmetic(problem, device), evidence_of_unit(device)
+        if evidence.level != "measured" and not self.uses_tensor_cores:
+            evidence = Evidence("assumed", ("the kernel was measured on an H100 only",))
         if self.assumption:
             evidence = evidence.weakened("assumed", self.assumption)
         tiles = likely_tiles(problem, device, family_of(arithmetic.dot), 1)

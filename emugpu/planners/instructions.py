@@ -36,8 +36,9 @@ def _scaled_chain(problem: Problem, device: Device) -> Arithmetic:
     if fits and (chain := block_scaled_chain(problem, device.unit)):
         return chain
     raise Unsupported(
-        f"{device.name} has no matrix instruction for these scales; b200 takes those of MXFP8, "
-        "MXFP4 and NVFP4 on both factors, with f32 sums, and emugpu.matmul takes any"
+        f"{device.name} has no matrix instruction for these scales; b200 takes e8m0 block scales "
+        "on both factors, or for fp4 e4m3 ones without a tensor_scale, and sums in f32; "
+        "emugpu.matmul takes any scales"
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from emugpu.devices.architecture import architectures
+from emugpu.devices.architecture import CUBLAS, architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.planners.steps import finishing_steps
@@ -55,13 +55,16 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     items = _GROUP_SIZE * ceil_div(work, _TILES_PER_GROUP)
     launches = whole_launch(gemm, beta_of(problem), (items, 1, 1), (_GROUP_SIZE, 1, 1))
     why = "each work-item strides over 4x2 tiles of the result"
-    own = Plan(problem, device, device, "ref_matmul", _arithmetic(gemm), strategy, launches, why)
+    arithmetic = _arithmetic(gemm, device)
+    own = Plan(problem, device, device, "ref_matmul", arithmetic, strategy, launches, why)
     return with_forced_tiles(own, forced)
 
 
-def _arithmetic(gemm: GemmDesc) -> Arithmetic:
+def _arithmetic(gemm: GemmDesc, device: Device) -> Arithmetic:
     problem = gemm.problem
-    steps = finishing_steps(problem)
+    steps = finishing_steps(
+        problem, fp8_store="saturate" if device.library == CUBLAS else "through_f16"
+    )
     if _is_low_precision(problem):
         return _in_pieces(problem, gemm.k, steps)
     if gemm.c_type == DType.BF16:

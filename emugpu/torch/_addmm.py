@@ -9,8 +9,14 @@ import torch
 
 from emugpu.api.matmul import gemm_keywords
 from emugpu.devices.architecture import ONEDNN_2
+from emugpu.plans.evidence import Hazard
 from emugpu.problem.post_ops import Binary, Eltwise, Sum
 from emugpu.torch._products import Products, operand
+
+_WIDEST_RATIO = 2.0**100
+_EXTREME_RATIO = Hazard(
+    "alpha_over_beta", "XPU multiplies by alpha / beta, which leaves f32's range", None, "PyTorch"
+)
 
 
 class Addmm(NamedTuple):
@@ -54,11 +60,12 @@ def on_xpu(products: Products, call: Addmm) -> Any:
         keywords = {"post_ops": (Eltwise("linear", alpha, 0),)}
     elif is_bias:
         keywords = {"bias": operand(addend)}
-    elif addend is products.target:
+    elif addend is products.target or not 1 / _WIDEST_RATIO < abs(alpha / beta) < _WIDEST_RATIO:
+        if addend is not products.target:
+            products.hazard(_EXTREME_RATIO)
         keywords = {"post_ops": (Eltwise("linear", alpha, 0), Sum(beta)), "old": operand(addend)}
     else:
-        with np.errstate(all="ignore"):
-            ratio = float(np.float32(alpha) / np.float32(beta))
+        ratio = float(np.float32(alpha) / np.float32(beta))
         added = Binary("add", operand(addend))
         keywords = {"post_ops": (Eltwise("linear", ratio, 0), added, Eltwise("linear", beta, 0))}
     return _activated(products, products.matmul(left, right, dtype, **keywords), activation, "none")

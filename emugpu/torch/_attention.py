@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from emugpu.torch._attention_mark import Attention
 from emugpu.torch._operators import FLOATS
-from emugpu.torch._products import Attention, Products
+from emugpu.torch._products import Products
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 

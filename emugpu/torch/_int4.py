@@ -47,12 +47,20 @@ def dequantized(codes: Packed | TensorDesc, scales: Any, offsets: Any) -> Any:
     k, n = codes.shape
     if isinstance(codes, TensorDesc):
         return scales.new_empty(n, k).T
-    steps = _codes(torch.from_numpy(codes.buffer)).view(n, len(scales), -1).float() - 8
     scales, offsets = (x.T[..., None].float() for x in (scales, offsets))
     # An offset too small for f32 to hold beside the product must still break a tie.
     sticky = offsets.abs().maximum(scales.abs() * 2**-16).copysign(offsets) * (offsets != 0)
-    weights = torch.where(steps == 0, offsets, torch.addcmul(sticky, steps, scales))
-    return weights.bfloat16().reshape(n, k).T
+    pairs = torch.from_numpy(codes.buffer).view(n, -1)
+    weights = torch.empty(
+        n, scales.shape[1], k // scales.shape[1], dtype=torch.bfloat16, device="cpu"
+    )
+    steps = torch.arange(-8, 8, device="cpu")
+    for start in range(0, n, _SLAB):
+        rows = slice(start, start + _SLAB)
+        table = torch.where(steps == 0, offsets[rows], sticky[rows] + steps * scales[rows])
+        index = _codes(pairs[rows]).long().view(weights[rows].shape)
+        torch.gather(table.bfloat16(), 2, index, out=weights[rows])
+    return weights.view(n, k).T
 
 
 @lru_cache(maxsize=32)

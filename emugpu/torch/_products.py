@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -23,6 +23,7 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.foreign import to_torch, torch_type
 from emugpu.problem.tensor import view_desc
+from emugpu.torch._attention_mark import Attention, attention_of_gradient
 from emugpu.torch._exact import Error, convolution_error, product_error, product_evaluation
 from emugpu.torch._layers import LayerNames
 from emugpu.torch._report import Doubt, Entry, Report
@@ -40,27 +41,6 @@ _ATTENTION = (
     "a GPU's fused kernel can differ in the last bits, and takes less time"
 )
 _OTHER_LAYOUT = "a tensor starts off a 16-byte boundary or out has gaps, so the kernel may differ"
-
-
-class Attention(NamedTuple):
-    """Of attention's products. f32 factors are widened copies of tensors of `dtype`."""
-
-    dtype: Any
-    is_fused: bool
-
-    def mark(self, product: Any) -> Any:
-        """Leave this on the product's autograd node, for when its gradients are computed."""
-        node = product.grad_fn
-        while node is not None and not node.name().startswith(("Bmm", "Mm")):
-            node = node.next_functions[0][0] if node.next_functions else None
-        if node is not None:
-            node.metadata[Attention] = self
-        return product
-
-    @staticmethod
-    def of_gradient() -> Attention | None:
-        node = torch._C._current_autograd_node()
-        return None if node is None else node.metadata.get(Attention)
 
 
 class NotEmulated(Exception):
@@ -123,7 +103,7 @@ class Products:
 
         `kernel` is the one that PyTorch runs on CUDA, if that is not cuBLAS's.
         """
-        if attention := self._attention or Attention.of_gradient():
+        if attention := self._attention or attention_of_gradient():
             self.doubt("assumed", _ATTENTION)
             kernel = aten.ATTENTION if attention.is_fused else None
             # oneDNN 2.3's only fast kernel with f32 sums takes f32 factors.
@@ -181,8 +161,10 @@ class Products:
         keywords = modes_for(self.library, dtype, is_convolution) | keywords | self._modes
         if not self.is_cuda:
             return options, keywords
-        if kernel is not None:
-            options = options._replace(impl=options.impl or kernel.name)
+        if kernel is not None and options.impl is not None:
+            self.doubt("assumed", f"PyTorch runs {kernel.name} here, and not {options.impl}")
+        elif kernel is not None:
+            options = options._replace(impl=kernel.name)
         elif not is_convolution and options.strategy is None and (chain := strategy_for(dtype)):
             options = options._replace(strategy=chain)
         return options, obeyed_on_cuda(keywords, self._op, kernel is None)

@@ -20,9 +20,6 @@ from emugpu.torch._operators import FLOATS, require_floats, require_ranks, unsup
 from emugpu.torch._products import NotEmulated, Products, operand
 
 _SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
-_IGNORED_RESULT_SCALE = Hazard(
-    "scale_result", "since 2.10, _scaled_mm ignores scale_result", "2.14", "PyTorch"
-)
 _BLOCK = 128
 # For each value of `torch.nn.functional.ScalingType` that has blocks: rows, and terms of k.
 _BLOCK_RECIPES = {2: (1, 16), 3: (1, 32), 4: (1, _BLOCK), 5: (_BLOCK, _BLOCK)}
@@ -155,7 +152,12 @@ def _scaled_mm(
         if result_scale.numel() != 1 or result_scale.dtype != torch.float32:
             raise NotEmulated("scale_result is not one f32")
         if result_scale.is_meta or result_scale.item() != 1:
-            products.hazard(_IGNORED_RESULT_SCALE)
+            fixed_in, ignored = (
+                "2.14" if products.is_cuda else None,
+                "_scaled_mm ignores it on a GPU",
+            )
+            products.hazard(Hazard("scale_result", ignored, fixed_in, "PyTorch"))
+            products.doubt("assumed", "scale_result is taken to multiply the result in f32")
             after = (Binary("mul", operand(result_scale.reshape(1, 1))),)
     return _scaled(products, left, right, scales, bias, out_dtype, fast, after)
 

@@ -11,10 +11,11 @@ E4M3 = ml_dtypes.float8_e4m3fn
 
 @pytest.mark.parametrize("device", ["h100", "rtx-4090", "b200"])
 @pytest.mark.parametrize(("dtype", "largest"), [("f8_e4m3", 448), ("f8_e5m2", 57344)])
-def test_an_fp8_result_saturates_and_keeps_nan(device, dtype, largest, backend):
+@pytest.mark.parametrize("impl", ["cublas", "ref_matmul"])
+def test_an_fp8_result_saturates_and_keeps_nan(device, dtype, largest, impl, backend):
     a = np.array([[256] * 16, [-256] * 16, [np.nan] * 16, [2**-9] * 16], E4M3)
     b = np.full((16, 16), 32, E4M3)
-    got = emugpu.matmul(a, b, dtype=dtype, device=device, backend=backend)
+    got = emugpu.matmul(a, b, dtype=dtype, device=device, impl=impl, backend=backend)
     np.testing.assert_array_equal(got[:, 0].astype(np.float32), [largest, -largest, np.nan, 1])
 
 

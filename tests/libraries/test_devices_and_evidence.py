@@ -70,6 +70,7 @@ def test_bad_devices(name, error, message):
         ),
         (lambda: linear(64, 512, 512, out=result(1, 64)), "predicted", "column-major"),
         (lambda: linear(64, 512, 512, out=result(515, 1)), "assumed", "multiples of 16 bytes"),
+        (lambda: linear(None, 512, 512), "predicted", "not known yet"),
         (lambda: linear(64, 515, 512), "assumed", "multiples of 16 bytes"),
         (lambda: linear(4, 520, 512, "f32"), "assumed", "interleaved"),
         (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "vector"),

@@ -143,3 +143,41 @@ def test_int4_weights_are_timed_as_four_bits():
     narrow = on("h100", lambda: torch._weight_int4pack_mm(x, tiles, 128, pairs), compare=False)[1]
     wide = on("h100", lambda: F.linear(x, dense), compare=False)[1]
     assert narrow.predicted_seconds < wide.predicted_seconds
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_around_attention_changes_no_gradient(reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    layer, x = torch.nn.Linear(64, 96), torch.randn(1, 32, 64, requires_grad=True)
+
+    def block(x):
+        return F.scaled_dot_product_attention(
+            *layer(x).view(1, 32, 3, 2, 16).permute(2, 0, 3, 1, 4)
+        )
+
+    def gradient(forward):
+        layer.zero_grad()
+        on("h100", lambda: forward(x).square().sum().backward())
+        return layer.weight.grad
+
+    with switched("tf32"):
+        again = gradient(lambda x: checkpoint(block, x, use_reentrant=reentrant))
+        assert torch.equal(again, gradient(block))
+
+
+def test_a_forced_kernel_is_never_called_measured():
+    x = torch.ones(2, 64, 64).bfloat16()
+    _, report = on("h100", lambda: torch._grouped_mm(x, x), impl="cublas")
+    assert report.layers[0].evidence.level == "assumed"
+    with pytest.raises(emugpu.InvalidProblem, match="cannot be forced"):
+        emugpu.matmul(x, x, device="h100", impl="aten.int4mm")
+
+
+def test_xpus_ratio_of_alpha_and_beta_does_not_overflow():
+    ones = torch.ones(8, 8)
+    got, report = on(
+        "arc-b580", lambda: torch.addmm(ones, ones, ones, alpha=2.0**20, beta=2.0**-120)
+    )
+    assert (got == 2**23).all()
+    assert [hazard.name for hazard in report.layers[0].hazards] == ["alpha_over_beta"]

@@ -32,10 +32,11 @@ class Split(NamedTuple):
 
 def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
     key, card = key_of(problem), device.survey
-    if problem.has_runtime_dims:
-        return Split(1, None, "the split is chosen when the sizes are known")
     if factors.src == "int8":
         return Split(1, None, "integer sums are exact in any order")
+    if problem.has_runtime_dims:
+        why = "the split is chosen when the sizes are known"
+        return Split(1, None, why, "cuBLAS's kernel depends on sizes that are not known yet")
     if card == "h100" and (recorded := _recorded_split(problem, factors)):
         return recorded
     if card is None or factors.src in ("tf32", "f32") or not is_aligned(problem):
