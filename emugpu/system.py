@@ -6,12 +6,13 @@ import importlib
 import io
 import os
 import secrets
+import shutil
 import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -65,35 +66,40 @@ def read_limited(path: Path, limit: int) -> bytes:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well.
 
-    A path that cannot be written fails on entry, before any work is done. The content waits in
-    memory, so a process that is killed at its work leaves nothing behind. `-`, a device or a pipe
-    is written to, not replaced.
+    A path that cannot be written fails on entry, before any work is done. The content waits in a
+    file without a name, so a process that is killed at its work leaves nothing behind. `-`, a
+    device or a pipe is written to, not replaced.
     """
     sys.audit(OUTPUT_EVENT, path)
-    content = io.BytesIO()
     is_stream = path.exists() and not path.is_file() and not path.is_dir()
     if str(path) == STANDARD_OUTPUT or is_stream:
         with path.open("wb") if is_stream else nullcontext(sys.stdout.buffer) as stream:
-            yield content
-            stream.write(content.getbuffer())
+            yield (whole := io.BytesIO())
+            stream.write(whole.getbuffer())
             stream.flush()
         return
     target = Path(os.path.realpath(path))
     if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise InvalidProblem(f"cannot write {path}: it is not a writable file")
-    with _writing(path):
-        tempfile.TemporaryFile(dir=target.parent).close()
-    yield content
+    with ExitStack() as stack:
+        with _writing(path):
+            content = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
+        yield content
+        with _writing(path), _termination_deferred():
+            _replace(target, content)
+
+
+def _replace(target: Path, content: BinaryIO) -> None:
     draft = target.with_name(f".emugpu-{secrets.token_hex(8)}")
-    with _writing(path), _termination_deferred():
-        try:
-            with draft.open("xb") as file:
-                file.write(content.getbuffer())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    try:
+        content.seek(0)
+        with draft.open("xb") as file:
+            shutil.copyfileobj(content, file)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -46,10 +46,13 @@ class Evaluation:
     """A problem's result, a block at a time. `arrays` has its operands by name, and is only read.
 
     A `Sum` reads "dst", which must hold what it held before the call. A dynamic "dst_scale" must
-    hold what the call wrote.
+    hold what the call wrote. With `saturates`, an fp8 dst does not overflow.
     """
 
-    def __init__(self, problem: Problem, arrays: Mapping[str, Any]) -> None:
+    def __init__(
+        self, problem: Problem, arrays: Mapping[str, Any], saturates: bool = False
+    ) -> None:
+        self._saturates = saturates or problem.attrs.dynamic_scale is not None
         self.problem, self.shape, self.type = problem, problem.dst.shape, problem.dst.type
         self._arrays = {
             name: np.asarray(x.get() if is_resident(x) else x)[(None,) * (len(self.shape) - x.ndim)]
@@ -142,8 +145,7 @@ class Evaluation:
 
     def saturated(self, x: np.ndarray) -> np.ndarray:
         """The values held to dst's range, if storing does that. An integer stores NaN as 0."""
-        clamps = self.type.bits == 4 or self.problem.attrs.dynamic_scale is not None
-        if self.type.is_float and not clamps:
+        if self.type.is_float and self.type.bits > 4 and not self._saturates:
             return x
         clamped: np.ndarray = np.clip(x, float(self.type.limits.min), float(self.type.limits.max))
         return clamped if self.type.is_float else np.where(np.isnan(clamped), 0.0, clamped)

@@ -10,8 +10,10 @@ from emugpu.api.options import split_options
 from emugpu.api.request import collect
 
 
-def evaluation_of(src: Any, weights: Any, **keywords: Any) -> Evaluation:
+def evaluation_of(
+    src: Any, weights: Any, saturates: bool = False, /, **keywords: Any
+) -> Evaluation:
     """The float64 evaluation of `matmul`'s arguments. A 1-D operand counts as a matrix."""
     request, arrays = collect(src, weights, **split_options("matmul", keywords)[0])
     require_data(request)
-    return Evaluation(describe(request), arrays)
+    return Evaluation(describe(request), arrays, saturates)

@@ -12,6 +12,7 @@ from emugpu.api.options import resolve_options
 from emugpu.cli.common import print_json
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem
+from emugpu.formats.benchdnn.dims import is_by_letter
 from emugpu.formats.lowered import is_convolution
 from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.system import import_extra, read_limited
@@ -37,7 +38,7 @@ class ModelOptions(NamedTuple):
 def is_model(text: str, given: ModelOptions) -> bool:
     """Whether the argument names a model, and not a problem."""
     looks_like_a_path = text.endswith(".json") or ("/" in text and ":" not in text)
-    looks_like_a_problem = ":" in text or is_convolution(text)
+    looks_like_a_problem = ":" in text or is_convolution(text) or is_by_letter(text)
     return (
         bool(given.download)
         or looks_like_a_path

@@ -82,6 +82,11 @@ class Arithmetic:
     def block_k(self) -> int:
         return self.reduction.block_k
 
+    @property
+    def saturates(self) -> bool:
+        """Whether a value beyond a float dst's range is stored as its largest one."""
+        return any(step.op == "saturate" for step in self.steps)
+
     def steps_of_block(self, first: bool, last: bool) -> tuple[Step, ...]:
         applies = {"all": True, "first": first, "later": not first, "last": last}
         return tuple(step for step in self.steps if applies[step.blocks])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +17,10 @@ from emugpu.api import plans
 from emugpu.api.exact import evaluation_of
 from emugpu.api.host import emulator_runner, output_names
 from emugpu.api.operands import as_tensor, is_resident
+from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
+from emugpu.planners.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 
@@ -38,7 +41,7 @@ def assert_close(
     if options.get("dtype") is None and options.get("out") is None:
         options["dtype"] = FROM_NUMPY.get(actual.dtype)
     plan = plans.plan(src, weights, **options)
-    evaluation = evaluation_of(src, weights, **options)
+    evaluation = evaluation_of(src, weights, plan.arithmetic.saturates, **options)
     *batch, rows, columns = evaluation.shape
     shape = (*batch, *[rows] * (_rank(src) > 1), *[columns] * (_rank(weights) > 1))
     if actual.shape != shape:
@@ -89,19 +92,29 @@ class _Judge:
         expected, tolerance = _expected(plan, evaluation, block, sums, likely)
         excess = _excess(got, expected, tolerance * self._slack, type_)
         if excess.max() > 1 and (likely < possible).any():
-            own = np.abs(self._own_result[block].astype(np.float64) - expected)
+            own = np.max(
+                [abs(x[block].astype(np.float64) - expected) for x in self._own_results], 0
+            )
             widest = _expected(plan, evaluation, block, sums, possible)[1]
             tolerance = np.fmin(tolerance + own, widest)
             excess = _excess(got, expected, tolerance * self._slack, type_)
         return expected, tolerance * self._slack, excess
 
     @cached_property
-    def _own_result(self) -> np.ndarray:
+    def _own_results(self) -> list[np.ndarray]:
+        """The plan's. A tensor core truncates, so its error also depends on whether k is split."""
+        plan, adder = self._plan, self._plan.arithmetic.dot.adder
+        candidates = [plan]
+        if adder is not None and adder.final == "zero" and (plan.strategy.split_k or 1) > 1:
+            candidates.append(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
+        return [self._result(each) for each in candidates]
+
+    def _result(self, plan: Plan) -> np.ndarray:
         """It is no call of the user's, so it is not logged and writes to none of their arrays."""
         arrays = dict(self._evaluation.arrays)
-        outputs = output_names(self._plan.problem.attrs.dynamic_scale is not None)
+        outputs = output_names(plan.problem.attrs.dynamic_scale is not None)
         arrays |= {name: arrays[name].copy() for name in outputs if name in arrays}
-        return emulator_runner(self._plan, check=False)(arrays)
+        return emulator_runner(plan, check=False)(arrays)
 
 
 def _rank(tensor: Any) -> int:

@@ -58,11 +58,16 @@ def _pretrained_parts(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def _loaded_types(model: Any, dtype: Any) -> Iterator[tuple[str, Any]]:
     """Each float tensor's type after `from_pretrained(dtype=dtype)`, which keeps some in f32."""
-    with torch.device("meta"):
-        built = model._from_config(copy.deepcopy(model.config), dtype=dtype)
+    try:
+        with torch.device("meta"):
+            built = model._from_config(copy.deepcopy(model.config), dtype=dtype)
+        types = {name: tensor.dtype for name, tensor in _tensors(built).items()}
+    except Exception:  # A pruned or patched model no longer fits its config. Its buffers stay.
+        types = dict.fromkeys(_tensors(model), dtype)
+        types |= {name: x.dtype for name, x in model.named_buffers(remove_duplicate=False)}
     patterns = [*(model._keep_in_fp32_modules_strict or ())]
     patterns += (model._keep_in_fp32_modules or ()) if dtype == torch.float16 else ()
-    for name, tensor in _tensors(built).items():
-        if tensor.is_floating_point():
+    for name, type_ in types.items():
+        if type_.is_floating_point:
             is_kept = any(re.search(pattern.replace("*", ".*"), name) for pattern in patterns)
-            yield name, torch.float32 if is_kept else tensor.dtype
+            yield name, torch.float32 if is_kept else type_

@@ -76,7 +76,7 @@ def test_any_python_literal_as_a_header(cli, header):
     [
         (f"explain {10**12}x{10**12}:{10**12}x{10**12}", "too large"),
         (f"run 1x1:1x1 --strides {2**62}x1::", "larger than any address"),
-        ("calibrate --device uhd-630 --timings loop --held-out loop -o new.json", "loop"),
+        ("calibrate --device uhd-630 --timings times.csv --held-out loop -o new.json", "loop"),
     ],
 )
 def test_what_python_cannot_hold_is_named(cli, command, cause):

@@ -49,5 +49,5 @@ def test_a_name_cannot_start_a_line(printed, command):
 
 
 def test_other_scripts_stay_as_they_are(printed):
-    Path("list").write_text("8x8:8x8_n层é", encoding="utf-8")
-    assert "层é" in printed("benchdnn", "--batch=list")
+    Path("list").write_text("8x8:8x8_n层\u200cé", encoding="utf-8")
+    assert "层\u200cé" in printed("benchdnn", "--batch=list")

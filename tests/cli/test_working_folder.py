@@ -48,7 +48,8 @@ def test_a_picture_takes_no_settings_from_it(tmp_path):
     assert (tmp_path / "again.png").read_bytes() == (tmp_path / "usual.png").read_bytes()
 
 
-def test_a_convolution_is_no_models_folder(cli):
-    usual = cli("predict mb1ic8ih8oc8kh3")
-    Path("mb1ic8ih8oc8kh3").mkdir()
-    assert cli("predict mb1ic8ih8oc8kh3") == usual
+@pytest.mark.parametrize("problem", ["mb1ic8ih8oc8kh3", "m64n64k64"])
+def test_a_problem_is_no_models_folder(cli, problem):
+    usual = cli(f"predict {problem}")
+    Path(problem).mkdir()
+    assert cli(f"predict {problem}") == usual

@@ -105,3 +105,21 @@ def test_a_verdict_writes_nothing_and_logs_nothing(rng, monkeypatch, capsys):
     assert (old == 1).all()
     assert (mask == 7).all()
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("dtype", ["f8_e4m3", "f8_e5m2"])
+def test_an_fp8_result_must_overflow_as_the_library_has_it(dtype):
+    a = np.full((4, 64), 100, np.float16)
+    results = {x: emugpu.matmul(a, a.T, dtype=dtype, device=x) for x in ("h100", "arc-b580")}
+    for device, other in (("h100", "arc-b580"), ("arc-b580", "h100")):
+        assert_close(results[device], a, a.T, device=device)
+        with pytest.raises(AssertionError, match="16 of 16"):
+            assert_close(results[other], a, a.T, device=device)
+
+
+def test_a_tensor_cores_one_chain_passes_where_the_library_would_split_k(rng):
+    a, b = (rng.random(shape).astype(np.float16) for shape in ((16, 16384), (16384, 64)))
+    assert emugpu.plan(a, b, device="h100", dtype="f32").strategy.split_k > 1
+    assert_close(emugpu.mma(a, b, device="h100"), a, b, device="h100")
+    with pytest.raises(AssertionError, match="out of tolerance"):
+        assert_close(emugpu.mma(a[:, 16:], b[16:], device="h100"), a, b, device="h100")

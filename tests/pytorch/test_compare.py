@@ -151,3 +151,9 @@ def test_complex_rotations_and_masks_survive_conversion():
     mask = torch.full((4, 2), torch.finfo(torch.float32).min)
     drift = emugpu.torch.compare(Rotating(), torch.randn(4, 2), mask, dtype=torch.bfloat16)
     drift.assert_within(2**-6)
+
+
+def test_a_model_that_its_config_no_longer_builds(llama):
+    usual = emugpu.torch.compare(llama, TOKENS, dtype=torch.bfloat16)
+    llama.config.hidden_act = "patched"
+    assert emugpu.torch.compare(llama, TOKENS, dtype=torch.bfloat16).modules == usual.modules

@@ -254,3 +254,9 @@ def test_endless_different_calls_are_refused_at_the_limit(monkeypatch):
     monkeypatch.setattr(tallying, "MAX_DISTINCT", 20)
     with pytest.raises(emugpu.InvalidProblem, match="by line 21 the log has more than 20 diff"):
         tally_log(line(sizes=f"{rows}x8:8x8") for rows in itertools.count(1))
+
+
+@pytest.mark.parametrize(("attributes", "is_case"), [("", False), (WIDENED, True)])
+def test_a_batch_file_has_no_case_that_benchdnn_calls_invalid(attributes, is_case):
+    tally = tally_log([line(attributes, tensors=HALF.replace("wei:f16", "wei:u4"))])
+    assert [found for found, _ in batch_lines(tally)] == [is_case]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -61,7 +62,7 @@ def command(
     import_extra("scipy.optimize", "model")
     if timings and (backend or problems or save_timings):
         raise InvalidProblem("--backend, --problems and --save-timings do not go with --timings")
-    if timings and held_out and timings.samefile(held_out):
+    if timings and held_out and os.path.realpath(timings) == os.path.realpath(held_out):
         raise InvalidProblem("--timings and --held-out name the same file; each needs its own")
     checks = None if held_out is None else read_timings(held_out)
 

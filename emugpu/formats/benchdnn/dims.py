@@ -73,3 +73,9 @@ def _by_letter(text: str, name: str) -> Dims:
         raise InvalidProblem("m, n and k must each be given, and be positive")
     batch = (sizes["mb"],) if sizes.get("mb") else ()
     return Dims((*batch, m, k), (*batch, k, n), (*batch, m, n), name, by_letter=True)
+
+
+def is_by_letter(text: str) -> bool:
+    """Whether the text gives m, n and k, as in `m10n20k30`."""
+    match = _BY_LETTER.fullmatch(text)
+    return match is not None and all(re.search(f"{x}[0-9]", match[1]) for x in "mnk")

@@ -89,7 +89,8 @@ def _run_and_compare(
                 results[name], descs[name], lowered.blocked[name]
             )
             faults.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
-    evaluation = Evaluation(problem, intended | {x: results[x] for x in outputs if x != "dst"})
+    written = {name: results[name] for name in outputs if name != "dst"}
+    evaluation = Evaluation(problem, intended | written, plan.arithmetic.saturates)
     compare(results["dst"], evaluation, precision, slack, faults)
     if is_dynamic and results["dst"].size:
         compare_dynamic_scales(results["dst_scale"], evaluation, precision, slack, faults)

@@ -23,6 +23,7 @@ from emugpu.model import predict
 from emugpu.planners.onednn3 import fallback
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
 from emugpu.reports.slow_kernels import slow_because
@@ -118,11 +119,18 @@ def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
     for logged, work in tally.problems.items():
         problem = sized(logged)
         try:
+            if _lacks_permission(problem):
+                raise Unsupported("benchdnn runs 4-bit weights only with attr-fpmath:MODE:true")
             yield True, f"--reset {benchdnn_text(problem, f'line{work.first_line}*{work.calls}')}"
         except Unsupported as error:
             yield False, _comment(work, call_fields(problem), str(error))
     for (call, reason), work in tally.unsupported.items():
         yield False, _comment(work, call, reason)
+
+
+def _lacks_permission(problem: Problem) -> bool:
+    is_mixed = problem.src.type.is_float and problem.weights.type in (DType.S4, DType.U4)
+    return is_mixed and not problem.attrs.apply_to_int
 
 
 def _comment(work: Work, call: str, reason: str) -> str:
