@@ -37,10 +37,10 @@ def split_options(caller: str, options: Mapping[str, Any]) -> tuple[dict[str, An
     """`matmul`'s keywords: those for `collect`, and those for `resolve_options`."""
     data, choices = {}, {}
     for name, value in options.items():
-        if name in _DATA:
-            data[name] = value
-        elif name in _CHOICES:
+        if name in _CHOICES:
             choices[name] = value
+        elif name in _DATA:
+            data[name] = value
         else:
             raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
     return data, choices
@@ -68,7 +68,7 @@ def resolve_options(
         backend = "opencl" if resident_on else getenv(b"EMUGPU_BACKEND") or "emulator"
     if not isinstance(backend, str) or not (impl is None or isinstance(impl, str)):
         raise InvalidProblem(f"backend and impl are {backend!r} and {impl!r}; expected names")
-    if impl in aten.KERNELS:
+    if impl is not None and impl in aten.KERNELS:
         raise InvalidProblem(
             f"impl {impl!r} is PyTorch's choice under emulate, and cannot be forced"
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 EvidenceLevel = Literal["measured", "predicted", "published", "modelled", "assumed"]
+_STRONGEST_FIRST = get_args(EvidenceLevel)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Evidence:
     def weakened(self, level: EvidenceLevel, note: str) -> Evidence:
         """With one more note, and a level no stronger than `level`, nor than "predicted"."""
         levels: tuple[EvidenceLevel, ...] = (self.level, level, "predicted")
-        return Evidence(max(levels, key=get_args(EvidenceLevel).index), (*self.notes, note))
+        return Evidence(max(levels, key=_STRONGEST_FIRST.index), (*self.notes, note))
 
 
 @dataclass(frozen=True)

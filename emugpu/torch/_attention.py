@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from emugpu.float_mode import in_default_float_mode
 from emugpu.torch._attention_mark import Attention
 from emugpu.torch._operators import FLOATS
 from emugpu.torch._products import Products
@@ -13,6 +14,7 @@ from emugpu.torch._products import Products
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
+@in_default_float_mode
 def attention(
     products: Products,
     query: Any,

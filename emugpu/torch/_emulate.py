@@ -182,7 +182,7 @@ def _report_other_thread(op: str) -> None:
 def _attention_kernel(_: Any, *args: Any, **kwargs: Any) -> Any:
     products = _this.products
     if products is not None and not _this.is_busy and not _is_traced(args):
-        result = in_default_float_mode(_attention.attention)(products, *args, **kwargs)
+        result = _attention.attention(products, *args, **kwargs)
         if result is not None:
             return result
     return _SDPA._op_dk(_COMPOSITE, *args, **kwargs)

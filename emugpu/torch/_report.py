@@ -132,11 +132,12 @@ class Report:
     def _layer(self, entry: Entry, known: _Known) -> Layer:
         plan = known.plan
         key = (entry, _without_values(plan.problem), plan.requested, plan.impl)
-        if key not in self._layers:
+        layer = self._layers.get(key)
+        if layer is None:
             evidence = plan.evidence
             for level, note in entry.doubts:
                 evidence = evidence.weakened(level, note)
-            self._layers[key] = Layer(
+            layer = self._layers[key] = Layer(
                 entry.name,
                 entry.op,
                 entry.shapes,
@@ -148,8 +149,8 @@ class Report:
                 evidence=evidence,
                 slow_because=slow_because(plan),
             )
-            self.layers.append(self._layers[key])
-        return self._layers[key]
+            self.layers.append(layer)
+        return layer
 
     def _add_missed(self, name: str, op: str, reason: str) -> None:
         key = (name, op, reason)

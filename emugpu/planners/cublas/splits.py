@@ -15,7 +15,7 @@ from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances, surveyed_pa
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import span, varying_dims
+from emugpu.problem.tensor import TensorDesc, span, varying_dims
 
 _LONGEST_K = 2**15
 
@@ -71,18 +71,22 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
 
 def is_aligned(problem: Problem) -> bool:
     """Whether every row of the factors and of dst fills whole 16-byte loads."""
-    key, layout, gemm = key_of(problem), layout_of(problem), GemmDesc(problem)
-    rows = [key.k if layout[0] == "k" else key.m, key.k if layout[1] == "k" else key.n]
+    gemm, src, weights, dst = GemmDesc(problem), problem.src, problem.weights, problem.dst
+    # Narrower weights are widened to src's type, in a dense copy. A window's rows are gathered.
+    of_factors = [gemm.n if gemm.transb else gemm.k, gemm.k if gemm.transa else gemm.m]
+    of_dst = [gemm.m]
     if problem.window is None:
-        rows += (gemm.ldb, gemm.lda)[: 1 + (gemm.a_type == gemm.b_type)]
-    # Narrower weights are widened to src's type, in a dense copy.
-    sizes = [(x, gemm.b_type) for x in rows] + [(key.n, gemm.c_type)]
-    if problem.window is None:
-        sizes.append((gemm.ldc, gemm.c_type))
-        for desc in (problem.dst, problem.src, problem.weights)[: 2 + (gemm.a_type == gemm.b_type)]:
-            batch = zip(desc.shape[:-2], desc.strides, strict=False)
-            sizes += [(stride, desc.type) for size, stride in batch if size > 1]
-    return all(size * type_.bits % 128 == 0 for size, type_ in sizes)
+        of_factors += (gemm.ldb, *_batch_strides(src))
+        of_dst += (gemm.ldc, *_batch_strides(dst))
+        if weights.type == src.type:
+            of_factors += (gemm.lda, *_batch_strides(weights))
+    return not (
+        math.gcd(*of_factors) * src.type.bits % 128 or math.gcd(*of_dst) * dst.type.bits % 128
+    )
+
+
+def _batch_strides(desc: TensorDesc) -> list[int]:
+    return [desc.strides[dim] for dim in range(desc.ndim - 2) if desc.shape[dim] > 1]
 
 
 def _recorded_split(problem: Problem, factors: Factors) -> Split | None:
