@@ -20,6 +20,7 @@ _FINALS: Any = ("zero", "nearest")
 _CUT = Adder(4, MOST_FRACTION_BITS)
 _LEAST_EXPONENTS = (-300, -133, -132, -126, -21, -20, -19)
 _KNOWN = [(key, adder) for unit in UNITS.values() for key, adder in unit.items()]
+_SUMMED_IN_F16 = {factors for (factors, sums), _ in _KNOWN if sums == DType.F16}
 
 
 def instructions(terms: Terms) -> list[MeasuredOrder]:
@@ -69,7 +70,7 @@ def _units(terms: Terms, staged: MeasuredOrder) -> list[MeasuredOrder]:
     # One instruction's sum with its loud term in it, which the next instruction takes away.
     depths = np.linspace(4, 27, count)
     across = terms.ask(terms.quiet(np.full(count, size), depths), 0, size if size < k else step)
-    sums = [("f32", bits) for bits in (23, 13)] + [("f16", 10)] * (staged.factors == "f16")
+    sums = [("f32", bits) for bits in (23, 13)] + [("f16", 10)] * (staged.factors in _SUMMED_IN_F16)
     guesses = [
         replace(
             staged,
@@ -88,7 +89,7 @@ def _fits_somehow(order: MeasuredOrder, sums: Sums) -> bool:
     assert order.adder is not None
     kinds = [order, replace(order, adder=replace(order.adder, final="zero"))]
     kinds.append(replace(order, adder=replace(order.adder, final="zero", result_bits=13)))
-    if order.factors == "f16":
+    if order.factors in _SUMMED_IN_F16:
         kinds.append(replace(order, accumulator="f16", adder=replace(order.adder, result_bits=10)))
     return any(not misses(each, sums).any() for each in kinds)
 
