@@ -9,7 +9,7 @@ import pytest
 import emugpu
 from emugpu import TensorDesc
 
-DEVICES = ["iris-xe-96", "h100", "h100", "arc-b580"]
+DEVICES = ["iris-xe-96", "h100+onednn-2.3", "h100", "arc-b580"]
 
 
 def write_log(type_):
