@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.accuracy.tolerance import precision_of
+from emugpu.accuracy.tolerance import Precision, precision_of
 from emugpu.plans.order import Chain, Join, order_of
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -42,16 +42,15 @@ class _Roundings(NamedTuple):
 
 def scatter_of(plan: Plan) -> Scatter:
     precision, k = precision_of(plan), max(plan.gemm.k, 1)
-    rows = [(4.0**-x.bits * x.in_a_row, x.side_by_side) for x in _roundings(plan, precision.blocks)]
+    rows = [(4.0**-x.bits * x.in_a_row, x.side_by_side) for x in _roundings(plan, precision)]
     of_norm = _OF_NORM * math.sqrt(sum(variance for variance, _ in rows))
     of_sum = _OF_SUM * math.sqrt(sum(variance / count for variance, count in rows))
-    staged = sum(3 * 2.0**-bits for bits in precision.factors if bits < 24)
     underflow = 2 * math.sqrt(k) * precision.working.smallest
-    return Scatter(of_norm + staged + _OF_A_TERM / math.sqrt(k), of_sum, underflow)
+    return Scatter(of_norm + precision.staging_error + _OF_A_TERM / math.sqrt(k), of_sum, underflow)
 
 
-def _roundings(plan: Plan, blocks: int) -> Iterator[_Roundings]:
-    arithmetic, dot = plan.arithmetic, plan.arithmetic.dot
+def _roundings(plan: Plan, precision: Precision) -> Iterator[_Roundings]:
+    arithmetic, dot, blocks = plan.arithmetic, plan.arithmetic.dot, precision.blocks
     steps = order_of(arithmetic, min(plan.gemm.k, arithmetic.block_k)).instructions
     lengths = [each.end - each.begin for each in steps if isinstance(each, Chain)]
     longest, chains = max(lengths), len(lengths) * blocks
@@ -67,7 +66,7 @@ def _roundings(plan: Plan, blocks: int) -> Iterator[_Roundings]:
     for type_ in {join.level.stored_as for join in joins if join.level.stored_as}:
         yield _Roundings(_bits(type_), 1)
     # The finished sum is rounded a few times more, and once each time that it passes through dst.
-    yield _Roundings(precision_of(plan).sums, 4)
+    yield _Roundings(precision.sums, 4)
     if blocks > 1:
         yield _Roundings(_bits(plan.problem.dst.type), blocks)
 

@@ -38,6 +38,11 @@ class Precision(NamedTuple):
     by_reciprocal: bool  # a post-op's division is a multiplication
     narrowed: DType | None  # to which the sum is rounded before something is added to it
 
+    @property
+    def staging_error(self) -> float:
+        """How far the rounding of its factors may move a product, relative to it."""
+        return sum(3 * 2.0**-bits for bits in self.factors if bits < 24)
+
 
 def precision_of(plan: Plan) -> Precision:
     arithmetic = plan.arithmetic
@@ -87,9 +92,8 @@ def sum_error(plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray
     # Errors mostly cancel. They can all point one way where the terms do.
     one_way = np.nan_to_num(sums / magnitude) ** 2
     growth = 4 + math.sqrt(chain) + chain / 2 * one_way
-    staged = sum(3 * 2.0**-bits for bits in precision.factors if bits < 24)
     tiny = precision.working.smallest
-    error = magnitude * (roundoff * growth + staged) + k * tiny
+    error = magnitude * (roundoff * growth + precision.staging_error) + k * tiny
     return np.nan_to_num(error, nan=0.0, posinf=0.0)
 
 

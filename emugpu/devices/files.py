@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from emugpu.devices.architecture import DATA
+from emugpu.devices.architecture import DATA, ONEDNN_2
 from emugpu.devices.constants import RANGES
 from emugpu.devices.device import Device
 from emugpu.devices.fields import as_fields
@@ -43,6 +43,12 @@ def preset_spellings() -> dict[str, Device]:
     """The presets by their names, and by their full names, such as h100+cublas."""
     full = {f"{name}+{each.library}": each for name, each in presets().items() if "+" not in name}
     return presets() | full
+
+
+def own_kernels_preset(gpu: str) -> str | None:
+    """The other preset of a GPU, if it has one, that is calibrated for the OpenCL back end."""
+    name = f"{gpu}+{ONEDNN_2}"
+    return name if name in presets() else None
 
 
 def as_device(device: DeviceLike) -> Device:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ from emugpu.devices.fields import as_fields
 from emugpu.devices.units import FORMATS, MOST_FRACTION_BITS, Adder
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
-from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.post_ops import as_integer
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import span
 
 _SUM_TYPES = ("f32", "f16", "bf16")
 MOST_LEVELS = 16
@@ -116,6 +118,12 @@ def layout_of(problem: Problem) -> str:
     """For src and then the weights: "k" if neighbours in memory run along k, and "-" if not."""
     gemm = GemmDesc(problem)
     return "k-"[gemm.transb] + "-k"[gemm.transa]
+
+
+def is_dense(problem: Problem) -> bool:
+    """Whether no matrix has gaps and dst is row-major, as in the calls that reveal an order."""
+    tensors = problem.src, problem.weights, problem.dst
+    return not is_transposed(problem.dst) and all(span(x) <= math.prod(x.shape) for x in tensors)
 
 
 def as_orders(given: object) -> tuple[MeasuredOrder, ...]:

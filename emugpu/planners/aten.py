@@ -69,7 +69,12 @@ CUDNN_DEPTHWISE = Kernel(
 KERNELS = {
     each.name: each
     for each in (
-        *(ATTENTION, GROUPED_MM, INT8_MM, INT4_MM),
-        *(DEPTHWISE_2D, DEPTHWISE_3D, CUDNN_DEPTHWISE),
+        ATTENTION,
+        GROUPED_MM,
+        INT8_MM,
+        INT4_MM,
+        DEPTHWISE_2D,
+        DEPTHWISE_3D,
+        CUDNN_DEPTHWISE,
     )
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
-from emugpu.devices.orders import Cut, Key, MeasuredOrder, key_of, layout_of
+from emugpu.devices.orders import Cut, Key, MeasuredOrder, is_dense, key_of, layout_of
 from emugpu.devices.strategy import Strategy
 from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
 from emugpu.planners.steps import finishing_steps
@@ -23,9 +23,8 @@ from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
 from emugpu.plans.tiling import launched, with_forced_tiles
 from emugpu.problem.dtypes import DType
-from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import TensorDesc, span
+from emugpu.problem.tensor import TensorDesc
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
@@ -138,8 +137,7 @@ def _doubts(
         yield "predicted", f"only a bias of {order.src} with a value for each column was probed"
     if order.layout == "any" and layout_of(problem) != "k-":
         yield "predicted", "the order names no layout, so only row-major factors count as probed"
-    tensors = problem.src, problem.weights, problem.dst
-    if is_transposed(problem.dst) or any(span(x) > math.prod(x.shape) for x in tensors):
+    if not is_dense(problem):
         yield "predicted", "only dense operands and a row-major result were probed"
     if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
         yield "assumed", "the strategy's split replaces the cuts that were probed"

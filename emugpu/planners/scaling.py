@@ -10,6 +10,7 @@ from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import varying_dims
 
 FACTOR_SCALES = ("src_scale", "weights_scale")
 
@@ -17,6 +18,11 @@ FACTOR_SCALES = ("src_scale", "weights_scale")
 def given(problem: Problem, name: str) -> str | None:
     """`name`, if the problem has that scale or zero point."""
     return None if getattr(problem.attrs, name) is None else name
+
+
+def has_varying_params(problem: Problem) -> bool:
+    """Whether any scale or zero point has more than one value."""
+    return any(varying_dims(param.desc) for param in problem.attrs.params().values())
 
 
 def zero_point_obstacles(problem: Problem) -> Iterator[Obstacle]:

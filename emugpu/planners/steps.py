@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from emugpu.plans.arithmetic import Step, dropout_step, eltwise_steps, param_step
-from emugpu.problem.dtypes import DType
+from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.post_ops import (
     Binary,
     Eltwise,
@@ -46,7 +46,7 @@ def finishing_steps(
             Step("saturate", alpha=float(dst.limits.max)),
         ]
     steps += param_step("add", "dst_zero_point", attrs.dst_zero_point)
-    is_fp8 = dst in (DType.F8_E4M3, DType.F8_E5M2)
+    is_fp8 = dst in FP8
     if is_fp8 and fp8_store == "saturate" and attrs.dynamic_scale is None:
         steps.append(Step("saturate", alpha=float(dst.limits.max)))
     if attrs.rounding is not None and dst != DType.F32:

@@ -67,6 +67,8 @@ class DType(StrEnum):
         return -(-count * self.bits // 8)
 
 
+FP8 = (DType.F8_E4M3, DType.F8_E5M2)
+
 # Both byte orders: the order of the bytes is a matter for whoever loads them.
 FROM_NUMPY: dict[np.dtype[Any], DType] = {
     spelling: type_ for type_ in DType for spelling in (type_.numpy, type_.numpy.newbyteorder())

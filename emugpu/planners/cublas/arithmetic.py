@@ -17,10 +17,9 @@ from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
-from emugpu.problem.dtypes import DType
+from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.problem import Problem
 
-FP8 = (DType.F8_E4M3, DType.F8_E5M2)
 PROMOTION = 128
 """fp8 without fast accumulation moves its sum to an f32 register after this many terms."""
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from emugpu.planners.scaling import scale_steps
+from emugpu.planners.scaling import has_varying_params, scale_steps
 from emugpu.planners.steps import finishing_steps
 from emugpu.plans.arithmetic import Step
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import varying_dims
 
 
 def epilogue_steps(problem: Problem, scales: list[str], is_split: bool) -> list[Step]:
@@ -41,7 +40,7 @@ def _with_positive_zero(steps: list[Step], problem: Problem) -> list[Step]:
     """A kernel with one scale and nothing to add computes `fma(scale, sum, +0)`."""
     if not steps or steps[0].op != "mul" or (steps[0].operand is None and steps[0].alpha > 0):
         return steps
-    if any(varying_dims(param.desc) for param in problem.attrs.params().values()):
+    if has_varying_params(problem):
         return steps
     return [replace(steps[0], op="mul_add_zero"), *steps[1:]]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.cublas.arithmetic import FP8, arithmetic_of, factors_of
+from emugpu.planners.cublas.arithmetic import arithmetic_of, factors_of
 from emugpu.planners.cublas.evidence import evidence_of
 from emugpu.planners.cublas.splits import Split, default_split
 from emugpu.planners.cublas.tiles import likely_tiles
@@ -16,6 +16,7 @@ from emugpu.plans.limits import family_of
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import launched, with_forced_tiles, with_split
+from emugpu.problem.dtypes import FP8
 from emugpu.problem.problem import Problem
 
 _LEAST_GROUP = 16

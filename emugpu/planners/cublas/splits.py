@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
-from emugpu.devices.orders import key_of, layout_of
-from emugpu.planners.cublas.arithmetic import FP8, Factors
+from emugpu.devices.orders import is_dense, key_of, layout_of
+from emugpu.planners.cublas.arithmetic import Factors
 from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
+from emugpu.planners.scaling import has_varying_params
 from emugpu.plans.launches import ceil_div, round_up
-from emugpu.problem.gemm_desc import GemmDesc, is_transposed
+from emugpu.problem.dtypes import FP8
+from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import TensorDesc, span, varying_dims
+from emugpu.problem.tensor import TensorDesc
 
 _LONGEST_K = 2**15
 
@@ -49,7 +51,7 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
     shape = Shape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
     if not key.m * key.n or shape.most_parts == 1:
         return Split(1, None, "one chain, as for every product of such sizes that was recorded")
-    if factors.src in FP8 and any(varying_dims(x.desc) for x in problem.attrs.params().values()):
+    if factors.src in FP8 and has_varying_params(problem):
         return Split(
             1, None, "one chain", "few products with such scales were recorded; none split"
         )
@@ -95,10 +97,7 @@ def _recorded_split(problem: Problem, factors: Factors) -> Split | None:
     plain = key.src == key.weights and key.dst == usual_dst and key.batch == 1
     if not plain or layout_of(problem) != "kk" or key.accumulate == "f16" or problem.attrs.post_ops:
         return None
-    tensors, params = (problem.src, problem.weights, problem.dst), problem.attrs.params().values()
-    if any(span(x) > math.prod(x.shape) for x in tensors) or is_transposed(problem.dst):
-        return None
-    if problem.window or any(varying_dims(param.desc) for param in params):
+    if not is_dense(problem) or problem.window or has_varying_params(problem):
         return None
     fast = factors.src in FP8 and key.accumulate != "strict"
     return _recorded().get((factors.src, key.m, key.k, key.n, key.has_bias, fast))

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from emugpu.devices.device import Device
 from emugpu.planners.onednn3.query import Gpu, Matmul
 from emugpu.planners.scaling import FACTOR_SCALES, given, group_along_k, is_late
-from emugpu.problem.dtypes import DType
+from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.post_ops import Binary, Eltwise, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
 _GROUPED = (*FACTOR_SCALES, "src_zero_point", "weights_zero_point")
-_FP8 = (DType.F8_E4M3, DType.F8_E5M2)
 
 
 def gpu_of(device: Device) -> Gpu:
@@ -61,7 +60,7 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
     """Whatever in the problem the choice of kernel was not checked for."""
     attrs, src, weights = problem.attrs, problem.src.type, problem.weights.type
     decompresses = src.is_float and src.bits >= 16 and weights.bits < 16
-    plain = src == weights or (src.is_8bit and weights.is_8bit) or {src, weights} <= set(_FP8)
+    plain = src == weights or (src.is_8bit and weights.is_8bit) or {src, weights} <= set(FP8)
     types = (src, weights, problem.dst.type)
     if not (plain or decompresses) or DType.F4_E2M1 in types or problem.dst.type.bits < 8:
         yield f"the types {src} x {weights} -> {problem.dst.type}"

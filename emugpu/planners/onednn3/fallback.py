@@ -13,20 +13,19 @@ from emugpu.devices.device import Device
 from emugpu.planners.scaling import group_along_k, is_late
 from emugpu.plans.obstacles import Obstacle
 from emugpu.problem.attributes import SCALES
-from emugpu.problem.dtypes import DType
+from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.post_ops import Binary, PRelu, Select, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
-_FP8 = (DType.F8_E4M3, DType.F8_E5M2)
 _WIDE_FLOATS = (DType.F32, DType.F16, DType.BF16)
 _FUSED_BINARIES = ("add", "sub", "mul", "div", "min", "max")
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
     src, weights, dst = problem.src.type, problem.weights.type, problem.dst
-    multiplies = (src == weights and src.is_float) or {src, weights} <= set(_FP8)
+    multiplies = (src == weights and src.is_float) or {src, weights} <= set(FP8)
     multiplies |= src.is_8bit and not weights.is_float and weights.bits <= 8
     if not multiplies and not _decompresses(problem):
         yield Obstacle(
@@ -90,10 +89,10 @@ def stores(problem: Problem) -> bool:
     """Whether a kernel may write dst's type itself, with no second pass."""
     weights, dst = problem.weights.type, problem.dst.type
     if _decompresses(problem):
-        return dst in (*_WIDE_FLOATS, *_FP8)
+        return dst in (*_WIDE_FLOATS, *FP8)
     if not weights.is_float:
         return dst in (*_WIDE_FLOATS, DType.S32) or dst.is_8bit
-    return weights.bits != 16 or dst in (weights, DType.F32, *_FP8)
+    return weights.bits != 16 or dst in (weights, DType.F32, *FP8)
 
 
 def _beyond_a_second_pass(problem: Problem) -> Iterator[str]:

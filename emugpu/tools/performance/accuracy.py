@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.device import Device
-from emugpu.devices.files import as_device, presets
+from emugpu.devices.files import as_device, own_kernels_preset
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.timings import Timing
 from emugpu.model import predict_seconds
@@ -53,10 +52,8 @@ def samples_of(timings: Iterable[Timing], device: Device) -> list[Sample]:
         try:
             plan = as_run_on(plan_of(timing, device), device, timing.strategy)
         except (InvalidProblem, Unsupported) as error:
-            own = f"{device.name}+{ONEDNN_2}"
-            hint = f". For timings of emugpu's own kernels, the device is {own}" * (
-                own in presets()
-            )
+            own = own_kernels_preset(device.name)
+            hint = f". For timings of emugpu's own kernels, the device is {own}" if own else ""
             raise InvalidProblem(f"{timing.origin}: {error}{hint}") from None
         samples.append(Sample(plan, timing.seconds, timing.origin))
     return samples

@@ -12,6 +12,7 @@ from emugpu.api.conv import conv
 from emugpu.backends.opencl.tiles import Tile, tensor_tiles
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
+from emugpu.devices.units import FORMATS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.quantized import quantize
@@ -19,7 +20,6 @@ from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, ra
 from emugpu.tools.verify.libraries import format_options
 
 _DEVICE = {"device": "h100"}
-_FORMATS = ("f16", "bf16", "tf32", "f8_e4m3", "f8_e5m2")
 _LAYOUTS = ("TN", "NT", "NN", "TT")  # of the weights, then src
 _SPLITS = {"contiguous": (3, None), "panels": (4, 256), "interleaved": (3, 8), "empty": (9, 512)}
 
@@ -36,7 +36,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
         for format_ in ("f16", "tf32", "f8_e4m3")[: 3 if tile.kernel == "wgmma" else 2]:
             layout = next(layouts) if format_ == "f16" else "TN"
             yield f"tensor/{tile.name}/{format_}", partial(_over_edges, format_, layout, tile)
-    for format_ in _FORMATS:
+    for format_ in FORMATS:
         for layout in _LAYOUTS:
             yield f"tensor/layouts/{format_}/{layout}", partial(_over_edges, format_, layout, None)
         yield f"tensor/odd/{format_}", partial(_plain, format_, (2, 131, 301, 259))
