@@ -109,4 +109,8 @@ def test_calibrating_the_opencl_device(cli):
         len(by_problem(samples_of(read_timings(Path("t.csv")), read_device(Path("d.json"))))) == 24
     )
     out = cli("tune", "64x64:64x64", "--device", "d.json", "--measure", "--json")[1]
-    assert json.loads(out)["ranking"][0]["calibrated"]
+    # The host's timings decide the order, and whether the search finds a faster, untimed tile.
+    report = json.loads(out)
+    assert report["default"]["calibrated"]
+    assert {x["calibrated"] for x in report["ranking"] if x["stock"]} == {True}
+    assert not any(x["calibrated"] for x in report["ranking"] if not x["stock"])
