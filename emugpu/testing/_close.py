@@ -24,6 +24,8 @@ from emugpu.planners.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 
+_F32_FRACTION_BITS = 23
+
 
 @in_default_float_mode
 def assert_close(
@@ -85,29 +87,54 @@ class _Judge:
 
     def verdict(self, got: np.ndarray, block: Block) -> tuple[Any, Any, Any]:
         """The exact values, their tolerances, and the errors in units of those."""
-        plan, evaluation, type_ = self._plan, self._evaluation, self._evaluation.type
+        plan, evaluation = self._plan, self._evaluation
         sums = evaluation.sums(block)
         possible = sum_error(plan, evaluation, block, sums)
         likely = np.fmin(possible, self._scatter.error(evaluation.norms(block), sums))
         expected, tolerance = _expected(plan, evaluation, block, sums, likely)
-        excess = _excess(got, expected, tolerance * self._slack, type_)
-        if excess.max() > 1 and (likely < possible).any():
-            own = np.max(
-                [abs(x[block].astype(np.float64) - expected) for x in self._own_results], 0
-            )
-            widest = _expected(plan, evaluation, block, sums, possible)[1]
-            tolerance = np.fmin(tolerance + own, widest)
-            excess = _excess(got, expected, tolerance * self._slack, type_)
-        return expected, tolerance * self._slack, excess
+        excess = self._excess(got, expected, tolerance)
+        if excess.max() <= 1 or not (likely < possible).any():
+            return expected, tolerance * self._slack, excess
+        own_error = abs(self._own_result[block].astype(np.float64) - expected)
+        is_near_unsplit = False
+        if self._unsplit_result is not None:
+            unsplit = self._unsplit_result[block].astype(np.float64)
+            is_near_unsplit = self._excess(got, unsplit, tolerance) <= 1
+            # Other splits lie in between. With fp8's short sums, lost blocks would hide there too.
+            if precision_of(plan).sums >= _F32_FRACTION_BITS:
+                own_error = np.maximum(own_error, abs(unsplit - expected))
+        widest = _expected(plan, evaluation, block, sums, possible)[1]
+        widened = np.fmin(tolerance + own_error, widest)
+        excess = np.where(is_near_unsplit, 0.0, self._excess(got, expected, widened))
+        return expected, widened * self._slack, excess
+
+    def _excess(self, got: Any, expected: Any, tolerance: Any) -> Any:
+        """The error in units of the tolerance. Infinities and NaNs have to be explained."""
+        type_, tolerance = self._evaluation.type, tolerance * self._slack
+        excess = np.nan_to_num(np.abs(got - expected) / tolerance, nan=np.inf, posinf=np.inf)
+        nearest = stored(expected, type_)
+        agree = (got == nearest) | (np.isnan(got) & np.isnan(nearest))
+        if type_.is_float:
+            if type_ == DType.F8_E4M3:  # it overflows to NaN
+                got = np.where(np.isnan(got), expected * np.inf, got)
+            # An overflow is right if the tolerance reaches the step after the largest value.
+            largest = np.array(float(type_.limits.max))
+            reach = self._evaluation.saturated(np.abs(expected) + tolerance)
+            may_overflow = np.isinf(nearest) | (reach >= largest + spacing(largest, type_))
+            agree |= may_overflow & (got == expected * np.inf)
+        return np.where(agree | (np.isinf(tolerance) & np.isfinite(expected)), 0.0, excess)
 
     @cached_property
-    def _own_results(self) -> list[np.ndarray]:
-        """The plan's. A tensor core truncates, so its error also depends on whether k is split."""
+    def _own_result(self) -> np.ndarray:
+        return self._result(self._plan)
+
+    @cached_property
+    def _unsplit_result(self) -> np.ndarray | None:
+        """A tensor core truncates, so its error also depends on whether k is split."""
         plan, adder = self._plan, self._plan.arithmetic.dot.adder
-        candidates = [plan]
-        if adder is not None and adder.final == "zero" and (plan.strategy.split_k or 1) > 1:
-            candidates.append(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
-        return [self._result(each) for each in candidates]
+        if adder is None or adder.final != "zero" or (plan.strategy.split_k or 1) == 1:
+            return None
+        return self._result(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
 
     def _result(self, plan: Plan) -> np.ndarray:
         """It is no call of the user's, so it is not logged and writes to none of their arrays."""
@@ -119,15 +146,6 @@ class _Judge:
 
 def _rank(tensor: Any) -> int:
     return int(tensor.ndim if hasattr(tensor, "ndim") else np.ndim(tensor))
-
-
-def _excess(got: Any, expected: Any, tolerance: Any, type_: DType) -> Any:
-    """The error in units of the tolerance. Infinities and NaNs have to match."""
-    excess = np.nan_to_num(np.abs(got - expected) / tolerance, nan=np.inf, posinf=np.inf)
-    nearest = stored(expected, type_)
-    is_nan = np.isnan(nearest) | (np.isinf(nearest) & (type_ == DType.F8_E4M3))
-    agree = (got == nearest) | (np.isnan(got) & is_nan)
-    return np.where(agree | (np.isinf(tolerance) & np.isfinite(expected)), 0.0, excess)
 
 
 def _expected(

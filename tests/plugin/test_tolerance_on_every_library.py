@@ -121,5 +121,34 @@ def test_a_tensor_cores_one_chain_passes_where_the_library_would_split_k(rng):
     a, b = (rng.random(shape).astype(np.float16) for shape in ((16, 16384), (16384, 64)))
     assert emugpu.plan(a, b, device="h100", dtype="f32").strategy.split_k > 1
     assert_close(emugpu.mma(a, b, device="h100"), a, b, device="h100")
+    halves = emugpu.matmul(a, b, device="h100", dtype="f32", strategy=emugpu.Strategy(split_k=2))
+    assert_close(halves, a, b, device="h100")
     with pytest.raises(AssertionError, match="out of tolerance"):
         assert_close(emugpu.mma(a[:, 16:], b[16:], device="h100"), a, b, device="h100")
+
+
+@pytest.mark.parametrize("lost", [64, 512, 2048])
+def test_no_lost_block_hides_within_the_error_of_an_unsplit_fp8_sum(rng, lost):
+    a, b = (rng.random(shape).astype(E4M3) for shape in ((16, 16384), (16384, 64)))
+    options = {"device": "h100", "dtype": "f32", "accumulate": "relaxed"}
+    assert emugpu.plan(a, b, **options).strategy.split_k > 1
+    unsplit = emugpu.matmul(a, b, strategy=emugpu.Strategy(split_k=1), **options)
+    assert_close(unsplit, a, b, **options)
+    without = a.copy()
+    without[:, :lost] = 0
+    with pytest.raises(AssertionError, match="out of tolerance"):
+        assert_close(emugpu.matmul(without, b, **options), a, b, **options)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("dtype", "just_over"), [("f8_e4m3", 456), ("f8_e5m2", 59392), ("f16", 65512)]
+)
+def test_only_stochastic_rounding_overflows_just_over_the_largest_value(dtype, just_over, sign):
+    a, b = np.full((16, 1), sign * just_over, np.float32), np.ones((1, 16), np.float32)
+    options = {"device": "arc-b580", "dtype": dtype}
+    result = emugpu.matmul(a, b, rounding=emugpu.Stochastic(1), **options)
+    assert 0 < np.isfinite(result).sum() < result.size
+    assert_close(result, a, b, rounding=emugpu.Stochastic(1), **options)
+    with pytest.raises(AssertionError, match="out of tolerance"):
+        assert_close(result, a, b, **options)
