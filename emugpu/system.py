@@ -12,9 +12,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from emugpu.errors import InvalidProblem, Unsupported
 
@@ -81,12 +81,26 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise InvalidProblem(f"cannot write {path}: it is not a writable file")
-    with ExitStack() as stack:
-        with _writing(path):
-            content = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
-        yield content
+    with _writing(path):
+        content = tempfile.TemporaryFile(dir=target.parent)  # noqa: SIM115
+    try:
+        yield cast(BinaryIO, _Output(path, content))
         with _writing(path), _termination_deferred():
             _replace(target, content)
+    finally:
+        with suppress(OSError):  # closing repeats a write that has failed
+            content.close()
+
+
+class _Output(io.BufferedIOBase):
+    """Writes to `content`, with errors that name `path`."""
+
+    def __init__(self, path: Path, content: BinaryIO) -> None:
+        self._path, self._content = path, content
+
+    def write(self, data: Any) -> int:
+        with _writing(self._path):
+            return self._content.write(data)
 
 
 def _replace(target: Path, content: BinaryIO) -> None:

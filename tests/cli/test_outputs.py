@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 import signal
 import stat
 import subprocess
@@ -89,6 +90,19 @@ def test_sigterm_leaves_a_whole_file_and_no_draft(tmp_path, moment, left):
     (output := tmp_path / "output").write_text("old")
     assert subprocess.run([sys.executable, "-c", program, output]).returncode == -signal.SIGTERM
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"output": left}
+
+
+@pytest.mark.parametrize("rows", [20, 200])  # within the write buffer, and past it
+def test_a_failed_write_names_the_file_and_keeps_the_old_one(tmp_path, rows):
+    (output := tmp_path / "o.npy").write_text("old")
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "emugpu", "run", f"{rows}x8:8x20", "-o", output],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (2, f"emugpu: cannot write {output}: File too large\n")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"o.npy": "old"}
 
 
 def test_two_outputs_cannot_share_a_file(cli):
