@@ -35,7 +35,7 @@ def on_cuda(products: Products, call: Addmm) -> Any:
     """cuBLASLt fuses a bias and an activation. The rest is a GEMM onto a copy of the addend."""
     addend, left, right, dtype, alpha, beta, activation = call
     if right.ndim == 1:  # gemv's scalars have the tensors' type
-        alpha, beta = (torch.tensor(x, dtype=dtype, device="cpu").item() for x in (alpha, beta))
+        alpha, beta = _rounded(call, dtype)
     may_fuse = beta == 1 and right.ndim == 2 and min(right.shape) > 1 and dtype == left.dtype
     may_fuse = may_fuse and (products.target is None or products.target.is_contiguous())
     is_bias = addend.shape == right.shape[1:] and addend.is_contiguous()
@@ -51,6 +51,7 @@ def on_cuda(products: Products, call: Addmm) -> Any:
 def on_xpu(products: Products, call: Addmm) -> Any:
     """The addend is a bias or a post-op, and an activation is an operator of its own."""
     addend, left, right, dtype, alpha, beta, activation = call
+    alpha, beta = _rounded(call, torch.float32)
     is_bias = alpha == beta == 1 and left.ndim == 2 and addend is not products.target
     keywords: dict[str, Any]
     if products.library == ONEDNN_2 and not (is_bias and addend.ndim == right.ndim - 1 == 1):
@@ -69,6 +70,11 @@ def on_xpu(products: Products, call: Addmm) -> Any:
         added = Binary("add", operand(addend))
         keywords = {"post_ops": (Eltwise("linear", ratio, 0), added, Eltwise("linear", beta, 0))}
     return _activated(products, products.matmul(left, right, dtype, **keywords), activation, "none")
+
+
+def _rounded(call: Addmm, dtype: Any) -> list[float]:
+    """Alpha and beta, as values of `dtype`."""
+    return [torch.tensor(x, dtype=dtype, device="cpu").item() for x in (call.alpha, call.beta)]
 
 
 def _gemm(products: Products, call: Addmm) -> Any:

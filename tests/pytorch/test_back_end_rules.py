@@ -112,6 +112,7 @@ def test_scale_result_multiplies_an_fp8_result_with_a_hazard(device):
         )
         assert (got.float() == expected).all()
         assert [hazard.name for hazard in report.layers[0].hazards] == hazards
+        assert ("scale_result" in str(report.layers[0].evidence.notes)) == bool(hazards)
 
 
 def test_nvfp4s_block_scales_enter_a_b200s_unit_and_the_others_come_before_the_bias():
@@ -181,3 +182,17 @@ def test_xpus_ratio_of_alpha_and_beta_does_not_overflow():
     )
     assert (got == 2**23).all()
     assert [hazard.name for hazard in report.layers[0].hazards] == ["alpha_over_beta"]
+
+
+@pytest.mark.parametrize(("alpha", "beta", "value"), [(2.0**-100, 1e-50, 2.0**-97), (1e-50, 1, 1)])
+def test_xpus_alpha_and_beta_are_f32_values(alpha, beta, value):
+    ones = torch.ones(8, 8)
+    got, _ = on("arc-b580", lambda: torch.addmm(ones, ones, ones, alpha=alpha, beta=beta))
+    assert (got == value).all()
+
+
+@pytest.mark.parametrize(("device", "level"), [("h100", "measured"), ("a100", "assumed")])
+def test_pytorchs_own_kernels_are_measured_on_hopper_alone(device, level):
+    x, weights = torch.ones(2, 64).bfloat16(), torch.ones(16, 64, dtype=torch.int8)
+    _, report = on(device, lambda: torch._weight_int8pack_mm(x, weights, x[0, :16]))
+    assert report.layers[0].evidence.level == level

@@ -164,8 +164,10 @@ def test_a_torchao_model(config, op):
     quantization = pytest.importorskip("torchao.quantization")
     model, x = nn.Sequential(nn.Linear(64, 32)), torch.randn(32, 64)
     quantization.quantize_(model, getattr(quantization, config)())
-    assert_near(emulated(lambda: model(x), "arc-b580", op), model(x), 1e-4)
-    assert emugpu.torch.compare(model, x).modules[-1].relative_error < 0.05
+    # On a CPU without VNNI, oneDNN's int8 products saturate, so it is no reference.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        assert_near(emulated(lambda: model(x), "arc-b580", op), model(x), 1e-4)
+        assert emugpu.torch.compare(model, x).modules[-1].relative_error < 0.05
 
 
 def test_meta_tensors_are_planned_in_their_own_types():
