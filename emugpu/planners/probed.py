@@ -12,6 +12,7 @@ from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, is_dense, key_of, layout_of
 from emugpu.devices.strategy import Strategy
+from emugpu.planners.cublas.splits import is_aligned
 from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
 from emugpu.planners.steps import finishing_steps
 from emugpu.planners.tiles import library_tiles
@@ -138,7 +139,9 @@ def _doubts(
     if order.layout == "any" and layout_of(problem) != "k-":
         yield "predicted", "the order names no layout, so only row-major factors count as probed"
     if not is_dense(problem):
-        yield "predicted", "only dense operands and a row-major result were probed"
+        # Libraries have other kernels for rows that are not multiples of 16 bytes.
+        level: EvidenceLevel = "predicted" if is_aligned(problem) else "assumed"
+        yield level, "only dense operands and a row-major result were probed"
     if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
         yield "assumed", "the strategy's split replaces the cuts that were probed"
 

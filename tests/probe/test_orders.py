@@ -167,7 +167,7 @@ def test_tensor_cores_take_only_factors_of_their_format(rounding, is_native):
         ({"bias": TensorDesc((2, 3), "f32")}, "predicted", "a value for each column"),
         ({"bias": TensorDesc((3,), ml_dtypes.bfloat16)}, "predicted", "only a bias of f32"),
         ({"weights": TensorDesc((64, 3), "f32", tag="ba")}, "predicted", "names no layout"),
-        ({"src": TensorDesc((2, 64), "f32", (65, 1))}, "predicted", "only dense operands"),
+        ({"src": TensorDesc((2, 64), "f32", (65, 1))}, "assumed", "only dense operands"),
         ({"strategy": Strategy(split_k=1)}, "assumed", "replaces the cuts"),
     ],
 )
@@ -230,3 +230,9 @@ def test_orders_of_format_1_keep_their_meaning(tmp_path):
     assert (emugpu.matmul(*ones(integers), **options) == 64).all()
     with pytest.raises(emugpu.InvalidProblem, match="no rounding"):
         emugpu.plan(*ones(integers), device=tmp_path / "2.json")
+
+
+def test_padded_rows_that_stay_aligned_are_predicted():
+    device = device_of(order_of(n=4))
+    src, weights = TensorDesc((2, 64), "f32", (68, 1)), TensorDesc((64, 4), "f32")
+    assert emugpu.plan(src, weights, device=device).evidence.level == "predicted"
