@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from emugpu.devices.files import presets, read_device
+from emugpu.errors import InvalidProblem
 from emugpu.formats.timings import read_timings, timings_text
 from emugpu.model import predict_seconds
 from emugpu.tools.performance import fit, suite
@@ -40,6 +41,22 @@ def test_the_fit_finds_the_constants(cli, timings):
     assert held_out["model"]["mean"] < 0.01 < held_out["roofline"]["mean"]
     assert (device.arch, device.hw_threads) == (START.arch, START.hw_threads)
     assert "mine, calibrated on" in cli("predict", "64x64:64x64", "--device", "d.json")[1]
+
+
+def test_tune_calls_only_the_stock_tiles_calibrated(cli, timings):
+    Path("t.csv").write_text(timings_text(timings))
+    assert cli(*FROM_FILE)[0] == 0
+    ranking = json.loads(cli("tune", "200x768:768x3072", "--device", "d.json", "--json")[1])[
+        "ranking"
+    ]
+    assert {(x["stock"], x["calibrated"]) for x in ranking} == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize(("impl", "is_named"), [("nocopy", True), ("nosuch", False)])
+def test_a_gpus_other_preset_is_named_if_it_takes_the_timing(timings, impl, is_named):
+    with pytest.raises(InvalidProblem) as raised:
+        samples_of([replace(timings[0], impl=impl)], presets()["h100"])
+    assert str(raised.value).endswith("the device is h100+onednn-2.3") == is_named
 
 
 def test_a_spreadsheet_may_sort_and_save_the_file(cli, timings):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -50,13 +51,24 @@ def samples_of(timings: Iterable[Timing], device: Device) -> list[Sample]:
     samples = []
     for timing in timings:
         try:
-            plan = as_run_on(plan_of(timing, device), device, timing.strategy)
+            plan = _timed_plan(timing, device)
         except (InvalidProblem, Unsupported) as error:
-            own = own_kernels_preset(device.name)
-            hint = f". For timings of emugpu's own kernels, the device is {own}" if own else ""
-            raise InvalidProblem(f"{timing.origin}: {error}{hint}") from None
+            raise InvalidProblem(f"{timing.origin}: {error}{_hint(timing, device)}") from None
         samples.append(Sample(plan, timing.seconds, timing.origin))
     return samples
+
+
+def _timed_plan(timing: Timing, device: Device) -> Plan:
+    return as_run_on(plan_of(timing, device), device, timing.strategy)
+
+
+def _hint(timing: Timing, device: Device) -> str:
+    """Names the GPU's other preset, if that one takes the timing."""
+    if own := own_kernels_preset(device.name):
+        with suppress(InvalidProblem, Unsupported):
+            _timed_plan(timing, as_device(own))
+            return f". For timings of emugpu's own kernels, the device is {own}"
+    return ""
 
 
 def on_device(samples: Iterable[Sample], device: Device) -> list[Sample]:
