@@ -78,6 +78,15 @@ def _multiply(
     return products.matmul(left, right, _result_type(left, out_dtype))
 
 
+def _real(scalar: Any) -> Any:
+    """PyTorch takes a complex scalar for real tensors if it has no imaginary part."""
+    if not isinstance(scalar, complex):
+        return scalar
+    if scalar.imag:
+        raise NotEmulated("alpha or beta is complex")
+    return scalar.real
+
+
 def _multiply_add(
     ranks: tuple[int, int],
     products: Products,
@@ -93,6 +102,7 @@ def _multiply_add(
     dtype = _result_type(left, out_dtype)
     require_floats(left, right, None if addend.dtype == dtype else addend)
     require_ranks(left, right, ranks)
+    alpha, beta = _real(alpha), _real(beta)
     if alpha == 0:
         raise NoProduct
     shape = (*left.shape[:-1], *right.shape[-1:][: right.ndim > 1])

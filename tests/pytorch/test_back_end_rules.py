@@ -196,3 +196,12 @@ def test_pytorchs_own_kernels_are_measured_on_hopper_alone(device, level):
     x, weights = torch.ones(2, 64).bfloat16(), torch.ones(16, 64, dtype=torch.int8)
     _, report = on(device, lambda: torch._weight_int8pack_mm(x, weights, x[0, :16]))
     assert report.layers[0].evidence.level == level
+
+
+@pytest.mark.parametrize("device", ["h100", "arc-b580", "iris-xe-96"])
+def test_a_complex_scalar_must_be_real_in_value(device):
+    ones = torch.ones(8, 8)
+    got, _ = on(device, lambda: torch.addmm(ones, ones, ones, alpha=2 + 0j, beta=3 + 0j))
+    assert (got == 19).all()
+    with emugpu.torch.emulate(device), pytest.raises(RuntimeError, match="cannot be converted"):
+        torch.addmm(ones, ones, ones, alpha=1j)
