@@ -140,7 +140,9 @@ def _doubts(
         yield "predicted", "the order names no layout, so only row-major factors count as probed"
     if not is_dense(problem):
         # Libraries have other kernels for rows that are not multiples of 16 bytes.
-        level: EvidenceLevel = "predicted" if is_aligned(problem) else "assumed"
+        # `is_aligned` does not look at weights of another type than src's.
+        keeps_kernel = is_aligned(problem) and order.src == order.weights
+        level: EvidenceLevel = "predicted" if keeps_kernel else "assumed"
         yield level, "only dense operands and a row-major result were probed"
     if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
         yield "assumed", "the strategy's split replaces the cuts that were probed"

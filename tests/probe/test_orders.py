@@ -232,7 +232,12 @@ def test_orders_of_format_1_keep_their_meaning(tmp_path):
         emugpu.plan(*ones(integers), device=tmp_path / "2.json")
 
 
-def test_padded_rows_that_stay_aligned_are_predicted():
-    device = device_of(order_of(n=4))
-    src, weights = TensorDesc((2, 64), "f32", (68, 1)), TensorDesc((64, 4), "f32")
-    assert emugpu.plan(src, weights, device=device).evidence.level == "predicted"
+@pytest.mark.parametrize(
+    ("src", "pitch", "level"),
+    [("s8", 32, "predicted"), ("s8", 17, "assumed"), ("u8", 17, "assumed")],
+)
+def test_padded_rows_are_predicted_only_if_they_stay_aligned(src, pitch, level):
+    device = device_of({"src": src, "weights": "s8", "dst": "f32", "m": 2, "k": 64, "n": 16})
+    factors = TensorDesc((2, 64), src), TensorDesc((64, 16), "s8", (pitch, 1))
+    evidence = emugpu.plan(*factors, dtype="f32", device=device).evidence
+    assert (evidence.level, "were probed" in str(evidence.notes)) == (level, True)
