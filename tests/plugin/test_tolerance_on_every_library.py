@@ -128,7 +128,7 @@ def test_a_tensor_cores_one_chain_passes_where_the_library_would_split_k(rng):
 
 
 @pytest.mark.parametrize("lost", [64, 512, 2048])
-def test_no_lost_block_hides_within_the_error_of_an_unsplit_fp8_sum(rng, lost):
+def test_lost_blocks_fail_though_an_unsplit_fp8_sum_errs_more(rng, lost):
     a, b = (rng.random(shape).astype(E4M3) for shape in ((16, 16384), (16384, 64)))
     options = {"device": "h100", "dtype": "f32", "accumulate": "relaxed"}
     assert emugpu.plan(a, b, **options).strategy.split_k > 1
