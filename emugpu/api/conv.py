@@ -16,7 +16,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.convolution import Convolution, convolution
 from emugpu.lowering.lowering import Lowering, Matrix
-from emugpu.planners.dispatch import replan
+from emugpu.planning.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
 from emugpu.problem.attributes import PARAMS

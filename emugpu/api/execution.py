@@ -18,9 +18,9 @@ from emugpu.backends import dynamic, opencl
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners.dispatch import dispatch, replan
-from emugpu.planners.retarget import keeps_own_launches
-from emugpu.planners.strategy_names import read_strategy
+from emugpu.planning.dispatch import dispatch, replan
+from emugpu.planning.retarget import keeps_own_launches
+from emugpu.planning.strategy_names import read_strategy
 from emugpu.plans.plan import Plan
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import Problem

@@ -13,7 +13,7 @@ from emugpu.api.request import Request, collect
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
-from emugpu.planners import instructions
+from emugpu.planning import instructions
 from emugpu.problem.dtypes import DType, as_dtype
 
 

@@ -14,7 +14,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, preset_spellings
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
-from emugpu.planners import aten
+from emugpu.planning import aten
 from emugpu.problem.packed import Packed
 
 MODES = ("fpmath", "accumulate", "deterministic", "race_seed", "rounding")

@@ -24,7 +24,7 @@ from emugpu.backends import checked, dynamic
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
 from emugpu.model import Prediction, predict
-from emugpu.planners.dispatch import dispatch
+from emugpu.planning.dispatch import dispatch
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
 from emugpu.problem.problem import Problem

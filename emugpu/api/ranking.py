@@ -6,7 +6,7 @@ from emugpu.backends.opencl import own_tiles
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model import predict_seconds
-from emugpu.planners.retarget import keeps_own_launches, legal_strategies
+from emugpu.planning.retarget import keeps_own_launches, legal_strategies
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emugpu.backends import cpu
-from emugpu.planners import reference
+from emugpu.planning import reference
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.plan import Plan

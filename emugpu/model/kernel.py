@@ -16,7 +16,7 @@ from emugpu.backends.opencl import choice
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, Recipe, recipes_for
 from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, tiles_of, uses_slm
-from emugpu.planners.onednn2.selection import kernel_key
+from emugpu.planning.onednn2.selection import kernel_key
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType

@@ -8,9 +8,9 @@ from emugpu.devices.architecture import CUBLAS, ONEDNN_2
 from emugpu.devices.strategy import stage_depth
 from emugpu.model.kernel import Kernel, Stage
 from emugpu.model.roofline import multiply_adds_per_eu
-from emugpu.planners.cublas.splits import is_aligned
-from emugpu.planners.cublas.tiles import SPLITS_UNSEEN, filling_parts
-from emugpu.planners.onednn3.catalogue import catalogue
+from emugpu.planning.cublas.splits import is_aligned
+from emugpu.planning.cublas.tiles import SPLITS_UNSEEN, filling_parts
+from emugpu.planning.onednn3.catalogue import catalogue
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.limits import family_of, staged_bytes
 from emugpu.plans.plan import Plan

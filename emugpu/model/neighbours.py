@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from emugpu.devices.architecture import CUBLAS, DATA
-from emugpu.planners.cublas.splits import is_aligned
+from emugpu.planning.cublas.splits import is_aligned
 from emugpu.plans.limits import family_of
 from emugpu.plans.plan import Plan
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.catalogue import family_of as vector_family
 from emugpu.model.traffic import operand_bytes
-from emugpu.planners.onednn3.catalogue import catalogue
+from emugpu.planning.onednn3.catalogue import catalogue
 from emugpu.plans.limits import family_of
 from emugpu.plans.plan import Plan
 

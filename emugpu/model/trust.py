@@ -9,9 +9,9 @@ from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.constants import Calibration
 from emugpu.devices.strategy import Strategy, tiles_of
 from emugpu.model.libraries import is_library_kernel
-from emugpu.planners.cublas.splits import is_aligned
-from emugpu.planners.dispatch import replan
-from emugpu.planners.retarget import legal_strategies
+from emugpu.planning.cublas.splits import is_aligned
+from emugpu.planning.dispatch import replan
+from emugpu.planning.retarget import legal_strategies
 from emugpu.plans.limits import family_of
 from emugpu.plans.plan import Plan
 

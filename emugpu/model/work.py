@@ -14,7 +14,7 @@ from emugpu.model.libraries import is_library_kernel, library_kernel
 from emugpu.model.neighbours import correction
 from emugpu.model.placement import Placement, place
 from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
-from emugpu.planners.onednn3.describe import folds_batch
+from emugpu.planning.onednn3.describe import folds_batch
 from emugpu.plans.counts import Counts
 from emugpu.plans.launches import Launch, ceil_div, round_up
 from emugpu.plans.plan import Plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emugpu.devices.orders import MeasuredOrder
-from emugpu.planners.probed import dot_of, level_of
+from emugpu.planning.probed import dot_of, level_of
 from emugpu.reports.arithmetic_report import dot_text, levels_text
 
 _BIAS = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from emugpu.devices.device import Device
 from emugpu.model import predict_seconds
-from emugpu.planners.dispatch import dispatch
+from emugpu.planning.dispatch import dispatch
 from emugpu.plans.adjustments import adjustments
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons

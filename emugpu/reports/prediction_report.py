@@ -10,7 +10,7 @@ from emugpu.devices.architecture import CUBLAS
 from emugpu.model import predict
 from emugpu.model.trust import calibration_for, launch_kind
 from emugpu.model.work import call_of
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
 from emugpu.reports.slow_kernels import slow_because

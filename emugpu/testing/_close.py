@@ -20,7 +20,7 @@ from emugpu.api.operands import as_tensor, is_resident
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
-from emugpu.planners.dispatch import replan
+from emugpu.planning.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 

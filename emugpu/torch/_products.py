@@ -16,8 +16,8 @@ from emugpu.api.options import Options
 from emugpu.api.request import Request, collect
 from emugpu.devices.architecture import CUBLAS, ONEDNN_2
 from emugpu.devices.files import as_device
-from emugpu.planners import aten
-from emugpu.planners.aten import Kernel
+from emugpu.planning import aten
+from emugpu.planning.aten import Kernel
 from emugpu.plans.evidence import EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.planners import aten
+from emugpu.planning import aten
 from emugpu.plans.evidence import Hazard
 from emugpu.problem.foreign import is_fp4_pairs
 from emugpu.problem.groups import Grouped

@@ -12,7 +12,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planners.tiles import library_tiles
+from emugpu.planning.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.plan import Plan

@@ -16,7 +16,7 @@ from emugpu.api.options import resolve_options
 from emugpu.api.request import collect
 from emugpu.devices.files import as_device
 from emugpu.devices.units import UNITS
-from emugpu.planners import reference
+from emugpu.planning import reference
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction, Region

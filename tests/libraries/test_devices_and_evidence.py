@@ -11,7 +11,7 @@ import pytest
 import emugpu
 from emugpu import TensorDesc
 from emugpu.devices.files import as_device, device_json, presets
-from emugpu.planners.evidence import device_evidence
+from emugpu.planning.evidence import device_evidence
 
 ROOT = Path(__file__).parents[2]
 ONE_CHAIN = emugpu.Strategy(split_k=1)

@@ -16,7 +16,7 @@ from emugpu.model import predict, predict_seconds
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.roofline import least_bytes
 from emugpu.model.timeline import timeline
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 
 RELEASED = [name for name, device in presets().items() if device.library == "onednn-2.3"]
 INTEL_PRESETS = [name for name in RELEASED if presets()[name].architecture.native_nocopy]

@@ -20,7 +20,7 @@ from emugpu.backends.opencl.session import _QUIET_BUILDS
 from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.catalogue import KernelKey, candidates
 from emugpu.devices.files import presets
-from emugpu.planners.retarget import keeps_own_launches, legal_strategies
+from emugpu.planning.retarget import keeps_own_launches, legal_strategies
 from emugpu.plans.tiling import with_tiles
 
 QUICK = ("direct-ragged", "direct-along-n", "direct-ragged-bytes", "packed-odd", "rows")

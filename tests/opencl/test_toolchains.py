@@ -19,7 +19,7 @@ from emugpu.backends.opencl.dialect import usual_dialect
 from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.offline import compile_offline
 from emugpu.devices.catalogue import recipes
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.problem.dtypes import DType
 from emugpu.tools.check.kernel_file import starting_kernel
 

@@ -9,8 +9,8 @@ import pytest
 import emugpu
 from emugpu import Device, Strategy, Sum, TensorDesc
 from emugpu.devices.catalogue import KernelKey, recipes
-from emugpu.planners.onednn2 import nocopy
-from emugpu.planners.onednn2.selection import select
+from emugpu.planning.onednn2 import nocopy
+from emugpu.planning.onednn2.selection import select
 from emugpu.problem.attributes import Attributes
 from emugpu.problem.problem import Problem
 

@@ -11,7 +11,7 @@ import pytest
 import emugpu
 from emugpu import Binary, Dropout, Eltwise, PRelu, Sum, TensorDesc
 from emugpu.cli.main import main
-from emugpu.planners.dispatch import dispatch
+from emugpu.planning.dispatch import dispatch
 from emugpu.tools.replay.tally import tally_log
 
 CPU_LOG = Path(__file__).parent / "onednn_3_cpu.log"

@@ -30,7 +30,7 @@ from emugpu.backends.opencl.source import (
     numbered,
 )
 from emugpu.backends.opencl.table import MAX_SCALES, staging_words
-from emugpu.planners.scaling import group_along_k
+from emugpu.planning.scaling import group_along_k
 from emugpu.plans.arithmetic import Staging
 from emugpu.plans.dot import matrix_dot
 from emugpu.plans.launches import ceil_div, round_up

@@ -18,7 +18,7 @@ from emugpu.cli.problem_options import (
     takes_problem_options,
 )
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.tiling import with_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.reports.plan_report import aligned

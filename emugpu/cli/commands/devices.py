@@ -7,7 +7,7 @@ from typing import Any
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.devices.files import DEFAULT_DEVICE, presets
 from emugpu.errors import Unsupported
-from emugpu.planners.evidence import device_evidence
+from emugpu.planning.evidence import device_evidence
 from emugpu.reports.table import table
 
 _FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs", "library", "unit")

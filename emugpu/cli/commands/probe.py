@@ -20,7 +20,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
 from emugpu.devices.orders import key_of, layout_of, order_json
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
-from emugpu.planners.dispatch import dispatch
+from emugpu.planning.dispatch import dispatch
 from emugpu.problem.problem import Problem
 from emugpu.reports.arithmetic_report import arithmetic_rows
 from emugpu.reports.plan_report import aligned

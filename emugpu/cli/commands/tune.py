@@ -15,7 +15,7 @@ from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem
 from emugpu.model import predict
-from emugpu.planners.strategy_names import strategy_name, tile_name
+from emugpu.planning.strategy_names import strategy_name, tile_name
 from emugpu.plans.plan import Plan
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import duration, error_bar, prediction_json

@@ -20,7 +20,7 @@ from emugpu.formats.benchdnn.experts import products_of
 from emugpu.formats.benchdnn.lowering import Lowered, lower
 from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion, lacks_permission
 from emugpu.formats.benchdnn.script import Job
-from emugpu.planners.dispatch import implementations
+from emugpu.planning.dispatch import implementations
 from emugpu.reports.slow_kernels import slow_because
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check

@@ -15,7 +15,7 @@ from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.timings import Timing
 from emugpu.model import predict_seconds
 from emugpu.model.roofline import roofline_seconds
-from emugpu.planners.dispatch import dispatch
+from emugpu.planning.dispatch import dispatch
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
 from emugpu.tools.performance.choice import as_run_on

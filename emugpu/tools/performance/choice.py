@@ -6,8 +6,8 @@ from emugpu.api.ranking import best_tiles, retarget
 from emugpu.backends.opencl import own_tiles
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.device import Device
-from emugpu.planners.retarget import keeps_own_launches
-from emugpu.planners.strategy_names import with_named_tiles
+from emugpu.planning.retarget import keeps_own_launches
+from emugpu.planning.strategy_names import with_named_tiles
 from emugpu.plans.plan import Plan
 
 

@@ -15,7 +15,7 @@ from emugpu.model import predict
 from emugpu.model.roofline import least_bytes, operations, peak_gflops
 from emugpu.model.timeline import timeline
 from emugpu.model.work import as_launched
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.geometry import along_m_and_n, group_shape
 from emugpu.plans.launches import TiledLaunches
 from emugpu.plans.limits import family_of

@@ -12,8 +12,8 @@ from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy, tiles_of
 from emugpu.errors import Unsupported
 from emugpu.model import predict_seconds
-from emugpu.planners.dispatch import dispatch
-from emugpu.planners.onednn3.gemmstone import rival_rows
+from emugpu.planning.dispatch import dispatch
+from emugpu.planning.onednn3.gemmstone import rival_rows
 from emugpu.plans.limits import exceeded_limit
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles

@@ -13,7 +13,7 @@ from emugpu.api.ranking import best_tiles, ranked_tiles
 from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.device import Device
 from emugpu.formats.timings import Timing
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.plan import Plan
 from emugpu.tools.performance.accuracy import plan_of
 

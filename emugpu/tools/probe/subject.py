@@ -11,8 +11,8 @@ from emugpu.api.host import emulator_runner
 from emugpu.devices.files import presets
 from emugpu.devices.orders import MeasuredOrder
 from emugpu.errors import InvalidProblem
-from emugpu.planners.probed import arithmetic_of
-from emugpu.planners.tiles import group_tiles
+from emugpu.planning.probed import arithmetic_of
+from emugpu.planning.tiles import group_tiles
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import launched
 from emugpu.problem.dtypes import DType, as_dtype

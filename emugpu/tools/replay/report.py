@@ -20,7 +20,7 @@ from emugpu.formats.benchdnn.writer import benchdnn_text
 from emugpu.formats.verbose.problems import SizedLater, sized
 from emugpu.formats.verbose.writer import call_fields
 from emugpu.model import predict
-from emugpu.planners.onednn3 import fallback
+from emugpu.planning.onednn3 import fallback
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType

@@ -15,8 +15,8 @@ from emugpu.api.plans import plan
 from emugpu.devices.catalogue import recipes
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.retarget import legal_strategies
-from emugpu.planners.strategy_names import strategy_name
+from emugpu.planning.retarget import legal_strategies
+from emugpu.planning.strategy_names import strategy_name
 from emugpu.problem.post_ops import (
     BINARY_ALGORITHMS,
     ELTWISE_PARAMETERS,

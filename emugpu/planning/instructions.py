@@ -8,9 +8,9 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planners.block_scaled import block_scaled_chain
-from emugpu.planners.scaling import FACTOR_SCALES
-from emugpu.planners.tiles import library_tiles
+from emugpu.planning.block_scaled import block_scaled_chain
+from emugpu.planning.scaling import FACTOR_SCALES
+from emugpu.planning.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import Dot, matrix_dot
 from emugpu.plans.plan import Plan

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
-from emugpu.planners.cublas.arithmetic import Factors
-from emugpu.planners.cublas.splits import Split, is_aligned
-from emugpu.planners.scaling import FACTOR_SCALES, is_late
+from emugpu.planning.cublas.arithmetic import Factors
+from emugpu.planning.cublas.splits import Split, is_aligned
+from emugpu.planning.scaling import FACTOR_SCALES, is_late
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FP8, DType

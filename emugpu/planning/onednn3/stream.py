@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from emugpu.planners.onednn3.choice import Choice
-from emugpu.planners.onednn3.cost import grid_of
+from emugpu.planning.onednn3.choice import Choice
+from emugpu.planning.onednn3.cost import grid_of
 from emugpu.plans.launches import ceil_div, round_up
 
 

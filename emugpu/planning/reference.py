@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from emugpu.devices.architecture import CUBLAS, architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.steps import finishing_steps
+from emugpu.planning.steps import finishing_steps
 from emugpu.plans.arithmetic import (
     Arithmetic,
     Staging,

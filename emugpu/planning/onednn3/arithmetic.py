@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.planners.onednn3.catalogue import Row
-from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
-from emugpu.planners.steps import finishing_steps
+from emugpu.planning.onednn3.catalogue import Row
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scale_steps
+from emugpu.planning.steps import finishing_steps
 from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.problem.dtypes import DType

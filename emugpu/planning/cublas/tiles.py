@@ -9,7 +9,7 @@ import numpy as np
 from emugpu.devices.device import Device
 from emugpu.devices.orders import key_of
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.tiles import group_tiles
+from emugpu.planning.tiles import group_tiles
 from emugpu.problem.problem import Problem
 
 STAGE_TERMS = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.evidence import NOT_ON_INTEL, unit_notes
-from emugpu.planners.onednn3.arithmetic import dot_of, epilogue_steps
-from emugpu.planners.onednn3.describe import beyond_scope, gpu_of, matmul_of
-from emugpu.planners.onednn3.query import Gpu, Matmul, bits, stored_operands
-from emugpu.planners.tiles import library_tiles
+from emugpu.planning.evidence import NOT_ON_INTEL, unit_notes
+from emugpu.planning.onednn3.arithmetic import dot_of, epilogue_steps
+from emugpu.planning.onednn3.describe import beyond_scope, gpu_of, matmul_of
+from emugpu.planning.onednn3.query import Gpu, Matmul, bits, stored_operands
+from emugpu.planning.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emugpu.planners.onednn3.catalogue import Row
-from emugpu.planners.onednn3.query import Query
+from emugpu.planning.onednn3.catalogue import Row
+from emugpu.planning.onednn3.query import Query
 from emugpu.plans.launches import ceil_div, round_up
 
 

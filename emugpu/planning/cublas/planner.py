@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.cublas.arithmetic import arithmetic_of, factors_of
-from emugpu.planners.cublas.evidence import evidence_of
-from emugpu.planners.cublas.splits import Split, default_split
-from emugpu.planners.cublas.tiles import likely_tiles
-from emugpu.planners.scaling import FACTOR_SCALES, group_along_k, zero_point_obstacles
+from emugpu.planning.cublas.arithmetic import arithmetic_of, factors_of
+from emugpu.planning.cublas.evidence import evidence_of
+from emugpu.planning.cublas.splits import Split, default_split
+from emugpu.planning.cublas.tiles import likely_tiles
+from emugpu.planning.scaling import FACTOR_SCALES, group_along_k, zero_point_obstacles
 from emugpu.plans.limits import family_of
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emugpu.devices.units import BLOCK_SCALED_UNITS
-from emugpu.planners.scaling import FACTOR_SCALES, group_along_k
+from emugpu.planning.scaling import FACTOR_SCALES, group_along_k
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import Dot
 from emugpu.plans.reduction import Reduction

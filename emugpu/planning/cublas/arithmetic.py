@@ -11,9 +11,9 @@ from emugpu.devices.files import presets
 from emugpu.devices.orders import key_of
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planners.block_scaled import block_scaled_chain
-from emugpu.planners.cublas.epilogue import epilogue_steps
-from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scaled_level
+from emugpu.planning.block_scaled import block_scaled_chain
+from emugpu.planning.cublas.epilogue import epilogue_steps
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
 from emugpu.devices.orders import is_dense, key_of, layout_of
-from emugpu.planners.cublas.arithmetic import Factors
-from emugpu.planners.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
-from emugpu.planners.scaling import has_varying_params
+from emugpu.planning.cublas.arithmetic import Factors
+from emugpu.planning.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
+from emugpu.planning.scaling import has_varying_params
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.dtypes import FP8
 from emugpu.problem.gemm_desc import GemmDesc

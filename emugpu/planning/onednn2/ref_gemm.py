@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.acceptance import eltwise_of, gemm_attribute_obstacles
+from emugpu.planning.acceptance import eltwise_of, gemm_attribute_obstacles
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step, eltwise_steps, param_step
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.launches import whole_launch

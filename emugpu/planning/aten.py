@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.cublas.arithmetic import Factors, arithmetic_of, factors_of
-from emugpu.planners.cublas.evidence import evidence_of_unit
-from emugpu.planners.cublas.tiles import likely_tiles
+from emugpu.planning.cublas.arithmetic import Factors, arithmetic_of, factors_of
+from emugpu.planning.cublas.evidence import evidence_of_unit
+from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.limits import family_of

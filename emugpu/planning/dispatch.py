@@ -10,11 +10,11 @@ from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, sets_tiles
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners import aten, probed, reference
-from emugpu.planners.cublas import planner as cublas
-from emugpu.planners.evidence import with_evidence
-from emugpu.planners.onednn2 import nocopy, ref_gemm
-from emugpu.planners.onednn3 import gemmstone, systolic
+from emugpu.planning import aten, probed, reference
+from emugpu.planning.cublas import planner as cublas
+from emugpu.planning.evidence import with_evidence
+from emugpu.planning.onednn2 import nocopy, ref_gemm
+from emugpu.planning.onednn3 import gemmstone, systolic
 from emugpu.plans.obstacles import Obstacle, join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem, label

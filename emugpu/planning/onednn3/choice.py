@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from emugpu.planners.onednn3.catalogue import Row, catalogue, within
-from emugpu.planners.onednn3.cost import Estimate, estimate
-from emugpu.planners.onednn3.query import Query, bits
+from emugpu.planning.onednn3.catalogue import Row, catalogue, within
+from emugpu.planning.onednn3.cost import Estimate, estimate
+from emugpu.planning.onednn3.query import Query, bits
 from emugpu.plans.launches import round_up
 
 _OLDER = {"xe3": "xe2", "xe2": "xe_hpc"}

@@ -12,10 +12,10 @@ from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, is_dense, key_of, layout_of
 from emugpu.devices.strategy import Strategy
-from emugpu.planners.cublas.splits import is_aligned
-from emugpu.planners.scaling import FACTOR_SCALES, given, is_late, scale_steps
-from emugpu.planners.steps import finishing_steps
-from emugpu.planners.tiles import library_tiles
+from emugpu.planning.cublas.splits import is_aligned
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scale_steps
+from emugpu.planning.steps import finishing_steps
+from emugpu.planning.tiles import library_tiles
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
 from emugpu.plans.evidence import Evidence, EvidenceLevel

@@ -5,7 +5,7 @@ from __future__ import annotations
 from emugpu.devices.catalogue import KernelKey, recipes_for
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, uses_slm
-from emugpu.planners.onednn2.selection import kernel_key
+from emugpu.planning.onednn2.selection import kernel_key
 from emugpu.plans.limits import exceeded_limit
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType

@@ -10,18 +10,18 @@ from typing import NamedTuple
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, sets_tiles, tiles_of
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planners.evidence import NOT_ON_INTEL, unit_notes
-from emugpu.planners.onednn3 import arithmetic as parts
-from emugpu.planners.onednn3.catalogue import Row, catalogue
-from emugpu.planners.onednn3.choice import Candidate, Choice, accumulator_of, choose, matches
-from emugpu.planners.onednn3.describe import beyond_scope, folds_batch, gpu_of, matmul_of
-from emugpu.planners.onednn3.fallback import stores
-from emugpu.planners.onednn3.hazards import find_hazards
-from emugpu.planners.onednn3.query import Matmul, query_of
-from emugpu.planners.onednn3.reduction import in_thread, reduction_of
-from emugpu.planners.onednn3.stream import Stream, stream_of
-from emugpu.planners.scaling import group_along_k, zero_point_obstacles
-from emugpu.planners.tiles import WHOLE
+from emugpu.planning.evidence import NOT_ON_INTEL, unit_notes
+from emugpu.planning.onednn3 import arithmetic as parts
+from emugpu.planning.onednn3.catalogue import Row, catalogue
+from emugpu.planning.onednn3.choice import Candidate, Choice, accumulator_of, choose, matches
+from emugpu.planning.onednn3.describe import beyond_scope, folds_batch, gpu_of, matmul_of
+from emugpu.planning.onednn3.fallback import stores
+from emugpu.planning.onednn3.hazards import find_hazards
+from emugpu.planning.onednn3.query import Matmul, query_of
+from emugpu.planning.onednn3.reduction import in_thread, reduction_of
+from emugpu.planning.onednn3.stream import Stream, stream_of
+from emugpu.planning.scaling import group_along_k, zero_point_obstacles
+from emugpu.planning.tiles import WHOLE
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle

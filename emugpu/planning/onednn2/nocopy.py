@@ -10,9 +10,9 @@ import numpy as np
 from emugpu.devices.catalogue import candidates
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, sets_tiles
-from emugpu.planners.acceptance import SINGLE_VALUED, eltwise_of, gemm_attribute_obstacles, in_words
-from emugpu.planners.onednn2.hazards import find_hazards
-from emugpu.planners.onednn2.selection import kernel_key, select
+from emugpu.planning.acceptance import SINGLE_VALUED, eltwise_of, gemm_attribute_obstacles, in_words
+from emugpu.planning.onednn2.hazards import find_hazards
+from emugpu.planning.onednn2.selection import kernel_key, select
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step, eltwise_steps
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.obstacles import Obstacle

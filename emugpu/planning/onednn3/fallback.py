@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
-from emugpu.planners.scaling import group_along_k, is_late
+from emugpu.planning.scaling import group_along_k, is_late
 from emugpu.plans.obstacles import Obstacle
 from emugpu.problem.attributes import SCALES
 from emugpu.problem.dtypes import FP8, DType

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
-from emugpu.planners.onednn3.query import Gpu, Matmul
-from emugpu.planners.scaling import FACTOR_SCALES, given, group_along_k, is_late
+from emugpu.planning.onednn3.query import Gpu, Matmul
+from emugpu.planning.scaling import FACTOR_SCALES, given, group_along_k, is_late
 from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.post_ops import Binary, Eltwise, Sum

@@ -7,7 +7,7 @@ from dataclasses import asdict, fields, replace
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, order_fields, stage_depth, tiles_of
 from emugpu.errors import InvalidProblem
-from emugpu.planners.retarget import legal_strategies
+from emugpu.planning.retarget import legal_strategies
 from emugpu.plans.plan import Plan
 from emugpu.plans.tiling import with_tiles
 

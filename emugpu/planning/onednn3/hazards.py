@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from emugpu.planners.onednn3.choice import Choice
-from emugpu.planners.onednn3.reduction import has_fractional_parts, sum_type
+from emugpu.planning.onednn3.choice import Choice
+from emugpu.planning.onednn3.reduction import has_fractional_parts, sum_type
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.evidence import Hazard
 from emugpu.problem.dtypes import DType

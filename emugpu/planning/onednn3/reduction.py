@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from emugpu.planners.onednn3.arithmetic import late_scales, plain_scales
-from emugpu.planners.onednn3.choice import Choice, accumulator_of
-from emugpu.planners.onednn3.query import bits
-from emugpu.planners.onednn3.stream import Stream, cuts_of, place_of
-from emugpu.planners.scaling import group_along_k, scaled_level
+from emugpu.planning.onednn3.arithmetic import late_scales, plain_scales
+from emugpu.planning.onednn3.choice import Choice, accumulator_of
+from emugpu.planning.onednn3.query import bits
+from emugpu.planning.onednn3.stream import Stream, cuts_of, place_of
+from emugpu.planning.scaling import group_along_k, scaled_level
 from emugpu.plans.arithmetic import Step
 from emugpu.plans.reduction import Level, Reduction, Region
 from emugpu.problem.dtypes import DType
