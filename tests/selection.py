@@ -8,7 +8,7 @@ import os
 import pytest
 
 EXCUSES = ("needs_hardware", "needs_outside_data")
-SOURCES = ("*.md", "docs/*.md", "emugpu/**/*", "tests/**/*.py")
+SOURCES = ("*.md", "docs/**/*.md", "emugpu/**/*", "tests/**/*.py")
 TEXT = {".py", ".pyx", ".pxd", ".c", ".h", ".cl", ".json", ".csv", ".md"}
 
 

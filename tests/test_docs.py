@@ -16,7 +16,7 @@ import pytest
 from emugpu.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: [^\n]*-->\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # What an example needs if it has one of these words.
 OPTIONAL = {
@@ -97,6 +97,6 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_every_command_is_on_the_page_of_commands():
-    text = (ROOT / "docs/commands.md").read_text("utf-8")
+    text = (ROOT / "docs/reference/commands.md").read_text("utf-8")
     commands = {path.stem for path in (ROOT / "emugpu/cli/commands").glob("[a-z]*.py")}
     assert set(re.findall(r"^\| `([a-z]+)` \|", text, re.MULTILINE)) == commands

@@ -16,7 +16,7 @@ def _between(low: float, high: float, default: Any = MISSING) -> Any:
 
 @dataclass(frozen=True)
 class Constants:
-    """Cycles are those of the device's clock. docs/devices.md gives each one's meaning."""
+    """Cycles are those of the device's clock. docs/reference/devices.md explains each one."""
 
     launch_us: float = _between(0.01, 100_000)
     launch_gap_us: float = _between(0.01, 100_000)

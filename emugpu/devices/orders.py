@@ -76,7 +76,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuredOrder:
-    """How one problem is summed. docs/devices.md describes each field."""
+    """How one problem is summed. docs/reference/devices.md describes each field."""
 
     src: str
     weights: str

@@ -1,4 +1,4 @@
-"""Triton kernels on a CPU, with a GPU's bits in `tl.dot`. See docs/triton.md."""
+"""Triton kernels on a CPU, with a GPU's bits in `tl.dot`. See docs/reference/triton.md."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
     plan = emugpu.plan(a, b, device=name)
     assert plan.evidence.level == device_evidence(device)
     assert plan.evidence.notes or name in ("h100", "h200")
-    page = (ROOT / "docs/devices.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/devices.md").read_text("utf-8")
     listed = name.removesuffix("+onednn-3.13")
     assert re.search(rf"^\| `{re.escape(listed)}`.*\| {plan.evidence.level} \|", page, re.MULTILINE)
 

@@ -1,4 +1,4 @@
-"""The accuracy that docs/model.md states, recomputed from stored timings."""
+"""The accuracy that docs/reference/time-model.md states, recomputed from stored timings."""
 
 import json
 from dataclasses import asdict

@@ -105,7 +105,7 @@ class Case:
 
 
 def expected(order, src, weights, options):
-    """The result as docs/devices.md defines it."""
+    """The result as docs/reference/devices.md defines it."""
     bias, scales, place = options.get("bias"), options["scales"], order.bias
     in_integers = order.accumulator == "s32"
     if place == "first" and (scales or (in_integers and "int" not in bias.dtype.name)):
