@@ -34,6 +34,10 @@ StrategyOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+VerboseOption = Annotated[
+    bool,
+    typer.Option("--verbose", "-v", help="Also print the internals, such as tiles and launches."),
+]
 
 
 def opencl_backend(given: str | None) -> str:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from emugpu.cli.common import StrategyOption as StrategyOption
 from emugpu.cli.problem_options import ProblemSpec
 from emugpu.devices.files import as_device, own_kernels_preset
 from emugpu.plans.plan import Plan

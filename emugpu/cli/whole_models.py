@@ -52,6 +52,7 @@ def predict_model(
     options: Mapping[str, str],
     given: ModelOptions,
     as_json: bool,
+    verbose: bool,
 ) -> None:
     if given.group and not given.quantize:
         raise InvalidProblem("--group belongs to a scheme; add one, such as --quantize u4")
@@ -62,7 +63,7 @@ def predict_model(
     if as_json:
         print_json(report_json(work, quantization, estimates))
     else:
-        print(report_text(work, quantization, estimates))
+        print(report_text(work, quantization, estimates, verbose))
 
 
 def workload_of(model: str, options: Mapping[str, str], given: ModelOptions) -> Workload:

@@ -1,1 +1,1 @@
-"""Private: plans and predictions, for people."""
+"""Private: plans and predictions as text and as JSON."""

@@ -1,4 +1,4 @@
-"""A plan's staging, instruction, reduction and steps, in words."""
+"""Describing a plan's arithmetic: operand conversion, instruction, reduction and epilogue."""
 
 from __future__ import annotations
 
@@ -8,28 +8,34 @@ from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
+from emugpu.reports.wording import in_vendor_terms
 
-_AMONG = {"thread": "", "threads": " over a work-group's threads", "groups": " over work-groups"}
-_RACES = {"none": "in order", "all": "in any order", "after_first": "in any order after the first"}
+_SHARED_AMONG = {"threads": "within a work-group", "groups": "across work-groups"}
+_ORDERS = {"none": "in order", "all": "in any order", "after_first": "in any order after the first"}
+_LABELS = {"staging": "operands", "dot": "instruction", "steps": "epilogue"}
+_CONVERSIONS = {"from_s32": "convert to f32", "to_s32": "convert to s32"}
 
 
-def arithmetic_rows(plan: Plan) -> list[tuple[str, str]]:
-    """One labelled line for each of the four values."""
+def arithmetic_fields(plan: Plan) -> dict[str, str]:
+    """A description of each part of the plan's arithmetic, under its JSON key."""
     arithmetic, problem = plan.arithmetic, plan.problem
     one_block = arithmetic.block_k >= plan.gemm.k
     src = _staging_text(arithmetic.src, arithmetic.dot, f"{problem.src.type} src")
     weights = _staging_text(arithmetic.weights, arithmetic.dot, f"{problem.weights.type} weights")
-    reduction = _reduction_text(arithmetic.reduction, one_block)
+    start = f", starting from the {arithmetic.start}" * bool(arithmetic.start)
     steps = [_step_text(step, one_block) for step in arithmetic.steps]
-    return [
-        ("staging", f"{src}; {weights}"),
-        ("dot", dot_text(arithmetic.dot)),
-        (
-            "reduction",
-            reduction + f", starting from the {arithmetic.start}" * bool(arithmetic.start),
-        ),
-        ("steps", "; ".join([*steps, f"store as {problem.dst.type}"])),
-    ]
+    fields = {
+        "staging": f"{src}; {weights}",
+        "dot": dot_text(arithmetic.dot),
+        "reduction": _reduction_text(arithmetic.reduction, one_block) + start,
+        "steps": "; ".join([*steps, f"store as {problem.dst.type}"]),
+    }
+    return {key: in_vendor_terms(text, plan.device) for key, text in fields.items()}
+
+
+def arithmetic_rows(plan: Plan) -> list[tuple[str, str]]:
+    """The same descriptions, under the labels of a printed plan."""
+    return [(_LABELS.get(key, key), text) for key, text in arithmetic_fields(plan).items()]
 
 
 def _staging_text(staging: Staging, dot: Dot, stored: str) -> str:
@@ -54,53 +60,62 @@ def dot_text(dot: Dot) -> str:
         kind = "exact integer products" if dot.kind == "integer" else "fused multiply-adds"
         return f"{kind} into {dot.accumulator}"
     adder = dot.adder
-    cut = "towards zero" if adder.cut == "zero" else "downwards"
-    final = "towards zero" if adder.final == "zero" else "to nearest"
-    scaled = {0: "", 1: "each scaled, "}.get(dot.exact_run, f"scaled in sums of {dot.exact_run}, ")
+    types = " x ".join(dict.fromkeys(dot.factors))
+    scaled = {0: "", 1: ", each scaled"}.get(dot.exact_run, f", scaled in sums of {dot.exact_run}")
+    aligned = "they and the accumulator are" if adder.entry == "joint" else "they are"
+    shortened = "truncated" if adder.cut == "zero" else "rounded down"
+    final = "truncated" if adder.final == "zero" else "rounded to nearest"
     return (
-        f"matrix unit: {adder.terms} {' x '.join(dict.fromkeys(dot.factors))} products at a time, "
-        f"{scaled}cut {cut} at {adder.fraction_bits} bits "
-        f"{'with' if adder.entry == 'joint' else 'before'} the {dot.accumulator} sum, "
-        f"which is rounded {final} at {adder.result_bits} bits"
+        f"the matrix unit adds {adder.terms} {types} products at a time{scaled}; "
+        f"{aligned} aligned and {shortened} to {adder.fraction_bits} fraction bits, "
+        f"and the new {dot.accumulator} sum keeps {adder.result_bits} ({final})"
     )
 
 
 def _reduction_text(reduction: Reduction, one_block: bool) -> str:
     text = levels_text(reduction.levels)
-    text = f"all of k: {text}" if one_block else f"k blocks of {reduction.block_k}: {text}"
+    if not one_block:
+        text = f"one launch for each k block of {reduction.block_k}; within each, {text}"
     if not reduction.exceptions:
         return text
-    cut = [x for region in reduction.exceptions for x in region.levels if x.cuts is not None]
-    pieces = Counter(len(level.cuts or ()) + 1 for level in cut)
-    counts = ", ".join(f"{tiles} into {parts} pieces" for parts, tiles in sorted(pieces.items()))
+    uneven = [x.cuts for region in reduction.exceptions for x in region.levels if x.cuts]
+    tiles = Counter(len(cuts) + 1 for cuts in uneven)
+    counts = ", ".join(f"{count} into {parts} partitions" for parts, count in sorted(tiles.items()))
     order = "in any order" if reduction.races else "with the same result in any order"
-    return f"{text}; stream-k cuts some tiles ({counts}), added {order}"
+    return f"{text}; stream-K splits some tiles ({counts}), which are added {order}"
 
 
 def levels_text(levels: tuple[Level, ...]) -> str:
-    return ", each ".join([*map(_level_text, levels), "one chain"])
+    """A reduction's levels, from the outermost to the sequential accumulation within the last."""
+    return "; within each, ".join([*map(_level_text, levels), "sequential accumulation along k"])
 
 
 def _level_text(level: Level) -> str:
+    noun = "partial sum" if level.among == "thread" else "partition"
     if level.cuts is not None:
-        text = f"{len(level.cuts) + 1} uneven parts"
+        text = f"{len(level.cuts) + 1} uneven {noun}s"
     elif level.parts is None:
-        text = f"runs of {level.chunk}"
+        text = f"a {noun} for every {level.chunk} products"
     else:
-        text = f"{level.parts} part{'s' * (level.parts > 1)}"
-        text += f" in chunks of {level.chunk}" * bool(level.chunk)
+        text = f"{level.parts} {noun}{'s' * (level.parts > 1)}"
+        text += f" that take k in chunks of {level.chunk}" * bool(level.chunk)
+    if level.among != "thread":
+        text = f"split-K {_SHARED_AMONG[level.among]}, {text}"
     how = [f"times the {name.replace('_', ' ')}" for name in level.scales]
     how += [f"stored as {level.stored_as}"] * bool(level.stored_as)
     onto = " to the old dst" * (level.onto == "dst") + f" in {level.type}" * bool(level.type)
-    how.append(f"added{onto} {_RACES[level.race]}")
-    return f"{text}{_AMONG[level.among]} ({', '.join(how)})"
+    how.append(f"added{onto} {_ORDERS[level.race]}")
+    return f"{text} ({', '.join(how)})"
 
 
 def _step_text(step: Step, one_block: bool) -> str:
     numbers = (step.alpha, step.beta) if step.beta else (step.alpha,) if step.alpha else ()
     arguments = [step.operand] if step.operand else []
     arguments += [f"{number:g}" for number in numbers]
-    text = f"{step.op}({', '.join(arguments)})" if arguments else step.op
+    text = f"{step.op}({', '.join(arguments)})" if arguments else _CONVERSIONS.get(step.op, step.op)
     if one_block or step.blocks == "all":
         return text
-    return f"{text} in {'later blocks' if step.blocks == 'later' else f'the {step.blocks} block'}"
+    blocks = (
+        "every k block but the first" if step.blocks == "later" else f"the {step.blocks} k block"
+    )
+    return f"{text} in {blocks}"

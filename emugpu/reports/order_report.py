@@ -1,4 +1,4 @@
-"""An order that was found on hardware, in words."""
+"""Describing an order of summation that `emugpu probe` found on hardware."""
 
 from __future__ import annotations
 
@@ -14,6 +14,6 @@ _BIAS = {
 
 
 def order_text(order: MeasuredOrder) -> str:
-    parts = [f"factors rounded to {order.rounding}"] * (order.rounding != "f32")
+    parts = [f"operands rounded to {order.rounding}"] * (order.rounding != "f32")
     parts += [dot_text(dot_of(order)), levels_text(tuple(map(level_of, order.cuts)))]
     return "; ".join(parts + ([_BIAS[order.bias]] if order.bias in _BIAS else []))

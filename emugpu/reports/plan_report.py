@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,51 +17,64 @@ from emugpu.plans.plan import Plan
 from emugpu.plans.selection import Rival, Selection
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape
-from emugpu.reports.arithmetic_report import arithmetic_rows
+from emugpu.reports.arithmetic_report import arithmetic_fields, arithmetic_rows
+from emugpu.reports.plan_summary import certainty_sentence, kernel_sentence
 from emugpu.reports.table import printable, table
+from emugpu.reports.wording import duration, in_vendor_terms, is_nvidia
 
 _LAUNCHES_IN_TEXT = 4
 _LAUNCHES_IN_JSON = 1024
 
 
-def aligned(rows: list[tuple[str, str]]) -> str:
-    """Labelled lines, as every report prints them."""
+def aligned(rows: Sequence[tuple[str, str]]) -> str:
+    """Lines of a label and a text, with the texts in one column."""
     return "\n".join(f"{name:<11} {printable(text)}" for name, text in rows)
 
 
-def plan_text(plan: Plan) -> str:
-    gemm = plan.gemm
+def answer_first(answer: Sequence[str], details: str) -> str:
+    """A report that opens with its answer, one sentence to a line."""
+    return "\n".join([*map(printable, answer), "", details])
+
+
+def plan_text(plan: Plan, notes: Sequence[tuple[str, str]] = (), verbose: bool = True) -> str:
+    """A printed plan. `notes` are rows that say how the user's problem became a matmul."""
+    answer = kernel_sentence(plan), certainty_sentence(plan)
+    return answer_first(answer, aligned([*notes, *plan_rows(plan, verbose)]))
+
+
+def plan_rows(plan: Plan, verbose: bool) -> list[tuple[str, str]]:
+    """The choice of kernel, its arithmetic and the doubts. `verbose` adds the internals."""
+    rows = [("problem", str(plan.problem))]
+    rows += [("declined", f"{impl}: {join_reasons(found)}") for impl, found in plan.obstacles]
+    rows += [("remedy", f"to run nocopy, {remedy}") for remedy in _remedies(plan)]
+    rows += [("adjusted", note) for note in adjustments(plan)]
+    rows += arithmetic_rows(plan)
+    if twin := _deterministic_twin(plan):
+        kernel = twin["impl"] if twin["catalogue_id"] is None else f"kernel {twin['catalogue_id']}"
+        cost = f"which changes the time by {twin['relative_time'] - 1:+.0%}"
+        rows.append(("varies", f"from run to run; deterministic=True picks {kernel}, {cost}"))
+    rows += [("evidence", plan.evidence.level), *(("", note) for note in plan.evidence.notes)]
+    rows += [("hazard", str(hazard)) for hazard in plan.hazards]
+    count = "known at run time" if plan.problem.has_runtime_dims else f"{len(plan.launches):,}"
+    rows += [("hazards", "none")] * (not plan.hazards) + [("launches", count)]
+    return rows + _internal_rows(plan) if verbose else rows
+
+
+def _internal_rows(plan: Plan) -> list[tuple[str, str]]:
+    gemm, count = plan.gemm, len(plan.launches)
     m, n, k, batch = (format_shape((size,)) for size in (gemm.m, gemm.n, gemm.k, gemm.batch))
     layout = "NT"[gemm.transa] + "NT"[gemm.transb]
-    rows = [
-        ("problem", str(plan.problem)),
+    rows = [("", _launch_text(launch)) for launch in plan.launches[:_LAUNCHES_IN_TEXT]]
+    if count > _LAUNCHES_IN_TEXT:
+        rows.append(("", f"and {count - _LAUNCHES_IN_TEXT:,} more"))
+    rows += [
         ("as a GEMM", f"m={m} n={n} k={k} batch={batch}, {layout} (column-major)"),
         ("device", _device_text(plan.device)),
     ]
     if plan.target != plan.device:
         rows.append(("target", _device_text(plan.target)))
-    rows.append(("impl", plan.impl))
-    for impl, obstacles in plan.obstacles:
-        rows.append(("declined", f"{impl}: {join_reasons(obstacles)}"))
-    rows += [("for nocopy", remedy) for remedy in _remedies(plan)]
-    rows += [("strategy", _strategy_text(plan)), ("why", plan.why)]
-    rows += [("adjusted", note) for note in adjustments(plan)]
-    rows += _selection_rows(plan) + arithmetic_rows(plan)
-    if steady := _deterministic_twin(plan):
-        kernel, cost = f"row {steady['catalogue_id']}", steady["relative_time"] - 1
-        text = f"{kernel if steady['catalogue_id'] is not None else steady['impl']}"
-        rows.append(
-            ("varies", f"from run to run; deterministic=True takes {text}, {cost:+.0%} in time")
-        )
-    rows.append(("evidence", plan.evidence.level))
-    rows += [("", note) for note in plan.evidence.notes]
-    count = len(plan.launches)
-    rows.append(("launches", "known at run time" if plan.problem.has_runtime_dims else str(count)))
-    rows += [("", _launch_text(launch)) for launch in plan.launches[:_LAUNCHES_IN_TEXT]]
-    if count > _LAUNCHES_IN_TEXT:
-        rows.append(("", f"and {count - _LAUNCHES_IN_TEXT} more"))
-    rows += [("hazard", str(hazard)) for hazard in plan.hazards] or [("hazards", "none")]
-    return aligned(rows)
+    rows += [("impl", plan.impl), ("strategy", _strategy_text(plan)), ("why", plan.why)]
+    return rows + _selection_rows(plan)
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -78,7 +92,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "launches": [asdict(launch) for launch in plan.launches[:_LAUNCHES_IN_JSON]],
         "hazards": [asdict(hazard) for hazard in plan.hazards],
         "library": plan.device.library,
-        "arithmetic": dict(arithmetic_rows(plan)),
+        "arithmetic": arithmetic_fields(plan),
         "varies": plan.varies,
         "deterministic": _deterministic_twin(plan),
         "adjusted": adjustments(plan),
@@ -88,7 +102,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def _deterministic_twin(plan: Plan) -> dict[str, Any] | None:
-    """For a plan whose bits vary, the library's other choice and its predicted time over this."""
+    """If the plan's bits vary, the kernel that `deterministic=True` picks and its relative time."""
     if not plan.varies:
         return None
     problem = replace(plan.problem, attrs=replace(plan.problem.attrs, deterministic=True))
@@ -113,25 +127,29 @@ def _desc_json(desc: TensorDesc) -> dict[str, Any]:
 
 
 def _device_text(device: Device) -> str:
-    size = f"{device.eu_count} EUs, {device.hw_threads} threads"
+    sms = device.eu_count // device.architecture.eus_per_subslice
+    cores = f"{sms} SMs" if is_nvidia(device) else f"{device.eu_count} EUs"
+    size = in_vendor_terms(f"{cores}, {device.hw_threads} hardware threads", device)
     return f"{device.name} ({device.arch}, {size}), with {device.library}"
 
 
 def _strategy_text(plan: Plan) -> str:
     strategy = plan.strategy
-    owner = "thread" if strategy.kind == "tiled" else "work-item"
+    owner = "hardware thread" if strategy.kind == "tiled" else "work-item"
     text = (
         f"unroll {strategy.unroll_m}x{strategy.unroll_n}x{strategy.unroll_k} per {owner}, "
         f"{strategy.wg_m}x{strategy.wg_n} {owner}s per work-group"
     )
     staged = " and ".join(name for name, on in (("A", strategy.slm_a), ("B", strategy.slm_b)) if on)
     text += f", {staged} in local memory" * bool(staged)
-    text += f", {strategy.split} split of k" * (strategy.split != "none")
-    return text if strategy.catalogue_id is None else f"row {strategy.catalogue_id}: {text}"
+    text += {"none": "", "stream": ", stream-K"}.get(strategy.split, f", {strategy.split} split-K")
+    if strategy.catalogue_id is not None:
+        text = f"catalogue kernel {strategy.catalogue_id}: {text}"
+    return in_vendor_terms(text, plan.target)
 
 
 def _selection_rows(plan: Plan) -> list[tuple[str, str]]:
-    """oneDNN 3.13's ranking. Its scores are shown as times where they stand for one."""
+    """oneDNN 3.13's ranking of its kernels, with the time that each score stands for, if any."""
     if plan.selection is None:
         return []
     cells = [
@@ -139,12 +157,12 @@ def _selection_rows(plan: Plan) -> list[tuple[str, str]]:
             str(each.catalogue_id),
             each.tile,
             f"{each.score:,.0f}",
-            "-" if each.microseconds is None else f"{each.microseconds:.4g}",
+            "-" if each.microseconds is None else duration(each.microseconds * 1e-6),
             each.verdict,
         )
         for each in plan.selection.rivals
     ]
-    lines = table((">row", "tile-group", ">score", ">as us", "verdict"), cells)
+    lines = table((">kernel", "tile-workgroup", ">score", ">as a time", "verdict"), cells)
     return [("" if index else "ranking", line) for index, line in enumerate(lines)]
 
 
@@ -164,4 +182,4 @@ def _launch_text(launch: Launch) -> str:
             ("k", launch.start_k, launch.size_k),
         )
     )
-    return f"{', '.join(spans)}: gws {list(launch.gws)}, lws {list(launch.lws)}"
+    return f"{', '.join(spans)}: global size {list(launch.gws)}, local size {list(launch.lws)}"

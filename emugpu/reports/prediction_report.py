@@ -7,25 +7,24 @@ from dataclasses import asdict
 from typing import Any
 
 from emugpu.devices.architecture import CUBLAS
-from emugpu.model import predict
+from emugpu.devices.device import Device
+from emugpu.model import Prediction, predict
 from emugpu.model.trust import calibration_for, launch_kind
 from emugpu.model.work import call_of
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
+from emugpu.reports.plan_report import aligned, answer_first
 from emugpu.reports.slow_kernels import slow_because
 from emugpu.reports.table import printable, table
+from emugpu.reports.wording import counted, duration, flop_rate, in_vendor_terms
 
 _BAR_WIDTH = 30
+_PLAIN_NAMES = {"launches": "launch overhead"}
 
 
 def trust(plan: Plan) -> str:
     return "uncalibrated" if calibration_for(plan) is None else "calibrated"
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.{4 if seconds < 1e3 else 12}g} {unit}"
 
 
 def error_bar(plan: Plan) -> str:
@@ -33,77 +32,106 @@ def error_bar(plan: Plan) -> str:
     return "uncalibrated" if calibration is None else f"+-{calibration.p90_error:.0%}"
 
 
-def prediction_rows(plan: Plan) -> list[tuple[str, str]]:
-    prediction, device = predict(plan), plan.target
-    counts = prediction.counts
-    rows = [
-        ("problem", str(plan.problem)),
-        ("device", f"{device.name}, {_calibration_text(plan)}"),
-        ("kernel", f"{plan.impl}, {strategy_name(plan.strategy, plan)}"),
-        ("time", f"{duration(prediction.seconds)} ({error_bar(plan)})"),
-        *[
-            ("by oneDNN", f"{duration(scored)}, a ranking that ignores the bandwidth")
-            for scored in _scored(plan)
-        ],
-        ("rate", f"{prediction.gflops:,.1f} GFLOP/s, {prediction.share_of_peak:.1%} of peak"),
-        ("limit", prediction.limit),
-        *[("slow", because) for because in [slow_because(plan)] if because],
-        (
-            "work",
-            f"launches {counts.launches:,}, work-groups {counts.work_groups:,}, "
-            f"threads {counts.threads:,}, waves {counts.waves:,}",
-        ),
-    ]
-    if not counts.launches:
-        return rows
-    placement = call_of(plan).kinds[0][0].placement
-    rounds = ceil_div(placement.groups, placement.subslices * placement.resident)
-    rows.append(
-        (
-            "occupancy",
-            f"a subslice has {placement.bound_by} for {placement.resident} of the first launch's "
-            f"{placement.groups:,} work-groups; rounds {rounds:,}",
-        )
-    )
-    causes = [
-        (cause, seconds) for cause, seconds in prediction.breakdown.items() if seconds > 1e-12
-    ]
-    for index, (cause, seconds) in enumerate(causes):
-        share = seconds / prediction.seconds
-        line = f"{cause:<19}{duration(seconds):>11} {share:4.0%} {'#' * round(share * _BAR_WIDTH)}"
-        rows.append(("" if index else "breakdown", line.rstrip()))
-    return rows
+def cause_name(cause: str, device: Device) -> str:
+    """The printed name of a prediction's `limit`, or of a key of its `breakdown`."""
+    return in_vendor_terms(_PLAIN_NAMES.get(cause, cause), device)
 
 
-def prediction_table(plans: Sequence[Plan]) -> list[str]:
-    header = ("problem", "device", "kernel", ">time", "error", ">GFLOP/s", ">of peak", "limit")
+def prediction_text(plan: Plan, notes: Sequence[tuple[str, str]], verbose: bool) -> str:
+    """One problem on one device. `verbose` adds the tiles, the occupancy and the breakdown."""
+    prediction = predict(plan)
+    rows = [*notes, ("problem", str(plan.problem)), ("kernel", _kernel_name(plan, verbose))]
+    rows.append(("accuracy", _calibration_text(plan)))
+    if because := slow_because(plan):
+        rows.append(("slow", because))
+    if verbose and prediction.counts.launches:
+        rows += _internal_rows(plan, prediction)
+    answer = f"Predicted time on {plan.target.name}: {_summary(plan, prediction)}."
+    return answer_first([answer], aligned(rows))
+
+
+def comparison_text(plans: Sequence[Plan], notes: Sequence[tuple[str, str]], verbose: bool) -> str:
+    """A table of several devices, or of a sweep's sizes, under a line that names the best."""
+    pairs = [(plan, predict(plan)) for plan in plans]
+    if len({str(plan.problem) for plan in plans}) == 1:
+        best, prediction = min(pairs, key=lambda pair: pair[1].seconds)
+        winner = f"The fastest is {best.target.name}"
+    else:
+        best, prediction = max(pairs, key=lambda pair: pair[1].gflops)
+        winner = f"The highest rate is that of {best.problem} on {best.target.name}"
+    header = ("problem", "device", "kernel", ">time", "error", ">rate", ">of peak", "limited by")
     rows = [
         (
             str(plan.problem),
             plan.target.name,
-            f"{plan.impl} {strategy_name(plan.strategy, plan)}",
-            duration(prediction.seconds),
+            _kernel_name(plan, verbose),
+            duration(each.seconds),
             error_bar(plan),
-            f"{prediction.gflops:,.1f}",
-            f"{prediction.share_of_peak:.0%}",
-            prediction.limit,
+            flop_rate(each.gflops),
+            f"{each.share_of_peak:.0%}",
+            cause_name(each.limit, plan.target),
         )
-        for plan, prediction in zip(plans, map(predict, plans), strict=True)
+        for plan, each in pairs
     ]
     slow = {(plan.device.name, slow_because(plan)): None for plan in plans}
-    return table(header, rows) + [printable(f"{name}: {why}") for name, why in slow if why]
+    lines = [*aligned(notes).splitlines(), *table(header, rows)]
+    lines += [printable(f"{name}: {why}") for name, why in slow if why]
+    return answer_first([f"{winner}: {_summary(best, prediction)}."], "\n".join(lines))
+
+
+def _summary(plan: Plan, prediction: Prediction) -> str:
+    if not prediction.counts.launches:
+        return "0 s, since there is nothing to compute"
+    return (
+        f"{duration(prediction.seconds)} ({error_bar(plan)}), {flop_rate(prediction.gflops)}, "
+        f"{prediction.share_of_peak:.0%} of peak, "
+        f"limited by {cause_name(prediction.limit, plan.target)}"
+    )
+
+
+def _kernel_name(plan: Plan, verbose: bool) -> str:
+    return f"{plan.impl} {strategy_name(plan.strategy, plan)}" if verbose else plan.impl
+
+
+def _internal_rows(plan: Plan, prediction: Prediction) -> list[tuple[str, str]]:
+    counts, placement = prediction.counts, call_of(plan).kinds[0][0].placement
+    waves = ceil_div(placement.groups, placement.subslices * placement.resident)
+    work = (
+        f"{counted(counts.launches, 'launch', 'es')}, {counted(counts.work_groups, 'work-group')}, "
+        f"{counted(counts.threads, 'hardware thread')}"
+    )
+    occupancy = (
+        f"at most {counted(placement.resident, 'work-group')} per subslice at a time, "
+        f"limited by {placement.bound_by}"
+    )
+    groups = counted(placement.groups, "work-group")
+    first = f"{groups} on {counted(placement.subslices, 'subslice')}"
+    first += " in the first launch" * (counts.launches > 1)
+    rows = [("work", work), ("occupancy", occupancy), ("waves", f"{waves:,}, to run {first}")]
+    rows = [(label, in_vendor_terms(text, plan.target)) for label, text in rows]
+    if estimate := _onednn_estimate(plan):
+        rows.append(
+            ("by oneDNN", f"{duration(estimate)}, its own estimate, which ignores bandwidth")
+        )
+    causes = [pair for pair in prediction.breakdown.items() if pair[1] > 1e-12]
+    for index, (cause, seconds) in enumerate(causes):
+        share = seconds / prediction.seconds
+        name, bar = cause_name(cause, plan.target), "#" * round(share * _BAR_WIDTH)
+        line = f"{name:<19}{duration(seconds):>11} {share:4.0%} {bar}"
+        rows.append(("" if index else "breakdown", line.rstrip()))
+    return rows
 
 
 def prediction_json(plan: Plan) -> dict[str, Any]:
     kernel = {"impl": plan.impl, "strategy": strategy_name(plan.strategy, plan)}
-    scored = {"onednn_seconds": next(iter(_scored(plan)), None), "slow_because": slow_because(plan)}
+    scored = {"onednn_seconds": _onednn_estimate(plan), "slow_because": slow_because(plan)}
     return {"problem": str(plan.problem), **kernel, **asdict(predict(plan)), **scored}
 
 
-def _scored(plan: Plan) -> list[float]:
-    """oneDNN 3.13's own score of the kernel as seconds, if it has one that stands for a time."""
+def _onednn_estimate(plan: Plan) -> float | None:
+    """oneDNN 3.13's own estimate of the kernel's time in seconds, or None if it makes none."""
     selection = None if plan.forced or plan.target != plan.device else plan.selection
-    return [selection.microseconds * 1e-6] if selection and selection.microseconds else []
+    return selection.microseconds * 1e-6 if selection and selection.microseconds else None
 
 
 def _calibration_text(plan: Plan) -> str:
@@ -111,10 +139,10 @@ def _calibration_text(plan: Plan) -> str:
     if device.calibration is None and device.library == CUBLAS:
         return "uncalibrated: scaled from an H100's timings by this card's data sheet"
     if device.calibration is None:
-        return "uncalibrated: no timing has checked this model of it (see emugpu calibrate)"
+        return "uncalibrated: never checked against this GPU's timings (see emugpu calibrate)"
     if calibration is None:
         return f"uncalibrated for this kind of launch ({launch_kind(plan)}), which was not timed"
     return (
         f"calibrated on {calibration.hardware}: mean error {calibration.mean_error:.1%}, "
-        f"9 in 10 within {calibration.p90_error:.1%}"
+        f"9 in 10 predictions within {calibration.p90_error:.1%}"
     )

@@ -1,4 +1,4 @@
-"""Saying where a slow reference kernel decides a predicted time."""
+"""The warning that a predicted time is that of a slow reference kernel."""
 
 from __future__ import annotations
 
@@ -18,5 +18,5 @@ def slow_because(plan: Plan) -> str | None:
     reasons = "; ".join(obstacle.reason for obstacle in obstacles)
     remedies = "; ".join(dict.fromkeys(obstacle.remedy for obstacle in obstacles))
     if (today := f"{plan.device.name}+{ONEDNN_3}") in presets():
-        remedies += f"; or see what today's oneDNN does, with the device {today}"
+        remedies += f"; or see what a current oneDNN does, with the device {today}"
     return f"{slow}, since {fast} declines: {reasons}. Remedy: {remedies}"

@@ -1,4 +1,4 @@
-"""Plain-text tables. Cells are never wrapped, cut or read as markup."""
+"""Plain-text tables. Cells are never wrapped, shortened or read as markup."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that users' text cannot steer the terminal."""
+    """Escape control characters, so that a user's text cannot send commands to the terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds * 1e3:.3f}"
+    """A cell for a column of milliseconds. From one second up, it has no decimals."""
+    return "-" if seconds is None else f"{seconds * 1e3:,.{3 if seconds < 1 else 0}f}"

@@ -9,7 +9,7 @@ from emugpu.model.timeline import timeline
 from emugpu.plans.plan import Plan
 from emugpu.reports.prediction_report import trust
 
-_QUEUE = 1  # the process of the launches; those of the subslices follow
+_QUEUE = 1  # the process id of the launches' track; the subslices take the next ids
 
 
 def trace_json(plan: Plan) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def _events(plan: Plan) -> Iterator[dict[str, Any]]:
             unused = _QUEUE + 1 + work.placement.subslices + len(tracks)
             track = tracks.setdefault((process, span.slot), unused)
             details = {"launch": number, "group": span.group}
-            yield _slice(f"round {span.round}", process, track, span.start, span.seconds, details)
+            yield _slice(f"wave {span.round}", process, track, span.start, span.seconds, details)
     for process, name in subslices.items():
         yield from _process(process, name)
     for (process, slot), track in tracks.items():

@@ -37,7 +37,7 @@ def test_commands_agree_with_python(cli, device, type_, strategy):
     problem = f"--dt={type_} --wtag=ba 3x512:512x96"
     write_log(type_)
 
-    assert cli(f"explain {choices} {problem}").strip() == str(plan)
+    assert cli(f"explain --verbose {choices} {problem}").strip() == str(plan)
     (predicted,) = json.loads(cli(f"predict {choices} {problem} --json"))["predictions"]
     assert predicted["seconds"] == seconds
     assert json.loads(cli(f"replay app.log {choices} --json"))["predicted_seconds"] == seconds

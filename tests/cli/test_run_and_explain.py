@@ -22,9 +22,9 @@ def files(cli, rng):
 
 @pytest.mark.parametrize("flags", ["", "--check"])
 def test_run_multiplies_files(cli, files, flags):
-    text = cli(f"run A.npy B.npy -o C.npy --device uhd-630 {flags}")
+    text = cli(f"run A.npy B.npy -o C.npy --device uhd-630 -v {flags}")
     oracle.assert_same_bits(np.load("C.npy"), oracle.matmul(*files, device="uhd-630"))
-    for expected in ("uhd-630", "nocopy", "unroll 8x4", " ms", "against float64"):
+    for expected in ("uhd-630", "nocopy", "unroll 8x4", "It took", "against float64"):
         assert expected in text
     assert ("900,000 multiply adds" in text) == bool(flags)
 
@@ -119,10 +119,10 @@ def test_explain_gives_the_launches(cli):
 
 
 def test_explain_says_what_would_keep_a_problem_on_nocopy(cli):
-    text = cli("explain 8x8:8x8 --dt bf16 --attr-scales wei:per_oc --attr-post-ops gelu_erf")
+    text = cli("explain -v 8x8:8x8 --dt bf16 --attr-scales wei:per_oc --attr-post-ops gelu_erf")
     assert "impl        ref_matmul" in text
     for remedy in ("use f32 throughout", "fold the scales", "apply gelu_erf afterwards"):
-        assert f"for nocopy  {remedy}" in text
+        assert f"remedy      to run nocopy, {remedy}" in text
 
 
 def test_explain_names_a_hazard_and_its_fix(cli):

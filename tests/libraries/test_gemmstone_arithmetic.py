@@ -154,5 +154,5 @@ def test_a_race_seed_picks_another_legal_order_and_deterministic_has_none(case, 
     options["deterministic"] = True
     steady = emugpu.plan(src, weights, **options)
     assert not steady.varies
-    assert f"row {steady.strategy.catalogue_id}" in str(plan).partition("deterministic")[2]
+    assert f"kernel {steady.strategy.catalogue_id}" in str(plan).partition("deterministic")[2]
     assert_same_bits(*(emugpu.matmul(src, weights, **options, race_seed=x) for x in (None, 1)))

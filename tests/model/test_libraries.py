@@ -84,7 +84,7 @@ def test_an_error_bar_only_on_kinds_that_were_timed():
 
 def test_reports_say_whose_estimate_it_is(cli):
     assert "data sheet" in cli("predict", "64x64:64x64", "--device", "a100")[1]
-    assert "by oneDNN" in cli("predict", "64x64:64x64", "--device", "arc-b580")[1]
+    assert "by oneDNN" in cli("predict", "64x64:64x64", "--device", "arc-b580", "-v")[1]
     assert (
         "(bf16), which was not timed"
         in cli("predict", "8x8:8x8", "--device=h100+onednn-2.3", "--dt=bf16")[1]

@@ -86,9 +86,21 @@ def test_only_the_chosen_experts_are_read(predict):
 
 
 def test_the_text_names_a_slow_kernel_and_its_remedy(predict):
-    text = predict(SMALL, "--dt bf16 --device uhd-630 --device h100")
+    text = predict(SMALL, "--dt bf16 --device uhd-630 --device h100 --verbose")
     for part in ("tokens/s", "norms (estimated)", "uhd-630: ref_gemm, a slow reference", "Remedy"):
         assert part in text
+
+
+def test_the_text_opens_with_the_speed_and_the_memory(predict):
+    text = predict(SMALL, "--device h100")
+    speed, memory = text.splitlines()[:2]
+    assert speed.startswith("Predicted on h100: ")
+    assert " tokens/s, limited by " in speed
+    assert memory.startswith("Prefill of 512 tokens takes ")
+    assert "The model fits in memory" in memory
+    assert "norms" not in text
+    assert "does NOT fit" in predict(SMALL, "--memory-gb 0.01").splitlines()[1]
+    assert predict(SMALL, "--device dg1 --device h100").startswith("The fastest is h100: ")
 
 
 def test_any_encoding(predict):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emugpu.backends.opencl import own_tiles
-from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
-from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, StrategyOption, print_json
+from emugpu.cli.model_options import TargetOption, plan_to_predict
 from emugpu.cli.problem_options import (
     PROBLEM_HELP,
     ProblemSpec,

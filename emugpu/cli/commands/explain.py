@@ -8,10 +8,11 @@ from emugpu.cli.common import (
     ImplOption,
     JsonOption,
     StrategyOption,
+    VerboseOption,
     print_json,
 )
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
-from emugpu.reports.plan_report import aligned, plan_json
+from emugpu.reports.plan_report import plan_json, plan_text
 
 
 @takes_problem
@@ -21,11 +22,12 @@ def command(
     backend: BackendOption = None,
     impl: ImplOption = None,
     strategy: StrategyOption = None,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the implementation, strategy, launches, declines and hazards."""
+    """Say which kernel the GPU's library runs, how it sums, and how sure that is."""
     plan = spec.plan(device, backend, impl, strategy)
     if as_json:
         print_json(plan_json(plan) | {"notes": spec.notes})
     else:
-        print(*filter(None, [aligned(spec.notes), plan]), sep="\n")
+        print(plan_text(plan, spec.notes, verbose))

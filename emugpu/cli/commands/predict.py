@@ -10,14 +10,12 @@ from typing import Annotated, Any
 
 import typer
 
-from emugpu.cli.common import ImplOption, JsonOption, print_json
-from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.common import ImplOption, JsonOption, StrategyOption, VerboseOption, print_json
+from emugpu.cli.model_options import TargetOption, plan_to_predict
 from emugpu.cli.problem_options import PROBLEM_HELP, problem_spec, takes_problem_options
 from emugpu.cli.whole_models import ModelOptions, is_model, predict_model
 from emugpu.errors import InvalidProblem
-from emugpu.plans.plan import Plan
-from emugpu.reports.plan_report import aligned
-from emugpu.reports.prediction_report import prediction_json, prediction_rows, prediction_table
+from emugpu.reports.prediction_report import comparison_text, prediction_json, prediction_text
 from emugpu.system import replacing
 from emugpu.tools.performance import pictures
 
@@ -78,6 +76,7 @@ def command(
     download: Annotated[
         bool, typer.Option("--download", help="MODEL is a name on Hugging Face: fetch its config.")
     ] = False,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Predict the time of a problem or of a language model, and what limits it. Nothing runs."""
@@ -87,7 +86,7 @@ def command(
         others = {"target": target, "impl": impl, "strategy": strategy, "sweep": sweep}
         pictured = {"roofline": roofline, "chart": chart, "tile-map": tile_map}
         unfit = {name: str(value) for name, value in (others | pictured).items() if value}
-        return predict_model(problem, names, {**options, **unfit}, given, as_json)
+        return predict_model(problem, names, {**options, **unfit}, given, as_json, verbose)
     for name, value in given._asdict().items():
         if value is not None:
             raise InvalidProblem(
@@ -113,16 +112,13 @@ def command(
             if path is not None:
                 format_ = pictures.picture_format(path)
                 files.enter_context(replacing(path)).write(pictures.rendered(draw, format_))
-    _report(plans, [] if sizes else specs[0].notes, as_json)
-
-
-def _report(plans: list[Plan], notes: list[tuple[str, str]], as_json: bool) -> None:
+    notes = [] if sizes else specs[0].notes
     if as_json:
         print_json({"predictions": [prediction_json(plan) for plan in plans], "notes": notes})
     elif len(plans) == 1:
-        print(aligned(notes + prediction_rows(plans[0])))
+        print(prediction_text(plans[0], notes, verbose))
     else:
-        print("\n".join([*([aligned(notes)] if notes else []), *prediction_table(plans)]))
+        print(comparison_text(plans, notes, verbose))
 
 
 def _read_sweep(sweep: str, problem: str) -> tuple[str, range]:

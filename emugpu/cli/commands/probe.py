@@ -132,7 +132,7 @@ def _assumed(problem: Problem, base: Device, finding: Finding) -> list[tuple[str
     except (InvalidProblem, Unsupported) as error:
         return [("assumed", str(error))]
     row = plan.strategy.catalogue_id
-    lines = [f"WRONGLY: {plan.impl}{'' if row is None else f', row {row}'}"]
+    lines = [f"WRONGLY: {plan.impl}{'' if row is None else f', kernel {row}'}"]
     lines += [f"{name}: {text}" for name, text in arithmetic_rows(plan)]
     if finding.unit is not None and finding.unit != plan.arithmetic.dot.adder:
         lines.append(f"the unit is in fact {finding.unit}")

@@ -24,6 +24,7 @@ from emugpu.cli.common import (
     ImplOption,
     JsonOption,
     StrategyOption,
+    VerboseOption,
     print_json,
 )
 from emugpu.cli.problem_options import (
@@ -36,7 +37,9 @@ from emugpu.cli.problem_options import (
 from emugpu.errors import InvalidProblem
 from emugpu.formats.npy import read_npy, write_npy
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
-from emugpu.reports.plan_report import aligned, plan_json
+from emugpu.reports.plan_report import aligned, answer_first, plan_json, plan_rows
+from emugpu.reports.plan_summary import certainty_sentence, kernel_sentence
+from emugpu.reports.wording import duration, flop_rate
 from emugpu.system import replacing
 from emugpu.tools.run import TimedRun, run_plan
 
@@ -61,9 +64,10 @@ def command(
     check: Annotated[
         bool, typer.Option("--check", help="Step every EU thread, and check every access.")
     ] = False,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Multiply; print the plan, the time and the error against float64."""
+    """Multiply with a GPU's arithmetic, and report the time and the error against float64."""
     notes: list[tuple[str, str]] = []
     if len(inputs) == 2:
         src, weights, keywords = _read_operands(inputs, options)
@@ -87,7 +91,9 @@ def command(
     if as_json:
         print_json(plan_json(plan) | _outcome_json(outcome, output))
     else:
-        print(*filter(None, [aligned(notes), plan, _outcome_text(plan, outcome, output)]), sep="\n")
+        rows = [*_outcome_rows(outcome), ("kernel", kernel_sentence(plan))]
+        rows += [("", certainty_sentence(plan)), *notes, *plan_rows(plan, verbose)]
+        print(answer_first(_answer(plan, outcome, output), aligned(rows)))
 
 
 def _read_operands(
@@ -128,25 +134,33 @@ def _outcome_json(outcome: TimedRun, output: Path | None) -> dict[str, Any]:
     }
 
 
-def _outcome_text(plan: emugpu.Plan, outcome: TimedRun, output: Path | None) -> str:
+def _answer(plan: emugpu.Plan, outcome: TimedRun, output: Path | None) -> list[str]:
     gemm, error = plan.gemm, outcome.error
-    rate = 2e-9 * gemm.batch * gemm.m * gemm.n * gemm.k / outcome.seconds
-    rows = [
-        ("time", f"{outcome.seconds * 1e3:.3f} ms, {rate:.3g} Gop/s, on {outcome.ran_on}"),
-        (
-            "error",
-            f"against float64: {error.relative:.3g} relative, {error.max_abs:.3g} at most",
-        ),
-    ]
+    computed = f"Computed {plan.problem} with {plan.device.name}'s arithmetic"
+    saved = f", and saved it to {output}" if output else ""
+    if outcome.overflowed:
+        accuracy = "The result OVERFLOWED."
+    elif error.max_abs:
+        accuracy = f"The relative error against float64 is {error.relative:.3g}."
+    else:
+        accuracy = "It has no error against float64."
+    rate = flop_rate(2e-9 * gemm.batch * gemm.m * gemm.n * gemm.k / outcome.seconds)
+    time = f"It took {duration(outcome.seconds)} ({rate}) on {outcome.ran_on}."
+    return [f"{computed}{saved}.", f"{accuracy} {time}"]
+
+
+def _outcome_rows(outcome: TimedRun) -> list[tuple[str, str]]:
+    rows, error = [], outcome.error
     if error.max_abs:
-        worst = (
-            f"{error.got:.9g} at {list(error.where)}, where the true value is {error.expected:.9g}"
-        )
-        rows.append(("overflow" if outcome.overflowed else "worst", worst))
+        true = f"where the true value is {error.expected:.9g}"
+        worst = f"{error.got:.9g} at {list(error.where)}, {true}"
+        if outcome.overflowed:
+            rows.append(("overflow", worst))
+        else:
+            rows.append(("worst error", f"{error.max_abs:.3g}: the result has {worst}"))
     if outcome.counts:
-        counts = asdict(outcome.counts).items()
         rows.append(("checked", "no fault found"))
-        rows += [("", f"{count:>15,} {name.replace('_', ' ')}") for name, count in counts]
-    if output:
-        rows.append(("saved", str(output)))
-    return aligned(rows)
+        for name, count in asdict(outcome.counts).items():
+            noun = name.replace("slm", "local-memory").replace("_", " ")
+            rows.append(("", f"{count:>15,} {noun}"))
+    return rows

@@ -8,11 +8,18 @@ from typing import Annotated
 
 import typer
 
-from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
-from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.common import (
+    DeviceOption,
+    ImplOption,
+    JsonOption,
+    StrategyOption,
+    VerboseOption,
+    print_json,
+)
+from emugpu.cli.model_options import TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.reports.plan_report import aligned
-from emugpu.reports.prediction_report import prediction_json, prediction_rows
+from emugpu.reports.prediction_report import prediction_json, prediction_text
 from emugpu.reports.trace import trace_json
 from emugpu.system import replacing
 
@@ -25,6 +32,7 @@ def command(
     target: TargetOption = None,
     impl: ImplOption = None,
     strategy: StrategyOption = None,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write the predicted timeline of work-groups on EUs, for Perfetto."""
@@ -34,5 +42,5 @@ def command(
     if as_json:
         print_json({"trace": str(output), **prediction_json(plan), "notes": spec.notes})
     else:
-        written = ("trace", f"{output}; open it in Perfetto")
-        print(aligned([*spec.notes, *prediction_rows(plan), written]))
+        print(prediction_text(plan, spec.notes, verbose))
+        print(aligned([("trace", f"written to {output}; open it in Perfetto")]))

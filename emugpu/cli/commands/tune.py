@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, print_json
-from emugpu.cli.model_options import StrategyOption, TargetOption, plan_to_predict
+from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, StrategyOption, print_json
+from emugpu.cli.model_options import TargetOption, plan_to_predict
 from emugpu.cli.problem_options import ProblemSpec, takes_problem
 from emugpu.cli.progress import with_progress
 from emugpu.devices.architecture import ONEDNN_2
@@ -18,8 +18,9 @@ from emugpu.model import predict
 from emugpu.planning.strategy_names import strategy_name, tile_name
 from emugpu.plans.plan import Plan
 from emugpu.reports.plan_report import aligned
-from emugpu.reports.prediction_report import duration, error_bar, prediction_json
+from emugpu.reports.prediction_report import cause_name, error_bar, prediction_json
 from emugpu.reports.table import table
+from emugpu.reports.wording import duration
 from emugpu.tools.performance.search import FOUND, stock_tiles, with_found_tiles
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def _print_ranking(
         ("target", f"{usual.target.name} ({error_bar(usual)})"),
         ("default", default),
     ]
-    header = ["strategy", ">predicted", ">of peak", "limit"]
+    header = ["strategy", ">predicted", ">of peak", "limited by"]
     rows = []
     for plan in plans:
         prediction = predict(plan)
@@ -120,7 +121,7 @@ def _print_ranking(
             if plan.why == FOUND
             else strategy_name(plan.strategy)
         )
-        rows.append([name, *times, prediction.limit])
+        rows.append([name, *times, cause_name(prediction.limit, plan.target)])
         if result := measured.get(plan):
             rows[-1] += [duration(result.seconds), "same" if result.same_bits else "DIFFER"]
         elif measured:

@@ -1,17 +1,18 @@
-"""Estimates for one model, device beside device, as text and as JSON."""
+"""A language model's predicted times on one or more devices, as text and as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from emugpu.reports.plan_report import aligned
-from emugpu.reports.prediction_report import duration
+from emugpu.reports.plan_report import aligned, answer_first
+from emugpu.reports.prediction_report import cause_name
 from emugpu.reports.table import printable, table
+from emugpu.reports.wording import duration, rounded
 from emugpu.tools.decoder.estimate import LAUNCHES, Estimate, PassTime
 from emugpu.tools.decoder.workload import Quantization, Workload
 
-_SCOPE = "times are those of transformers' own operators under a CUDA graph, or its like"
+_SCOPE = "the times assume transformers' own operators, launched from a CUDA graph or the like"
 
 
 def report_json(
@@ -58,45 +59,59 @@ def _kinds_json(time: PassTime) -> list[dict[str, Any]]:
 
 
 def report_text(
-    work: Workload, quantization: Quantization | None, estimates: Sequence[Estimate]
+    work: Workload, quantization: Quantization | None, estimates: Sequence[Estimate], verbose: bool
 ) -> str:
+    """`verbose` adds the time of each kind of layer."""
     first = estimates[0]
     weights = f"{work.type}" + (f", with linear layers in {quantization}" if quantization else "")
+    tokens = f"{work.prompt:,} prompt tokens and {work.generate:,} generated"
     heading = [
-        ("model", f"{work.name}, {work.parameters / 1e9:.3g} billion parameters"),
+        ("model", f"{work.name}, {rounded(work.parameters / 1e9, 3)} billion parameters"),
         ("weights", f"{_gib(first.weights)}: {weights}"),
-        (
-            "cache",
-            f"{_gib(first.cache)}: batch {work.batch}, {work.prompt} + {work.generate} tokens",
-        ),
+        ("KV cache", f"{_gib(first.cache)}: batch {work.batch:,}, {tokens}"),
     ]
-    header = ["device", ">prefill", "limit", ">tokens/s", "limit", "fits", "products' times"]
+    header = ["device", ">prefill", "limited by", ">tokens/s", "limited by", "fits", "GEMM times"]
     summary = [
         [
-            *(x.device.name, duration(x.prefill.seconds), x.prefill.limit),
-            *(f"{x.tokens_per_second:.4g}", x.decode.limit),
+            *(x.device.name, duration(x.prefill.seconds), _limit(x.prefill, x)),
+            *(rounded(x.tokens_per_second), _limit(x.decode, x)),
             f"{'yes' if x.fits else 'NO'}, {_gib(x.needed)} of {_gib(x.memory)}",
             "calibrated" if x.is_calibrated else "uncalibrated",
         ]
         for x in estimates
     ]
-    sections = [
-        aligned(heading).splitlines(),
-        table(header, summary),
-        _kinds_table("prefill", [x.prefill for x in estimates], estimates),
-        _kinds_table("one decoding step", [x.decode for x in estimates], estimates),
-        [
-            *(printable(f"{x.device.name}: {note}") for x in estimates for note in x.notes),
-            *(f"note: {note}" for note in (*work.notes, _SCOPE)),
-        ],
+    sections = [aligned(heading).splitlines(), table(header, summary)]
+    if verbose:
+        sections.append(_kinds_table("prefill", [x.prefill for x in estimates], estimates))
+        sections.append(_kinds_table("one decoding step", [x.decode for x in estimates], estimates))
+    notes = [printable(f"{x.device.name}: {note}") for x in estimates for note in x.notes]
+    sections.append([*notes, *(f"note: {note}" for note in (*work.notes, _SCOPE))])
+    return answer_first(_answer(work, estimates), "\n\n".join(map("\n".join, sections)))
+
+
+def _answer(work: Workload, estimates: Sequence[Estimate]) -> list[str]:
+    """The result on the device that decodes fastest, among those that hold the model if any do."""
+    best = max(estimates, key=lambda each: (each.fits, each.tokens_per_second))
+    name = best.device.name + " (uncalibrated)" * (not best.is_calibrated)
+    if len(estimates) == 1:
+        where = f"Predicted on {name}"
+    elif len({each.fits for each in estimates}) == 1:
+        where = f"The fastest is {name}"
+    else:
+        where = f"The fastest that holds the model is {name}"
+    speed = f"{rounded(best.tokens_per_second)} tokens/s, limited by {_limit(best.decode, best)}"
+    memory = f"it needs {_gib(best.needed)} of {_gib(best.memory)}"
+    return [
+        f"{where}: {speed}.",
+        f"Prefill of {work.prompt:,} tokens takes {duration(best.prefill.seconds)}. "
+        f"The model {'fits' if best.fits else 'does NOT fit'} in memory: {memory}.",
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections)
 
 
 def _kinds_table(title: str, times: list[PassTime], estimates: Sequence[Estimate]) -> list[str]:
     header = [
         title,
-        *(y for x in estimates for y in (f">{printable(x.device.name)}", ">share", "limit")),
+        *(y for x in estimates for y in (f">{printable(x.device.name)}", ">share", "limited by")),
     ]
     kinds = [time.by_kind() for time in times]
     rows = []
@@ -105,12 +120,21 @@ def _kinds_table(title: str, times: list[PassTime], estimates: Sequence[Estimate
             f", {times[0].kernels:,} kernels" if kind == LAUNCHES else " (estimated)" * is_estimated
         )
         rows.append([kind + note])
-        for time, parts in zip(times, kinds, strict=True):
+        for time, parts, each in zip(times, kinds, estimates, strict=True):
             part = parts[kind, is_estimated]
-            rows[-1] += [duration(part.seconds), f"{part.seconds / time.seconds:.0%}", part.limit]
-    rows.append(["total", *(y for x in times for y in (duration(x.seconds), "", x.limit))])
+            rows[-1] += [
+                duration(part.seconds),
+                f"{part.seconds / time.seconds:.0%}",
+                _limit(part, each),
+            ]
+    pairs = zip(times, estimates, strict=True)
+    rows.append(["total", *(y for t, x in pairs for y in (duration(t.seconds), "", _limit(t, x)))])
     return table(header, rows)
 
 
+def _limit(time: PassTime, estimate: Estimate) -> str:
+    return cause_name(time.limit, estimate.device)
+
+
 def _gib(size: int) -> str:
-    return f"{size / 2**30:.4g} GiB"
+    return f"{rounded(size / 2**30)} GiB"
