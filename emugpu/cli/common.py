@@ -41,8 +41,12 @@ VerboseOption = Annotated[
 
 
 def opencl_backend(given: str | None) -> str:
+    """The --backend that was given, else EMUGPU_BACKEND if it names OpenCL, else "opencl"."""
     usual = os.environ.get("EMUGPU_BACKEND", "")
-    backend = given or (usual if usual.startswith("opencl") else "opencl")
+    return require_opencl(given or (usual if usual.startswith("opencl") else "opencl"))
+
+
+def require_opencl(backend: str) -> str:
     if backend.partition(":")[0] != "opencl":
         raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
     return backend

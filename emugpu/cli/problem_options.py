@@ -32,6 +32,8 @@ PROBLEM_HELP = (
     "or a convolution, mb1ic64ih56oc64kh3ph1."
 )
 
+ProblemArgument = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
+
 # Each option's metavar and help.
 _OPTIONS = {
     "dt": ("TYPES", "One type or SRC:WEI:DST, such as bf16 or f16:u4:f16 [f32]."),
@@ -139,50 +141,26 @@ def mode_keywords(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def takes_problem_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add benchdnn's options. The command's first parameter gets them, for `problem_spec`."""
+    """Add benchdnn's options to a command, whose first parameter receives those that were given.
+
+    typer has no groups of options. It reads a command's signature, so this extends the signature.
+    """
 
     @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        given = {name: arguments.pop(_identifier(name)) for name in _OPTIONS}
+    def wrapper(**arguments: Any) -> None:
+        given = {name: arguments.pop(name.replace("-", "_")) for name in _OPTIONS}
         command({name: text for name, text in given.items() if text}, **arguments)
 
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
-    return _with_parameters(with_options, [*own, *map(_option_parameter, _OPTIONS)])
-
-
-def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
-    """Add PROBLEM and benchdnn's options. The command's first parameter gets a `ProblemSpec`."""
-
-    @functools.wraps(command)
-    def with_problem(options: Mapping[str, str], problem: str, **arguments: Any) -> None:
-        command(problem_spec(problem, options), **arguments)
-
-    first, *own = inspect.signature(command, eval_str=True).parameters.values()
-    argument = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
-    problem = inspect.Parameter("problem", inspect.Parameter.KEYWORD_ONLY, annotation=argument)
-    return takes_problem_options(_with_parameters(with_problem, [first, problem, *own]))
-
-
-def _identifier(name: str) -> str:
-    return "benchdnn_" + name.replace("-", "_")
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [*own, *map(_option_parameter, _OPTIONS)]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
 
 
 def _option_parameter(name: str) -> inspect.Parameter:
     metavar, text = _OPTIONS[name]
     spellings = [name, *(alias for alias, meant in (ALIASES | _KEYWORDS).items() if meant == name)]
     option = typer.Option(*(f"--{spelling}" for spelling in spellings), metavar=metavar, help=text)
-    return inspect.Parameter(
-        _identifier(name),
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[str | None, option],
-    )
-
-
-def _with_parameters(function: Any, parameters: list[inspect.Parameter]) -> Callable[..., None]:
-    """typer builds a command from the function's signature and annotations."""
-    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    function.__signature__ = inspect.Signature(by_keyword)
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    wrapped: Callable[..., None] = function
-    return wrapped
+    kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[str | None, option]
+    return inspect.Parameter(name.replace("-", "_"), kind, default=None, annotation=annotation)

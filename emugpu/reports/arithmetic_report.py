@@ -113,6 +113,8 @@ def _step_text(step: Step, one_block: bool) -> str:
     arguments = [step.operand] if step.operand else []
     arguments += [f"{number:g}" for number in numbers]
     text = f"{step.op}({', '.join(arguments)})" if arguments else _CONVERSIONS.get(step.op, step.op)
+    if step.operand == "dst":
+        text = f"add the old dst with {text}"
     if one_block or step.blocks == "all":
         return text
     blocks = (

@@ -6,7 +6,7 @@ import typer
 
 import emugpu
 from emugpu import Eltwise, InvalidProblem, TensorDesc, Unsupported
-from emugpu.cli.problem_options import problem_spec, takes_problem
+from emugpu.cli.problem_options import ProblemArgument, problem_spec, takes_problem_options
 from emugpu.formats.benchdnn.lowering import lower
 from emugpu.formats.benchdnn.script import Script
 from emugpu.formats.benchdnn.writer import benchdnn_text
@@ -61,9 +61,9 @@ def test_a_command_gets_its_problem_and_its_own_options():
     seen, app = [], typer.Typer()
 
     @app.command()
-    @takes_problem
-    def command(spec, device: str = "dg1"):
-        seen.append(spec.plan(device))
+    @takes_problem_options
+    def command(options, problem: ProblemArgument, device: str = "dg1"):
+        seen.append(problem_spec(problem, options).plan(device))
 
     words = "5x7:7x9 --dt f16 --wtag=ba --bia-dt f16 --attr-post-ops relu --device uhd-630"
     app(words.split(), standalone_mode=False)

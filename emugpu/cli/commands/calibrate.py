@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emugpu.cli.common import JsonOption, print_json
+from emugpu.cli.common import JsonOption, print_json, require_opencl
 from emugpu.cli.progress import with_progress
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
@@ -90,9 +90,7 @@ def command(
 def _hardware(backend: str, device: str | None) -> tuple[ClDevice, Device]:
     from emugpu.backends.opencl.hardware import choose_device, identify
 
-    if backend.partition(":")[0] != "opencl":
-        raise InvalidProblem(f"--backend is {backend!r}; expected opencl or opencl:<index or name>")
-    cl_device = choose_device(backend)
+    cl_device = choose_device(require_opencl(backend))
     found = identify(cl_device)
     start = found if device is None else as_device(device)
     if start.arch != found.arch:

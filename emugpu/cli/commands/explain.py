@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from emugpu.cli.common import (
     BackendOption,
     DeviceOption,
@@ -11,13 +13,18 @@ from emugpu.cli.common import (
     VerboseOption,
     print_json,
 )
-from emugpu.cli.problem_options import ProblemSpec, takes_problem
+from emugpu.cli.problem_options import (
+    ProblemArgument,
+    problem_spec,
+    takes_problem_options,
+)
 from emugpu.reports.plan_report import plan_json, plan_text
 
 
-@takes_problem
+@takes_problem_options
 def command(
-    spec: ProblemSpec,
+    options: Mapping[str, str],
+    problem: ProblemArgument,
     device: DeviceOption = None,
     backend: BackendOption = None,
     impl: ImplOption = None,
@@ -26,6 +33,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Say which kernel the GPU's library runs, how it sums, and how sure that is."""
+    spec = problem_spec(problem, options)
     plan = spec.plan(device, backend, impl, strategy)
     if as_json:
         print_json(plan_json(plan) | {"notes": spec.notes})

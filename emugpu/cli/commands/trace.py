@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -17,16 +18,21 @@ from emugpu.cli.common import (
     print_json,
 )
 from emugpu.cli.model_options import TargetOption, plan_to_predict
-from emugpu.cli.problem_options import ProblemSpec, takes_problem
+from emugpu.cli.problem_options import (
+    ProblemArgument,
+    problem_spec,
+    takes_problem_options,
+)
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import prediction_json, prediction_text
 from emugpu.reports.trace import trace_json
 from emugpu.system import replacing
 
 
-@takes_problem
+@takes_problem_options
 def command(
-    spec: ProblemSpec,
+    options: Mapping[str, str],
+    problem: ProblemArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
     device: DeviceOption = None,
     target: TargetOption = None,
@@ -36,6 +42,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write the predicted timeline of work-groups on EUs, for Perfetto."""
+    spec = problem_spec(problem, options)
     plan = plan_to_predict(spec, device, target, impl, strategy)
     with replacing(output) as file:
         file.write(json.dumps(trace_json(plan), separators=(",", ":")).encode())

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, StrategyOption, print_json
+from emugpu.cli.common import (
+    DeviceOption,
+    ImplOption,
+    JsonOption,
+    StrategyOption,
+    print_json,
+    require_opencl,
+)
 from emugpu.cli.model_options import TargetOption, plan_to_predict
-from emugpu.cli.problem_options import ProblemSpec, takes_problem
+from emugpu.cli.problem_options import (
+    ProblemArgument,
+    ProblemSpec,
+    problem_spec,
+    takes_problem_options,
+)
 from emugpu.cli.progress import with_progress
 from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy
@@ -27,9 +40,10 @@ if TYPE_CHECKING:
     from emugpu.tools.performance.tune import Measured
 
 
-@takes_problem
+@takes_problem_options
 def command(
-    spec: ProblemSpec,
+    options: Mapping[str, str],
+    problem: ProblemArgument,
     device: DeviceOption = None,
     target: TargetOption = None,
     impl: ImplOption = None,
@@ -48,16 +62,14 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Rank the catalogue's strategies, and faster ones near them, by time. The bits stay."""
+    spec = problem_spec(problem, options)
     if backend is not None and not measure:
         raise InvalidProblem("--backend says where to measure; add --measure")
     usual: Plan
     if measure:
         if target is not None:
             raise InvalidProblem("with --measure the target is the OpenCL device; use --backend")
-        if (backend := backend or "opencl").partition(":")[0] != "opencl":
-            raise InvalidProblem(
-                f"--backend is {backend!r}; expected opencl or opencl:<index or name>"
-            )
+        backend = require_opencl(backend or "opencl")
         usual = spec.plan(device, backend, impl, strategy, to_run=True)
     else:
         usual = plan_to_predict(spec, device, target, impl, strategy)

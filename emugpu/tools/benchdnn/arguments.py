@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from emugpu.api.host import require_memory
 from emugpu.api.options import MODES
@@ -23,6 +22,7 @@ from emugpu.problem.post_ops import Dropout, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tags import dense_strides
 from emugpu.problem.tensor import TensorDesc, span
+from emugpu.tools.bits import GuardedArray
 
 Arguments = tuple[Any, Any, dict[str, Any]]
 """src, weights and keywords, for `matmul` or a plan's `run`."""
@@ -45,7 +45,7 @@ def random_arguments(
     dense_dst = problem.dst.strides == dense_strides(problem.dst.shape)
     needs_out = has_sum(problem) or not dense_dst
     arrays = {
-        name: laid_out(desc, _random_values(rng, name, desc, known.get(name)))
+        name: laid_out(desc, _random_values(rng, name, desc, known.get(name))).array
         for name, desc in problem.operands().items()
         if name != "dst" or needs_out
     }
@@ -83,24 +83,16 @@ def require_room(problem: Problem) -> None:
     require_memory(held + 12 * max(math.prod(desc.shape) for desc in descs), f"{problem}")
 
 
-def laid_out(desc: TensorDesc, values: Any) -> np.ndarray:
-    """The values, in new memory with the descriptor's type and strides."""
-    return in_buffer(desc, values)[1]
-
-
-def in_buffer(desc: TensorDesc, values: Any, margin: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """A new flat buffer, with `margin` spare elements at each end, and the values' view in it."""
+def laid_out(desc: TensorDesc, values: Any, margin: int = 0) -> GuardedArray:
+    """The values in new memory, with the descriptor's type and strides, between guard bands."""
     size = desc.dtype.itemsize
     if (widest := max(desc.strides, default=0)) * size > sys.maxsize:  # along a dim of 1
         raise InvalidProblem(f"a stride of {widest} is larger than any address")
-    buffer = np.full((max(span(desc), 1) + 2 * margin) * size, GAP_BYTE, np.uint8).view(desc.dtype)
-    steps = zip(desc.shape, desc.strides, strict=True)
-    first = margin + sum(max(count - 1, 0) * -stride for count, stride in steps if stride < 0)
-    view = as_strided(buffer[first:].view(f"u{size}"), desc.shape, [s * size for s in desc.strides])
-    view = view.view(desc.dtype)
+    filling = np.full(size, GAP_BYTE, np.uint8).view(desc.dtype).reshape(())
+    guarded = GuardedArray(desc.shape, desc.strides, filling, margin)
     if values is not None:
-        view[...] = as_type(values, desc.type)
-    return buffer, view
+        guarded.array[...] = as_type(values, desc.type)
+    return guarded
 
 
 def as_type(values: Any, type_: DType) -> np.ndarray:

@@ -15,13 +15,7 @@ from emugpu.api.host import output_names
 from emugpu.api.plans import Plan
 from emugpu.formats.benchdnn.lowering import Lowered
 from emugpu.problem.problem import label
-from emugpu.tools.benchdnn.arguments import (
-    GAP_BYTE,
-    as_arguments,
-    has_sum,
-    in_buffer,
-    require_room,
-)
+from emugpu.tools.benchdnn.arguments import as_arguments, has_sum, laid_out, require_room
 from emugpu.tools.benchdnn.blocked import reordered_input, reordered_output
 from emugpu.tools.benchdnn.data import checking_data
 from emugpu.tools.benchdnn.verdict import Faults, compare, compare_dynamic_scales
@@ -67,22 +61,22 @@ def _run_and_compare(
     problem, descs = lowered.problem, lowered.problem.operands()
     precision = precision_of(plan)
     values, slack = checking_data(lowered, precision, rng)
-    buffers, arrays = {}, {}
-    for name, desc in descs.items():
-        buffers[name], arrays[name] = in_buffer(desc, values.pop(name, None), _MARGIN)
+    guarded = {name: laid_out(x, values.pop(name, None), _MARGIN) for name, x in descs.items()}
+    arrays = {name: each.array for name, each in guarded.items()}
     intended = arrays | ({"dst": arrays["dst"].copy()} if has_sum(problem) else {})
     is_dynamic = problem.attrs.dynamic_scale is not None
     outputs = [name for name in output_names(is_dynamic) if name in descs]
     for name, tag in lowered.blocked.items():
         plain = reordered_input(arrays[name], descs[name], tag)
-        buffers[name], arrays[name] = in_buffer(descs[name], plain, _MARGIN)
+        guarded[name] = laid_out(descs[name], plain, _MARGIN)
+        arrays[name] = guarded[name].array
 
     src, weights, keywords = as_arguments(problem, arrays)
     plan.run(src, weights, **keywords)
 
-    results = {name: arrays[name].copy() for name in outputs}
+    results = {name: arrays[name] for name in outputs}
     for name in outputs:
-        stray = _written_outside(buffers[name], arrays[name])
+        stray = len(guarded[name].stray_writes())
         faults.add(stray, [f"{stray} elements outside {label(name)} were written"])
         if name in lowered.blocked:
             results[name], dirty = reordered_output(
@@ -99,11 +93,3 @@ def _run_and_compare(
         wrong = sum(np.count_nonzero(got != expected) for got, expected in masks)
         faults.add(wrong, [f"{wrong} elements of dropout's mask are wrong"])
     return results["dst"]
-
-
-def _written_outside(buffer: np.ndarray, view: np.ndarray) -> int:
-    """Wipes the view, and counts what then differs from a new buffer."""
-    bits = f"u{buffer.itemsize}"
-    gap = np.full(buffer.itemsize, GAP_BYTE, np.uint8).view(bits)
-    view.view(bits)[...] = gap
-    return int(np.count_nonzero(buffer.view(bits) != gap))

@@ -25,6 +25,7 @@ from emugpu.reports.slow_kernels import slow_because
 from emugpu.tools.benchdnn.arguments import random_arguments
 from emugpu.tools.benchdnn.checking import check
 from emugpu.tools.benchdnn.timing import CaseTime, time_case
+from emugpu.tools.bits import as_bits
 
 _UPSTREAM_NAMES = {
     "nocopy": "jit:gemm:any",
@@ -180,8 +181,7 @@ def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Verdict:
 
     def bits() -> np.ndarray:
         src, weights, keywords = random_arguments(lowered.problem, seed, lowered.values)
-        result: np.ndarray = plan.run(src, weights, **keywords)
-        return result.view(f"u{result.dtype.itemsize}")
+        return as_bits(plan.run(src, weights, **keywords))
 
     first = bits()
     if not twice:

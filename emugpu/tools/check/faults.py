@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emugpu.tools.bits import as_bits
 from emugpu.tools.check.guarded import Function, Run, poison, run_once
 from emugpu.tools.check.trials import DENSE, Trial, Types, exact_product, factors_of
 
@@ -45,7 +46,7 @@ def fault_in(function: Function, trial: Trial, types: Types, seed: int) -> Fault
         for draw in (2 * seed, 2 * seed + 1):
             a, b = factors_of(trial, types, draw)
             run = run_once(function, trial, a, b, poison(types.out), poison(types.factors))
-            found = _damage(run)
+            found = _damage(run, a, b)
             if found is None and not _same(run.result, exact_product(a, b, types.out)).all():
                 found = _diagnosis(function, trial, types, (a, b), run, earlier)
             if found is not None:
@@ -61,14 +62,23 @@ def fault_in(function: Function, trial: Trial, types: Types, seed: int) -> Fault
     return None
 
 
-def _damage(run: Run) -> tuple[str, str] | None:
+def _damage(run: Run, a: np.ndarray, b: np.ndarray) -> tuple[str, str] | None:
+    """The fault's kind and detail, if the kernel wrote anywhere but into out."""
     for name, guarded in zip(run._fields, run, strict=True):
-        if where := guarded.stray_write():
-            return "write outside", f"it wrote beside {name}, {where}"
-    for name, guarded in (("a", run.a), ("b", run.b)):
-        if guarded.is_changed():
+        if len(offsets := guarded.stray_writes()):
+            return "write outside", f"it wrote beside {name}, {_place(offsets[0], guarded.span)}"
+    for name, after, before in (("a", run.a.array, a), ("b", run.b.array, b)):
+        if (as_bits(after) != as_bits(before)).any():
             return "changed input", f"it wrote into {name}"
     return None
+
+
+def _place(offset: int, span: int) -> str:
+    if offset < 0:
+        return f"{-offset} elements before its first"
+    if offset >= span:
+        return f"{offset - span + 1} past its last element"
+    return f"in a gap, at offset {offset}"
 
 
 def _diagnosis(

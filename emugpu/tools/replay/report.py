@@ -16,6 +16,8 @@ from emugpu.devices.architecture import ONEDNN_3
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.formats.benchdnn.scope import lacks_permission
+from emugpu.formats.benchdnn.script import Script
 from emugpu.formats.benchdnn.writer import benchdnn_text
 from emugpu.formats.verbose.problems import SizedLater, sized
 from emugpu.formats.verbose.writer import call_fields
@@ -23,7 +25,6 @@ from emugpu.model import predict
 from emugpu.planning.onednn3 import fallback
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
-from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
 from emugpu.reports.slow_kernels import slow_because
@@ -119,18 +120,15 @@ def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
     for logged, work in tally.problems.items():
         problem = sized(logged)
         try:
-            if _lacks_permission(problem):
-                raise Unsupported("benchdnn runs 4-bit weights only with attr-fpmath:MODE:true")
-            yield True, f"--reset {benchdnn_text(problem, f'line{work.first_line}*{work.calls}')}"
+            text = benchdnn_text(problem, f"line{work.first_line}*{work.calls}")
+            (job,) = Script(text.split())
+            if invalid := lacks_permission(job.case):
+                raise Unsupported(f"in benchdnn, {invalid.cause}")
+            yield True, f"--reset {text}"
         except Unsupported as error:
             yield False, _comment(work, call_fields(problem), str(error))
     for (call, reason), work in tally.unsupported.items():
         yield False, _comment(work, call, reason)
-
-
-def _lacks_permission(problem: Problem) -> bool:
-    is_mixed = problem.src.type.is_float and problem.weights.type in (DType.S4, DType.U4)
-    return is_mixed and not problem.attrs.apply_to_int
 
 
 def _comment(work: Work, call: str, reason: str) -> str:

@@ -16,6 +16,7 @@ from emugpu.backends.opencl.hardware import choose_device, identify
 from emugpu.backends.opencl.session import DriverFailure, own_session
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.problem.tensor import format_shape
+from emugpu.tools.bits import as_bits, bits_differ
 from emugpu.tools.verify.cases import cases
 from emugpu.tools.verify.data import Invocation, Rng
 
@@ -87,10 +88,8 @@ def _results(call: Invocation, backend: str) -> dict[str, np.ndarray]:
 
 
 def _difference(found: np.ndarray, expected: np.ndarray) -> str | None:
-    """All NaNs count as equal."""
-    ours, theirs = (array.view(f"u{array.itemsize}") for array in (found, expected))
-    with np.errstate(invalid="ignore"):
-        differs = (ours != theirs) & ((found == found) | (expected == expected))
+    """A description of the first element whose bits differ, or None. All NaNs count as equal."""
+    differs, ours, theirs = bits_differ(found, expected), as_bits(found), as_bits(expected)
     if not differs.any():
         return None
     at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
