@@ -32,7 +32,7 @@ DIRECTIVES = {
 
 
 class ParallelBuild(build_ext):
-    """Compiles all files side by side. setuptools takes an extension's files one by one."""
+    """Compiles all files in parallel. setuptools compiles each extension's files serially."""
 
     def build_extensions(self):
         compile_all = self.compiler.compile
@@ -61,7 +61,7 @@ def extension(source):
     )
 
 
-# The slowest goes first.
+# `isa` takes the longest to compile, so it starts first.
 sources = sorted(glob("emugpu/**/*.pyx", recursive=True), key=lambda x: Path(x).stem != "isa")
 setup(
     ext_modules=cythonize(

@@ -1,4 +1,4 @@
-"""Reads the disassembly of NEON's f32 kernel, and judges its inner loop. No Arm CPU is needed."""
+"""Fails if the NEON f32 micro-kernel spills or has too few FMAs. It reads objdump's output."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ LEAST_SHARE = 0.7
 
 
 def innermost_loops(text):
-    """The instructions from each backward branch's target, if no other branch lies between."""
+    """Yield the instructions of each loop that has no branch but its backward one."""
     code = [(int(at, 16), rest) for at, rest in re.findall(r"^ *([0-9a-f]+):\t(.*)", text, re.M)]
     for end, instruction in code:
         if branch := re.match(r"b\.\w+\t([0-9a-f]+)", instruction):

@@ -1,7 +1,7 @@
-"""Private: IEEE's default floating-point mode, to nearest and with subnormals.
+"""Private: sets IEEE's default floating-point mode, which rounds to nearest and keeps subnormals.
 
 Other libraries switch on flush-to-zero for a whole thread, and Python and NumPy obey it. So every
-way into emugpu that computes sets the default mode, and restores the caller's.
+entry point of emugpu that computes sets the default mode, and restores the caller's afterwards.
 """
 
 cimport cython
@@ -19,7 +19,7 @@ cdef extern from "host.h":
 
 @cython.final
 cdef class DefaultFloatMode:
-    """A context manager, for one block."""
+    """A context manager that sets the default mode. An instance must not be nested in itself."""
 
     cdef emu_float_mode saved
 
@@ -31,7 +31,7 @@ cdef class DefaultFloatMode:
 
 
 def in_default_float_mode(function):
-    """The same for each call. Where a call takes microseconds, the block is cheaper."""
+    """A decorator that sets the default mode. On hot paths, `DefaultFloatMode` is cheaper."""
 
     def call(*arguments, **keywords):
         cdef emu_float_mode saved

@@ -1,4 +1,4 @@
-"""Private: what the package needs from the system around it."""
+"""Private: helpers for optional imports, environment variables, and reading and writing files."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from emugpu.errors import InvalidProblem, Unsupported
 
 STANDARD_OUTPUT = "-"
 OUTPUT_EVENT = "emugpu.output"
-"""The audit event of `replacing`, with the path. A hook refuses the output by raising."""
+"""The audit event that `replacing` raises with its path. A hook can raise to refuse the write."""
 
 
 def import_extra(module: str, extra: str) -> Any:
@@ -36,7 +36,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 @contextmanager
 def environment(**variables: str) -> Iterator[None]:
-    """Set variables for a block, and for the processes that a library starts in it."""
+    """Set environment variables for a `with` block, and for any process started in it."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
@@ -48,7 +48,7 @@ def environment(**variables: str) -> Iterator[None]:
 
 
 def read_limited(path: Path, limit: int) -> bytes:
-    """The content of a file, a pipe or a device, unless it has more than `limit` bytes."""
+    """Read a file, pipe or device. Raises `InvalidProblem` if it has more than `limit` bytes."""
     content = bytearray()
     try:
         with path.open("rb") as file:
@@ -64,11 +64,11 @@ def read_limited(path: Path, limit: int) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends well.
+    """Open a file that atomically replaces `path` if the `with` block raises no exception.
 
-    A path that cannot be written fails on entry, before any work is done. The content waits in a
-    file without a name, so a process that is killed at its work leaves nothing behind. `-`, a
-    device or a pipe is written to, not replaced.
+    An unwritable path fails on entry, before any work is done. The content is buffered in an
+    unnamed temporary file, so a killed process leaves nothing behind. `-` (standard output), a
+    device or a pipe is written to instead of replaced.
     """
     sys.audit(OUTPUT_EVENT, path)
     is_stream = path.exists() and not path.is_file() and not path.is_dir()
@@ -104,6 +104,7 @@ class _Output(io.BufferedIOBase):
 
 
 def _replace(target: Path, content: BinaryIO) -> None:
+    """Copy `content` to a new file beside `target`, and rename it over `target`."""
     draft = target.with_name(f".emugpu-{secrets.token_hex(8)}")
     try:
         content.seek(0)
@@ -118,7 +119,7 @@ def _replace(target: Path, content: BinaryIO) -> None:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
-    """An error names the user's file, and not its draft."""
+    """Turn an OSError into an error that names the user's path, and not a temporary file."""
     try:
         yield
     except OSError as error:
@@ -127,7 +128,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _termination_deferred() -> Iterator[None]:
-    """These signals would end the process without running `finally`, so they wait for the block."""
+    """Delay SIGTERM and SIGHUP until the block ends, since they would skip `finally` clauses."""
     is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
     caught: list[int] = []
     handlers = {

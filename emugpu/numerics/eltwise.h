@@ -1,13 +1,13 @@
-/* The eltwise algorithms, in the subset common to C and OpenCL C. Follows functions.h.
+/* The eltwise (activation) functions, in the subset common to C and OpenCL C. Needs functions.h.
  *
- * All epilogue steps share one signature, so most of these ignore some arguments.
- * Where a formula would give 0 times infinity at an end of the line, the functions that
- * are built on exp, tanh or erf give their limit.
+ * All epilogue steps share one signature, so most of these ignore some arguments. Where a formula
+ * would give 0 times infinity for an infinite x, the functions that are built on exp, tanh or erf
+ * give their limit.
  */
 #ifndef EMU_ELTWISE_H
 #define EMU_ELTWISE_H
 
-/* x * gate, for a gate that falls to 0 faster than x grows. */
+/* x * gate, but a signed zero if the gate is 0, even for an infinite x. */
 EMU_INLINE float emu_gated(float x, float gate) {
     return (gate == 0.0f ? emu_float(emu_bits(x) & EMU_SIGN) : x) * gate;
 }

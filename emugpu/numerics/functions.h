@@ -1,4 +1,4 @@
-/* Elementary functions in f32, in the subset common to C and OpenCL C. Follows scalar.h.
+/* Elementary functions in f32, in the subset common to C and OpenCL C. Needs scalar.h.
  *
  * They use only operations that round alike on every back end, and choose by selection
  * alone, so loops over them vectorise. Each is within 4 ulp of the true value.
@@ -16,14 +16,14 @@
 /* Adding this to a small number leaves its nearest integer in the low bits of the sum. */
 #define EMU_SHIFTER 0x1.8p23f
 
-/* Unlike fmin and fmax, these pass a NaN in x on. */
+/* Unlike fmin and fmax, these propagate a NaN in x. */
 EMU_INLINE float emu_at_most(float x, float high) { return high < x ? high : x; }
 EMU_INLINE float emu_at_least(float x, float low) { return low > x ? low : x; }
 
 /* 2^n, where the low nine bits of `n` hold an integer from -126 to 127. */
 EMU_INLINE float emu_power_of_two(emu_u32 n) { return emu_float((n << 23) + 0x3F800000u); }
 
-/* x - n ln 2, for the n in `shifted`. */
+/* Range reduction: x - n ln 2, where `shifted` is n + EMU_SHIFTER. */
 EMU_INLINE float emu_less_octaves(float x, float shifted) {
     float n = shifted - EMU_SHIFTER;
     return emu_fma(n, -(EMU_LN2_REST), emu_fma(n, -EMU_LN2, x));
@@ -38,7 +38,7 @@ EMU_INLINE float emu_expm1_near_zero(float r) {
     return emu_fma(p * r, r, r);
 }
 
-/* e^(x + rest), where `rest` holds bits that are too low for x. */
+/* e^(x + rest), where `rest` is a correction below the precision of x. */
 EMU_INLINE float emu_exp_of_sum(float x, float rest) {
     float bounded = emu_at_most(emu_at_least(x, -105.0f), 90.0f);
     float shifted = emu_fma(bounded, EMU_LOG2_E, EMU_SHIFTER);
@@ -154,7 +154,7 @@ EMU_INLINE emu_wide emu_widen(float high, float low) {
     return wide;
 }
 
-/* Needs |large| >= |small|, or large = 0. */
+/* The sum of two such numbers, by Fast2Sum. It needs |large| >= |small|, or large = 0. */
 EMU_INLINE emu_wide emu_wide_sum(emu_wide large, emu_wide small) {
     float high = large.high + small.high;
     return emu_widen(high, ((large.high - high) + small.high) + (large.low + small.low));

@@ -60,8 +60,8 @@ EMU_INLINE float emu_round_f16(float x) {
     return emu_copysign(size >= 65520.0f ? EMU_INFINITY : rounded, x);
 }
 
-/* a * b + c on f16 values, rounded once. The product is exact in f32, and the sum is
- * rounded to odd, which a later rounding to fewer bits cannot tell from the exact sum. */
+/* a * b + c on f16 values, rounded once. The product is exact in f32. The sum is rounded to odd, so
+ * rounding it again to f16 gives the same as rounding the exact sum. */
 EMU_INLINE float emu_fma_f16(float a, float b, float c) {
     float product = a * b;
     float sum = product + c;
@@ -84,7 +84,7 @@ EMU_INLINE float emu_round_tf32(float x) { return emu_round_low_bits(x, 13u); }
 EMU_INLINE float emu_cut_tf32(float x) { return emu_float(emu_bits(x) & ~0x1FFFu); }
 EMU_INLINE float emu_round_bf16(float x) { return emu_round_low_bits(x, 16u); }
 
-/* floor(log2 |x|), and -126 for what is less than that. */
+/* floor(log2 |x|), or -126 for zero and subnormals. */
 EMU_INLINE emu_s32 emu_exponent(float x) {
     emu_s32 field = (emu_s32)(emu_bits(x) >> 23 & 0xFFu);
     return (field > 1 ? field : 1) - 127;

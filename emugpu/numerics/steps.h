@@ -1,7 +1,7 @@
-/* The epilogue steps other than the eltwise algorithms, and the list of them all.
+/* The epilogue steps other than the eltwise functions, and the list of all steps.
  *
- * A step maps an output x to its next value. y is the matching element of the step's
- * operand. Integers travel as the bits of a float.
+ * A step maps an output x to its next value. y is the matching element of the step's operand. An
+ * s32 is passed as the bit pattern of a float.
  */
 #ifndef EMU_STEPS_H
 #define EMU_STEPS_H
@@ -49,16 +49,16 @@ EMU_STEP(step_to_s32) { return emu_float((emu_u32)emu_to_s32(x)); }
 EMU_STEP(step_add_s32) { return emu_float(emu_bits(x) + emu_bits(y)); }
 EMU_STEP(step_sub_s32) { return emu_float(emu_bits(x) - emu_bits(y)); }
 
-/* A selection has two operands, so it is two steps. In between, one particular NaN marks the
- * outputs that are to be replaced. */
+/* A select needs two operands, so it takes two steps. The first marks the outputs to replace with
+ * one particular NaN, and the second replaces them. */
 #define EMU_MARK 0x7FC5E1ECu
 EMU_STEP(step_mark_unless) {
     return y == 0.0f ? emu_float(EMU_MARK) : emu_bits(x) == EMU_MARK ? EMU_NAN : x;
 }
 EMU_STEP(step_replace_marked) { return emu_bits(x) == EMU_MARK ? y : x; }
 
-/* One of the two neighbours of x in a format with alpha fraction bits, whose least normal
- * exponent is beta. The nearer is the likelier. y is 32 random bits. */
+/* Stochastic rounding to a format with alpha fraction bits and the least normal exponent beta. The
+ * nearer neighbour of x is the likelier result. y holds 32 random bits. */
 EMU_STEP(step_stochastic) {
     emu_s32 below_normal = (emu_s32)beta - emu_exponent(x);
     emu_s32 dropped = 23 - (emu_s32)alpha + (below_normal > 0 ? below_normal : 0);
@@ -72,7 +72,7 @@ EMU_STEP(step_stochastic) {
     return emu_abs(x) < EMU_INFINITY ? (dropped > 23 ? tiny : rounded) : x;
 }
 
-/* Within [-alpha, alpha]; a NaN stays. */
+/* Clamp to [-alpha, alpha]. A NaN passes through. */
 EMU_STEP(step_saturate) { return emu_abs(x) > alpha ? emu_copysign(alpha, x) : x; }
 EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
 

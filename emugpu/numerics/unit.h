@@ -1,7 +1,9 @@
-/* One instruction of a matrix unit. This is the definition: vector kernels must give its bits.
+/* One instruction of a matrix unit (a tensor core or DPAS). This is the definition: vector kernels
+ * must give its bits.
  *
- * The products are exact. They are aligned to the largest exponent among them, cut
- * `fraction_bits` below it, and added as integers. devices/units.py explains each parameter.
+ * The instruction's `terms` products are exact. They are aligned to the largest exponent among
+ * them, truncated `fraction_bits` below it, and added as integers. devices/units.py explains each
+ * parameter.
  */
 #ifndef EMU_UNIT_H
 #define EMU_UNIT_H
@@ -11,14 +13,15 @@
 typedef struct {
     int terms, fraction_bits, floors, adds_late, rounds_nearest, result_bits, least_exponent;
     int flushes, sums_f16;
-    int least_a, least_b; /* the least normal exponents of the two factors' formats */
+    int least_a, least_b; /* the least normal exponents of the formats of a and b */
     int exact_run, least_scale; /* for block_scaled.h; both 0 without scales */
 } emu_unit;
 
-/* What the unit reads of a staged value: 11 bits, which is all that a format but tf32 has. */
+/* An input as the unit reads it: truncated to 11 significant bits, which is the most that any input
+ * format has, and with subnormals flushed if the unit does so. */
 EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
-    float cut = emu_cut_tf32(x);
-    return unit.flushes && emu_abs(cut) < 0x1p-126f ? emu_copysign(0.0f, cut) : cut;
+    float kept = emu_cut_tf32(x);
+    return unit.flushes && emu_abs(kept) < 0x1p-126f ? emu_copysign(0.0f, kept) : kept;
 }
 
 EMU_INLINE emu_s32 emu_larger(emu_s32 a, emu_s32 b) { return a > b ? a : b; }
@@ -30,14 +33,14 @@ EMU_INLINE emu_u32 emu_significand(float x) {
     return size < 0x800000u ? size : (size & 0x7FFFFFu) | 0x800000u;
 }
 
-/* size / 2^shift, cut to an integer, with the sign bit of `sign`. */
+/* `size` with the sign of `sign`, shifted right: floored or truncated, as the unit does. */
 EMU_INLINE emu_s32 emu_cut(emu_unit unit, emu_u32 size, emu_u32 sign, emu_s32 shift) {
     emu_s32 places = emu_smaller(emu_larger(shift, 0), 31), value = (emu_s32)size;
     if (unit.floors) return (sign & EMU_SIGN ? -value : value) >> places;
     return sign & EMU_SIGN ? -(value >> places) : value >> places;
 }
 
-/* total * 2^place, rounded to the accumulator's type. Zero has no sign here. */
+/* total * 2^place, rounded to the accumulator's type. A zero result is always +0. */
 EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
     if (total == 0) return 0.0f;
     emu_u64 size = (emu_u64)(total < 0 ? -total : total);
@@ -49,14 +52,14 @@ EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
     emu_u64 rest = dropped > 64 ? 0 : size << (64 - dropped);
     if (unit.rounds_nearest) kept += (rest | (kept & 1)) > (emu_u64)1 << 63;
     if (kept == 0) return 0.0f;
-    /* Two exact steps, since the last place itself may be subnormal. */
+    /* Scale in two exact steps, since the result's ulp may be subnormal. */
     float unscaled = (float)(emu_s32)kept * emu_float((emu_u32)(127 - unit.result_bits) << 23);
     float result = unscaled * emu_float((emu_u32)emu_smaller(exponent + 127, 255) << 23);
     if (unit.sums_f16 && result >= 0x1p16f) result = EMU_INFINITY;
     return total < 0 ? -result : result;
 }
 
-/* value / 2^shift. Lost bits leave the lowest one set, so a later rounding still sees them. */
+/* value / 2^shift, rounded to odd: the lowest bit is a sticky bit for a later rounding. */
 EMU_INLINE emu_s64 emu_shift_to_odd(emu_s64 value, emu_s32 shift) {
     emu_s32 places = emu_smaller(shift, 62);
     return value >> places | ((value & (((emu_s64)1 << places) - 1)) != 0);
@@ -65,15 +68,15 @@ EMU_INLINE emu_s64 emu_shift_to_odd(emu_s64 value, emu_s32 shift) {
 /* total * 2^place + c, rounded once. */
 EMU_INLINE float emu_unit_add_late(emu_unit unit, emu_s64 total, emu_s32 place, float c) {
     if (c == 0.0f) return emu_unit_result(unit, total, place);
-    emu_s64 size_c = (emu_s64)emu_significand(c) << 37, theirs = c < 0.0f ? -size_c : size_c;
-    emu_s32 their_place = emu_exponent(c) - 60;
-    if (total == 0) return emu_unit_result(unit, theirs, their_place);
+    emu_s64 size_c = (emu_s64)emu_significand(c) << 37, addend = c < 0.0f ? -size_c : size_c;
+    emu_s32 c_place = emu_exponent(c) - 60;
+    if (total == 0) return emu_unit_result(unit, addend, c_place);
     emu_s32 room = emu_leading_zeros((emu_u64)(total < 0 ? -total : total)) - 3;
-    emu_s64 ours = total * ((emu_s64)1 << room);
-    emu_s32 our_place = place - room, common = emu_larger(our_place, their_place);
+    emu_s64 products = total * ((emu_s64)1 << room);
+    emu_s32 sum_place = place - room, common = emu_larger(sum_place, c_place);
     return emu_unit_result(unit,
-                           emu_shift_to_odd(ours, common - our_place) +
-                               emu_shift_to_odd(theirs, common - their_place),
+                           emu_shift_to_odd(products, common - sum_place) +
+                               emu_shift_to_odd(addend, common - c_place),
                            common);
 }
 
@@ -88,7 +91,7 @@ EMU_INLINE float emu_fma_to_f16(float a, float b, float c) {
     return emu_copysign(emu_unit_add_late(to_f16, product, place, c), in_f32);
 }
 
-/* c + the sum of a[h] * b[h] over the unit's terms. The factors come from emu_unit_factor. */
+/* c + the sum of a[h] * b[h] over one instruction. a and b have been through emu_unit_factor. */
 EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, float c) {
     emu_s32 exponent_c = emu_larger(emu_exponent(c), unit.sums_f16 ? -14 : -126);
     emu_s32 top = unit.least_exponent;
@@ -103,7 +106,7 @@ EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, flo
     }
     if (not_finite != 0.0f) return not_finite;
 
-    /* Each term is first written with 28 fraction bits, the most that any unit keeps. */
+    /* Each product is first written with 28 fraction bits, the most that any unit keeps. */
     emu_s32 spare = 28 - unit.fraction_bits;
     emu_s64 total = 0;
     for (int h = 0; h < unit.terms; h++) {

@@ -1,8 +1,7 @@
-"""Checked mode: the GPU's threads stepped one at a time, with every access examined.
+"""Checked mode: simulates the GPU's threads one at a time, and checks every memory access.
 
-`kernels` is what one EU thread does, and the place to start reading. `machine` is the GPU that
-runs such threads, `shares` says which of them sums which terms, and `memory` and `local` are what
-they read and write.
+Start with `kernels`, which is what one EU thread does. `machine` schedules those threads, `split_k`
+divides k among them, and `global_memory` and `local_memory` check their accesses.
 """
 
 from emugpu.backends.checked.machine import load

@@ -1,4 +1,4 @@
-"""A GPU that takes launches in order, work-groups in waves, and threads from barrier to barrier."""
+"""The simulated GPU: runs launches in order, work-groups in waves, and threads up to barriers."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from emugpu.backends.checked import kernels
+from emugpu.backends.checked.global_memory import AccessError, GlobalMemory
 from emugpu.backends.checked.kernels import LayerMemory, Thread
-from emugpu.backends.checked.local import LocalPanel
-from emugpu.backends.checked.memory import Fault, GlobalMemory
-from emugpu.backends.checked.shares import Assignment, works_of
+from emugpu.backends.checked.local_memory import LocalPanel
+from emugpu.backends.checked.split_k import Assignment, assignments_of
 from emugpu.backends.cpu.encoding import encode_arithmetic, operand_numbers
-from emugpu.backends.cpu.engine.stepping import Stepper
-from emugpu.backends.cpu.routes import encode_route
+from emugpu.backends.cpu.engine.stepper import Stepper
+from emugpu.backends.cpu.reduction_program import encode_program
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.errors import CheckFailed
 from emugpu.plans.counts import Counts
@@ -32,26 +32,26 @@ from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Region
 from emugpu.problem.dtypes import DType
 
-Kernel = Callable[[Thread], Iterator[str]]
+ThreadKernel = Callable[[Thread], Iterator[str]]
 
 
 class _Group(NamedTuple):
-    """A work-group: its place in the launch's grid, its terms, and each thread's tiles."""
+    """A work-group: its position in the launch's grid, its part of k, and each thread's tiles."""
 
     place: Range3
-    work: Assignment
+    assignment: Assignment
     tiles: list[tuple[Tile, ...]]
 
 
-def load(plan: Plan, kernel: Kernel = kernels.kernel) -> Callable[[dict[str, Any]], Counts]:
-    """A function that writes the result into `arrays["dst"]`, and returns the work done.
+def load(plan: Plan, kernel: ThreadKernel = kernels.kernel) -> Callable[[dict[str, Any]], Counts]:
+    """Return a function that runs the plan, writes `arrays["dst"]`, and returns counts of the work.
 
-    It raises `CheckFailed` at the first fault.
+    That function raises `CheckFailed` at the first fault.
     """
     return partial(_run, plan, kernel)
 
 
-def _run(plan: Plan, kernel: Kernel, arrays: dict[str, Any]) -> Counts:
+def _run(plan: Plan, kernel: ThreadKernel, arrays: dict[str, Any]) -> Counts:
     counts = Counts()
     with Stepper(encode_arithmetic(plan), arrays) as stepper:
         memory = GlobalMemory(plan, stepper, counts)
@@ -73,11 +73,11 @@ def _run(plan: Plan, kernel: Kernel, arrays: dict[str, Any]) -> Counts:
 
 
 def _waves(plan: Plan, launch: Launch) -> Iterator[list[_Group]]:
-    """As many work-groups at a time as the hardware has threads for."""
+    """Group the work-groups into waves, each as large as the GPU's hardware threads allow."""
     wave: list[_Group] = []
     taken = 0
     for group in _groups(plan, launch):
-        threads = len(group.tiles) * len(group.work.threads.parts)
+        threads = len(group.tiles) * len(group.assignment.threads.partitions)
         if wave and taken + threads > plan.target.hw_threads:
             yield wave
             wave, taken = [], 0
@@ -88,34 +88,36 @@ def _waves(plan: Plan, launch: Launch) -> Iterator[list[_Group]]:
 
 
 def _groups(plan: Plan, launch: Launch) -> Iterator[_Group]:
-    """Each place in the grid has a work-group for each part of k, in each region that it meets."""
+    """Yield a work-group for each grid position, region of the output and split-K partition."""
     arithmetic, gemm, strategy = plan.arithmetic, plan.gemm, plan.strategy
     regions = arithmetic.reduction.regions(gemm.batch, gemm.n, gemm.m)
-    works = []
+    by_region = []
     for region in regions:
         order = order_of(arithmetic, launch.size_k, region)
-        route = encode_route(order, arithmetic.dot, operand_numbers(plan.problem))
-        works.append(works_of(order, route))
+        program = encode_program(order, arithmetic.dot, operand_numbers(plan.problem))
+        by_region.append(assignments_of(order, program))
 
     across, down, deep = group_grid(launch)
     for z, y, x in itertools.product(range(deep), range(down), range(across)):
         threads = range(threads_per_group(strategy, launch))
         whole = [tuple(tiles_of_thread(gemm, strategy, launch, (x, y, z), me)) for me in threads]
-        for region, its_works in zip(regions, works, strict=True):
+        for region, assignments in zip(regions, by_region, strict=True):
             tiles = whole
             if len(regions) > 1:
                 tiles = [tuple(_within(region, tile) for tile in own) for own in whole]
                 if not any(tile.i and tile.j for own in tiles for tile in own):
                     continue
-            yield from (_Group((x, y, z), work, tiles) for work in its_works)
+            yield from (_Group((x, y, z), assignment, tiles) for assignment in assignments)
 
 
 def _within(region: Region, tile: Tile) -> Tile:
-    def cut(span: range, to: range) -> range:
+    """Clip a tile to a region. The result may be empty."""
+
+    def clip(span: range, to: range) -> range:
         return range(max(span.start, to.start), min(span.stop, to.stop))
 
     rows = region.rows if tile.batch in region.batch else range(0)
-    return Tile(tile.batch, cut(tile.i, region.columns), cut(tile.j, rows))
+    return Tile(tile.batch, clip(tile.i, region.columns), clip(tile.j, rows))
 
 
 def _run_group(
@@ -123,20 +125,22 @@ def _run_group(
     launch: Launch,
     group: _Group,
     launch_name: str,
-    kernel: Kernel,
+    kernel: ThreadKernel,
     memory: GlobalMemory,
     counts: Counts,
 ) -> Iterator[None]:
-    """Run each thread up to its next barrier, see that all met at the same one, and repeat."""
-    work, where = group.work, f"{launch_name}, group {group.place}"
-    where += f", part {work.part} of k" if work.groups.is_shared else ""
+    """Run each thread up to its next barrier, check that all reached the same one, and repeat."""
+    assignment, where = group.assignment, f"{launch_name}, group {group.place}"
+    where += f", split-K partition {assignment.partition}" if assignment.groups.is_split else ""
     depth = round_up(stage_depth(plan.strategy), plan.arithmetic.dot.terms)
-    layers = [_layer(plan, launch, group, depth, counts) for _ in work.threads.parts]
+    layers = [_layer(plan, launch, group, depth, counts) for _ in assignment.threads.partitions]
     panels = [panel for layer in layers for panel in layer.panels()]
     running: list[Iterator[str]] = []
     for layer, (place, tiles) in itertools.product(range(len(layers)), enumerate(group.tiles)):
         number = len(running)
-        thread = Thread(number, place, layer, tiles, plan, launch, work, depth, memory, layers)
+        thread = Thread(
+            number, place, layer, tiles, plan, launch, assignment, depth, memory, layers
+        )
         _count_thread(thread, counts)
         running.append(kernel(thread))
     counts.work_groups += 1
@@ -146,13 +150,13 @@ def _run_group(
         for number, steps in enumerate(running):
             try:
                 reached.append(next(steps, None))
-            except Fault as fault:
+            except AccessError as fault:
                 raise CheckFailed(f"{where}, thread {number}: {fault}") from None
         _require_same_barrier(where, reached)
         try:
             for panel in panels:
                 panel.pass_barrier()
-        except Fault as fault:
+        except AccessError as fault:
             raise CheckFailed(f"{where}, {fault}") from None
         if reached[0] is None:
             return
@@ -161,6 +165,7 @@ def _run_group(
 
 
 def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts) -> LayerMemory:
+    """Allocate the local memory of one layer of a work-group."""
     strategy, gemm = plan.strategy, plan.gemm
 
     def panel(name: str, depth: int, width: int, type_: DType) -> LocalPanel:
@@ -174,7 +179,7 @@ def _layer(plan: Plan, launch: Launch, group: _Group, depth: int, counts: Counts
         ]
 
     wg_m, wg_n = group_shape(strategy, launch) if uses_slm(strategy) else (0, 0)
-    shared = [own[0] for own in group.tiles] if group.work.threads.is_shared else []
+    shared = [own[0] for own in group.tiles] if group.assignment.threads.is_split else []
     return LayerMemory(
         buffers("A", wg_m, strategy.unroll_m, gemm.a_type),
         buffers("B", wg_n, strategy.unroll_n, gemm.b_type),
@@ -202,6 +207,7 @@ def _require_same_barrier(where: str, reached: list[str | None]) -> None:
 
 
 def _never_written(plan: Plan, batch: int, i: int, j: int, h: int) -> str:
+    """The error message for an unwritten output, naming the thread that should have written it."""
     text = f"C[{i}, {j}] of batch entry {batch} is never written for the k block at {h}"
     for number, launch in enumerate(plan.launches):
         local_i, local_j = i - launch.start_m, j - launch.start_n

@@ -1,4 +1,4 @@
-"""A plan's arithmetic as the engine's records, whose fields `engine/records.pxd` explains."""
+"""Encodes a plan's arithmetic as the engine's structures, which `engine/records.pxd` describes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from emugpu.backends.cpu.engine import records
 from emugpu.backends.cpu.engine.binding import StoredArithmetic
-from emugpu.backends.cpu.engine.isa import CHAIN_NUMBERS, DECODED_ROUNDINGS, STEP_NUMBERS
+from emugpu.backends.cpu.engine.isa import DEQUANTIZER_ROUNDINGS, DOT_NUMBERS, STEP_NUMBERS
 from emugpu.plans.arithmetic import Staging, Step, dropout_threshold
 from emugpu.plans.dot import Dot, vector_dot
 from emugpu.plans.plan import Plan
@@ -17,10 +17,12 @@ from emugpu.problem.problem import Problem
 Record = dict[str, Any]
 Numbers = dict[str | None, int]
 
+# Each format holds the integers below this magnitude exactly.
 _EXACT_INTEGERS = {"f32": 2**23, "tf32": 2**11, "f16": 2**11, "bf16": 2**8}
 
 
 def operand_numbers(problem: Problem) -> Numbers:
+    """The engine's number for each operand name, and for None, "keep" and "random"."""
     others = {None: records.NONE, "keep": records.KEEP, "random": records.RANDOM}
     return others | {name: number for number, name in enumerate(problem.operands())}
 
@@ -30,15 +32,15 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
     names, numbers, dot = tuple(problem.operands()), operand_numbers(problem), arithmetic.dot
     *batch, rows, cols = problem.dst.shape
     settings = {
-        "chain": CHAIN_NUMBERS[dot.accumulator if dot.kind in ("fma", "integer") else dot.kind],
+        "dot_kind": DOT_NUMBERS[dot.accumulator if dot.kind in ("fma", "integer") else dot.kind],
         "operand_count": len(names),
         "step_count": len(arithmetic.steps),
         "batch_dims": len(batch),
         "start": numbers[arithmetic.start],
         "mask": numbers.get("mask", records.NONE),
         "sums_integers": dot.kind == "integer",
-        "sums_halves": _sums_halves(plan),
-        "wider_factors": dot.wider_factors,
+        "has_f16_inputs": _has_f16_inputs(plan),
+        "wider_operands": dot.wider_factors,
         "stores_bits": arithmetic.stores_bits,
         "has_window": problem.window is not None,
         "batch_shape": _per_batch_dim(batch),
@@ -53,8 +55,8 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         names,
         settings,
         [
-            _staging(problem, dot, records.SRC, arithmetic.src, numbers),
-            _staging(problem, dot, records.WEIGHTS, arithmetic.weights, numbers),
+            _conversion(problem, dot, records.SRC, arithmetic.src, numbers),
+            _conversion(problem, dot, records.WEIGHTS, arithmetic.weights, numbers),
         ],
         [_step(step, numbers) for step in arithmetic.steps],
         [_grouping(params.get(name)) for name in names],
@@ -63,8 +65,8 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
     )
 
 
-def _sums_halves(plan: Plan) -> bool:
-    """Whether a CPU's own f16 multiply-add will do."""
+def _has_f16_inputs(plan: Plan) -> bool:
+    """Whether the plan is plain f16 FMAs on f16 inputs, which some CPUs have an instruction for."""
     arithmetic, problem = plan.arithmetic, plan.problem
     sides = (problem.src.type, arithmetic.src), (problem.weights.type, arithmetic.weights)
     return (arithmetic.dot, arithmetic.start) == (vector_dot(DType.F16), None) and all(
@@ -96,10 +98,13 @@ def _grouping(param: Param | None) -> Record:
     return {"row": row, "col": col, "batch": _per_batch_dim(batch)}
 
 
-def _staging(problem: Problem, dot: Dot, side: int, staging: Staging, numbers: Numbers) -> Record:
+def _conversion(
+    problem: Problem, dot: Dot, side: int, staging: Staging, numbers: Numbers
+) -> Record:
+    """Encode the steps that convert src or the weights while they are packed."""
     stored = (problem.src, problem.weights)[side].type
-    dequantising, reading = _dequantising(dot, staging), _reading(dot, side)
-    steps = [_step(step, numbers) for step in dequantising + reading]
+    dequantizing, reading = _dequantizing_steps(dot, staging), _unit_input_steps(dot, side)
+    steps = [_step(step, numbers) for step in dequantizing + reading]
     least, most = (0, 0) if stored.is_float else (int(stored.limits.min), int(stored.limits.max))
     zero_point = _type_of(problem, staging.zero_point)
     if zero_point is not None and not zero_point.is_float and zero_point != DType.S32:
@@ -108,10 +113,10 @@ def _staging(problem: Problem, dot: Dot, side: int, staging: Staging, numbers: N
         "zero_point": numbers[staging.zero_point],
         "scale": numbers[staging.scale],
         "step_count": len(steps),
-        "steps": steps + [_step(Step("add"), numbers)] * (records.STAGING_STEPS - len(steps)),
+        "steps": steps + [_step(Step("add"), numbers)] * (records.CONVERSION_STEPS - len(steps)),
         "least": least,
         "most": most,
-        "decoding": _decoding(problem, dot, side, staging, len(dequantising)),
+        "dequantizer": _dequantizer(problem, dot, side, staging, len(dequantizing)),
     }
 
 
@@ -119,7 +124,7 @@ def _type_of(problem: Problem, param: str | None) -> DType | None:
     return None if param is None else problem.attrs.params()[param].desc.type
 
 
-def _dequantising(dot: Dot, staging: Staging) -> list[Step]:
+def _dequantizing_steps(dot: Dot, staging: Staging) -> list[Step]:
     def rounded(to: str) -> list[Step]:
         return [Step(f"round_{to}")] * (to != "f32")
 
@@ -135,19 +140,20 @@ def _dequantising(dot: Dot, staging: Staging) -> list[Step]:
     ]
 
 
-def _reading(dot: Dot, side: int) -> list[Step]:
-    """What a matrix unit does to a factor as it reads it."""
+def _unit_input_steps(dot: Dot, side: int) -> list[Step]:
+    """The steps that a matrix unit applies to its inputs: truncation, and flushing subnormals."""
     if dot.factors is None or dot.adder is None:
         return []
-    cut = [Step("cut_tf32")] * (dot.factors[side] == "tf32" or dot.wider_factors)
-    return cut + [Step("flush_subnormal")] * dot.adder.flushes
+    truncate = [Step("cut_tf32")] * (dot.factors[side] == "tf32" or dot.wider_factors)
+    return truncate + [Step("flush_subnormal")] * dot.adder.flushes
 
 
-def _decoding(problem: Problem, dot: Dot, side: int, staging: Staging, steps: int) -> Record:
+def _dequantizer(problem: Problem, dot: Dot, side: int, staging: Staging, steps: int) -> Record:
+    """Encode whether and how the int4 and int8 kernels can replace the first `steps` steps."""
     stored, params = (problem.src, problem.weights)[side].type, problem.attrs.params()
     used = [params[name] for name in (staging.zero_point, staging.scale) if name is not None]
     is_signed = not stored.is_float and stored.limits.min < 0
-    # Signed codes are offset, and so are their zero points. That, too, must round nothing.
+    # The kernels bias signed values and their zero points, which must not cause any rounding.
     must_be_exact = is_signed or staging.difference_rounding != "f32"
     zero_point = _type_of(problem, staging.zero_point)
     float_zero_point = zero_point is not None and zero_point.is_float
@@ -157,14 +163,14 @@ def _decoding(problem: Problem, dot: Dot, side: int, staging: Staging, steps: in
         and dot.kind != "integer"
         and not (side == records.SRC and problem.window)
         and all(param.group(-1 if side == records.SRC else -2) % 8 == 0 for param in used)
-        and staging.rounding in DECODED_ROUNDINGS
+        and staging.rounding in DEQUANTIZER_ROUNDINGS
         and not (float_zero_point and (must_be_exact or staging.rounding == "bf16"))
     )
     return {
         "is_possible": is_possible,
         "steps": steps,
         "scale_step": rounding_step(staging.scale_rounding),
-        "rounding": DECODED_ROUNDINGS.get(staging.rounding, 0),
+        "rounding": DEQUANTIZER_ROUNDINGS.get(staging.rounding, 0),
         "flip": is_signed << (stored.bits - 1),
         "mask": (1 << stored.bits) - 1,
         "exact_up_to": 0 if float_zero_point else _EXACT_INTEGERS[staging.difference_rounding],

@@ -18,7 +18,7 @@ def usable_cpus() -> int:
 
 @cache
 def memory_limit() -> int:
-    """In bytes."""
+    """The physical memory in bytes, or the container's limit if that is lower."""
     return min(
         [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_numbers("memory.max")]
     )

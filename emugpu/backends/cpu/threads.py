@@ -1,4 +1,4 @@
-"""Putting the engine's threads under threadpoolctl."""
+"""Registers the engine's thread pool with threadpoolctl, so that its limits apply."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
 
 def _without_error(count: Callable[[], int]) -> int:
-    """Other libraries ask too, and a bad EMUGPU_NUM_THREADS must fail our products only."""
+    """Call `count`, ignoring a bad EMUGPU_NUM_THREADS. Other libraries query threadpoolctl too, and
+    only emugpu's own calls should fail."""
     try:
         return count()
     except InvalidProblem:

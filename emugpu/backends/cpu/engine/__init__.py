@@ -1,9 +1,15 @@
-"""The compiled engine. Each module's `.pxd` file is its interface to the others.
+"""The compiled GEMM engine, structured like BLIS. Each module's `.pxd` file is its interface.
 
-`records` holds the structures that they share, and `native` declares the C loops. `binding` fills
-the records in. `_emugpu_engine` shares a launch among threads as `schedule` says, and each thread
-takes a `patch` through k: `staging`, `codes` and `window` make its factors, `summing` adds them
-up, and `epilogue` stores the results. `operands` reads scales and the like for them all.
-`k_blocks` takes one row's patch through several launches at once. `stepping` offers the same
-operations one at a time, for checked mode. `keys` tells a call that was seen before from a new one.
+- `records` has the shared structures and defines the vocabulary, so read it first.
+- `binding` fills those structures in from Python. `native` declares the C kernels, and `isa`
+  chooses the table of them for this CPU.
+- `_emugpu_engine` is the entry point. It divides each launch into macro-tiles, sized by `schedule`,
+  and runs them on the thread pool. `interrupts` checks for Ctrl-C.
+- `macro_tile` has the loops around the micro-kernel.
+- `packing`, `dequantize` and `im2col` copy a and b into panels.
+- `reduction` runs the reduction program, and `combine` adds up its partial sums.
+- `epilogue` finishes and stores the results. `operands` reads scales, zero points and biases.
+- `gemv_k_blocks` runs several launches of a GEMV in one pass over the weights.
+- `stepper` offers the same operations one at a time, for checked mode.
+- `cache_keys` makes the keys of the cache of calls.
 """

@@ -1,45 +1,45 @@
-"""Launches in order, and within each, patches on all CPU threads.
+"""The engine's entry point: runs launches in order, and each launch's macro-tiles in parallel.
 
-threadpoolctl finds the threads by this module's name.
+threadpoolctl finds the thread pool by this module's file name.
 """
 
 from .binding cimport StoredArithmetic, StoredLaunches
-from .interrupts cimport Watch, look_for_signals
+from .gemv_k_blocks cimport launches_in_one_pass, run_k_blocks
+from .interrupts cimport Interrupts, check_signals
 from .isa cimport chosen_kernels
-from .k_blocks cimport launches_in_one_pass, run_k_blocks
+from .macro_tile cimport Task, Worker, init_worker, program_of, run_macro_tile, scratch_words
 from .native cimport (
     EMU_MAX_THREADS,
     emu_borrow_scratch,
-    emu_fetch,
+    emu_fetch_increment,
     emu_float_mode,
+    emu_prefetch_range,
     emu_raise_flag,
     emu_restore_float_mode,
     emu_return_scratch,
-    emu_run_together,
+    emu_run_parallel,
     emu_set_float_mode,
-    emu_take_task,
     emu_word,
 )
 from .operands cimport seek_batch
-from .patch cimport Task, Worker, open_worker, route_of, run_patch, scratch_words
-from .records cimport DST, Job, Patch, ceil_div
+from .records cimport DST, Job, OutputTile, ceil_div
 from .schedule cimport Schedule, choose_schedule
 
 from emugpu.backends.cpu.engine.isa import getenv
 from emugpu.errors import InvalidProblem
 
 
-# Patches are dealt to the threads' seats in turn, so that a repeated call finds its operands in
-# the same cores' caches. A thread that has finished its own helps with the others'.
-ctypedef struct Hand:
+# Macro-tiles are assigned to the workers round-robin, so that a repeated call finds its operands in
+# the same cores' caches. A worker that has emptied its own queue steals from the others.
+ctypedef struct TileQueue:
     Py_ssize_t taken
     char rest_of_cache_line[56]
 
-ctypedef struct Walk:
+ctypedef struct Shared:
     Task task
     int out_of_memory
     Job job
-    Hand hands[EMU_MAX_THREADS]
+    TileQueue queues[EMU_MAX_THREADS]
 
 cdef int usable_cpus = 1
 cdef int thread_limit = 0  # threadpoolctl's; 0 for none
@@ -59,7 +59,7 @@ cpdef int get_threads() except -1:
 
 
 def limit_threads(count):
-    """0 lifts the limit."""
+    """Set threadpoolctl's limit on the number of threads. 0 removes the limit."""
     global thread_limit
     thread_limit = min(count, EMU_MAX_THREADS)
 
@@ -69,86 +69,88 @@ def set_usable_cpus(int count):
     usable_cpus = count
 
 
-cdef Py_ssize_t next_patch(Walk *walk, int seat, int *helped, Py_ssize_t patches) noexcept nogil:
-    """The number of a patch that nobody has taken, or else `patches`."""
-    cdef int owner, seats = walk.task.schedule.threads
+cdef Py_ssize_t next_tile(Shared *shared, int index, int *drained, Py_ssize_t tiles) noexcept nogil:
+    """Claim a macro-tile and return its number, or `tiles` if none is left. `drained` counts the
+    queues that this worker has found empty, starting with its own."""
+    cdef int owner, workers = shared.task.schedule.threads
     cdef Py_ssize_t number
-    while helped[0] < seats and seats < patches:
-        owner = (seat + helped[0]) % seats
-        number = owner + seats * emu_take_task(&walk.hands[owner].taken)
-        if number < patches:
+    while drained[0] < workers and workers < tiles:
+        owner = (index + drained[0]) % workers
+        number = owner + workers * emu_fetch_increment(&shared.queues[owner].taken)
+        if number < tiles:
             return number
-        helped[0] += 1
-    return patches
+        drained[0] += 1
+    return tiles
 
 
-cdef void take_patches(void *context, int seat, int is_caller) noexcept nogil:
-    cdef Walk *walk = <Walk *>context
+cdef void run_worker(void *context, int index, int is_caller) noexcept nogil:
+    """One worker's share of a task: compute macro-tiles until none is left."""
+    cdef Shared *shared = <Shared *>context
     if not is_caller:
-        emu_fetch(walk, <char *>&walk.job.operands[DST + 1] - <char *>walk)
-    cdef const Schedule *schedule = &walk.task.schedule
-    cdef emu_word *scratch = <emu_word *>emu_borrow_scratch(4 * scratch_words(&walk.task))
+        emu_prefetch_range(shared, <char *>&shared.job.operands[DST + 1] - <char *>shared)
+    cdef const Schedule *schedule = &shared.task.schedule
+    cdef emu_word *scratch = <emu_word *>emu_borrow_scratch(4 * scratch_words(&shared.task))
     if scratch == NULL:
-        emu_raise_flag(&walk.out_of_memory)
+        emu_raise_flag(&shared.out_of_memory)
         return
     cdef Worker worker
-    open_worker(&worker, &walk.task, is_caller, scratch)
+    init_worker(&worker, &shared.task, is_caller, scratch)
 
     cdef emu_float_mode mode
-    cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.patch_rows)
-    cdef Py_ssize_t across = ceil_div(schedule.lanes.size, schedule.patch_lanes)
-    cdef Py_ssize_t patches = walk.task.launch.batch * down * across, number = seat, row, lane
-    cdef int helped = 0
-    cdef Patch patch
+    cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.macro_rows)
+    cdef Py_ssize_t across = ceil_div(schedule.lanes.size, schedule.macro_lanes)
+    cdef Py_ssize_t tiles = shared.task.launch.batch * down * across, number = index, row, lane
+    cdef int drained = 0
+    cdef OutputTile tile
     emu_set_float_mode(&mode)
-    while number < patches:
-        seek_batch(&worker.entry, walk.task.launch.first_batch + number // (down * across))
-        row = number // across % down * schedule.patch_rows
-        lane = number % across * schedule.patch_lanes
-        patch = Patch(
+    while number < tiles:
+        seek_batch(&worker.entry, shared.task.launch.first_batch + number // (down * across))
+        row = number // across % down * schedule.macro_rows
+        lane = number % across * schedule.macro_lanes
+        tile = OutputTile(
             row=schedule.rows.start + row,
-            rows=min(schedule.patch_rows, schedule.rows.size - row),
+            rows=min(schedule.macro_rows, schedule.rows.size - row),
             lane=schedule.lanes.start + lane,
-            lanes=min(schedule.patch_lanes, schedule.lanes.size - lane),
+            lanes=min(schedule.macro_lanes, schedule.lanes.size - lane),
         )
-        if not (run_k_blocks if walk.task.launch_count > 1 else run_patch)(&worker, patch):
+        if not (run_k_blocks if shared.task.launch_count > 1 else run_macro_tile)(&worker, tile):
             break
-        number = next_patch(walk, seat, &helped, patches)
+        number = next_tile(shared, index, &drained, tiles)
     emu_restore_float_mode(&mode)
     emu_return_scratch(scratch)
 
 
 cdef void while_waiting(void *context) noexcept nogil:
-    look_for_signals(&(<Walk *>context).task.watch)
+    check_signals(&(<Shared *>context).task.interrupts)
 
 
-cdef int walk_launches(Walk *walk, StoredLaunches stored) except -1:
-    cdef Task *task = &walk.task
+cdef int run_on_pool(Shared *shared, StoredLaunches stored) except -1:
+    cdef Task *task = &shared.task
     cdef Py_ssize_t index = 0
-    cdef int seat, threads = get_threads()
-    task.job, task.watch, walk.out_of_memory = &walk.job, Watch(False, 0), False
-    task.routes = stored.routes
+    cdef int worker, threads = get_threads()
+    task.job, task.interrupts, shared.out_of_memory = &shared.job, Interrupts(False, 0), False
+    task.programs = stored.programs
     with nogil:
         while index < stored.count:
             task.launch = &stored.launches[index]
-            task.schedule = choose_schedule(task.job, task.launch, route_of(task, 0), threads)
+            task.schedule = choose_schedule(task.job, task.launch, program_of(task, 0), threads)
             task.launch_count = launches_in_one_pass(task, stored.count - index)
             index += task.launch_count
-            for seat in range(task.schedule.threads):
-                walk.hands[seat].taken = 1  # the first comes with the seat
-            emu_run_together(take_patches, while_waiting, walk, task.schedule.threads)
-            look_for_signals(&task.watch)  # many short launches add up
-            if task.watch.interrupted or walk.out_of_memory:
+            for worker in range(task.schedule.threads):
+                shared.queues[worker].taken = 1  # tile number `worker` needs no claiming
+            emu_run_parallel(run_worker, while_waiting, shared, task.schedule.threads)
+            check_signals(&task.interrupts)  # a short launch never checks by itself
+            if task.interrupts.interrupted or shared.out_of_memory:
                 break
-    if task.watch.interrupted:
+    if task.interrupts.interrupted:
         return -1
-    if walk.out_of_memory:
-        raise MemoryError("there is no memory left for the emulator's panels")
+    if shared.out_of_memory:
+        raise MemoryError("there is no memory left for the emulator's scratch buffers")
     return 0
 
 
 def run_launches(StoredArithmetic arithmetic, StoredLaunches launches, dict arrays):
-    """It trusts that the arrays and the launches fit the arithmetic's problem."""
-    cdef Walk walk
-    arithmetic.bind(&walk.job, chosen_kernels(), arrays)
-    walk_launches(&walk, launches)
+    """Run the launches. The caller must ensure that they and the arrays match the problem."""
+    cdef Shared shared
+    arithmetic.bind(&shared.job, chosen_kernels(), arrays)
+    run_on_pool(&shared, launches)

@@ -1,5 +1,5 @@
 from .native cimport Kernels
-from .records cimport Arithmetic, Job, Launch, Route
+from .records cimport Arithmetic, Job, Launch, Program
 
 
 cdef class StoredArithmetic:
@@ -10,13 +10,13 @@ cdef class StoredArithmetic:
     cdef int bind(self, Job *job, const Kernels *kernels, dict arrays) except -1
 
 
-cdef class StoredRoute:
-    cdef Route record
-    cdef bytearray ops, runs, joinings
+cdef class StoredProgram:
+    cdef Program record
+    cdef bytearray ops, runs, rules
 
 
 cdef class StoredLaunches:
     cdef Launch *launches
-    cdef Route *routes
+    cdef Program *programs
     cdef Py_ssize_t count
     cdef tuple owners

@@ -8,21 +8,21 @@ class StoredArithmetic:
         self,
         names: tuple[str, ...],
         settings: _Record,
-        stagings: Sequence[_Record],
+        conversions: Sequence[_Record],
         steps: Sequence[_Record],
         groupings: Sequence[_Record],
         unit: _Record | None,
         window: _Record | None,
     ) -> None: ...
 
-class StoredRoute:
+class StoredProgram:
     def __init__(
         self,
-        outline: _Record,
+        summary: _Record,
         ops: Sequence[_Record],
         runs: Sequence[tuple[int, int, int, int]],
-        joinings: Sequence[_Record],
+        rules: Sequence[_Record],
     ) -> None: ...
 
 class StoredLaunches:
-    def __init__(self, launches: Sequence[_Record], routes: Sequence[StoredRoute]) -> None: ...
+    def __init__(self, launches: Sequence[_Record], programs: Sequence[StoredProgram]) -> None: ...

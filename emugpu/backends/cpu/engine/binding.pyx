@@ -1,13 +1,16 @@
-"""From Python's objects to the engine's records. A record comes as a dict of its fields."""
+"""Converts Python objects to the structures of `records.pxd`, each given as a dict of its fields.
+
+The `Stored` classes own the memory that those structures point to.
+"""
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
 from .isa cimport portable_kernels
 from .native cimport (
-    EMU_CHAIN_HALVES,
-    EMU_CHAIN_S16_PAIRS,
-    EMU_CHAIN_S8_QUADS,
+    EMU_DOT_F16_INPUTS,
+    EMU_DOT_S16X2,
+    EMU_DOT_S8X4,
     Block,
     EMU_s32,
     View,
@@ -18,12 +21,12 @@ from .records cimport (
     MAX_OPERANDS,
     NONE,
     SRC,
+    CombineRule,
+    Conversion,
     Grouping,
-    Joining,
     Op,
     Operand,
     Run,
-    Staging,
     Step,
 )
 
@@ -36,14 +39,14 @@ cdef dict TYPE_OF_NUMPY = {type_.numpy.num: TYPE_NUMBERS[type_] for type_ in DTy
 
 
 cdef class StoredArithmetic:
-    """`names` numbers the operands, and starts with src, the weights and dst."""
+    """`names` lists the operands in the order of their numbers: src, weights, dst, and the rest."""
 
-    def __cinit__(self, tuple names, settings, stagings, steps, groupings, unit, window):
+    def __cinit__(self, tuple names, settings, conversions, steps, groupings, unit, window):
         if len(names) > MAX_OPERANDS:
             raise ValueError("the plan has too many operands")
         self.names = names
         self.record.settings = settings
-        self.record.staging = stagings
+        self.record.conversion = conversions
         self.steps = bytearray(len(steps) * sizeof(Step))
         self.record.steps = <Step *><char *>self.steps
         for index, step in enumerate(steps):
@@ -58,8 +61,9 @@ cdef class StoredArithmetic:
             self.record.window = window
 
     cdef int bind(self, Job *job, const Kernels *kernels, dict arrays) except -1:
+        """Fill in `job` for one call's arrays, which must outlive it."""
         cdef int number
-        if kernels.multiply[self.record.settings.chain] == NULL:
+        if kernels.multiply[self.record.settings.dot_kind] == NULL:
             kernels = portable_kernels()
         job.arithmetic, job.kernels = &self.record, kernels
         for number in range(self.record.settings.operand_count):
@@ -67,44 +71,44 @@ cdef class StoredArithmetic:
             if cnp.PyArray_Check(array):
                 bind_array(job, number, <cnp.ndarray>array)
             else:
-                bind_packed(job, number, array.buffer, array.desc)
+                bind_nibbles(job, number, array.buffer, array.desc)
         choose_kernels(job, self.names, arrays)
         return 0
 
 
-cdef class StoredRoute:
-    def __cinit__(self, outline, ops, runs, joinings):
-        self.record.outline = outline
+cdef class StoredProgram:
+    def __cinit__(self, summary, ops, runs, rules):
+        self.record.summary = summary
         self.ops = bytearray(len(ops) * sizeof(Op))
         self.record.ops = <Op *><char *>self.ops
         for index, op in enumerate(ops):
             (<Op *>self.record.ops)[index] = op
         self.runs = bytearray(len(runs) * sizeof(Run))
         self.record.runs = <Run *><char *>self.runs
-        for index, (position, term, count, step) in enumerate(runs):
-            (<Run *>self.record.runs)[index] = Run(position, term, count, step)
-        self.joinings = bytearray(len(joinings) * sizeof(Joining))
-        self.record.joinings = <Joining *><char *>self.joinings
-        for index, joining in enumerate(joinings):
-            (<Joining *>self.record.joinings)[index] = joining
+        for index, (position, k, count, step) in enumerate(runs):
+            (<Run *>self.record.runs)[index] = Run(position, k, count, step)
+        self.rules = bytearray(len(rules) * sizeof(CombineRule))
+        self.record.rules = <CombineRule *><char *>self.rules
+        for index, rule in enumerate(rules):
+            (<CombineRule *>self.record.rules)[index] = rule
 
 
 cdef class StoredLaunches:
-    """Each launch names one of `routes` by its number."""
+    """A table of launches, each of which has an index into `programs`."""
 
-    def __cinit__(self, launches, routes):
+    def __cinit__(self, launches, programs):
         self.count = len(launches)
         self.owners = (
             bytearray(len(launches) * sizeof(Launch)),
-            bytearray(len(routes) * sizeof(Route)),
-            tuple(routes),
+            bytearray(len(programs) * sizeof(Program)),
+            tuple(programs),
         )
         self.launches = <Launch *><char *>self.owners[0]
-        self.routes = <Route *><char *>self.owners[1]
+        self.programs = <Program *><char *>self.owners[1]
         for index, launch in enumerate(launches):
             self.launches[index] = launch
-        for index, route in enumerate(routes):
-            self.routes[index] = (<StoredRoute?>route).record
+        for index, program in enumerate(programs):
+            self.programs[index] = (<StoredProgram?>program).record
 
 
 cdef int bind_array(Job *job, int number, cnp.ndarray array) except -1:
@@ -132,12 +136,13 @@ cdef int bind_array(Job *job, int number, cnp.ndarray array) except -1:
 
 
 cdef inline Py_ssize_t stride_from_end(cnp.ndarray array, int position) noexcept:
-    """Broadcasting is a zero stride."""
+    """The stride of an axis, counted from the last. It is 0 if the axis is absent or broadcast."""
     cdef int dim = cnp.PyArray_NDIM(array) - 1 - position
     return cnp.PyArray_STRIDE(array, dim) if dim >= 0 and cnp.PyArray_DIM(array, dim) > 1 else 0
 
 
-cdef int bind_packed(Job *job, int number, cnp.ndarray buffer, desc) except -1:
+cdef int bind_nibbles(Job *job, int number, cnp.ndarray buffer, desc) except -1:
+    """Bind an array that has two 4-bit elements in each byte."""
     cdef Operand *operand = &job.operands[number]
     cdef int dim, batch_dims = job.arithmetic.settings.batch_dims
     strides = [stride if size > 1 else 0 for size, stride in zip(desc.shape, desc.strides)]
@@ -156,56 +161,60 @@ cdef int bind_packed(Job *job, int number, cnp.ndarray buffer, desc) except -1:
     return 0
 
 
+cdef inline bint has_kernel(const Job *job, int dot_kind) noexcept:
+    return job.kernels.multiply[dot_kind] != NULL
+
+
 cdef int choose_kernels(Job *job, tuple names, dict arrays) except -1:
-    """Small integers allow faster kernels. Their sum is the same in any order, so several terms
-    can go in one instruction."""
-    cdef const Staging *staging
+    """Select faster kernels where the types and zero points allow them. Integer sums are the same
+    in any order, so small integers can go two or four to an instruction."""
+    cdef const Conversion *conversion
     cdef long long size, largest = 0
     cdef int side
-    job.chain, job.terms_per_word = job.arithmetic.settings.chain, 1
+    job.dot_kind, job.k_per_word = job.arithmetic.settings.dot_kind, 1
     for side in range(2):
-        staging = &job.arithmetic.staging[side]
-        job.has_codes[side] = staging.decoding.is_possible and lies_in_whole_bytes(job, side)
+        conversion = &job.arithmetic.conversion[side]
+        job.is_quantized[side] = conversion.dequantizer.is_possible and has_byte_strides(job, side)
         if job.arithmetic.settings.sums_integers:
-            largest = max(largest, largest_difference(job, staging, names, arrays))
-        elif job.has_codes[side] and staging.decoding.exact_up_to:
-            size = largest_difference(job, staging, names, arrays)
-            job.has_codes[side] = size < staging.decoding.exact_up_to
-    if job.arithmetic.settings.sums_halves and job.kernels.multiply[<int>EMU_CHAIN_HALVES] != NULL:
-        job.chain = EMU_CHAIN_HALVES
+            largest = max(largest, largest_difference(job, conversion, names, arrays))
+        elif job.is_quantized[side] and conversion.dequantizer.exact_up_to:
+            size = largest_difference(job, conversion, names, arrays)
+            job.is_quantized[side] = size < conversion.dequantizer.exact_up_to
+    if job.arithmetic.settings.has_f16_inputs and has_kernel(job, EMU_DOT_F16_INPUTS):
+        job.dot_kind = EMU_DOT_F16_INPUTS
     if not job.arithmetic.settings.sums_integers:
         return 0
-    if largest < 1 << 7 and job.kernels.multiply[<int>EMU_CHAIN_S8_QUADS] != NULL:
-        job.chain, job.terms_per_word = EMU_CHAIN_S8_QUADS, 4
-    elif largest < 1 << 15 and job.kernels.multiply[<int>EMU_CHAIN_S16_PAIRS] != NULL:
-        job.chain, job.terms_per_word = EMU_CHAIN_S16_PAIRS, 2
+    if largest < 1 << 7 and has_kernel(job, EMU_DOT_S8X4):
+        job.dot_kind, job.k_per_word = EMU_DOT_S8X4, 4
+    elif largest < 1 << 15 and has_kernel(job, EMU_DOT_S16X2):
+        job.dot_kind, job.k_per_word = EMU_DOT_S16X2, 2
     return 0
 
 
 cdef long long largest_difference(
-    const Job *job, const Staging *staging, tuple names, dict arrays
+    const Job *job, const Conversion *conversion, tuple names, dict arrays
 ) except -1:
-    """The least n for which every element less its zero point lies from -n - 1 to n."""
+    """The least n such that every value minus its zero point lies in [-n - 1, n]."""
     cdef long long least = 0, most = 0
     cdef int32_t only
     cdef Block one = Block(<emu_word *>&only, 1, 1, 1)
-    if staging.zero_point != NONE and job.operands[staging.zero_point].view.type == EMU_s32:
-        zero_points = arrays[names[staging.zero_point]]
+    if conversion.zero_point != NONE and job.operands[conversion.zero_point].view.type == EMU_s32:
+        zero_points = arrays[names[conversion.zero_point]]
         if zero_points.size == 1:
-            job.kernels.load(&job.operands[staging.zero_point].view, &one, True)
+            job.kernels.load(&job.operands[conversion.zero_point].view, &one, True)
             least = most = only
         elif zero_points.size:
             least, most = zero_points.min(), zero_points.max()
-    return max(staging.most - least, most - staging.least - 1)
+    return max(conversion.most - least, most - conversion.least - 1)
 
 
-cdef bint lies_in_whole_bytes(const Job *job, int side) noexcept:
-    """Whether one axis has neighbouring elements, and a step along any other is whole bytes."""
+cdef bint has_byte_strides(const Job *job, int side) noexcept:
+    """Whether one matrix axis has unit stride, and all other strides are whole bytes."""
     cdef const Operand *operand = &job.operands[side]
     cdef Py_ssize_t others = operand.view.row + operand.view.col - 1
     cdef int dim
     for dim in range(job.arithmetic.settings.batch_dims):
         others |= operand.batch_strides[dim]
-    if operand.view.packed and others & 1:
+    if operand.view.nibbles and others & 1:
         return False
     return operand.view.row == 1 or operand.view.col == 1

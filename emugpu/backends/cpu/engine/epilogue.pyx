@@ -1,30 +1,31 @@
-"""What happens to a strip of outputs once their sums are whole."""
+"""The epilogue: applies bias, scales, activations and so on to finished sums, and stores them."""
 
 from libc.stdint cimport uint32_t
 
 from .native cimport EMU_f32, EMU_s32, Kernels, View
 from .operands cimport apply_step
-from .records cimport DST, KEEP, NONE, RANDOM, Place, Settings, Step, holds_words, moved
+from .records cimport DST, KEEP, NONE, RANDOM, Place, Settings, Step, is_word_matrix, subview
 
 
-cdef void apply_with_chance(
+cdef void apply_random_step(
     const Entry *entry, const Step *step, const Block *x, Py_ssize_t row, Py_ssize_t lane
 ) noexcept nogil:
+    """Apply dropout or stochastic rounding, whose random bits depend on each output's position."""
     cdef const Settings *settings = &entry.job.arithmetic.settings
     cdef const Kernels *kernels = entry.job.kernels
-    cdef Block drawn = Block(entry.y, x.cols, x.rows, x.cols)
+    cdef Block bits = Block(entry.y, x.cols, x.rows, x.cols)
     cdef Py_ssize_t down = 1 if entry.swapped else settings.result_cols
     cdef Py_ssize_t across = settings.result_cols if entry.swapped else 1
     cdef Py_ssize_t first = entry.batch * settings.result_rows * settings.result_cols
     cdef uint32_t seed = settings.dropout_seed if step.operand == KEEP else settings.rounding_seed
     cdef View mask
-    kernels.draw(&drawn, first + row * down + lane * across, down, across, seed)
+    kernels.random_bits(&bits, first + row * down + lane * across, down, across, seed)
     if step.operand == KEEP:
-        kernels.exceed(&drawn, settings.dropout_threshold)
-    kernels.apply(step.number, x, drawn.data, drawn.pitch, step.alpha, step.beta)
+        kernels.dropout_mask(&bits, settings.dropout_threshold)
+    kernels.apply(step.number, x, bits.data, bits.pitch, step.alpha, step.beta)
     if step.operand == KEEP and settings.mask != NONE:
-        mask = moved(entry.views[settings.mask], row, lane)
-        kernels.store(&drawn, &mask, False)
+        mask = subview(entry.views[settings.mask], row, lane)
+        kernels.store(&bits, &mask, False)
 
 
 cdef inline bint step_runs(const Entry *entry, const Step *step, bint last_block) noexcept nogil:
@@ -33,30 +34,30 @@ cdef inline bint step_runs(const Entry *entry, const Step *step, bint last_block
     return step.in_later_blocks if entry.start_k else step.in_first_block
 
 
-cdef bint sums_are_results(const Entry *entry, bint last_block) noexcept nogil:
-    """Whether the micro-kernel can store straight into dst."""
+cdef bint can_store_directly(const Entry *entry, bint last_block) noexcept nogil:
+    """Whether no step or conversion is needed, so the micro-kernel can store straight into dst."""
     cdef const Settings *settings = &entry.job.arithmetic.settings
     cdef int index
     for index in range(settings.step_count):
         if step_runs(entry, &entry.job.arithmetic.steps[index], last_block):
             return False
-    return holds_words(&entry.views[DST], EMU_s32 if settings.stores_bits else EMU_f32)
+    return is_word_matrix(&entry.views[DST], EMU_s32 if settings.stores_bits else EMU_f32)
 
 
-cdef void finish(
+cdef void run_epilogue(
     const Entry *entry, const Block *x, Py_ssize_t row, Py_ssize_t lane, bint last_block
 ) noexcept nogil:
-    """Take the sums x through the steps, and store them at (row, lane) of dst."""
+    """Apply the epilogue steps to the sums x, in place, and store them at (row, lane) of dst."""
     cdef const Settings *settings = &entry.job.arithmetic.settings
     cdef const Step *step
-    cdef View dst = moved(entry.views[DST], row, lane)
+    cdef View dst = subview(entry.views[DST], row, lane)
     cdef int index
     for index in range(settings.step_count):
         step = &entry.job.arithmetic.steps[index]
         if not step_runs(entry, step, last_block):
             continue
         if step.operand == KEEP or step.operand == RANDOM:
-            apply_with_chance(entry, step, x, row, lane)
+            apply_random_step(entry, step, x, row, lane)
         else:
             apply_step(entry, step, Place(row, lane, 1, 1), x)
     entry.job.kernels.store(x, &dst, settings.stores_bits)

@@ -1,7 +1,7 @@
 STEP_NUMBERS: dict[str, int]
 TYPE_NUMBERS: dict[str, int]
-CHAIN_NUMBERS: dict[str, int]
-DECODED_ROUNDINGS: dict[str, int]
+DOT_NUMBERS: dict[str, int]
+DEQUANTIZER_ROUNDINGS: dict[str, int]
 
 def getenv(name: bytes) -> str: ...
 def available_isas() -> tuple[str, ...]: ...

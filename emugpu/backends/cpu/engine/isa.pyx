@@ -1,4 +1,4 @@
-"""The instruction sets, and the numbers by which their loops know steps and types."""
+"""Chooses the kernels for this CPU, and exports the C enums of steps, types and kinds of dot."""
 
 from libc.stdlib cimport getenv as c_getenv
 from libc.string cimport strcmp
@@ -8,7 +8,7 @@ from .native cimport (
     EMU_TO_F16,
     EMU_UNROUNDED,
     emu_all_kernels,
-    emu_chain_names,
+    emu_dot_names,
     emu_step_names,
     emu_type_names,
 )
@@ -25,12 +25,12 @@ cdef dict numbered(const char **names):
 
 STEP_NUMBERS = numbered(<const char **>emu_step_names)
 TYPE_NUMBERS = numbered(<const char **>emu_type_names)
-CHAIN_NUMBERS = numbered(<const char **>emu_chain_names)
-DECODED_ROUNDINGS = {"f32": EMU_UNROUNDED, "f16": EMU_TO_F16, "bf16": EMU_TO_BF16}
+DOT_NUMBERS = numbered(<const char **>emu_dot_names)
+DEQUANTIZER_ROUNDINGS = {"f32": EMU_UNROUNDED, "f16": EMU_TO_F16, "bf16": EMU_TO_BF16}
 
 
 def getenv(bytes name):
-    """A variable, or "". `os.environ` takes as long as a small product does."""
+    """An environment variable, or "" if unset. `os.environ` is as slow as a whole small matmul."""
     cdef const char *value = c_getenv(name)
     return "" if value == NULL else value.decode(errors="replace")
 
@@ -50,6 +50,7 @@ def chosen_isa():
 
 
 cdef const Kernels *chosen_kernels() except NULL:
+    """The table that EMUGPU_ISA names, or else the fastest that this CPU supports."""
     cdef const char *wanted = c_getenv("EMUGPU_ISA")
     cdef bint takes_any = wanted == NULL or not wanted[0]
     cdef const Kernels *kernels

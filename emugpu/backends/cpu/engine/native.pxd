@@ -1,4 +1,4 @@
-# What the C files in ../native provide.
+# Declarations of the C code in ../native. kernels.h and host.h document them.
 
 from libc.stdint cimport uint32_t
 
@@ -8,8 +8,8 @@ cdef extern from "kernels.h" nogil:
 
     enum:
         EMU_f32, EMU_s32, EMU_u8
-        EMU_CHAIN_F32, EMU_CHAIN_F16, EMU_CHAIN_S16_PAIRS, EMU_CHAIN_S8_QUADS
-        EMU_CHAIN_MATRIX, EMU_CHAIN_HALVES, EMU_CHAINS
+        EMU_DOT_F32, EMU_DOT_F16, EMU_DOT_S16X2, EMU_DOT_S8X4
+        EMU_DOT_MATRIX, EMU_DOT_F16_INPUTS, EMU_DOT_KINDS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
         EMU_STRIP_ROWS
         EMU_step_to_s32
@@ -21,7 +21,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct View "emu_view":
         char *data
         Py_ssize_t row, col
-        char type, byteswapped, packed, odd
+        char type, byteswapped, nibbles, odd
 
     ctypedef struct Block "emu_block":
         emu_word *data
@@ -33,16 +33,16 @@ cdef extern from "kernels.h" nogil:
         const emu_word *start "in"
         emu_word *out
         Py_ssize_t a_pitch, b_pitch, b_panel, b_ahead, start_pitch "in_pitch", out_pitch
-        Py_ssize_t rows, lanes, depth, chains, lacking
+        Py_ssize_t rows, lanes, depth, k_blocks, shortfall
         Unit unit
         const emu_word *a_exponents
         const emu_word *b_exponents
         Py_ssize_t exponents_panel
-        int tame
+        int in_fast_range
 
-    ctypedef struct Codes "emu_codes":
+    ctypedef struct Quantized "emu_quantized":
         View view
-        Py_ssize_t terms, lanes
+        Py_ssize_t depth, lanes
         uint32_t flip, mask
         const emu_word *zero_points
         const emu_word *scales
@@ -52,8 +52,8 @@ cdef extern from "kernels.h" nogil:
         const emu_word *data
         int by_row
 
-    ctypedef struct Join "emu_join":
-        Block part
+    ctypedef struct Combine "emu_combine":
+        Block partial
         emu_word *sum
         Scale scales[2]
         int from_s32, fused
@@ -64,26 +64,26 @@ cdef extern from "kernels.h" nogil:
         const char *name
         int (*usable)() noexcept nogil
         Py_ssize_t vector_lanes, tile_lanes
-        Multiply multiply[EMU_CHAINS]
+        Multiply multiply[EMU_DOT_KINDS]
         Multiply multiply_transposed
-        void (*multiply_codes)(const Codes *, const emu_word *, emu_word *) noexcept nogil
-        void (*decode)(const Codes *, emu_word *, Py_ssize_t, Py_ssize_t) noexcept nogil
-        int (*note_a)(const Strip *, emu_word *) noexcept nogil
-        int (*note_b)(const Strip *, emu_word *) noexcept nogil
-        void (*join)(const Join *) noexcept nogil
+        void (*gemv_quantized)(const Quantized *, const emu_word *, emu_word *) noexcept nogil
+        void (*dequantize)(const Quantized *, emu_word *, Py_ssize_t, Py_ssize_t) noexcept nogil
+        int (*scan_exponents_a)(const Strip *, emu_word *) noexcept nogil
+        int (*scan_exponents_b)(const Strip *, emu_word *) noexcept nogil
+        void (*combine)(const Combine *) noexcept nogil
         void (*load)(const View *, const Block *, int) noexcept nogil
         void (*store)(const Block *, const View *, int) noexcept nogil
-        void (*unpack)(const char *, int, Py_ssize_t, char *) noexcept nogil
+        void (*split_nibbles)(const char *, int, Py_ssize_t, char *) noexcept nogil
         void (*apply)(int, const Block *, const emu_word *, Py_ssize_t, float, float) noexcept nogil
-        void (*pack_cols)(const Block *, emu_word *, Py_ssize_t, int) noexcept nogil
-        void (*pack_rows)(const Block *, emu_word *, Py_ssize_t, int) noexcept nogil
-        void (*draw)(const Block *, uint32_t, uint32_t, uint32_t, uint32_t) noexcept nogil
-        void (*exceed)(const Block *, uint32_t) noexcept nogil
+        void (*merge_cols)(const Block *, emu_word *, Py_ssize_t, int) noexcept nogil
+        void (*merge_rows)(const Block *, emu_word *, Py_ssize_t, int) noexcept nogil
+        void (*random_bits)(const Block *, uint32_t, uint32_t, uint32_t, uint32_t) noexcept nogil
+        void (*dropout_mask)(const Block *, uint32_t) noexcept nogil
 
     const Kernels *emu_all_kernels[]
     const char *emu_step_names[]
     const char *emu_type_names[]
-    const char *emu_chain_names[]
+    const char *emu_dot_names[]
     Py_ssize_t emu_itemsize(int type)
     bint emu_is_integer(int type)
 
@@ -95,14 +95,14 @@ cdef extern from "host.h" nogil:
     ctypedef struct emu_float_mode:
         pass
 
-    void emu_run_together(
+    void emu_run_parallel(
         void (*work)(void *, int, int) noexcept nogil,
         void (*waiting)(void *) noexcept nogil,
         void *context,
-        int seats,
+        int count,
     )
-    void emu_fetch(const void *start, size_t size)
-    Py_ssize_t emu_take_task(Py_ssize_t *next)
+    void emu_prefetch_range(const void *start, size_t size)
+    Py_ssize_t emu_fetch_increment(Py_ssize_t *next)
     int emu_read_flag(const int *flag)
     void emu_raise_flag(int *flag)
     void *emu_borrow_scratch(size_t size)

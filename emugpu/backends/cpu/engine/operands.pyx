@@ -1,4 +1,5 @@
-"""Reading the operands that accompany a block: scales, zero points, a bias or the old dst."""
+"""Reads the auxiliary operands (scales, zero points, a bias, the old dst), and applies the
+elementwise steps that use them."""
 
 from .native cimport EMU_f32, EMU_s32, View
 from .records cimport (
@@ -7,24 +8,25 @@ from .records cimport (
     Grouping,
     Settings,
     ceil_div,
-    holds_words,
-    oriented,
-    plain_view,
+    is_word_matrix,
+    scalar_view,
     shifted,
+    transposed_if,
 )
 
 
-cdef void open_entry(Entry *entry, const Job *job, bint swapped, emu_word *buffers) noexcept nogil:
+cdef void init_entry(Entry *entry, const Job *job, bint swapped, emu_word *buffers) noexcept nogil:
     entry.job = job
     entry.swapped = swapped
     entry.batch = -1
     entry.x = buffers
     entry.y = buffers + BUFFER_WORDS
-    entry.unpacked = buffers + 2 * BUFFER_WORDS
+    entry.temp = buffers + 2 * BUFFER_WORDS
     entry.gathered = <char *>(buffers + 3 * BUFFER_WORDS)
 
 
 cdef void seek_batch(Entry *entry, Py_ssize_t batch) noexcept nogil:
+    """Point each of the entry's views at the matrix of batch index `batch`."""
     cdef const Job *job = entry.job
     cdef const Settings *settings = &job.arithmetic.settings
     cdef int number, dim
@@ -33,7 +35,7 @@ cdef void seek_batch(Entry *entry, Py_ssize_t batch) noexcept nogil:
         return
     entry.batch = batch
     for number in range(settings.operand_count):
-        entry.views[number] = oriented(job.operands[number].view, entry.swapped)
+        entry.views[number] = transposed_if(job.operands[number].view, entry.swapped)
     for dim in range(settings.batch_dims - 1, -1, -1):
         index = batch % settings.batch_shape[dim]
         batch //= settings.batch_shape[dim]
@@ -49,7 +51,8 @@ cdef inline void follow_axis(
     char **data, Py_ssize_t *stride, Py_ssize_t *count, Py_ssize_t index, Py_ssize_t step,
     Py_ssize_t group,
 ) noexcept nogil:
-    """Move to `index`. If values are shared in groups, cut `count` where this group ends."""
+    """Advance a view to `index` along one axis. If the operand has one value per group, broadcast
+    that value, and shorten `count` to end with the group."""
     if group == 1:
         data[0] += index * stride[0]
         stride[0] *= step
@@ -62,8 +65,9 @@ cdef inline void follow_axis(
 cdef void apply_view(
     const Entry *entry, const Step *step, const View *view, const Block *x
 ) noexcept nogil:
+    """Apply a step to x, with `view` as its operand. The view is read in place if possible."""
     cdef Block y = Block(<emu_word *>view.data, view.row // 4, x.rows, x.cols)
-    if not holds_words(view, EMU_s32 if step.reads_bits else EMU_f32):
+    if not is_word_matrix(view, EMU_s32 if step.reads_bits else EMU_f32):
         y = Block(entry.y, x.cols if view.row else 0, x.rows if view.row else 1, x.cols)
         entry.job.kernels.load(view, &y, step.reads_bits)
     entry.job.kernels.apply(step.number, x, y.data, y.pitch, step.alpha, step.beta)
@@ -72,7 +76,8 @@ cdef void apply_view(
 cdef void for_each_group(
     const Entry *entry, const Step *step, Place place, const Block *x
 ) noexcept nogil:
-    """Apply the step; or, if it has no number, just load its operand into x."""
+    """Apply a step to x, one quantization group at a time. If the step's number is NONE, load its
+    operand into x instead."""
     cdef const Grouping *groups = &entry.job.arithmetic.groupings[step.operand]
     cdef Py_ssize_t tall = groups.col if entry.swapped else groups.row
     cdef Py_ssize_t wide = groups.row if entry.swapped else groups.col
@@ -94,9 +99,10 @@ cdef void for_each_group(
             r, c = r + part.rows, 0
 
 
-cdef void fetch(
+cdef void load_operand(
     const Entry *entry, int operand, Place place, const Block *to, bint as_bits
 ) noexcept nogil:
+    """Load the operand's value for each element of a block, as s32 if `as_bits` and else as f32."""
     cdef Step loading = Step(NONE, operand, 0, 0, as_bits, True, True, False)
     for_each_group(entry, &loading, place, to)
 
@@ -104,15 +110,16 @@ cdef void fetch(
 cdef void apply_step(
     const Entry *entry, const Step *step, Place place, const Block *x
 ) noexcept nogil:
+    """Apply a step to x, which lies at `place`. A step without an operand gets alpha as its y."""
     cdef View alpha
     if step.operand == NONE:
-        alpha = plain_view(&step.alpha, EMU_f32)
+        alpha = scalar_view(&step.alpha, EMU_f32)
         apply_view(entry, step, &alpha, x)
     else:
         for_each_group(entry, step, place, x)
 
 
-cdef void apply_alone(const Entry *entry, int number, const Block *x) noexcept nogil:
-    """A step that reads x only, such as a rounding; NONE does nothing."""
+cdef void apply_unary(const Entry *entry, int number, const Block *x) noexcept nogil:
+    """Apply a step that has no operand, such as a rounding. NONE does nothing."""
     if number != NONE:
         entry.job.kernels.apply(number, x, entry.y, 0, 0, 0)

@@ -1,7 +1,9 @@
 # The structures that the engine's modules share.
 #
-# The engine computes out[row, lane] from a[row, k] and b[k, lane]. Usually a is src and b is the
-# weights. When `swapped`, it computes the transposed product, which has the same bits.
+# The engine computes out[row, lane] from a[row, k] and b[k, lane]. A "lane" is an output column,
+# since SIMD vectors run along that axis. Usually a is src and b is the weights. When `swapped`, the
+# engine computes the transposed product, which has the same bits. A "side" is SRC or WEIGHTS, and a
+# "word" is the 4 bytes in which the kernels hold any value.
 
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport llabs
@@ -12,13 +14,13 @@ from .native cimport EMU_STRIP_ROWS, Kernels, Unit, View, emu_word
 cdef enum:
     MAX_BATCH_DIMS = 10
     MAX_OPERANDS = 80
-    MAX_STAGING_STEPS = 6
+    MAX_CONVERSION_STEPS = 6
     MAX_BLOCK_LANES = 1024
     BUFFER_WORDS = EMU_STRIP_ROWS * MAX_BLOCK_LANES
     BUFFERS = 4
 
 cpdef enum:
-    # Operands by number, and what may stand in place of one.
+    # Operand numbers. The negative ones stand for no array.
     SRC = 0
     WEIGHTS = 1
     DST = 2
@@ -26,35 +28,39 @@ cpdef enum:
     KEEP = -2  # dropout's 0 or 1
     RANDOM = -3  # stochastic rounding's 32 bits
     # The kinds of `Op`.
-    CHAIN = 0
-    OPEN = 1
-    JOIN = 2
+    ACCUMULATE = 0
+    INIT = 1
+    COMBINE = 2
 
 ctypedef struct Step:
+    # An elementwise step of the epilogue or of a conversion. `number` is its function in numerics/,
+    # and the flags with "block" say for which k blocks it runs.
     int number, operand
     float alpha, beta
     bint reads_bits, in_first_block, in_later_blocks, only_in_last_block
 
-ctypedef struct Decoding:
-    # How the kernels for 4- and 8-bit codes stand in for the first `steps` of a staging. They
-    # can only while the difference is within `exact_up_to`, which is 0 for float zero points.
+ctypedef struct Dequantizer:
+    # The parameters of the int4 and int8 kernels, which replace a conversion's first `steps`. They
+    # apply only if |value - zero point| < `exact_up_to`, which is 0 for float zero points.
     bint is_possible
     int steps, scale_step, rounding
     uint32_t flip, mask
     long long exact_up_to
 
-ctypedef struct Staging:
+ctypedef struct Conversion:
+    # The steps that dequantize and round an input matrix while it is packed.
     int zero_point, scale, step_count
-    Step steps[MAX_STAGING_STEPS]
-    long long least, most  # of an integer element, less a zero point of any type but s32
-    Decoding decoding
+    Step steps[MAX_CONVERSION_STEPS]
+    long long least, most  # the range of value - zero point, ignoring an s32 zero point
+    Dequantizer dequantizer
 
 ctypedef struct Grouping:
-    # How many neighbours along each axis share one of an operand's values.
+    # An operand's group size along each axis: how many elements share one scale or zero point.
     Py_ssize_t row, col
     Py_ssize_t batch[MAX_BATCH_DIMS]
 
 ctypedef struct Window:
+    # A convolution's geometry, along depth, height and width.
     Py_ssize_t image[3]
     Py_ssize_t output[3]
     Py_ssize_t kernel[3]
@@ -63,63 +69,71 @@ ctypedef struct Window:
     Py_ssize_t dilation[3]
 
 ctypedef struct Settings:
-    int chain, operand_count, step_count, batch_dims, start, mask
-    bint sums_integers, sums_halves, wider_factors, stores_bits, has_window
+    # `start` is the operand that initialises the sums, and `mask` receives dropout's mask.
+    # `wider_operands` says that the inputs may be any f32 values, and not only those of their
+    # format.
+    int dot_kind, operand_count, step_count, batch_dims, start, mask
+    bint sums_integers, has_f16_inputs, wider_operands, stores_bits, has_window
     Py_ssize_t batch_shape[MAX_BATCH_DIMS]
     Py_ssize_t result_rows, result_cols
     uint32_t dropout_seed, dropout_threshold, rounding_seed
 
 ctypedef struct Arithmetic:
     Settings settings
-    Staging staging[2]  # of src, and of the weights
+    Conversion conversion[2]  # of src, and of the weights
     Unit unit
     Window window
     const Step *steps
     const Grouping *groupings  # one for each operand
 
-# A route is a reduction laid out for the micro-kernels. Each chain's terms have neighbouring
-# *positions*, and are followed by zeros up to a whole number of instructions.
+# A reduction program is the plan's order of summation, compiled for the micro-kernels. It permutes
+# k so that the elements of each sequential accumulation have consecutive *positions*, and pads each
+# accumulation with zeros to a whole number of instructions. Its ops work on a stack of sums, whose
+# levels are *slots*.
 
 ctypedef struct Run:
-    # From `position` lie `count` terms, `step` apart in k, and then zeros up to the next run.
-    Py_ssize_t position, term, count, step
+    # Maps `count` positions, from `position`, to the indices k, k + step, ... Any further positions
+    # before the next run are zero padding.
+    Py_ssize_t position, k, count, step
 
-ctypedef struct Joining:
-    # Steps by number, or NONE. Without `add_step`, the join kernel adds.
-    bint onto_dst, sums_integers, from_s32, fused
-    float onto
+ctypedef struct CombineRule:
+    # How one level of the reduction initialises its total and adds partial sums to it. The steps
+    # are step numbers or NONE. If `add_step` is NONE, the combine kernel does the addition.
+    bint starts_from_dst, sums_integers, from_s32, fused
+    float initial
     int src_scale, weights_scale
     bint src_scale_is_first
-    int part_steps[2]
+    int partial_steps[2]
     int add_step, round_step
 
 ctypedef struct Op:
-    # CHAIN sums the positions from `begin` to `end` into `slot`. OPEN fills the slot, and JOIN
-    # adds the next slot to it, with the scales of `term`.
-    int kind, slot, joining
+    # ACCUMULATE sums the products at positions [begin, end) into `slot`, on top of the `start`
+    # operand if it `starts`. INIT initialises the slot. COMBINE adds the next slot to it, with the
+    # scales at index `k`.
+    int kind, slot, rule
     bint starts
-    Py_ssize_t begin, end, term
+    Py_ssize_t begin, end, k
 
-ctypedef struct Outline:
-    Py_ssize_t positions, op_count, run_count, slots, scaled_joins
-    Py_ssize_t alignment  # of the chains
-    Py_ssize_t first_length  # of the first chain that has terms
-    bint is_direct  # whether positions are terms
-    bint is_in_eights  # whether each run and chain is whole eights of neighbours, with no zeros
+ctypedef struct Summary:
+    Py_ssize_t positions, op_count, run_count, slots, scaled_combines
+    Py_ssize_t alignment  # each accumulation is padded to a multiple of this
+    Py_ssize_t first_length  # of the first accumulation that is not empty
+    bint is_identity  # whether position p is simply k index p
+    bint is_8_aligned  # no padding, unit steps, and all bounds are multiples of 8
 
-ctypedef struct Route:
-    Outline outline
+ctypedef struct Program:
+    Summary summary
     const Op *ops
-    const Run *runs  # and one more, at the end's position
-    const Joining *joinings
+    const Run *runs  # followed by a sentinel at the last position
+    const CombineRule *rules
 
 ctypedef struct Extent:
-    # A launch along one axis: its outputs, and how many of them one EU thread has.
+    # A launch's range of outputs along one axis, and the tile size of one EU thread.
     Py_ssize_t start, size, unroll
 
 ctypedef struct Launch:
     Extent m, n
-    Py_ssize_t start_k, first_batch, batch, route
+    Py_ssize_t start_k, first_batch, batch, program
     bint last_block
 
 ctypedef struct Operand:
@@ -127,36 +141,37 @@ ctypedef struct Operand:
     Py_ssize_t batch_strides[MAX_BATCH_DIMS]
 
 ctypedef struct Job:
-    # An arithmetic bound to arrays.
+    # An `Arithmetic` together with one call's arrays and the kernels chosen for them.
     const Arithmetic *arithmetic
     const Kernels *kernels
-    int chain, terms_per_word
-    bint has_codes[2]  # whether the kernels for codes can read src, and the weights
+    int dot_kind, k_per_word
+    bint is_quantized[2]  # whether the int4 and int8 kernels can read each side
     Operand operands[MAX_OPERANDS]
-    Py_ssize_t image_strides[5]  # of a windowed src, along mb, ic, d, h and w
+    Py_ssize_t image_strides[5]  # of a convolution's src, along mb, ic, d, h and w
 
 ctypedef struct Entry:
-    # One batch entry of one launch, as one CPU thread sees it.
+    # One CPU thread's state for the current launch and batch entry.
     const Job *job
-    const Route *route
+    const Program *program
     bint swapped
     Py_ssize_t batch, start_k
     View views[MAX_OPERANDS]
-    emu_word *x  # outputs on their way through the steps
+    emu_word *x  # a strip of sums, on which the epilogue works in place
     emu_word *y  # a step's operand
-    emu_word *unpacked
-    char *gathered
+    emu_word *temp  # zero points and scales, or integers before they are merged into words
+    char *gathered  # raw elements from im2col, or nibbles expanded to bytes
 
 ctypedef struct Place:
-    # Where a block lies in a, b or out, and how far apart its rows and columns are there.
+    # A block's origin in a, b or out, and the index steps between its rows and its columns.
     Py_ssize_t row, col, row_step, col_step
 
 ctypedef struct Panels:
-    # Words in panels of `width` columns, which lie `apart` words from each other.
+    # A packed matrix: micro-panels of `width` columns, `stride` words apart.
     emu_word *data
-    Py_ssize_t pitch, width, apart
+    Py_ssize_t pitch, width, stride
 
-ctypedef struct Patch:
+ctypedef struct OutputTile:
+    # A rectangle of outputs: a macro-tile, or a block or strip of one.
     Py_ssize_t row, rows, lane, lanes
 
 
@@ -168,19 +183,19 @@ cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t multiple) noexcept 
     return ceil_div(value, multiple) * multiple
 
 
-cdef inline View plain_view(const void *data, int type) noexcept nogil:
-    """One value, wherever it is read."""
+cdef inline View scalar_view(const void *data, int type) noexcept nogil:
+    """A view that broadcasts one scalar."""
     return View(<char *>data, 0, 0, type, False, False, False)
 
 
-cdef inline View oriented(View view, bint swapped) noexcept nogil:
+cdef inline View transposed_if(View view, bint swapped) noexcept nogil:
     if swapped:
         view.row, view.col = view.col, view.row
     return view
 
 
 cdef inline View shifted(View view, Py_ssize_t offset) noexcept nogil:
-    if view.packed:
+    if view.nibbles:
         view.data += (offset + view.odd) >> 1
         view.odd = (offset + view.odd) & 1
     else:
@@ -188,42 +203,44 @@ cdef inline View shifted(View view, Py_ssize_t offset) noexcept nogil:
     return view
 
 
-cdef inline View moved(View view, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
+cdef inline View subview(View view, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
     return shifted(view, row * view.row + col * view.col)
 
 
-cdef inline bint holds_words(const View *view, int type) noexcept nogil:
-    """Whether the kernels can use the user's memory as it is."""
+cdef inline bint is_word_matrix(const View *view, int type) noexcept nogil:
+    """Whether the view is a row-major array of `type` words, which the kernels can use in place."""
     return view.type == type and view.col == 4 and view.row % 4 == 0 and not view.byteswapped
 
 
-cdef inline bint lies_by_columns(const View *view) noexcept nogil:
+cdef inline bint is_column_major(const View *view) noexcept nogil:
     return view.row != 0 and (view.col == 0 or llabs(view.row) < llabs(view.col))
 
 
-cdef inline Py_ssize_t words_of(const Job *job, Py_ssize_t terms) noexcept nogil:
-    return terms >> (job.terms_per_word >> 1)
+cdef inline Py_ssize_t words_of(const Job *job, Py_ssize_t depth) noexcept nogil:
+    """The words that `depth` k elements take, at 1, 2 or 4 to a word."""
+    return depth >> (job.k_per_word >> 1)
 
 
 cdef inline Py_ssize_t panel_step(const Job *job, Panels b) noexcept nogil:
-    """From one register tile's lanes to the next's. A single wide panel has them side by side."""
-    return b.apart if b.width == job.kernels.tile_lanes else job.kernels.tile_lanes
+    """The distance in words between the b of adjacent register tiles."""
+    return b.stride if b.width == job.kernels.tile_lanes else job.kernels.tile_lanes
 
 
 cdef inline int side_of(bint swapped, bint is_b) noexcept nogil:
     return WEIGHTS if is_b != swapped else SRC
 
 
-cdef inline bint is_windowed(const Job *job, int side) noexcept nogil:
+cdef inline bint is_im2col(const Job *job, int side) noexcept nogil:
     return side == SRC and job.arithmetic.settings.has_window
 
 
-cdef inline const Run *run_at(const Route *route, Py_ssize_t position) noexcept nogil:
-    cdef Py_ssize_t low = 0, high = route.outline.run_count, middle
+cdef inline const Run *run_at(const Program *program, Py_ssize_t position) noexcept nogil:
+    """The run that contains `position`, by binary search."""
+    cdef Py_ssize_t low = 0, high = program.summary.run_count, middle
     while high - low > 1:
         middle = (low + high) // 2
-        if route.runs[middle].position <= position:
+        if program.runs[middle].position <= position:
             low = middle
         else:
             high = middle
-    return &route.runs[low]
+    return &program.runs[low]

@@ -4,8 +4,8 @@ DST: int
 NONE: int
 KEEP: int
 RANDOM: int
-CHAIN: int
-OPEN: int
-JOIN: int
+ACCUMULATE: int
+INIT: int
+COMBINE: int
 BATCH_DIMS: int
-STAGING_STEPS: int
+CONVERSION_STEPS: int

@@ -1,3 +1,3 @@
-"""The constants of `records.pxd`, for the Python that fills those records in."""
+"""Exports the constants of `records.pxd` to the Python code that fills in those structures."""
 
-BATCH_DIMS, STAGING_STEPS = MAX_BATCH_DIMS, MAX_STAGING_STEPS
+BATCH_DIMS, CONVERSION_STEPS = MAX_BATCH_DIMS, MAX_CONVERSION_STEPS

@@ -1,22 +1,23 @@
-from .records cimport Extent, Job, Launch, Route
+from .records cimport Extent, Job, Launch, Program
 
 
 cdef enum:
-    MAX_SCALED_JOINS = 64  # after which a piece takes no further chain
+    MAX_SCALED_COMBINES = 64  # A k panel ends early once it has this many.
 
 ctypedef struct Schedule:
-    bint swapped, stages_a, stages_b, pauses
-    bint keeps_b_flat  # in one wide panel, since it is used too little to be worth cutting up
-    bint keeps_lanes_few  # so that a patch's columns of b stay in the cache from piece to piece
-    bint transposes_b, decodes_b, multiplies_codes
+    bint swapped, packs_a, packs_b
+    bint saves_sums  # There are several k panels, so the sums are kept in scratch between them.
+    bint keeps_b_flat  # Pack b as one wide panel: it is reused too little for micro-panels.
+    bint keeps_lanes_few  # Use narrow macro-tiles, so that b stays cached between k panels.
+    bint transposes_b, dequantizes_b, is_quantized_gemv
     Extent rows, lanes
-    Py_ssize_t piece, block_lanes, patch_rows, patch_lanes, a_pitch
-    Py_ssize_t scaled_joins  # the most in one piece
-    # What a thread's scratch memory holds.
+    Py_ssize_t panel_depth, block_lanes, macro_rows, macro_lanes, a_pitch
+    Py_ssize_t scaled_combines  # the most in one k panel
+    # The sizes of a thread's scratch areas.
     Py_ssize_t a_words, b_words, slot_words
     int threads
 
 
 cdef Schedule choose_schedule(
-    const Job *job, const Launch *launch, const Route *route, int threads
+    const Job *job, const Launch *launch, const Program *program, int threads
 ) noexcept nogil

@@ -16,6 +16,7 @@ INLINE void write_bits(char *to, emu_u32 bits, const ptrdiff_t size, int byteswa
     else memcpy(to, &four, 4);
 }
 
+/* Read an f32, f16, bf16, s8 or u8 element as an f32 word, or as an s32 word if `as_integers`. */
 INLINE float widen(const char *from, const int type, int byteswapped, const int as_integers) {
     emu_u32 bits = read_bits(from, emu_itemsize(type), byteswapped);
     if (type == EMU_f32) return emu_float(bits);

@@ -9,15 +9,15 @@
 
 enum { EMU_MAX_THREADS = 128 };
 
-typedef void (*emu_work)(void *context, int seat, int is_caller);
+typedef void (*emu_work)(void *context, int index, int is_caller);
 
-/* Run `work` once for each seat. The caller takes seat 0, and then any for which no other thread
- * has turned up. While it waits for the others, it calls `waiting` now and then. If the pool is in
- * use, the caller works alone. */
-void emu_run_together(emu_work work, void (*waiting)(void *), void *context, int seats);
+/* Call `work` in parallel, once for each worker index below `count`. The calling thread runs index
+ * 0, and then any index that no pool thread has claimed. While it waits for the rest, it calls
+ * `waiting` periodically. If the pool is busy, the calling thread runs every index itself. */
+void emu_run_parallel(emu_work work, void (*waiting)(void *), void *context, int count);
 
-/* Ask for all of another core's lines at once, where reading would wait for each in turn. */
-static inline void emu_fetch(const void *from, size_t size) {
+/* Prefetch memory that another core wrote, so that the cache misses overlap. */
+static inline void emu_prefetch_range(const void *from, size_t size) {
     for (size_t at = 0; at < size; at += 64) __builtin_prefetch((const char *)from + at);
 }
 
@@ -27,15 +27,15 @@ static inline void emu_pause(void) {
 #endif
 }
 
-static inline ptrdiff_t emu_take_task(ptrdiff_t *next) {
+static inline ptrdiff_t emu_fetch_increment(ptrdiff_t *next) {
     return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
 }
 
 static inline int emu_read_flag(const int *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
 static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
 
-/* Each thread keeps its scratch between calls, since faulting in new pages is slow.
- * NULL if there is no memory. */
+/* Each thread keeps its scratch memory between calls, since faulting in new pages is slow.
+ * Borrowing returns NULL if memory runs out. */
 void *emu_borrow_scratch(size_t size);
 void emu_return_scratch(void *scratch);
 
@@ -53,7 +53,7 @@ static inline double emu_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* For kernels that round otherwise for a while, and then go back to EMU_NEAREST. */
+/* Rounding modes. A kernel that changes the mode restores EMU_NEAREST before it returns. */
 enum emu_direction { EMU_NEAREST, EMU_FLOOR, EMU_ZERO };
 
 /* Other libraries switch on flush-to-zero, or another rounding mode, for the whole thread. */
@@ -71,7 +71,7 @@ static inline void emu_round_towards(enum emu_direction to) {
                                                  : _MM_ROUND_NEAREST));
 }
 #elif defined(__aarch64__)
-/* All of FPCR's zero means: to nearest, with subnormals, IEEE's f16, and no traps. */
+/* An FPCR of zero means round to nearest, keep subnormals, use IEEE f16, and never trap. */
 typedef uint64_t emu_float_mode;
 static inline void emu_restore_float_mode(const emu_float_mode *saved) {
     __asm__ volatile("msr fpcr, %0" : : "r"(*saved) : "memory");

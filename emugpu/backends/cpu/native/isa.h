@@ -1,5 +1,15 @@
-/* The preamble of an isa_*.c file, which first defines TARGET, LANES and TILE_VECTORS.
- * It then defines `vec` and its operations, and includes the loops that are written with them. */
+/* The preamble of each isa_*.c file. Such a file defines TARGET, LANES (the words in a vector) and
+ * TILE_VECTORS (the width of a register tile), includes this, defines `vec` and its operations, and
+ * then includes loops.h. The less obvious operations are:
+ *
+ * - vec_widen: load LANES contiguous elements as f32 words, or as s32 words if `as_integers`.
+ * - vec_widen_square: load and transpose. Lane l of square[i] is element i at `from + l * step`.
+ * - vec_four_words: the same for four words from each of those addresses.
+ * - vec_nibbles: lane l gets nibble l in its low four bits. The other bits are garbage.
+ * - high_halves(x, y): each word gets x's high 16 bits as its low half, and y's as its high half.
+ * - widen_half: zero-extend the lower or upper half of the lanes to 64 bits.
+ * - madd_*(a, b, sum): one multiply-add of each kind of dot product.
+ */
 #include <string.h>
 
 #include "host.h"
@@ -10,7 +20,7 @@
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define KERNEL static __attribute__((noinline)) TARGET
 
-enum { LINE_WORDS = 16 }; /* in a cache line */
+enum { LINE_WORDS = 16 }; /* words in a cache line */
 
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
@@ -26,9 +36,11 @@ INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
 
 #include "elements.h"
 
-#define BLOCK_KERNELS                                                                         \
-    .vector_lanes = LANES, .tile_lanes = TILE_LANES, .load = load, .store = store,            \
-    .unpack = unpack, .multiply_transposed = multiply_transposed,                             \
-    .multiply_codes = multiply_codes, .decode = decode, .note_a = note_a, .note_b = note_b,   \
-    .join = join, .apply = apply, .pack_cols = pack_cols, .pack_rows = pack_rows,             \
-    .draw = draw, .exceed = exceed
+/* The entries that are the same in every table of kernels. */
+#define SHARED_KERNELS                                                              \
+    .vector_lanes = LANES, .tile_lanes = TILE_LANES, .load = load, .store = store,  \
+    .split_nibbles = split_nibbles, .multiply_transposed = multiply_transposed,     \
+    .gemv_quantized = gemv_quantized, .dequantize = dequantize, .combine = combine, \
+    .scan_exponents_a = scan_exponents_a, .scan_exponents_b = scan_exponents_b,     \
+    .apply = apply, .merge_cols = merge_cols, .merge_rows = merge_rows,             \
+    .random_bits = random_bits, .dropout_mask = dropout_mask

@@ -40,7 +40,6 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     TRANSPOSE_FOURS(_mm256, square + 4);
 }
 
-/* Lane l of words[w] is word w of the run that starts l steps after `from`. */
 INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
     UNROLL for (int l = 0; l < 4; l++)
         words[l] = _mm256_loadu2_m128((const float *)(from + (l + 4) * step),
@@ -48,8 +47,7 @@ INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
     TRANSPOSE_FOURS(_mm256, words);
 }
 
-/* Each lane's half byte, under bits that mean nothing. */
-INLINE uvec vec_half_bytes(const char *from) {
+INLINE uvec vec_nibbles(const char *from) {
     return (uvec)vec_broadcast(*(const emu_word *)from) >> (uvec){0, 4, 8, 12, 16, 20, 24, 28};
 }
 
@@ -72,11 +70,12 @@ INLINE __m256i widen_half(ivec x, const int upper) {
                                        : _mm256_castsi256_si128((__m256i)x));
 }
 
-TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm256_fmadd_ps(a, b, sum); }
+TARGET static inline vec madd_f32(vec a, vec b, vec sum) { return _mm256_fmadd_ps(a, b, sum); }
 
-/* Runs while the CPU rounds down. Rounding the negated sum down rounds the sum up, and of the
- * two neighbours the odd one converts to f16 just as the exact sum would. */
-TARGET static inline vec term_f16(vec a, vec b, vec sum) {
+/* An FMA rounded once to f16, by way of round-to-odd in f32. The CPU must be rounding down. The
+ * negated FMA then gives the upper neighbour of the exact sum. Of the two neighbours, the odd one
+ * converts to the same f16 as the exact sum. */
+TARGET static inline vec madd_f16(vec a, vec b, vec sum) {
     vec below = _mm256_fmadd_ps(a, b, sum);
     __m256i negated = (__m256i)_mm256_fnmsub_ps(a, b, sum);
     vec above = (vec)_mm256_xor_si256(negated, _mm256_set1_epi32(INT32_MIN));
@@ -84,24 +83,18 @@ TARGET static inline vec term_f16(vec a, vec b, vec sum) {
     return vec_round_f16(odd);
 }
 
-TARGET static inline vec term_s32(vec a, vec b, vec sum) {
+TARGET static inline vec madd_s32(vec a, vec b, vec sum) {
     return (vec)_mm256_add_epi32((__m256i)sum, _mm256_mullo_epi32((__m256i)a, (__m256i)b));
 }
 
-TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
+TARGET static inline vec madd_s16x2(vec a, vec b, vec sum) {
     return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
 
 #include "loops.h"
-#include "multiply_matrix.h"
+#include "matrix_unit.h"
 
-KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }
-
-static void multiply_f16_rounding_down(const emu_strip *strip) {
-    emu_round_towards(EMU_FLOOR);
-    multiply_f16(strip);
-    emu_round_towards(EMU_NEAREST);
-}
+KERNEL void multiply_s16x2(const emu_strip *strip) { multiply_strip(strip, madd_s16x2); }
 
 /* Every CPU with AVX2 and FMA has F16C. */
 static int usable(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
@@ -110,7 +103,7 @@ const emu_kernels emu_avx2 = {
     .name = "avx2",
     .usable = usable,
     .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_matrix,
-                 multiply_pairs},
-    BLOCK_KERNELS,
+                 multiply_s16x2},
+    SHARED_KERNELS,
 };
 #endif

@@ -54,7 +54,6 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     }
 }
 
-/* Lane l of words[w] is word w of the run that starts l steps after `from`. */
 INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
     UNROLL for (int l = 0; l < 4; l++) {
         vec all = _mm512_castps128_ps512(_mm_loadu_ps((const float *)(from + l * step)));
@@ -66,8 +65,7 @@ INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
     TRANSPOSE_FOURS(_mm512, words);
 }
 
-/* Each lane's half byte, under bits that mean nothing. */
-INLINE uvec vec_half_bytes(const char *from) {
+INLINE uvec vec_nibbles(const char *from) {
     const emu_word *words = (const emu_word *)from;
     vec both = _mm512_mask_blend_ps(0xFF00, vec_broadcast(words[0]), vec_broadcast(words[1]));
     return (uvec)both >> (uvec){0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
@@ -89,10 +87,11 @@ INLINE __m512i widen_half(ivec x, const int upper) {
                                        : _mm512_castsi512_si256((__m512i)x));
 }
 
-TARGET static inline vec term_f32(vec a, vec b, vec sum) { return _mm512_fmadd_ps(a, b, sum); }
+TARGET static inline vec madd_f32(vec a, vec b, vec sum) { return _mm512_fmadd_ps(a, b, sum); }
 
-/* Of the exact sum's two f32 neighbours, the odd one converts to f16 just as the sum would. */
-TARGET static inline vec term_f16(vec a, vec b, vec sum) {
+/* An FMA rounded once to f16, by way of round-to-odd: of the exact sum's two f32 neighbours, the
+ * odd one converts to the same f16 as the exact sum. */
+TARGET static inline vec madd_f16(vec a, vec b, vec sum) {
     vec below = _mm512_fmadd_round_ps(a, b, sum, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
     vec above = _mm512_fmadd_round_ps(a, b, sum, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
     __mmask16 below_is_odd = _mm512_test_epi32_mask((__m512i)below, _mm512_set1_epi32(1));
@@ -100,27 +99,27 @@ TARGET static inline vec term_f16(vec a, vec b, vec sum) {
     return vec_round_f16(odd);
 }
 
-TARGET static inline vec term_s32(vec a, vec b, vec sum) {
+TARGET static inline vec madd_s32(vec a, vec b, vec sum) {
     return (vec)_mm512_add_epi32((__m512i)sum, _mm512_mullo_epi32((__m512i)a, (__m512i)b));
 }
 
-TARGET static inline vec term_pairs(vec a, vec b, vec sum) {
+TARGET static inline vec madd_s16x2(vec a, vec b, vec sum) {
     return (vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
 
-/* With the intrinsic, GCC copies each sum to another register and back on every term. */
-TARGET_VNNI static inline vec term_pairs_vnni(vec a, vec b, vec sum) {
+/* Inline assembly, since with the intrinsic GCC copies each sum to another register and back. */
+TARGET_VNNI static inline vec madd_s16x2_vnni(vec a, vec b, vec sum) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
 
 #include "loops.h"
-#include "multiply_matrix.h"
+#include "matrix_unit.h"
 
-KERNEL void multiply_pairs(const emu_strip *strip) { multiply_strip(strip, term_pairs); }
+KERNEL void multiply_s16x2(const emu_strip *strip) { multiply_strip(strip, madd_s16x2); }
 
-TARGET_VNNI static void multiply_pairs_vnni(const emu_strip *strip) {
-    multiply_strip(strip, term_pairs_vnni);
+TARGET_VNNI static void multiply_s16x2_vnni(const emu_strip *strip) {
+    multiply_strip(strip, madd_s16x2_vnni);
 }
 
 static int usable(void) {
@@ -133,14 +132,14 @@ static int usable_vnni(void) { return usable() && __builtin_cpu_supports("avx512
 const emu_kernels emu_avx512 = {
     .name = "avx512",
     .usable = usable,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_pairs},
-    BLOCK_KERNELS,
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_s16x2},
+    SHARED_KERNELS,
 };
 
 const emu_kernels emu_avx512_vnni = {
     .name = "avx512_vnni",
     .usable = usable_vnni,
-    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_pairs_vnni},
-    BLOCK_KERNELS,
+    .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_s16x2_vnni},
+    SHARED_KERNELS,
 };
 #endif

@@ -31,7 +31,6 @@ INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
     return vec_from_integers(integers);
 }
 
-/* Lane l of square[i] is element i of the run of elements that starts l steps after `from`. */
 INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
                              const int as_integers) {
     dvec pairs[4];
@@ -51,8 +50,7 @@ INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
     vec_widen_square(words, from, step, EMU_f32, 0);
 }
 
-/* Each lane's half byte, under bits that mean nothing. */
-INLINE uvec vec_half_bytes(const char *from) {
+INLINE uvec vec_nibbles(const char *from) {
     return (uvec)vdupq_n_u32(read_bits(from, 2, 0)) >> (uvec){0, 4, 8, 12};
 }
 
@@ -83,12 +81,12 @@ INLINE uint64x2_t widen_half(ivec x, const int upper) {
     return vmovl_u32(upper ? vget_high_u32((uint32x4_t)x) : vget_low_u32((uint32x4_t)x));
 }
 
-static inline vec term_f32(vec a, vec b, vec sum) { return vfmaq_f32(sum, a, b); }
-static inline vec term_s32(vec a, vec b, vec sum) { return (vec)((uvec)sum + (uvec)a * (uvec)b); }
+static inline vec madd_f32(vec a, vec b, vec sum) { return vfmaq_f32(sum, a, b); }
+static inline vec madd_s32(vec a, vec b, vec sum) { return (vec)((uvec)sum + (uvec)a * (uvec)b); }
 
-/* Runs while the CPU rounds down. Of the exact sum's two neighbours, the odd one converts to f16
- * just as the sum would. That conversion is spelled out, since the CPU's would round down too. */
-static inline vec term_f16(vec a, vec b, vec sum) {
+/* An FMA rounded once to f16, by way of round-to-odd as in isa_avx2.c. The CPU must be rounding
+ * down. Its conversion to f16 would round down too, so that conversion is done by hand. */
+static inline vec madd_f16(vec a, vec b, vec sum) {
     vec negative = -sum, below = vfmaq_f32(sum, a, b);
     KEEP_IN_REGISTER(negative);
     vec odd = vbslq_f32(vtstq_u32((uint32x4_t)below, vdupq_n_u32(1)), below,
@@ -102,25 +100,19 @@ static inline vec term_f16(vec a, vec b, vec sum) {
 #include "neon_tile.h"
 
 #include "loops.h"
-#include "multiply_matrix.h"
-
-static void multiply_f16_rounding_down(const emu_strip *strip) {
-    emu_round_towards(EMU_FLOOR);
-    multiply_f16(strip);
-    emu_round_towards(EMU_NEAREST);
-}
+#include "matrix_unit.h"
 
 static int usable(void) { return 1; }
 
-#define CHAINS                                                                    \
-    [EMU_CHAIN_F32] = multiply_f32, [EMU_CHAIN_F16] = multiply_f16_rounding_down, \
-    [EMU_CHAIN_S32] = multiply_s32, [EMU_CHAIN_MATRIX] = multiply_matrix
+#define COMMON_DOTS                                                           \
+    [EMU_DOT_F32] = multiply_f32, [EMU_DOT_F16] = multiply_f16_rounding_down, \
+    [EMU_DOT_S32] = multiply_s32, [EMU_DOT_MATRIX] = multiply_matrix
 
 const emu_kernels emu_neon = {
     .name = "neon",
     .usable = usable,
-    .multiply = {CHAINS},
-    BLOCK_KERNELS,
+    .multiply = {COMMON_DOTS},
+    SHARED_KERNELS,
 };
 
 /* Apple's compilers may always use both extensions. */
@@ -135,19 +127,20 @@ static int usable_dot(void) {
 }
 #endif
 
-TARGET_DOT static inline vec term_quads(vec a, vec b, vec sum) {
+TARGET_DOT static inline vec madd_s8x4(vec a, vec b, vec sum) {
     return (vec)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);
 }
 
-TARGET_DOT static void multiply_quads(const emu_strip *strip) { multiply_strip(strip, term_quads); }
+TARGET_DOT static void multiply_s8x4(const emu_strip *strip) { multiply_strip(strip, madd_s8x4); }
 
-/* Two vectors of lanes as one of f16; or one, twice. */
-INLINE float16x8_t load_halves(const emu_word *from, ptrdiff_t second) {
+/* Convert two f32 vectors, `second` words apart, to one f16 vector. */
+INLINE float16x8_t load_as_f16(const emu_word *from, ptrdiff_t second) {
     return vcvt_high_f16_f32(vcvt_f16_f32(vec_load(from)), vec_load(from + second));
 }
 
-/* Rows beyond the strip's repeat its last, so that the loops have constant bounds. */
-TARGET_DOT static void multiply_halves(const emu_strip *given) {
+/* The micro-kernel on native f16 FMAs. A short strip repeats its last row, so that the loops have
+ * constant bounds. */
+TARGET_DOT static void multiply_f16_inputs(const emu_strip *given) {
     const emu_strip strip = *given;
     for (ptrdiff_t lane = 0; lane < strip.lanes; lane += 2 * LANES) {
         const ptrdiff_t second = lane + LANES < strip.lanes ? LANES : 0;
@@ -157,12 +150,12 @@ TARGET_DOT static void multiply_halves(const emu_strip *given) {
         UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++) {
             const ptrdiff_t row = r < strip.rows ? r : strip.rows - 1;
             a[r] = strip.a + row * strip.a_pitch;
-            if (strip.in) sums[r] = load_halves(strip.in + row * strip.in_pitch + lane, second);
+            if (strip.in) sums[r] = load_as_f16(strip.in + row * strip.in_pitch + lane, second);
         }
         for (ptrdiff_t h = 0; h < strip.depth; h++) {
-            const float16x8_t terms = load_halves(b + h * strip.b_pitch, second);
+            const float16x8_t b_values = load_as_f16(b + h * strip.b_pitch, second);
             UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
-                sums[r] = vfmaq_n_f16(sums[r], terms, (float16_t)a[r][h]);
+                sums[r] = vfmaq_n_f16(sums[r], b_values, (float16_t)a[r][h]);
         }
         UNROLL for (int r = 0; r < EMU_STRIP_ROWS; r++)
             if (r < strip.rows) {
@@ -176,8 +169,8 @@ TARGET_DOT static void multiply_halves(const emu_strip *given) {
 const emu_kernels emu_neon_dot = {
     .name = "neon_dot",
     .usable = usable_dot,
-    .multiply = {CHAINS, [EMU_CHAIN_HALVES] = multiply_halves,
-                 [EMU_CHAIN_S8_QUADS] = multiply_quads},
-    BLOCK_KERNELS,
+    .multiply = {COMMON_DOTS, [EMU_DOT_F16_INPUTS] = multiply_f16_inputs,
+                 [EMU_DOT_S8X4] = multiply_s8x4},
+    SHARED_KERNELS,
 };
 #endif

@@ -19,31 +19,30 @@ INLINE vec vec_load(const emu_word *from) {
 INLINE void vec_store(emu_word *to, vec words) { memcpy(to, &words, sizeof words); }
 INLINE vec vec_broadcast(float word) { return (vec)((uvec){0} + emu_bits(word)); }
 
-INLINE vec widen_apart(const char *from, ptrdiff_t step, const int type, const int as_integers) {
+INLINE vec widen_strided(const char *from, ptrdiff_t step, const int type, const int as_integers) {
     vec words;
     UNROLL for (int l = 0; l < LANES; l++) words[l] = widen(from + l * step, type, 0, as_integers);
     return words;
 }
 
 INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
-    return widen_apart(from, emu_itemsize(type), type, as_integers);
+    return widen_strided(from, emu_itemsize(type), type, as_integers);
 }
 
-/* Lane l of square[i] is element i of the run of elements that starts l steps after `from`. */
 INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
                              const int as_integers) {
     UNROLL for (int i = 0; i < LANES; i++)
-        square[i] = widen_apart(from + i * emu_itemsize(type), step, type, as_integers);
+        square[i] = widen_strided(from + i * emu_itemsize(type), step, type, as_integers);
 }
 
 INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
-    UNROLL for (int w = 0; w < 4; w++) words[w] = widen_apart(from + 4 * w, step, EMU_f32, 0);
+    UNROLL for (int w = 0; w < 4; w++) words[w] = widen_strided(from + 4 * w, step, EMU_f32, 0);
 }
 
-INLINE uvec vec_half_bytes(const char *from) {
-    uvec halves;
-    UNROLL for (int l = 0; l < LANES; l++) halves[l] = (uint8_t)from[l / 2] >> l % 2 * 4;
-    return halves;
+INLINE uvec vec_nibbles(const char *from) {
+    uvec values;
+    UNROLL for (int l = 0; l < LANES; l++) values[l] = (uint8_t)from[l / 2] >> l % 2 * 4;
+    return values;
 }
 
 #define KEEP_IN_REGISTER(vector)
@@ -56,31 +55,31 @@ INLINE vec vec_round_f16(vec x) {
     return x;
 }
 
-static inline vec term_f32(vec a, vec b, vec sum) {
+static inline vec madd_f32(vec a, vec b, vec sum) {
     vec result;
     UNROLL for (int l = 0; l < LANES; l++) result[l] = emu_fma(a[l], b[l], sum[l]);
     return result;
 }
 
-static vec term_f16(vec a, vec b, vec sum) {
+static vec madd_f16(vec a, vec b, vec sum) {
     for (int l = 0; l < LANES; l++) sum[l] = emu_fma_to_f16(a[l], b[l], sum[l]);
     return sum;
 }
 
-static inline vec term_halves(vec a, vec b, vec sum) {
+static inline vec madd_f16_inputs(vec a, vec b, vec sum) {
     for (int l = 0; l < LANES; l++) sum[l] = emu_fma_f16(a[l], b[l], sum[l]);
     return sum;
 }
 
-static inline vec term_s32(vec a, vec b, vec sum) {
+static inline vec madd_s32(vec a, vec b, vec sum) {
     return (vec)((uvec)sum + (uvec)a * (uvec)b);
 }
 
 #include "loops.h"
 
-KERNEL void multiply_halves(const emu_strip *strip) { multiply_strip(strip, term_halves); }
+KERNEL void multiply_f16_inputs(const emu_strip *strip) { multiply_strip(strip, madd_f16_inputs); }
 
-/* The definition itself, one output at a time. It needs no exponents. */
+/* The matrix unit by its scalar definition, one output at a time. It uses no exponent bytes. */
 KERNEL void multiply_matrix(const emu_strip *strip) {
     for (ptrdiff_t lane = 0; lane < strip->lanes; lane++) {
         const emu_word *column = strip->b + lane / TILE_LANES * strip->b_panel + lane % TILE_LANES;
@@ -100,8 +99,8 @@ KERNEL void multiply_matrix(const emu_strip *strip) {
     }
 }
 
-static int note_a(const emu_strip *strip, emu_word *exponents) { return 0; }
-static int note_b(const emu_strip *strip, emu_word *exponents) { return 0; }
+static int scan_exponents_a(const emu_strip *strip, emu_word *exponents) { return 0; }
+static int scan_exponents_b(const emu_strip *strip, emu_word *exponents) { return 0; }
 
 static int usable(void) { return 1; }
 
@@ -109,8 +108,8 @@ static const emu_kernels portable = {
     .name = "portable",
     .usable = usable,
     .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix,
-                 [EMU_CHAIN_HALVES] = multiply_halves},
-    BLOCK_KERNELS,
+                 [EMU_DOT_F16_INPUTS] = multiply_f16_inputs},
+    SHARED_KERNELS,
 };
 
 extern const emu_kernels emu_avx512_vnni, emu_avx512, emu_avx2, emu_neon_dot, emu_neon;
@@ -129,4 +128,4 @@ const char *const emu_type_names[] = {EMU_EACH_TYPE(TYPE_NAME) NULL};
 
 #define NAME(name) #name,
 const char *const emu_step_names[] = {EMU_EACH_STEP(NAME) NULL};
-const char *const emu_chain_names[] = {EMU_EACH_CHAIN(NAME) NULL};
+const char *const emu_dot_names[] = {EMU_EACH_DOT(NAME) NULL};

@@ -1,6 +1,9 @@
-/* The loops that depend on the instruction set, as one table for each set.
+/* The engine's interface to the SIMD kernels: a table of functions for each instruction set.
  *
- * All of them work on 4-byte words, declared as float: an f32 value, a narrower float widened to
+ * The kernels compute out[row][lane] from a[row][k] and b[k][lane]. A "lane" is a column of b and
+ * of the output, since SIMD vectors run along that axis. A "pitch" is the distance between rows.
+ *
+ * All data is in 4-byte words, declared as float. A word holds an f32, a narrower float widened to
  * f32, an s32, two s16 or four s8. No pointer need be aligned.
  */
 #ifndef EMU_KERNELS_H
@@ -19,16 +22,17 @@ enum emu_type { EMU_EACH_TYPE(EMU_TYPE_NUMBER) EMU_TYPES };
 #define EMU_STEP_NUMBER(step) EMU_##step,
 enum emu_step { EMU_EACH_STEP(EMU_STEP_NUMBER) };
 
-/* What a word of a or b holds, and so how a chain goes on. Those of the second line are faster
- * forms for narrow factors, which any table may lack: HALVES is F16 on f16 values only. */
-#define EMU_EACH_CHAIN(X)             \
-    X(F32) X(F16) X(S32) X(MATRIX)    \
-    X(S16_PAIRS) X(S8_QUADS) X(HALVES)
-#define EMU_CHAIN_NUMBER(name) EMU_CHAIN_##name,
-enum emu_chain { EMU_EACH_CHAIN(EMU_CHAIN_NUMBER) EMU_CHAINS };
+/* The kinds of dot product, each of which has its own micro-kernel. Those on the second line are
+ * optional faster forms: two s16 or four s8 in a word, and F16 for inputs that are all f16 values.
+ * F16 itself accumulates in f16 but takes any f32 inputs. */
+#define EMU_EACH_DOT(X)            \
+    X(F32) X(F16) X(S32) X(MATRIX) \
+    X(S16X2) X(S8X4) X(F16_INPUTS)
+#define EMU_DOT_NUMBER(name) EMU_DOT_##name,
+enum emu_dot_kind { EMU_EACH_DOT(EMU_DOT_NUMBER) EMU_DOT_KINDS };
 
 enum emu_rounding { EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16 };
-enum { EMU_STRIP_ROWS = 6 };
+enum { EMU_STRIP_ROWS = 6 }; /* the height of a register tile: MR in BLIS */
 
 /* The bytes of an element in a NumPy array. */
 static inline ptrdiff_t emu_itemsize(int type) {
@@ -44,12 +48,13 @@ static inline int emu_is_integer(int type) {
     return EMU_EACH_INTEGER_TYPE(EMU_IS_TYPE) 0;
 }
 
-/* A matrix in the user's memory. Strides count bytes, or half bytes if it is `packed`; its first
- * element is then the high half of its byte if `odd`. Only `decode` reads packed views. */
+/* A strided matrix in the user's memory. Strides are in bytes. With `nibbles`, two 4-bit elements
+ * share a byte, strides are in nibbles, and `odd` says that the first element is a high nibble.
+ * `load` and `store` do not accept such views. */
 typedef struct {
     char *data;
     ptrdiff_t row, col;
-    char type, byteswapped, packed, odd;
+    char type, byteswapped, nibbles, odd;
 } emu_view;
 
 /* A row-major matrix of words. */
@@ -58,101 +63,104 @@ typedef struct {
     ptrdiff_t pitch, rows, cols;
 } emu_block;
 
-/* The micro-kernels' one contract: continue a strip of accumulators over k.
+/* The arguments of a micro-kernel, which accumulates a strip (a few rows) of outputs over k:
  *
  *     out[r][l] = in[r][l], or +0 if `in` is NULL
  *     for h in 0 .. depth-1, in order:  out[r][l] += a[r][h] * b[h][l]
  *
- * There are at most EMU_STRIP_ROWS rows, and `lanes` is a whole number of vectors. b comes in
- * panels of `tile_lanes` lanes, `b_panel` words apart. `b_ahead` is where, in bytes from the
- * word of b now being read, a word that will be needed soon lies.
+ * There are at most EMU_STRIP_ROWS rows, and `lanes` is a multiple of the vector width. b is stored
+ * in micro-panels of `tile_lanes` lanes, `b_panel` words apart. `b_ahead` is the prefetch distance
+ * for b, in bytes.
  *
- * A matrix chain takes `unit`'s terms at a time, and `depth` is a multiple of them. It also reads
- * what `note_a` and `note_b` have made of the same a and b.
+ * The matrix-unit kernel takes `unit.terms` products per instruction, and `depth` must be a
+ * multiple of that. It also needs the results of `scan_exponents_a` and `scan_exponents_b`.
  */
 typedef struct {
     const emu_word *a, *b, *in;
     emu_word *out;
     ptrdiff_t a_pitch, b_pitch, b_panel, b_ahead, in_pitch, out_pitch;
-    ptrdiff_t rows, lanes, depth, chains, lacking;
+    ptrdiff_t rows, lanes, depth, k_blocks, shortfall;
     emu_unit unit;
-    /* A word of exponents stands for four terms. a's rows are a quarter as far apart as a's own;
-     * b's are as far apart as b's own. */
+    /* Exponents take a byte each, so one word covers four k indices. Their pitch is a_pitch / 4 for
+     * a, and b_pitch for b. */
     const emu_word *a_exponents, *b_exponents;
     ptrdiff_t exponents_panel;
-    int tame;
+    int in_fast_range; /* of all of a and b; see unit_exponents.h */
 } emu_strip;
 
 typedef void (*emu_multiply)(const emu_strip *strip);
 
-/* Part of b as integers of 4 or 8 bits, each of which becomes (code - zero_point) * scale.
+/* A block of b as 4- or 8-bit integers. Each dequantizes to (q - zero_point) * scale.
  *
- * A code is `(field ^ flip) & mask`, and never negative. The view has unit stride along k or along
- * the lanes, and starts on a byte. `terms` is a multiple of 8, and `lanes` of a vector.
+ * q is `(stored bits ^ flip) & mask`: flipping the sign bit biases a signed value, so q is never
+ * negative. The view has unit stride along k or along the lanes, and starts on a byte boundary.
+ * `depth` is a multiple of 8, and `lanes` is a multiple of the vector width.
  */
 typedef struct {
     emu_view view;
-    ptrdiff_t terms, lanes;
+    ptrdiff_t depth, lanes;
     uint32_t flip, mask;
     const emu_word *zero_points, *scales; /* one for each lane */
     int rounding, has_small_zero_points;
-} emu_codes;
+} emu_quantized;
 
-/* A factor for each row of a strip, or for each lane. By rows, NULL stands for ones. */
+/* A scale for each row of a strip, or for each lane. With `by_row`, NULL means all ones. */
 typedef struct {
     const emu_word *data;
     int by_row;
 } emu_scale;
 
-/* sum += part * scales[0] * scales[1], with each operation rounded unless the last two are
- * `fused`. Without `sum`, the product replaces `part`. Both are whole vectors wide. */
+/* The arguments of a combine step: sum += partial * scales[0] * scales[1]. Each operation is
+ * rounded, unless `fused` makes the last two an FMA. If `sum` is NULL, `partial` is scaled in
+ * place. The width is a multiple of the vector width. */
 typedef struct {
-    emu_block part;
+    emu_block partial;
     emu_word *sum;
     emu_scale scales[2];
     int from_s32, fused;
-} emu_join;
+} emu_combine;
 
 typedef struct {
     const char *name;
     int (*usable)(void);
     ptrdiff_t vector_lanes, tile_lanes;
-    emu_multiply multiply[EMU_CHAINS];
-    /* The f32 chain where b[h][l] lies at b[l * b_pitch + h], transposed in registers. It reads
-     * whole vectors along k, so the terms before a short strip must make it up to one.
-     * One row from +0 may have several `chains`, each of the next `depth` terms, but for
-     * those that the last is `lacking`. Their sums are the rows of `out`. */
+    emu_multiply multiply[EMU_DOT_KINDS];
+    /* The f32 micro-kernel for a column-major b, with b[h][l] at b[l * b_pitch + h]. It loads whole
+     * vectors along k, so if `depth` is less than a vector it reads back before b. A GEMV without
+     * `in` may cover several `k_blocks` of `depth` elements, of which the last is shorter by
+     * `shortfall`. Each block's sums go to their own row of `out`. */
     emu_multiply multiply_transposed;
-    /* Continue one row of f32 chains in `sums`, straight from the codes. */
-    void (*multiply_codes)(const emu_codes *b, const emu_word *a, emu_word *sums);
-    /* The codes' factors, as panels of `tile_lanes` lanes that lie `apart` words. */
-    void (*decode)(const emu_codes *b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t apart);
-    /* Write the exponents of a strip's a or b. They return whether its values are `tame`. */
-    int (*note_a)(const emu_strip *strip, emu_word *exponents);
-    int (*note_b)(const emu_strip *strip, emu_word *exponents);
-    void (*join)(const emu_join *join);
+    /* GEMV on int4 or int8 weights, dequantized in registers. It accumulates into f32 `sums`. */
+    void (*gemv_quantized)(const emu_quantized *b, const emu_word *a, emu_word *sums);
+    /* Dequantize b into micro-panels of `tile_lanes` lanes, `stride` words apart. */
+    void (*dequantize)(const emu_quantized *b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t stride);
+    /* Extract the exponents of a or b. Returns whether all values are in the fast range. */
+    int (*scan_exponents_a)(const emu_strip *strip, emu_word *exponents);
+    int (*scan_exponents_b)(const emu_strip *strip, emu_word *exponents);
+    void (*combine)(const emu_combine *combine);
     /* Widen to f32, or to s32 if `as_integers`. */
     void (*load)(const emu_view *from, const emu_block *to, int as_integers);
-    /* Round or saturate to the view's type, unless `as_bits`. The block is used up. */
+    /* Round or saturate to the view's type, unless `as_bits`. It overwrites `from`. */
     void (*store)(const emu_block *from, const emu_view *to, int as_bits);
-    /* Give each half byte of `count`, from the high half of `from` if `odd`, a byte of its own. */
-    void (*unpack)(const char *from, int odd, ptrdiff_t count, char *to);
+    /* Expand `count` nibbles to a byte each, starting at the high nibble of `from` if `odd`. */
+    void (*split_nibbles)(const char *from, int odd, ptrdiff_t count, char *to);
     /* x = step(x, y, alpha, beta) for one of the steps in EMU_EACH_STEP, by number. */
     void (*apply)(int step, const emu_block *x, const emu_word *y, ptrdiff_t y_pitch, float alpha,
                   float beta);
-    /* Join each `count` neighbours along k, 2 or 4, a column or a row apart, into one word. */
-    void (*pack_cols)(const emu_block *from, emu_word *to, ptrdiff_t pitch, int count);
-    void (*pack_rows)(const emu_block *from, emu_word *to, ptrdiff_t pitch, int count);
-    /* The 32 random bits of the positions first + r * row + c * col. */
-    void (*draw)(const emu_block *to, uint32_t first, uint32_t row, uint32_t col, uint32_t seed);
-    /* Replace each word by 1 if its bits exceed `threshold`, and by 0 if not. */
-    void (*exceed)(const emu_block *x, uint32_t threshold);
+    /* Merge `count` (2 or 4) integers from adjacent columns, or rows, into each word. */
+    void (*merge_cols)(const emu_block *from, emu_word *to, ptrdiff_t pitch, int count);
+    void (*merge_rows)(const emu_block *from, emu_word *to, ptrdiff_t pitch, int count);
+    /* Fill a block with the Philox bits of the output positions first + r * row + c * col. */
+    void (*random_bits)(const emu_block *to, uint32_t first, uint32_t row, uint32_t col,
+                        uint32_t seed);
+    /* Turn random bits into a dropout mask: 1.0 where they exceed `threshold`, else 0.0. */
+    void (*dropout_mask)(const emu_block *x, uint32_t threshold);
 } emu_kernels;
 
 /* Fastest first, and ending in NULL. The last is the portable one. */
 extern const emu_kernels *const emu_all_kernels[];
 extern const char *const emu_step_names[];
 extern const char *const emu_type_names[];
-extern const char *const emu_chain_names[];
+extern const char *const emu_dot_names[];
 
 #endif

@@ -1,11 +1,11 @@
-/* The loops that every instruction set writes with its own `vec`. */
-#include "transfer.h"
+/* The kernels that all instruction sets share. Each isa_*.c compiles them with its own `vec`. */
+#include "load_store.h"
 
-#include "apply.h"
-#include "codes.h"
-#include "join.h"
-#include "multiply_row.h"
+#include "elementwise.h"
+#include "dequantize.h"
+#include "combine.h"
+#include "gemv_row_major.h"
 
-#include "multiply.h"
-#include "multiply_transposed.h"
-#include "packing.h"
+#include "micro_kernel.h"
+#include "micro_kernel_transposed.h"
+#include "subword.h"

@@ -10,18 +10,19 @@
 
 /* Calls often come back to back, and waking a sleeping thread takes tens of microseconds. */
 static const double SPIN_SECONDS = 200e-6;
-static const double YIELD_SECONDS = 20e-6; /* News goes unseen while a thread yields. */
+/* Yield seldom: a yielding worker is late to see new work. */
+static const double YIELD_SECONDS = 20e-6;
 static const long WAIT_NANOSECONDS = 50000000;
 
 #define OWN_LINE _Alignas(128) /* CPUs fetch cache lines in pairs. */
 
-/* A cache line can take a quarter of a microsecond to reach another core. So each group of fields
- * has its own line, and the last changes only when a thread sleeps. */
+/* Moving a cache line between cores can take 250 ns. So each group of fields has its own line, and
+ * the last group changes only when a thread sleeps. */
 static struct pool {
-    OWN_LINE atomic_int seats; /* that nobody has taken yet */
+    OWN_LINE atomic_int unclaimed; /* worker indices that no thread has claimed */
     emu_work work;
     void *context;
-    OWN_LINE atomic_int owed; /* seats given away, less those finished */
+    OWN_LINE atomic_int unfinished; /* indices that pool threads claimed and have not finished */
     OWN_LINE pthread_mutex_t owner;
     int workers;
     OWN_LINE atomic_int sleepers;
@@ -40,7 +41,7 @@ __attribute__((constructor)) static void create_pool(void) {
     pthread_atfork(NULL, NULL, reset_pool);
 }
 
-/* Whether `counter` became zero, or non-zero, within the time allowed for spinning. */
+/* Spin until `counter` is zero (or non-zero, if not `zero`). Returns 0 on timeout. */
 static int spin_until(atomic_int *counter, int zero) {
     for (double waited = 0; waited < SPIN_SECONDS; waited += YIELD_SECONDS) {
         for (double end = emu_seconds() + YIELD_SECONDS; emu_seconds() < end; emu_pause())
@@ -50,7 +51,8 @@ static int spin_until(atomic_int *counter, int zero) {
     return 0;
 }
 
-/* A sleeper counts itself before its last look, so either it sees the news or this sees it. */
+/* Wake up to `count` sleepers. A thread increments `sleepers` before it last checks its condition,
+ * so no wake-up is lost. */
 static void wake(pthread_cond_t *condition, int count) {
     if (atomic_load(&pool.sleepers) == 0) return;
     pthread_mutex_lock(&pool.sleep);
@@ -61,7 +63,7 @@ static void wake(pthread_cond_t *condition, int count) {
 static void sleep_until_offered(void) {
     pthread_mutex_lock(&pool.sleep);
     atomic_fetch_add(&pool.sleepers, 1);
-    if (atomic_load(&pool.seats) == 0) pthread_cond_wait(&pool.offered, &pool.sleep);
+    if (atomic_load(&pool.unclaimed) == 0) pthread_cond_wait(&pool.offered, &pool.sleep);
     atomic_fetch_sub(&pool.sleepers, 1);
     pthread_mutex_unlock(&pool.sleep);
 }
@@ -73,31 +75,31 @@ static void sleep_until_finished(void) {
     end.tv_nsec = (end.tv_nsec + WAIT_NANOSECONDS) % 1000000000;
     pthread_mutex_lock(&pool.sleep);
     atomic_fetch_add(&pool.sleepers, 1);
-    if (atomic_load(&pool.owed)) pthread_cond_timedwait(&pool.finished, &pool.sleep, &end);
+    if (atomic_load(&pool.unfinished)) pthread_cond_timedwait(&pool.finished, &pool.sleep, &end);
     atomic_fetch_sub(&pool.sleepers, 1);
     pthread_mutex_unlock(&pool.sleep);
 }
 
-/* 0 if none is left. */
-static int take_seat(void) {
-    int seat = atomic_load(&pool.seats);
-    while (seat && !atomic_compare_exchange_weak(&pool.seats, &seat, seat - 1)) continue;
-    return seat;
+/* Claim a worker index. Returns 0 if none is left. */
+static int claim_index(void) {
+    int index = atomic_load(&pool.unclaimed);
+    while (index && !atomic_compare_exchange_weak(&pool.unclaimed, &index, index - 1)) continue;
+    return index;
 }
 
 static void *worker(void *unused) {
     for (;;) {
-        if (!spin_until(&pool.seats, 0)) sleep_until_offered();
-        const int seat = take_seat();
-        if (!seat) continue;
-        pool.work(pool.context, seat, 0);
-        if (atomic_fetch_sub(&pool.owed, 1) == 1) wake(&pool.finished, 1);
+        if (!spin_until(&pool.unclaimed, 0)) sleep_until_offered();
+        const int index = claim_index();
+        if (!index) continue;
+        pool.work(pool.context, index, 0);
+        if (atomic_fetch_sub(&pool.unfinished, 1) == 1) wake(&pool.finished, 1);
     }
     return unused;
 }
 
-/* Workers block signals, so that Ctrl-C reaches a thread that Python knows. */
-static void hire(int workers) {
+/* Grow the pool. Its threads block signals, so that Ctrl-C reaches a Python thread. */
+static void start_workers(int workers) {
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
@@ -107,23 +109,23 @@ static void hire(int workers) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void emu_run_together(emu_work work, void (*waiting)(void *), void *context, int seats) {
-    if (seats < 2 || pthread_mutex_trylock(&pool.owner)) {
-        for (int seat = 0; seat < seats; seat++) work(context, seat, 1);
+void emu_run_parallel(emu_work work, void (*waiting)(void *), void *context, int count) {
+    if (count < 2 || pthread_mutex_trylock(&pool.owner)) {
+        for (int index = 0; index < count; index++) work(context, index, 1);
         return;
     }
-    int given_away = seats - 1;
-    if (pool.workers < given_away) hire(given_away);
+    int delegated = count - 1;
+    if (pool.workers < delegated) start_workers(delegated);
     pool.work = work;
     pool.context = context;
-    atomic_store(&pool.seats, given_away);
-    wake(&pool.offered, given_away);
+    atomic_store(&pool.unclaimed, delegated);
+    wake(&pool.offered, delegated);
 
     work(context, 0, 1);
-    for (int seat; (seat = take_seat()); given_away--) work(context, seat, 1);
+    for (int index; (index = claim_index()); delegated--) work(context, index, 1);
 
-    atomic_fetch_add(&pool.owed, given_away);
-    while (!spin_until(&pool.owed, 1)) {
+    atomic_fetch_add(&pool.unfinished, delegated);
+    while (!spin_until(&pool.unfinished, 1)) {
         sleep_until_finished();
         waiting(context);
     }

@@ -1,4 +1,4 @@
-/* Each thread's scratch memory. */
+/* Per-thread scratch memory for packed panels and sums, which is kept between calls. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,7 +12,8 @@ static pthread_key_t kept;
 
 __attribute__((constructor)) static void create_key(void) { pthread_key_create(&kept, free); }
 
-/* The thread gives up its claim meanwhile: a signal handler may multiply too. */
+/* The thread's slot is emptied while the memory is in use, since a Python signal handler may start
+ * another matmul on the same thread. */
 void *emu_borrow_scratch(size_t size) {
     void *memory = pthread_getspecific(kept);
     pthread_setspecific(kept, NULL);

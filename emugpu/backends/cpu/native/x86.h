@@ -1,6 +1,6 @@
 /* What the AVX2 and AVX-512 files share. */
 
-/* Eight elements as words: floats become f32, and integers s32. */
+/* Load eight elements as words: floats become f32, and integers become s32. */
 INLINE __m256 widen_eight(const void *from, const int type) {
     switch (type) {
     case EMU_f16: return _mm256_cvtph_ps(_mm_loadu_si128(from));

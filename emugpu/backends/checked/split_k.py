@@ -1,0 +1,80 @@
+"""Split-K: divides an order of summation among work-groups, and among the threads of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emugpu.backends.cpu.reduction_program import EncodedProgram, runs_of
+from emugpu.plans.order import Chain, Join, Open, Order
+
+
+class KSplit(NamedTuple):
+    """One split of k, as ranges of an order's instructions. Each partition yields one partial sum.
+
+    To combine those sums, run `before`, then the `Join` that follows each partition, then `after`.
+    """
+
+    before: range
+    partitions: list[range]
+    after: range
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.before)
+
+
+class Assignment(NamedTuple):
+    """One work-group's share of k: partition number `partition` of the split among `groups`, which
+    is split again among its `threads`."""
+
+    order: Order
+    program: EncodedProgram
+    groups: KSplit
+    partition: int
+    threads: KSplit
+
+
+def assignments_of(order: Order, program: EncodedProgram) -> list[Assignment]:
+    """One assignment for each of the work-groups that compute the same outputs."""
+    groups = split_among(order, range(len(order.instructions)), "groups")
+    return [
+        Assignment(order, program, groups, partition, split_among(order, span, "threads"))
+        for partition, span in enumerate(groups.partitions)
+    ]
+
+
+def split_among(order: Order, span: range, among: str) -> KSplit:
+    """Find the split of k `among` "groups" or "threads". Without one, `span` is not split."""
+    inner = span
+    while isinstance(first := order.instructions[inner.start], Open):
+        partitions = list(_partitions(order, inner))
+        if first.level.among == among:
+            before, after = range(span.start, inner.start + 1), range(inner.stop, span.stop)
+            return KSplit(before, partitions, after)
+        if len(partitions) > 1:
+            break
+        inner = partitions[0]
+    return KSplit(range(0), [span], range(0))
+
+
+def _partitions(order: Order, span: range) -> Iterator[range]:
+    """The instructions of each partition of the level that `span` opens, without their `Join`s."""
+    start, sums = span.start + 1, 0
+    for index in span[1:]:
+        sums += -1 if isinstance(order.instructions[index], Join) else 1
+        if sums == 0:
+            yield range(start, index)
+            start = index + 1
+
+
+def panels_of(order: Order, chain: Chain, depth: int, start_k: int) -> Iterator[list[range]]:
+    """Cut a sequential accumulation into k panels of `depth`, each given as a few ranges of k."""
+    for begin in range(chain.begin, chain.end, depth):
+        runs = runs_of(order, chain._replace(begin=begin, end=min(begin + depth, chain.end)))
+        yield [range(start_k + run.start, start_k + run.stop, run.step) for run in runs]
+
+
+def panel_count(order: Order, span: range, depth: int) -> int:
+    chains = (order.instructions[index] for index in span)
+    return sum(len(range(x.begin, x.end, depth)) for x in chains if isinstance(x, Chain))

@@ -1,6 +1,0 @@
-from .patch cimport Task, Worker
-from .records cimport Patch
-
-
-cdef Py_ssize_t launches_in_one_pass(const Task *task, Py_ssize_t left) noexcept nogil
-cdef bint run_k_blocks(Worker *worker, Patch patch) noexcept nogil
