@@ -14,7 +14,7 @@ ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/numerics/*.h emugpu/ba
 .PHONY: setup-torch clean
 
 demo: build
-	$(VENV)/bin/emugpu run 512x768:768x3072 --device uhd-630
+	$(VENV)/bin/emugpu run 128x768:768x3072 --dt f16 --wtag ba --device h100
 	@$(MAKE) --no-print-directory demo-opencl
 
 test: setup

@@ -50,7 +50,7 @@ def main():
         changed = (logits.argmax(1) != exact.argmax(1)).sum()
         print(f"{name}: logits move by up to {moved:.4f}; {changed} labels change")
     worst = max(report.layers, key=lambda layer: layer.relative_error)
-    print(f"largest error in one product: {worst.relative_error:.1e}, in {worst.name}")
+    print(f"largest error in one matmul: {worst.relative_error:.1e}, in {worst.name}")
     if options.layers:
         print(f"\n{report}")
 

@@ -1,4 +1,4 @@
-"""How much of a bf16 language model's pass on an NVIDIA GPU does a CPU reproduce, bit for bit?
+"""Measures how much of a bf16 language model's forward pass on a GPU a CPU reproduces exactly.
 
     python examples/language_model_bits.py record pass.pt [--model NAME]     # on the GPU
     python examples/language_model_bits.py compare pass.pt [--device h100]
@@ -40,7 +40,7 @@ def build(name):
 
 
 def logits_of(model):
-    """Those of the prompt, and then those of one more token."""
+    """Returns the logits of the prompt, followed by those of one more token."""
     tokens = (torch.arange(PROMPT + 1, device=model.device)[None] * 397 + 11) % 16000
     cache = transformers.DynamicCache(config=model.config)
     keyword = (

@@ -64,7 +64,7 @@ def main():
         logits[scheme, device], perplexity = output.logits[0], output.loss.exp()
         print(f"{f'{scheme} on {device}':24}{perplexity:8.3f}  {perplexity / exact - 1:+.1%}")
 
-    print(f"\nint4 logits beside those on {DEVICES[-1]}")
+    print(f"\nint4 logits compared with those on {DEVICES[-1]}")
     for device in DEVICES[:-1]:
         ours, theirs = logits["int4", device], logits["int4", DEVICES[-1]]
         changed = (ours.argmax(1) != theirs.argmax(1)).sum()

@@ -7,7 +7,7 @@ INTEL_RUNTIME := .venv-intel
 # The tests forbid spills, which depend on the assembler's release.
 PTXAS := .venv-nvidia/nvidia/cu13/bin/ptxas
 
-DEMO_ON_OPENCL := $(VENV)/bin/emugpu run 128x384:384x256 --device uhd-630 --dt f16 --backend opencl
+DEMO_ON_OPENCL := $(VENV)/bin/emugpu run 128x384:384x256 --dt f16 --wtag ba --device h100 --backend opencl
 WITH_INTEL_RUNTIME := OCL_ICD_VENDORS=$(INTEL_RUNTIME)/icd LD_LIBRARY_PATH=$(INTEL_RUNTIME)/lib
 
 .PHONY: demo-opencl setup-driver test-toolchains setup-toolchains

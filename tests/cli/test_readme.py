@@ -7,4 +7,4 @@ def test_the_example_runs(capsys):
     names = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert names["y"].shape == (128, 3072)
-    assert "evidence    measured\n" in capsys.readouterr().out
+    assert capsys.readouterr().out.startswith("measured\n")
