@@ -13,24 +13,28 @@ from emugpu.errors import InvalidProblem
 
 DeviceOption = Annotated[
     str | None,
-    typer.Option("--device", help="Whose arithmetic: a preset or a device file [iris-xe-96]."),
+    typer.Option("--device", help="The GPU to emulate: a preset or a device file [iris-xe-96]."),
 ]
 BackendOption = Annotated[
     str | None,
-    typer.Option("--backend", help="Where it runs: emulator, opencl or opencl:<index or name>."),
+    typer.Option(
+        "--backend", help="Where to run: emulator (this CPU), opencl or opencl:<index or name>."
+    ),
 ]
 OpenclOption = Annotated[
-    str | None, typer.Option("--backend", help="The device: opencl or opencl:<index or name>.")
+    str | None,
+    typer.Option("--backend", help="The OpenCL device: opencl or opencl:<index or name>."),
 ]
 ImplOption = Annotated[
-    str | None, typer.Option("--impl", help="Force an implementation, such as ref_matmul.")
+    str | None,
+    typer.Option("--impl", help="Force one of the library's kernels, such as ref_matmul."),
 ]
 StrategyOption = Annotated[
     str | None,
     typer.Option(
         "--strategy",
         metavar="NAME|FIELD=VALUE,...",
-        help="Tiles named as tune lists them, any fields such as split_k=4,unroll_m=16, or both.",
+        help="Override the tiling: a name that tune lists, fields such as split_k=4, or both.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
@@ -53,7 +57,7 @@ def require_opencl(backend: str) -> str:
 
 
 def print_json(report: Any) -> None:
-    """JSON has no infinity or NaN, so they are printed as null."""
+    """Print a report as JSON. JSON has no infinity or NaN, so those become null."""
     print(json.dumps(_finite(report), indent=2))
 
 

@@ -30,7 +30,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """A GPU's matrix products without the GPU: its bits on any CPU, and its time."""
+    """Reproduce a GPU's matrix products bit for bit on any CPU, and predict their time."""
 
 
 def _build_app() -> typer.Typer:
@@ -62,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
             finally:
                 report.finish()
         except (CheckFailed, InvalidProblem, Unsupported, MemoryError, OSError) as error:
-            # Only a driver's log has lines of its own. Any other line end is in a user's name.
+            # Keep the newlines of a driver's log. Any other came from the user's text: escape it.
             message = str(error) if isinstance(error, Unsupported) else printable(str(error))
             print(f"emugpu: {message or 'out of memory'}", file=sys.stderr)
             sys.exit(1 if isinstance(error, CheckFailed) else 2)

@@ -1,4 +1,4 @@
-"""What the commands of the time model share."""
+"""The --target option, for the commands that predict a time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from emugpu.tools.performance.choice import as_run_on
 
 TargetOption = Annotated[
     str | None,
-    typer.Option("--target", help="Time the device's arithmetic on this other GPU's tiles."),
+    typer.Option("--target", help="Keep --device's arithmetic, but tile and time it for this GPU."),
 ]
 
 
@@ -24,7 +24,7 @@ def plan_to_predict(
     impl: str | None,
     strategy: str | None = None,
 ) -> Plan:
-    """The device's own plan, or with `target` its arithmetic on that other GPU's tiles."""
+    """The device's own plan. With `target`, the same arithmetic is retiled for that other GPU."""
     if target is None:
         return spec.plan(device, "emulator", impl, strategy)
     target = own_kernels_preset(target) or target

@@ -1,6 +1,6 @@
-"""No output of a command replaces a file that it reads, or another of its outputs.
+"""Keeps a command from overwriting a file that it reads, or writing one file twice.
 
-Python's audit events tell of every file that is opened, so a command need not declare its inputs.
+Python's audit events report every file that is opened, so a command need not declare its inputs.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from emugpu.system import OUTPUT_EVENT, STANDARD_OUTPUT
 
 
 class _Files:
-    """What one command has read and will write. Either may come first."""
+    """The files that one command reads and writes. A clash is found whichever is opened first."""
 
     def __init__(self, free_standard_output: Callable[[], None]) -> None:
         self._free_standard_output = free_standard_output
@@ -30,7 +30,7 @@ class _Files:
             return
         name = f"at descriptor {file}" if isinstance(file, int) else os.fsdecode(file)
         self._inputs.setdefault(identity, name)
-        self._keep_apart(identity)
+        self._refuse_clash(identity)
 
     def write(self, path: str) -> None:
         identity: object
@@ -44,9 +44,9 @@ class _Files:
         if (other := self._outputs.get(identity)) is not None:
             raise InvalidProblem(f"writing {path} would overwrite another output, {other}")
         self._outputs[identity] = path
-        self._keep_apart(identity)
+        self._refuse_clash(identity)
 
-    def _keep_apart(self, identity: object) -> None:
+    def _refuse_clash(self, identity: object) -> None:
         if identity in self._inputs and identity in self._outputs:
             output, input_ = self._outputs[identity], self._inputs[identity]
             raise InvalidProblem(f"writing {output} would overwrite the input {input_}")
@@ -57,23 +57,26 @@ _running: list[_Files] = []
 
 @contextmanager
 def guarding_outputs(free_standard_output: Callable[[], None]) -> Iterator[None]:
-    """For the whole of a command. The function is called if one of its outputs is `-`."""
-    _listen()
+    """Watch the files of the command that runs inside this block.
+
+    `free_standard_output` is called if an output is `-`, so that the report can move to stderr.
+    """
+    _install_hook()
     _running.append(files := _Files(free_standard_output))
     try:
-        files.read("/dev/stdin")  # which the shell has opened
+        files.read("/dev/stdin")  # the shell opened it, so there is no audit event
         yield
     finally:
         _running.pop()
 
 
 @functools.cache
-def _listen() -> None:
-    """Once only, since an audit hook cannot be removed."""
-    sys.addaudithook(_hear)
+def _install_hook() -> None:
+    """Install the audit hook. This is done only once, since a hook cannot be removed."""
+    sys.addaudithook(_on_audit_event)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not _running:
         return
     if event == "open" and not arguments[2] & os.O_WRONLY:
@@ -83,7 +86,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _identity(file: Any) -> tuple[int, int] | None:
-    """The same for every name of one regular file, and None for anything else."""
+    """The device and inode of a regular file, which all its names share; None for other files."""
     try:
         status = os.stat(file)
     except (OSError, ValueError):

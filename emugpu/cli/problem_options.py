@@ -1,4 +1,4 @@
-"""A PROBLEM on the command line, with benchdnn's options."""
+"""Reading a PROBLEM from the command line, with the options of oneDNN's benchdnn."""
 
 from __future__ import annotations
 
@@ -37,23 +37,23 @@ ProblemArgument = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_
 # Each option's metavar and help.
 _OPTIONS = {
     "dt": ("TYPES", "One type or SRC:WEI:DST, such as bf16 or f16:u4:f16 [f32]."),
-    "cfg": ("TYPES", "The same as oneDNN v2 spells it, such as u8s8f32."),
-    "stag": ("TAG", "src's layout, such as ab or ba."),
+    "cfg": ("TYPES", "The types in oneDNN v2's spelling, such as u8s8f32."),
+    "stag": ("TAG", "src's layout: ab is row-major, and ba is column-major."),
     "wtag": ("TAG", "The weights' layout."),
     "dtag": ("TAG", "The result's layout."),
-    "strides": ("SRC:WEI:DST", "Strides in place of tags, such as 1024x1::4096x1."),
+    "strides": ("SRC:WEI:DST", "Strides in place of layouts, such as 1024x1::4096x1."),
     "bia_dt": ("TYPE", "Add a bias of this type."),
     "bia_mask": ("MASK", "Bit d is set if the bias varies along dim d [2]."),
     "attr-oscale": ("SCALE", "oneDNN v2's output scale, such as common:0.5 or per_oc."),
     "attr-scales": ("SCALES", "oneDNN v3's scales, such as src:common:0.5+wei:per_ocic:f16:128x1."),
-    "attr-zero-points": ("POINTS", "Such as src:common:3+dst:common:-1."),
-    "attr-post-ops": ("OPS", "Such as sum:0.5+relu+add:f32:per_oc."),
-    "attr-dropout": ("P[:SEED]", "Dropout, before the post-ops."),
-    "attr-fpmath": ("MODE", "What f32 may be narrowed to: strict, tf32, f16, bf16 or any."),
-    "attr-acc-mode": ("MODE", "The sum: strict, relaxed, any, f32, f16 or s32."),
-    "attr-deterministic": ("BOOL", "Ask for a kernel whose bits do not depend on timing."),
-    "attr-rounding-mode": ("MODE", "dst:stochastic[:SEED] rounds the result at random."),
-    "race-seed": ("SEED", "Join atomic sums in another legal order."),
+    "attr-zero-points": ("POINTS", "Zero points, such as src:common:3+dst:common:-1."),
+    "attr-post-ops": ("OPS", "The epilogue, such as sum:0.5+relu+add:f32:per_oc."),
+    "attr-dropout": ("P[:SEED]", "Dropout with probability P, before the post-ops."),
+    "attr-fpmath": ("MODE", "What f32 inputs may be rounded to: strict, tf32, f16, bf16 or any."),
+    "attr-acc-mode": ("MODE", "The accumulator: strict, relaxed, any, f32, f16 or s32."),
+    "attr-deterministic": ("BOOL", "Ask for a kernel whose bits are the same in every run."),
+    "attr-rounding-mode": ("MODE", "dst:stochastic[:SEED] rounds the result stochastically."),
+    "race-seed": ("SEED", "Add atomic split-K partial sums in another possible order."),
     "runtime_dims_masks": ("SRC:WEI", "Bit d is set if dim d is only known at run time."),
 }
 MODE_OPTIONS = {
@@ -68,7 +68,7 @@ _KEYWORDS = {"fpmath": "attr-fpmath", "accumulate": "attr-acc-mode"}
 
 @dataclass(frozen=True)
 class ProblemSpec:
-    """`notes` are labelled lines that a report prints above the plan."""
+    """A parsed PROBLEM. `notes` are labelled lines that say how it was turned into a matmul."""
 
     lowered: Lowered
     notes: list[tuple[str, str]]
@@ -92,7 +92,7 @@ class ProblemSpec:
 
 
 def problem_spec(problem: str, options: Mapping[str, str]) -> ProblemSpec:
-    """`options` holds those that were given, by name and without dashes."""
+    """Parse a PROBLEM. `options` maps each given option's name, without `--`, to its text."""
     if "dt" in options and "cfg" in options:
         raise InvalidProblem("--dt and --cfg both give the types; use only one")
     notes: list[tuple[str, str]] = []
@@ -135,7 +135,7 @@ def _with_race_seed(lowered: Lowered, seed: int) -> Lowered:
 
 
 def mode_keywords(options: Mapping[str, str]) -> dict[str, Any]:
-    """`matmul`'s keywords for the options of `MODE_OPTIONS`."""
+    """Turn the `MODE_OPTIONS` among `options` into keywords for `matmul`."""
     attrs = problem_spec("1x1:1x1", {x: options[x] for x in options.keys() & MODE_OPTIONS})
     return {name: getattr(attrs.lowered.problem.attrs, name) for name in MODES}
 

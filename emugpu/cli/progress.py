@@ -1,4 +1,4 @@
-"""Progress on standard error, where it stays out of a report."""
+"""Showing progress on standard error, so that it stays out of a command's report."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def with_progress(items: Sequence[Item], task: str) -> Iterator[Item]:
-    """A bar on a terminal. A log gets a line now and then."""
+    """Yield the items, with a progress bar on a terminal, or else a line every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import track
 
-        # The bar is made of the control characters that a command's `sys.stderr` spells out.
+        # The bar needs control characters, which a command's `sys.stderr` would escape.
         yield from track(items, task, console=Console(file=sys.__stderr__), transient=True)
         return
     reported = time.monotonic()

@@ -1,4 +1,4 @@
-"""An option that takes one value is given once. The parser would keep the last, in silence."""
+"""Refusing a single-valued option that is given twice. typer would silently keep the last value."""
 
 from __future__ import annotations
 

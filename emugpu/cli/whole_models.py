@@ -1,4 +1,4 @@
-"""`emugpu predict MODEL`."""
+"""`emugpu predict MODEL`: the time of a language model, from its config.json."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LARGEST_CONFIG = 2**22
 
 
 class ModelOptions(NamedTuple):
-    """None where an option was left out."""
+    """The options that apply only to a MODEL. Each is None if it was not given."""
 
     prompt: int | None
     batch: int | None
@@ -55,7 +55,7 @@ def predict_model(
     verbose: bool,
 ) -> None:
     if given.group and not given.quantize:
-        raise InvalidProblem("--group belongs to a scheme; add one, such as --quantize u4")
+        raise InvalidProblem("--group needs a quantization scheme; add one, such as --quantize u4")
     quantization = None if given.quantize is None else Quantization(given.quantize, given.group)
     gpus = [as_device(resolve_options({}, name).device) for name in devices]
     work = workload_of(model, options, given)

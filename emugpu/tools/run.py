@@ -32,7 +32,7 @@ class TimedRun:
 
 
 def run_plan(plan: Plan, src: Any, weights: Any, keywords: dict[str, Any], check: bool) -> TimedRun:
-    """`keywords["out"]`, if there is one, is left as it is."""
+    """Run the plan once. An array in `keywords["out"]` is copied, and not written."""
 
     def fresh_out() -> Any:
         if "out" in keywords:

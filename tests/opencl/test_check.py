@@ -105,7 +105,7 @@ def test_launch_options(run):
     ("line", "message"),
     [
         ("check absent.cl", "No such file"),
-        ("check k.cl --dt f16:bf16:f32", "one type for both factors"),
+        ("check k.cl --dt f16:bf16:f32", "one type for both A and B"),
         ("check k.cl --dt s4", "expected f64, f32"),
         ("check k.cl --dt f32:s32", "expected a float"),
         ("check k.cl --local 16", "expected two sizes"),

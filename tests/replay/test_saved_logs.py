@@ -183,6 +183,13 @@ def test_what_onednn_leaves_to_a_reference_kernel(types, attributes, reason):
     assert reason is None or reason in entry["slow_because"]
 
 
+def test_a_batch_file_leaves_out_4_bit_weights_that_benchdnn_would_skip():
+    tally = tally_log([line(x, tensors=typed("f16:u4:f16")) for x in ("", WIDENED)])
+    (is_case, comment), (is_allowed, _) = batch_lines(tally)
+    assert (is_case, is_allowed) == (False, True)
+    assert "MODE:true" in comment
+
+
 def test_narrow_weights_need_a_row_major_result():
     (entry,) = report_of(line(WIDENED, tensors=typed("f16:s8:f16", "ba")), "arc-b580")["problems"]
     assert entry["impl"] == "ref_matmul"

@@ -23,18 +23,21 @@ def command(
         list[str],
         typer.Argument(
             metavar="ARGUMENT",
-            help="benchdnn's own, such as --matmul --dt=f16,bf16 --batch=FILE 10x30:30x20.",
+            help="benchdnn's arguments, such as --matmul --dt=f16,bf16 --batch=FILE 10x30:30x20.",
         ),
     ],
     device: DeviceOption = None,
     backend: BackendOption = None,
     strategy: StrategyOption = None,
     ignore_skip_impl: Annotated[
-        bool, typer.Option("--ignore-skip-impl", help="Run what the lists' --skip-impl excludes.")
+        bool,
+        typer.Option("--ignore-skip-impl", help="Also run the cases that --skip-impl excludes."),
     ] = False,
     max_macs: Annotated[
         float | None,
-        typer.Option(min=0, metavar="N", help="Skip cases of more multiply-adds, such as 1e8."),
+        typer.Option(
+            min=0, metavar="N", help="Skip cases of more than N multiply-adds, such as 1e8."
+        ),
     ] = None,
     jobs: Annotated[
         int | None,
@@ -45,7 +48,7 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run benchdnn's matmul cases and batch files, of oneDNN v2.3 to v3.13."""
+    """Run matmul cases and batch files of benchdnn, the test driver of oneDNN v2.3 to v3.13."""
     from emugpu.api.options import resolve_options
     from emugpu.api.plans import check_options
     from emugpu.formats.benchdnn.script import Script

@@ -20,6 +20,7 @@ from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.timings import Timing, read_timings, timings_text
 from emugpu.reports.plan_report import aligned
+from emugpu.reports.wording import rounded
 from emugpu.system import import_extra, replacing
 from emugpu.tools.performance.accuracy import Accuracy, Errors, samples_of
 from emugpu.tools.performance.fit import LEAST_FITTED, LEAST_HELD_OUT, calibrate, split
@@ -37,11 +38,13 @@ def command(
         typer.Option(help="The preset or device file to start from [the OpenCL device's]."),
     ] = None,
     timings: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Fit these timings, and run nothing.")
+        Path | None, typer.Option(metavar="CSV", help="Fit to these timings, and measure nothing.")
     ] = None,
     held_out: Annotated[
         Path | None,
-        typer.Option(metavar="CSV", help="Check the fit on these [a quarter of the problems]."),
+        typer.Option(
+            metavar="CSV", help="Timings to check the fit on [a quarter of the problems]."
+        ),
     ] = None,
     backend: Annotated[
         str | None, typer.Option(help="Where to measure: opencl or opencl:<index or name>.")
@@ -49,11 +52,11 @@ def command(
     problems: Annotated[
         int | None,
         typer.Option(
-            min=LEAST_FITTED + LEAST_HELD_OUT, max=1000, help=f"How many to time [{_SUITE_SIZE}]."
+            min=LEAST_FITTED + LEAST_HELD_OUT, max=1000, help=f"Problems to time [{_SUITE_SIZE}]."
         ),
     ] = None,
     save_timings: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Keep what was measured.")
+        Path | None, typer.Option(metavar="CSV", help="Save the measured timings.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The new device's name.")] = None,
     as_json: JsonOption = False,
@@ -133,7 +136,7 @@ def _report(device: Device, accuracy: Accuracy, output: Path, as_json: bool) -> 
         return f"mean error {of.mean:.1%}, 9 in 10 within {of.p90:.1%}"
 
     constants = [
-        f"{name} = {value:g} ({device.provenance.get(name, 'assumed').partition(':')[0]})"
+        f"{name} = {rounded(value)} ({device.provenance.get(name, 'assumed').partition(':')[0]})"
         for name, value in asdict(device.constants).items()
     ]
     rows = [
@@ -144,6 +147,6 @@ def _report(device: Device, accuracy: Accuracy, output: Path, as_json: bool) -> 
         ("roofline", errors(accuracy.roofline)),
     ]
     if accuracy.timings > accuracy.problems:
-        speed = f"the model's first choice has {accuracy.first_choice:.1%} of the best speed"
-        rows.append(("ranking", f"{speed}; its {errors(accuracy.chosen)}"))
+        speed = f"the model's top strategy reaches {accuracy.first_choice:.1%} of the best speed"
+        rows.append(("ranking", f"{speed}; on that strategy, {errors(accuracy.chosen)}"))
     print(aligned([*rows, ("written", str(output))]))

@@ -20,29 +20,30 @@ _MOST_BYTES = 2**25
 def command(
     file: Annotated[Path, typer.Argument(metavar="KERNEL.cl", help="An OpenCL C file.")],
     dt: Annotated[
-        str, typer.Option(metavar="TYPE[:OUT]", help="The factors' type, and C's.")
+        str, typer.Option(metavar="TYPE[:OUT]", help="The type of A and B, and that of C.")
     ] = "f32",
     accumulate: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Allow sums in this type [f32 or s32].")
+        str | None,
+        typer.Option(metavar="TYPE", help="The narrowest accumulator allowed [f32 or s32]."),
     ] = None,
     kernel: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which kernel, if the file has several.")
     ] = None,
     local: Annotated[
         str | None,
-        typer.Option(
-            metavar="NxM", help="A work-group's items [what the kernel requires, or 8x8]."
-        ),
+        typer.Option(metavar="NxM", help="The work-group size [what the kernel requires, or 8x8]."),
     ] = None,
-    item: Annotated[str, typer.Option(metavar="NxM", help="The outputs of a work-item.")] = "1x1",
+    item: Annotated[
+        str, typer.Option(metavar="NxM", help="The outputs that one work-item computes.")
+    ] = "1x1",
     define: Annotated[
         list[str] | None,
         typer.Option("--define", "-D", metavar="NAME[=VALUE]", help="A macro. May be repeated."),
     ] = None,
     timeout: Annotated[
-        float, typer.Option(min=0.001, max=1e6, help="The seconds after which a launch has hung.")
+        float, typer.Option(min=0.001, max=1e6, help="Seconds before a launch counts as hung.")
     ] = 20,
-    seed: Annotated[int, typer.Option(min=0, help="Draws some sizes, and the data.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the random sizes and data.")] = 0,
     backend: OpenclOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,21 +54,23 @@ def command(
     """
     from emugpu.tools.check.kernel_file import check_file
     from emugpu.tools.check.trials import types_of
-    from emugpu.tools.check.worker import Launching
+    from emugpu.tools.check.worker import KernelSpec
 
     names = dt.split(":")
     if len(names) > 3 or names[0] != names[len(names) // 3]:
-        raise InvalidProblem(f"--dt is {dt!r}; expected one type for both factors, such as f16:f32")
+        raise InvalidProblem(f"--dt is {dt!r}; expected one type for both A and B, such as f16:f32")
     types = types_of(names[0], names[-1] if names[1:] else None, accumulate)
     sizes = _pair(local, "--local") if local else None, _pair(item, "--item")
     source = read_text(file, _MOST_BYTES), os.path.dirname(os.path.realpath(file))
-    launching = Launching(*source, _options(define or []), kernel, *sizes, opencl_backend(backend))
-    built, tried, fault, races = check_file(launching, types, timeout, seed)
+    spec = KernelSpec(*source, _options(define or []), kernel, *sizes, opencl_backend(backend))
+    built, tried, fault, races = check_file(spec, types, timeout, seed)
 
     facts = {"file": str(file)}
     if built is not None:
         facts |= {"kernel": built.name, "device": built.device}
-        facts["launch"] = f"work-groups of {built.local[0]}x{built.local[1]}, each item {item}"
+        facts["launch"] = (
+            f"work-groups of {built.local[0]}x{built.local[1]}, each work-item computing {item}"
+        )
     if as_json:
         found = fault and fault._asdict() | {"trial": fault.trial and fault.trial._asdict()}
         print_json(facts | {"passed": not fault, "tried": tried, "races": races, "fault": found})
@@ -81,7 +84,7 @@ def command(
 
 
 def _options(defines: list[str]) -> tuple[str, ...]:
-    """A driver takes its options as one string, which it splits at spaces."""
+    """The -D build options. A driver splits its options at spaces, so none may contain one."""
     for each in defines:
         if not re.fullmatch(r"[A-Za-z_]\w*(=[^\s\"']*)?", each):
             raise InvalidProblem(

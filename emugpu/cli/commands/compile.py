@@ -36,14 +36,15 @@ def command(
     impl: ImplOption = None,
     strategy: StrategyOption = None,
     with_source: Annotated[
-        bool, typer.Option("--source/--no-source", help="Print the source above the figures.")
+        bool, typer.Option("--source/--no-source", help="Print the source above the statistics.")
     ] = True,
     starter: Annotated[
-        bool, typer.Option("--starter", help="Print instead a small kernel to start your own from.")
+        bool,
+        typer.Option("--starter", help="Print a small kernel as a starting point for your own."),
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a problem's OpenCL source, and for an Intel GPU the figures of its machine code."""
+    """Print a problem's OpenCL source, and for an Intel GPU its register and code statistics."""
     from emugpu.backends.opencl.binding import described_placements
     from emugpu.backends.opencl.dialect import usual_dialect
     from emugpu.backends.opencl.families import kernel_on, program_source
@@ -57,7 +58,7 @@ def command(
         return
     plan = plan_to_predict(spec, device, target, impl, strategy)
     if plan.problem.has_runtime_dims:
-        raise Unsupported("the kernel depends on sizes that are run-time; give the real ones")
+        raise Unsupported("the kernel depends on sizes known only at run time; give the real ones")
     dialect = usual_dialect(plan.target)
     if strategies := not plan.forced and own_tiles(plan, plan.target):
         plan = with_tiles(plan, strategies[0], plan.target, "OpenCL's own")
@@ -76,7 +77,7 @@ def command(
         print_json(facts | report | ({"source": source.text} if with_source else {}))
         return
     rows = [*facts.items(), *(_rows(code) if code else [("no figures", str(why_not))])]
-    # As a comment, the figures leave the output a file that compiles.
+    # The statistics are a comment, so that the output still compiles.
     comment = "".join(f"// {line}\n" for line in aligned(rows).splitlines())
     print(f"{source.text}\n{comment}" if with_source else f"{aligned(rows)}\n", end="")
 
@@ -85,10 +86,10 @@ def _print_starter(spec: ProblemSpec, as_json: bool) -> None:
     from emugpu.tools.check.kernel_file import starting_kernel
 
     problem = spec.lowered.problem
-    factors, out = problem.src.type, problem.dst.type
-    if problem.weights.type != factors or len(problem.operands()) > 3 or problem.attrs.post_ops:
-        raise Unsupported("the starting kernel is a plain product of two factors of one type")
-    text = starting_kernel(factors, DType.S32 if out.is_8bit and out == factors else out)
+    inputs, out = problem.src.type, problem.dst.type
+    if problem.weights.type != inputs or len(problem.operands()) > 3 or problem.attrs.post_ops:
+        raise Unsupported("the starting kernel is a plain product of two matrices of one type")
+    text = starting_kernel(inputs, DType.S32 if out.is_8bit and out == inputs else out)
     if as_json:
         print_json({"source": text})
     else:
@@ -99,7 +100,7 @@ def _rows(code: MachineCode) -> list[tuple[str, str]]:
     loop = ", ".join(f"{count} {opcode}" for opcode, count in code.main_loop.items())
     return [
         ("registers", f"{code.registers} of 128"),
-        ("spills", f"{code.spill_bytes} bytes, and {code.private_bytes} of arrays in memory"),
+        ("spills", f"{code.spill_bytes} bytes; private arrays take {code.private_bytes} bytes"),
         ("code", f"{code.instructions} instructions" + f", {code.dpas} DPAS" * bool(code.dpas)),
         ("main loop", f"{sum(code.main_loop.values())} instructions: {loop}"),
     ]

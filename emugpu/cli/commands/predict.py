@@ -51,24 +51,25 @@ def command(
     sweep: Annotated[
         str | None,
         typer.Option(
-            metavar="N=FIRST:LAST[:STEP]", help="Give these values to a capital letter in PROBLEM."
+            metavar="N=FIRST:LAST[:STEP]",
+            help="Sweep a size, written as a capital letter in PROBLEM.",
         ),
     ] = None,
     roofline: Annotated[Path | None, _picture("--roofline", "Draw the roofline.")] = None,
     chart: Annotated[Path | None, _picture("--chart", "Draw the sweep's times.")] = None,
-    tile_map: Annotated[Path | None, _picture("--tile-map", "Draw the tiles over C.")] = None,
-    prompt: Annotated[int | None, _count(1, "MODEL: the tokens of each prompt [512].")] = None,
-    batch: Annotated[int | None, _count(1, "MODEL: how many sequences run together [1].")] = None,
-    generate: Annotated[
-        int | None, _count(0, "MODEL: the tokens that follow the prompt [0].")
+    tile_map: Annotated[
+        Path | None, _picture("--tile-map", "Draw how the result is tiled.")
     ] = None,
+    prompt: Annotated[int | None, _count(1, "MODEL: tokens in each prompt [512].")] = None,
+    batch: Annotated[int | None, _count(1, "MODEL: how many sequences run together [1].")] = None,
+    generate: Annotated[int | None, _count(0, "MODEL: tokens to generate [0].")] = None,
     quantize: Annotated[
         str | None,
         typer.Option(
-            metavar="SCHEME", help="MODEL: its linear layers' weights, such as u4 or mxfp4."
+            metavar="SCHEME", help="MODEL: quantize the linear layers, such as u4 or mxfp4."
         ),
     ] = None,
-    group: Annotated[int | None, _count(1, "MODEL: the weights that share a scale.")] = None,
+    group: Annotated[int | None, _count(1, "MODEL: how many weights share a scale.")] = None,
     memory_gb: Annotated[
         float | None,
         typer.Option(min=0.001, max=1e6, help="MODEL: the GPU's memory in GiB [its own]."),
@@ -85,8 +86,8 @@ def command(
     if is_model(problem, given):
         others = {"target": target, "impl": impl, "strategy": strategy, "sweep": sweep}
         pictured = {"roofline": roofline, "chart": chart, "tile-map": tile_map}
-        unfit = {name: str(value) for name, value in (others | pictured).items() if value}
-        return predict_model(problem, names, {**options, **unfit}, given, as_json, verbose)
+        problem_only = {name: str(value) for name, value in (others | pictured).items() if value}
+        return predict_model(problem, names, {**options, **problem_only}, given, as_json, verbose)
     for name, value in given._asdict().items():
         if value is not None:
             raise InvalidProblem(
@@ -133,5 +134,7 @@ def _read_sweep(sweep: str, problem: str) -> tuple[str, range]:
         raise InvalidProblem(f"--sweep is {sweep!r}; expected 0 < FIRST <= LAST, and STEP above 0")
     sizes = range(first, last + 1, step)
     if len(sizes) > _MOST_SIZES:
-        raise InvalidProblem(f"--sweep has {len(sizes):,} sizes; at most {_MOST_SIZES:,} fit")
+        raise InvalidProblem(
+            f"--sweep has {len(sizes):,} sizes; at most {_MOST_SIZES:,} are allowed"
+        )
     return letter, sizes

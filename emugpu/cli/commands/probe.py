@@ -47,7 +47,7 @@ def command(
     ] = None,
     device: Annotated[
         str | None,
-        typer.Option(help="The preset or device file to add the orders to [by the GPU's name]."),
+        typer.Option(help="The preset or device file to add the findings to [by the GPU's name]."),
     ] = None,
     prompts: Annotated[
         list[int] | None,
@@ -84,7 +84,7 @@ def command(
 def _problems(
     text: str, options: Mapping[str, str], prompts: list[int] | None, batch: int | None
 ) -> Iterator[Problem]:
-    """A problem, or every product of a model's prompt and of its next token."""
+    """The problem that `text` names or, for a model, every matmul of its prefill and decoding."""
     given = ModelOptions(None, batch, None, None, None, None, None)
     if not is_model(text, given):
         if prompts or batch:
@@ -98,7 +98,7 @@ def _problems(
 
 
 def _gathered(findings: list[Finding], base: Device | None) -> Device | None:
-    """One device with every order that was found."""
+    """One device that holds every order of summation that was found."""
     devices = [each.device for each in findings if each.device is not None]
     if not devices:
         return None
@@ -126,7 +126,7 @@ def _report(found: dict[Problem, Finding], base: Device | None, about: str, as_j
 
 
 def _assumed(problem: Problem, base: Device, finding: Finding) -> list[tuple[str, str]]:
-    """What emugpu had for the problem, which the hardware does not do."""
+    """Rows that show the arithmetic emugpu had assumed, where the hardware's differs."""
     try:
         plan = dispatch(problem, base)
     except (InvalidProblem, Unsupported) as error:
@@ -135,7 +135,7 @@ def _assumed(problem: Problem, base: Device, finding: Finding) -> list[tuple[str
     lines = [f"WRONGLY: {plan.impl}{'' if row is None else f', kernel {row}'}"]
     lines += [f"{name}: {text}" for name, text in arithmetic_rows(plan)]
     if finding.unit is not None and finding.unit != plan.arithmetic.dot.adder:
-        lines.append(f"the unit is in fact {finding.unit}")
+        lines.append(f"the matrix unit is in fact {finding.unit}")
     return [("" if index else "assumed", line) for index, line in enumerate(lines)]
 
 

@@ -49,12 +49,12 @@ def command(
     calibrate: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Fit the GPU that wrote the log, and write its device file."
+            metavar="FILE", help="Fit the time model to the log, and write a device file."
         ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count a oneDNN verbose log's products, and predict their time on a device."""
+    """Count the matmuls in a oneDNN verbose log, and predict their time on a device."""
     from emugpu.tools.replay.calibration import calibrated
     from emugpu.tools.replay.report import batch_lines, build_report
     from emugpu.tools.replay.tally import tally_log
@@ -63,7 +63,7 @@ def command(
     options = resolve_options({}, device or logged_on, backend, impl)._replace(
         strategy=strategy or None
     )
-    check_options(options)  # before a pipe has been used up
+    check_options(options)  # fail before piped input is consumed
     source_gpu = None if logged_on is None else as_device(logged_on)
     if calibrate is not None:
         import_extra("scipy.optimize", "model")
@@ -88,7 +88,7 @@ def command(
                 f"--logged-on scales a GPU's times, and {name} has none for a product; "
                 "leave it out for predictions alone"
             )
-        stack.enter_context(redirect_stdout(sys.stderr))  # for the lines of EMUGPU_VERBOSE
+        stack.enter_context(redirect_stdout(sys.stderr))  # EMUGPU_VERBOSE prints to stdout
         fit = {}
         if device_file is not None:
             start = source_gpu or as_device(options.device)

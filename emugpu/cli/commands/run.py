@@ -62,7 +62,8 @@ def command(
     impl: ImplOption = None,
     strategy: StrategyOption = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Step every EU thread, and check every access.")
+        bool,
+        typer.Option("--check", help="Simulate each GPU thread, and check its memory accesses."),
     ] = False,
     verbose: VerboseOption = False,
     as_json: JsonOption = False,

@@ -57,11 +57,11 @@ def command(
     ] = None,
     stock: Annotated[
         bool,
-        typer.Option("--stock", help="Rank the catalogue's strategies alone."),
+        typer.Option("--stock", help="Rank only the catalogue's strategies, without a search."),
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank the catalogue's strategies, and faster ones near them, by time. The bits stay."""
+    """Rank tilings by predicted time: the catalogue's, and faster variants. No bit changes."""
     spec = problem_spec(problem, options)
     if backend is not None and not measure:
         raise InvalidProblem("--backend says where to measure; add --measure")
@@ -77,8 +77,8 @@ def command(
     plans = stock_tiles(usual) if stock else with_found_tiles(stock_tiles(usual))
     measured = {} if backend is None else _measure(spec, usual, plans, impl, backend, top)
 
-    sound = {plan: result.seconds for plan, result in measured.items() if result.same_bits}
-    best = min(sound, key=sound.__getitem__) if sound else None if measure else plans[0]
+    correct = {plan: result.seconds for plan, result in measured.items() if result.same_bits}
+    best = min(correct, key=correct.__getitem__) if correct else None if measure else plans[0]
     if as_json:
         ranking = [
             prediction_json(plan)
@@ -91,14 +91,18 @@ def command(
         print_json(report | {"notes": spec.notes})
     else:
         _print_ranking(spec, usual, plans, measured, best)
-    if wrong := [strategy_name(plan.strategy) for plan in measured if plan not in sound]:
+    if wrong := [strategy_name(plan.strategy) for plan in measured if plan not in correct]:
         raise CheckFailed(f"the bits differ from the emulator's with {', '.join(wrong)}")
 
 
 def _measure(
     spec: ProblemSpec, usual: Plan, plans: list[Plan], impl: str | None, backend: str, top: int
 ) -> dict[Plan, Measured]:
-    """The first few. Among several is always a stock one: the model is less sure of new tiles."""
+    """Time the `top` best plans on OpenCL.
+
+    If there are several, one is always from the catalogue, since the model is less sure of new
+    tiles.
+    """
     from emugpu.tools.performance.tune import Trial
 
     emulated = spec.plan(usual.device, "emulator", impl, usual.requested, to_run=True)

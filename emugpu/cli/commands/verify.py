@@ -22,7 +22,7 @@ _STATUSES = ("passed", "failed", "skipped")
 
 def command(
     backend: OpenclOption = None,
-    seed: Annotated[int, typer.Option(min=0, help="Draws the sizes and the data.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the random sizes and data.")] = 0,
     only: Annotated[
         list[str] | None,
         typer.Option(

@@ -1,1 +1,1 @@
-"""Running benchdnn's cases: their data, their verdicts, and the lines that report them."""
+"""Running benchdnn's cases: making their data, checking their results, and reporting them."""

@@ -1,4 +1,4 @@
-"""Arrays for a `Problem`, in its layouts, as `matmul`'s arguments."""
+"""Making the arrays of a `Problem`, in its layouts, as arguments for `matmul`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Arguments = tuple[Any, Any, dict[str, Any]]
 """src, weights and keywords, for `matmul` or a plan's `run`."""
 
 GAP_BYTE = 0x7F
-"""Fills what strides skip. It is huge or NaN in every type, so a stray read shows."""
+"""Fills guard bands and gaps. It is huge or NaN in every type, so a stray read is noticed."""
 
 
 def random_arguments(
@@ -36,7 +36,7 @@ def random_arguments(
 ) -> Arguments:
     """`matmul`'s arguments, on random data. `values` gives run-time scalars by name.
 
-    `out` is among the keywords only if a sum reads it or its layout is not row-major.
+    `out` is among the keywords only if a sum post-op reads it or its layout is not row-major.
     """
     require_room(problem)
     rng = np.random.default_rng(seed)
@@ -96,7 +96,7 @@ def laid_out(desc: TensorDesc, values: Any, margin: int = 0) -> GuardedArray:
 
 
 def as_type(values: Any, type_: DType) -> np.ndarray:
-    """The numbers in this type, by way of f32 where ml_dtypes has no direct cast."""
+    """Convert numbers to this type, through f32 where ml_dtypes has no direct cast."""
     array = np.asarray(values)
     with np.errstate(all="ignore"):
         if array.dtype.kind not in "iuf" and array.dtype != type_.numpy:
@@ -127,14 +127,14 @@ def as_arguments(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Argument
     if attrs.dropout is not None:
         keywords["dropout"] = Dropout(attrs.dropout.p, attrs.dropout.seed, arrays.get("mask"))
     return (
-        _as_held(problem.src, arrays["src"]),
-        _as_held(problem.weights, arrays["weights"]),
+        _as_stored(problem.src, arrays["src"]),
+        _as_stored(problem.weights, arrays["weights"]),
         keywords,
     )
 
 
-def _as_held(desc: TensorDesc, array: np.ndarray) -> Any:
-    """The array as a GPU would hold it: packed, if it has 4 bits."""
+def _as_stored(desc: TensorDesc, array: np.ndarray) -> Any:
+    """The array as a GPU would store it: packed two to a byte, if its type has 4 bits."""
     if desc.type.bits != 4 or min(desc.strides) < 0:
         return array
     packed = Packed(np.full(desc.type.bytes_of(span(desc)), GAP_BYTE, np.uint8), desc)

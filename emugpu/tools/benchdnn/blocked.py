@@ -1,6 +1,6 @@
-"""Tensors with inner blocks. No implementation takes them, so `reorder` stands on both sides.
+"""Tensors in blocked layouts. No kernel takes those, so they pass through `reorder` both ways.
 
-The blocked buffers are addressed here, element by element, so that `reorder` is checked too.
+This module computes the blocked addresses itself, so that `reorder` is checked too.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from emugpu.problem.tensor import TensorDesc
 
 
 def reordered_input(values: np.ndarray, plain: TensorDesc, tag: str) -> np.ndarray:
-    """The row-major array that `reorder` makes from the values' blocked buffer."""
+    """Store the values in a blocked buffer, and return what `reorder` makes of it, row-major."""
     blocked = TensorDesc(plain.shape, plain.type, tag=tag)
     require_memory(blocked.buffer_size * blocked.dtype.itemsize, f"a buffer for {blocked}")
     buffer = np.zeros(blocked.buffer_size, blocked.dtype)
@@ -22,7 +22,7 @@ def reordered_input(values: np.ndarray, plain: TensorDesc, tag: str) -> np.ndarr
 
 
 def reordered_output(result: np.ndarray, plain: TensorDesc, tag: str) -> tuple[np.ndarray, int]:
-    """What the result's blocked buffer holds, and how much of its padding is not zero."""
+    """Reorder a result to a blocked layout. Returns its values, and a count of nonzero padding."""
     blocked = TensorDesc(plain.shape, plain.type, tag=tag)
     buffer, addresses = reorder(result.ravel(), plain, blocked), _addresses(blocked)
     held = buffer[addresses]

@@ -1,4 +1,4 @@
-"""Running one case on data that exposes faults, and counting them."""
+"""Running one case on data that exposes a kernel's bugs, and counting the wrong elements."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from emugpu.formats.benchdnn.lowering import Lowered
 from emugpu.problem.problem import label
 from emugpu.tools.benchdnn.arguments import as_arguments, has_sum, laid_out, require_room
 from emugpu.tools.benchdnn.blocked import reordered_input, reordered_output
+from emugpu.tools.benchdnn.comparison import Mismatches, compare, compare_dynamic_scales
 from emugpu.tools.benchdnn.data import checking_data
-from emugpu.tools.benchdnn.verdict import Faults, compare, compare_dynamic_scales
 
 _MARGIN = 64  # elements before and after each tensor, which nothing may write
 _MOSTLY_ZERO = 0.9
@@ -29,25 +29,25 @@ _SMALLEST_FOR_BLAS_THREADS = 2**30
 
 
 class Findings(NamedTuple):
-    faults: Faults
-    mistrusted: bool  # so much of the result is zero that a match shows little
+    mismatches: Mismatches
+    mistrusted: bool  # so much of the result is zero that a match proves little
 
 
 def check(plan: Plan, lowered: Lowered, seed: int) -> Findings:
-    """Run a case and count its faults. A small one whose result is mostly 0 gets new data."""
+    """Run a case and count its wrong elements. A small case is rerun if its result is mostly 0."""
     problem = lowered.problem
     require_room(problem)
     rng = np.random.default_rng(seed)
     size = math.prod(problem.dst.shape)
     work = size * problem.src.shape[-1]
     for _ in range(_TRIES if work <= _LARGEST_TO_RETRY else 1):
-        faults = Faults()
+        mismatches = Mismatches()
         with _blas().limit(limits=1 if work < _SMALLEST_FOR_BLAS_THREADS else None):
-            result = _run_and_compare(plan, lowered, rng, faults)
+            result = _run_and_compare(plan, lowered, rng, mismatches)
         mostly_zero = size - np.count_nonzero(result.astype(np.float32)) > _MOSTLY_ZERO * size
-        if faults.count or not mostly_zero:
+        if mismatches.count or not mostly_zero:
             break
-    return Findings(faults, bool(mostly_zero) and size >= _FEWEST_TO_MISTRUST)
+    return Findings(mismatches, bool(mostly_zero) and size >= _FEWEST_TO_MISTRUST)
 
 
 @cache
@@ -56,7 +56,7 @@ def _blas() -> Any:
 
 
 def _run_and_compare(
-    plan: Plan, lowered: Lowered, rng: np.random.Generator, faults: Faults
+    plan: Plan, lowered: Lowered, rng: np.random.Generator, mismatches: Mismatches
 ) -> np.ndarray:
     problem, descs = lowered.problem, lowered.problem.operands()
     precision = precision_of(plan)
@@ -77,19 +77,19 @@ def _run_and_compare(
     results = {name: arrays[name] for name in outputs}
     for name in outputs:
         stray = len(guarded[name].stray_writes())
-        faults.add(stray, [f"{stray} elements outside {label(name)} were written"])
+        mismatches.add(stray, [f"{stray} elements outside {label(name)} were written"])
         if name in lowered.blocked:
             results[name], dirty = reordered_output(
                 results[name], descs[name], lowered.blocked[name]
             )
-            faults.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
+            mismatches.add(dirty, [f"{dirty} elements of {label(name)}'s padding are not zero"])
     written = {name: results[name] for name in outputs if name != "dst"}
     evaluation = Evaluation(problem, intended | written, plan.arithmetic.saturates)
-    compare(results["dst"], evaluation, precision, slack, faults)
+    compare(results["dst"], evaluation, precision, slack, mismatches)
     if is_dynamic and results["dst"].size:
-        compare_dynamic_scales(results["dst_scale"], evaluation, precision, slack, faults)
+        compare_dynamic_scales(results["dst_scale"], evaluation, precision, slack, mismatches)
     if (dropout := problem.attrs.dropout) is not None and dropout.mask is not None:
         masks = ((results["mask"][b], evaluation.kept(b, dropout)) for b in evaluation.blocks())
         wrong = sum(np.count_nonzero(got != expected) for got, expected in masks)
-        faults.add(wrong, [f"{wrong} elements of dropout's mask are wrong"])
+        mismatches.add(wrong, [f"{wrong} elements of dropout's mask are wrong"])
     return results["dst"]

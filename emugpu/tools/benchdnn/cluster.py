@@ -1,4 +1,4 @@
-"""Running cases on Dask, with the order and the outcomes of a serial run."""
+"""Running cases on a Dask cluster. The outcomes and their order are those of a serial run."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from emugpu.backends.cpu.resources import usable_cpus
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.script import Job
 from emugpu.system import environment, import_extra
-from emugpu.tools.benchdnn.runner import Setup, Status, Verdict, run_job
+from emugpu.tools.benchdnn.runner import CaseOutcome, Setup, Status, run_job
 
-# A task should outlast the millisecond that Dask spends on it, and yet be cheap to do again.
+# A task should outlast the millisecond that Dask spends on it, and yet be cheap to retry.
 _CASES_PER_TASK = 64
 _MULTIPLY_ADDS_PER_TASK = 2**28
 _TASKS_PER_THREAD = 8
@@ -63,7 +63,7 @@ def joined_cluster(address: str) -> Iterator[Any]:
         yield client
 
 
-def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
+def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, CaseOutcome]]:
     try:
         yield from _in_order(client, jobs, setup)
     except Exception as error:  # in older releases, a closed client raises no narrower type
@@ -76,8 +76,8 @@ def run_on(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job
         ) from None
 
 
-def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, Verdict]]:
-    """Each job and its verdict, in order. Few tasks exist at a time, so memory stays flat."""
+def _in_order(client: Any, jobs: Iterable[Job], setup: Setup) -> Iterator[tuple[Job, CaseOutcome]]:
+    """Yield each job and its outcome in order. Few tasks are pending at once, to bound memory."""
     pending: deque[tuple[list[Job], Any]] = deque()
     window = 0
     for task in _tasks(jobs):
@@ -103,19 +103,19 @@ def _tasks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
         yield task
 
 
-def _run_task(jobs: list[Job], setup: Setup) -> list[Verdict]:
+def _run_task(jobs: list[Job], setup: Setup) -> list[CaseOutcome]:
     return [run_job(job, setup) for job in jobs]
 
 
 def _collect(
     client: Any, task: list[Job], future: Any, setup: Setup
-) -> Iterator[tuple[Job, Verdict]]:
-    """A task's verdicts. If it has killed several workers, each of its cases is tried alone."""
+) -> Iterator[tuple[Job, CaseOutcome]]:
+    """Yield a task's outcomes. If the task killed its workers, each case is retried on its own."""
     try:
         outcomes = _result(client, future)
     except import_extra("distributed", "dask").KilledWorker:
         if len(task) == 1:
-            yield task[0], Verdict(Status.FAILED, notes=("every worker that took it died",))
+            yield task[0], CaseOutcome(Status.FAILED, notes=("every worker that took it died",))
             return
         for job in task:
             alone = client.submit(_run_task, [job], setup, pure=False)
@@ -125,7 +125,7 @@ def _collect(
 
 
 def _result(client: Any, future: Any) -> Any:
-    """The future's result. A cluster of our own that stays without workers is an error."""
+    """Wait for the future's result. Raises OSError if a local cluster has lost all its workers."""
     was_empty = False
     while True:
         try:

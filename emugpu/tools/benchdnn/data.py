@@ -1,9 +1,10 @@
-"""Data on which a right kernel makes no error in its sums, so that any error shows.
+"""Test data whose sums a correct kernel computes exactly, so that any error is a bug.
 
-Every element is a non-zero integer times a power of two. The integers are as large as they can be
-while every partial sum, in any order, still fits the accumulator's significand. At even k the
-large ones are in src and at odd k in the weights, so a kernel that drops bits of either fails.
-The power of two brings the results to where post-ops bend and an 8-bit dst does not saturate.
+Every element is a nonzero integer times a power of two. The integers are as large as they can be
+while every partial sum, in any order, still fits the accumulator's significand. At even k the large
+ones are in src and at odd k in the weights, so a kernel that drops bits of either fails. The power
+of two scales the results into the range where post-ops are nonlinear and an 8-bit dst does not
+saturate.
 """
 
 from __future__ import annotations
@@ -32,123 +33,130 @@ def _exact(type_: DType) -> tuple[int, int]:
     return -(2 << type_.limits.nmant), 2 << type_.limits.nmant
 
 
-# A sum of K terms with random signs passes 8 sqrt(K) times its largest term with a chance of 3e-14.
+# A sum of K products of random sign exceeds 8 sqrt(K) times the largest with a chance of 3e-14.
 _SIGMAS = 8
 # A scale with more significant bits than this leaves too few for the data.
 _LARGEST_SCALE_DIGITS = 64
-_LOUD_EVERY, _FIRST_LOUD = 8, 5
+_LARGE_EVERY, _FIRST_LARGE = 8, 5
 _F16_CEILING = 2.0**14
 
 Values = dict[str, Any]
 
 
 class Data(NamedTuple):
-    values: Values  # by operand; dst is there only if a sum reads it
-    slack: float  # the most that a right kernel's sum can be off; nearly always 0
+    values: Values  # by operand; dst is there only if a sum post-op reads it
+    slack: float  # the most that a correct kernel's sum can be off; nearly always 0
 
 
 @dataclass(frozen=True)
-class _Side:
-    """What src or the weights can hold, after the zero point: `sign * (offset + 1..limit)`."""
+class _InputRange:
+    """The integers that src or the weights can hold, once the zero point is subtracted.
 
-    sign: int  # 0 for both
+    They are `sign * (offset + i)`, for i from 1 to `limit`.
+    """
+
+    sign: int  # 0 if both signs fit
     offset: int
     limit: int
     holds_zero: bool
-    takes_unit: bool
+    is_scalable: bool  # it is a wide float, so it can be scaled by a power of two
     grain: float  # every scale is a multiple of this power of two
     top_scale: float
     is_half: bool  # it passes through f16, whose range is narrow
-    error: float  # of staging, relative; nearly always 0
+    error: float  # the relative error of operand conversion; nearly always 0
 
     @property
     def digits(self) -> float:
         return self.top_scale / self.grain
 
 
-class _Terms(NamedTuple):
-    """How large the terms of the sums may be, as products of two integers."""
+class _ProductBounds(NamedTuple):
+    """Bounds on the product of a src integer and a weights integer."""
 
     cancel: bool  # their signs are random
-    quiet: float
-    loud: float  # in every eighth row and column, which so try the whole range of 8-bit types
-    density: float  # of src, which thins out where even terms of 1 would be too large
-    gain: float  # from a sum to a result
+    usual: float  # in most rows and columns
+    large: float  # in every eighth row and column, to exercise the whole range of 8-bit types
+    density: float  # the share of nonzeros in src; below 1 if even products of 1 are too large
+    gain: float  # the overall scale from a sum to a result
 
 
 def checking_data(lowered: Lowered, precision: Precision, rng: np.random.Generator) -> Data:
     problem, significand, blocks = lowered.problem, 2**precision.sums, precision.blocks
     values = _params(lowered, rng)
-    factors = zip(("src", "weights"), precision.factors, strict=True)
-    sides = [_side(problem, name, values, bits) for name, bits in factors]
-    terms = _terms(problem, significand, values, sides)
-    quiet, loud = _sizes(terms.quiet, *sides), _sizes(terms.loud, *sides)
+    kept_bits = zip(("src", "weights"), precision.factors, strict=True)
+    inputs = [_input_range(problem, name, values, bits) for name, bits in kept_bits]
+    products = _product_bounds(problem, significand, values, inputs)
+    usual, large = _sizes(products.usual, *inputs), _sizes(products.large, *inputs)
     k = max(problem.src.shape[-1], 1)
-    typical, reach = _growth(k * terms.density, terms.cancel)
-    typical *= max(1, _largest_term(quiet, *sides) / 3)
-    reach *= _largest_term(loud, *sides)
+    typical, reach = _growth(k * products.density, products.cancel)
+    typical *= max(1, _largest_product(usual, *inputs) / 3)
+    reach *= _largest_product(large, *inputs)
 
-    units = _units(sides, _target(problem.dst.type) / terms.gain / typical, loud)
+    units = _units(inputs, _target(problem.dst.type) / products.gain / typical, large)
     for index, name in enumerate(("src", "weights")):
-        sizes = _size_of_each(problem, name, quiet[index], loud[index])
-        numbers = _integers(rng, problem.operands()[name].shape, sizes, sides[index].sign)
-        numbers += sides[index].sign * sides[index].offset
-        if name == "src" and terms.density < 1:
-            numbers *= rng.random(numbers.shape, np.float32) < terms.density
+        sizes = _size_of_each(problem, name, usual[index], large[index])
+        numbers = _integers(rng, problem.operands()[name].shape, sizes, inputs[index].sign)
+        numbers += inputs[index].sign * inputs[index].offset
+        if name == "src" and products.density < 1:
+            numbers *= rng.random(numbers.shape, np.float32) < products.density
         numbers *= units[index]
         if (param := problem.attrs.params().get(f"{name}_zero_point")) is not None:
             points = values[f"{name}_zero_point"].astype(np.float32)
             numbers += spread(points, param.groups if points.ndim else (), numbers.shape)
         values[name] = numbers
 
-    scale = math.prod(units) * math.prod(side.top_scale for side in sides)
-    grid = math.prod(units) * math.prod(side.grain for side in sides)
+    scale = math.prod(units) * math.prod(matrix.top_scale for matrix in inputs)
+    grid = math.prod(units) * math.prod(matrix.grain for matrix in inputs)
     typical, reach = typical * scale, reach * scale
     if problem.bias is not None:
         values["bias"], step = _around(rng, problem.bias, max(typical, 4 * grid), grid)
-        reach, grid = reach + _top(values, "bias"), min(grid, step)
-    values |= _later_operands(problem, rng, typical * _top(values, "output_scale"))
+        reach, grid = reach + _largest_magnitude(values, "bias"), min(grid, step)
+    values |= _post_op_operands(problem, rng, typical * _largest_magnitude(values, "output_scale"))
 
     roundings = 0
     if reach > grid * significand:
         roundings = 2 if precision.is_integer else k + 4
     if blocks > 1 and ("output_scale" in values or has_sum(problem)):
         roundings += 2 * blocks  # each block is scaled, and added to dst
-    # Roundings of terms that all have one sign need not cancel either.
-    slack = (roundings**0.5 if terms.cancel else roundings) / significand
-    return Data(values, reach * (slack + sum(side.error for side in sides)))
+    # If the products all have one sign, their rounding errors may all add up.
+    slack = (roundings**0.5 if products.cancel else roundings) / significand
+    return Data(values, reach * (slack + sum(matrix.error for matrix in inputs)))
 
 
 def _growth(count: float, cancel: bool) -> tuple[float, float]:
-    """A typical sum of so many terms of size 1, and the largest partial sum."""
+    """For `count` products of size 1: their typical sum, and their largest partial sum."""
     return (count**0.5, min(count, _SIGMAS * count**0.5)) if cancel else (count, count)
 
 
-def _terms(problem: Problem, significand: int, values: Values, sides: list[_Side]) -> _Terms:
+def _product_bounds(
+    problem: Problem, significand: int, values: Values, inputs: list[_InputRange]
+) -> _ProductBounds:
     k = max(problem.src.shape[-1], 1)
     along_k = problem.src.strides[-1], problem.weights.strides[-2]
-    cancel = any(side.sign == 0 and step != 0 for side, step in zip(sides, along_k, strict=True))
+    cancel = any(
+        matrix.sign == 0 and step != 0 for matrix, step in zip(inputs, along_k, strict=True)
+    )
     typical, largest = _growth(k, cancel)
-    digits = [side.digits for side in sides if side.digits <= _LARGEST_SCALE_DIGITS]
-    loud = significand / 2 / math.prod(digits) / largest  # the other half is the bias's
+    digits = [matrix.digits for matrix in inputs if matrix.digits <= _LARGEST_SCALE_DIGITS]
+    large = significand / 2 / math.prod(digits) / largest  # the other half is the bias's
 
-    gain = math.prod(side.top_scale for side in sides)
-    gain *= _top(values, "output_scale") / _top(values, "dst_scale")
+    gain = math.prod(matrix.top_scale for matrix in inputs)
+    gain *= _largest_magnitude(values, "output_scale") / _largest_magnitude(values, "dst_scale")
     if problem.dst.type == DType.S32:
-        loud /= max(1, gain / 64)  # nocopy's dst zero point wraps if a result saturates
+        large /= max(1, gain / 64)  # nocopy's dst zero point wraps if a result saturates
     gain = min(max(gain, 2**-6), 2**6)
 
-    quiet = loud
+    usual = large
     has_room = problem.dst.type in (DType.F32, DType.S32) and not problem.attrs.post_ops
-    if not has_room and not any(side.takes_unit for side in sides):
+    if not has_room and not any(matrix.is_scalable for matrix in inputs):
         target = _target(problem.dst.type if problem.dst.type.bits == 4 else DType.S8)
-        quiet = min(loud, 3 * target / gain / typical)
-    if len(digits) < len(sides):
-        loud = min(loud, 16 * max(quiet, 1))  # the sums round, and the loudest set the slack
+        usual = min(large, 3 * target / gain / typical)
+    if len(digits) < len(inputs):
+        large = min(large, 16 * max(usual, 1))  # the sums round, and the largest set the slack
     density = 1.0
-    if quiet < 1 and sides[0].holds_zero:
-        density = max(quiet**2 if cancel else quiet, min(1, 64 / k))
-    return _Terms(cancel, quiet, loud, density, gain)
+    if usual < 1 and inputs[0].holds_zero:
+        density = max(usual**2 if cancel else usual, min(1, 64 / k))
+    return _ProductBounds(cancel, usual, large, density, gain)
 
 
 def _params(lowered: Lowered, rng: np.random.Generator) -> Values:
@@ -171,14 +179,14 @@ def _params(lowered: Lowered, rng: np.random.Generator) -> Values:
     return values
 
 
-def _top(values: Values, name: str) -> float:
-    """The largest magnitude, or 1 if there is none to speak of."""
+def _largest_magnitude(values: Values, name: str) -> float:
+    """An operand's largest magnitude, or 1 if it is absent, all zero or not finite."""
     top = float(np.abs(np.asarray(values.get(name, 1), np.float64)).max(initial=0))
     return top if 0 < top < math.inf else 1.0
 
 
-def _side(problem: Problem, name: str, values: Values, bits: int) -> _Side:
-    """What src or the weights can hold, if staging keeps `bits` significant bits of each."""
+def _input_range(problem: Problem, name: str, values: Values, bits: int) -> _InputRange:
+    """The range of src or of the weights, if the kernel keeps `bits` significant bits of them."""
     type_ = problem.operands()[name].type
     points = np.unique(
         np.asarray(values.get(f"{name}_zero_point", 0)).astype(np.int64)
@@ -193,20 +201,22 @@ def _side(problem: Problem, name: str, values: Values, bits: int) -> _Side:
     scales = np.unique(np.asarray(values.get(f"{name}_scale", 1), np.float64)).tolist()
     ratios = [scale.as_integer_ratio() for scale in scales if 0 < scale < math.inf]
     grain = min(((top & -top) / bottom for top, bottom in ratios), default=1.0)
-    takes_unit = type_.is_float and type_.bits > 8 and f"{name}_zero_point" not in values
-    top, error = _top(values, f"{name}_scale"), 0.0
+    is_scalable = type_.is_float and type_.bits > 8 and f"{name}_zero_point" not in values
+    top, error = _largest_magnitude(values, f"{name}_scale"), 0.0
     if bits < 24 and (room := int(2**bits * grain / top) - offset) >= 1:
         limit = min(limit, room)
     elif bits < 24:
         error = 3 * 2.0**-bits
     is_half = type_ == DType.F16 or bits == 11
-    return _Side(sign, offset, limit, low <= 0 <= high, takes_unit, grain, top, is_half, error)
+    return _InputRange(
+        sign, offset, limit, low <= 0 <= high, is_scalable, grain, top, is_half, error
+    )
 
 
-def _sizes(product: float, src: _Side, weights: _Side) -> list[tuple[int, int]]:
-    """For src and then the weights: the largest integer at even k, and at odd k."""
+def _sizes(product: float, src: _InputRange, weights: _InputRange) -> list[tuple[int, int]]:
+    """The largest integers at even and at odd k, in src and the weights, for a given product."""
 
-    def wide_and_narrow(wide: _Side, narrow: _Side) -> tuple[int, int]:
+    def wide_and_narrow(wide: _InputRange, narrow: _InputRange) -> tuple[int, int]:
         large = min(max(int(product // min(3, max(1, int(product**0.5)))), 1), wide.limit)
         return large, min(max(int(product // large), 1), narrow.limit)
 
@@ -214,7 +224,7 @@ def _sizes(product: float, src: _Side, weights: _Side) -> list[tuple[int, int]]:
     return [(even[0], odd[1]), (even[1], odd[0])]
 
 
-def _largest_term(sizes: list[tuple[int, int]], src: _Side, weights: _Side) -> int:
+def _largest_product(sizes: list[tuple[int, int]], src: _InputRange, weights: _InputRange) -> int:
     pairs = zip(sizes[0], sizes[1], strict=True)
     return max((a + src.offset) * (w + weights.offset) for a, w in pairs)
 
@@ -228,13 +238,13 @@ def _power_of_two(value: float) -> float:
     return 2.0 ** math.floor(math.log2(value))
 
 
-def _units(sides: list[_Side], wanted: float, sizes: list[tuple[int, int]]) -> list[float]:
-    """A power of two for each of src and the weights. Their product is near `wanted`."""
-    units, scalable = [], [side.takes_unit for side in sides]
-    for index, side in enumerate(sides):
+def _units(inputs: list[_InputRange], wanted: float, sizes: list[tuple[int, int]]) -> list[float]:
+    """The powers of two that scale src and the weights. Their product is near `wanted`."""
+    units, scalable = [], [matrix.is_scalable for matrix in inputs]
+    for index, matrix in enumerate(inputs):
         unit = wanted ** (1 / sum(scalable[index:])) if scalable[index] else 1.0
-        if side.is_half and scalable[index]:
-            least = 2**-24 / (min(side.grain, 1) if side.digits <= _LARGEST_SCALE_DIGITS else 1)
+        if matrix.is_half and scalable[index]:
+            least = 2**-24 / (min(matrix.grain, 1) if matrix.digits <= _LARGEST_SCALE_DIGITS else 1)
             unit = min(max(unit, least), _F16_CEILING / max(sizes[index]))
         units.append(_power_of_two(unit))
         wanted /= units[-1]
@@ -242,13 +252,13 @@ def _units(sides: list[_Side], wanted: float, sizes: list[tuple[int, int]]) -> l
 
 
 def _size_of_each(
-    problem: Problem, name: str, quiet: tuple[int, int], loud: tuple[int, int]
+    problem: Problem, name: str, usual: tuple[int, int], large: tuple[int, int]
 ) -> np.ndarray:
     """The largest integer for each element of a matrix."""
     k = problem.src.shape[-1]
-    sizes = np.array([quiet, loud], np.float32)[:, np.arange(k) % 2]
-    lines = problem.dst.shape[-2 if name == "src" else -1] if quiet != loud else 1
-    by_line: np.ndarray = sizes[(np.arange(lines) % _LOUD_EVERY == _FIRST_LOUD).astype(np.intp)]
+    sizes = np.array([usual, large], np.float32)[:, np.arange(k) % 2]
+    lines = problem.dst.shape[-2 if name == "src" else -1] if usual != large else 1
+    by_line: np.ndarray = sizes[(np.arange(lines) % _LARGE_EVERY == _FIRST_LARGE).astype(np.intp)]
     return by_line if name == "src" else by_line.T
 
 
@@ -267,7 +277,10 @@ def _integers(
 def _around(
     rng: np.random.Generator, desc: TensorDesc, size: float, grid: float
 ) -> tuple[np.ndarray, float]:
-    """Non-zero values up to about `size`, and their step, which is `grid` or more in a float."""
+    """Random nonzero values up to about `size`, and their spacing, which is a power of two.
+
+    For a float type the spacing is at least `grid`, unless `size` is smaller than that.
+    """
     low, high = _exact(desc.type)
     step = 1.0
     if desc.type.is_float:
@@ -277,18 +290,18 @@ def _around(
     return _integers(rng, desc.shape, levels, sign=0 if low else 1) * np.float32(step), step
 
 
-def _later_operands(problem: Problem, rng: np.random.Generator, typical: float) -> Values:
-    """The post-ops' operands: factors are small, and the others are as large as the results."""
+def _post_op_operands(problem: Problem, rng: np.random.Generator, typical: float) -> Values:
+    """The post-ops' operands. Multipliers are small, and the rest are as large as the results."""
     typical = min(max(typical, 2**-20), 2**20)
     values = {}
     if has_sum(problem):
         values["dst"], _ = _around(rng, problem.dst, typical, _power_of_two(typical / 16))
     for index, op in enumerate(problem.attrs.post_ops):
         if (desc := operand_of(op)) is not None:
-            is_factor = isinstance(op, PRelu) or (
+            is_multiplier = isinstance(op, PRelu) or (
                 isinstance(op, Binary) and op.alg in ("mul", "div")
             )
-            size = 2 if is_factor else typical
+            size = 2 if is_multiplier else typical
             values[post_op_name(index)], _ = _around(rng, desc, size, _power_of_two(size / 16))
         if isinstance(op, Select):
             values[condition_name(index)] = rng.integers(-1, 3, op.condition.shape)

@@ -1,4 +1,4 @@
-"""benchdnn's result, performance and summary lines, or the same as JSON. Both are streamed."""
+"""Printing benchdnn's result, performance and summary lines, or JSON, as the cases finish."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from emugpu.formats.benchdnn.options import TAGS
 from emugpu.formats.benchdnn.script import Job
 from emugpu.formats.benchdnn.template import fill
-from emugpu.tools.benchdnn.runner import Status, Verdict, upstream_name
+from emugpu.tools.benchdnn.runner import CaseOutcome, Status, upstream_name
 from emugpu.tools.benchdnn.timing import CaseTime
 
 _COUNTED_AS = {
@@ -36,7 +36,7 @@ class Summary:
         self.counts = dict.fromkeys(names.split(), 0)
         self.skipped: Counter[str] = Counter()
 
-    def add(self, job: Job, outcome: Verdict) -> None:
+    def add(self, job: Job, outcome: CaseOutcome) -> None:
         counted = (
             () if self.v2 and outcome.status is Status.EXECUTED else _COUNTED_AS[outcome.status]
         )
@@ -50,14 +50,14 @@ class Summary:
 
 
 class TextReport(Summary):
-    """Standard output has only what benchdnn prints. Causes go to standard error."""
+    """Prints benchdnn's own lines to standard output, and explanations to standard error."""
 
     def __init__(self, v2: bool) -> None:
         super().__init__(v2)
         self._template: str | None = None
         self._least_ms = self._mean_ms = 0.0
 
-    def add(self, job: Job, outcome: Verdict) -> None:
+    def add(self, job: Job, outcome: CaseOutcome) -> None:
         super().add(job, outcome)
         if job.controls.mode != "P" or outcome.timing is None:
             status = self._status(job, outcome)
@@ -83,7 +83,7 @@ class TextReport(Summary):
         if not self.v2:
             print(f"total: {seconds:.2f}s;")
 
-    def _status(self, job: Job, outcome: Verdict) -> str:
+    def _status(self, job: Job, outcome: CaseOutcome) -> str:
         if outcome.reason is not None:
             return f"SKIPPED ({outcome.reason.name if self.v2 else outcome.reason.value})"
         failed_in_v2 = self.v2 and outcome.status in (Status.FAILED, Status.INVALID_ARGUMENTS)
@@ -91,7 +91,7 @@ class TextReport(Summary):
             return f"FAILED (errors:{outcome.errors} total:{math.prod(job.case.dims.dst)})"
         return outcome.status
 
-    def _print_timing(self, job: Job, outcome: Verdict, timing: CaseTime) -> None:
+    def _print_timing(self, job: Job, outcome: CaseOutcome, timing: CaseTime) -> None:
         if self._template != job.controls.template:
             self._template = job.controls.template
             print(f"Times are {timing.source}: {timing.device}")
@@ -119,13 +119,13 @@ class TextReport(Summary):
 
 
 class JsonReport(Summary):
-    """One document, with a line for each case."""
+    """Prints one JSON document, with a line for each case."""
 
     def __init__(self, v2: bool) -> None:
         super().__init__(v2)
         print('{"cases": [', end="")
 
-    def add(self, job: Job, outcome: Verdict) -> None:
+    def add(self, job: Job, outcome: CaseOutcome) -> None:
         entry: dict[str, Any] = {
             "index": job.number,
             "status": outcome.status,

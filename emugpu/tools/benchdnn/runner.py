@@ -1,4 +1,4 @@
-"""What becomes of one case. It depends on nothing but the case, so any process may decide it."""
+"""Running one case. Its outcome depends only on the case, so any worker process may run it."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseOutcome:
     status: Status
     reason: Reason | None = None  # of a skip
     notes: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Verdict:
 
 
 class Setup(NamedTuple):
-    """What holds for a whole run."""
+    """The settings that all cases of a run share."""
 
     options: Options
     v2: bool = False
@@ -75,35 +75,35 @@ class Setup(NamedTuple):
     max_macs: float = math.inf
 
 
-def run_job(job: Job, setup: Setup) -> Verdict:
+def run_job(job: Job, setup: Setup) -> CaseOutcome:
     if job.number < job.controls.start:
         return _skipped(Reason.SKIP_START, "before --start")
     if job.controls.mode == "L":
-        return Verdict(Status.LISTED)
+        return CaseOutcome(Status.LISTED)
     if (excluded := exclusion(job.case) or lacks_permission(job.case)) is not None:
         return _skipped(*excluded)
     if job.case.dims.multiply_adds > setup.max_macs:
         return _skipped(Reason.MAX_MACS_HIT, "larger than --max-macs")
     try:
-        verdict = Verdict(Status.EXECUTED if job.controls.mode in "RP" else Status.PASSED)
+        outcome = CaseOutcome(Status.EXECUTED if job.controls.mode in "RP" else Status.PASSED)
         for number, case in enumerate(products_of(job.case)):
-            verdict = _joined(verdict, _run_product(job, case, number, setup), number)
-            if verdict.status in (Status.SKIPPED, Status.FAILED):
+            outcome = _merged(outcome, _run_product(job, case, number, setup), number)
+            if outcome.status in (Status.SKIPPED, Status.FAILED):
                 break
-        return verdict
+        return outcome
     except MemoryError:
         return _skipped(Reason.NOT_ENOUGH_RAM, "larger than this machine's memory")
     except InvalidProblem as error:
-        return Verdict(Status.INVALID_ARGUMENTS, notes=(str(error),))
+        return CaseOutcome(Status.INVALID_ARGUMENTS, notes=(str(error),))
     except Unsupported as error:
-        return Verdict(Status.UNIMPLEMENTED, notes=(str(error),))
+        return CaseOutcome(Status.UNIMPLEMENTED, notes=(str(error),))
 
 
-def _skipped(reason: Reason, cause: str) -> Verdict:
-    return Verdict(Status.SKIPPED, reason, (cause,))
+def _skipped(reason: Reason, cause: str) -> CaseOutcome:
+    return CaseOutcome(Status.SKIPPED, reason, (cause,))
 
 
-def _run_product(job: Job, case: Case, number: int, setup: Setup) -> Verdict:
+def _run_product(job: Job, case: Case, number: int, setup: Setup) -> CaseOutcome:
     started = time.perf_counter()
     lowered = lower(case)
     plan = _choose(job, lowered, setup)
@@ -111,13 +111,13 @@ def _run_product(job: Job, case: Case, number: int, setup: Setup) -> Verdict:
     if isinstance(plan, Exclusion):
         return _skipped(*plan)
     seed = zlib.crc32(ascii(str(job.case)).encode()) + number
-    verdict = _carry_out(job, lowered, plan, setup.options, seed)
-    timing = verdict.timing and verdict.timing._replace(planning_seconds=planning)
-    return replace(verdict, impl=plan.impl, hazards=tuple(map(str, plan.hazards)), timing=timing)
+    outcome = _run_in_mode(job, lowered, plan, setup.options, seed)
+    timing = outcome.timing and outcome.timing._replace(planning_seconds=planning)
+    return replace(outcome, impl=plan.impl, hazards=tuple(map(str, plan.hazards)), timing=timing)
 
 
-def _joined(earlier: Verdict, latest: Verdict, number: int) -> Verdict:
-    """The verdict so far on a case of several products. One that passes makes it trusted."""
+def _merged(earlier: CaseOutcome, latest: CaseOutcome, number: int) -> CaseOutcome:
+    """Merge the outcomes of a case with several matmuls. It is mistrusted only if all are."""
     if not number or latest.status in (Status.SKIPPED, Status.FAILED):
         return latest
     return replace(
@@ -128,7 +128,7 @@ def _joined(earlier: Verdict, latest: Verdict, number: int) -> Verdict:
 
 
 def _choose(job: Job, lowered: Lowered, setup: Setup) -> Plan | Exclusion:
-    """The plan that passes the filters. v2 skips a filtered case; v3 tries the next kernel."""
+    """The first plan that --impl and --skip-impl allow. Only v3 moves on to the next kernel."""
     skipped, only = job.controls.filters
     unwanted = [] if setup.ignore_skip_impl else skipped.split(":" if setup.v2 else ",")
     for plan in _plans(lowered, setup.options):
@@ -154,29 +154,33 @@ def _plans(lowered: Lowered, options: Options) -> Iterator[Plan]:
 
 
 def _is_named(impl: str, parts: list[str]) -> bool:
-    """Whether a filter names the implementation: by part of oneDNN's name, or all of ours."""
+    """Whether a filter matches the implementation: part of oneDNN's name, or all of emugpu's."""
     return any(part == impl or (part and part in upstream_name(impl)) for part in parts)
 
 
-def _carry_out(job: Job, lowered: Lowered, plan: Plan, options: Options, seed: int) -> Verdict:
+def _run_in_mode(
+    job: Job, lowered: Lowered, plan: Plan, options: Options, seed: int
+) -> CaseOutcome:
     mode = job.controls.mode
     if mode == "I":
-        return Verdict(Status.INITIALIZED)
+        return CaseOutcome(Status.INITIALIZED)
     if mode in ("R", "B"):
         return _execute(plan, lowered, seed, twice=mode == "B")
-    outcome = Verdict(Status.EXECUTED)
+    outcome = CaseOutcome(Status.EXECUTED)
     if "C" in mode:
-        faults, mistrusted = check(plan, lowered, seed)
-        if faults.count:
-            return Verdict(Status.FAILED, notes=tuple(faults.examples), errors=faults.count)
-        outcome = Verdict(Status.MISTRUSTED if mistrusted else Status.PASSED)
+        mismatches, mistrusted = check(plan, lowered, seed)
+        if mismatches.count:
+            return CaseOutcome(
+                Status.FAILED, notes=tuple(mismatches.examples), errors=mismatches.count
+            )
+        outcome = CaseOutcome(Status.MISTRUSTED if mistrusted else Status.PASSED)
     if "P" in mode:
         timing = time_case(plan, lowered, options, job.controls.timings)
         return replace(outcome, timing=timing, notes=tuple(filter(None, [slow_because(plan)])))
     return outcome
 
 
-def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Verdict:
+def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> CaseOutcome:
     """Run on ordinary random data. With `twice`, the two results must have the same bits."""
 
     def bits() -> np.ndarray:
@@ -185,7 +189,7 @@ def _execute(plan: Plan, lowered: Lowered, seed: int, twice: bool) -> Verdict:
 
     first = bits()
     if not twice:
-        return Verdict(Status.EXECUTED)
+        return CaseOutcome(Status.EXECUTED)
     if errors := int(np.count_nonzero(first != bits())):
-        return Verdict(Status.FAILED, notes=("two runs gave different bits",), errors=errors)
-    return Verdict(Status.PASSED)
+        return CaseOutcome(Status.FAILED, notes=("two runs gave different bits",), errors=errors)
+    return CaseOutcome(Status.PASSED)

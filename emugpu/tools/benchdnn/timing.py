@@ -23,12 +23,12 @@ _USUAL_TIMINGS = 10
 class CaseTime(NamedTuple):
     source: str  # "predicted", "predicted-uncalibrated" or "measured"
     device: str
-    seconds: tuple[float, float, float]  # the least, the mean and the most
+    seconds: tuple[float, float, float]  # minimum, mean and maximum
     operand_bytes: tuple[int, int]  # of the inputs, and of the outputs
     planning_seconds: float = 0.0
 
     def then(self, other: CaseTime) -> CaseTime:
-        """The time of both, one after the other."""
+        """The total for this matmul followed by another."""
         seconds: Any = tuple(map(operator.add, self.seconds, other.seconds))
         sizes: Any = tuple(map(operator.add, self.operand_bytes, other.operand_bytes))
         planning = self.planning_seconds + other.planning_seconds

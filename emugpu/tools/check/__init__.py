@@ -1,5 +1,6 @@
-"""Checking someone else's matrix product: `check_kernel` and `emugpu check`.
+"""Checking a user's own matmul kernel: `check_kernel` and `emugpu check`.
 
-`trials` lists the problems and makes their data, `guarded` runs one between guard bands, `faults`
-says what went wrong, and `search` shrinks a failure. The rest runs an OpenCL C file that way.
+`trials` lists the test problems and makes their data, `guarded` runs one between guard bands,
+`faults` diagnoses a failure, and `search` shrinks it. The other modules do that for an OpenCL C
+file.
 """

@@ -1,4 +1,4 @@
-"""Telling what kind of fault a kernel has, by changing one thing at a time and calling it again."""
+"""Diagnosing a kernel's fault, by calling it again with one thing changed at a time."""
 
 from __future__ import annotations
 
@@ -10,55 +10,57 @@ import numpy as np
 
 from emugpu.tools.bits import as_bits
 from emugpu.tools.check.guarded import Function, Run, poison, run_once
-from emugpu.tools.check.trials import DENSE, Trial, Types, exact_product, factors_of
+from emugpu.tools.check.trials import DENSE, TrialProblem, Types, exact_product, inputs_of
 
-_OTHER_OLD = 3
+_OTHER_FILL = 3
 _LONGEST_SEARCHED_K = 300
 
 _BY_DATA = {
     "cancelling": ("too narrow a sum", "the result needs a sum in {sums}"),
-    "precise": ("narrowed factors", "low bits of a {factors} factor were lost"),
+    "precise": ("narrowed factors", "low bits of a {inputs} input were lost"),
     "halfway": ("wrong rounding", "the sum is not rounded to the nearest {out}, ties to even"),
 }
 
 
-class Fault(NamedTuple):
+class KernelFault(NamedTuple):
     kind: str
     detail: str
-    trial: Trial | None = None  # None if the kernel never ran
+    trial: TrialProblem | None = None  # None if the kernel never ran
 
     def __str__(self) -> str:
         return f"{self.kind}{f' at {self.trial}' if self.trial else ''}: {self.detail}"
 
 
 class Stopped(Exception):
-    """A kernel did not come back. Its arguments are the kind of fault and the cause."""
+    """The kernel crashed, hung or did not compile. Its arguments are a fault's kind and detail."""
 
 
 class Refused(Exception):
-    """A kernel cannot be tried at all. Its argument is the error for the user, and no fault."""
+    """The kernel cannot be tested at all. The argument is the error to raise to the user."""
 
 
-def fault_in(function: Function, trial: Trial, types: Types, seed: int) -> Fault | None:
-    """Two calls on different data, so that whatever the first leaves behind shows in the second."""
+def fault_in(
+    function: Function, trial: TrialProblem, types: Types, seed: int
+) -> KernelFault | None:
+    """Test one problem. It runs twice on different data, to expose state kept between calls."""
     earlier = None
     try:
         for draw in (2 * seed, 2 * seed + 1):
-            a, b = factors_of(trial, types, draw)
-            run = run_once(function, trial, a, b, poison(types.out), poison(types.factors))
+            a, b = inputs_of(trial, types, draw)
+            run = run_once(function, trial, a, b, poison(types.out), poison(types.inputs))
             found = _damage(run, a, b)
             if found is None and not _same(run.result, exact_product(a, b, types.out)).all():
                 found = _diagnosis(function, trial, types, (a, b), run, earlier)
             if found is not None:
-                return Fault(*found, trial)
+                return KernelFault(*found, trial)
             earlier = a, b
     except Refused as refused:
         raise refused.args[0] from None
     except Stopped as stopped:
-        return Fault(stopped.args[0], stopped.args[1], trial)
+        return KernelFault(stopped.args[0], stopped.args[1], trial)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return Fault("crash", f"{error!r}, in {place.name} at line {place.lineno}", trial)
+        return KernelFault("crash", f"{error!r}, in {place.name} at line {place.lineno}", trial)
     return None
 
 
@@ -83,14 +85,14 @@ def _place(offset: int, span: int) -> str:
 
 def _diagnosis(
     function: Function,
-    trial: Trial,
+    trial: TrialProblem,
     types: Types,
-    factors: tuple[np.ndarray, np.ndarray],
+    inputs: tuple[np.ndarray, np.ndarray],
     run: Run,
     earlier: tuple[np.ndarray, np.ndarray] | None,
 ) -> tuple[str, str]:
-    (a, b), found = factors, run.result
-    old, around, other = poison(types.out), poison(types.factors), np.array(_OTHER_OLD, types.out)
+    (a, b), found = inputs, run.result
+    old, around, other = poison(types.out), poison(types.inputs), np.array(_OTHER_FILL, types.out)
     expected = exact_product(a, b, types.out)
     wrong = ~_same(found, expected)
     at = np.unravel_index(wrong.argmax(), wrong.shape)
@@ -101,7 +103,7 @@ def _diagnosis(
     again = partial(run_once, function, trial, a, b)
 
     repeated = again(old, around).result
-    if _keeps_state(found, repeated, expected, factors, earlier):
+    if _keeps_state(found, repeated, expected, inputs, earlier):
         return "stale read", f"it uses something left by an earlier call; {seen}"
     if not _same(repeated, found).all():
         return "varying results", f"the same call gave another result; {seen}"
@@ -117,8 +119,8 @@ def _diagnosis(
     if trial.data in _BY_DATA and not fault_in(function, trial._replace(data="small"), types, 0):
         kind, cause = _BY_DATA[trial.data]
         return kind, f"{cause.format(**types._asdict())}; {seen}"
-    if (terms := _terms_summed(found, a, b)) is not None:
-        return "missed tail", f"it summed only {terms} of the {trial.k} terms; {seen}"
+    if (count := _products_summed(found, a, b)) is not None:
+        return "missed tail", f"it summed only {count} of the {trial.k} products; {seen}"
     if not found[wrong].any() and wrong[-1, -1]:
         return "missed tail", f"it left zeros in {_box(wrong)}"
     return "wrong value", seen
@@ -128,28 +130,28 @@ def _keeps_state(
     found: np.ndarray,
     repeated: np.ndarray,
     expected: np.ndarray,
-    factors: tuple[np.ndarray, np.ndarray],
+    inputs: tuple[np.ndarray, np.ndarray],
     earlier: tuple[np.ndarray, np.ndarray] | None,
 ) -> bool:
-    """Whether the result has an earlier call's factor in it, or grows with every call."""
+    """Whether the result used an earlier call's input, or grows with every call."""
     if (repeated == found + expected).all() and expected.any():
         return True
-    mixed = [(earlier[0], factors[1]), (factors[0], earlier[1]), earlier] if earlier else []
+    mixed = [(earlier[0], inputs[1]), (inputs[0], earlier[1]), earlier] if earlier else []
     return any(_same(found, exact_product(*pair, found.dtype)).all() for pair in mixed)
 
 
-def _terms_summed(found: np.ndarray, a: np.ndarray, b: np.ndarray) -> int | None:
-    """How many terms there are in a first or last run of k that gives the result, if one does."""
+def _products_summed(found: np.ndarray, a: np.ndarray, b: np.ndarray) -> int | None:
+    """If the result sums only the first or the last products along k, how many; else None."""
     k = len(b)
-    for terms in range(k - 1, max(-1, k - _LONGEST_SEARCHED_K), -1):
-        for run in (slice(terms), slice(k - terms, k)):
+    for count in range(k - 1, max(-1, k - _LONGEST_SEARCHED_K), -1):
+        for run in (slice(count), slice(k - count, k)):
             if _same(found, exact_product(a[:, run], b[run], found.dtype)).all():
-                return terms
+                return count
     return None
 
 
 def _same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Zeros of either sign are alike, and so are all NaNs."""
+    """A mask of equal values. +0 equals -0, and all NaNs are equal."""
     with np.errstate(invalid="ignore"):
         same: np.ndarray = (one == other) | ((one != one) & (other != other))
     return same

@@ -9,11 +9,11 @@ import numpy as np
 
 from emugpu.plans.launches import round_up
 from emugpu.tools.bits import GuardedArray
-from emugpu.tools.check.trials import Trial, is_float
+from emugpu.tools.check.trials import TrialProblem, is_float
 
 Function = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
 
-# A band has room for the overhang of a large tile. Its size keeps the array aligned.
+# A guard band is wide enough for a large tile's overhang, and keeps the array aligned.
 _GUARD_LINES = 130
 _GUARD_MULTIPLE = 4096
 _PADDING = 3
@@ -44,15 +44,20 @@ class Run(NamedTuple):
 
 
 def poison(dtype: np.dtype[Any]) -> np.ndarray:
-    """A NaN that no arithmetic makes, or an integer that no trial gives."""
+    """A fill value that no correct result has: an unusual NaN, or a large integer."""
     ones = np.array(2 ** (8 * dtype.itemsize - 1) - 1, f"u{dtype.itemsize}")
     return (ones if is_float(dtype) else ones // 3 * 2 + 1).view(dtype)
 
 
 def run_once(
-    function: Function, trial: Trial, a: np.ndarray, b: np.ndarray, old: np.ndarray, around: Any
+    function: Function,
+    trial: TrialProblem,
+    a: np.ndarray,
+    b: np.ndarray,
+    old: np.ndarray,
+    around: Any,
 ) -> Run:
-    """out starts full of `old`, and the factors are surrounded by `around`."""
+    """Call the kernel with out prefilled with `old`, and with `around` surrounding a and b."""
     out = np.full((trial.m, trial.n), old)
     fillings = around, around, old
     run = Run(*map(_guarded, (a, b, out), trial.layouts, fillings))

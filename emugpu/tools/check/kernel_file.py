@@ -1,4 +1,4 @@
-"""The checks on an OpenCL C file, and Oclgrind's where that is installed."""
+"""Checking an OpenCL C file on a device, and under the Oclgrind simulator if it is installed."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import numpy as np
 
 from emugpu.errors import Unsupported
 from emugpu.problem.dtypes import DType
-from emugpu.tools.check.faults import Fault, Refused, Stopped
+from emugpu.tools.check.faults import KernelFault, Refused, Stopped
 from emugpu.tools.check.process import KernelProcess
 from emugpu.tools.check.search import first_fault
-from emugpu.tools.check.trials import Trial, Types, factors_of, trials_of
-from emugpu.tools.check.worker import Built, Launching
+from emugpu.tools.check.trials import TrialProblem, Types, inputs_of, trials_of
+from emugpu.tools.check.worker import BuiltKernel, KernelSpec
 
-# The starting kernel's type of element, how it is read, and how it is stored.
+# For each type, the starting kernel's C type, load expression and store statement.
 _ELEMENTS = {
     DType.F32: ("float", "(p)[at]", "(p)[at] = (x)"),
     DType.F16: ("half", "vload_half(at, p)", "vstore_half_rte(x, at, p)"),
@@ -43,88 +43,97 @@ _SYMPTOMS = ("wrong value", "varying results", "missed tail", "stale read")
 _OCLGRIND_SLOWNESS = 5
 
 
-class Report(NamedTuple):
-    built: Built | None
+class FileCheck(NamedTuple):
+    built: BuiltKernel | None
     tried: int
-    fault: Fault | None
-    races: str  # what became of Oclgrind's checks
+    fault: KernelFault | None
+    races: str  # the status of Oclgrind's checks
 
 
-def check_file(launching: Launching, types: Types, seconds: float, seed: int) -> Report:
-    with KernelProcess(launching, seconds) as kernel:
+def check_file(spec: KernelSpec, types: Types, seconds: float, seed: int) -> FileCheck:
+    with KernelProcess(spec, seconds) as kernel:
         try:
             built = kernel.build()
         except Stopped as stopped:
-            return Report(None, 0, Fault(*stopped.args), "not checked")
+            return FileCheck(None, 0, KernelFault(*stopped.args), "not checked")
         except Refused as refused:
             raise refused.args[0] from None
         layouts = ("dense", "padded") if built.takes_pitches else ("dense",)
         tried, fault = first_fault(kernel, trials_of(types, layouts, seed), types, seed)
     if fault is not None and fault.kind not in _SYMPTOMS:
-        return Report(built, tried, fault, "not checked")
-    found, races = _under_oclgrind(launching._replace(local=built.local), types, seconds)
+        return FileCheck(built, tried, fault, "not checked")
+    found, races = _under_oclgrind(spec._replace(local=built.local), types, seconds)
     explains = found is not None and found.kind in ("race", "divergent barrier")
-    return Report(built, tried, found if explains or fault is None else fault, races)
+    return FileCheck(built, tried, found if explains or fault is None else fault, races)
 
 
-def starting_kernel(factors: DType, out: DType) -> str:
-    """A small tiled kernel that passes, for these types."""
+def starting_kernel(inputs: DType, out: DType) -> str:
+    """The source of a small tiled kernel for these types, which passes the checks."""
     if (
-        factors not in _ELEMENTS
+        inputs not in _ELEMENTS
         or out not in _ELEMENTS
         or out.is_8bit
-        or out.is_float != factors.is_float
+        or out.is_float != inputs.is_float
     ):
         raise Unsupported(
-            f"there is no starting kernel for {factors} to {out}; the factors may be "
+            f"there is no starting kernel for {inputs} to {out}; the inputs may be "
             f"{', '.join(_ELEMENTS)}, and the result a float for floats or s32 for integers"
         )
     text = Path(__file__).with_name("starter.cl").read_text(encoding="utf-8")
     return (
-        f"/* To check it: emugpu check THIS_FILE --dt {factors}:{out} */\n"
-        f"#define FACTOR {_ELEMENTS[factors][0]}\n"
+        f"/* To check it: emugpu check THIS_FILE --dt {inputs}:{out} */\n"
+        f"#define INPUT {_ELEMENTS[inputs][0]}\n"
         f"#define RESULT {_ELEMENTS[out][0]}\n"
-        f"#define SUM {'float' if factors.is_float else 'int'}\n"
-        f"#define LOAD(p, at) {_ELEMENTS[factors][1]}\n"
+        f"#define SUM {'float' if inputs.is_float else 'int'}\n"
+        f"#define LOAD(p, at) {_ELEMENTS[inputs][1]}\n"
         f"#define STORE(p, at, x) {_ELEMENTS[out][2]}\n\n{text}"
     )
 
 
-def _under_oclgrind(launching: Launching, types: Types, seconds: float) -> tuple[Fault | None, str]:
-    """Buffers have their exact sizes here, so a stray read shows even if its value is dropped."""
+def _under_oclgrind(
+    spec: KernelSpec, types: Types, seconds: float
+) -> tuple[KernelFault | None, str]:
+    """Look for races and stray accesses under Oclgrind. Returns any fault, and a status line.
+
+    Buffers have their exact sizes here, so a stray read is found even if its value is unused.
+    """
     if shutil.which("oclgrind") is None:
         return None, "not checked: Oclgrind is not installed"
-    assert launching.local is not None
-    n, m = (min(a * b + 1, 65) for a, b in zip(launching.local, launching.item, strict=True))
+    assert spec.local is not None
+    n, m = (min(a * b + 1, 65) for a, b in zip(spec.local, spec.item, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
         wrapper = ["oclgrind", "--data-races", "--max-errors", "1", "--log", str(log)]
-        simulated = launching._replace(backend="opencl:oclgrind")
+        simulated = spec._replace(backend="opencl:oclgrind")
         with KernelProcess(simulated, _OCLGRIND_SLOWNESS * seconds, wrapper) as kernel:
             try:
                 kernel.build()
-                for trial in (Trial(1, 1, 1), Trial(2, 70, 2), Trial(m, 35, n)):
-                    kernel(*factors_of(trial, types, 0), np.zeros((trial.m, trial.n), types.out))
-                    if said := log.read_text(errors="replace").strip():
-                        return _oclgrinds_fault(said, trial)
+                for trial in (
+                    TrialProblem(1, 1, 1),
+                    TrialProblem(2, 70, 2),
+                    TrialProblem(m, 35, n),
+                ):
+                    kernel(*inputs_of(trial, types, 0), np.zeros((trial.m, trial.n), types.out))
+                    if logged := log.read_text(errors="replace").strip():
+                        return _oclgrinds_fault(logged, trial)
             except (Stopped, Refused) as error:
                 return (
                     None,
-                    f"not checked: Oclgrind could not run it ({_gist(str(error.args[-1]))})",
+                    f"not checked: Oclgrind could not run it ({_excerpt(str(error.args[-1]))})",
                 )
     return None, "none found by Oclgrind"
 
 
-def _oclgrinds_fault(log: str, trial: Trial) -> tuple[Fault | None, str]:
+def _oclgrinds_fault(log: str, trial: TrialProblem) -> tuple[KernelFault | None, str]:
     headline = log.splitlines()[0]
     kind = next((kind for words, kind in _OCLGRIND_KINDS.items() if words in headline), None)
     if kind is None:
-        return None, f"not checked: Oclgrind could not run it ({_gist(log)})"
+        return None, f"not checked: Oclgrind could not run it ({_excerpt(log)})"
     lines = dict.fromkeys(re.findall(r"At line (\d+)", log)[:2])
     where = f", at line {' and '.join(lines)}" if lines else ""
     cause = headline.partition(" address ")[0]
-    return Fault(kind, f"Oclgrind: {cause}{where}", trial), "checked by Oclgrind"
+    return KernelFault(kind, f"Oclgrind: {cause}{where}", trial), "checked by Oclgrind"
 
 
-def _gist(text: str) -> str:
+def _excerpt(text: str) -> str:
     return " ".join(text.split())[:200]

@@ -1,4 +1,4 @@
-"""An OpenCL kernel in another process, as a function that the checks can call."""
+"""Running an OpenCL kernel in a child process, behind a function that the checks can call."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ import numpy as np
 
 from emugpu.tools.check import worker
 from emugpu.tools.check.faults import Refused, Stopped
-from emugpu.tools.check.worker import Built, Launching
+from emugpu.tools.check.worker import BuiltKernel, KernelSpec
 
 _LEAST_BUILD_SECONDS = 120
-_LAST_WORDS = 400
+_STDERR_TAIL = 400
 # A cached binary may be older than an edited header.
 _NO_CACHES = {"PYOPENCL_NO_CACHE": "1", "CUDA_CACHE_DISABLE": "1"}
 
 
 class KernelProcess:
-    """Use it in a `with` block. Whatever stops the kernel is raised as `Stopped`.
+    """A context manager that calls the kernel in a child process.
 
-    `wrapper` is a command that runs the process.
+    A crash or a hang is raised as `Stopped`. `wrapper` is a command, such as oclgrind, to run the
+    process under.
     """
 
-    def __init__(self, launching: Launching, seconds: float, wrapper: Sequence[str] = ()) -> None:
-        self._launching, self._seconds = launching, seconds
+    def __init__(self, spec: KernelSpec, seconds: float, wrapper: Sequence[str] = ()) -> None:
+        self._spec, self._seconds = spec, seconds
         self._connection, theirs = multiprocessing.Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -53,12 +54,12 @@ class KernelProcess:
         self._connection.close()
         self._output.close()
 
-    def build(self) -> Built:
+    def build(self) -> BuiltKernel:
         seconds = max(self._seconds, _LEAST_BUILD_SECONDS)
-        return Built(*self._ask(tuple(self._launching), seconds))
+        return BuiltKernel(*self._ask(tuple(self._spec), seconds))
 
     def __call__(self, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-        """The arrays have contiguous rows. Whatever lies around a view travels with it."""
+        """Run the kernel on arrays with contiguous rows. Their guard bands are sent along too."""
         memories, matrices = [], []
         for array in (a, b, out):
             memory = (array if array.base is None else array.base).reshape(-1).view(np.uint8)
@@ -87,5 +88,5 @@ class KernelProcess:
         status = self._process.wait()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._output.seek(0)
-        said = self._output.read().decode(errors="replace").strip()[-_LAST_WORDS:]
-        return f"{cause}; {said}" if said else str(cause)
+        stderr = self._output.read().decode(errors="replace").strip()[-_STDERR_TAIL:]
+        return f"{cause}; {stderr}" if stderr else str(cause)

@@ -5,31 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from emugpu.tools.check.faults import Fault, fault_in
+from emugpu.tools.check.faults import KernelFault, fault_in
 from emugpu.tools.check.guarded import Function
-from emugpu.tools.check.trials import Trial, Types
+from emugpu.tools.check.trials import TrialProblem, Types
 
 _SCANNED = 70
 
-# Each such failure costs a new process, or cannot be repeated at will.
+# These faults are not shrunk: each repeat costs a new process, or may not fail again.
 _NOT_SHRUNK = ("hang", "crash of the process", "varying results")
 
 
-class Verdict(NamedTuple):
+class SearchResult(NamedTuple):
     tried: int
-    fault: Fault | None
+    fault: KernelFault | None
 
 
-def first_fault(function: Function, trials: Iterable[Trial], types: Types, seed: int) -> Verdict:
+def first_fault(
+    function: Function, trials: Iterable[TrialProblem], types: Types, seed: int
+) -> SearchResult:
     tried = 0
     for tried, trial in enumerate(trials, 1):
         if fault := fault_in(function, trial, types, seed):
-            return Verdict(tried, _shrunk(function, fault, types, seed))
-    return Verdict(tried, None)
+            return SearchResult(tried, _shrunk(function, fault, types, seed))
+    return SearchResult(tried, None)
 
 
-def _shrunk(function: Function, fault: Fault, types: Types, seed: int) -> Fault:
-    """Take any simpler problem that has the same kind of fault, until there is none."""
+def _shrunk(function: Function, fault: KernelFault, types: Types, seed: int) -> KernelFault:
+    """Shrink the failing problem for as long as a simpler one has the same kind of fault."""
     while fault.trial is not None and fault.kind not in _NOT_SHRUNK:
         found = (fault_in(function, each, types, seed) for each in _simpler(fault.trial))
         simpler = next((each for each in found if each and each.kind == fault.kind), None)
@@ -39,7 +41,7 @@ def _shrunk(function: Function, fault: Fault, types: Types, seed: int) -> Fault:
     return fault
 
 
-def _simpler(trial: Trial) -> Iterator[Trial]:
+def _simpler(trial: TrialProblem) -> Iterator[TrialProblem]:
     for index, layout in enumerate(trial.layouts):
         if layout != "dense":
             layouts = (*trial.layouts[:index], "dense", *trial.layouts[index + 1 :])
@@ -47,4 +49,4 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
     for dim, size in enumerate(trial[:3]):
         halvings = (size - (size >> shift) for shift in range(1, size.bit_length()))
         for smaller in sorted({*range(1, min(size, _SCANNED)), *halvings}):
-            yield Trial._make((*trial[:dim], smaller, *trial[dim + 1 :]))
+            yield TrialProblem._make((*trial[:dim], smaller, *trial[dim + 1 :]))

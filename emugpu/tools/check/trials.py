@@ -1,4 +1,4 @@
-"""The problems that a kernel is tried on. Each sum is exact in any order: there is no tolerance."""
+"""The problems that a kernel is tested on. Every sum is exact in any order, so none may differ."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 
 Data = Literal["small", "cancelling", "precise", "halfway"]
 
-# Of a, b and out: "dense" and "padded" rows, "transposed", or "strided" in both dims.
+# For each name in `layouts`, the layouts of a, b and out that are tried.
 _ARRANGEMENTS = {
     "dense": [("dense",) * 3],
     "padded": [("padded",) * 3],
@@ -35,12 +35,12 @@ _LONG_K = 4099
 
 
 class Types(NamedTuple):
-    factors: np.dtype[Any]
+    inputs: np.dtype[Any]
     out: np.dtype[Any]
-    sums: np.dtype[Any]  # the narrowest in which the kernel may add
+    sums: np.dtype[Any]  # the narrowest accumulator that the kernel may use
 
 
-class Trial(NamedTuple):
+class TrialProblem(NamedTuple):
     m: int
     k: int
     n: int
@@ -54,26 +54,26 @@ class Trial(NamedTuple):
 
 
 def types_of(dtype: Any, out_dtype: Any = None, accumulate: Any = None) -> Types:
-    """By default out has the factors' type, or 32 bits if they have fewer than 16."""
-    factors = _numpy_type(dtype, "dtype")
-    wide = np.dtype(np.float32 if is_float(factors) else np.int32)
-    usual_out = factors if factors.itemsize > 1 else wide
+    """The checked types. By default out has the inputs' type, or 32 bits for 8-bit inputs."""
+    inputs = _numpy_type(dtype, "dtype")
+    wide = np.dtype(np.float32 if is_float(inputs) else np.int32)
+    usual_out = inputs if inputs.itemsize > 1 else wide
     out = usual_out if out_dtype is None else _numpy_type(out_dtype, "out_dtype")
-    usual_sums = factors if factors.itemsize > 4 else wide
+    usual_sums = inputs if inputs.itemsize > 4 else wide
     sums = usual_sums if accumulate is None else _numpy_type(accumulate, "accumulate")
     for name, each in (("out_dtype", out), ("accumulate", sums)):
-        if is_float(each) != is_float(factors) or each.itemsize < (2 if is_float(each) else 4):
-            expected = "a float of 16 bits or more" if is_float(factors) else "int32"
-            raise InvalidProblem(f"{name} is {each}; for {factors} factors, expected {expected}")
-    return Types(factors, out, sums)
+        if is_float(each) != is_float(inputs) or each.itemsize < (2 if is_float(each) else 4):
+            expected = "a float of 16 bits or more" if is_float(inputs) else "int32"
+            raise InvalidProblem(f"{name} is {each}; for {inputs} inputs, expected {expected}")
+    return Types(inputs, out, sums)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "iu"
 
 
-def trials_of(types: Types, layouts: Sequence[str], seed: int) -> Iterator[Trial]:
-    """Edge sizes first, from the smallest up; then the other layouts, and then the other data."""
+def trials_of(types: Types, layouts: Sequence[str], seed: int) -> Iterator[TrialProblem]:
+    """The test problems: edge sizes from the smallest up, then other layouts, then special data."""
     if not layouts or not set(layouts) <= set(LAYOUTS):
         raise InvalidProblem(f"layouts is {layouts!r}; expected some of {', '.join(LAYOUTS)}")
     usual, *others = (each for name in layouts for each in _ARRANGEMENTS[name])
@@ -82,21 +82,21 @@ def trials_of(types: Types, layouts: Sequence[str], seed: int) -> Iterator[Trial
         sizes |= {(size, rest, rest), (rest, size, rest), (rest, rest, size)}
     mixed = np.random.default_rng(seed).choice(_EDGES, (_MIXED, 3)).tolist()
     for m, k, n in sorted({*sizes, *map(tuple, mixed), (1025, 3, 2), (2, 3, 1025)}, key=_volume):
-        yield Trial(m, k, n, usual)
+        yield TrialProblem(m, k, n, usual)
     for (m, k, n), other in itertools.product(((2, 3, 4), (16, 16, 16), (33, 65, 17)), others):
-        yield Trial(m, k, n, other)
-    if is_float(types.factors):
-        yield from (Trial(size, size, size, usual, "precise") for size in (4, 65))
-        if _digits(types.out) < _digits(types.sums) and types.factors.itemsize > 1:
-            yield Trial(17, 2, 17, usual, "halfway")
+        yield TrialProblem(m, k, n, other)
+    if is_float(types.inputs):
+        yield from (TrialProblem(size, size, size, usual, "precise") for size in (4, 65))
+        if _digits(types.out) < _digits(types.sums) and types.inputs.itemsize > 1:
+            yield TrialProblem(17, 2, 17, usual, "halfway")
     longest = _LONG_K if types.sums.itemsize >= 4 else 129
-    yield from (Trial(5, k, 9, usual, "cancelling") for k in (3, 65, longest))
+    yield from (TrialProblem(5, k, 9, usual, "cancelling") for k in (3, 65, longest))
 
 
-def factors_of(trial: Trial, types: Types, draw: int) -> tuple[np.ndarray, np.ndarray]:
-    """a and b, dense. No element of "small" data is zero, so every term counts."""
+def inputs_of(trial: TrialProblem, types: Types, draw: int) -> tuple[np.ndarray, np.ndarray]:
+    """Dense a and b. "small" data has no zeros, so every product changes the result."""
     m, k, n, _, data = trial
-    rng, dtype = np.random.default_rng([draw, m, k, n]), types.factors
+    rng, dtype = np.random.default_rng([draw, m, k, n]), types.inputs
     values = [1.0, 2.0, 3.0] if dtype.kind == "u" else [-2.0, -1.0, 1.0, 2.0]
     a, b = rng.choice(values, (m, k)), rng.choice(values, (k, n))
     if data == "cancelling" and not is_float(dtype):

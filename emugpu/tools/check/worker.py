@@ -1,7 +1,7 @@
-"""The process in which a user's OpenCL kernel runs, so that it can crash or hang alone.
+"""The child process that runs a user's OpenCL kernel, so that a crash or a hang is contained.
 
-Its argument is a connection's descriptor. Each request gets the reply ("done", value), or the kind
-of a fault or of a refusal, and its cause.
+Its argument is a connection's file descriptor. Each request is answered by ("done", value), by
+("refused", error), or by a fault's kind and detail.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ SIGNATURE = "int M, int N, int K, A, B, C, and optionally int lda, int ldb, int 
 _USUAL_LOCAL = (8, 8)
 
 
-class Launching(NamedTuple):
-    """What to build, and how to launch it. Each pair is along N, and then along M."""
+class KernelSpec(NamedTuple):
+    """The kernel to build, and how to launch it. `local` and `item` are sizes along (N, M)."""
 
     text: str
-    folder: str  # that of its headers
+    folder: str  # where its headers are
     options: tuple[str, ...]
     name: str | None
     local: tuple[int, int] | None
@@ -35,15 +35,15 @@ class Launching(NamedTuple):
     backend: str
 
 
-class Built(NamedTuple):
+class BuiltKernel(NamedTuple):
     device: str
     name: str
     local: tuple[int, int]
     takes_pitches: bool
 
 
-class Matrix(NamedTuple):
-    """Bytes, of which those from `start` on are the kernel's to see."""
+class MatrixBuffer(NamedTuple):
+    """A matrix's bytes with its guard bands. The kernel's pointer is at byte `start`."""
 
     memory: np.ndarray
     start: int
@@ -51,20 +51,20 @@ class Matrix(NamedTuple):
 
 
 class Runner:
-    def __init__(self, launching: Launching) -> None:
+    def __init__(self, spec: KernelSpec) -> None:
         self._cl = cl = pyopencl()
-        device = choose_device(launching.backend)
+        device = choose_device(spec.backend)
         try:
             # Kept, since Intel's CPU runtime drops a context that only its queue refers to.
             self._context = cl.Context([device])
-            self._queue, self._item = cl.CommandQueue(self._context), launching.item
+            self._queue, self._item = cl.CommandQueue(self._context), spec.item
         except cl.Error as error:
             raise Unsupported(f"{full_name(device)} cannot be opened: {error}") from None
-        os.chdir(launching.folder)  # where compilers look for headers before any -I
-        program = cl.Program(self._context, launching.text)
-        kernels = program.build(["-I", ".", *launching.options], cache_dir=False).all_kernels()
+        os.chdir(spec.folder)  # where compilers look for headers before any -I
+        program = cl.Program(self._context, spec.text)
+        kernels = program.build(["-I", ".", *spec.options], cache_dir=False).all_kernels()
         names = [kernel.function_name for kernel in kernels]
-        chosen = [kernel for kernel in kernels if launching.name in (None, kernel.function_name)]
+        chosen = [kernel for kernel in kernels if spec.name in (None, kernel.function_name)]
         if not kernels:
             raise InvalidProblem(f"the file has no __kernel; expected one that takes {SIGNATURE}")
         if len(chosen) != 1:
@@ -77,15 +77,17 @@ class Runner:
             )
         query = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
         x, y, _ = kernel.get_work_group_info(query, device)
-        local = launching.local or ((x, y) if x else _USUAL_LOCAL)
+        local = spec.local or ((x, y) if x else _USUAL_LOCAL)
         if x and local != (x, y):
             raise InvalidProblem(f"--local is {local[0]}x{local[1]}; the kernel requires {x}x{y}")
         if local[0] * local[1] > (most := device.max_work_group_size):
             raise InvalidProblem(f"--local has more work-items than the device's {most}")
-        self.built = Built(full_name(device), kernel.function_name, local, kernel.num_args == 9)
+        self.built = BuiltKernel(
+            full_name(device), kernel.function_name, local, kernel.num_args == 9
+        )
 
-    def run(self, sizes: tuple[int, int, int], matrices: list[Matrix]) -> list[np.ndarray]:
-        """The three memories after the kernel has run. `sizes` are M, N and K."""
+    def run(self, sizes: tuple[int, int, int], matrices: list[MatrixBuffer]) -> list[np.ndarray]:
+        """Run the kernel, and return the bytes of A, B and C. `sizes` are M, N and K."""
         cl, queue, local = self._cl, self._queue, self.built.local
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         buffers = [cl.Buffer(self._context, flags, hostbuf=each.memory) for each in matrices]
@@ -113,10 +115,10 @@ def serve(connection: Any) -> None:
             return
         try:
             if runner is None:
-                runner = Runner(Launching(*request))
+                runner = Runner(KernelSpec(*request))
                 connection.send(("done", tuple(runner.built)))
             else:
-                matrices = [Matrix(*each) for each in request[1]]
+                matrices = [MatrixBuffer(*each) for each in request[1]]
                 connection.send(("done", runner.run(request[0], matrices)))
         except (InvalidProblem, Unsupported) as error:
             connection.send(("refused", error))
@@ -125,7 +127,7 @@ def serve(connection: Any) -> None:
 
 
 def _end_with_the_parent() -> None:
-    """Standard input closes however the parent ends, and a kernel that hangs never would."""
+    """Exit when the parent does, even if the kernel hangs: the parent's exit closes our stdin."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

@@ -1,1 +1,1 @@
-"""A language model's time: `workload` is what a pass does, and `estimate` what that takes."""
+"""Predicting a language model's time: `workload` lists its kernels, and `estimate` times them."""

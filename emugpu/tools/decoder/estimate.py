@@ -1,7 +1,7 @@
-"""A workload's time on a device.
+"""Predicting a language model's time on a device.
 
-Products have the time of their plans. Attention and the memory-bound kernels have estimates,
-whose constants come from an H100: see `benchmarks/measure_decoders.py`.
+Each matmul takes the predicted time of its plan. Attention and the memory-bound kernels get rougher
+estimates, whose constants come from an H100: see `benchmarks/measure_decoders.py`.
 """
 
 from __future__ import annotations
@@ -28,10 +28,12 @@ SHARED_MEMORY_GB = 16
 _MEMORY, _ARITHMETIC, _SLOW = "memory bandwidth", "arithmetic", "a slow reference kernel"
 _STRIDED_EFFICIENCY = 0.5  # of the bandwidth, in a kernel that computes each element's address
 _ATTENTION_EFFICIENCY = 0.75  # of the rate of a large square product
-_ATTENTION_LAUNCHES = 3  # its start and end cost as much as this many small kernels
+_ATTENTION_LAUNCHES = 3  # an attention kernel's overhead, in launches of a small kernel
 
 
-class Piece(NamedTuple):
+class LayerTime(NamedTuple):
+    """The time that one kind of layer spends bound by one resource."""
+
     kind: str
     is_estimated: bool
     limit: str
@@ -40,33 +42,33 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class PassTime:
-    pieces: tuple[Piece, ...]
+    layers: tuple[LayerTime, ...]
     kernels: int
 
     @property
     def seconds(self) -> float:
-        return sum(piece.seconds for piece in self.pieces)
+        return sum(layer.seconds for layer in self.layers)
 
     @property
     def limit(self) -> str:
         """The resource that decides the largest share of the time."""
-        shares = {x.limit: 0.0 for x in self.pieces}
-        for piece in self.pieces:
-            shares[piece.limit] += piece.seconds
+        shares = {x.limit: 0.0 for x in self.layers}
+        for layer in self.layers:
+            shares[layer.limit] += layer.seconds
         return max(shares, key=shares.__getitem__)
 
     def by_kind(self) -> dict[tuple[str, bool], PassTime]:
-        """The products first, then the estimates, and last the launches."""
-        kinds = {(x.kind, x.is_estimated): None for x in self.pieces}
+        """The time of each kind of layer: matmuls, then the estimates, then launch overhead."""
+        kinds = {(x.kind, x.is_estimated): None for x in self.layers}
         return {
-            kind: PassTime(tuple(x for x in self.pieces if x[:2] == kind), 0)
+            kind: PassTime(tuple(x for x in self.layers if x[:2] == kind), 0)
             for kind in sorted(kinds, key=lambda kind: (kind[0] == LAUNCHES, kind[1], kind[0]))
         }
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """Sizes are in bytes. `decode` is one step, which gives each sequence of the batch a token."""
+class ModelEstimate:
+    """A model's times and memory, in bytes, on one device. `decode` is a step of one token."""
 
     device: Device
     prefill: PassTime
@@ -90,17 +92,17 @@ class Estimate:
 
 def estimate(
     work: Workload, device: Device, quantization: Quantization | None, memory_gb: float | None
-) -> Estimate:
+) -> ModelEstimate:
     timer = _Timer(work, device, quantization)
     prefill, decode = timer.time_of(work.prefill), timer.time_of(work.decode)
     notes = list(dict.fromkeys(filter(None, map(slow_because, timer.plans))))
     if (memory_gb or device.memory_gb) is None:
         notes.append(
-            f"it shares the host's memory, taken as {SHARED_MEMORY_GB} GiB: see --memory-gb"
+            f"it shares the host's memory, assumed to be {SHARED_MEMORY_GB} GiB; see --memory-gb"
         )
     if quantization is not None:
-        notes.append("quantized weights are taken to be read by a fused kernel, at their own size")
-    return Estimate(
+        notes.append("the times assume a kernel that dequantizes the weights as it reads them")
+    return ModelEstimate(
         device,
         prefill,
         decode,
@@ -125,7 +127,7 @@ class _Timer:
         self.is_calibrated = True
 
     def _fast_rate(self, type_: DType) -> float:
-        """Multiply-adds a second in a large product: of this type if it has a fast kernel."""
+        """Multiply-adds per second in a large matmul of this type, or of f32 if that is faster."""
         squares = (TensorDesc((4096, 4096), each) for each in (type_, DType.F32))
         return max(
             4096**3 / predict(own_plan(Problem(x, x, x), self._options)).seconds for x in squares
@@ -134,11 +136,11 @@ class _Timer:
     def time_of(self, work: Pass) -> PassTime:
         kernels = work.products.total() + work.attention.total() + work.streams.total()
         totals: Counter[tuple[str, bool, str]] = Counter()
-        for piece in (*self._products(work), *self._estimates(work)):
-            totals[piece[:3]] += piece.seconds  # type: ignore[assignment]
-        return PassTime(tuple(Piece(*key, seconds) for key, seconds in totals.items()), kernels)
+        for layer in (*self._products(work), *self._estimates(work)):
+            totals[layer[:3]] += layer.seconds  # type: ignore[assignment]
+        return PassTime(tuple(LayerTime(*key, seconds) for key, seconds in totals.items()), kernels)
 
-    def _products(self, work: Pass) -> Iterator[Piece]:
+    def _products(self, work: Pass) -> Iterator[LayerTime]:
         for (kind, problem, is_quantizable), count in work.products.items():
             if is_quantizable and self._quantization is not None:
                 problem = self._quantization.applied_to(problem)
@@ -149,22 +151,22 @@ class _Timer:
             launches = prediction.breakdown["launches"]
             seconds, limit = prediction.seconds - launches, prediction.limit
             limit = _SLOW if slow_because(plan) else "latency" if limit == "launches" else limit
-            yield Piece(kind, False, limit, count * seconds)
-            yield Piece(LAUNCHES, True, "launches", count * launches)
+            yield LayerTime(kind, False, limit, count * seconds)
+            yield LayerTime(LAUNCHES, True, "launches", count * launches)
 
-    def _estimates(self, work: Pass) -> Iterator[Piece]:
+    def _estimates(self, work: Pass) -> Iterator[LayerTime]:
         for (multiply_adds, moved), count in work.attention.items():
             times = {
                 _ARITHMETIC: multiply_adds / self._attention_rate,
                 _MEMORY: streaming_seconds(self._device, moved),
             }
-            yield Piece(
+            yield LayerTime(
                 ATTENTION, True, max(times, key=times.__getitem__), count * sum(times.values())
             )
-            yield Piece(LAUNCHES, True, "launches", count * _ATTENTION_LAUNCHES * self._gap)
+            yield LayerTime(LAUNCHES, True, "launches", count * _ATTENTION_LAUNCHES * self._gap)
         for (kind, moved, is_dense), count in work.streams.items():
             seconds = streaming_seconds(self._device, moved) / (
                 1 if is_dense else _STRIDED_EFFICIENCY
             )
-            yield Piece(kind, True, _MEMORY, count * seconds)
-            yield Piece(LAUNCHES, True, "launches", count * self._gap)
+            yield LayerTime(kind, True, _MEMORY, count * seconds)
+            yield LayerTime(LAUNCHES, True, "launches", count * self._gap)

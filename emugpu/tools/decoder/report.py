@@ -9,14 +9,14 @@ from emugpu.reports.plan_report import aligned, answer_first
 from emugpu.reports.prediction_report import cause_name
 from emugpu.reports.table import printable, table
 from emugpu.reports.wording import duration, rounded
-from emugpu.tools.decoder.estimate import LAUNCHES, Estimate, PassTime
+from emugpu.tools.decoder.estimate import LAUNCHES, ModelEstimate, PassTime
 from emugpu.tools.decoder.workload import Quantization, Workload
 
 _SCOPE = "the times assume transformers' own operators, launched from a CUDA graph or the like"
 
 
 def report_json(
-    work: Workload, quantization: Quantization | None, estimates: Sequence[Estimate]
+    work: Workload, quantization: Quantization | None, estimates: Sequence[ModelEstimate]
 ) -> dict[str, Any]:
     return {
         "model": work.name,
@@ -31,7 +31,7 @@ def report_json(
     }
 
 
-def _estimate_json(estimate: Estimate) -> dict[str, Any]:
+def _estimate_json(estimate: ModelEstimate) -> dict[str, Any]:
     return {
         "device": estimate.device.name,
         "prefill_seconds": estimate.prefill.seconds,
@@ -59,7 +59,10 @@ def _kinds_json(time: PassTime) -> list[dict[str, Any]]:
 
 
 def report_text(
-    work: Workload, quantization: Quantization | None, estimates: Sequence[Estimate], verbose: bool
+    work: Workload,
+    quantization: Quantization | None,
+    estimates: Sequence[ModelEstimate],
+    verbose: bool,
 ) -> str:
     """`verbose` adds the time of each kind of layer."""
     first = estimates[0]
@@ -89,7 +92,7 @@ def report_text(
     return answer_first(_answer(work, estimates), "\n\n".join(map("\n".join, sections)))
 
 
-def _answer(work: Workload, estimates: Sequence[Estimate]) -> list[str]:
+def _answer(work: Workload, estimates: Sequence[ModelEstimate]) -> list[str]:
     """The result on the device that decodes fastest, among those that hold the model if any do."""
     best = max(estimates, key=lambda each: (each.fits, each.tokens_per_second))
     name = best.device.name + " (uncalibrated)" * (not best.is_calibrated)
@@ -108,7 +111,9 @@ def _answer(work: Workload, estimates: Sequence[Estimate]) -> list[str]:
     ]
 
 
-def _kinds_table(title: str, times: list[PassTime], estimates: Sequence[Estimate]) -> list[str]:
+def _kinds_table(
+    title: str, times: list[PassTime], estimates: Sequence[ModelEstimate]
+) -> list[str]:
     header = [
         title,
         *(y for x in estimates for y in (f">{printable(x.device.name)}", ">share", "limited by")),
@@ -132,7 +137,7 @@ def _kinds_table(title: str, times: list[PassTime], estimates: Sequence[Estimate
     return table(header, rows)
 
 
-def _limit(time: PassTime, estimate: Estimate) -> str:
+def _limit(time: PassTime, estimate: ModelEstimate) -> str:
     return cause_name(time.limit, estimate.device)
 
 

@@ -1,4 +1,4 @@
-"""What a decoder asks of any GPU. Each piece of work belongs to a kind of layer."""
+"""The kernels that a language model runs, on any GPU. Each is tagged with its kind of layer."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ _INT4_GROUP = 128
 class Product(NamedTuple):
     kind: str
     problem: Problem
-    is_quantizable: bool  # whether its second factor is a weight that quantization would narrow
+    is_quantizable: bool  # whether B is a weight matrix that --quantize applies to
 
 
 class Attention(NamedTuple):
-    """One call of a fused kernel."""
+    """One call of a fused attention kernel."""
 
     multiply_adds: int
     moved_bytes: int
 
 
 class Stream(NamedTuple):
-    """A kernel that only passes over memory. It `is_dense` if it can use vector loads."""
+    """A memory-bound kernel, such as a norm. `is_dense` says that it can use vector loads."""
 
     kind: str
     moved_bytes: int
@@ -42,7 +42,7 @@ class Stream(NamedTuple):
 
 @dataclass
 class Pass:
-    """One call of the model. Each counter says how often the same work comes up."""
+    """One forward pass. Each counter says how often an identical kernel runs."""
 
     products: Counter[Product] = field(default_factory=Counter)
     attention: Counter[Attention] = field(default_factory=Counter)
@@ -81,7 +81,7 @@ class Quantization:
         return replace(problem, weights=weights, attrs=attrs)
 
     def bytes_of(self, shape: tuple[int, ...], type_: DType) -> int:
-        """Those of a weight of K by N, with its scales and zero points."""
+        """The bytes of a quantized K by N weight matrix, with its scales and zero points."""
         src, dst = (TensorDesc((*shape[:-2], 1, size), type_) for size in shape[-2:])
         operands = self.applied_to(Problem(src, TensorDesc(shape, type_), dst)).operands()
         held = (desc for name, desc in operands.items() if name.startswith("weights"))
@@ -93,7 +93,11 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Workload:
-    """`decode` is the step in the middle of the generated tokens; the cache is that at the end."""
+    """A model's prefill and decoding passes.
+
+    `decode` is the step halfway through the generated tokens. `cache_bytes` is the size of the KV
+    cache after the last token.
+    """
 
     name: str
     type: DType
@@ -103,15 +107,15 @@ class Workload:
     prefill: Pass
     decode: Pass
     parameters: int
-    quantizable: Counter[tuple[int, ...]]  # the shapes of those weights, as K by N
+    quantizable: Counter[tuple[int, ...]]  # the K by N shapes of the weights to quantize
     cache_bytes: int
     notes: tuple[str, ...] = ()
 
     def weight_bytes(self, quantization: Quantization | None) -> int:
-        narrowed = self.quantizable if quantization else {}
-        plain = self.parameters - sum(math.prod(shape) * n for shape, n in narrowed.items())
+        quantized = self.quantizable if quantization else {}
+        plain = self.parameters - sum(math.prod(shape) * n for shape, n in quantized.items())
         return self.type.bytes_of(plain) + sum(
             quantization.bytes_of(shape, self.type) * n
-            for shape, n in narrowed.items()
+            for shape, n in quantized.items()
             if quantization
         )

@@ -1,1 +1,1 @@
-"""`tally` counts a log's work, `report` plans and runs it, and `text` prints it."""
+"""Replaying a oneDNN log: `tally` counts its calls, `report` plans them, `text` prints that."""

@@ -1,4 +1,4 @@
-"""What a log's times say of the GPU that wrote it."""
+"""Calibrating the time model on the GPU times in a oneDNN log."""
 
 from __future__ import annotations
 
@@ -16,21 +16,23 @@ from emugpu.tools.replay.tally import Tally
 
 
 def samples_in(tally: Tally, options: Options) -> list[Sample]:
-    """The fastest GPU call of each problem that ran the kind of kernel that its plan has."""
+    """Each problem's fastest GPU time, if log and plan agree on whether a reference kernel ran."""
     samples = []
-    for logged, work in tally.problems.items():
+    for logged, group in tally.problems.items():
         try:
             plan = plan_of(logged, options)
         except Unsupported:
             continue
-        ran_reference = any("ref" in impl for impl in work.impls)
-        if 0 < work.fastest < math.inf and ran_reference == bool(slow_because(plan)):
-            samples += [Sample(plan, work.fastest, f"line {work.first_line}")] * bool(plan.launches)
+        ran_reference = any("ref" in impl for impl in group.impls)
+        if 0 < group.fastest < math.inf and ran_reference == bool(slow_because(plan)):
+            samples += [Sample(plan, group.fastest, f"line {group.first_line}")] * bool(
+                plan.launches
+            )
     return samples
 
 
 def calibrated(tally: Tally, options: Options, log: str) -> tuple[Device, Accuracy]:
-    """The options' device with its constants fitted to the log, and its error on lines left out."""
+    """The device with its constants fitted to the log, and the fit's error on held-out problems."""
     device, samples = as_device(options.device), samples_in(tally, options)
     if len(samples) < (least := fit.LEAST_FITTED + fit.LEAST_HELD_OUT):
         raise InvalidProblem(

@@ -1,4 +1,4 @@
-"""What a device would make of a log's work. The report is the command's JSON."""
+"""Planning, timing and running a log's problems on a device. The report is the command's JSON."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ from emugpu.problem.tensor import format_shape
 from emugpu.reports.slow_kernels import slow_because
 from emugpu.reports.table import printable
 from emugpu.tools.benchdnn.arguments import random_arguments
-from emugpu.tools.replay.tally import Refusal, Tally, Work
+from emugpu.tools.replay.tally import CallGroup, Refusal, Tally
 
-Report = dict[str, Any]
+ReportJson = dict[str, Any]
 
 
 def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
@@ -50,36 +50,36 @@ def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
 
 def build_report(
     tally: Tally, options: Options, run: bool, logged_on: Device | None = None
-) -> Report:
-    """With `logged_on`, each logged time is also scaled from that GPU to the options' one."""
+) -> ReportJson:
+    """The report. With `logged_on`, logged times are also scaled from that GPU to the device."""
     problems, refused, calibrated = [], dict(tally.unsupported), []
-    for logged, work in tally.problems.items():
+    for logged, group in tally.problems.items():
         problem = sized(logged)
         try:
             plan = plan_of(logged, options)
             prediction = predict(plan)
         except (Unsupported, InvalidProblem) as error:  # a strategy may not suit every problem
-            refused[Refusal(f"matmul,{call_fields(problem)}", str(error))] = work
+            refused[Refusal(f"matmul,{call_fields(problem)}", str(error))] = group
             continue
         calibrated.append(prediction.calibrated)
-        entry = _described(problem) | _logged(work)
+        entry = _described(problem) | _logged(group)
         entry |= {
-            "notes": list(work.notes),
+            "notes": list(group.notes),
             "impl": plan.impl,
             "evidence": plan.evidence.level,
             "slow_because": slow_because(plan),
             "hazards": [asdict(hazard) for hazard in plan.hazards],
-            "predicted_seconds": prediction.seconds * work.calls,
+            "predicted_seconds": prediction.seconds * group.calls,
         }
         if logged_on is not None:
-            entry["scaled_seconds"] = _scaled(logged, work, prediction.seconds, options, logged_on)
-            if work.gpu_calls < work.timed_calls:
+            entry["scaled_seconds"] = _scaled(logged, group, prediction.seconds, options, logged_on)
+            if group.gpu_calls < group.timed_calls:
                 entry["notes"].append("times that are not a GPU's are left out of the scaling")
         if run:
             entry["run"] = _run(problem, options._replace(impl=plan.impl))
         problems.append(entry)
 
-    unsupported = [refusal._asdict() | _logged(work) for refusal, work in refused.items()]
+    unsupported = [refusal._asdict() | _logged(group) for refusal, group in refused.items()]
     scaled = logged_on and {
         "logged_on": logged_on.name,
         "scaled_seconds": sum(x["scaled_seconds"] or x["predicted_seconds"] for x in problems),
@@ -96,46 +96,46 @@ def build_report(
         "problems": sorted(problems, key=lambda entry: -entry["predicted_seconds"]),
         "unsupported_problems": unsupported,
         "other_primitives": [
-            {"primitive": name} | _logged(work) for name, work in tally.other_primitives.items()
+            {"primitive": name} | _logged(group) for name, group in tally.other_primitives.items()
         ],
         "unreadable_lines": [line._asdict() for line in tally.unreadable_lines],
     }
 
 
 def _scaled(
-    logged: Problem | SizedLater, work: Work, seconds: float, options: Options, source: Device
+    logged: Problem | SizedLater, group: CallGroup, seconds: float, options: Options, source: Device
 ) -> float | None:
-    """The GPU's logged time, times the ratio of the predictions. Errors common to both cancel."""
+    """Scale the logged time by the ratio of the two GPUs' predictions, so shared errors cancel."""
     try:
         there = predict(plan_of(logged, options._replace(device=source, impl=None, strategy=None)))
     except Unsupported:
         return None
-    if not work.gpu_calls or not there.seconds:
+    if not group.gpu_calls or not there.seconds:
         return None
-    return work.gpu_seconds / work.gpu_calls * work.calls * seconds / there.seconds
+    return group.gpu_seconds / group.gpu_calls * group.calls * seconds / there.seconds
 
 
 def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
-    """A benchdnn case for each problem or, marked False, a comment on why there is none."""
-    for logged, work in tally.problems.items():
+    """For each problem, (True, a benchdnn case) or (False, a comment on why there is none)."""
+    for logged, group in tally.problems.items():
         problem = sized(logged)
         try:
-            text = benchdnn_text(problem, f"line{work.first_line}*{work.calls}")
+            text = benchdnn_text(problem, f"line{group.first_line}*{group.calls}")
             (job,) = Script(text.split())
             if invalid := lacks_permission(job.case):
                 raise Unsupported(f"in benchdnn, {invalid.cause}")
             yield True, f"--reset {text}"
         except Unsupported as error:
-            yield False, _comment(work, call_fields(problem), str(error))
-    for (call, reason), work in tally.unsupported.items():
-        yield False, _comment(work, call, reason)
+            yield False, _comment(group, call_fields(problem), str(error))
+    for (call, reason), group in tally.unsupported.items():
+        yield False, _comment(group, call, reason)
 
 
-def _comment(work: Work, call: str, reason: str) -> str:
-    return printable(f"# line {work.first_line}, {work.calls} x {call}: {reason}")
+def _comment(group: CallGroup, call: str, reason: str) -> str:
+    return printable(f"# line {group.first_line}, {group.calls} x {call}: {reason}")
 
 
-def _described(problem: Problem) -> Report:
+def _described(problem: Problem) -> ReportJson:
     tensors = (problem.src, problem.weights, problem.dst)
     return {
         "shapes": ":".join(format_shape(desc.shape) for desc in tensors[:2]),
@@ -144,13 +144,13 @@ def _described(problem: Problem) -> Report:
     }
 
 
-def _logged(work: Work) -> Report:
+def _logged(group: CallGroup) -> ReportJson:
     return {
-        "first_line": work.first_line,
-        "calls": work.calls,
-        "timed_calls": work.timed_calls,
-        "logged_seconds": work.logged_seconds,
-        "logged_impls": list(work.impls),
+        "first_line": group.first_line,
+        "calls": group.calls,
+        "timed_calls": group.timed_calls,
+        "logged_seconds": group.logged_seconds,
+        "logged_impls": list(group.impls),
     }
 
 
@@ -159,8 +159,8 @@ def _total(seconds: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-def _run(problem: Problem, options: Options) -> Report:
-    """One call on random data, after one that builds the kernels."""
+def _run(problem: Problem, options: Options) -> ReportJson:
+    """Run on random data, and time a second call, since the first builds the kernels."""
     problem = replace(problem, window=None)  # a convolution's im2col matrix has the same bits
     try:
         src, weights, keywords = random_arguments(problem)
@@ -172,5 +172,5 @@ def _run(problem: Problem, options: Options) -> Report:
         seconds = time.perf_counter() - start
     except (MemoryError, Unsupported) as refusal:
         return {"seconds": None, "relative_error": None, "refused": str(refusal)}
-    # Released as a ratio of norms, unlike the PyTorch reports' field of this name.
+    # This relative_error is a ratio of norms. The PyTorch reports' is a ratio of maxima.
     return {"seconds": seconds, "relative_error": error.relative, "refused": None}

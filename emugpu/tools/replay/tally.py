@@ -1,4 +1,4 @@
-"""Tallying a verbose log. Memory grows with the distinct problems, never with the lines."""
+"""Counting a verbose log's calls. Memory grows with the distinct problems, not with the lines."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ MAX_CALL = 8192
 MAX_DISTINCT = 100_000
 _EXCERPT = 300
 _MOST_WRAPS = 16
-_MAY_BE_CUT = "the line ends without a time, so its last size may be cut short"
+_MAY_BE_TRUNCATED = "the line ends without a time, so its last size may be cut short"
 
 
 @dataclass
-class Work:
-    """The calls that did the same thing."""
+class CallGroup:
+    """The count and the logged times of a group of identical calls."""
 
     first_line: int
     calls: int = 0
@@ -30,7 +30,7 @@ class Work:
     seconds: float = 0.0
     gpu_calls: int = 0  # those of the timed calls that ran on a GPU
     gpu_seconds: float = 0.0
-    fastest: float = math.inf  # of the calls that were one product on a GPU
+    fastest: float = math.inf  # the least time of a call that was a single GEMM on a GPU
     impls: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -50,22 +50,26 @@ class UnreadableLine(NamedTuple):
     text: str
 
 
-_Shares = list[tuple[Work, float]]
-"""The work that a line stands for, each with its share of the line's time."""
+_Shares = list[tuple[CallGroup, float]]
+"""The groups that a log line counts towards, each with its share of the line's time."""
 
 
 @dataclass
 class Tally:
-    problems: dict[Problem | SizedLater, Work] = field(default_factory=dict)
-    unsupported: dict[Refusal, Work] = field(default_factory=dict)
-    other_primitives: dict[str, Work] = field(default_factory=dict)
+    problems: dict[Problem | SizedLater, CallGroup] = field(default_factory=dict)
+    unsupported: dict[Refusal, CallGroup] = field(default_factory=dict)
+    other_primitives: dict[str, CallGroup] = field(default_factory=dict)
     unreadable: int = 0
     unreadable_lines: list[UnreadableLine] = field(default_factory=list)
     records: int = 0
     _seen: dict[tuple[str, str, str], _Shares] = field(default_factory=dict, repr=False)
 
     def add(self, record: str, line: int, only_whole: bool = False) -> bool:
-        """Count a record. With `only_whole`, leave one that may go on in the next line: False."""
+        """Count a record, and return True.
+
+        With `only_whole`, a record that may continue on the next line is not counted, and False is
+        returned.
+        """
         try:
             execution = read_record(record)
             if execution is None:
@@ -84,18 +88,18 @@ class Tally:
                 reason, text = str(error)[:_EXCERPT], record.strip()[:_EXCERPT]
                 self.unreadable_lines.append(UnreadableLine(line, reason, text))
             return True
-        for work, share in shares:
-            work.calls += 1
+        for group, share in shares:
+            group.calls += 1
             if seconds is not None:
-                work.timed_calls += 1
-                work.seconds += seconds * share
+                group.timed_calls += 1
+                group.seconds += seconds * share
                 if execution.on_gpu:
-                    work.gpu_calls += 1
-                    work.gpu_seconds += seconds * share
-                    if seconds < work.fastest and execution.is_gpu_gemm:
-                        work.fastest = seconds
+                    group.gpu_calls += 1
+                    group.gpu_seconds += seconds * share
+                    if seconds < group.fastest and execution.is_gpu_gemm:
+                        group.fastest = seconds
             elif execution.call and record.rstrip().endswith(execution.call):
-                work.notes[_MAY_BE_CUT] = None
+                group.notes[_MAY_BE_TRUNCATED] = None
         return True
 
     def _shares(self, execution: Execution, line: int) -> _Shares:
@@ -103,44 +107,44 @@ class Tally:
         if len(primitive) + len(impl) + len(call) > MAX_CALL:
             raise InvalidProblem(f"the call's fields are longer than {MAX_CALL} characters")
         if not call:
-            return [(self.other_primitives.setdefault(primitive, Work(line)), 1.0)]
+            return [(self.other_primitives.setdefault(primitive, CallGroup(line)), 1.0)]
         try:
             problems, notes = read_call(primitive, call)
         except Unsupported as error:
             refusal = Refusal(f"{primitive},{call}", str(error))
-            works, sizes = [self.unsupported.setdefault(refusal, Work(line))], [1]
+            groups, sizes = [self.unsupported.setdefault(refusal, CallGroup(line))], [1]
         else:
-            works = [self.problems.setdefault(problem, Work(line)) for problem in problems]
+            groups = [self.problems.setdefault(problem, CallGroup(line)) for problem in problems]
             sizes = [math.prod(x.dst.shape) * x.src.shape[-1] or 1 for x in map(sized, problems)]
-            for work in works:
-                work.notes.update(dict.fromkeys(notes))
-        for work in works if impl else ():
-            work.impls[impl] = None
-        return [(work, size / sum(sizes)) for work, size in zip(works, sizes, strict=True)]
+            for group in groups:
+                group.notes.update(dict.fromkeys(notes))
+        for group in groups if impl else ():
+            group.impls[impl] = None
+        return [(group, size / sum(sizes)) for group, size in zip(groups, sizes, strict=True)]
 
 
 def tally_log(lines: Iterable[str]) -> Tally:
-    """A record that a console or a person wrapped is joined again, if that makes it whole."""
+    """Count a log's calls. A record that was wrapped over several lines is joined again."""
     tally = Tally()
-    cut, joined, first = None, "", 0
+    unfinished, joined, first = None, "", 0
     for number, line in enumerate(lines, 1):
         found = records(line)
-        if cut is not None:
+        if unfinished is not None:
             if not found and number - first <= _MOST_WRAPS:
                 joined = continued(joined, line)
-                cut = None if tally.add(joined, first, only_whole=True) else cut
+                unfinished = None if tally.add(joined, first, only_whole=True) else unfinished
                 continue
-            tally.add(cut, first)
-            cut = None
+            tally.add(unfinished, first)
+            unfinished = None
         for record in found:
             tally.records += 1
             if not tally.add(record, number, only_whole=record is found[-1]):
-                cut, joined, first = record, record, number
+                unfinished, joined, first = record, record, number
             if len(tally._seen) > MAX_DISTINCT:
                 raise InvalidProblem(
                     f"by line {number} the log has more than {MAX_DISTINCT:,} different calls; "
                     "replay it in parts"
                 )
-    if cut is not None:
-        tally.add(cut, first)
+    if unfinished is not None:
+        tally.add(unfinished, first)
     return tally

@@ -1,4 +1,4 @@
-"""A replay's report, for people."""
+"""A replay's report as text."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from emugpu.plans.evidence import Hazard
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.table import milliseconds, printable, table
-from emugpu.tools.replay.report import Report
+from emugpu.tools.replay.report import ReportJson
 
 
-def report_text(report: Report) -> str:
+def report_text(report: ReportJson) -> str:
     sections = (_problems(report), _remarks(report), _left_out(report), [_totals(report)])
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
 
 
-def _problems(report: Report) -> list[str]:
+def _problems(report: ReportJson) -> list[str]:
     problems = report["problems"]
     if not problems:
         return []
@@ -39,7 +39,7 @@ def _problems(report: Report) -> list[str]:
 
 
 def _details(call: str) -> str:
-    """The layouts, the bias and the attributes: what tells problems of one shape apart."""
+    """The layouts, bias and attributes, which tell problems of the same shape apart."""
     _, _, descriptors, attributes, *_ = call.split(",")
     tensors = re.findall(r"(\w+):(\w+)::blocked:(\w+):(\w*):f0_?(\w*)", descriptors)
     layouts = ":".join(strides or tag for name, _, tag, strides, _ in tensors if name != "bia")
@@ -47,7 +47,7 @@ def _details(call: str) -> str:
     return " ".join([layouts, *bias, *attributes.replace("attr-", "").split()])
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def _remarks(report: ReportJson) -> Iterator[str]:
     lines: dict[tuple[str, str], list[int]] = {}
     for entry in sorted(report["problems"], key=lambda entry: entry["first_line"]):
         remarks = [("hazard", str(Hazard(**hazard))) for hazard in entry["hazards"]]
@@ -62,7 +62,7 @@ def _remarks(report: Report) -> Iterator[str]:
         yield printable(f"{kind}, line {', '.join(map(str, numbers))}: {text}")
 
 
-def _left_out(report: Report) -> Iterator[str]:
+def _left_out(report: ReportJson) -> Iterator[str]:
     for entry in report["unsupported_problems"]:
         yield printable(f"unsupported, line {entry['first_line']}: {entry['reason']}")
         yield printable(f"    {_calls(entry)}: {entry['call']}")
@@ -75,13 +75,13 @@ def _left_out(report: Report) -> Iterator[str]:
         yield f"and {more} more unreadable lines"
 
 
-def _calls(entry: Report) -> str:
+def _calls(entry: ReportJson) -> str:
     calls = "1 call" if entry["calls"] == 1 else f"{entry['calls']} calls"
     seconds = entry["logged_seconds"]
     return calls if seconds is None else f"{calls}, {milliseconds(seconds)} ms"
 
 
-def _totals(report: Report) -> str:
+def _totals(report: ReportJson) -> str:
     problems = report["problems"]
     untimed = sum(entry["calls"] - entry["timed_calls"] for entry in problems)
     label = "" if report["calibrated"] or not problems else " (uncalibrated)"
@@ -105,6 +105,6 @@ def _totals(report: Report) -> str:
         scaled = f"{milliseconds(report['scaled_seconds'])} ms on {report['device']}"
         rows.append(("scaled", f"{scaled}, from the times logged on {report['logged_on']}"))
     if fit := report.get("calibration"):
-        errors = f"mean error {fit['mean_error']:.0%} on {fit['held_out']} problems left out"
+        errors = f"mean error {fit['mean_error']:.0%} on {fit['held_out']} held-out problems"
         rows.append(("calibrated", f"{printable(fit['file'])}: {errors}"))
     return aligned(rows)

@@ -1,4 +1,4 @@
-"""An OpenCL device against the emulator, bit for bit."""
+"""Checking an OpenCL device against the emulator, bit for bit."""
 
 from emugpu.tools.verify.run import CaseResult, verify
 

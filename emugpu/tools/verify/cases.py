@@ -1,4 +1,4 @@
-"""The calls that `emugpu verify` makes. Each draws its data from the seed and its own name."""
+"""The cases of `emugpu verify`. Each one's random data depends only on the seed and its name."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from emugpu.problem.post_ops import (
     Sum,
 )
 from emugpu.problem.tensor import TensorDesc
-from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, random, random_operands
 from emugpu.tools.verify.libraries import library_cases
 from emugpu.tools.verify.probes import probe_cases
 from emugpu.tools.verify.tensor_cores import tensor_core_cases
@@ -40,18 +40,18 @@ _LAYOUTS = {"NN": True, "TT": True, "NT-odd": False, "TN-odd": False}
 
 
 def cases(target: Device, own_unit: str | None = None) -> dict[str, Callable[[Rng], Invocation]]:
-    """By name. The parts of a name, between slashes, go from the group to the single case.
+    """Every case, by a name of the form group/.../case.
 
-    `own_unit` is the preset whose matrix instructions the hardware runs itself.
+    `own_unit` names the preset whose matrix instructions the hardware has natively.
     """
-    groups = (_tiles(target), _own_launches(), _arithmetic(), _steps(), _types(), _shapes())
+    groups = (_tiles(target), _onednn_kernels(), _arithmetic(), _epilogues(), _types(), _shapes())
     return dict(
         itertools.chain(*groups, library_cases(), tensor_core_cases(target), probe_cases(own_unit))
     )
 
 
 def _tiles(target: Device) -> Iterator[Case]:
-    """Each strategy that may be chosen for the device itself."""
+    """A case for each tiling that emugpu's own kernels may use on this hardware."""
     if target.architecture.native_nocopy:
         return
     for family, types in _FAMILIES.items():
@@ -61,8 +61,8 @@ def _tiles(target: Device) -> Iterator[Case]:
             yield name, partial(_over_edges, family, strategy, layout, target)
 
 
-def _own_launches() -> Iterator[Case]:
-    """What an Intel GPU runs: each strategy that oneDNN may select, and the two references."""
+def _onednn_kernels() -> Iterator[Case]:
+    """A case for each strategy that oneDNN selects on an Intel GPU, and its reference kernels."""
     for recipe in recipes():
         if recipe.is_onednn and recipe.selectable:
             layout = "NT"[recipe.transa] + "NT"[recipe.transb]
@@ -76,7 +76,7 @@ def _own_launches() -> Iterator[Case]:
 def _over_edges(
     family: str, strategy: Strategy, layout: str, device: Device, rng: Rng
 ) -> Invocation:
-    """Whole and partial work-groups, a partial panel, and for floats two k blocks."""
+    """A call with full and partial work-groups, a partial k panel, and for floats two k blocks."""
     n, m = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
     multiple = 4 if _LAYOUTS.get(layout) else 1
     sizes = [size + multiple * int(rng.integers(1, 8)) for size in (m, 640, n)]
@@ -84,11 +84,11 @@ def _over_edges(
     options: dict[str, Any] = {"device": device, "strategy": replace(strategy, block_k=392)}
     if family == "int8" and layout.startswith("T"):
         options["zero_points"] = {"src": 3, "weights": -200}
-    return Invocation(*factors(rng, types, (2, *sizes), layout), options)
+    return Invocation(*random_operands(rng, types, (2, *sizes), layout), options)
 
 
 def _reference(impl: str, family: str, rng: Rng) -> Invocation:
-    src, weights = factors(rng, _FAMILIES[family], (3, 37, 70, 45))
+    src, weights = random_operands(rng, _FAMILIES[family], (3, 37, 70, 45))
     options: dict[str, Any] = {"impl": impl, "bias": random(rng, (45,)).astype(_float_of(src))}
     own = plan(src, weights, backend="emulator", **options).strategy
     return Invocation(src, weights, options | {"strategy": own})
@@ -109,8 +109,8 @@ def _arithmetic() -> Iterator[Case]:
 
 
 def _update(impl: str, family: str, eltwise: str, rng: Rng) -> Invocation:
-    """Bias, alpha, beta and an eltwise, over several k blocks."""
-    src, weights = factors(rng, _FAMILIES[family], (68, 4200, 132))
+    """A call with a bias or zero points, alpha, beta and an eltwise, over several k blocks."""
+    src, weights = random_operands(rng, _FAMILIES[family], (68, 4200, 132))
     post_ops = [Sum(0.3), Eltwise("linear", 1.7, -0.3)][: 1 + (eltwise != "plain")]
     options: dict[str, Any] = {"impl": impl, "output_scale": 0.7, "post_ops": post_ops}
     if family == "int8":
@@ -128,16 +128,16 @@ def _extreme_product(type_: str, rng: Rng) -> Invocation:
 def _underflow(type_: str, rng: Rng) -> Invocation:
     """Products around the smallest subnormal, whose sums include -0."""
     tiny = 2.0 ** (-13 if type_ == "f16" else -75)
-    src, weights = (x * tiny for x in factors(rng, (type_, type_), (130, 5, 130)))
+    src, weights = (x * tiny for x in random_operands(rng, (type_, type_), (130, 5, 130)))
     return Invocation(src, weights, {})
 
 
 def _wrapping(rng: Rng) -> Invocation:
-    src, weights = (x | 0xC0 for x in factors(rng, ("u8", "u8"), (20, 50_000, 20)))
+    src, weights = (x | 0xC0 for x in random_operands(rng, ("u8", "u8"), (20, 50_000, 20)))
     return Invocation(src, weights, {"impl": "ref_gemm"})
 
 
-def _steps() -> Iterator[Case]:
+def _epilogues() -> Iterator[Case]:
     for alg in ELTWISE_PARAMETERS:
         yield f"eltwise/{alg}", partial(_eltwise, alg)
     for alg in (*BINARY_ALGORITHMS, "prelu"):
@@ -146,47 +146,54 @@ def _steps() -> Iterator[Case]:
         yield f"dropout/{type_}", partial(_dropout, type_)
 
 
-def _chosen_sums(rng: Rng, **options: Any) -> Invocation:
-    """With K = 0 the sums are the bias, so a step sees exactly those values."""
+def _epilogue_only(rng: Rng, **options: Any) -> Invocation:
+    """A call with K = 0, so that the epilogue's input is exactly the bias's extreme values."""
     nothing = np.empty((64, 0), np.float32), np.empty((0, 256), np.float32)
     return Invocation(*nothing, {"impl": "ref_matmul", "bias": extreme(rng, (64, 256)), **options})
 
 
 def _eltwise(alg: str, rng: Rng) -> Invocation:
-    return _chosen_sums(rng, post_ops=[Eltwise(alg, 0.3, 1.7)])
+    return _epilogue_only(rng, post_ops=[Eltwise(alg, 0.3, 1.7)])
 
 
 def _binary(alg: str, rng: Rng) -> Invocation:
     operand = extreme(rng, (64, 1))
-    return _chosen_sums(rng, post_ops=[PRelu(operand) if alg == "prelu" else Binary(alg, operand)])
+    return _epilogue_only(
+        rng, post_ops=[PRelu(operand) if alg == "prelu" else Binary(alg, operand)]
+    )
 
 
 def _dropout(type_: str, rng: Rng) -> Invocation:
     dropout = Dropout(0.3, int(rng.integers(2**32)), np.zeros((3, 67, 131), np.uint8))
-    return Invocation(*factors(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
+    return Invocation(*random_operands(rng, (type_, type_), (3, 67, 40, 131)), {"dropout": dropout})
 
 
 def _types() -> Iterator[Case]:
     names = ["f32", "f16", "bf16", "s32", "s8", "u8"]
     for index, type_ in enumerate(names):
-        yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
+        yield f"types/store/{type_}", partial(_epilogue_only, dtype=type_)
         weights, dst, other = (names[(index + shift) % len(names)] for shift in (1, 3, 4))
-        yield f"types/staged/{type_}-{weights}-{dst}", partial(_staged, type_, weights, dst, other)
+        yield (
+            f"types/staged/{type_}-{weights}-{dst}",
+            partial(_dequantized, type_, weights, dst, other),
+        )
     for pair in _BYTE_PAIRS:
         yield f"types/bytes/{'-'.join(pair)}", partial(_plain, pair, (70, 203, 133))
     for type_ in ("f8_e4m3", "f8_e5m2", "f4_e2m1", "s4", "u4"):
-        yield f"types/store/{type_}", partial(_chosen_sums, dtype=type_)
+        yield f"types/store/{type_}", partial(_epilogue_only, dtype=type_)
     yield "types/plain/bf16", partial(_plain, ("bf16", "bf16"), (72, 204, 132))
 
 
 def _plain(types: tuple[str, str], sizes: tuple[int, ...], rng: Rng) -> Invocation:
-    return Invocation(*factors(rng, types, sizes), {})
+    return Invocation(*random_operands(rng, types, sizes), {})
 
 
-def _staged(src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng) -> Invocation:
-    """Scales and zero points along every axis, and operands of a further type."""
+def _dequantized(
+    src_type: str, weights_type: str, dst_type: str, other: str, rng: Rng
+) -> Invocation:
+    """A call with scales and zero points along every axis, and a post-op of type `other`."""
     batch, m, k, n = 2, 68, 76, 132
-    src, weights = factors(rng, (src_type, weights_type), (batch, m, k, n))
+    src, weights = random_operands(rng, (src_type, weights_type), (batch, m, k, n))
     spread = [float(x.astype(np.float32).std()) for x in (src, weights)]
     options = {
         "out": random(rng, (batch, m, n), dst_type),

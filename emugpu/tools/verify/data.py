@@ -1,4 +1,4 @@
-"""What a case of `emugpu verify` is, and its random operands."""
+"""The form of an `emugpu verify` case, and generators of random operands."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def random(rng: Rng, shape: tuple[int, ...], type_: str = "f32") -> np.ndarray:
 def extreme(
     rng: Rng, shape: tuple[int, ...], type_: str = "f32", specials: float = 0.05
 ) -> np.ndarray:
-    """Every magnitude from subnormal to overflow, with zeros, infinities and NaN."""
+    """Random values of all sizes from subnormal to overflow, with zeros, infinities and NaN."""
     reach = {"f16": 26, "f8_e5m2": 15, "f8_e4m3": 8}.get(type_, 150)
     values = rng.normal(size=shape) * 2.0 ** rng.integers(-reach, reach, shape)
     values = np.where(rng.random(shape) < 0.5, values, 3 * rng.normal(size=shape))
@@ -42,14 +42,18 @@ def extreme(
         return np.where(rng.random(shape) < specials, special, values).astype(DType(type_).numpy)
 
 
-def factors(
+def random_operands(
     rng: Rng, types: tuple[str, str], sizes: tuple[int, ...], layout: str = "NN"
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Random src and weights, for `sizes` of (*batch, M, K, N).
+
+    `layout` has a T for a transposed matrix: first for the weights, then for src.
+    """
     *batch, m, k, n = sizes
 
-    def factor(rows: int, columns: int, type_: str, transposed: bool) -> np.ndarray:
+    def matrix(rows: int, columns: int, type_: str, transposed: bool) -> np.ndarray:
         if transposed:
             return random(rng, (*batch, columns, rows), type_).swapaxes(-1, -2)
         return random(rng, (*batch, rows, columns), type_)
 
-    return factor(m, k, types[0], layout[1] == "T"), factor(k, n, types[1], layout[0] == "T")
+    return matrix(m, k, types[0], layout[1] == "T"), matrix(k, n, types[1], layout[0] == "T")

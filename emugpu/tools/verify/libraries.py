@@ -1,4 +1,4 @@
-"""The calls that try today's libraries: matrix units, splits of k, and low precision."""
+"""The cases for cuBLAS and oneDNN 3.13: matrix units, split-K and low-precision types."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from emugpu.devices.units import UNITS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Select, Stochastic, Sum
 from emugpu.problem.quantized import SCHEMES, quantize
-from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, random, random_operands
 
 _UNIT_DEVICES = ("v100", "a100", "rtx-4090", "h100", "b200")
 _DPAS_DEVICES = ("arc-a770", "max-1550", "arc-b580")
 _QUANTISING_DEVICES = ("iris-xe-96", "arc-b580", "h100")
 
-# Sizes (M, K, N) at which oneDNN 3.13 on an Arc B580 shares k in each way.
-_SHARED_K = {"local": (40, 512, 40), "global": (1, 512, 40), "stream": (1, 2048, 40)}
+# Sizes (M, K, N) at which oneDNN 3.13 on an Arc B580 uses each kind of split-K.
+_SPLIT_K_SIZES = {"local": (40, 512, 40), "global": (1, 512, 40), "stream": (1, 2048, 40)}
 
 
 def library_cases() -> Iterator[Case]:
@@ -40,8 +40,11 @@ def library_cases() -> Iterator[Case]:
             f"split/{type_}/{'interleaved' if chunk else 'contiguous'}",
             partial(_split, type_, chunk),
         )
-    for way, seed in itertools.product(_SHARED_K, (None, 5)):
-        yield f"split/{way}/{'raced' if seed else 'ascending'}", partial(_shared_k, way, seed)
+    for way, seed in itertools.product(_SPLIT_K_SIZES, (None, 5)):
+        yield (
+            f"split/{way}/{'raced' if seed else 'ascending'}",
+            partial(_library_split_k, way, seed),
+        )
     for name, scheme in itertools.product(_QUANTISING_DEVICES, SCHEMES):
         yield f"quantized/{name}/{scheme}", partial(_quantized, name, scheme)
     for name, scheme in itertools.product(_QUANTISING_DEVICES, ("s8", "mxfp8")):
@@ -53,7 +56,7 @@ def library_cases() -> Iterator[Case]:
 
 
 def format_options(format_: str, sums: str = "f32") -> tuple[str, dict[str, Any]]:
-    """The type of the operands, and the options, that ask for a unit's format."""
+    """The operand type and the `matmul` options that select a matrix unit's input format."""
     options: dict[str, Any] = {"dtype": "f32"}
     if sums == "f16":
         options = {"accumulate": "f16"}
@@ -62,7 +65,7 @@ def format_options(format_: str, sums: str = "f32") -> tuple[str, dict[str, Any]
 
 def _unit(device: str, format_: str, sums: DType, data: str, rng: Rng) -> Invocation:
     type_, options = format_options(format_, sums)
-    operands = factors(rng, (type_, type_), (70, 300, 136), "TN")
+    operands = random_operands(rng, (type_, type_), (70, 300, 136), "TN")
     if data == "extreme":
         operands = extreme(rng, (130, 40), type_, 0.002), extreme(rng, (132, 40), type_, 0.002).T
     return Invocation(*operands, options | {"device": device})
@@ -71,27 +74,31 @@ def _unit(device: str, format_: str, sums: DType, data: str, rng: Rng) -> Invoca
 def _instructions(device: str, format_: str, sums: DType, rng: Rng) -> Invocation:
     type_, _ = format_options(format_)
     options = {"c": extreme(rng, (70, 136), sums), "device": device}
-    return Invocation(*factors(rng, (type_, type_), (70, 96, 136), "TN"), options, mma)
+    return Invocation(*random_operands(rng, (type_, type_), (70, 96, 136), "TN"), options, mma)
 
 
 def _split(type_: str, chunk: int | None, rng: Rng) -> Invocation:
     strategy = Strategy(split_k=5, split_chunk=chunk)
-    return Invocation(*factors(rng, (type_, type_), (2, 37, 1100, 45)), {"strategy": strategy})
+    return Invocation(
+        *random_operands(rng, (type_, type_), (2, 37, 1100, 45)), {"strategy": strategy}
+    )
 
 
-def _shared_k(way: str, seed: int | None, rng: Rng) -> Invocation:
-    m, k, n = _SHARED_K[way]
+def _library_split_k(way: str, seed: int | None, rng: Rng) -> Invocation:
+    m, k, n = _SPLIT_K_SIZES[way]
     options = {"out": random(rng, (m, n)), "post_ops": [Sum()], "race_seed": seed}
-    return Invocation(*factors(rng, ("f16", "f16"), (m, k, n)), options | {"device": "arc-b580"})
+    return Invocation(
+        *random_operands(rng, ("f16", "f16"), (m, k, n)), options | {"device": "arc-b580"}
+    )
 
 
 def _quantized(device: str, scheme: str, rng: Rng) -> Invocation:
-    src, weights = factors(rng, ("f16", "f16"), (5, 352, 70), "TN")
+    src, weights = random_operands(rng, ("f16", "f16"), (5, 352, 70), "TN")
     return Invocation(src, quantize(weights, scheme, group=32), {"device": device})
 
 
 def _both_quantized(device: str, scheme: str, rng: Rng) -> Invocation:
-    src, weights = factors(rng, ("f32", "f32"), (37, 352, 70), "TN")
+    src, weights = random_operands(rng, ("f32", "f32"), (37, 352, 70), "TN")
     operands = quantize(src, scheme, group=32, axis=-1), quantize(weights, scheme, group=32)
     return Invocation(*operands, {"device": device, "dtype": "f32"})
 
@@ -99,4 +106,4 @@ def _both_quantized(device: str, scheme: str, rng: Rng) -> Invocation:
 def _rounding(type_: str, rng: Rng) -> Invocation:
     select = Select(rng.integers(2, size=(37, 1)).astype(np.int8), random(rng, (1, 70)))
     options = {"dtype": type_, "post_ops": [select], "rounding": Stochastic(7)}
-    return Invocation(*factors(rng, ("f32", "f32"), (2, 37, 9, 70)), options)
+    return Invocation(*random_operands(rng, ("f32", "f32"), (2, 37, 9, 70)), options)

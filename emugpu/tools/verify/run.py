@@ -26,7 +26,7 @@ _MOST_THREADS = 16
 
 @dataclass(frozen=True)
 class CaseResult:
-    """A case is skipped if the device says that it lacks what the case needs."""
+    """One case's outcome. A case is skipped if the device lacks a feature that it needs."""
 
     name: str
     status: Literal["passed", "failed", "skipped"]
@@ -36,7 +36,7 @@ class CaseResult:
 
 
 def verify(backend: str, seed: int = 0, only: Sequence[str] = ()) -> Iterator[CaseResult]:
-    """`only` holds the names of cases, or their first parts."""
+    """Run the cases and yield their results. `only` selects cases or groups by name."""
     device = choose_device(backend)
     dialect = own_session(device).dialect
     if os.environ.get("EMUGPU_DPAS") and dialect.dpas is None:

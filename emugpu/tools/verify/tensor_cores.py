@@ -1,4 +1,4 @@
-"""The calls that try the kernels for NVIDIA's tensor cores, on each of their tiles."""
+"""The cases for the kernels that use NVIDIA's tensor cores, with each of their tiles."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from emugpu.devices.units import FORMATS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.quantized import quantize
-from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, factors, random
+from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, random, random_operands
 from emugpu.tools.verify.libraries import format_options
 
 _DEVICE = {"device": "h100"}
@@ -31,7 +31,10 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
     for tile in tensor_tiles():
         if tile.weights == "narrow":
             for layout in ("TN", "NN"):
-                yield f"tensor/{tile.name}/{layout}", partial(_narrow, "u4", "f16", layout, tile)
+                yield (
+                    f"tensor/{tile.name}/{layout}",
+                    partial(_quantized_weights, "u4", "f16", layout, tile),
+                )
             continue
         for format_ in ("f16", "tf32", "f8_e4m3")[: 3 if tile.kernel == "wgmma" else 2]:
             layout = next(layouts) if format_ == "f16" else "TN"
@@ -47,7 +50,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
     for scheme, type_, layout in itertools.product(schemes, ("f16", "bf16"), ("TN", "NN")):
         yield (
             f"tensor/narrow/{scheme}/{type_}/{layout}",
-            partial(_narrow, scheme, type_, layout, None),
+            partial(_quantized_weights, scheme, type_, layout, None),
         )
     for rows in (1, 7, 20):
         yield f"tensor/rows/{rows}", partial(_plain, "bf16", (rows, 4104, 520))
@@ -61,7 +64,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
 
 
 def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Invocation:
-    """Whole and partial tiles, and more panels than buffers, of which the last is partial."""
+    """A call with full and partial tiles, and more k panels than buffers, the last one partial."""
     type_, options = format_options(format_)
     if format_ in ("f16", "bf16") and layout != "TT":
         del options["dtype"]
@@ -69,12 +72,14 @@ def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Invoc
         strategy = tile.strategy(DType(type_).itemsize)
         options["strategy"] = replace(strategy, split_k=1)
         options["accumulate"] = "relaxed" if tile.unroll_m > 128 else None
-    return Invocation(*factors(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE)
+    return Invocation(
+        *random_operands(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE
+    )
 
 
 def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Invocation:
     type_, options = format_options(format_)
-    return Invocation(*factors(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
+    return Invocation(*random_operands(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
 
 
 def _split(format_: str, split: str, rng: Rng) -> Invocation:
@@ -84,9 +89,11 @@ def _split(format_: str, split: str, rng: Rng) -> Invocation:
     return call
 
 
-def _narrow(scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng) -> Invocation:
+def _quantized_weights(
+    scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng
+) -> Invocation:
     rows = 5 if tile is None else tile.unroll_n * tile.wg_n + 3
-    src, weights = factors(rng, (type_, type_), (2, rows, 2528, 160), layout)
+    src, weights = random_operands(rng, (type_, type_), (2, rows, 2528, 160), layout)
     strategy = Strategy(split_k=2, split_chunk=1280) if layout == "NN" else Strategy(split_k=1)
     if tile is not None:
         order: dict[str, Any] = {"split_k": strategy.split_k, "split_chunk": strategy.split_chunk}
@@ -102,11 +109,13 @@ def _epilogue(type_: str, rng: Rng) -> Invocation:
         "out": random(rng, (140, 264), type_),
         "post_ops": [Sum(0.5), Eltwise("gelu_tanh" if type_ == "f16" else "relu")],
     }
-    return Invocation(*factors(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE)
+    return Invocation(
+        *random_operands(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE
+    )
 
 
 def _block_scaled(group: int, rng: Rng) -> Invocation:
-    src, weights = factors(rng, ("f32", "f32"), (140, 1040, 264), "TN")
+    src, weights = random_operands(rng, ("f32", "f32"), (140, 1040, 264), "TN")
     operands = (
         quantize(src, "f8_e4m3", group=group, axis=-1),
         quantize(weights, "f8_e4m3", group=(group, 128)),
@@ -115,7 +124,7 @@ def _block_scaled(group: int, rng: Rng) -> Invocation:
 
 
 def _rounding(rng: Rng) -> Invocation:
-    """With one term in each sum, the result shows how each f32 was rounded to tf32 on loading."""
+    """A call with one nonzero product per sum, which shows how each f32 was rounded to tf32."""
     src, weights = extreme(rng, (20_000, 4)), random(rng, (8, 4))
     bits = src.view("u4")
     bits[::2] = bits[::2] & 0xFFFFE000 | 0x1000

@@ -1,4 +1,4 @@
-"""Which elements of a result are wrong."""
+"""Comparing a result with its float64 value, to find the wrong elements."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ _EXAMPLES = 5
 
 
 @dataclass
-class Faults:
+class Mismatches:
+    """A count of wrong elements, with the first few described."""
+
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
@@ -28,12 +30,16 @@ class Faults:
 
 
 def compare(
-    result: np.ndarray, evaluation: Evaluation, precision: Precision, slack: float, faults: Faults
+    result: np.ndarray,
+    evaluation: Evaluation,
+    precision: Precision,
+    slack: float,
+    mismatches: Mismatches,
 ) -> None:
-    """Count the elements beyond the tolerance, when each sum may be off by `slack`."""
+    """Count the elements beyond the tolerance. Each dot product may be off by `slack`."""
     for block in evaluation.blocks():
         with np.errstate(all="ignore"):
-            _compare_block(result, evaluation, block, precision, slack, faults)
+            _compare_block(result, evaluation, block, precision, slack, mismatches)
 
 
 def _compare_block(
@@ -42,7 +48,7 @@ def _compare_block(
     block: Block,
     precision: Precision,
     slack: float,
-    faults: Faults,
+    mismatches: Mismatches,
 ) -> None:
     expected = sums = evaluation.sums(block)
     stages = list(evaluation.stages(block))
@@ -67,13 +73,17 @@ def _compare_block(
             f"dst{places[i].tolist()} is {got[i]:.9g}; expected {expected[i]:.9g}"
             for i in np.flatnonzero(~right)
         )
-        faults.add(np.count_nonzero(~right), examples)
+        mismatches.add(np.count_nonzero(~right), examples)
 
 
 def compare_dynamic_scales(
-    scales: np.ndarray, evaluation: Evaluation, precision: Precision, slack: float, faults: Faults
+    scales: np.ndarray,
+    evaluation: Evaluation,
+    precision: Precision,
+    slack: float,
+    mismatches: Mismatches,
 ) -> None:
-    """Count the dst scales that do not follow from their group's largest right value."""
+    """Count the dynamic dst scales that do not fit the largest magnitude in their group."""
     attrs, whole = evaluation.problem.attrs, evaluation.whole
     assert attrs.dst_scale is not None
     stages = list(evaluation.stages(whole, to_the_end=False))
@@ -91,7 +101,7 @@ def compare_dynamic_scales(
         f"dst's scale {list(at)} is {got[at]:.9g}; expected {most[at]:.9g}"
         for at in map(tuple, np.argwhere(wrong).tolist())
     )
-    faults.add(np.count_nonzero(wrong), examples)
+    mismatches.add(np.count_nonzero(wrong), examples)
 
 
 def _scale_for(top: np.ndarray, evaluation: Evaluation) -> Any:
