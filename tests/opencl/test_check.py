@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.opencl, pytest.mark.usefixtures("session")]
 
 STARTER = starting_kernel(DType.F32, DType.F32)
 STORE = "if (row < M && column < N) STORE(C, row * ldc + column, sum);"
-SECOND_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE); /* nobody"
+SECOND_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE); /* every work-item"
 
 # The text to replace, what replaces it, and the smallest (M, K, N) that shows the fault.
 FAULTS = {
@@ -69,7 +69,7 @@ def test_a_seeded_fault_is_named(kind, run):
 @pytest.mark.parametrize(
     ("old", "new", "kind"),
     [
-        (SECOND_BARRIER, "/* nobody", "race"),
+        (SECOND_BARRIER, "/* every work-item", "race"),
         ("row < M && first + x < K", "first + x < K", "read outside"),
     ],
 )

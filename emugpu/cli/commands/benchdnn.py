@@ -48,7 +48,10 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run matmul cases and batch files of benchdnn, the test driver of oneDNN v2.3 to v3.13."""
+    """Run benchdnn's matmul cases and batch files.
+
+    benchdnn is oneDNN's test driver. The spellings of v2.3 to v3.13 are understood.
+    """
     from emugpu.api.options import resolve_options
     from emugpu.api.plans import check_options
     from emugpu.formats.benchdnn.script import Script

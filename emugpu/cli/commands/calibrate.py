@@ -61,7 +61,7 @@ def command(
     name: Annotated[str | None, typer.Option(help="The new device's name.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit the time model to a GPU, and write a device file for --device."""
+    """Fit the time model to a GPU, and write its device file."""
     import_extra("scipy.optimize", "model")
     if timings and (backend or problems or save_timings):
         raise InvalidProblem("--backend, --problems and --save-timings do not go with --timings")

@@ -44,7 +44,10 @@ def command(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a problem's OpenCL source, and for an Intel GPU its register and code statistics."""
+    """Print a problem's OpenCL source.
+
+    For an Intel GPU, also print the statistics of its machine code.
+    """
     from emugpu.backends.opencl.binding import described_placements
     from emugpu.backends.opencl.dialect import usual_dialect
     from emugpu.backends.opencl.families import kernel_on, program_source

@@ -14,7 +14,7 @@ _FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs", "librar
 
 
 def command(as_json: JsonOption = False) -> None:
-    """List the GPUs that --device can name, and this machine's devices for --backend."""
+    """List the GPUs for --device, and the choices for --backend."""
     listed = [
         {"name": name, **{figure: getattr(device, figure) for figure in _FIGURES}}
         | {"evidence": device_evidence(device)}

@@ -32,7 +32,7 @@ def command(
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Say which kernel the GPU's library runs, how it sums, and how sure that is."""
+    """Say which kernel runs, how it sums, and how sure that is."""
     spec = problem_spec(problem, options)
     plan = spec.plan(device, backend, impl, strategy)
     if as_json:

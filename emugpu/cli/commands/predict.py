@@ -80,7 +80,10 @@ def command(
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict the time of a problem or of a language model, and what limits it. Nothing runs."""
+    """Predict the time of a problem or a language model.
+
+    It also says what limits the time. Nothing is run.
+    """
     names: list[str | None] = [*devices] if devices else [None]
     given = ModelOptions(prompt, batch, generate, quantize, group, memory_gb, download or None)
     if is_model(problem, given):

@@ -61,7 +61,10 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find how PyTorch sums each problem on real hardware, and write a device with those bits."""
+    """Find how PyTorch sums each problem on real hardware.
+
+    With --output, write a device file that reproduces those bits.
+    """
     hardware = hardware_name(place)
     base = preset_named(hardware) if device is None else as_device(device)
     listed = [each for text in problems for each in _problems(text, options, prompts, batch)]

@@ -54,7 +54,7 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count the matmuls in a oneDNN verbose log, and predict their time on a device."""
+    """Predict the time of the matmuls in a oneDNN verbose log."""
     from emugpu.tools.replay.calibration import calibrated
     from emugpu.tools.replay.report import batch_lines, build_report
     from emugpu.tools.replay.tally import tally_log

@@ -68,7 +68,7 @@ def command(
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Multiply with a GPU's arithmetic, and report the time and the error against float64."""
+    """Multiply with a GPU's arithmetic, and report the error."""
     notes: list[tuple[str, str]] = []
     if len(inputs) == 2:
         src, weights, keywords = _read_operands(inputs, options)

@@ -41,7 +41,7 @@ def command(
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the predicted timeline of a problem's work-groups, to view in Perfetto."""
+    """Write a predicted timeline of work-groups, for Perfetto."""
     spec = problem_spec(problem, options)
     plan = plan_to_predict(spec, device, target, impl, strategy)
     with replacing(output) as file:

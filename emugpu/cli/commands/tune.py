@@ -61,7 +61,10 @@ def command(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank tilings by predicted time: the catalogue's, and faster variants. No bit changes."""
+    """Rank a problem's tilings by time, keeping its bits.
+
+    The candidates are the catalogue's strategies, and faster variants of them.
+    """
     spec = problem_spec(problem, options)
     if backend is not None and not measure:
         raise InvalidProblem("--backend says where to measure; add --measure")
