@@ -40,7 +40,9 @@ def test_the_fit_finds_the_constants(cli, timings):
     assert (device.calibration.fitted_problems, held_out["problems"]) == (30, 10)
     assert held_out["model"]["mean"] < 0.01 < held_out["roofline"]["mean"]
     assert (device.arch, device.hw_threads) == (START.arch, START.hw_threads)
-    assert "mine, calibrated on" in cli("predict", "64x64:64x64", "--device", "d.json")[1]
+    predicted = cli("predict", "64x64:64x64", "--device", "d.json")[1]
+    assert predicted.startswith("Predicted time on mine: ")
+    assert "accuracy    calibrated on" in predicted
 
 
 def test_tune_calls_only_the_stock_tiles_calibrated(cli, timings):

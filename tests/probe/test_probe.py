@@ -230,7 +230,7 @@ def test_the_command_writes_a_device_and_says_what_was_assumed(cli, rng):
     status, out, _ = cli("8x128:128x64", "2x256:256x96", *options)
     assert status == 0
     assert "WRONGLY: gemmstone, kernel" in out
-    assert "the unit is in fact Adder(terms=8" in out
+    assert "the matrix unit is in fact Adder(terms=8" in out
     a, w = (rng.standard_normal(each).astype(np.float16) for each in ((2, 256), (96, 256)))
     expected = emugpu.matmul(a, w.T, device="a100", strategy=emugpu.Strategy(split_k=2))
     assert_same_bits(emugpu.matmul(a, w.T, device="found.json"), expected)
