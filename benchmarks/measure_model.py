@@ -16,10 +16,10 @@ from pathlib import Path
 
 from emugpu.backends.opencl.hardware import choose_device, identify
 from emugpu.backends.opencl.session import own_session
-from emugpu.backends.opencl.timing import Bench
 from emugpu.formats.timings import timings_text
-from emugpu.model import predict_seconds
+from emugpu.planning.prediction import predict_seconds
 from emugpu.tools.performance import suite
+from emugpu.tools.performance.bench import Bench
 
 SEED = 1
 TRANSPOSED = 0.25

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import emugpu
-from emugpu.api.ranking import best_tiles
 from emugpu.devices.files import presets
 from emugpu.formats.timings import read_timings
+from emugpu.planning.retarget import best_tiles
 from emugpu.tools.performance.accuracy import samples_of
 from emugpu.tools.performance.fit import calibrate, split
 

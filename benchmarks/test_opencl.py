@@ -23,8 +23,9 @@ from emugpu.backends.opencl.binding import described_placements
 from emugpu.backends.opencl.hardware import choose_device, identify
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import own_session
-from emugpu.backends.opencl.timing import Bench
-from emugpu.plans.tiling import launched
+from emugpu.planning.opencl.kernels import with_kernel
+from emugpu.planning.tiling import with_launches
+from emugpu.tools.performance.bench import Bench
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -103,7 +104,7 @@ def assert_has_the_emulators_bits(plan, arrays):
         "src": emugpu.TensorDesc(src.shape, src.dtype),
         "dst": emugpu.TensorDesc(dst.shape, dst.dtype),
     }
-    fewer = launched(replace(plan, problem=replace(plan.problem, **descs)))
+    fewer = with_launches(replace(plan, problem=replace(plan.problem, **descs)))
     expected = emulator_runner(fewer, check=False)(
         {**arrays, "src": src, "dst": np.empty_like(dst)}
     )
@@ -240,7 +241,7 @@ def test_int4_decoding(bench, record_ratio, m, k, n, tag):
     options = {"device": "h100", "backend": "opencl:nvidia", "dtype": "f16"}
     plan = emugpu.plan(*operands, scales=groups[0], zero_points=groups[1], **options)
     session, buffers = bench.session, bench.buffers(plan)
-    program = Program(session, plan, described_placements(plan))
+    program = Program(session, with_kernel(plan, session.dialect), described_placements(plan))
     stored = [name for name in buffers if name.startswith("weights")]
     copies = []
     for _ in range(1 + COLD_BYTES // (k * n // 2)):

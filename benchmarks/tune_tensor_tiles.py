@@ -16,10 +16,9 @@ import emugpu
 from emugpu import TensorDesc
 from emugpu.backends.opencl.hardware import choose_device, identify
 from emugpu.backends.opencl.session import own_session
-from emugpu.backends.opencl.tensor import native_cuts
-from emugpu.backends.opencl.tiles import Tile, tensor_tiles, work_of
-from emugpu.backends.opencl.timing import Bench
-from emugpu.plans.tiling import with_tiles
+from emugpu.planning.opencl.tensor_cores import TensorTile, tensor_reduction, tensor_tiles, work_of
+from emugpu.planning.tiling import with_tiles
+from emugpu.tools.performance.bench import Bench
 
 # (M, K, N). None is limited by memory, which would be the same for all tiles.
 SHAPES = {
@@ -57,7 +56,7 @@ def plans_of(tile, target):
 
 def fitted(tile, plans, times, launch_ns, units):
     """The two times of a tile that give the least relative error."""
-    work = [work_of(plan, native_cuts(plan, "hopper"), tile) for plan in plans]
+    work = [work_of(plan, tensor_reduction(plan, "hopper"), tile) for plan in plans]
     work = [(-(-tiles // units), panels) for tiles, panels in work]
     terms = np.array([(rounds * panels, rounds) for rounds, panels in work]) / times[:, None]
     found = np.linalg.lstsq(terms, 1 - launch_ns / times, rcond=None)[0].clip(0).round()
@@ -77,7 +76,7 @@ def main(log_name):
     launch_ns = 0.8e9 * bench.seconds(least)
 
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(Tile._fields)
+    table.writerow(TensorTile._fields)
     with open(log_name, "w", encoding="utf-8", newline="") as log:
         for tile, tiled in plans.items():
             times = np.array([1e9 * bench.seconds(plan) for plan in tiled])

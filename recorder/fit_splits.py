@@ -1,4 +1,4 @@
-"""Fit the network of `emugpu/planning/cublas/ranking.py` to a survey by `recorder.splits`.
+"""Fit the network of `emugpu/planning/cublas/classifier.py` to a survey by `recorder.splits`.
 
 python -m recorder.fit_splits SURVEY.npz CARD [--seconds S] [--start RANKING.npz]
 
@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 from emugpu.devices.architecture import DATA
-from emugpu.planning.cublas.ranking import FAMILIES, Shape, candidates
+from emugpu.planning.cublas.classifier import FAMILIES, Shape, candidates
 from recorder.splits import FORMS, MODEL_WIDTHS
 
 _WIDTH = 96

@@ -2,7 +2,7 @@
 
 python -m recorder.fit_times PRESET TIMINGS.csv [--check-only]
 
-It rewrites the preset's file and, for an H100, the table of `emugpu/model/neighbours.py`.
+It rewrites the preset's file and, for an H100, the table of `emugpu/model/time_correction.py`.
 One problem in four takes no part in either. With --check-only nothing is fitted or written.
 """
 
@@ -23,10 +23,9 @@ import emugpu
 from emugpu.devices.architecture import DATA
 from emugpu.devices.constants import Calibration
 from emugpu.devices.files import presets
-from emugpu.model import neighbours, predict_seconds
 from emugpu.model.timing import call_seconds
-from emugpu.model.trust import launch_kind
-from emugpu.model.work import call_of
+from emugpu.planning.cublas import time_correction
+from emugpu.planning.prediction import call_of, launch_kind, predict_seconds
 from emugpu.tools.performance.fit import fit_constants
 
 _FITTED_AT_MOST = 2500
@@ -75,12 +74,14 @@ def fit(device: emugpu.Device, timings: list[Timed]) -> emugpu.Device:
     if sets_table:
         tables = defaultdict(list)
         for (plan, _, measured), call in zip(timings, calls, strict=True):
-            place = neighbours.place_of(plan, call.kinds[0][0].kernel.parts, call.footprint[-1])
+            place = time_correction.place_of(
+                plan, call.kinds[0][0].kernel.split_k_groups, call.footprint[-1]
+            )
             error = np.log(measured / call_seconds(call, device))
-            tables[neighbours.table_of(plan)].append([error, *place])
+            tables[time_correction.table_of(plan)].append([error, *place])
         arrays = {name: np.float16(rows) for name, rows in tables.items() if name}
         np.savez_compressed(DATA / "cublas" / "h100_errors.npz", **arrays)
-        neighbours._tables.cache_clear()
+        time_correction._tables.cache_clear()
     return device
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emugpu.api.describe import describe
-from emugpu.api.execution import Prepared, on_own_gpu, own_plan, prepare, prepare_plan, returned
+from emugpu.api.execution import Prepared, own_plan, prepare, prepare_plan, returned
 from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
@@ -16,9 +15,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.convolution import Convolution, convolution
 from emugpu.lowering.lowering import Lowering, Matrix
-from emugpu.planning.dispatch import replan
 from emugpu.plans.plan import Plan
-from emugpu.plans.tiling import with_tiles
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import Strided, TensorDesc, format_shape
@@ -128,15 +125,14 @@ def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepare
     ):
         by_image = _gathered(tensors, geometry, geometry.by_image, operands)
         if by_image.copied_bytes < gemm.copied_bytes:
-            gemm, plan = by_image, _tiled_again(plan, by_image.problem)
+            gemm = by_image
     # Where plain strides over src give the im2col matrix, the same launches need no gathering.
     if gemm.problem.src.ndim == 2 and (
         src := geometry.in_place(geometry.lowering, operands["src"])
     ):
         matrices = gemm.matrices | {"src": src}
         gemm = _Gemm(matrices, describe(tensors.as_gemm(matrices)))
-    bound = replace(gemm.problem, attrs=plan.problem.attrs)
-    run = prepare_plan(replace(plan, problem=bound), options, reported=plan).run
+    run = prepare_plan(plan, options, layout=gemm.problem).run
     return Prepared(plan, Folding(tensors, gemm.matrices, result, run, resident).run)
 
 
@@ -199,14 +195,3 @@ def _may_go_by_image(plan: Plan, geometry: Convolution) -> bool:
     by_tile = reduction.exceptions or reduction.race_seed is not None
     grouped = any(param.groups for param in plan.problem.attrs.params().values())
     return (geometry.batch or 1) > 1 and not by_tile and not grouped
-
-
-def _tiled_again(plan: Plan, problem: Problem) -> Plan:
-    """The plan's arithmetic with each image as a batch entry, so that NCHW needs no copy."""
-    problem = replace(problem, attrs=replace(problem.attrs, race_seed=plan.problem.attrs.race_seed))
-    if plan.strategy.kind == "tiled":
-        return with_tiles(replace(plan, problem=problem), plan.strategy, plan.target, plan.why)
-    schedule = replan(replace(plan, impl="ref_matmul", requested=None), problem)
-    return on_own_gpu(
-        replace(plan, problem=problem, strategy=schedule.strategy, launches=schedule.launches)
-    )

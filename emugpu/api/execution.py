@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from emugpu.api.describe import describe, require_data
-from emugpu.api.host import check_outputs, emulator_runner, host_runner
+from emugpu.api.host import check_outputs, emulator_runner, host_runner, load_passes
 from emugpu.api.observers import Runner, observed
 from emugpu.api.operands import Operand
-from emugpu.api.options import Options
-from emugpu.api.ranking import best_tiles, retarget
-from emugpu.api.request import Arrays, Request, as_race_seed, without_vector_dims
-from emugpu.backends import dynamic, opencl
-from emugpu.devices.architecture import ONEDNN_2
-from emugpu.devices.files import as_device
+from emugpu.api.options import Options, resolve_options
+from emugpu.api.request import Arrays, Request, as_race_seed, collect, without_vector_dims
+from emugpu.backends import opencl
+from emugpu.devices.device import Device
+from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planning.dispatch import dispatch, replan
-from emugpu.planning.retarget import keeps_own_launches
+from emugpu.planning.entry import for_opencl, plan_for, with_layout
+from emugpu.planning.instructions import plan_arithmetic
+from emugpu.planning.opencl.kernels import with_kernel
 from emugpu.planning.strategy_names import read_strategy
+from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.plan import Plan
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import Problem
@@ -34,8 +35,8 @@ class Prepared(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def prepare(make: Callable[..., Any], *arguments: Any) -> Any:
-    """What `make` returns for these arguments. It is kept for the next call like this one."""
+def prepare(make: Callable[..., Any], *arguments: Hashable) -> Any:
+    """`make(*arguments)`, cached. Every plan and runner that is kept between calls is kept here."""
     return make(*arguments)
 
 
@@ -45,64 +46,91 @@ def prepare_product(request: Request, options: Options) -> Prepared:
     return prepare_plan(own_plan(problem, options), options, request.vectors)
 
 
+def run_arithmetic(
+    impl: str,
+    arithmetic_of: Callable[[Problem, Device], Arithmetic],
+    src: Any,
+    weights: Any,
+    device: DeviceLike,
+    backend: str | None,
+    **keywords: Any,
+) -> Any:
+    """Like `matmul`, with the caller's arithmetic in place of a library's.
+
+    `arithmetic_of` is part of the cache key, so it must compare equal from call to call.
+    """
+    request, arrays = collect(src, weights, **keywords)
+    options = resolve_options(arrays, device, backend)
+    return prepare(_prepare_arithmetic, request, options, impl, arithmetic_of).run(arrays)
+
+
+def _prepare_arithmetic(
+    request: Request,
+    options: Options,
+    impl: str,
+    arithmetic_of: Callable[[Problem, Device], Arithmetic],
+) -> Prepared:
+    problem, device = describe(request), as_device(options.device)
+    require_data(request)
+    plan = plan_arithmetic(problem, device, impl, arithmetic_of(problem, device))
+    return prepare_plan(plan, options, request.vectors)
+
+
 def prepare_plan(
     plan: Plan,
     options: Options,
     vectors: tuple[bool, bool] = (False, False),
-    placed: bool = False,
-    reported: Plan | None = None,
+    layout: Problem | None = None,
+    already_retargeted: bool = False,
 ) -> Prepared:
-    """Load a plan. It is `placed` if its tiles were already chosen for the back end's hardware."""
-    run = observed(load(plan if placed else for_backend(plan, options), options), reported or plan)
+    """Load a plan on the back end.
+
+    `vectors` says whether src and the weights were 1-D. `layout` describes the arrays that the
+    runner will get, if they are laid out differently from the plan's problem.
+    """
+    to_load = plan if layout is None else with_layout(plan, layout)
+    to_load = to_load if already_retargeted else for_backend(to_load, options)
+    run = observed(load(to_load, options), plan)
     if True not in vectors:
         return Prepared(plan, run)
     return Prepared(plan, lambda arrays: without_vector_dims(run(arrays), vectors))
 
 
 def own_plan(problem: Problem, options: Options) -> Plan:
-    """The problem's one plan on its device: what `plan`, `predict` and every report show."""
+    """The problem's plan on the options' device, whichever back end will run it."""
     if options.race_seed and problem.attrs.race_seed is None:
         seed = _race_seed_in(options.race_seed)
         problem = replace(problem, attrs=replace(problem.attrs, race_seed=seed))
     strategy = options.strategy
     if isinstance(strategy, str):
-        strategy = read_strategy(strategy, plan_problem(problem, options._replace(strategy=None)))
-    return on_own_gpu(dispatch(problem, as_device(options.device), options.impl, strategy))
-
-
-def on_own_gpu(plan: Plan) -> Plan:
-    """The plan with emugpu's own tiles, if oneDNN 2.3 has no kernels for its GPU."""
-    stands_in = plan.device.library == ONEDNN_2 and plan.impl != "probed"
-    if stands_in and not keeps_own_launches(plan, plan.device):
-        return best_tiles(plan, plan.device)
-    return plan
-
-
-def with_sizes(plan: Plan, problem: Problem) -> Plan:
-    """The plan's implementation on `problem`, which has the run-time dims filled in."""
-    return on_own_gpu(replan(plan, problem))
-
-
-def plan_problem(problem: Problem, options: Options) -> Plan:
-    """The problem's plan, with the tiles of the hardware that will run it."""
-    return for_backend(own_plan(problem, options), options)
+        usual = own_plan(problem, options._replace(strategy=None))
+        strategy = read_strategy(strategy, for_backend(usual, options))
+    return plan_for(problem, as_device(options.device), options.impl, strategy)
 
 
 def for_backend(plan: Plan, options: Options) -> Plan:
+    """The plan with the tiles and the kernel of the hardware that will run it."""
     if not _on_opencl(options):
         return plan
-    return retarget(plan, opencl.identify(opencl.find_device(options.backend, options.resident_on)))
+    hardware = opencl.find_device(options.backend, options.resident_on)
+    return for_opencl(plan, opencl.identify(hardware), opencl.dialect_of(hardware))
 
 
 def load(plan: Plan, options: Options) -> Runner:
+    """A runner for the plan with its tiles as they are."""
     if not _on_opencl(options):
         return emulator_runner(plan, options.check)
     hardware = opencl.find_device(options.backend, options.resident_on)
+
+    def load_kernel(each: Plan) -> Runner:
+        named = each if each.kernel else with_kernel(each, opencl.dialect_of(hardware))
+        return opencl.load(named, hardware)
+
     if plan.problem.attrs.dynamic_scale is not None:
         if options.resident_on is not None:
             raise Unsupported("a DynamicScale is chosen on the CPU; pass NumPy arrays")
-        return host_runner(plan.problem, dynamic.load(plan, lambda x: opencl.load(x, hardware)))
-    run = opencl.load(plan, hardware)
+        return host_runner(plan.problem, load_passes(plan, load_kernel))
+    run = load_kernel(plan)
 
     def runner(arrays: Arrays) -> Operand:
         check_outputs(arrays)
@@ -112,7 +140,7 @@ def load(plan: Plan, options: Options) -> Runner:
 
 
 def returned(result: Operand, out: Any) -> Any:
-    """What a call returns: `out` if it was given."""
+    """What a call returns: `out` if it was given, and otherwise the new result."""
     if isinstance(out, Packed):
         out._store(result.reshape(out.shape))
     return result if out is None else out

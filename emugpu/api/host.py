@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from emugpu.api.request import Arrays
 from emugpu.backends import checked, cpu, dynamic
 from emugpu.backends.cpu.resources import memory_limit
 from emugpu.errors import InvalidProblem
+from emugpu.planning.dynamic_scale import product_pass, scaling_pass
 from emugpu.plans.plan import Plan
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import TensorDesc, format_shape
 
+_Result = TypeVar("_Result")
 _OUTPUTS = ("dst", "mask")
 
 # Past this effort, NumPy gives up on proving that two views are disjoint.
@@ -26,7 +29,14 @@ _OVERLAP_EFFORT = 100_000
 
 def emulator_runner(plan: Plan, check: bool) -> Callable[[Arrays], np.ndarray]:
     load: Callable[[Plan], Callable[[Arrays], object]] = checked.load if check else cpu.load
-    return host_runner(plan.problem, dynamic.load(plan, load))
+    return host_runner(plan.problem, load_passes(plan, load))
+
+
+def load_passes(plan: Plan, load: Callable[[Plan], dynamic.Run[_Result]]) -> dynamic.Run[_Result]:
+    """Load the plan on a back end. With a dynamic dst scale, a second pass runs on the CPU."""
+    if plan.problem.attrs.dynamic_scale is None:
+        return load(plan)
+    return dynamic.load(plan.problem, load(product_pass(plan)), cpu.load(scaling_pass(plan)))
 
 
 def host_runner(

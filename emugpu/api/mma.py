@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from emugpu.api.describe import describe, require_data
-from emugpu.api.execution import Prepared, prepare, prepare_plan
+from emugpu.api.execution import run_arithmetic
 from emugpu.api.operands import as_tensor
-from emugpu.api.options import Options, resolve_options
-from emugpu.api.request import Request, collect
-from emugpu.devices.files import DeviceLike, as_device
+from emugpu.devices.files import DeviceLike
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
-from emugpu.planning import instructions
+from emugpu.planning.instructions import mma_arithmetic
 from emugpu.problem.dtypes import DType, as_dtype
 
 
@@ -44,12 +41,6 @@ def mma(
     sums = DType.F32 if c is None else as_dtype(c.dtype, "c")
     if sums not in (DType.F32, DType.F16):
         raise InvalidProblem(f"c is {sums}; a matrix unit sums in f32 or f16")
-    request, arrays = collect(a, b, dtype=sums, bias=c, scales=scales)
-    return prepare(_prepare_chain, request, resolve_options(arrays, device, backend)).run(arrays)
-
-
-def _prepare_chain(request: Request, options: Options) -> Prepared:
-    problem = describe(request)
-    require_data(request)
-    plan = instructions.plan(problem, as_device(options.device))
-    return prepare_plan(plan, options, request.vectors)
+    return run_arithmetic(
+        "mma", mma_arithmetic, a, b, device, backend, dtype=sums, bias=c, scales=scales
+    )

@@ -14,7 +14,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import DEFAULT_DEVICE, DeviceLike, as_device, preset_spellings
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
-from emugpu.planning import aten
+from emugpu.planning.libraries import LIBRARIES
 from emugpu.problem.packed import Packed
 
 MODES = ("fpmath", "accumulate", "deterministic", "race_seed", "rounding")
@@ -68,7 +68,7 @@ def resolve_options(
         backend = "opencl" if resident_on else getenv(b"EMUGPU_BACKEND") or "emulator"
     if not isinstance(backend, str) or not (impl is None or isinstance(impl, str)):
         raise InvalidProblem(f"backend and impl are {backend!r} and {impl!r}; expected names")
-    if impl is not None and impl in aten.KERNELS:
+    if impl is not None and any(impl in each.pytorch_kernels for each in LIBRARIES.values()):
         raise InvalidProblem(
             f"impl {impl!r} is PyTorch's choice under emulate, and cannot be forced"
         )

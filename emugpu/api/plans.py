@@ -9,22 +9,21 @@ from emugpu.api.describe import describe, require_data
 from emugpu.api.execution import (
     Prepared,
     for_backend,
-    on_own_gpu,
     own_plan,
     prepare,
     prepare_plan,
     returned,
-    with_sizes,
 )
-from emugpu.api.host import host_runner
+from emugpu.api.host import host_runner, load_passes
 from emugpu.api.likeness import has_same_values, require_like, with_known_values
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Arrays, Request, collect
-from emugpu.backends import checked, dynamic
+from emugpu.backends import checked
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
-from emugpu.model import Prediction, predict
-from emugpu.planning.dispatch import dispatch
+from emugpu.model.breakdown import Prediction
+from emugpu.planning.entry import plan_for, with_sizes
+from emugpu.planning.prediction import predict
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
 from emugpu.problem.problem import Problem
@@ -57,7 +56,7 @@ class Plan(planning.Plan):
         bound, counted = _on_data(self, request), []
         if choices.resident_on is not None:
             raise InvalidProblem("the emulator cannot read pyopencl arrays; pass NumPy ones")
-        count = dynamic.load(bound, checked.load)
+        count = load_passes(bound, checked.load)
         run = host_runner(bound.problem, lambda x: counted.append(count(x)))
         returned(run(arrays), options.get("out"))
         return counted[0]
@@ -128,8 +127,9 @@ def _prepare_plan(request: Request, options: Options) -> Plan:
 def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
     bound = _on_data(plan, request)
     # A plan that was made for OpenCL has its hardware's tiles, unless it had to be made again.
-    placed = options.backend == plan.backend and bound.launches is plan.launches
-    return prepare_plan(bound, options, request.vectors, placed and options.resident_on is None)
+    same_hardware = options.backend == plan.backend and options.resident_on is None
+    retargeted = same_hardware and bound is plan
+    return prepare_plan(bound, options, request.vectors, already_retargeted=retargeted)
 
 
 def _on_data(plan: Plan, request: Request) -> planning.Plan:
@@ -146,4 +146,4 @@ def _on_data(plan: Plan, request: Request) -> planning.Plan:
         return with_sizes(plan, problem)
     if problem == plan.problem and has_same_values(plan.problem, problem):
         return plan
-    return on_own_gpu(dispatch(problem, plan.device, plan.requested_impl, plan.requested))
+    return plan_for(problem, plan.device, plan.requested_impl, plan.requested)

@@ -8,8 +8,8 @@ import typer
 
 from emugpu.cli.problem_options import ProblemSpec
 from emugpu.devices.files import as_device, own_kernels_preset
+from emugpu.planning.retarget import as_run_on
 from emugpu.plans.plan import Plan
-from emugpu.tools.performance.choice import as_run_on
 
 TargetOption = Annotated[
     str | None,

@@ -11,8 +11,6 @@ from typing import Literal
 
 DATA = Path(__file__).parent / "data"
 
-LIBRARIES = ONEDNN_2, ONEDNN_3, CUBLAS = "onednn-2.3", "onednn-3.13", "cublas"
-
 
 @dataclass(frozen=True, eq=False)
 class Architecture:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from emugpu.devices.architecture import DATA, architectures
 from emugpu.devices.strategy import Strategy
 from emugpu.problem.dtypes import DType
+from emugpu.problem.gemm_desc import GemmDesc
 
 
 class KernelKey(NamedTuple):
@@ -48,8 +49,13 @@ class Candidate:
     skip_if_n_gt: int | None
 
 
-def family_of(accumulator: DType) -> str:
+def vector_family(accumulator: DType) -> str:
+    """The tables' name for vector-unit kernels with this accumulator: f32, f16 or int8."""
     return "int8" if accumulator == DType.S32 else str(accumulator)
+
+
+def kernel_key(arch: str, gemm: GemmDesc, accumulator: DType) -> KernelKey:
+    return KernelKey(arch, vector_family(accumulator), gemm.transa, gemm.transb)
 
 
 @cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from emugpu.devices.architecture import LIBRARIES, Architecture, architectures
+from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.constants import RANGES, Calibration, Constants
 from emugpu.devices.fields import as_fields, as_number, as_text
 from emugpu.devices.orders import MeasuredOrder, as_orders
@@ -122,8 +122,9 @@ def _library(given: object, arch: str) -> str:
     offered = architectures()[arch].libraries
     if given is None:
         return offered[0]
-    if not isinstance(given, str) or given not in LIBRARIES:
-        raise InvalidProblem(f"unknown library {given!r}; expected one of {', '.join(LIBRARIES)}")
+    known = sorted({name for each in architectures().values() for name in each.libraries})
+    if not isinstance(given, str) or given not in known:
+        raise InvalidProblem(f"unknown library {given!r}; expected one of {', '.join(known)}")
     if given not in offered:
         raise InvalidProblem(f"{given} does not run on {arch}; expected {' or '.join(offered)}")
     return given

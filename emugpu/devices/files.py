@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from emugpu.devices.architecture import DATA, ONEDNN_2
+from emugpu.devices.architecture import DATA
 from emugpu.devices.constants import RANGES
 from emugpu.devices.device import Device
 from emugpu.devices.fields import as_fields
@@ -47,7 +47,7 @@ def preset_spellings() -> dict[str, Device]:
 
 def own_kernels_preset(gpu: str) -> str | None:
     """The other preset of a GPU, if it has one, that is calibrated for the OpenCL back end."""
-    name = f"{gpu}+{ONEDNN_2}"
+    name = f"{gpu}+onednn-2.3"
     return name if name in presets() else None
 
 

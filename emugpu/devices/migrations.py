@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.orders import MeasuredOrder, as_order
 
 
@@ -12,7 +11,7 @@ def device_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """In format 1, a Hopper GPU had oneDNN 2.3 unless it named a library."""
     if isinstance(orders := content.get("orders"), list):
         content = content | {"orders": _orders_from_format_1(orders)}
-    library = {"library": ONEDNN_2} if content.get("arch") == "hopper" else {}
+    library = {"library": "onednn-2.3"} if content.get("arch") == "hopper" else {}
     return library | content | {"format_version": 2}
 
 
@@ -29,4 +28,4 @@ def _orders_from_format_1(given: list[Any]) -> list[MeasuredOrder]:
 
 def preset_from_format_1(name: str) -> str:
     """In timings of format 1, the Hopper presets had oneDNN 2.3 unless they named a library."""
-    return f"{name}+{ONEDNN_2}" if name in ("h100", "h200") else name
+    return f"{name}+onednn-2.3" if name in ("h100", "h200") else name

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import InitVar, dataclass, fields, replace
+from functools import wraps
+from operator import attrgetter
 from typing import Any
 
 from emugpu.errors import InvalidProblem
@@ -33,7 +35,7 @@ class Strategy:
       are contiguous.
     - `catalogue_id` picks a row of oneDNN 3.13's catalogue.
 
-    A strategy that gives `split_k` or `catalogue_id`, and changes no tile, keeps the device's
+    A strategy that gives `split_k` or `catalogue_id`, and no tile field, keeps the device's
     tiles. `split` is filled in by planning: it says who shares k.
     """
 
@@ -59,10 +61,9 @@ class Strategy:
     split_chunk: int | None = None
     catalogue_id: int | None = None
     split: str = "none"
+    _tiles_given: InitVar[bool] = False  # an argument, so that `dataclasses.replace` passes it on
 
-    def __post_init__(self) -> None:
-        if self.loop_order in ("rows", "strided"):  # release 0.1 spelt the kinds so
-            self.__dict__.update(kind=self.loop_order, loop_order="mnk")
+    def __post_init__(self, tiles_given: bool) -> None:
         for name, type_ in _TYPES.items():
             value = self.__dict__[name]
             if type_ == "str":
@@ -79,9 +80,33 @@ class Strategy:
                 self.__dict__[name] = as_integer(value, name, low=low, high=2**63 - 1)
         if self.split_chunk is not None and self.split_k is None:
             raise InvalidProblem("split_chunk is given without split_k, the number of parts")
+        self.__dict__["_tiles_given"] = tiles_given or any(
+            self.__dict__[name] != usual for name, usual in _USUAL_TILES.items()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Strategy):
+            return NotImplemented
+        return _values(self) == _values(other) and sets_tiles(self) == sets_tiles(other)
+
+
+def _noting_given_tiles(init: Any) -> Any:
+    """Wrap the constructor, so that a tile field counts as given even with its default value."""
+
+    @wraps(init)
+    def noting(self: Strategy, **given: Any) -> None:
+        given.setdefault("_tiles_given", not _USUAL_TILES.keys().isdisjoint(given))
+        init(self, **given)
+
+    return noting
 
 
 _TYPES = {each.name: each.type for each in fields(Strategy)}
+_USUAL_TILES = {
+    x.name: x.default for x in fields(Strategy) if x.name not in (*_ORDER_FIELDS, "block_k")
+}
+_values = attrgetter(*_TYPES)
+Strategy.__init__ = _noting_given_tiles(Strategy.__init__)  # type: ignore[method-assign]
 _DEFAULT = Strategy()
 
 
@@ -96,9 +121,9 @@ def tiles_of(strategy: Strategy) -> Strategy:
 
 
 def sets_tiles(strategy: Strategy) -> bool:
-    """False if it asks only for a split or for a catalogue's row."""
+    """False if it gives only a split-K or a catalogue entry, and so keeps the usual tiles."""
     asks_order = strategy.split_k is not None or strategy.catalogue_id is not None
-    return not asks_order or tiles_of(strategy) != _DEFAULT
+    return not asks_order or vars(strategy)["_tiles_given"]
 
 
 def uses_slm(strategy: Strategy) -> bool:

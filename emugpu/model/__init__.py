@@ -1,12 +1,8 @@
-"""Private: the time of a plan, from its schedule and its target's device file. Nothing runs.
+"""Private: the time of a plan, from its kernel's profile and its target's constants. Nothing runs.
 
-`kernel` and `libraries` say what one thread executes, `placement` how many groups share a
-subslice, and `traffic` what crosses the cache and the memory bus. `work` gathers the three, and
-`timing` turns them into seconds with the device's constants. Launches of one kind are timed once,
-so the cost does not grow with the problem.
+`profile` says what one thread executes, `occupancy` how many work-groups share a subslice, and
+`traffic` how many bytes cross the cache and the memory bus. `work` gathers the three, `timing`
+turns them into seconds, and `breakdown` attributes those to causes. Identical launches are timed
+once, so the cost of a prediction does not grow with the problem. `planning/prediction.py` is the
+way in, since the profile depends on the library.
 """
-
-from emugpu.model.prediction import Prediction, predict, predict_seconds
-from emugpu.model.timing import streaming_seconds
-
-__all__ = ["Prediction", "predict", "predict_seconds", "streaming_seconds"]

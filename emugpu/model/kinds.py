@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from itertools import product
 
-from emugpu.errors import InvalidProblem
 from emugpu.plans.launches import Launch, TiledLaunches
 from emugpu.plans.plan import Plan
 
 
 def launch_kinds(plan: Plan) -> list[tuple[Launch, int]]:
     """A launch of each kind, and how many there are. Only first and last blocks are special."""
-    if plan.problem.has_runtime_dims:
-        raise InvalidProblem("the plan has run-time dims; plan with the real sizes to predict")
     launches = plan.launches
     if not isinstance(launches, TiledLaunches):
         return [(launch, 1) for launch in launches]

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypeVar
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.model.timing import launch_seconds, least_seconds, packing_seconds, round_seconds
-from emugpu.model.work import Work, as_launched, call_of, work_of
+from emugpu.model.work import CallWork, LaunchWork, work_of
 from emugpu.plans.geometry import group_grid
 from emugpu.plans.launches import Range3, ceil_div
-from emugpu.plans.plan import Plan
 
 MAX_GROUPS = 250_000
 
@@ -27,7 +26,7 @@ class GroupSpan(NamedTuple):
 
 
 class LaunchSpan(NamedTuple):
-    work: Work
+    work: LaunchWork
     start: float
     seconds: float
     groups: list[GroupSpan]
@@ -36,10 +35,10 @@ class LaunchSpan(NamedTuple):
 Span = TypeVar("Span", GroupSpan, LaunchSpan)
 
 
-def timeline(plan: Plan, launches: int | None = None) -> list[LaunchSpan]:
+def timeline(call: CallWork, launches: int | None = None) -> list[LaunchSpan]:
     """The plan's launches, or only so many. Before the first lie any that pack."""
-    device, call, constants = plan.target, call_of(plan), plan.target.constants
-    plan, total = as_launched(plan), sum(times for _, times in call.kinds)
+    plan, device, constants = call.plan, call.plan.target, call.plan.target.constants
+    total = sum(times for _, times in call.kinds)
     shown = total if launches is None else launches
     groups = sum(work.placement.groups * times for work, times in call.kinds)
     if (groups := groups * shown // max(1, total)) > MAX_GROUPS:
@@ -65,7 +64,7 @@ def _scaled(span: Span, factor: float, delay: float = 0) -> Span:
     return span._replace(start=delay + span.start * factor, seconds=span.seconds * factor)
 
 
-def _group_spans(work: Work, device: Device) -> Iterator[GroupSpan]:
+def _group_spans(work: LaunchWork, device: Device) -> Iterator[GroupSpan]:
     placement = work.placement
     along_0, along_1, _ = group_grid(work.launch)
     seconds_of = cache(lambda groups: round_seconds(work, device, groups))

@@ -12,8 +12,8 @@ import math
 from typing import NamedTuple
 
 from emugpu.devices.device import Device
-from emugpu.model.placement import subslices_of
-from emugpu.model.work import Call, Work
+from emugpu.model.occupancy import subslices_of
+from emugpu.model.work import CallWork, LaunchWork
 
 RESOURCES = ("arithmetic", "local memory", "cache bandwidth", "memory bandwidth", "latency")
 _EFFICIENCIES = {
@@ -27,17 +27,17 @@ class Round(NamedTuple):
     bounds: tuple[float, ...]  # the cycles that each of RESOURCES would take on its own
 
 
-def threads_per_eu(work: Work, groups: int) -> int:
+def threads_per_eu(work: LaunchWork, groups: int) -> int:
     return math.ceil(groups * work.busy_threads / work.placement.eus)
 
 
-def call_seconds(call: Call, device: Device) -> float:
+def call_seconds(call: CallWork, device: Device) -> float:
     launches = sum(times * launch_seconds(work, device) for work, times in call.kinds)
     once = overhead_seconds(call, device) + packing_seconds(call, device)
     return call.correction * (once + max(launches, least_seconds(call, device)))
 
 
-def least_seconds(call: Call, device: Device) -> float:
+def least_seconds(call: CallWork, device: Device) -> float:
     """What the launches take at least, by the library's own estimate."""
     if not call.kinds:
         return 0.0
@@ -49,7 +49,7 @@ def _efficiency(device: Device, family: str) -> float:
     return float(getattr(device.constants, _EFFICIENCIES[family]))
 
 
-def overhead_seconds(call: Call, device: Device) -> float:
+def overhead_seconds(call: CallWork, device: Device) -> float:
     constants = device.constants
     if not call.launches:
         return 0.0
@@ -62,7 +62,7 @@ def streaming_seconds(device: Device, moved_bytes: float) -> float:
     return moved_bytes / (_bus_bytes_per_cycle(device) * device.clock_mhz * 1e6)
 
 
-def packing_seconds(call: Call, device: Device) -> float:
+def packing_seconds(call: CallWork, device: Device) -> float:
     stored, packed, cold, _ = call.footprint
     if not (packed and call.launches):
         return 0.0
@@ -72,15 +72,15 @@ def packing_seconds(call: Call, device: Device) -> float:
     return (device.constants.packing_us + cycles / device.clock_mhz) * 1e-6
 
 
-def launch_seconds(work: Work, device: Device) -> float:
+def launch_seconds(work: LaunchWork, device: Device) -> float:
     return sum(n * round_seconds(work, device, groups) for groups, n in work.placement.rounds())
 
 
-def round_seconds(work: Work, device: Device, groups: int) -> float:
+def round_seconds(work: LaunchWork, device: Device, groups: int) -> float:
     return time_round(work, device, groups).cycles / (device.clock_mhz * 1e6)
 
 
-def time_round(work: Work, device: Device, groups: int) -> Round:
+def time_round(work: LaunchWork, device: Device, groups: int) -> Round:
     constants, kernel, stage, traffic = device.constants, work.kernel, work.stage, work.traffic
     placement, stages, threads = work.placement, work.stages, work.busy_threads
     # More panels in flight leave more freedom to overlap.

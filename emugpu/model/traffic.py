@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import stage_depth
-from emugpu.model.kernel import Kernel
-from emugpu.model.placement import Placement
+from emugpu.model.occupancy import Placement
+from emugpu.model.profile import KernelProfile
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.geometry import along_m_and_n, group_grid
 from emugpu.plans.launches import Launch, round_up
@@ -58,7 +57,7 @@ def operand_bytes(plan: Plan) -> dict[str, int]:
     return stored
 
 
-def footprint_of(plan: Plan, kernel: Kernel, cold: bool = False) -> Footprint:
+def footprint_of(plan: Plan, kernel: KernelProfile, cold: bool = False) -> Footprint:
     stored, k = operand_bytes(plan), plan.gemm.k
     packed = 0
     if kernel.packs and k:
@@ -74,7 +73,12 @@ def _miss_share(device: Device, working_set: float) -> float:
 
 
 def traffic_of(
-    plan: Plan, launch: Launch, placement: Placement, footprint: Footprint, store_passes: float
+    plan: Plan,
+    launch: Launch,
+    kernel: KernelProfile,
+    placement: Placement,
+    footprint: Footprint,
+    store_passes: float,
 ) -> Traffic:
     """`store_passes` is the number of store instructions that share each sector of C."""
     gemm, device, (stored, _, cold, cold_weights) = plan.gemm, plan.target, footprint
@@ -101,7 +105,7 @@ def traffic_of(
     # groups reads the inner factor anew, unless the cache has kept it.
     in_flight = placement.subslices * placement.resident
     slow_share = cold_weights
-    if placement.groups > in_flight and plan.target.library != ONEDNN_2:
+    if placement.groups > in_flight and kernel.swizzles_tiles:
         # Today's libraries walk the tiles so that those in flight form a square.
         side = min(along_0, max(math.sqrt(in_flight), in_flight / along_1))
         panels = inner * side / along_0 + outer * min(1, in_flight / side / along_1)

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from emugpu.devices.strategy import uses_slm
 from emugpu.model.counts import count_launch
-from emugpu.model.kernel import Kernel, Stage, kernel_of
 from emugpu.model.kinds import launch_kinds
-from emugpu.model.libraries import is_library_kernel, library_kernel
-from emugpu.model.neighbours import correction
-from emugpu.model.placement import Placement, place
+from emugpu.model.occupancy import Placement, place
+from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
-from emugpu.planning.onednn3.describe import folds_batch
 from emugpu.plans.counts import Counts
 from emugpu.plans.launches import Launch, ceil_div, round_up
 from emugpu.plans.plan import Plan
-from emugpu.plans.tiling import launched
 from emugpu.problem.gemm_desc import is_transposed
-from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import TensorDesc
 
 # Roughly the instructions of an epilogue step for one output. Any other step takes two.
 _STEP_INSTRUCTIONS = {
@@ -35,66 +28,49 @@ _LONG_STEP, _ROLLED_SLOWDOWN = 25, 4
 _QUAD = 4
 
 
-class Work(NamedTuple):
+class LaunchWork(NamedTuple):
     """Of one launch."""
 
     launch: Launch
-    kernel: Kernel
+    kernel: KernelProfile
     placement: Placement
     traffic: Traffic
     counts: Counts
     busy_threads: float  # per group
-    stage: Stage  # averaged over whole and partial tiles
+    stage: LoopIteration  # averaged over whole and partial tiles
     stages: float  # per thread, as are the rest
     stores: float
     step_loads: float
     step_instructions: float
 
 
-class Call(NamedTuple):
+class CallWork(NamedTuple):
     """Of a whole plan."""
 
-    kinds: list[tuple[Work, int]]  # each kind of launch, and how many there are
+    plan: Plan  # as it is launched
+    kinds: list[tuple[LaunchWork, int]]  # each kind of launch, and how many there are
     footprint: Footprint
     launches: int  # apart from the one that packs
     correction: float = 1.0  # by which every time is multiplied
 
 
-def call_of(plan: Plan, cold: bool = False) -> Call:
-    """With `cold`, none of the weights is in the cache when the call starts."""
-    given, plan, arithmetic = plan, as_launched(plan), plan.arithmetic
-    launches = launch_kinds(plan)
-    kernel = library_kernel(plan) if is_library_kernel(plan) else kernel_of(plan)
-    footprint = footprint_of(given, kernel, cold)
-    kinds = [(work_of(plan, launch, kernel, footprint), times) for launch, times in launches]
+def call_work(plan: Plan, launched: Plan, kernel: KernelProfile, cold: bool) -> CallWork:
+    """`launched` is the plan with its geometry on the GPU. With `cold`, no weights are cached."""
+    arithmetic, footprint = plan.arithmetic, footprint_of(plan, kernel, cold)
+    kinds = [(work_of(launched, each, kernel, footprint), n) for each, n in launch_kinds(launched)]
     count = sum(times for _, times in kinds)
     if count and footprint.packed and (arithmetic.src.zero_point or arithmetic.weights.zero_point):
-        count += 1  # clears the rows' totals
-    if not count:
-        return Call(kinds, footprint, 0)
-    factor = correction(plan, kernel.parts, footprint.cold_weights)
-    return Call(kinds, footprint, count + kernel.joins, factor)
+        count += 1  # a launch clears the row sums that zero points need
+    return CallWork(launched, kinds, footprint, count and count + kernel.has_second_pass)
 
 
-def as_launched(plan: Plan) -> Plan:
-    """The plan's geometry on the GPU, where libraries stack batch entries that share weights."""
-    problem = plan.problem
-    if not is_library_kernel(plan) or problem.has_runtime_dims or not folds_batch(problem):
-        return plan
-
-    def stacked(desc: TensorDesc) -> TensorDesc:
-        shape = (1,) * (desc.ndim - 2) + (math.prod(desc.shape[:-1]), desc.shape[-1])
-        return TensorDesc(shape, desc.type)
-
-    folded = Problem(stacked(problem.src), problem.weights, stacked(problem.dst))
-    return launched(replace(plan, problem=folded))
-
-
-def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) -> Work:
+def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footprint) -> LaunchWork:
     strategy, gemm, counts = plan.strategy, plan.gemm, count_launch(plan, launch)
-    group_threads = counts.threads // counts.work_groups * kernel.sharers
-    placement = place(plan.target, kernel, counts.work_groups * kernel.parts, group_threads)
-    if kernel.streams:
+    group_threads = counts.threads // counts.work_groups * kernel.split_k_threads
+    placement = place(
+        plan.target, kernel, counts.work_groups * kernel.split_k_groups, group_threads
+    )
+    if kernel.is_stream_k:
         in_flight = placement.subslices * placement.resident
         placement = placement._replace(groups=round_up(placement.groups, in_flight))
     shares = placement.groups / counts.work_groups
@@ -110,7 +86,9 @@ def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) ->
     else:
         passes, outputs = 1, ceil_div(outputs, strategy.subgroup_size)
 
-    stages, left_over = divmod(math.ceil(launch.size_k / shares / kernel.sharers), kernel.depth)
+    stages, left_over = divmod(
+        math.ceil(launch.size_k / shares / kernel.split_k_threads), kernel.depth
+    )
     tail = (left_over > 0) if kernel.tail_step is None else left_over * kernel.tail_step
     partial = min(1.0, counts.partial_tiles / busy)
     mixed = (x + partial * (y - x) for x, y in zip(kernel.whole, kernel.edge, strict=True))
@@ -119,18 +97,17 @@ def work_of(plan: Plan, launch: Launch, kernel: Kernel, footprint: Footprint) ->
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
     operands = [plan.arithmetic.start, *(step.operand for step in steps)]
     lengths = [_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps]
-    is_own = plan.target.architecture.dialect != "intel" and not is_library_kernel(plan)
-    rolled = is_own and max(lengths, default=0) >= _LONG_STEP
+    rolled = kernel.loops_over_epilogue and max(lengths, default=0) >= _LONG_STEP
     # Parts pass through memory as f32: each is written, and read again.
     partial_sums = (shares > 1) * 2 * shares * 32 / gemm.c_type.bits
-    return Work(
+    return LaunchWork(
         launch,
         kernel,
         placement,
-        traffic_of(plan, launch, placement, footprint, kernel.run // width + partial_sums),
+        traffic_of(plan, launch, kernel, placement, footprint, kernel.run // width + partial_sums),
         counts,
-        busy / counts.work_groups * kernel.sharers,
-        Stage(*mixed),
+        busy / counts.work_groups * kernel.split_k_threads,
+        LoopIteration(*mixed),
         passes * (stages + tail),
         stores=outputs / width,
         step_loads=sum(outputs / (width if name == "dst" else 1) for name in operands if name),

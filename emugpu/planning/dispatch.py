@@ -1,57 +1,41 @@
-"""The first of a library's implementations that accepts a problem plans it."""
+"""Trying a library's implementations in order, until one accepts the problem."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Protocol
 
-from emugpu.devices.architecture import CUBLAS, ONEDNN_2, ONEDNN_3
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, sets_tiles
+from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planning import aten, probed, reference
-from emugpu.planning.cublas import planner as cublas
-from emugpu.planning.evidence import with_evidence
-from emugpu.planning.onednn2 import nocopy, ref_gemm
-from emugpu.planning.onednn3 import gemmstone, systolic
+from emugpu.planning.libraries import library_of
+from emugpu.planning.library import Planner
+from emugpu.planning.overrides import overrides_of
+from emugpu.planning.probed import ProbedPlanner
+from emugpu.planning.reference import ReferencePlanner
 from emugpu.plans.obstacles import Obstacle, join_reasons
-from emugpu.plans.plan import Plan
+from emugpu.plans.plan import Declined, Plan
 from emugpu.problem.problem import Problem, label
 
-
-class Planner(Protocol):
-    """A module with two functions. `plan` is called only if there are no `obstacles`."""
-
-    @property
-    def obstacles(self) -> Callable[[Problem, Device], Iterable[Obstacle]]: ...
-    @property
-    def plan(self) -> Callable[[Problem, Device, Strategy | None], Plan]: ...
-
-
-LIBRARIES: dict[str, dict[str, Planner]] = {
-    ONEDNN_2: {"nocopy": nocopy, "ref_gemm": ref_gemm, "ref_matmul": reference},
-    ONEDNN_3: {"systolic": systolic, "gemmstone": gemmstone, "ref_matmul": reference},
-    CUBLAS: {"cublas": cublas, "ref_matmul": reference},
+_TRANSCENDENTAL_STEPS = {
+    *("exp", "log", "tanh", "pow", "elu", "logistic", "swish", "soft_relu", "logsigmoid", "mish"),
+    *("gelu_tanh", "gelu_erf"),
 }
-"""Each library's implementations, in the order in which they are tried."""
-
-_SPECIAL_CASES = ("probed", "systolic")
-"""These take few problems, so that their declining is no news."""
 
 
 def implementations(device: Device, impl: str | None = None) -> dict[str, Planner]:
-    """Those that the device tries, or else the one of PyTorch's own kernels that `impl` names."""
-    if impl in aten.KERNELS and device.library == CUBLAS:
-        return {impl: aten.KERNELS[impl]}
-    return ({"probed": probed} if device.orders else {}) | LIBRARIES[device.library]
+    """The planners that the device tries, in order. `impl` may name one of PyTorch's kernels."""
+    library = library_of(device)
+    if impl is not None and impl in library.pytorch_kernels:
+        return {impl: library.pytorch_kernels[impl]}
+    probed = {"probed": ProbedPlanner(library)} if device.orders else {}
+    return {**probed, **library.planners, "ref_matmul": ReferencePlanner(library)}
 
 
 def dispatch(
     problem: Problem, device: Device, impl: str | None = None, strategy: Strategy | None = None
 ) -> Plan:
-    """The plan of `problem` on `device`. `impl` and `strategy` override the library's choices."""
-    planners = implementations(device, impl)
+    """The library's plan for `problem`. `impl` and `strategy` override its choices."""
+    library, planners = library_of(device), implementations(device, impl)
     if impl is not None and impl not in planners:
         raise InvalidProblem(
             f"unknown impl {impl!r}; expected one of {', '.join(planners)} on {device.name}"
@@ -60,27 +44,33 @@ def dispatch(
         if desc.blocks:
             raise Unsupported(f"{label(name)} has a blocked layout; reorder it to a plain one")
     if impl is None and strategy is not None and strategy.catalogue_id is not None:
-        impl = "gemmstone" if "gemmstone" in planners else None
+        impl = library.catalogue_planner
 
     declined: list[tuple[str, tuple[Obstacle, ...]]] = []
     for name in planners if impl is None else (impl,):
-        if found := tuple(planners[name].obstacles(problem, device)):
-            declined += [(name, found)] * (name not in _SPECIAL_CASES)
-            continue
-        chosen = planners[name].plan(problem, device, strategy)
-        return _finished(chosen, (*declined, *chosen.obstacles), strategy)
+        if not (found := tuple(planners[name].obstacles(problem, device))):
+            chosen = planners[name].plan(problem, device, overrides_of(strategy))
+            return _finished(chosen, (*declined, *chosen.obstacles), strategy)
+        if name != "probed" and name not in library.special_cases:
+            declined.append((name, found))
     raise Unsupported(f"{impl} declines {problem}: {join_reasons(found)}")
 
 
 def replan(plan: Plan, problem: Problem) -> Plan:
-    """`plan`'s implementation on a problem like its own whose run-time dims are now known."""
+    """Plan `problem` with the implementation and the requested strategy that `plan` has."""
     planner = implementations(plan.device, plan.impl)[plan.impl]
-    chosen = planner.plan(problem, plan.device, plan.requested)
+    chosen = planner.plan(problem, plan.device, overrides_of(plan.requested))
     return _finished(chosen, plan.obstacles, plan.requested)
 
 
-def _finished(
-    plan: Plan, obstacles: tuple[tuple[str, tuple[Obstacle, ...]], ...], strategy: Strategy | None
-) -> Plan:
-    forced = strategy is not None and sets_tiles(strategy)
-    return with_evidence(replace(plan, obstacles=obstacles, forced=forced, requested=strategy))
+def _finished(plan: Plan, declined: Declined, strategy: Strategy | None) -> Plan:
+    """Record what was requested, and add the doubts that apply under every library."""
+    evidence, overrides = plan.evidence, overrides_of(strategy)
+    if functions := sorted({step.op for step in plan.arithmetic.steps} & _TRANSCENDENTAL_STEPS):
+        note = f"{', '.join(functions)}: the GPU's own function may differ in its last bits"
+        evidence = evidence.weakened("modelled", note)
+    if overrides.split_k is not None and overrides.split_k.parts > 1:
+        note = "the split-K is the strategy's, which need not be what the library would choose"
+        evidence = evidence.weakened(evidence.level, note)
+    forced = overrides.tiles is not None
+    return replace(plan, obstacles=declined, forced=forced, requested=strategy, evidence=evidence)

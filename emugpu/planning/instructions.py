@@ -1,48 +1,50 @@
-"""One chain of a GPU's matrix instructions, as a kernel of the user's own would issue them."""
+"""Plans that no library makes: a given arithmetic, as a kernel of the user's own would run it."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planning.block_scaled import block_scaled_chain
+from emugpu.planning.block_scaled import block_scaled_arithmetic
+from emugpu.planning.generic_tiles import generic_tiles
 from emugpu.planning.scaling import FACTOR_SCALES
-from emugpu.planning.tiles import library_tiles
+from emugpu.planning.tiling import with_launches
 from emugpu.plans.arithmetic import Arithmetic
-from emugpu.plans.dot import Dot, matrix_dot
+from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
-from emugpu.plans.tiling import launched
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 
 
-def plan(problem: Problem, device: Device) -> Plan:
-    """The chain starts from the bias, and sums in dst's type."""
-    if problem.attrs.params():
-        chain = _scaled_chain(problem, device)
-    else:
-        chain = Arithmetic(_dot(problem, device), Reduction(problem.src.shape[-1]))
-    arithmetic = replace(chain, start=None if problem.bias is None else "bias")
-    tiles = library_tiles(problem, device)
-    return launched(Plan(problem, device, device, "mma", arithmetic, tiles, (), "one chain"))
+def plan_arithmetic(problem: Problem, device: Device, impl: str, arithmetic: Arithmetic) -> Plan:
+    tiles, why = generic_tiles(problem, device), "the caller gave the arithmetic"
+    return with_launches(Plan(problem, device, device, impl, arithmetic, tiles, (), why))
 
 
-def _scaled_chain(problem: Problem, device: Device) -> Arithmetic:
+def mma_arithmetic(problem: Problem, device: Device) -> Arithmetic:
+    """The device's matrix instructions along all of k, accumulating onto the bias in dst's type."""
+    start = None if problem.bias is None else "bias"
+    if not problem.attrs.params():
+        return Arithmetic(_matrix_dot(problem, device), Reduction(problem.src.shape[-1]), (), start)
     fits = problem.attrs.params().keys() == set(FACTOR_SCALES) and problem.dst.type == DType.F32
-    if fits and (chain := block_scaled_chain(problem, device.unit)):
-        return chain
+    if fits and (scaled := block_scaled_arithmetic(problem, device.unit, start)):
+        return scaled
     raise Unsupported(
         f"{device.name} has no matrix instruction for these scales; b200 takes e8m0 block scales "
-        "on both factors, or for fp4 e4m3 ones without a tensor_scale, and sums in f32; "
+        "on both operands, or for fp4 e4m3 ones without a tensor_scale, and sums in f32; "
         "emugpu.matmul takes any scales"
     )
 
 
-def _dot(problem: Problem, device: Device) -> Dot:
+def vector_arithmetic(problem: Problem, device: Device) -> Arithmetic:
+    """f32 FMAs or exact s32 products, whichever dst's type is, accumulating onto the bias."""
+    dot, reduction = vector_dot(problem.dst.type), Reduction(problem.src.shape[-1])
+    return Arithmetic(dot, reduction, start="bias", stores_bits=dot.kind == "integer")
+
+
+def _matrix_dot(problem: Problem, device: Device) -> Dot:
     a, b = ("tf32" if x.type == DType.F32 else str(x.type) for x in (problem.src, problem.weights))
 
     def on(unit: str) -> Dot | None:

@@ -4,55 +4,60 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.orders import Cut, Key, MeasuredOrder, is_dense, key_of, layout_of
-from emugpu.devices.strategy import Strategy
-from emugpu.planning.cublas.splits import is_aligned
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scale_steps
-from emugpu.planning.steps import finishing_steps
-from emugpu.planning.tiles import library_tiles
+from emugpu.planning.cublas.split_k import is_aligned
+from emugpu.planning.epilogue import finishing_steps
+from emugpu.planning.generic_tiles import generic_tiles
+from emugpu.planning.library import Library
+from emugpu.planning.overrides import Overrides, SplitK
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scale_steps
+from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
-from emugpu.plans.tiling import launched, with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc
 
 
-def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
-    attrs, order = problem.attrs, _order_for(problem, device)
-    if order is None:
-        yield Obstacle("the device file has no order for this problem", "probe it")
-    elif attrs.src_zero_point or attrs.weights_zero_point or problem.window:
-        yield Obstacle("the order is of a plain product", "drop the zero points")
-    elif any(is_late(problem, name) for name in FACTOR_SCALES):
-        yield Obstacle("the order was found without grouped scales", "drop the groups")
-    elif not _sums_in(order, attrs.accumulate):
-        yield Obstacle(f"the order does not sum in {attrs.accumulate}", "drop accumulate")
+@dataclass(frozen=True)
+class ProbedPlanner:
+    library: Library
 
+    def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
+        attrs, order = problem.attrs, _order_for(problem, device)
+        if order is None:
+            yield Obstacle("the device file has no order for this problem", "probe it")
+        elif attrs.src_zero_point or attrs.weights_zero_point or problem.window:
+            yield Obstacle("the order is of a plain product", "drop the zero points")
+        elif any(is_grouped(problem, name) for name in FACTOR_SCALES):
+            yield Obstacle("the order was found without grouped scales", "drop the groups")
+        elif not _sums_in(order, attrs.accumulate):
+            yield Obstacle(f"the order does not sum in {attrs.accumulate}", "drop accumulate")
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
-    order = _order_for(problem, device)
-    assert order is not None
-    evidence = Evidence("measured")
-    for level, note in _doubts(order, problem, forced):
-        evidence = evidence.weakened(level, note)
-    if forced is not None and forced.split_k is not None:
-        order = replace(order, cuts=())
-    arithmetic = arithmetic_of(order, problem, saturates=device.library == CUBLAS)
-    strategy = replace(library_tiles(problem, device), split="global" if order.cuts else "none")
-    why = "the order that the device file has for this problem"
-    own = Plan(problem, device, device, "probed", arithmetic, strategy, (), why, evidence=evidence)
-    return with_forced_tiles(launched(own), forced)
+    def plan(self, problem: Problem, device: Device, overrides: Overrides) -> Plan:
+        order = _order_for(problem, device)
+        assert order is not None
+        evidence = Evidence("measured")
+        for level, note in _doubts(order, problem, overrides.split_k):
+            evidence = evidence.weakened(level, note)
+        if overrides.split_k is not None:
+            order = replace(order, cuts=())
+        arithmetic = arithmetic_of(order, problem, self.library.saturates_fp8)
+        tiles = replace(generic_tiles(problem, device), split="global" if order.cuts else "none")
+        why = "the device file holds an order of summation for this problem"
+        plan = Plan(
+            problem, device, device, "probed", arithmetic, tiles, (), why, evidence=evidence
+        )
+        return with_overrides(with_launches(plan), overrides)
 
 
 def dot_of(order: MeasuredOrder) -> Dot:
@@ -128,7 +133,7 @@ def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
 
 
 def _doubts(
-    order: MeasuredOrder, problem: Problem, forced: Strategy | None
+    order: MeasuredOrder, problem: Problem, split_k: SplitK | None
 ) -> Iterator[tuple[EvidenceLevel, str]]:
     """How the call differs from those of a probe, in ways that may change a library's kernel."""
     attrs, bias = problem.attrs, problem.bias
@@ -144,7 +149,7 @@ def _doubts(
         keeps_kernel = is_aligned(problem) and order.src == order.weights
         level: EvidenceLevel = "predicted" if keeps_kernel else "assumed"
         yield level, "only dense operands and a row-major result were probed"
-    if forced is not None and forced.split_k is not None and (order.cuts or forced.split_k > 1):
+    if split_k is not None and (order.cuts or split_k.parts > 1):
         yield "assumed", "the strategy's split replaces the cuts that were probed"
 
 

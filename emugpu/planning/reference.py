@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from emugpu.devices.architecture import CUBLAS, architectures
+from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.steps import finishing_steps
-from emugpu.plans.arithmetic import (
-    Arithmetic,
-    Staging,
-    Step,
-)
+from emugpu.planning.epilogue import finishing_steps
+from emugpu.planning.library import Library
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.tiling import with_overrides
+from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import vector_dot
-from emugpu.plans.launches import ceil_div, whole_launch
+from emugpu.plans.launches import Launch, ceil_div, whole_launch
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
-from emugpu.plans.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.problem import Problem, beta_of
@@ -32,12 +31,25 @@ _FACTOR_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
 _K_AXES = {"src_scale": -1, "src_zero_point": -1, "weights_scale": -2, "weights_zero_point": -2}
 
 
-def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
-    """Every well-formed problem runs."""
-    return iter(())
+@dataclass(frozen=True)
+class ReferencePlanner:
+    library: Library
+
+    def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
+        """There are none: every well-formed problem runs."""
+        return iter(())
+
+    def plan(self, problem: Problem, device: Device, overrides: Overrides) -> Plan:
+        arithmetic = _arithmetic(GemmDesc(problem), self.library.saturates_fp8)
+        why = "each work-item strides over 4x2 tiles of the result"
+        plan = Plan(
+            problem, device, device, "ref_matmul", arithmetic, *_schedule(problem, device), why
+        )
+        evidence = self.library.reference_evidence(device)
+        return with_overrides(replace(plan, evidence=evidence), overrides)
 
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+def _schedule(problem: Problem, device: Device) -> tuple[Strategy, tuple[Launch, ...]]:
     gemm = GemmDesc(problem)
     strategy = Strategy(
         unroll_m=2,
@@ -53,18 +65,12 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     halved, quartered = (gemm.m, gemm.n) if is_transposed(problem.dst) else (gemm.n, gemm.m)
     work = gemm.batch * ceil_div(halved, 2) * ceil_div(quartered, 4)
     items = _GROUP_SIZE * ceil_div(work, _TILES_PER_GROUP)
-    launches = whole_launch(gemm, beta_of(problem), (items, 1, 1), (_GROUP_SIZE, 1, 1))
-    why = "each work-item strides over 4x2 tiles of the result"
-    arithmetic = _arithmetic(gemm, device)
-    own = Plan(problem, device, device, "ref_matmul", arithmetic, strategy, launches, why)
-    return with_forced_tiles(own, forced)
+    return strategy, whole_launch(gemm, beta_of(problem), (items, 1, 1), (_GROUP_SIZE, 1, 1))
 
 
-def _arithmetic(gemm: GemmDesc, device: Device) -> Arithmetic:
+def _arithmetic(gemm: GemmDesc, saturates_fp8: bool) -> Arithmetic:
     problem = gemm.problem
-    steps = finishing_steps(
-        problem, fp8_store="saturate" if device.library == CUBLAS else "through_f16"
-    )
+    steps = finishing_steps(problem, fp8_store="saturate" if saturates_fp8 else "through_f16")
     if _is_low_precision(problem):
         return _in_pieces(problem, gemm.k, steps)
     if gemm.c_type == DType.BF16:

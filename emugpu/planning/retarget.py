@@ -1,37 +1,63 @@
-"""Keeping one device's arithmetic on another device's tiles."""
+"""Keeping a plan's arithmetic while it takes the tiles that are fastest on some GPU."""
 
 from __future__ import annotations
 
-from emugpu.devices.catalogue import KernelKey, recipes_for
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, uses_slm
-from emugpu.planning.onednn2.selection import kernel_key
-from emugpu.plans.limits import exceeded_limit
+from emugpu.errors import Unsupported
+from emugpu.planning.libraries import library_of
+from emugpu.planning.opencl.tiles import opencl_tiles
+from emugpu.planning.prediction import predict_seconds
+from emugpu.planning.stock_tiles import legal_strategies
+from emugpu.planning.strategy_names import with_named_tiles
+from emugpu.planning.tiling import with_tiles
 from emugpu.plans.plan import Plan
-from emugpu.problem.dtypes import DType
+
+
+def retarget(plan: Plan, target: Device) -> Plan:
+    """The plan with the tiles that the OpenCL back end runs on hardware like `target`."""
+    if keeps_own_launches(plan, target):
+        return plan
+    if strategies := opencl_tiles(plan, target):
+        why = f"emugpu's own tiles for this arithmetic on {target.name}"
+        return with_tiles(plan, strategies[0], target, why)
+    # If the plan's device is of the same kind, prefer it: the user may have calibrated it.
+    alike = (plan.device.arch, plan.device.library) == (target.arch, target.library)
+    return best_tiles(plan, plan.device if alike else target)
+
+
+def as_run_on(plan: Plan, target: Device, strategy: str | None = None) -> Plan:
+    """The plan whose time is predicted for `target`. `strategy` names tiles to use there."""
+    if strategy:
+        return with_named_tiles(plan, strategy, target)
+    if target == plan.device and not library_of(target).has_stand_in_kernels:
+        return plan
+    return retarget(plan, target)
+
+
+def with_stand_in_tiles(plan: Plan) -> Plan:
+    """The plan with emugpu's own tiles, if its library has no kernels for its GPU."""
+    stands_in = library_of(plan.device).has_stand_in_kernels and plan.impl != "probed"
+    if stands_in and not keeps_own_launches(plan, plan.device):
+        return best_tiles(plan, plan.device)
+    return plan
 
 
 def keeps_own_launches(plan: Plan, target: Device) -> bool:
-    """An Intel GPU runs what oneDNN would launch, and any device runs a forced strategy."""
+    """Forced tiles are never replaced, nor are oneDNN 2.3's on a GPU that it has kernels for."""
     return plan.forced or (
         plan.device.architecture.native_nocopy and target.architecture.native_nocopy
     )
 
 
-def legal_strategies(plan: Plan, target: Device) -> tuple[Strategy, ...]:
-    """The target's strategies that can carry out the plan's arithmetic."""
-    strategies = [recipe.strategy for recipe in recipes_for(_key(plan, target))]
-    if target.arch == "generic":
-        # One thread to a core means a CPU, where local memory is only cache and barriers are dear.
-        is_gpu = target.hw_threads > target.eu_count
-        strategies = [strategy for strategy in strategies if uses_slm(strategy) == is_gpu]
-    dot = plan.arithmetic.dot
-    return tuple(each for each in strategies if exceeded_limit(each, target, dot) is None)
+def ranked_tiles(plan: Plan, target: Device) -> list[Plan]:
+    """The plan on each strategy that `target` can run, sorted by predicted time."""
+    strategies = legal_strategies(plan, target)
+    if not strategies:
+        raise Unsupported(f"{target.name} has no strategy for {plan.problem}")
+    why = f"the time model predicts it to be the fastest of {len(strategies)} on {target.name}"
+    plans = [with_tiles(plan, strategy, target, why) for strategy in strategies]
+    return plans if plan.problem.has_runtime_dims else sorted(plans, key=predict_seconds)
 
 
-def _key(plan: Plan, target: Device) -> KernelKey:
-    """Packing a window would build its whole matrix, so 8-bit terms then take f32's tiles."""
-    accumulator = plan.arithmetic.accumulator
-    if accumulator == DType.S32 and plan.problem.window and not target.architecture.native_nocopy:
-        accumulator = DType.F32
-    return kernel_key(target.arch, plan.gemm, accumulator)
+def best_tiles(plan: Plan, target: Device) -> Plan:
+    return ranked_tiles(plan, target)[0]

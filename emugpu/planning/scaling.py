@@ -36,20 +36,10 @@ def zero_point_obstacles(problem: Problem) -> Iterator[Obstacle]:
             return
 
 
-def group_along_k(problem: Problem, name: str) -> int:
-    """How many terms share a value of a scale or zero point; 0 if it does not vary along k."""
+def is_grouped(problem: Problem, name: str) -> bool:
+    """Whether a scale varies along k or has groups, so that the epilogue cannot apply it."""
     param = getattr(problem.attrs, name)
-    return 0 if param is None else int(param.group(-1 if name.startswith("src") else -2))
-
-
-def is_late(problem: Problem, name: str) -> bool:
-    """Whether a scale is no step's operand, since it varies along k or has groups across it."""
-    param = getattr(problem.attrs, name)
-    if param is None:
-        return False
-    return bool(group_along_k(problem, name)) or any(
-        param.group(axis) > 1 for axis in range(param.desc.ndim)
-    )
+    return param is not None and (problem.attrs.group_along_k(name) > 0 or param.has_groups)
 
 
 def scale_steps(problem: Problem, names: Iterable[str]) -> list[Step]:
@@ -60,7 +50,7 @@ def scale_steps(problem: Problem, names: Iterable[str]) -> list[Step]:
 
 def scaled_level(problem: Problem, names: tuple[str, ...], period: int = 0) -> Level:
     """Sums of `period` terms or fewer, never across a group, each scaled and added in f32."""
-    chunk = math.gcd(period, *(group_along_k(problem, name) for name in names))
+    chunk = math.gcd(period, *(problem.attrs.group_along_k(name) for name in names))
     if not chunk:
         return Level(parts=1, scales=names, type=DType.F32)
     return Level(chunk=chunk, scales=names, fused=bool(names), type=DType.F32, onto="zero")

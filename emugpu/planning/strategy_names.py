@@ -7,9 +7,9 @@ from dataclasses import asdict, fields, replace
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, order_fields, stage_depth, tiles_of
 from emugpu.errors import InvalidProblem
-from emugpu.planning.retarget import legal_strategies
+from emugpu.planning.stock_tiles import legal_strategies
+from emugpu.planning.tiling import with_tiles
 from emugpu.plans.plan import Plan
-from emugpu.plans.tiling import with_tiles
 
 _FIELDS = [each.name for each in fields(Strategy)]
 _WORDS = {"true": True, "false": False, "none": None}
@@ -56,7 +56,7 @@ def read_strategy(text: str, plan: Plan) -> Strategy:
     if "=" not in first and not first.startswith("row-"):
         base = _named(first, plan, plan.target, bool(changes))
     elif changes.keys() <= order_fields(plan.strategy).keys() or plan.strategy.kind != "tiled":
-        base = Strategy()
+        return Strategy(**changes)  # type: ignore[arg-type]
     else:
         base = tiles_of(plan.strategy)
     return replace(base, **changes)  # type: ignore[arg-type]

@@ -11,9 +11,13 @@ from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.evidence import Evidence, Hazard
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import Obstacle, join_reasons
+from emugpu.plans.opencl_kernel import OpenClKernel
 from emugpu.plans.selection import Selection
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem
+
+Declined = tuple[tuple[str, tuple[Obstacle, ...]], ...]
+"""Each implementation that declined a problem, with its reasons."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,8 @@ class Plan:
 
     `device` is whose arithmetic; `target` is whose tiles and time. With run-time dims there are
     no launches: the problem is planned again when its sizes arrive. `requested` is the strategy
-    that the user gave, and `forced` says whether it fixed the tiles.
+    that the user gave, and `forced` says whether it fixed the tiles. `kernel` is set in a plan
+    that was made for the OpenCL back end.
     """
 
     problem: Problem
@@ -35,10 +40,11 @@ class Plan:
     why: str
     forced: bool = False
     hazards: tuple[Hazard, ...] = ()
-    obstacles: tuple[tuple[str, tuple[Obstacle, ...]], ...] = ()
+    obstacles: Declined = ()
     evidence: Evidence = Evidence()
     requested: Strategy | None = None
     selection: Selection | None = field(default=None, compare=False)
+    kernel: OpenClKernel | None = None
 
     @property
     def gemm(self) -> GemmDesc:

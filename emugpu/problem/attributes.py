@@ -39,6 +39,11 @@ class Param:
             return 0
         return self.groups[axis] if self.groups else 1
 
+    @property
+    def has_groups(self) -> bool:
+        """Whether it has several values, and along some axis neighbours share one."""
+        return any(self.group(axis) > 1 for axis in range(self.desc.ndim))
+
 
 @dataclass(frozen=True)
 class Attributes:
@@ -80,7 +85,12 @@ class Attributes:
 
     def params(self) -> dict[str, Param]:
         """The scales and zero points that are set."""
-        return {name: getattr(self, name) for name in PARAMS if getattr(self, name) is not None}
+        return {name: param for name in PARAMS if (param := self.__dict__[name]) is not None}
+
+    def group_along_k(self, name: str) -> int:
+        """How many k indices share one value of a scale or zero point; 0 if all of them do."""
+        param = getattr(self, name)
+        return 0 if param is None else int(param.group(-1 if name.startswith("src") else -2))
 
     def operands(self) -> dict[str, TensorDesc]:
         found = {name: param.desc for name, param in self.params().items()}

@@ -115,3 +115,10 @@ def _leading_dimension(desc: TensorDesc) -> int:
 
 def _batch_stride(desc: TensorDesc, dim: int) -> int:
     return desc.strides[dim] if dim < desc.ndim - 2 and desc.shape[dim] != 1 else 0
+
+
+def folds_batch(problem: Problem) -> bool:
+    """Whether src's batch entries share their weights, and can be stacked into one matrix."""
+    gemm = GemmDesc(problem)
+    shared = all(size == 1 for size in problem.weights.shape[:-2])
+    return gemm.batch > 1 and shared and not (gemm.transb and min(gemm.n, gemm.k) > 1)

@@ -8,9 +8,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.model import predict_seconds
+from emugpu.planning.adjustments import adjustments
 from emugpu.planning.dispatch import dispatch
-from emugpu.plans.adjustments import adjustments
+from emugpu.planning.prediction import predict_seconds
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan

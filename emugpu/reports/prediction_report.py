@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
-from emugpu.model import Prediction, predict
-from emugpu.model.trust import calibration_for, launch_kind
-from emugpu.model.work import call_of
+from emugpu.model.breakdown import Prediction
+from emugpu.planning.libraries import library_of
+from emugpu.planning.prediction import calibration_for, call_of, launch_kind, predict
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
@@ -136,8 +135,8 @@ def _onednn_estimate(plan: Plan) -> float | None:
 
 def _calibration_text(plan: Plan) -> str:
     device, calibration = plan.target, calibration_for(plan)
-    if device.calibration is None and device.library == CUBLAS:
-        return "uncalibrated: scaled from an H100's timings by this card's data sheet"
+    if device.calibration is None and (fitted_on := library_of(device).time_model.fitted_on):
+        return f"uncalibrated: scaled from {fitted_on}'s timings by this card's data sheet"
     if device.calibration is None:
         return "uncalibrated: never checked against this GPU's timings (see emugpu calibrate)"
     if calibration is None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from emugpu.devices.architecture import ONEDNN_3
 from emugpu.devices.files import presets
+from emugpu.planning.libraries import library_of
 from emugpu.plans.plan import Plan
 
 
@@ -17,6 +17,6 @@ def slow_because(plan: Plan) -> str | None:
     fast, obstacles = plan.obstacles[0]
     reasons = "; ".join(obstacle.reason for obstacle in obstacles)
     remedies = "; ".join(dict.fromkeys(obstacle.remedy for obstacle in obstacles))
-    if (today := f"{plan.device.name}+{ONEDNN_3}") in presets():
+    if (today := f"{plan.device.name}+{library_of(plan.device).successor}") in presets():
         remedies += f"; or see what a current oneDNN does, with the device {today}"
     return f"{slow}, since {fast} declines: {reasons}. Remedy: {remedies}"

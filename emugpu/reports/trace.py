@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from emugpu.model.timeline import timeline
+from emugpu.planning.prediction import call_of
 from emugpu.plans.plan import Plan
 from emugpu.reports.prediction_report import trust
 
@@ -21,7 +22,7 @@ def _events(plan: Plan) -> Iterator[dict[str, Any]]:
     yield from _process(_QUEUE, f"{plan.problem} on {device.name}: predicted, {trust(plan)}")
     tracks: dict[tuple[int, int], int] = {}
     subslices: dict[int, str] = {}
-    for number, (work, start, seconds, groups) in enumerate(timeline(plan)):
+    for number, (work, start, seconds, groups) in enumerate(timeline(call_of(plan))):
         launch, eus = work.launch, work.placement.eus
         block = {name: getattr(launch, name) for name in ("start_m", "start_n", "start_k", "gws")}
         yield _slice(f"launch {number}", _QUEUE, _QUEUE, start, seconds, block)

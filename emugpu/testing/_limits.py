@@ -9,7 +9,7 @@ from typing import Any
 
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
-from emugpu.model import predict
+from emugpu.planning.prediction import predict
 from emugpu.plans.plan import Plan
 from emugpu.reports.slow_kernels import slow_because
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from emugpu.api.matmul import gemm_keywords
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.plans.evidence import Hazard
 from emugpu.problem.post_ops import Binary, Eltwise, Sum
 from emugpu.torch._products import Products, operand
@@ -54,7 +53,7 @@ def on_xpu(products: Products, call: Addmm) -> Any:
     alpha, beta = _rounded(call, torch.float32)
     is_bias = alpha == beta == 1 and left.ndim == 2 and addend is not products.target
     keywords: dict[str, Any]
-    if products.library == ONEDNN_2 and not (is_bias and addend.ndim == right.ndim - 1 == 1):
+    if products.backend is None and not (is_bias and addend.ndim == right.ndim - 1 == 1):
         # PyTorch never ran on this release, whose fast kernels have no binary post-op.
         return _activated(products, _gemm(products, call), activation, "none")
     if beta == 0:

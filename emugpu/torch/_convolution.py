@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._prims_common import suggest_memory_format
 
-from emugpu.planning import aten
+from emugpu.planning.cublas import aten
 from emugpu.torch._operators import require_floats
 from emugpu.torch._products import NotEmulated, Products
 

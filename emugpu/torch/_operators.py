@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from emugpu.planning import aten
+from emugpu.planning.cublas import aten
 from emugpu.torch import _addmm
 from emugpu.torch._products import NotEmulated, Products
 from emugpu.torch._switches import groups_in_cublas

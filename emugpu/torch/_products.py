@@ -14,10 +14,10 @@ from emugpu.api.execution import own_plan, prepare, prepare_product
 from emugpu.api.operands import as_factor
 from emugpu.api.options import Options
 from emugpu.api.request import Request, collect
-from emugpu.devices.architecture import CUBLAS, ONEDNN_2
 from emugpu.devices.files import as_device
-from emugpu.planning import aten
-from emugpu.planning.aten import Kernel
+from emugpu.planning.cublas import aten
+from emugpu.planning.cublas.aten import Kernel
+from emugpu.planning.libraries import library_of
 from emugpu.plans.evidence import EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -55,8 +55,8 @@ class Products:
     ) -> None:
         device = as_device(options.device)
         self.report, self.layers, self.strict = Report(device.name), LayerNames(), strict
-        self.library, self.unit = device.library, device.unit
-        self.is_cuda = device.library == CUBLAS  # or else it is PyTorch's XPU back end
+        self.backend, self.unit = library_of(device).pytorch_backend, device.unit
+        self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self._options, self._modes, self._compare = options, modes, compare
         self._attention: Attention | None = None
@@ -107,7 +107,7 @@ class Products:
             self.doubt("assumed", _ATTENTION)
             kernel = aten.ATTENTION if attention.is_fused else None
             # oneDNN 2.3's only fast kernel with f32 sums takes f32 factors.
-            if self._attention and self.library != ONEDNN_2:
+            if self._attention and self.backend is not None:
                 src, weights = src.to(attention.dtype), weights.to(attention.dtype)
         options, keywords = self._choices(src.dtype, kernel, False, keywords)
         if self.is_cuda and not self._is_as_recorded(src, weights):
@@ -158,7 +158,7 @@ class Products:
     ) -> tuple[Options, dict[str, Any]]:
         """The options and keywords, with PyTorch's switches and then the block's own modes."""
         options = self._options
-        keywords = modes_for(self.library, dtype, is_convolution) | keywords | self._modes
+        keywords = modes_for(self.backend, dtype, is_convolution) | keywords | self._modes
         if not self.is_cuda:
             return options, keywords
         if kernel is not None and options.impl is not None:

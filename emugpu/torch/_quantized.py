@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.planning import aten
+from emugpu.planning.cublas import aten
 from emugpu.plans.evidence import Hazard
 from emugpu.problem.foreign import is_fp4_pairs
 from emugpu.problem.groups import Grouped

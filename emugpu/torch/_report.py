@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from emugpu.accuracy.error import relative_error
 from emugpu.errors import InvalidProblem
-from emugpu.model import Prediction, predict
+from emugpu.model.breakdown import Prediction
+from emugpu.planning.prediction import predict
 from emugpu.plans.evidence import Evidence, EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from emugpu.devices.architecture import CUBLAS, ONEDNN_3
 from emugpu.devices.strategy import Strategy
 
 _ONE_CHAIN = Strategy(split_k=1)
@@ -16,17 +15,17 @@ _SPLIT_SWITCHES = {
 }
 
 
-def modes_for(library: str, dtype: Any, is_convolution: bool) -> dict[str, Any]:
-    """Keywords for a product whose src has `dtype`. oneDNN 2.3 has no such modes."""
+def modes_for(backend: str | None, dtype: Any, is_convolution: bool) -> dict[str, Any]:
+    """`matmul`'s keywords for a src of `dtype`, under PyTorch's "cuda" or "xpu" back end."""
     backends = torch.backends
-    if library == ONEDNN_3:
+    if backend == "xpu":
         wanted = backends.mkldnn.deterministic or torch.are_deterministic_algorithms_enabled()
         return {"deterministic": True} if wanted else {}
     in_cudnn = is_convolution and backends.cudnn.enabled  # or else it is a GEMM on im2col
-    if library == CUBLAS and dtype == torch.float32:
+    if backend == "cuda" and dtype == torch.float32:
         switches = backends.cudnn.conv if in_cudnn else backends.cuda.matmul
         return {"fpmath": "tf32"} if switches.fp32_precision == "tf32" else {}
-    if library == CUBLAS and dtype == torch.float16 and not in_cudnn:
+    if backend == "cuda" and dtype == torch.float16 and not in_cudnn:
         return {"accumulate": "f16"} if backends.cuda.matmul.allow_fp16_accumulation else {}
     return {}
 

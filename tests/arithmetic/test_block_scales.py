@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import oracle
 import pytest
-from oracle.block_scaled import block_scaled_chain
+from oracle.block_scaled import block_scaled_arithmetic
 
 import emugpu
 
@@ -41,7 +41,7 @@ def drawn(rng, form, kind, m, k, n):
     scales = {"src": emugpu.Grouped(of_a, (1, group)), "weights": emugpu.Grouped(of_b, (group, 1))}
     spread = of_a.repeat(group, 1)[:, :k], of_b.repeat(group, 0)[:k]
     start = np.ldexp(rng.standard_normal((m, n), np.float32), rng.integers(-149, 30, (m, n)))
-    return a, b, scales, start, lambda c: block_scaled_chain(a, b, *spread, c)
+    return a, b, scales, start, lambda c: block_scaled_arithmetic(a, b, *spread, c)
 
 
 @pytest.mark.parametrize("kind", KINDS)

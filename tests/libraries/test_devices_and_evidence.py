@@ -11,7 +11,7 @@ import pytest
 import emugpu
 from emugpu import TensorDesc
 from emugpu.devices.files import as_device, device_json, presets
-from emugpu.planning.evidence import device_evidence
+from emugpu.planning.libraries import library_of
 
 ROOT = Path(__file__).parents[2]
 ONE_CHAIN = emugpu.Strategy(split_k=1)
@@ -36,7 +36,7 @@ def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
     a, b = rng.integers(-4, 5, (2, 64, 64)).astype(np.float16)
     assert np.array_equal(emugpu.matmul(a, b, device=name), a @ b)
     plan = emugpu.plan(a, b, device=name)
-    assert plan.evidence.level == device_evidence(device)
+    assert plan.evidence.level == library_of(device).best_evidence(device)
     assert plan.evidence.notes or name in ("h100", "h200")
     page = (ROOT / "docs/reference/devices.md").read_text("utf-8")
     listed = name.removesuffix("+onednn-3.13")

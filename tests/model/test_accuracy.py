@@ -9,7 +9,7 @@ import pytest
 
 from emugpu.devices.files import presets, read_device
 from emugpu.formats.timings import read_timings
-from emugpu.planning.retarget import legal_strategies
+from emugpu.planning.stock_tiles import legal_strategies
 from emugpu.tools.performance.accuracy import assess, by_problem, samples_of
 
 DATA = Path(__file__).parent / "data"

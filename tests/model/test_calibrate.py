@@ -10,7 +10,7 @@ import pytest
 from emugpu.devices.files import presets, read_device
 from emugpu.errors import InvalidProblem
 from emugpu.formats.timings import read_timings, timings_text
-from emugpu.model import predict_seconds
+from emugpu.planning.prediction import predict_seconds
 from emugpu.tools.performance import fit, suite
 from emugpu.tools.performance.accuracy import by_problem, plan_of, samples_of
 

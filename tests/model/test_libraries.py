@@ -12,8 +12,8 @@ from model.intel_published import published
 import emugpu
 from emugpu import TensorDesc
 from emugpu.devices.files import presets
-from emugpu.model import predict_seconds
 from emugpu.model.timeline import timeline
+from emugpu.planning.prediction import call_of, predict_seconds
 from recorder.fit_times import errors, read
 
 DATA = Path(__file__).parent / "data"
@@ -60,7 +60,7 @@ def test_intel_on_sources_left_out():
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (300, 8192, 512), (2000, 512, 3000)])
 def test_the_breakdown_and_the_timeline_end_at_the_predicted_time(device, shape):
     plan = linear(*shape, device=device)
-    prediction, last = plan.predict(), timeline(plan)[-1]
+    prediction, last = plan.predict(), timeline(call_of(plan))[-1]
     assert sum(prediction.breakdown.values()) == pytest.approx(predict_seconds(plan))
     assert last.start + last.seconds == pytest.approx(prediction.seconds)
     assert 0 < prediction.share_of_peak < 1

@@ -10,12 +10,12 @@ import pytest
 
 import emugpu
 from emugpu import TensorDesc
-from emugpu.api.ranking import best_tiles, ranked_tiles
 from emugpu.devices.files import presets
-from emugpu.model import predict, predict_seconds
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.roofline import least_bytes
 from emugpu.model.timeline import timeline
+from emugpu.planning.prediction import call_of, predict, predict_seconds
+from emugpu.planning.retarget import best_tiles, ranked_tiles
 from emugpu.planning.strategy_names import strategy_name
 
 RELEASED = [name for name, device in presets().items() if device.library == "onednn-2.3"]
@@ -163,7 +163,7 @@ def test_ranking_keeps_the_arithmetic(target, dtype, tags):
 @pytest.mark.parametrize("options", [{}, {"impl": "ref_matmul"}, {"device": "h100+onednn-2.3"}])
 def test_the_timeline_has_every_group_and_ends_on_time(options):
     plan = plan_for(500, 2100, 333, batch=2, **options)
-    prediction, launches = plan.predict(), timeline(plan)
+    prediction, launches = plan.predict(), timeline(call_of(plan))
     spans = [span for launch in launches for span in launch.groups]
     assert len(spans) == prediction.counts.work_groups
     assert all(len({span.group for span in x.groups}) == len(x.groups) for x in launches)

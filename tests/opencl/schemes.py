@@ -8,7 +8,6 @@ from conformance.arrays import F16, F32, S8, U8, random, transposed_if
 
 import emugpu
 from emugpu import Strategy
-from emugpu.backends.opencl.choice import kernel_of
 
 
 def staged(unroll_m, unroll_n, wg_m, wg_n, depth, buffers=2, lanes=32):
@@ -50,8 +49,8 @@ SCHEMES = {
     "pipelined-general": ("pipelined", PIPELINED, (U8, F16), ALIGNED, "NN", GENERAL),
     "packed-odd": ("packed", staged(16, 16, 2, 1, 32, 3), (U8, S8), (2, 19, 133, 43), "NN", POINTS),
     "packed-aligned": ("packed", staged(32, 16, 1, 2, 64), (S8, S8), (1, 20, 144, 44), "NT", {}),
-    "rows": ("reference", Strategy(loop_order="rows"), (F16, F16), ODD, "NT", {"impl": "ref_gemm"}),
-    "strided": ("reference", Strategy(loop_order="strided"), (U8, F16), ALIGNED, "NN", GENERAL),
+    "rows": ("reference", Strategy(kind="rows"), (F16, F16), ODD, "NT", {"impl": "ref_gemm"}),
+    "strided": ("reference", Strategy(kind="strided"), (U8, F16), ALIGNED, "NN", GENERAL),
 }
 WINDOWS = {"window-direct": BOTH_STAGED, "window-pipelined": PIPELINED}
 NAMES = [*SCHEMES, *WINDOWS]
@@ -71,6 +70,6 @@ def check(name, backend):
     options = options | {"strategy": strategy}
     if "post_ops" in options:
         options["out"] = random(rng, (batch, m, n), types[0])
-    assert kernel_of(emugpu.plan(src, weights, backend=backend, **options)) == kernel
+    assert emugpu.plan(src, weights, backend=backend, **options).kernel.name == kernel
     expected = oracle.matmul(src, weights, **options)
     oracle.assert_same_bits(emugpu.matmul(src, weights, backend=backend, **options), expected)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from emugpu import Device
 from emugpu.backends import opencl
 from emugpu.backends.opencl import dpas, source
-from emugpu.backends.opencl.dialect import dpas_of
 from emugpu.backends.opencl.hardware import choose_device
 from emugpu.backends.opencl.session import own_session
+from emugpu.devices.dialect import dpas_of
 from emugpu.devices.files import as_device
 from emugpu.plans.dot import matrix_dot
 
@@ -57,6 +57,7 @@ def install(backend, claimed, real):
     """The device says that it is the preset `claimed`, and computes as the unit `real`."""
     session = own_session(choose_device(backend))
     session.dialect = replace(session.dialect, dpas=dpas_of(as_device(claimed), has_tf32=True))
+    opencl.dialect_of = lambda device: session.dialect
     opencl.identify = lambda device: Device("generic", 4, 64)  # for the tiles of a GPU
     text, defines, marker = source._fixed_text, dpas.defines_of, "/* `count` terms of a row"
 

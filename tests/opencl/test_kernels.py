@@ -8,20 +8,19 @@ import oracle
 import pytest
 from conformance.arrays import F32, S8, U8, random
 from opencl import schemes
+from opencl.sources import source_for
 
 import emugpu
 from emugpu import Device, Eltwise, TensorDesc
-from emugpu.api.ranking import best_tiles, retarget
-from emugpu.backends.opencl.binding import described_placements
-from emugpu.backends.opencl.choice import kernel_of
-from emugpu.backends.opencl.dialect import usual_dialect
-from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.session import _QUIET_BUILDS
-from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.catalogue import KernelKey, candidates
+from emugpu.devices.dialect import usual_dialect
 from emugpu.devices.files import presets
-from emugpu.planning.retarget import keeps_own_launches, legal_strategies
-from emugpu.plans.tiling import with_tiles
+from emugpu.planning.opencl.kernels import sequential_kernel
+from emugpu.planning.retarget import best_tiles, keeps_own_launches, retarget
+from emugpu.planning.stock_tiles import legal_strategies
+from emugpu.planning.tiling import with_tiles
+from emugpu.tools.performance.bench import Bench
 
 QUICK = ("direct-ragged", "direct-along-n", "direct-ragged-bytes", "packed-odd", "rows")
 GPUS = [presets()["h100+onednn-2.3"], Device("generic", 40, 640)]
@@ -69,7 +68,7 @@ def test_a_timed_plan_has_the_emulators_result(session):
 
 
 def source_of(plan):
-    return program_source(plan, usual_dialect(plan.target), described_placements(plan))
+    return source_for(plan, usual_dialect(plan.target))
 
 
 @pytest.mark.parametrize("impl", ["nocopy", "ref_gemm", "ref_matmul"])
@@ -96,7 +95,9 @@ def test_a_devices_name_does_not_reach_the_source():
 def test_a_gpus_strategies_all_take_the_fast_kernels(target, dtype, kernel):
     plan = emugpu.plan(*[TensorDesc((64, 64), dtype)] * 2)
     strategies = legal_strategies(plan, target)
-    assert {kernel_of(with_tiles(plan, each, target, "")) for each in strategies} == {kernel}
+    assert {sequential_kernel(with_tiles(plan, each, target, "")) for each in strategies} == {
+        kernel
+    }
 
 
 @pytest.mark.parametrize("arch", ["hopper", "generic"])
@@ -137,5 +138,5 @@ def test_overlapping_builds_stay_quiet_and_restore_the_warning_filters(session):
 def test_an_arc_that_opts_in_gets_the_dpas_kernel(device, dtype):
     """A real one is identified as a generic GPU, and takes those tiles."""
     plan = retarget(emugpu.plan(*[TensorDesc((512, 512), dtype)] * 2, device=device), GPUS[1])
-    source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
+    source = source_for(plan, usual_dialect(plan.device))
     assert "_matrix_mad_k" in source.text

@@ -8,17 +8,18 @@ import numpy as np
 import oracle
 import pytest
 from opencl import nvidia
+from opencl.sources import schedule_for, source_for
 
 import emugpu
 from emugpu import Strategy, TensorDesc
-from emugpu.api.ranking import retarget
 from emugpu.backends.opencl import families, program
-from emugpu.backends.opencl.binding import described_placements
-from emugpu.backends.opencl.cuts import cuts_of, parts_of
-from emugpu.backends.opencl.dialect import usual_dialect
+from emugpu.backends.opencl.cuts import parts_of
 from emugpu.backends.opencl.patching import PatchRefused, patched
-from emugpu.backends.opencl.tiles import tensor_tiles
+from emugpu.devices.dialect import usual_dialect
 from emugpu.devices.files import presets
+from emugpu.planning.opencl.kernels import choose_kernel
+from emugpu.planning.opencl.tensor_cores import tensor_tiles
+from emugpu.planning.retarget import retarget
 
 H100 = presets()["h100+onednn-2.3"]
 DIALECT = usual_dialect(H100)
@@ -35,7 +36,7 @@ def on_h100(type_="f16", sizes=(512, 1024, 512), weights=None, tag="ba", **optio
 
 
 def launches_of(plan, dialect=DIALECT):
-    schedule = families.schedule_of(plan, dialect, described_placements(plan))
+    schedule = schedule_for(plan, dialect)
     return [command.kernel for command in schedule.commands()]
 
 
@@ -57,7 +58,7 @@ def launches_of(plan, dialect=DIALECT):
     ids=str,
 )
 def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
-    assert families.kernel_on(on_h100(**options), DIALECT) == kernel
+    assert choose_kernel(on_h100(**options), DIALECT).name == kernel
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_factors_are_read_in_place_where_they_can_be(options, repacks):
 
 def test_gathered_parts_have_their_own_terms_and_then_padding():
     plan = on_h100(sizes=(8, 100, 8), strategy=Strategy(split_k=3, split_chunk=8))
-    parts = parts_of(plan.arithmetic, 100, cuts_of(plan.arithmetic, 100).outer, 64)
+    parts = parts_of(plan.arithmetic, 100, choose_kernel(plan, DIALECT).reduction.split_k, 64)
     for part, (begin, end) in enumerate(parts.ranges):
         own = [h for h in range(100) if h // 8 % 3 == part]
         assert (begin, end) == (64 * part, 64 * part + len(own))
@@ -109,9 +110,7 @@ def test_what_cannot_be_patched(ptx, cause):
 @pytest.mark.parametrize("rows", [1, 16, 512])
 def test_without_patches_no_program_needs_one(options, rows):
     plan = on_h100(sizes=(rows, 4096, 4096), **options)
-    source = families.program_source(
-        plan, replace(DIALECT, takes_patches=False), described_placements(plan)
-    )
+    source = source_for(plan, replace(DIALECT, takes_patches=False))
     assert source.directives is None
 
 
@@ -145,8 +144,8 @@ needs_assembler = pytest.mark.skipif(
 def test_each_tile_assembles_without_a_spill(tile, tmp_path):
     weights = "u4" if tile.weights == "narrow" else None
     plan = on_h100(weights=weights, strategy=tile.strategy(2))
-    assert families.kernel_on(plan, DIALECT) == tile.kernel
-    source = families.program_source(plan, DIALECT, described_placements(plan))
+    assert choose_kernel(plan, DIALECT).name == tile.kernel
+    source = source_for(plan, DIALECT)
     report = nvidia.assemble(source, tmp_path)
     assert " 0 bytes stack frame" in report
     assert "Performance Loss" not in report
@@ -171,7 +170,7 @@ def test_each_tile_assembles_without_a_spill(tile, tmp_path):
 )
 def test_each_instruction_and_way_of_reading_assembles(options, takes_patches, tmp_path):
     plan, dialect = on_h100(**options), replace(DIALECT, takes_patches=takes_patches)
-    source = families.program_source(plan, dialect, described_placements(plan))
+    source = source_for(plan, dialect)
     assert " registers" in nvidia.assemble(source, tmp_path)
     has_tensor_cores = takes_patches or not options.get("type_", "").startswith("f8")
     assert ("mma" in (tmp_path / "gemm.ptx").read_text()) == has_tensor_cores

@@ -12,13 +12,12 @@ from pathlib import Path
 
 import pytest
 from opencl import schemes
+from opencl.sources import source_for
 
 import emugpu
-from emugpu.backends.opencl.binding import described_placements
-from emugpu.backends.opencl.dialect import usual_dialect
-from emugpu.backends.opencl.families import program_source
 from emugpu.backends.opencl.offline import compile_offline
 from emugpu.devices.catalogue import recipes
+from emugpu.devices.dialect import usual_dialect
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.problem.dtypes import DType
 from emugpu.tools.check.kernel_file import starting_kernel
@@ -133,7 +132,7 @@ def test_a_selectable_strategy_compiles(recipe):
     src = emugpu.TensorDesc((512, 4096), dtype, tag="ba" if recipe.transb else "ab")
     weights = emugpu.TensorDesc((4096, 512), dtype, tag="ba" if recipe.transa else "ab")
     plan = emugpu.plan(src, weights, device=emugpu.Device(recipe.arch), strategy=strategy)
-    source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
+    source = source_for(plan, usual_dialect(plan.device))
     code = compile_offline(source, recipe.arch)
     print(recipe_name(recipe), code)
 
@@ -151,7 +150,7 @@ def test_a_selectable_strategy_compiles(recipe):
 )
 def test_the_dpas_kernel_compiles_to_dpas(device, dtype):
     plan = emugpu.plan(*[emugpu.TensorDesc((512, 512), dtype)] * 2, device=device)
-    source = program_source(plan, usual_dialect(plan.device), described_placements(plan))
+    source = source_for(plan, usual_dialect(plan.device))
     assert compile_offline(source, plan.device.arch).dpas > 0
 
 

@@ -6,7 +6,7 @@ import numpy as np
 NO_EXPONENT = -5000
 
 
-def block_scaled_chain(src, weights, src_scales, weights_scales, start):
+def block_scaled_arithmetic(src, weights, src_scales, weights_scales, start):
     """Matrices of their own types, with a scale for each element. `start` is f32."""
     is_fp4 = src.dtype == weights.dtype == ml_dtypes.float4_e2m1fn
     terms, run, fraction_bits, least = (64, 16, 35, -139) if is_fp4 else (32, 1, 25, -133)

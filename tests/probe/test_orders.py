@@ -10,9 +10,9 @@ from oracle import assert_same_bits
 
 import emugpu
 from emugpu import Strategy, TensorDesc
-from emugpu.backends.opencl.tensor import native_cuts
 from emugpu.devices.orders import Cut, MeasuredOrder
 from emugpu.devices.units import UNITS, Adder
+from emugpu.planning.opencl.tensor_cores import tensor_reduction
 from emugpu.problem.dtypes import DType
 
 HOPPER = UNITS["hopper"]["f16", DType.F32]
@@ -154,7 +154,7 @@ def test_corners_that_no_gpu_has(corner, backend, cpu_paths):
 def test_tensor_cores_take_only_factors_of_their_format(rounding, is_native):
     order = order_of(rounding=rounding, factors="f16", adder=HOPPER)
     plan = emugpu.plan(*ones(order), device=device_of(order))
-    assert (native_cuts(plan, "hopper") is not None) == is_native
+    assert (tensor_reduction(plan, "hopper") is not None) == is_native
 
 
 @pytest.mark.parametrize(

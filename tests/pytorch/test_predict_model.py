@@ -6,8 +6,8 @@ import socket
 import pytest
 
 import emugpu
-from emugpu import model
 from emugpu.cli.main import main
+from emugpu.planning.prediction import predict as predict_plan
 
 pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow
@@ -57,7 +57,7 @@ def test_a_product_has_the_time_of_its_plan(predict):
 
     def seconds(k, n):
         operands = emugpu.TensorDesc((2048, k), "f16"), emugpu.TensorDesc((k, n), "f16", tag="ba")
-        prediction = model.predict(emugpu.plan(*operands, device="arc-b580"), cold=True)
+        prediction = predict_plan(emugpu.plan(*operands, device="arc-b580"), cold=True)
         return prediction.seconds - prediction.breakdown["launches"]
 
     (ours,) = (x["seconds"] for x in found["prefill"] if x["kind"] == "feed-forward")

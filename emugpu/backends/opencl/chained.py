@@ -6,8 +6,6 @@ import struct
 from collections.abc import Iterator
 
 from emugpu.backends.opencl.binding import Placements, operand_types
-from emugpu.backends.opencl.choice import kernel_of
-from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.numbers import pack_numbers
 from emugpu.backends.opencl.packing import plan_packing
 from emugpu.backends.opencl.schedule import Command, Schedule, spans_of, whole_spans
@@ -19,14 +17,16 @@ from emugpu.backends.opencl.source import (
     operand_number,
 )
 from emugpu.backends.opencl.specialise import access_defines, chain_of, tiling_defines
+from emugpu.devices.dialect import Dialect
 from emugpu.devices.strategy import slm_bytes
 from emugpu.plans.arithmetic import Staging
+from emugpu.plans.opencl_kernel import KernelName
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
 
-def schedule(plan: Plan, dialect: Dialect, placements: Placements) -> Schedule:
-    kernel, strategy = kernel_of(plan), plan.strategy
+def schedule(plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName) -> Schedule:
+    strategy = plan.strategy
     packing = plan_packing(plan, placements) if kernel == "packed" else None
     places = tuple(struct.pack("4q", *place) for place in packing.places) if packing else ()
 
@@ -38,10 +38,10 @@ def schedule(plan: Plan, dialect: Dialect, placements: Placements) -> Schedule:
         for launch in plan.launches:
             yield Command("gemm", spans_of(launch), launch.gws, launch.lws, places)
 
-    cell = 1 if chain_of(plan) == "DOT" else plan.arithmetic.accumulator.itemsize
+    cell = 1 if chain_of(plan, kernel) == "DOT" else plan.arithmetic.accumulator.itemsize
     sums = strategy.unroll_m * strategy.wg_m * strategy.unroll_n * strategy.wg_n
     return Schedule(
-        _source(plan, dialect, placements),
+        _source(plan, dialect, placements, kernel),
         pack_numbers(plan, placements),
         len(operand_types(plan)),
         commands,
@@ -51,15 +51,15 @@ def schedule(plan: Plan, dialect: Dialect, placements: Placements) -> Schedule:
     )
 
 
-def _source(plan: Plan, dialect: Dialect, placements: Placements) -> Source:
-    chain, kernel, options = chain_of(plan), kernel_of(plan), []
+def _source(plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName) -> Source:
+    chain, options = chain_of(plan, kernel), []
     defines: Defines = {f"CHAIN_{kind}": kind == chain for kind in ("F32", "F16", "S32", "DOT")}
     if chain == "DOT" and dialect.integer_dot and not dialect.ptx:
         signs = plan.gemm.a_type[0] + plan.gemm.b_type[0]
         defines["INTEGER_DOT"] = f"dot_4x8packed_{signs}_{'uint' if signs == 'uu' else 'int'}"
         options.append("-cl-std=CL3.0")
-    defines |= tiling_defines(plan, dialect)
-    defines |= access_defines(plan, dialect, placements, int(defines["RUN_M"]))
+    defines |= tiling_defines(plan, dialect, kernel)
+    defines |= access_defines(plan, dialect, placements, kernel, int(defines["RUN_M"]))
     defines |= epilogue_defines(plan, bool(defines["UNROLL_TILES"]))
     names = list(operand_types(plan))
     defines |= _factor_defines("A", plan.gemm.a_type, plan.arithmetic.weights, names)

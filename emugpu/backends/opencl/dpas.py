@@ -5,26 +5,10 @@ It has never run on an Intel GPU, so it is used only if EMUGPU_DPAS names the GP
 
 from __future__ import annotations
 
-from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.source import Defines
-from emugpu.plans.dot import matrix_dot
+from emugpu.devices.dialect import Dialect
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
-
-
-def takes(plan: Plan, dialect: Dialect) -> bool:
-    """Whether the GPU's own instruction is the plan's, and its tiles have whole sub-groups."""
-    dpas, arithmetic, strategy = dialect.dpas, plan.arithmetic, plan.strategy
-    if dpas is None or strategy.kind != "tiled" or strategy.subgroup_size % dpas.lanes:
-        return False
-    dot = arithmetic.dot
-    if dot.kind == "integer":
-        # A difference from a zero point may not fit in a byte.
-        exact = arithmetic.src.zero_point is None and arithmetic.weights.zero_point is None
-        return exact and plan.gemm.a_type.is_8bit and plan.gemm.b_type.is_8bit
-    if dot.factors is None or (dot.factors[0] == "tf32" and not dpas.has_tf32):
-        return False
-    return dot == matrix_dot(dpas.unit, *dot.factors, dot.accumulator)
 
 
 def defines_of(plan: Plan, dialect: Dialect) -> Defines:

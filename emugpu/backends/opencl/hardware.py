@@ -7,10 +7,10 @@ import re
 from functools import cache
 from typing import Any
 
-from emugpu.backends.opencl.dialect import Dialect, Dpas, dpas_of
-from emugpu.devices.architecture import ONEDNN_2, architectures
+from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
-from emugpu.devices.files import presets
+from emugpu.devices.dialect import Dialect, Dpas, dpas_of
+from emugpu.devices.files import own_kernels_preset, presets
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.system import import_extra
 
@@ -118,7 +118,7 @@ def identify(device: ClDevice) -> Device:
     name, units = device.name.strip(), device.max_compute_units
     clock = device.max_clock_frequency or None
     if _compute_capability(device) == 90:
-        preset = presets()[f"{'h200' if 'H200' in name else 'h100'}+{ONEDNN_2}"]
+        preset = presets()[str(own_kernels_preset("h200" if "H200" in name else "h100"))]
         eu_count = units * architectures()[preset.arch].eus_per_subslice
         if eu_count == preset.eu_count:
             return preset

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from emugpu.backends.opencl import dpas
 from emugpu.backends.opencl.binding import FACTORS, Placements, operand_types, varies_by_entry
-from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.numbers import pack_numbers
 from emugpu.backends.opencl.schedule import Command, Schedule, spans_of, whole_spans
 from emugpu.backends.opencl.source import (
@@ -19,6 +18,7 @@ from emugpu.backends.opencl.source import (
     step_names,
 )
 from emugpu.backends.opencl.table import KINDS, MAX_SCALES, Table
+from emugpu.devices.dialect import Dialect
 from emugpu.plans.launches import round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -71,7 +71,7 @@ def _dot(plan: Plan, dialect: Dialect) -> tuple[str, Defines]:
     dot = plan.arithmetic.dot
     defines: Defines = {"CELL_LANES": 1, "ITEM_M": 4, "ITEM_N": 4}
     defines["DOT_INTEGER"] = dot.kind == "integer"
-    if dpas.takes(plan, dialect):
+    if plan.kernel and plan.kernel.uses_dpas:
         return "dot_dpas", defines | dpas.defines_of(plan, dialect)
     if dot.kind != "matrix":
         defines |= {"DOT_HALF": dot.accumulator == DType.F16, "WIDER_FACTORS": dot.wider_factors}

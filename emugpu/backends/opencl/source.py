@@ -10,8 +10,8 @@ from typing import NamedTuple, get_args
 
 from emugpu import numerics
 from emugpu.backends.opencl.binding import operand_types
-from emugpu.backends.opencl.dialect import EXACT_DIVISION, Dialect
 from emugpu.backends.opencl.numbers import MAX_BATCH_RANK, TYPE_NUMBERS
+from emugpu.devices.dialect import EXACT_DIVISION, Dialect
 from emugpu.errors import Unsupported
 from emugpu.plans.arithmetic import Rounding, Step
 from emugpu.plans.plan import Plan

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
-from emugpu.backends.opencl.choice import kernel_of, lanes_along_m, multiplies_bytes
-from emugpu.backends.opencl.dialect import Dialect
 from emugpu.backends.opencl.source import Defines
+from emugpu.devices.dialect import Dialect
 from emugpu.devices.strategy import stage_depth, uses_slm
 from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.opencl_kernel import KernelName, lanes_along_m
 from emugpu.plans.plan import Plan
+from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import is_transposed
 
 PACK_ROWS = 32
@@ -20,8 +21,8 @@ PACK_STRANDS = 8
 _LARGEST_UNROLLED_TILE = 256
 
 
-def tiling_defines(plan: Plan, dialect: Dialect) -> Defines:
-    strategy, kernel = plan.strategy, kernel_of(plan)
+def tiling_defines(plan: Plan, dialect: Dialect, kernel: KernelName) -> Defines:
+    strategy = plan.strategy
     defines: Defines = {
         "LANES": strategy.subgroup_size,
         "M_FIRST": strategy.loop_order == "mnk",
@@ -108,18 +109,25 @@ def _packed(plan: Plan, dialect: Dialect) -> Defines:
 _TILINGS = {"reference": _reference, "direct": _direct, "pipelined": _pipelined, "packed": _packed}
 
 
-def chain_of(plan: Plan) -> str:
-    if multiplies_bytes(plan) and kernel_of(plan) in ("direct", "packed"):
-        return "DOT"
-    return plan.arithmetic.accumulator.name
+def chain_of(plan: Plan, kernel: KernelName) -> str:
+    """The accumulator's type, or "DOT" for 4-byte dot products with zero points subtracted last.
+
+    A convolution's padding is 0 after its zero point, and there may be no byte that stands for it.
+    """
+    arithmetic = plan.arithmetic
+    is_padded = plan.problem.window is not None and arithmetic.src.zero_point is not None
+    keeps_bytes = arithmetic.accumulator == DType.S32 and not is_padded
+    return "DOT" if keeps_bytes and kernel in ("direct", "packed") else arithmetic.accumulator.name
 
 
-def access_defines(plan: Plan, dialect: Dialect, placements: Placements, run_m: int) -> Defines:
+def access_defines(
+    plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName, run_m: int
+) -> Defines:
     """Along which axis each factor is read, and which operands move in quads.
 
     A CPU gains too little from either to be worth a program for each layout.
     """
-    gemm, strategy, kernel = plan.gemm, plan.strategy, kernel_of(plan)
+    gemm, strategy = plan.gemm, plan.strategy
     types = operand_types(plan)
     layouts = {name: layout_of(plan, name, placements[name]) for name in types}
     whole_m = _in_fours(gemm.m, round_up(strategy.block_m, strategy.unroll_m))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from emugpu.backends.opencl.binding import FACTORS, Placements
-from emugpu.backends.opencl.cuts import Cuts, Parts, parts_of
-from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.cuts import Parts, parts_of
 from emugpu.backends.opencl.source import Defines
 from emugpu.backends.opencl.tensor import (
     LARGE_LOCAL_BYTES,
@@ -14,53 +13,30 @@ from emugpu.backends.opencl.tensor import (
     Shape,
     Stored,
     format_of,
-    holder_of,
     is_verbatim,
     steady_terms,
     stored_form,
 )
-from emugpu.devices.strategy import Strategy, stage_depth
+from emugpu.devices.dialect import Dialect
+from emugpu.devices.strategy import stage_depth
+from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, storage_type
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
 _LOCAL_BYTES = 47 * 1024
-_STEP_BYTES = 64
 _PART_MULTIPLE = 32  # terms, so that a part of 4-bit weights begins with a strand
 
 
-def takes(plan: Plan, strategy: Strategy, cuts: Cuts) -> bool:
-    """fp8 through `mma.sync` has other bits than through `wgmma`."""
-    sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n)
-    tile_m, tile_n = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
-    size, depth = holder_of(plan, "src").itemsize, stage_depth(strategy)
-    return (
-        size > 1
-        and cuts.inner is None
-        and all(each.bit_count() == 1 for each in (*sizes, depth))
-        and (strategy.subgroup_size, strategy.slm_buffers >= 2) == (32, True)
-        and strategy.unroll_m >= 16 <= 2 * strategy.unroll_n
-        and tile_m >= 32
-        and tile_m + tile_n <= 256
-        and _STEP_BYTES <= depth * size <= 512 * min(2, strategy.wg_m * strategy.wg_n)
-        and strategy.unroll_m * strategy.unroll_n <= 32 * 128
-        and strategy.wg_m * strategy.wg_n <= 4
-    )
-
-
-def has_narrow_weights(plan: Plan) -> bool:
-    """Whether the weights are of a kind that the kernel dequantises as it multiplies."""
-    format_ = format_of(plan, "weights")
-    return (
-        plan.gemm.a_type.bits <= 8
-        and format_ in ("f16", "bf16")
-        and plan.arithmetic.weights.rounding in (format_, "f32")
-    )
-
-
-def shape_of(plan: Plan, dialect: Dialect, placements: Placements, cuts: Cuts) -> Shape:
+def shape_of(
+    plan: Plan, dialect: Dialect, placements: Placements, reduction: TensorReduction
+) -> Shape:
     """Where local memory is short, the panels are fewer, and then shallower."""
-    strategy, dot, size = plan.strategy, plan.arithmetic.dot, holder_of(plan, "src").itemsize
-    parts = parts_of(plan.arithmetic, plan.gemm.k, cuts.outer, _PART_MULTIPLE)
+    strategy, dot, size = (
+        plan.strategy,
+        plan.arithmetic.dot,
+        storage_type(plan.arithmetic.dot, "src").itemsize,
+    )
+    parts = parts_of(plan.arithmetic, plan.gemm.k, reduction.split_k, _PART_MULTIPLE)
     depth, group = stage_depth(strategy), _group(plan, parts)
     weights, src = (
         None if parts.terms is not None else _in_place(plan, placements, name, group)
@@ -104,7 +80,7 @@ def shape_of(plan: Plan, dialect: Dialect, placements: Placements, cuts: Cuts) -
 
 def _in_place(plan: Plan, placements: Placements, factor: str, group: int) -> Stored | None:
     stored = stored_form(plan, placements, factor)
-    if factor == "weights" and has_narrow_weights(plan):
+    if factor == "weights" and dequantizes_weights(plan.arithmetic, plan.gemm.a_type):
         return stored if group >= plan.arithmetic.dot.terms else None
     return stored if stored and stored.along_k and is_verbatim(plan, factor) else None
 
@@ -120,7 +96,7 @@ def _dequantises_in_pairs(plan: Plan) -> bool:
     staging, params, format_ = (
         plan.arithmetic.weights,
         plan.problem.attrs.params(),
-        holder_of(plan, "weights"),
+        storage_type(plan.arithmetic.dot, "weights"),
     )
     integers = [plan.gemm.a_type]
     if staging.zero_point:

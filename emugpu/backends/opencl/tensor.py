@@ -16,9 +16,7 @@ from emugpu.backends.opencl.binding import (
     operand_types,
     varies_by_entry,
 )
-from emugpu.backends.opencl.choice import has_groups
-from emugpu.backends.opencl.cuts import Cuts, Parts, cuts_of
-from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.cuts import Parts
 from emugpu.backends.opencl.numbers import pack_numbers
 from emugpu.backends.opencl.schedule import Command, Schedule, whole_spans
 from emugpu.backends.opencl.source import (
@@ -30,12 +28,11 @@ from emugpu.backends.opencl.source import (
     numbered,
 )
 from emugpu.backends.opencl.table import MAX_SCALES, staging_words
-from emugpu.planning.scaling import group_along_k
+from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
-from emugpu.plans.dot import matrix_dot
 from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.opencl_kernel import storage_type
 from emugpu.plans.plan import Plan
-from emugpu.problem.dtypes import DType
 
 STRAND_BYTES = 16
 LARGE_LOCAL_BYTES = 226 * 1024
@@ -44,7 +41,6 @@ PTX_FORMATS = {"f16": "f16", "bf16": "bf16", "tf32": "tf32", "f8_e4m3": "e4m3", 
 
 _LINE_BYTES = 128
 _ALIGNMENT = 256
-_MOST_PARTIAL_SUMS = 2**30
 _REPACK_ROWS, _REPACK_ITEMS = 32, 256
 
 
@@ -70,45 +66,22 @@ class Shape(NamedTuple):
     directives: tuple[str, ...] | None = None  # if the program must be patched
 
 
-def native_cuts(plan: Plan, unit: str) -> Cuts | None:
-    """The plan's cuts of k, if the unit's instruction is the plan's and the kernels can take it."""
-    arithmetic, params = plan.arithmetic, plan.problem.attrs.params()
-    dot = arithmetic.dot
-    if (
-        unit != "hopper"
-        or not dot.factors
-        or dot != matrix_dot(unit, *dot.factors, dot.accumulator)
-    ):
-        return None
-    if any(x.operand in params and has_groups(params[x.operand]) for x in arithmetic.steps):
-        return None
-    gemm, cuts = plan.gemm, cuts_of(arithmetic, plan.gemm.k)
-    parts = cuts.count_parts(gemm.k) if cuts else 1
-    sums = parts * gemm.batch * round_up(gemm.m, 256) * round_up(gemm.n, 128)
-    return cuts if parts == 1 or sums <= _MOST_PARTIAL_SUMS else None
-
-
 def format_of(plan: Plan, factor: str) -> str:
     assert plan.arithmetic.dot.factors is not None
     return plan.arithmetic.dot.factors[factor == "weights"]
 
 
-def holder_of(plan: Plan, factor: str) -> DType:
-    """The type in which a staged factor lies in memory."""
-    return DType(format_of(plan, factor).replace("tf32", "f32"))
-
-
 def is_verbatim(plan: Plan, factor: str) -> bool:
     """Whether the stored elements are the factors."""
     staging, stored = getattr(plan.arithmetic, factor), getattr(plan.problem, factor).type
-    return bool(staging == Staging() and stored == holder_of(plan, factor))
+    return bool(staging == Staging() and stored == storage_type(plan.arithmetic.dot, factor))
 
 
 def steady_terms(plan: Plan, factor: str) -> int:
     """Runs of this many terms share the zero point and the scale of their staging; 0 if all do."""
     staging = getattr(plan.arithmetic, factor)
     names = filter(None, (staging.zero_point, staging.scale))
-    return math.gcd(*(group_along_k(plan.problem, name) for name in names))
+    return math.gcd(*(plan.problem.attrs.group_along_k(name) for name in names))
 
 
 def stored_form(plan: Plan, placements: Placements, factor: str) -> Stored | None:
@@ -143,7 +116,7 @@ def tensor_schedule(plan: Plan, dialect: Dialect, placements: Placements, shape:
 
     # The scratch buffer holds each work-group's tensor maps, the repacked factors and the parts.
     size = _ALIGNMENT * groups if shape.most_groups else 0
-    pitch = round_up(terms * holder_of(plan, "src").itemsize, _LINE_BYTES)
+    pitch = round_up(terms * storage_type(plan.arithmetic.dot, "src").itemsize, _LINE_BYTES)
     places, repacking, repacked_entries = [], 0, 1
     for name, rows, stored in zip(FACTORS, (gemm.m, gemm.n), shape.factors, strict=True):
         if stored is None:
@@ -199,7 +172,7 @@ def _defines(plan: Plan, placements: Placements, shape: Shape) -> Defines:
         "MAX_SCALES": MAX_SCALES,
         "UNROLL_TILES": True,
         "C_QUADS": False,
-        "TERM_BYTES": holder_of(plan, "src").itemsize,
+        "TERM_BYTES": storage_type(plan.arithmetic.dot, "src").itemsize,
         "UNROLL_M": strategy.unroll_m,
         "UNROLL_N": strategy.unroll_n,
         "WG_M": strategy.wg_m,
@@ -213,7 +186,7 @@ def _defines(plan: Plan, placements: Placements, shape: Shape) -> Defines:
         defines |= {
             f"{side}_IN_PLACE": stored is not None,
             f"{side}_ALONG_K": stored is None or stored.along_k,
-            f"{side}_FORMAT": f"TYPE_{holder_of(plan, name)}",
+            f"{side}_FORMAT": f"TYPE_{storage_type(plan.arithmetic.dot, name)}",
             f"{side}_VERBATIM": is_verbatim(plan, name),
             f"{side}_STEADY": shape.parts.terms is None and steady_terms(plan, name) % 16 == 0,
             f"{side}_STAGING": initialiser(staging_words(getattr(plan.arithmetic, name), names)),

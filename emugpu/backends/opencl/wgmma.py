@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from emugpu.backends.opencl.binding import FACTORS, Placements, layout_of, operand_types
-from emugpu.backends.opencl.cuts import Cuts, parts_of
-from emugpu.backends.opencl.dialect import Dialect
+from emugpu.backends.opencl.cuts import parts_of
 from emugpu.backends.opencl.source import Defines
 from emugpu.backends.opencl.table import level_words
 from emugpu.backends.opencl.tensor import (
@@ -13,13 +12,13 @@ from emugpu.backends.opencl.tensor import (
     Shape,
     Stored,
     format_of,
-    holder_of,
     initialiser,
     is_verbatim,
     stored_form,
 )
-from emugpu.devices.strategy import Strategy
+from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
+from emugpu.plans.opencl_kernel import TensorReduction, storage_type
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
@@ -31,21 +30,15 @@ _ELEMENT_TYPES = {1: 0, 2: 1, 4: 2}  # PTX's numbers for unsigned integers of so
 _ROUNDED_TO_TF32 = 11
 
 
-def takes(plan: Plan, strategy: Strategy, cuts: Cuts) -> bool:
-    """A warp has 16 rows of src, and all the tile's weights. Chunks double its sums."""
-    widths = (32, 64, 128) if cuts.inner else (32, 64, 128, 192, 256)
-    return (
-        plan.arithmetic.accumulator == DType.F32
-        and (strategy.subgroup_size, strategy.unroll_n, strategy.wg_m) == (32, 16, 1)
-        and strategy.wg_n in (4, 8)
-        and strategy.unroll_m in widths
-        and strategy.slm_buffers >= 2
+def shape_of(
+    plan: Plan, dialect: Dialect, placements: Placements, reduction: TensorReduction
+) -> Shape:
+    gemm, strategy, size = (
+        plan.gemm,
+        plan.strategy,
+        storage_type(plan.arithmetic.dot, "src").itemsize,
     )
-
-
-def shape_of(plan: Plan, dialect: Dialect, placements: Placements, cuts: Cuts) -> Shape:
-    gemm, strategy, size = plan.gemm, plan.strategy, holder_of(plan, "src").itemsize
-    parts = parts_of(plan.arithmetic, gemm.k, cuts.outer, LINE_BYTES // size)
+    parts = parts_of(plan.arithmetic, gemm.k, reduction.split_k, LINE_BYTES // size)
     _, src = factors = [
         None if parts.terms is not None else _in_place(plan, placements, name) for name in FACTORS
     ]
@@ -57,7 +50,7 @@ def shape_of(plan: Plan, dialect: Dialect, placements: Placements, cuts: Cuts) -
     stages = min(stages, MOST_STAGES, (LARGE_LOCAL_BYTES - _BARRIER_BYTES - unread) // stage)
 
     defines: Defines = {"ITEM_M": 8, "RUN_M": 2, "STEP_M": 8, "SLICE_N": 2, "COLUMN_STEP": 8}
-    defines |= _instruction(plan, factors) | _chunk_defines(plan, cuts)
+    defines |= _instruction(plan, factors) | _chunk_defines(plan, reduction)
     defines |= {
         "STAGES": stages,
         "SRC_ROWS": src_rows,
@@ -101,13 +94,13 @@ def _instruction(plan: Plan, factors: list[Stored | None]) -> Defines:
     }
 
 
-def _chunk_defines(plan: Plan, cuts: Cuts) -> Defines:
-    if cuts.inner is None:
+def _chunk_defines(plan: Plan, reduction: TensorReduction) -> Defines:
+    if reduction.chunks is None:
         return {"CHUNK": 0}
-    words = level_words(cuts.inner, DType.F32, DType.F32, list(operand_types(plan)), 0)
+    words = level_words(reduction.chunks, DType.F32, DType.F32, list(operand_types(plan)), 0)
     return {
-        "CHUNK": cuts.inner.chunk or 0,
-        "CHUNK_SCALES": len(cuts.inner.scales),
+        "CHUNK": reduction.chunks.chunk or 0,
+        "CHUNK_SCALES": len(reduction.chunks.scales),
         "CHUNK_LEVEL": initialiser(words),
     }
 

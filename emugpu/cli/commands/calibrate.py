@@ -106,8 +106,8 @@ def _hardware(backend: str, device: str | None) -> tuple[ClDevice, Device]:
 
 def _measure(cl_device: ClDevice, device: Device, count: int, keep: Path | None) -> list[Timing]:
     from emugpu.backends.opencl.session import own_session
-    from emugpu.backends.opencl.timing import Bench
     from emugpu.tools.performance import suite
+    from emugpu.tools.performance.bench import Bench
 
     with ExitStack() as stack:
         file = None if keep is None else stack.enter_context(replacing(keep))

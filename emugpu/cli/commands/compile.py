@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emugpu.backends.opencl import own_tiles
 from emugpu.cli.common import DeviceOption, ImplOption, JsonOption, StrategyOption, print_json
 from emugpu.cli.model_options import TargetOption, plan_to_predict
 from emugpu.cli.problem_options import (
@@ -18,8 +17,8 @@ from emugpu.cli.problem_options import (
     takes_problem_options,
 )
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planning.entry import for_compiling
 from emugpu.planning.strategy_names import strategy_name
-from emugpu.plans.tiling import with_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.reports.plan_report import aligned
 
@@ -49,9 +48,9 @@ def command(
     For an Intel GPU, also print the statistics of its machine code.
     """
     from emugpu.backends.opencl.binding import described_placements
-    from emugpu.backends.opencl.dialect import usual_dialect
-    from emugpu.backends.opencl.families import kernel_on, program_source
+    from emugpu.backends.opencl.families import schedule_of
     from emugpu.backends.opencl.offline import compile_offline, obstacle
+    from emugpu.devices.dialect import usual_dialect
 
     if problem is None and not starter:
         raise InvalidProblem("expected a PROBLEM, such as 512x768:768x3072, or --starter")
@@ -63,15 +62,15 @@ def command(
     if plan.problem.has_runtime_dims:
         raise Unsupported("the kernel depends on sizes known only at run time; give the real ones")
     dialect = usual_dialect(plan.target)
-    if strategies := not plan.forced and own_tiles(plan, plan.target):
-        plan = with_tiles(plan, strategies[0], plan.target, "OpenCL's own")
-    source = program_source(plan, dialect, described_placements(plan))
+    plan = for_compiling(plan, dialect)
+    assert plan.kernel is not None
+    source = schedule_of(plan, dialect, described_placements(plan)).source
     why_not = obstacle(plan.target.arch)
     code = None if why_not else compile_offline(source, plan.target.arch)
     facts = {
         "target": plan.target.name,
         "impl": plan.impl,
-        "kernel": kernel_on(plan, dialect),
+        "kernel": plan.kernel.name,
         "strategy": strategy_name(plan.strategy),
         "options": " ".join(source.options),
     }

@@ -7,7 +7,7 @@ from typing import Any
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.devices.files import DEFAULT_DEVICE, presets
 from emugpu.errors import Unsupported
-from emugpu.planning.evidence import device_evidence
+from emugpu.planning.libraries import library_of
 from emugpu.reports.table import table
 
 _FIGURES = ("arch", "eu_count", "hw_threads", "clock_mhz", "memory_gbs", "library", "unit")
@@ -17,7 +17,7 @@ def command(as_json: JsonOption = False) -> None:
     """List the GPUs for --device, and the choices for --backend."""
     listed = [
         {"name": name, **{figure: getattr(device, figure) for figure in _FIGURES}}
-        | {"evidence": device_evidence(device)}
+        | {"evidence": library_of(device).best_evidence(device)}
         for name, device in presets().items()
     ]
     try:

@@ -24,17 +24,17 @@ from emugpu.cli.problem_options import (
     takes_problem_options,
 )
 from emugpu.cli.progress import with_progress
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem
-from emugpu.model import predict
+from emugpu.planning.libraries import library_of
+from emugpu.planning.prediction import predict
 from emugpu.planning.strategy_names import strategy_name, tile_name
+from emugpu.planning.tuning import FOUND, stock_tiles, with_found_tiles
 from emugpu.plans.plan import Plan
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import cause_name, error_bar, prediction_json
 from emugpu.reports.table import table
 from emugpu.reports.wording import duration
-from emugpu.tools.performance.search import FOUND, stock_tiles, with_found_tiles
 
 if TYPE_CHECKING:
     from emugpu.tools.performance.tune import Measured
@@ -150,7 +150,7 @@ def _print_ranking(
     if best is None:
         return
     print()
-    if best.target.arch != best.device.arch and best.device.library == ONEDNN_2:
+    if best.target.arch != best.device.arch and library_of(best.device).has_stand_in_kernels:
         print(
             f"Pass device={best.target.name!r}; "
             f"the strategy's block_k keeps {best.device.name}'s bits."

@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.orders import key_of
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
-from emugpu.planning.block_scaled import block_scaled_chain
+from emugpu.planning.block_scaled import block_scaled_arithmetic
 from emugpu.planning.cublas.epilogue import epilogue_steps
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scaled_level
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
@@ -62,20 +61,20 @@ def _is_matrix_vector(problem: Problem) -> bool:
 
 def arithmetic_of(problem: Problem, device: Device, factors: Factors, is_split: bool) -> Arithmetic:
     """The arithmetic without the level that splits k, which changes the steps if it `is_split`."""
-    if chain := block_scaled_chain(problem, device.unit):
+    if chain := block_scaled_arithmetic(problem, device.unit):
         return replace(chain, steps=tuple(epilogue_steps(problem, [], is_split)))
     attrs, dot = problem.attrs, _dot(problem, device, factors)
     scales = [name for name in FACTOR_SCALES if given(problem, name)]
     src = Staging(given(problem, "src_zero_point"))
     weights = Staging(given(problem, "weights_zero_point"))
     if factors.src in ("f32", "tf32", "f16", "bf16"):
-        early = [name for name in scales if is_late(problem, name)]
+        early = [name for name in scales if is_grouped(problem, name)]
         early += [name for name in scales if name == "weights_scale" and factors.dequantises]
         scales = [name for name in scales if name not in early]
         src = _staging(problem, "src", factors.src, "src_scale" in early)
         weights = _staging(problem, "weights", factors.src, "weights_scale" in early)
 
-    late = tuple(name for name in scales if is_late(problem, name))
+    late = tuple(name for name in scales if is_grouped(problem, name))
     promotes = factors.src in FP8 and attrs.accumulate not in ("relaxed", "any")
     levels: tuple[Level, ...] = (Level(chunk=PROMOTION),) * promotes
     if late:
@@ -110,7 +109,9 @@ def _dot(problem: Problem, device: Device, factors: Factors) -> Dot:
 
     if (dot := on(device.unit)) is None:
         able = [
-            name for name, each in presets().items() if each.library == CUBLAS and on(each.unit)
+            name
+            for name, each in presets().items()
+            if each.library == device.library and on(each.unit)
         ]
         raise Unsupported(
             f"the matrix unit of {device.name} has no {'fp4' if has_fp4 else factors.src}; "

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.scaling import has_varying_params, scale_steps
-from emugpu.planning.steps import finishing_steps
 from emugpu.plans.arithmetic import Step
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem

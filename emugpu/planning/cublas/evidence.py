@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.planning.cublas.arithmetic import Factors
-from emugpu.planning.cublas.splits import Split, is_aligned
-from emugpu.planning.scaling import FACTOR_SCALES, is_late
+from emugpu.planning.cublas.split_k import Split, is_aligned
+from emugpu.planning.scaling import FACTOR_SCALES, is_grouped
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FP8, DType
@@ -25,33 +25,32 @@ def evidence_of_unit(device: Device) -> Evidence:
     return Evidence("published", (note,))
 
 
-def evidence_of(plan: Plan, factors: Factors, split: Split) -> Evidence:
+def evidence_of(plan: Plan, factors: Factors, split: Split, split_k_off: bool) -> Evidence:
     evidence = evidence_of_unit(plan.device)
     if split.doubt:
         evidence = evidence.weakened("predicted", split.doubt)
-    kernels = () if split.is_recorded else _other_kernels(plan, factors)
+    kernels = () if split.is_recorded else _other_kernels(plan, factors, split_k_off)
     for level, note in (*kernels, *_unfused(plan, factors)):
         evidence = evidence.weakened(level, note)
     return evidence
 
 
-def _other_kernels(plan: Plan, factors: Factors) -> Iterator[_Note]:
+def _other_kernels(plan: Plan, factors: Factors, split_k_off: bool) -> Iterator[_Note]:
     """Where the card may run a kernel with another order than a chain of the plan's `Dot`."""
     problem, gemm = plan.problem, plan.gemm
     if problem.window is not None:
         yield "assumed", "PyTorch convolves through cuDNN, whose order was not measured"
     if factors.src == "int8":
         return
-    split_off = plan.requested is not None and plan.requested.split_k == 1
     if not is_aligned(problem):
         yield "assumed", "for rows that are not multiples of 16 bytes cuBLAS has other kernels"
     elif factors.src in ("f32", "tf32") and gemm.n <= 16:
         yield "assumed", "for so few rows cuBLAS often runs a kernel with interleaved sums"
-    elif split_off and factors.src not in ("f16", "bf16"):
+    elif split_k_off and factors.src not in ("f16", "bf16"):
         yield "predicted", f"PyTorch cannot switch split k off for {factors.src}"
     elif is_transposed(problem.dst):
         yield "predicted", "no product into a column-major result was surveyed"
-    elif split_off and gemm.n == 1:
+    elif split_k_off and gemm.n == 1:
         yield "predicted", "with split k off, cuBLAS may run a matrix-vector kernel for one row"
     elif gemm.k < _LEAST_K or gemm.m < _LEAST_N:
         yield "predicted", "no product this small was recorded, and cuBLAS may have other kernels"
@@ -66,7 +65,7 @@ def _unfused(plan: Plan, factors: Factors) -> Iterator[_Note]:
     if factors.dequantises:
         yield "assumed", f"the weights are dequantised to {factors.src} first, as by a model"
     elif plan.arithmetic.dot.scales is None:
-        if any(is_late(problem, name) for name in FACTOR_SCALES):
+        if any(is_grouped(problem, name) for name in FACTOR_SCALES):
             yield "assumed", "each group's sum is taken to be scaled in f32, outside the unit"
         if DType.F4_E2M1 in (problem.src.type, problem.weights.type):
             yield "assumed", "fp4 without the unit's block scales is taken to be summed as fp8 is"

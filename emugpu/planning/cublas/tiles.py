@@ -9,11 +9,11 @@ import numpy as np
 from emugpu.devices.device import Device
 from emugpu.devices.orders import key_of
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.tiles import group_tiles
+from emugpu.planning.generic_tiles import group_tiles
 from emugpu.problem.problem import Problem
 
 STAGE_TERMS = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}
-SPLITS_UNSEEN = ("tf32", "f32")
+SPLIT_K_UNKNOWN = ("tf32", "f32")
 """cuBLAS often splits k for these, by a rule that is not known."""
 
 _LARGEST_AREA = 128 * 256
@@ -43,7 +43,7 @@ def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> S
     """
     key, (wide, high), depth = key_of(problem), _MENUS[family], STAGE_TERMS[family]
     groups = np.maximum(np.ceil(key.n / wide) * np.ceil(key.m / high) * key.batch, 1)
-    each_parts = filling_parts(groups, key.k, device) if family in SPLITS_UNSEEN else parts
+    each_parts = filling_parts(groups, key.k, device) if family in SPLIT_K_UNKNOWN else parts
     rounds = np.ceil(groups * each_parts / _multiprocessors(device))
     stage = (
         np.maximum(wide + high, wide * high / (5 if family == "f32" else 64)) + (wide + high) / 4

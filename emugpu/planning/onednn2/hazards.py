@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.acceptance import eltwise_of
+from emugpu.planning.onednn2.attributes import eltwise_of
 from emugpu.plans.evidence import Hazard
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc

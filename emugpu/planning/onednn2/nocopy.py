@@ -7,18 +7,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from emugpu.devices.catalogue import candidates
+from emugpu.devices.catalogue import candidates, kernel_key
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, sets_tiles
-from emugpu.planning.acceptance import SINGLE_VALUED, eltwise_of, gemm_attribute_obstacles, in_words
+from emugpu.planning.intel_evidence import modelled
+from emugpu.planning.onednn2.attributes import (
+    SINGLE_VALUED,
+    eltwise_of,
+    gemm_attribute_obstacles,
+    in_words,
+)
 from emugpu.planning.onednn2.hazards import find_hazards
-from emugpu.planning.onednn2.selection import kernel_key, select
+from emugpu.planning.onednn2.selection import select
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.tiling import with_split_k, with_tiles
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step, eltwise_steps
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
-from emugpu.plans.tiling import with_split, with_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem, beta_of
@@ -83,20 +89,22 @@ def _param_obstacles(problem: Problem) -> Iterator[Obstacle]:
                 )
 
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     gemm = GemmDesc(problem)
     key = kernel_key(device.arch, gemm, gemm.acc_type)
     strategy, why = select(key, device.hw_threads, gemm.m, gemm.n, gemm.batch)
     block_k = strategy.block_k
-    if forced is not None and (forced.block_k is not None or forced.split_k is not None):
-        block_k = forced.block_k
+    if overrides.block_k is not None or overrides.split_k is not None:
+        block_k = overrides.block_k
     if not block_k or gemm.acc_type == DType.S32:
         block_k = max(gemm.k, 1)
     untiled = Plan(problem, device, device, "nocopy", _arithmetic(gemm, block_k), strategy, (), why)
-    if forced is not None and sets_tiles(forced):
-        strategy, why = forced, "forced"
-    tiled = with_tiles(with_split(untiled, forced), strategy, device, why)
-    return replace(tiled, hazards=tuple(find_hazards(gemm, device, strategy)))
+    if overrides.tiles is not None:
+        strategy, why = overrides.tiles, "forced"
+    tiled = with_tiles(with_split_k(untiled, overrides.split_k), strategy, device, why)
+    how = "oneDNN's machine code was run in a software model of the instruction set"
+    hazards = tuple(find_hazards(gemm, device, strategy))
+    return replace(tiled, hazards=hazards, evidence=modelled(device, how))
 
 
 def _arithmetic(gemm: GemmDesc, block_k: int) -> Arithmetic:

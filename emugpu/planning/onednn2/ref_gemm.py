@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.acceptance import eltwise_of, gemm_attribute_obstacles
+from emugpu.planning.intel_evidence import reference_evidence
+from emugpu.planning.onednn2.attributes import eltwise_of, gemm_attribute_obstacles
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.tiling import with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step, eltwise_steps, param_step
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.launches import whole_launch
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
-from emugpu.plans.tiling import with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc
 from emugpu.problem.problem import Problem, beta_of
@@ -54,7 +57,7 @@ def _output_types(gemm: GemmDesc) -> tuple[DType, ...]:
     return (DType.BF16, DType.F32) if gemm.a_type == DType.BF16 else (gemm.a_type,)
 
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     gemm = GemmDesc(problem)
     rows = max(size for size in range(1, _LARGEST_GROUP + 1) if max(gemm.n, 1) % size == 0)
     strategy = Strategy(
@@ -70,7 +73,7 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     launches = whole_launch(gemm, beta_of(problem), (1, gemm.n, gemm.batch), (1, rows, 1))
     why = "one work-item for each row of the result"
     own = Plan(problem, device, device, "ref_gemm", _arithmetic(gemm), strategy, launches, why)
-    return with_forced_tiles(own, forced)
+    return with_overrides(replace(own, evidence=reference_evidence(device)), overrides)
 
 
 def _arithmetic(gemm: GemmDesc) -> Arithmetic:

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from emugpu.devices.catalogue import KernelKey, candidates, family_of
+from emugpu.devices.catalogue import KernelKey, candidates
 from emugpu.devices.strategy import Strategy
 from emugpu.plans.launches import ceil_div
-from emugpu.problem.dtypes import DType
-from emugpu.problem.gemm_desc import GemmDesc
-
-
-def kernel_key(arch: str, gemm: GemmDesc, accumulator: DType) -> KernelKey:
-    return KernelKey(arch, family_of(accumulator), gemm.transa, gemm.transb)
 
 
 def select(key: KernelKey, hw_threads: int, m: int, n: int, batch: int) -> tuple[Strategy, str]:

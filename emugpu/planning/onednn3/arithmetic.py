@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from emugpu.devices.device import Device
+from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.onednn3.catalogue import Row
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_late, scale_steps
-from emugpu.planning.steps import finishing_steps
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scale_steps
 from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.problem.dtypes import DType
@@ -38,7 +38,7 @@ def dot_of(device: Device, format_: str, systolic: bool, accumulator: str) -> Do
 def staging_of(problem: Problem, tensor: str, format_: str) -> Staging:
     """Zero points always come off early, and so do the grouped scales of wide float factors."""
     zero_point, name = given(problem, f"{tensor}_zero_point"), f"{tensor}_scale"
-    scale = name if is_late(problem, name) and name not in late_scales(problem) else None
+    scale = name if is_grouped(problem, name) and name not in late_scales(problem) else None
     stored = getattr(problem, tensor).type
     exact = zero_point is None and scale is None and stored != DType.F32
     if exact or format_ not in ("f16", "bf16"):
@@ -56,12 +56,12 @@ def late_scales(problem: Problem) -> tuple[str, ...]:
     """The grouped scales that multiply partial sums: those of products of 8 bits or fewer."""
     if max(problem.src.type.bits, problem.weights.type.bits) > 8:
         return ()
-    return tuple(name for name in FACTOR_SCALES if is_late(problem, name))
+    return tuple(name for name in FACTOR_SCALES if is_grouped(problem, name))
 
 
 def plain_scales(problem: Problem) -> tuple[str, ...]:
     """The scales that multiply the finished sum."""
-    return tuple(x for x in FACTOR_SCALES if given(problem, x) and not is_late(problem, x))
+    return tuple(x for x in FACTOR_SCALES if given(problem, x) and not is_grouped(problem, x))
 
 
 def epilogue_steps(problem: Problem) -> list[Step]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.planning.onednn3.query import Gpu, Matmul
-from emugpu.planning.scaling import FACTOR_SCALES, given, group_along_k, is_late
+from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped
 from emugpu.problem.dtypes import FP8, DType
-from emugpu.problem.gemm_desc import GemmDesc
+from emugpu.problem.gemm_desc import GemmDesc, folds_batch
 from emugpu.problem.post_ops import Binary, Eltwise, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
@@ -21,16 +21,9 @@ def gpu_of(device: Device) -> Gpu:
     return Gpu(device.arch, device.eu_count, per_core, device.integrated, device.unit != "none")
 
 
-def folds_batch(problem: Problem) -> bool:
-    """Whether src's batch entries become more rows of one matrix."""
-    gemm = GemmDesc(problem)
-    shared = all(size == 1 for size in problem.weights.shape[:-2])
-    return gemm.batch > 1 and shared and not (gemm.transb and min(gemm.n, gemm.k) > 1)
-
-
 def matmul_of(problem: Problem) -> Matmul:
     gemm, attrs, folded = GemmDesc(problem), problem.attrs, folds_batch(problem)
-    epilogue = ["scale" for x in FACTOR_SCALES if given(problem, x) and not is_late(problem, x)]
+    epilogue = ["scale" for x in FACTOR_SCALES if given(problem, x) and not is_grouped(problem, x)]
     epilogue += ["bias"] * (problem.bias is not None)
     epilogue += [{Sum: "sum", Eltwise: "eltwise"}.get(type(op), "binary") for op in attrs.post_ops]
     groups = _groups(problem)
@@ -77,7 +70,7 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
         yield "the weights' zero point"
     groups, k = _groups(problem), problem.src.shape[-1]
     regular = decompresses and len(groups) == 1 and k % min(groups) == min(groups) % 16 == 0
-    late = [name for name in FACTOR_SCALES if is_late(problem, name)]
+    late = [name for name in FACTOR_SCALES if is_grouped(problem, name)]
     if (groups or late) and (not regular or "src_scale" in late):
         yield "these groups"
     sums = [op for op in attrs.post_ops if isinstance(op, Sum)]
@@ -88,4 +81,4 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
 
 
 def _groups(problem: Problem) -> set[int]:
-    return {group_along_k(problem, name) for name in _GROUPED} - {0}
+    return {problem.attrs.group_along_k(name) for name in _GROUPED} - {0}

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
-from emugpu.planning.scaling import group_along_k, is_late
+from emugpu.planning.scaling import is_grouped
 from emugpu.plans.obstacles import Obstacle
 from emugpu.problem.attributes import SCALES
 from emugpu.problem.dtypes import FP8, DType
@@ -77,7 +77,11 @@ def _unfused(problem: Problem, device: Device) -> Iterator[str]:
         yield "zero points in groups of columns"
     if attrs.src_zero_point is not None and attrs.src_zero_point.desc.type.bits == 4:
         yield "4-bit zero points of src"
-    if problem.src.type.is_8bit and weights.bits == 4 and group_along_k(problem, "src_zero_point"):
+    if (
+        problem.src.type.is_8bit
+        and weights.bits == 4
+        and problem.attrs.group_along_k("src_zero_point")
+    ):
         yield "grouped zero points of src beside 4-bit weights"
     if attrs.dst_scale is not None and attrs.dst_scale.groups:
         is_mx = attrs.dynamic_scale == "mx" and attrs.dst_scale.groups[-2:] == (1, 32)
@@ -106,7 +110,7 @@ def _beyond_a_second_pass(problem: Problem) -> Iterator[str]:
     if attrs.src_scale is not None and varying_dims(attrs.src_scale.desc):
         yield "several scales of src"
     widens_integers = src in _WIDE_FLOATS and dst.type in _WIDE_FLOATS and not weights.is_float
-    if is_late(problem, "weights_scale") and not widens_integers:
+    if is_grouped(problem, "weights_scale") and not widens_integers:
         yield "grouped scales"
     is_dynamic = attrs.dynamic_scale is not None and weights.is_float and src.bits <= 8
     if attrs.dst_scale is not None and varying_dims(attrs.dst_scale.desc) and not is_dynamic:

@@ -8,28 +8,30 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, sets_tiles, tiles_of
+from emugpu.devices.strategy import Strategy, tiles_of
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.planning.evidence import NOT_ON_INTEL, unit_notes
+from emugpu.planning.generic_tiles import WHOLE
+from emugpu.planning.intel_evidence import NOT_ON_INTEL, dpas_notes
 from emugpu.planning.onednn3 import arithmetic as parts
 from emugpu.planning.onednn3.catalogue import Row, catalogue
 from emugpu.planning.onednn3.choice import Candidate, Choice, accumulator_of, choose, matches
-from emugpu.planning.onednn3.describe import beyond_scope, folds_batch, gpu_of, matmul_of
+from emugpu.planning.onednn3.describe import beyond_scope, gpu_of, matmul_of
 from emugpu.planning.onednn3.fallback import stores
 from emugpu.planning.onednn3.hazards import find_hazards
 from emugpu.planning.onednn3.query import Matmul, query_of
 from emugpu.planning.onednn3.reduction import in_thread, reduction_of
-from emugpu.planning.onednn3.stream import Stream, stream_of
-from emugpu.planning.scaling import group_along_k, zero_point_obstacles
-from emugpu.planning.tiles import WHOLE
+from emugpu.planning.onednn3.stream_k import Stream, stream_of
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.scaling import zero_point_obstacles
+from emugpu.planning.tiling import with_launches, with_overrides, with_split_k
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
 from emugpu.plans.selection import Rival, Selection
-from emugpu.plans.tiling import launched, with_forced_tiles, with_split
 from emugpu.problem.dtypes import DType
+from emugpu.problem.gemm_desc import folds_batch
 from emugpu.problem.problem import Problem
 
 _RIVALS_KEPT = 5
@@ -47,7 +49,7 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
         yield Obstacle("dims or strides are run-time", "plan with the real sizes")
     elif 0 in problem.dst.shape or problem.src.shape[-1] == 0:
         yield Obstacle("the problem is empty, and no kernel is launched", "use sizes of 1 or more")
-    elif any(group_along_k(problem, name) % 16 for name in parts.late_scales(problem)):
+    elif any(problem.attrs.group_along_k(name) % 16 for name in parts.late_scales(problem)):
         yield Obstacle("a scale changes along k within 16 terms", "use groups of 16, 32 ...")
     elif found := list(zero_point_obstacles(problem)):
         yield from found
@@ -59,13 +61,14 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
         )
 
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     choice, second_pass = _route(problem, device)
     assert choice is not None
     why = _why(choice)
-    if forced is not None and forced.catalogue_id not in (None, choice.row.id):
-        choice, why = _forced_choice(choice, forced.catalogue_id or 0), "the strategy's row"
-    keeps_split = forced is None or forced.split_k is None
+    if overrides.catalogue_id not in (None, choice.row.id):
+        choice = _forced_choice(choice, overrides.catalogue_id or 0)
+        why = "the strategy names this kernel of the catalogue"
+    keeps_split = overrides.split_k is None
     stream = stream_of(choice) if keeps_split and choice.split == "stream" else None
     arithmetic = _arithmetic(problem, device, choice, stream, keeps_split)
     own = Plan(
@@ -82,13 +85,15 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
         evidence=_evidence(problem, device, arithmetic, stream, second_pass),
         selection=_selection(problem, device, choice, stream, second_pass),
     )
-    if forced is not None and sets_tiles(forced) and tiles_of(forced) != tiles_of(own.strategy):
-        return with_forced_tiles(own, forced)
-    return with_split(launched(own), forced)
+    if overrides.tiles is not None and tiles_of(overrides.tiles) != tiles_of(own.strategy):
+        return with_overrides(own, overrides)
+    return with_split_k(with_launches(own), overrides.split_k)
 
 
-def rival_rows(plan: Plan) -> list[int]:
-    """The ids of the rows of the catalogue that could run the plan's problem."""
+def suitable_ids(plan: Plan) -> list[int]:
+    """The ids of the catalogue's kernels that could run the problem of a gemmstone plan."""
+    if plan.selection is None:
+        return []
     usual = _route(plan.problem, plan.device).choice
     assert usual is not None
     return [row.id for row in matches(usual.query) if choose(usual.query, only=row)]
@@ -233,7 +238,7 @@ def _evidence(
     second_pass: Obstacle | None,
 ) -> Evidence:
     read = "the choice of kernel is checked against oneDNN's code; the arithmetic is read from it"
-    evidence = Evidence("modelled", (read, *unit_notes(arithmetic, device), NOT_ON_INTEL))
+    evidence = Evidence("modelled", (read, *dpas_notes(arithmetic, device), NOT_ON_INTEL))
     if second_pass is not None:
         note = f"a kernel sums and a second pass applies the steps, since {second_pass.reason}"
         evidence = evidence.weakened("assumed", note)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from emugpu.planning.onednn3.arithmetic import late_scales, plain_scales
 from emugpu.planning.onednn3.choice import Choice, accumulator_of
 from emugpu.planning.onednn3.query import bits
-from emugpu.planning.onednn3.stream import Stream, cuts_of, place_of
-from emugpu.planning.scaling import group_along_k, scaled_level
+from emugpu.planning.onednn3.stream_k import Stream, cuts_of, place_of
+from emugpu.planning.scaling import scaled_level
 from emugpu.plans.arithmetic import Step
 from emugpu.plans.reduction import Level, Reduction, Region
 from emugpu.problem.dtypes import DType
@@ -69,7 +69,7 @@ def in_thread(problem: Problem, choice: Choice, aligned_to: int = 0) -> Levels:
     integers = choice.query.matmul.is_integer
     if not late and not (integers and sum_type(problem, choice) == DType.F32):
         return chains
-    if late and not any(group_along_k(problem, name) for name in late):
+    if late and not any(problem.attrs.group_along_k(name) for name in late):
         return (scaled_level(problem, late), *chains)
     register_bytes = 32 if choice.query.gpu.hw in ("xe_lp", "xe_hpg") else 64
     by_group = late and (not integers or row.unroll_m * 4 <= 2 * register_bytes)

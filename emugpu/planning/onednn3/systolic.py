@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy
-from emugpu.planning.evidence import NOT_ON_INTEL, unit_notes
+from emugpu.planning.generic_tiles import generic_tiles
+from emugpu.planning.intel_evidence import NOT_ON_INTEL, dpas_notes
 from emugpu.planning.onednn3.arithmetic import dot_of, epilogue_steps
 from emugpu.planning.onednn3.describe import beyond_scope, gpu_of, matmul_of
 from emugpu.planning.onednn3.query import Gpu, Matmul, bits, stored_operands
-from emugpu.planning.tiles import library_tiles
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
-from emugpu.plans.tiling import launched, with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 
@@ -38,7 +38,7 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
         yield Obstacle("oneDNN keeps it for some large plain products", "use gemmstone")
 
 
-def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     integers = not problem.src.type.is_float
     dot = dot_of(device, "int8" if integers else problem.src.type, True, "f32")
     assert dot is not None
@@ -47,13 +47,13 @@ def plan(problem: Problem, device: Device, forced: Strategy | None) -> Plan:
     steps = [Step("from_s32")] * (integers and not exact) + steps
     arithmetic = Arithmetic(dot, Reduction(problem.src.shape[-1]), tuple(steps), stores_bits=exact)
     guess = "this kernel's arithmetic was not read: it is taken to be one chain over all of k"
-    evidence = Evidence("assumed", (guess, *unit_notes(arithmetic, device), NOT_ON_INTEL))
+    evidence = Evidence("assumed", (guess, *dpas_notes(arithmetic, device), NOT_ON_INTEL))
     why = "at this size, layout and alignment oneDNN packs both inputs first"
-    strategy = library_tiles(problem, device)
+    strategy = generic_tiles(problem, device)
     own = Plan(
         problem, device, device, "systolic", arithmetic, strategy, (), why, evidence=evidence
     )
-    return with_forced_tiles(launched(own), forced)
+    return with_overrides(with_launches(own), overrides)
 
 
 def _is_preferred(matmul: Matmul, gpu: Gpu) -> bool:

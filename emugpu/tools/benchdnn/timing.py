@@ -8,14 +8,15 @@ import statistics
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emugpu.api.execution import for_backend, with_sizes
+from emugpu.api.execution import for_backend
 from emugpu.api.host import output_names
 from emugpu.api.options import Options
 from emugpu.formats.benchdnn.lowering import Lowered
+from emugpu.planning.entry import with_sizes
 from emugpu.plans.plan import Plan
 
 if TYPE_CHECKING:
-    from emugpu.backends.opencl.timing import Bench
+    from emugpu.tools.performance.bench import Bench
 
 _USUAL_TIMINGS = 10
 
@@ -45,7 +46,7 @@ def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> C
     written = sum(sizes.get(name, 0) for name in outputs)
     size = (sum(sizes.values()) - written, written)
     if options.backend == "emulator":
-        from emugpu.model import predict
+        from emugpu.planning.prediction import predict
 
         prediction = predict(plan)
         source = "predicted" if prediction.calibrated else "predicted-uncalibrated"
@@ -61,7 +62,7 @@ def time_case(plan: Plan, lowered: Lowered, options: Options, timings: int) -> C
 def _bench(backend: str) -> tuple[Bench, str]:
     from emugpu.backends.opencl.hardware import choose_device, full_name
     from emugpu.backends.opencl.session import own_session
-    from emugpu.backends.opencl.timing import Bench
+    from emugpu.tools.performance.bench import Bench
 
     device = choose_device(backend)
     return Bench(own_session(device)), full_name(device)

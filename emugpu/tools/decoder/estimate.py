@@ -14,7 +14,8 @@ from typing import NamedTuple
 from emugpu.api.execution import own_plan
 from emugpu.api.options import resolve_options
 from emugpu.devices.device import Device
-from emugpu.model import predict, streaming_seconds
+from emugpu.model.timing import streaming_seconds
+from emugpu.planning.prediction import predict
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem

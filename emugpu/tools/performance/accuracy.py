@@ -13,12 +13,11 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, own_kernels_preset
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.timings import Timing
-from emugpu.model import predict_seconds
-from emugpu.model.roofline import roofline_seconds
 from emugpu.planning.dispatch import dispatch
+from emugpu.planning.prediction import predict_seconds, roofline_seconds
+from emugpu.planning.retarget import as_run_on
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
-from emugpu.tools.performance.choice import as_run_on
 
 
 class Sample(NamedTuple):

@@ -11,10 +11,10 @@ import numpy as np
 from emugpu.devices.constants import RANGES, Calibration
 from emugpu.devices.device import Device
 from emugpu.errors import InvalidProblem
-from emugpu.model.roofline import least_bytes, operations, peak_gflops
+from emugpu.model.roofline import least_bytes, operations
 from emugpu.model.timing import call_seconds
-from emugpu.model.trust import launch_kind
-from emugpu.model.work import Call, call_of
+from emugpu.model.work import CallWork
+from emugpu.planning.prediction import call_of, launch_kind, peak_gflops
 from emugpu.system import import_extra
 from emugpu.tools.performance.accuracy import Accuracy, Sample, assess, by_problem, on_device
 
@@ -103,7 +103,7 @@ def _with_ratings_raised(device: Device, samples: Sequence[Sample]) -> Device:
     return device
 
 
-def fit_constants(device: Device, calls: Sequence[Call], seconds: Sequence[float]) -> Device:
+def fit_constants(device: Device, calls: Sequence[CallWork], seconds: Sequence[float]) -> Device:
     """Least squares on logarithms, so that a microsecond's error counts like a second's."""
     optimize = import_extra("scipy.optimize", "model")
     measured = np.log(seconds)

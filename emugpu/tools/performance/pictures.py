@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.model import predict
-from emugpu.model.roofline import least_bytes, operations, peak_gflops
+from emugpu.model.roofline import least_bytes, operations
 from emugpu.model.timeline import timeline
-from emugpu.model.work import as_launched
+from emugpu.planning.prediction import as_launched, call_of, peak_gflops, predict
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.geometry import along_m_and_n, group_shape
 from emugpu.plans.launches import TiledLaunches
-from emugpu.plans.limits import family_of
+from emugpu.plans.limits import input_family
 from emugpu.plans.plan import Plan
 from emugpu.reports.prediction_report import trust
 from emugpu.system import import_extra
@@ -58,7 +57,7 @@ def roofline(series: Sequence[Sequence[Plan]]) -> Figure:
         (line,) = axes.loglog(x, roof, label=_device_label(plans[0]))
         rates = [predict(plan).gflops for plan in plans]
         axes.plot(intensity, rates, "o", color=line.get_color(), ms=7 if len(plans) < 9 else 3)
-    family = family_of(series[0][0].arithmetic.dot)
+    family = input_family(series[0][0].arithmetic.dot)
     axes.set(xlabel="operations per byte of the operands", ylabel="GFLOP/s")
     axes.set_title(
         f"Roofs for {family}, and the predicted rates of\n{_subject(series[0])}", size=11
@@ -106,7 +105,7 @@ def tile_map(plan: Plan) -> Figure:
     if not isinstance(launches, TiledLaunches):
         raise Unsupported(f"{plan.impl} has no tiles to map; name a strategy to give it some")
     boxes, starts = [], []
-    for work, _, _, spans in timeline(plan, launches.counts[1] * launches.counts[2]):
+    for work, _, _, spans in timeline(call_of(plan), launches.counts[1] * launches.counts[2]):
         launch = work.launch
         wg_m, wg_n = group_shape(strategy, launch)
         width, height = wg_m * strategy.unroll_m, wg_n * strategy.unroll_n

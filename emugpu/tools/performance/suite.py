@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from emugpu.api.ranking import best_tiles, ranked_tiles
-from emugpu.backends.opencl.timing import Bench
 from emugpu.devices.device import Device
 from emugpu.formats.timings import Timing
+from emugpu.planning.retarget import best_tiles, ranked_tiles
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.plan import Plan
 from emugpu.tools.performance.accuracy import plan_of
+from emugpu.tools.performance.bench import Bench
 
 TYPES = ("f32", "f16", "s8:s8:s32")
 SHAPES = ("square", "any", "skinny", "batched", "odd")

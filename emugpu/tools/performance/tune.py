@@ -12,9 +12,9 @@ from emugpu.api.options import resolve_options
 from emugpu.api.request import collect
 from emugpu.backends.opencl.hardware import choose_device
 from emugpu.backends.opencl.session import own_session
-from emugpu.backends.opencl.timing import Bench
 from emugpu.plans.plan import Plan
 from emugpu.tools.benchdnn.arguments import Arguments
+from emugpu.tools.performance.bench import Bench
 
 
 class Measured(NamedTuple):

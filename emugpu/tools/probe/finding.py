@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emugpu.api.matmul import matmul
-from emugpu.devices.architecture import CUBLAS
 from emugpu.devices.device import Device
 from emugpu.devices.files import DeviceLike, as_device, presets
 from emugpu.devices.orders import MeasuredOrder
@@ -225,5 +224,7 @@ def _preset_for(order: MeasuredOrder) -> Device:
         for each in (presets()[_USUAL], *presets().values())
         if order.adder is not None and UNITS.get(each.unit, {}).get(key) == order.adder  # type: ignore[arg-type]
     ]
-    chosen = min(alike, key=lambda each: each.library != CUBLAS, default=presets()[_USUAL])
+    chosen = min(
+        alike, key=lambda each: each.library != presets()[_USUAL].library, default=presets()[_USUAL]
+    )
     return replace(chosen, name=f"{chosen.name} (probed)")

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.device import Device
 from emugpu.devices.files import presets
 from emugpu.devices.orders import key_of, layout_of
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planning.libraries import library_of
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
@@ -38,7 +38,7 @@ def hardware_name(place: str) -> str:
 def preset_named(hardware: str) -> Device | None:
     """The preset, with today's library, whose model number is in the hardware's name."""
     words = set(re.findall(r"[a-z0-9]+", hardware.lower()))
-    current = (each for each in presets().values() if each.library != ONEDNN_2)
+    current = (each for each in presets().values() if library_of(each).pytorch_backend)
     return next((x for x in current if x.name.split("+")[0].split("-")[-1] in words), None)
 
 

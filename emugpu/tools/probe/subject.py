@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.host import emulator_runner
-from emugpu.devices.files import presets
+from emugpu.api.execution import run_arithmetic
+from emugpu.devices.device import Device
 from emugpu.devices.orders import MeasuredOrder
 from emugpu.errors import InvalidProblem
 from emugpu.planning.probed import arithmetic_of
-from emugpu.planning.tiles import group_tiles
-from emugpu.plans.plan import Plan
-from emugpu.plans.tiling import launched
+from emugpu.plans.arithmetic import Arithmetic
 from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import TensorDesc
 
 MOST_CALLS = 199
 
@@ -105,18 +103,24 @@ class Subject:
         return MeasuredOrder(**types, **sizes, layout=self.layout, **self.modes, **fields)  # type: ignore[arg-type]
 
 
+@dataclass(frozen=True)
+class _Guess:
+    """An order's arithmetic, as a function that can be part of a cache key."""
+
+    order: MeasuredOrder
+
+    def __call__(self, problem: Problem, device: Device) -> Arithmetic:
+        return arithmetic_of(self.order, problem)
+
+
 def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
     """For each sum, whether `order` gives another value than the function did.
 
     The sign of a zero is left to the confirmation: it depends on a bias and on empty parts.
     """
-    arrays = {"src": sums.row[None], "weights": np.ascontiguousarray(sums.columns)}
-    src, weights = (TensorDesc(each.shape, order.src) for each in arrays.values())
-    problem = Problem(src, weights, TensorDesc((1, len(sums.results)), order.dst))
-    device = presets()["h100"]  # any will do: the order says all of the arithmetic
-    arithmetic, tiles = arithmetic_of(order, problem), group_tiles(64, 8, 64, device)
-    plan = launched(Plan(problem, device, device, "probed", arithmetic, tiles, (), "a guess"))
-    got = np.asarray(emulator_runner(plan, False)(arrays))[0]
+    operands = sums.row[None], np.ascontiguousarray(sums.columns)
+    # Any device will do, since the order gives all of the arithmetic.
+    got = run_arithmetic("probed", _Guess(order), *operands, "h100", "emulator", dtype=order.dst)[0]
     return np.asarray(differs(got, sums.results) & (got != sums.results))
 
 

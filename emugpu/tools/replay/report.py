@@ -9,10 +9,9 @@ from typing import Any
 
 from emugpu.accuracy.error import error_of
 from emugpu.api.exact import evaluation_of
-from emugpu.api.execution import own_plan, with_sizes
+from emugpu.api.execution import own_plan
 from emugpu.api.options import Options
 from emugpu.api.plans import public_plan
-from emugpu.devices.architecture import ONEDNN_3
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
@@ -21,8 +20,9 @@ from emugpu.formats.benchdnn.script import Script
 from emugpu.formats.benchdnn.writer import benchdnn_text
 from emugpu.formats.verbose.problems import SizedLater, sized
 from emugpu.formats.verbose.writer import call_fields
-from emugpu.model import predict
-from emugpu.planning.onednn3 import fallback
+from emugpu.planning.entry import with_sizes
+from emugpu.planning.libraries import library_of
+from emugpu.planning.prediction import predict
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
@@ -39,13 +39,13 @@ def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
     if isinstance(logged, SizedLater):
         return with_sizes(own_plan(logged.declared, options), logged.problem)
     device = as_device(options.device)
-    is_gemm = device.library == ONEDNN_3 and logged.window is None
-    if not is_gemm or not (found := tuple(fallback.obstacles(logged, device))):
+    library = library_of(device)
+    if logged.window is not None or not (found := tuple(library.real_obstacles(logged, device))):
         return own_plan(logged, options)
     if options.impl not in (None, "ref_matmul"):
         raise Unsupported(f"{options.impl} declines {logged}: {join_reasons(found)}")
     reference = own_plan(logged, options._replace(impl="ref_matmul"))
-    return replace(reference, obstacles=(("gemmstone", found),))
+    return replace(reference, obstacles=((library.catalogue_planner or library.name, found),))
 
 
 def build_report(

@@ -15,7 +15,7 @@ from emugpu.api.plans import plan
 from emugpu.devices.catalogue import recipes
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
-from emugpu.planning.retarget import legal_strategies
+from emugpu.planning.stock_tiles import legal_strategies
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.problem.post_ops import (
     BINARY_ALGORITHMS,

@@ -8,21 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.api.execution import prepare_plan
+from emugpu.api.execution import run_arithmetic
 from emugpu.api.mma import mma
-from emugpu.api.options import resolve_options
-from emugpu.api.plans import plan
 from emugpu.devices.files import as_device
 from emugpu.devices.units import UNITS
-from emugpu.plans.arithmetic import Arithmetic
-from emugpu.plans.dot import vector_dot
-from emugpu.plans.reduction import Reduction
+from emugpu.planning.instructions import vector_arithmetic
 from emugpu.problem.dtypes import DType
 from emugpu.tools.verify.data import Case, Invocation, Rng
 
@@ -87,9 +82,5 @@ def _integer_overflow(device: str, rng: Rng) -> Invocation:
 
 
 def _integer_mma(a: Any, b: Any, c: Any, device: str, backend: str) -> Any:
-    """No library starts an integer chain from c, so this makes the plan itself."""
-    chain = Arithmetic(vector_dot(DType.S32), Reduction(1), start="bias", stores_bits=True)
-    usual = plan(a, b, bias=c, dtype="s32", device=device, impl="ref_matmul", backend="emulator")
-    arrays = {"src": a, "weights": b, "bias": c}
-    options = resolve_options(arrays, device, backend)
-    return prepare_plan(replace(usual, arithmetic=chain), options).run(arrays)
+    """An integer sum that starts from c, which neither `mma` nor any library offers."""
+    return run_arithmetic("mma", vector_arithmetic, a, b, device, backend, dtype="s32", bias=c)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from emugpu.api.conv import conv
-from emugpu.backends.opencl.tiles import Tile, tensor_tiles
+from emugpu.planning.opencl.tensor_cores import TensorTile, tensor_tiles
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.devices.units import FORMATS
@@ -63,7 +63,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
     yield "tensor/conv", _convolution
 
 
-def _over_edges(format_: str, layout: str, tile: Tile | None, rng: Rng) -> Invocation:
+def _over_edges(format_: str, layout: str, tile: TensorTile | None, rng: Rng) -> Invocation:
     """A call with full and partial tiles, and more k panels than buffers, the last one partial."""
     type_, options = format_options(format_)
     if format_ in ("f16", "bf16") and layout != "TT":
@@ -90,7 +90,7 @@ def _split(format_: str, split: str, rng: Rng) -> Invocation:
 
 
 def _quantized_weights(
-    scheme: str, type_: str, layout: str, tile: Tile | None, rng: Rng
+    scheme: str, type_: str, layout: str, tile: TensorTile | None, rng: Rng
 ) -> Invocation:
     rows = 5 if tile is None else tile.unroll_n * tile.wg_n + 3
     src, weights = random_operands(rng, (type_, type_), (2, rows, 2528, 160), layout)

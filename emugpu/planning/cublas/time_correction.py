@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from emugpu.devices.architecture import CUBLAS, DATA
-from emugpu.planning.cublas.splits import is_aligned
-from emugpu.plans.limits import family_of
+from emugpu.devices.architecture import DATA
+from emugpu.planning.cublas.split_k import is_aligned
+from emugpu.plans.limits import input_family
 from emugpu.plans.plan import Plan
 
 _NEIGHBOURS = 8
@@ -20,11 +20,11 @@ _FAR, _NEAR = 20.0, 0.02
 def table_of(plan: Plan) -> str | None:
     """Which timed products the plan may be compared with, if any."""
     gemm = plan.gemm
-    if plan.target.library != CUBLAS or plan.strategy.kind != "tiled" or plan.target.survey is None:
+    if plan.strategy.kind != "tiled" or plan.target.survey is None:
         return None
     if gemm.a_type.bits != gemm.b_type.bits or not is_aligned(plan.problem):
         return None
-    return family_of(plan.arithmetic.dot).replace("bf16", "f16")
+    return input_family(plan.arithmetic.dot).replace("bf16", "f16")
 
 
 def place_of(plan: Plan, parts: int, cold: float) -> list[float]:

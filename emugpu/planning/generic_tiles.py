@@ -14,7 +14,7 @@ WHOLE = 2**40
 _GROUP_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (64, 8))
 
 
-def library_tiles(problem: Problem, device: Device) -> Strategy:
+def generic_tiles(problem: Problem, device: Device) -> Strategy:
     """The largest usual work-group tile that still gives most subslices a work-group."""
     gemm, arch = GemmDesc(problem), device.architecture
     wanted = 0.7 * device.eu_count / arch.eus_per_subslice

@@ -11,7 +11,7 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
 from emugpu.devices.orders import is_dense, key_of, layout_of
 from emugpu.planning.cublas.arithmetic import Factors
-from emugpu.planning.cublas.ranking import FAMILIES, Shape, chances, surveyed_parts
+from emugpu.planning.cublas.classifier import FAMILIES, Shape, chances, surveyed_parts
 from emugpu.planning.scaling import has_varying_params
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.dtypes import FP8

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from emugpu.backends.opencl.binding import FACTORS, described_placements, extent, operand_types
-from emugpu.backends.opencl.families import program_source
+from emugpu.backends.opencl.families import schedule_of
 from emugpu.backends.opencl.memory import upload_constant
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import Session
 from emugpu.backends.opencl.source import Source, delay_source
+from emugpu.planning.opencl.kernels import with_kernel
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.packed import Packed
@@ -35,7 +36,8 @@ class Bench:
 
     def source(self, plan: Plan) -> Source:
         """What `seconds` would build. Equal sources are one program."""
-        return program_source(plan, self.session.dialect, described_placements(plan))
+        dialect = self.session.dialect
+        return schedule_of(with_kernel(plan, dialect), dialect, described_placements(plan)).source
 
     def seconds(self, plan: Plan, repeats: int = 5) -> float:
         """The median time from the start of a call's first kernel to the end of its last."""
@@ -48,7 +50,7 @@ class Bench:
         session = self.session
         with session.reporting("time a kernel"):
             program, buffers = (
-                Program(session, plan, described_placements(plan)),
+                Program(session, with_kernel(plan, session.dialect), described_placements(plan)),
                 self.buffers(plan),
             )
             self.delay((repeats + 1) * (len(plan.launches) + 1))

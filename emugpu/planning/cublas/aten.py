@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy
 from emugpu.planning.cublas.arithmetic import Factors, arithmetic_of, factors_of
 from emugpu.planning.cublas.evidence import evidence_of_unit
 from emugpu.planning.cublas.tiles import likely_tiles
+from emugpu.planning.overrides import Overrides
+from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
-from emugpu.plans.limits import family_of
+from emugpu.plans.limits import input_family
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level
-from emugpu.plans.tiling import launched, with_forced_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 
@@ -34,17 +34,19 @@ class Kernel:
     def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
         is_wide = problem.src.type in (DType.F32, DType.F16, DType.BF16)
         if not is_wide or factors_of(problem, device) is None:
-            yield Obstacle("it takes f32, f16 or bf16, by weights that are no wider", "drop impl")
+            yield Obstacle(
+                "it takes f32, f16 or bf16, by weights that are no wider", "convert the operands"
+            )
 
-    def plan(self, problem: Problem, device: Device, forced: Strategy | None) -> Plan:
+    def plan(self, problem: Problem, device: Device, overrides: Overrides) -> Plan:
         arithmetic, evidence = self._arithmetic(problem, device), evidence_of_unit(device)
         if evidence.level != "measured" and not self.uses_tensor_cores:
             evidence = Evidence("assumed", ("the kernel was measured on an H100 only",))
         if self.assumption:
             evidence = evidence.weakened("assumed", self.assumption)
-        tiles = likely_tiles(problem, device, family_of(arithmetic.dot), 1)
+        tiles = likely_tiles(problem, device, input_family(arithmetic.dot), 1)
         own = Plan(problem, device, device, self.name, arithmetic, tiles, (), "its only order")
-        return with_forced_tiles(launched(replace(own, evidence=evidence)), forced)
+        return with_overrides(with_launches(replace(own, evidence=evidence)), overrides)
 
     def _arithmetic(self, problem: Problem, device: Device) -> Arithmetic:
         factors = factors_of(problem, device) if self.uses_tensor_cores else Factors("f32", "f32")

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from emugpu.devices.strategy import Strategy, sets_tiles, slm_bytes, tiles_of, uses_slm
 from emugpu.plans.geometry import group_shape
 from emugpu.plans.launches import TiledLaunches, ceil_div
-from emugpu.plans.limits import staged_bytes
+from emugpu.plans.limits import loaded_bytes
 from emugpu.plans.plan import Plan
 
 _SUBGROUP_SIZES = {"intel": (1, 2, 4), "ptx": (1,)}
@@ -56,7 +56,7 @@ def _of_tiles(plan: Plan, asked: Strategy) -> Iterator[str]:
         fields = asdict(tiles_of(asked))
         if idle := [name for name in ("slm_buffers", "slm_unroll_k") if fields[name]]:
             yield f"{' and '.join(idle)}: no effect, since neither slm_a nor slm_b is set"
-    elif 0 < asked.slm_bytes < (need := slm_bytes(asked, staged_bytes(plan.arithmetic.dot))):
+    elif 0 < asked.slm_bytes < (need := slm_bytes(asked, loaded_bytes(plan.arithmetic.dot))):
         yield f"slm_bytes is {need}, not {asked.slm_bytes}: the panels need that much"
 
 

@@ -6,17 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from emugpu.api.ranking import ranked_tiles
-from emugpu.backends.opencl import own_tiles
-from emugpu.devices.architecture import ONEDNN_2
 from emugpu.devices.strategy import Strategy, tiles_of
 from emugpu.errors import Unsupported
-from emugpu.model import predict_seconds
 from emugpu.planning.dispatch import dispatch
-from emugpu.planning.onednn3.gemmstone import rival_rows
+from emugpu.planning.libraries import library_of
+from emugpu.planning.opencl.tiles import opencl_tiles
+from emugpu.planning.prediction import predict_seconds
+from emugpu.planning.retarget import ranked_tiles
+from emugpu.planning.tiling import with_tiles
 from emugpu.plans.limits import exceeded_limit
 from emugpu.plans.plan import Plan
-from emugpu.plans.tiling import with_tiles
 
 FOUND = "found by the search"
 
@@ -27,13 +26,15 @@ _STARTS, _MOST_MOVES, _LEAST_GAIN = 3, 8, 0.01
 def stock_tiles(plan: Plan) -> list[Plan]:
     """The plan's arithmetic on each strategy that its target comes with, the fastest first."""
     target = plan.target
-    if target.library == ONEDNN_2:
-        if strategies := own_tiles(plan, target):  # in the order of their timings, not the model's
+    if library_of(target).has_stand_in_kernels:
+        if strategies := opencl_tiles(
+            plan, target
+        ):  # in the order of their timings, not the model's
             return [with_tiles(plan, each, target, "emugpu's own") for each in strategies]
         return ranked_tiles(plan, target)
     if plan.strategy.kind != "tiled":
         raise Unsupported(f"{plan.impl} has no tiles to tune on {target.name}")
-    rows = rival_rows(plan) if plan.selection and target == plan.device else []
+    rows = library_of(target).catalogue_ids(plan) if target == plan.device else []
     others = (
         dispatch(plan.problem, plan.device, strategy=Strategy(catalogue_id=row))
         for row in rows
@@ -46,7 +47,7 @@ def stock_tiles(plan: Plan) -> list[Plan]:
 def with_found_tiles(stock: list[Plan]) -> list[Plan]:
     """`stock`, and any faster strategies near its best ones, the fastest first."""
     first = stock[0]
-    if first.target.library == ONEDNN_2 and own_tiles(first, first.target):
+    if library_of(first.target).has_stand_in_kernels and opencl_tiles(first, first.target):
         return stock
     # The model knows nothing of spilled registers, so no tile grows past the stock ones.
     largest = max(each.strategy.unroll_m * each.strategy.unroll_n for each in stock)

@@ -5,21 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
+from emugpu.devices.constants import Calibration
 from emugpu.devices.device import Device
 from emugpu.model.counts import count_with_parts, total_counts
 from emugpu.model.kinds import launch_kinds
-from emugpu.model.roofline import multiply_adds_per_eu, peak_gflops
 from emugpu.model.timing import (
     RESOURCES,
-    call_seconds,
     least_seconds,
     overhead_seconds,
     packing_seconds,
     threads_per_eu,
     time_round,
 )
-from emugpu.model.trust import calibration_for
-from emugpu.model.work import Work, call_of
+from emugpu.model.work import CallWork, LaunchWork
 from emugpu.plans.counts import Counts
 from emugpu.plans.plan import Plan
 
@@ -61,14 +59,12 @@ class Prediction:
         )
 
 
-def predict_seconds(plan: Plan, cold: bool = False) -> float:
-    return call_seconds(call_of(plan, cold), plan.target)
-
-
-def predict(plan: Plan, cold: bool = False) -> Prediction:
-    """With `cold`, the weights come from memory, as in a model too large for the cache."""
-    device, call, calibration = plan.target, call_of(plan, cold), calibration_for(plan)
-    peak = multiply_adds_per_eu(plan) * device.eu_count
+def prediction_of(
+    plan: Plan, call: CallWork, peak_per_eu: int, calibration: Calibration | None
+) -> Prediction:
+    """`peak_per_eu` is in multiply-adds a cycle."""
+    device = plan.target
+    peak = peak_per_eu * device.eu_count
     breakdown, bounds = dict.fromkeys(_CAUSES, 0.0), dict.fromkeys(RESOURCES, 0.0)
     for work, times in call.kinds:
         for totals, amounts in zip((breakdown, bounds), _account(work, device, peak), strict=True):
@@ -89,7 +85,7 @@ def predict(plan: Plan, cold: bool = False) -> Prediction:
     return Prediction(
         seconds=seconds,
         gflops=gflops,
-        share_of_peak=gflops / peak_gflops(plan),
+        share_of_peak=gflops / (2e-3 * peak * device.clock_mhz),
         limit=max(bounds, key=bounds.__getitem__) if seconds else "nothing",
         breakdown=breakdown,
         calibrated=calibration is not None,
@@ -99,7 +95,7 @@ def predict(plan: Plan, cold: bool = False) -> Prediction:
     )
 
 
-def _account(work: Work, device: Device, peak: int) -> tuple[list[float], list[float]]:
+def _account(work: LaunchWork, device: Device, peak: int) -> tuple[list[float], list[float]]:
     """One launch's cycles for each cause, and for each resource."""
     stage, placement = work.stage, work.placement
     traffic = work.traffic._replace(written=0, side=0, spilled=0)

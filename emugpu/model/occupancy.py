@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emugpu.devices.architecture import architectures
 from emugpu.devices.device import Device
-from emugpu.model.kernel import Kernel
+from emugpu.model.profile import KernelProfile
 from emugpu.plans.launches import ceil_div
 
 
@@ -30,7 +30,7 @@ def subslices_of(device: Device) -> int:
     return ceil_div(device.eu_count, architectures()[device.arch].eus_per_subslice)
 
 
-def place(device: Device, kernel: Kernel, groups: int, group_threads: int) -> Placement:
+def place(device: Device, kernel: KernelProfile, groups: int, group_threads: int) -> Placement:
     arch = architectures()[device.arch]
     subslices = subslices_of(device)
     eus = device.eu_count / subslices

@@ -1,0 +1,18 @@
+"""oneDNN 3.13, as OpenVINO and PyTorch's XPU back end call it."""
+
+from emugpu.planning.intel_evidence import reference_evidence
+from emugpu.planning.library import Library
+from emugpu.planning.onednn3 import fallback, gemmstone, systolic
+from emugpu.planning.onednn3.time_model import GemmstoneTimeModel
+
+ONEDNN_3 = Library(
+    name="onednn-3.13",
+    planners={"systolic": systolic, "gemmstone": gemmstone},
+    reference_evidence=reference_evidence,
+    time_model=GemmstoneTimeModel(),
+    special_cases=("systolic",),
+    catalogue_planner="gemmstone",
+    catalogue_ids=gemmstone.suitable_ids,
+    real_obstacles=fallback.obstacles,
+    pytorch_backend="xpu",
+)

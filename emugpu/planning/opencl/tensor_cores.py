@@ -1,0 +1,211 @@
+"""Which plans can run on Hopper's tensor cores, and with which tiles.
+
+Each row of `data/tensor_tiles.csv` is a tile of one of the two kernels. It holds the nanoseconds
+that a work-group was measured to take for 128 bytes of k, and for starting and finishing a tile.
+"""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from emugpu.devices.strategy import Strategy, stage_depth
+from emugpu.plans.arithmetic import Arithmetic
+from emugpu.plans.dot import matrix_dot
+from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, storage_type
+from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Level
+from emugpu.problem.dtypes import DType
+
+_MOST_PARTIAL_SUMS = 2**30
+
+# Measured on an H100 and an H200.
+_CACHE_BYTES_PER_NS = 78  # for each compute unit
+_MISSING_ROW_NS = 2.7  # TMA is slow to fill rows that lie past an operand's end
+_REPACK_NS = 6000
+_REPACKED_PER_NS = 500
+
+
+class TensorTile(NamedTuple):
+    kernel: str
+    weights: str  # "narrow" if the tile is only for quantized weights, and otherwise "wide"
+    unroll_m: int
+    unroll_n: int
+    wg_m: int
+    wg_n: int
+    panel_bytes: int
+    buffers: int
+    panel_ns: int
+    tile_ns: int
+
+    @property
+    def name(self) -> str:
+        sizes = f"{self.unroll_m * self.wg_m}x{self.unroll_n * self.wg_n}"
+        return f"{self.kernel}-{sizes}-{self.wg_m}x{self.wg_n}-{self.panel_bytes}"
+
+    def strategy(self, element_bytes: int) -> Strategy:
+        depth = self.panel_bytes // element_bytes
+        return Strategy(
+            unroll_m=self.unroll_m,
+            unroll_n=self.unroll_n,
+            unroll_k=depth,
+            subgroup_size=32,
+            wg_m=self.wg_m,
+            wg_n=self.wg_n,
+            block_m=2**31,
+            block_n=2**15 * self.unroll_n * self.wg_n,
+            fixed_wg=True,
+            slm_a=True,
+            slm_b=True,
+            slm_buffers=self.buffers,
+            slm_unroll_k=depth,
+        )
+
+
+@cache
+def tensor_tiles() -> tuple[TensorTile, ...]:
+    text = (Path(__file__).parent / "data/tensor_tiles.csv").read_text(encoding="utf-8")
+    rows = list(csv.reader(text.splitlines()))[1:]
+    return tuple(TensorTile(row[0], row[1], *map(int, row[2:])) for row in rows)
+
+
+def tensor_reduction(plan: Plan, unit: str) -> TensorReduction | None:
+    """None unless `unit` has the plan's instruction, and the kernels can sum in its order."""
+    arithmetic, params, gemm = plan.arithmetic, plan.problem.attrs.params(), plan.gemm
+    dot = arithmetic.dot
+    if (
+        unit != "hopper"
+        or not dot.factors
+        or dot != matrix_dot(unit, *dot.factors, dot.accumulator)
+    ):
+        return None
+    if any(x.operand in params and params[x.operand].has_groups for x in arithmetic.steps):
+        return None
+    reduction = _two_levels(arithmetic, gemm.k)
+    parts = reduction.count_parts(gemm.k) if reduction else 1
+    sums = parts * gemm.batch * round_up(gemm.m, 256) * round_up(gemm.n, 128)
+    return reduction if parts == 1 or sums <= _MOST_PARTIAL_SUMS else None
+
+
+def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
+    """The reduction as a split-K with chunks inside it, or None if it has any other form."""
+    reduction = arithmetic.reduction
+    levels = list(reduction.levels)
+    if reduction.exceptions or not 0 < k <= reduction.block_k:
+        return None
+    if levels and (arithmetic.start or arithmetic.accumulator != DType.F32):
+        return None
+    if not all(map(_adds_in_f32, levels)) or (reduction.races and reduction.race_seed is not None):
+        return None
+    # An inner chunk that is at least as long as the chunk around it divides nothing.
+    while (
+        len(levels) > 1 and _is_chunks(levels[-2]) and levels[-1] == Level(chunk=levels[-1].chunk)
+    ):
+        if (levels[-1].chunk or k) < (levels[-2].chunk or k):
+            break
+        levels.pop()
+    panel = 4 * arithmetic.dot.terms
+    fits = levels and _is_chunks(levels[-1]) and levels[-1].among == "thread"
+    chunk = (levels[-1].chunk or 0) if fits else 0
+    fits_panels = chunk and (chunk % panel == 0 or chunk in (panel // 2, panel // 4))
+    chunks = levels.pop() if fits_panels else None
+    if len(levels) > 1 or any(level.scales for level in levels):
+        return None
+    return TensorReduction(levels[0] if levels else None, chunks)
+
+
+def _adds_in_f32(level: Level) -> bool:
+    return {level.type, level.stored_as} <= {None, DType.F32} and level.onto != "dst"
+
+
+def _is_chunks(level: Level) -> bool:
+    return level.chunk is not None and level.parts is None and level.cuts is None
+
+
+def _wgmma_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction) -> bool:
+    """A warp has 16 rows of src and the tile's whole width. Chunks need twice the accumulators."""
+    widths = (32, 64, 128) if reduction.chunks else (32, 64, 128, 192, 256)
+    return (
+        plan.arithmetic.accumulator == DType.F32
+        and (strategy.subgroup_size, strategy.unroll_n, strategy.wg_m) == (32, 16, 1)
+        and strategy.wg_n in (4, 8)
+        and strategy.unroll_m in widths
+        and strategy.slm_buffers >= 2
+    )
+
+
+def _streamed_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction) -> bool:
+    """It cannot take fp8, for which `mma.sync` gives other bits than `wgmma`."""
+    sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n)
+    tile_m, tile_n = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
+    size, depth = _element_bytes(plan), stage_depth(strategy)
+    return (
+        size > 1
+        and reduction.chunks is None
+        and all(each.bit_count() == 1 for each in (*sizes, depth))
+        and (strategy.subgroup_size, strategy.slm_buffers >= 2) == (32, True)
+        and strategy.unroll_m >= 16 <= 2 * strategy.unroll_n
+        and tile_m >= 32
+        and tile_m + tile_n <= 256
+        and 64 <= depth * size <= 512 * min(2, strategy.wg_m * strategy.wg_n)
+        and strategy.unroll_m * strategy.unroll_n <= 32 * 128
+        and strategy.wg_m * strategy.wg_n <= 4
+    )
+
+
+ACCEPTS = {"wgmma": _wgmma_accepts, "streamed": _streamed_accepts}
+
+
+def _element_bytes(plan: Plan) -> int:
+    return storage_type(plan.arithmetic.dot, "src").itemsize
+
+
+def ranked_tensor_tiles(
+    plan: Plan, reduction: TensorReduction, units: int, kernels: Sequence[str] = tuple(ACCEPTS)
+) -> list[Strategy]:
+    """The tiles of `kernels` that can run the plan on so many compute units, the fastest first."""
+    size, is_quantized = (
+        _element_bytes(plan),
+        dequantizes_weights(plan.arithmetic, plan.gemm.a_type),
+    )
+    tiles = [
+        tile
+        for tile in tensor_tiles()
+        if tile.kernel in kernels
+        and (is_quantized or tile.weights == "wide")
+        and ACCEPTS[tile.kernel](plan, tile.strategy(size), reduction)
+    ]
+    tiles.sort(key=lambda tile: _nanoseconds(plan, reduction, units, tile))
+    return [tile.strategy(size) for tile in tiles]
+
+
+def work_of(plan: Plan, reduction: TensorReduction, tile: TensorTile) -> tuple[int, float]:
+    """The number of tiles, counted once for each split-K partition, and their 128-byte k panels."""
+    gemm, size = plan.gemm, _element_bytes(plan)
+    parts = reduction.count_parts(gemm.k)
+    across = ceil_div(gemm.m, tile.unroll_m * tile.wg_m)
+    down = ceil_div(gemm.n, tile.unroll_n * tile.wg_n)
+    return across * down * gemm.batch * parts, gemm.k * size / parts / 128
+
+
+def _nanoseconds(plan: Plan, reduction: TensorReduction, units: int, tile: TensorTile) -> float:
+    """A rough time, which is only used to rank tiles."""
+    gemm, size = plan.gemm, _element_bytes(plan)
+    tiles, panels = work_of(plan, reduction, tile)
+    waves = ceil_div(tiles, units)
+    time = waves * (tile.tile_ns + tile.panel_ns * panels)
+    if tile.kernel == "wgmma":
+        # With every compute unit at work, the L2 cache's bandwidth may be the limit.
+        rows, busy = tile.unroll_m + min(gemm.n, 16 * tile.wg_n), min(1, tiles / units)
+        time = max(time, waves * panels * busy * 128 * rows / _CACHE_BYTES_PER_NS)
+        missing = -gemm.n % (16 * tile.wg_n) if gemm.n > 64 or tile.wg_n > 4 else 0
+        time = max(time, _MISSING_ROW_NS * (missing + -gemm.m % tile.unroll_m) * panels)
+    boxes_fit = tile.kernel == "wgmma" and size == 2 and tile.unroll_m % 64 == 0
+    as_stored = gemm.a_type.bits == 8 * size and (gemm.transa or boxes_fit)
+    if tile.weights == "wide" and not as_stored:
+        time += _REPACK_NS + gemm.m * gemm.k / _REPACKED_PER_NS
+    return time

@@ -1,0 +1,67 @@
+"""The OpenCL kernel that a plan names, and facts about it that planner and back end both use."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from emugpu.devices.strategy import Strategy
+from emugpu.plans.arithmetic import Arithmetic
+from emugpu.plans.dot import Dot
+from emugpu.plans.launches import ceil_div
+from emugpu.plans.reduction import Level
+from emugpu.problem.dtypes import DType
+
+KernelName = Literal["reference", "direct", "pipelined", "packed", "ordered", "wgmma", "streamed"]
+"""The file in `backends/opencl/kernels/` that holds the kernel `gemm`."""
+
+
+class TensorReduction(NamedTuple):
+    """A reduction in the form that the tensor-core kernels can run.
+
+    Work-groups share the partitions of `split_k`. Each sums its partition in `chunks`, whose sums
+    are scaled or promoted to f32.
+    """
+
+    split_k: Level | None
+    chunks: Level | None
+
+    def count_parts(self, k: int) -> int:
+        level = self.split_k or Level()
+        return len(level.cuts) + 1 if level.cuts else level.parts or ceil_div(k, level.chunk or k)
+
+
+class OpenClKernel(NamedTuple):
+    name: KernelName
+    uses_dpas: bool = False
+    reduction: TensorReduction | None = None  # set for the tensor-core kernels
+    fallback: tuple[Strategy, OpenClKernel] | None = None  # if the driver refuses patched PTX
+
+
+def storage_type(dot: Dot, operand: str) -> DType:
+    """The type in which a tensor-core kernel stores "src" or "weights" once they are converted."""
+    assert dot.factors is not None
+    return DType(dot.factors[operand == "weights"].replace("tf32", "f32"))
+
+
+def dequantizes_weights(arithmetic: Arithmetic, weights: DType) -> bool:
+    """Whether `streamed.cl` can dequantize such weights in registers as it multiplies."""
+    format_ = storage_type(arithmetic.dot, "weights")
+    is_half = format_ in (DType.F16, DType.BF16)
+    return weights.bits <= 8 and is_half and arithmetic.weights.rounding in (format_, "f32")
+
+
+def lanes_along_m(strategy: Strategy, accumulator: DType) -> int | None:
+    """How `pipelined.cl` arranges a thread's lanes in a grid, so that each reads the least.
+
+    Returns the grid's size along m, or None if the tile is too small to divide among the lanes.
+    """
+    lanes, least = strategy.subgroup_size, 4 // accumulator.itemsize
+    if min(strategy.unroll_m, strategy.unroll_n) < 4:
+        return None
+    reads = {}
+    for along_m in (lanes >> shift for shift in range(lanes.bit_length())):
+        item = strategy.unroll_m // along_m, strategy.unroll_n * along_m // lanes
+        if min(item) >= least:
+            # Of two equal grids, the one with longer runs along m makes wider stores to dst.
+            reads[along_m] = (sum(item), -min(item[0], 4))
+    return min(reads, key=reads.__getitem__, default=None)
