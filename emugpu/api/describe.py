@@ -39,14 +39,14 @@ def describe(request: Request, window: Window | None = None) -> Problem:
         )
 
     extras = request.extras
-    values = {name: float.fromhex(text) for name, text in extras.values}
+    scalars = dict(extras.scalars)
 
     def param(name: str) -> Param:
         if name == "output_scale":
-            return Param(descs[name], values.get(name))
+            return Param(descs[name], scalar=scalars.get(name))
         full = shape if PARAMS[name] == "dst" else descs[PARAMS[name]].shape
         groups = groups_of(label(name), descs[name].shape, full, dict(extras.groups).get(name, ()))
-        return Param(descs[name], values.get(name), groups)
+        return Param(descs[name], None, groups, scalars.get(name))
 
     attrs = Attributes(
         **dict(extras.modes, **{name: param(name) for name in PARAMS if name in descs}),

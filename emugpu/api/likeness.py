@@ -45,18 +45,6 @@ def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> 
     return known
 
 
-def has_same_values(planned: Problem, given: Problem) -> bool:
-    """Whether the numbers that a plan's arithmetic holds, such as a scalar scale, are unchanged."""
-
-    def values(problem: Problem) -> object:
-        attrs = problem.attrs
-        scalars = {name: repr(param.value) for name, param in attrs.params().items()}
-        dropout = attrs.dropout and (attrs.dropout.p, attrs.dropout.seed)
-        return scalars, dropout, attrs.race_seed, attrs.rounding
-
-    return values(planned) == values(given)
-
-
 def require_like(planned: Problem, given: Problem) -> None:
     ours, theirs = planned.attrs, given.attrs
     expected, found = planned.operands(), given.operands()

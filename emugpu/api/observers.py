@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from emugpu.api.operands import Operand, is_resident
-from emugpu.api.request import Arrays
+from emugpu.api.request import Arrays, scalar_values
 from emugpu.backends.cpu import getenv
 from emugpu.formats.verbose.writer import line_without_time
 from emugpu.plans.plan import Plan
+from emugpu.problem.problem import with_values
 
 Runner = Callable[[Arrays], Operand]
 """Runs one plan on the given arrays, and returns dst."""
@@ -36,14 +37,15 @@ def observed(runner: Runner, plan: Plan) -> Runner:
         verbose = getenv(b"EMUGPU_VERBOSE") not in ("", "0")
         if not verbose and not _observers:
             return runner(arrays)
+        problem = with_values(plan.problem, scalar_values(arrays)) if verbose else plan.problem
         start = time.perf_counter()
         result = runner(arrays)
         if verbose:
             if is_resident(result):
                 result.finish()
             milliseconds = (time.perf_counter() - start) * 1e3
+            line = f"{line_without_time(problem, plan.impl)},{milliseconds:.6g}\n"
             # One write, so that threads do not mix their lines.
-            line = f"{line_without_time(plan.problem, plan.impl)},{milliseconds:.6g}\n"
             print(line, end="", flush=True)
         for observer in tuple(_observers):
             observer(plan)

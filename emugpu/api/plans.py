@@ -15,9 +15,9 @@ from emugpu.api.execution import (
     returned,
 )
 from emugpu.api.host import host_runner, load_passes
-from emugpu.api.likeness import has_same_values, require_like, with_known_values
+from emugpu.api.likeness import require_like, with_known_values
 from emugpu.api.options import Options, resolve_options, split_options
-from emugpu.api.request import Arrays, Request, collect
+from emugpu.api.request import Arrays, Request, collect, scalar_values
 from emugpu.backends import checked
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
@@ -26,7 +26,7 @@ from emugpu.planning.entry import plan_for, with_sizes
 from emugpu.planning.prediction import predict
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
-from emugpu.problem.problem import Problem
+from emugpu.problem.problem import Problem, with_values
 from emugpu.problem.tensor import TensorDesc
 from emugpu.reports.plan_report import plan_text
 
@@ -94,7 +94,10 @@ def plan(src: Any, weights: Any, **options: Any) -> Plan:
     data, choices = split_options("plan", options)
     with DefaultFloatMode():
         request, arrays = collect(src, weights, **data)
-        found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices))
+        # The plan remembers its scalars for `run`. In hex they tell 0.0 from -0.0.
+        values = scalar_values(arrays) if request.extras.scalars else None
+        in_hex = tuple([(name, value.hex()) for name, value in values.items()]) if values else ()
+        found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices), in_hex)
     return found
 
 
@@ -120,8 +123,9 @@ def check_options(options: Options) -> None:
         public_plan(Problem(one, one, one), options._replace(impl=None, strategy=None))
 
 
-def _prepare_plan(request: Request, options: Options) -> Plan:
-    return public_plan(describe(request), options)
+def _prepare_plan(request: Request, options: Options, in_hex: tuple[tuple[str, str], ...]) -> Plan:
+    values = {name: float.fromhex(text) for name, text in in_hex}
+    return public_plan(with_values(describe(request), values), options)
 
 
 def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
@@ -137,13 +141,13 @@ def _on_data(plan: Plan, request: Request) -> planning.Plan:
 
     Pitches and scalars take part in a library's choice of kernel, so with others it chooses again.
     """
-    at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.value is None}
-    values = tuple(pair for pair in request.extras.values if pair[0] not in at_run_time)
-    problem = describe(request._replace(extras=request.extras._replace(values=values)))
+    at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.scalar is None}
+    scalars = tuple(pair for pair in request.extras.scalars if pair[0] not in at_run_time)
+    problem = describe(request._replace(extras=request.extras._replace(scalars=scalars)))
     require_data(request)
     require_like(plan.problem, problem)
     if plan.problem.has_runtime_dims:
         return with_sizes(plan, problem)
-    if problem == plan.problem and has_same_values(plan.problem, problem):
+    if problem == with_values(plan.problem, {}):
         return plan
     return plan_for(problem, plan.device, plan.requested_impl, plan.requested)

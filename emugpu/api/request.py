@@ -24,7 +24,7 @@ from emugpu.api.operands import (
 )
 from emugpu.backends.cpu import Layouts
 from emugpu.errors import InvalidProblem
-from emugpu.problem.attributes import PARAMS, SCALES, TENSORS, Attributes
+from emugpu.problem.attributes import PARAMS, SCALES, TENSORS, Attributes, ScalarKind, kind_of
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 from emugpu.problem.foreign import torch_type
 from emugpu.problem.groups import DynamicScale, Grouped
@@ -56,7 +56,7 @@ Only src and the weights may be `Packed`. Without "dst", the back end allocates 
 class Extras(NamedTuple):
     """What most calls leave out."""
 
-    values: tuple[tuple[str, str], ...]  # of scalar scales and zero points; in hex, as 0.0 == -0.0
+    scalars: tuple[tuple[str, ScalarKind], ...]  # the scales and zero points that are one number
     groups: tuple[tuple[str, tuple[int, ...]], ...]  # those that were given
     post_ops: tuple[PostOp, ...]  # without their operands
     dropout: Dropout | None  # without its mask
@@ -106,7 +106,7 @@ def collect(
     if out is not None:
         arrays["dst"] = as_output(out, "dst")
     groups: dict[str, tuple[int, ...]] = {}
-    values: Any = ()
+    scalars: Any = ()
     modes: Any = ()
     if not (
         fpmath is None
@@ -117,7 +117,7 @@ def collect(
     ):
         modes = _modes(fpmath, accumulate, deterministic, race_seed, rounding)
     if output_scale is not None or scales is not None or zero_points is not None:
-        values, dynamic = _add_params(arrays, groups, output_scale, scales, zero_points)
+        scalars, dynamic = _add_params(arrays, groups, output_scale, scales, zero_points)
         modes += dynamic
     if bias is not None:
         arrays["bias"] = _as_bias(bias, arrays, dtype)
@@ -131,8 +131,8 @@ def collect(
         vectors = (arrays["src"].ndim == 1, arrays["weights"].ndim == 1)
         _promote_vectors(arrays, groups, *vectors)
     extras = _NO_EXTRAS
-    if values or groups or post_ops or dropout or modes:
-        extras = Extras(values, tuple(groups.items()), post_ops, dropout, modes)
+    if scalars or groups or post_ops or dropout or modes:
+        extras = Extras(scalars, tuple(groups.items()), post_ops, dropout, modes)
     # A named tuple's own constructor would be a twentieth of a tiny call.
     return tuple.__new__(Request, (Layouts(arrays), dtype, vectors, extras)), arrays
 
@@ -201,7 +201,7 @@ def _as_mapping(given: Any, argument: str) -> Mapping[str, Any]:
 def _add_params(
     arrays: Arrays, groups: dict[str, Any], output_scale: Any, scales: Any, zero_points: Any
 ) -> tuple[Any, Any]:
-    """Put scales and zero points in `arrays`. Returns scalars' values, and any dynamic mode."""
+    """Put scales and zero points in `arrays`. Returns `Extras.scalars`, and any dynamic mode."""
     params, dynamic = {}, ()
     if output_scale is not None:
         params["output_scale"] = as_numbers(output_scale, "output_scale")
@@ -225,12 +225,16 @@ def _add_params(
                     of = FROM_NUMPY.get(arrays[tensor].dtype) if tensor in arrays else None
                     params[name] = as_zero_point(value, name, of)
     arrays.update(params)
-    values = [
-        (name, float((param.get() if is_resident(param) else param).item()).hex())
-        for name, param in params.items()
-        if not isinstance(param, TensorDesc) and param.size == 1
-    ]
-    return tuple(values), dynamic
+    return tuple([(name, kind_of(x)) for name, x in scalar_values(params).items()]), dynamic
+
+
+def scalar_values(arrays: Arrays) -> dict[str, float]:
+    """The value of each scale and zero point that is a single number."""
+    return {
+        name: float((array.get() if is_resident(array) else array).item())
+        for name, array in arrays.items()
+        if name in PARAMS and not isinstance(array, TensorDesc) and array.size == 1
+    }
 
 
 def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> Operand:

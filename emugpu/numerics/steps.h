@@ -11,7 +11,8 @@
 EMU_STEP(step_add) { return x + y; }
 EMU_STEP(step_sub) { return x - y; }
 EMU_STEP(step_mul) { return x * y; }
-EMU_STEP(step_mul_add_zero) { return emu_fma(x, y, 0.0f); }
+/* Adding +0 turns a product of -0 into +0. A positive scalar, given as alpha, only multiplies. */
+EMU_STEP(step_mul_add_zero) { return alpha > 0.0f ? x * y : emu_fma(x, y, 0.0f); }
 EMU_STEP(step_div) { return x / y; }
 EMU_STEP(step_min) { return y < x ? y : x; }
 EMU_STEP(step_max) { return x < y ? y : x; }
@@ -33,7 +34,7 @@ EMU_STEP(step_fused_scale) { return emu_fma(x, alpha, y * beta); }
 
 /* f32 has over twice the precision of f16, so rounding twice is harmless here. */
 EMU_STEP(step_add_f16) { return emu_round_f16(x + y); }
-EMU_STEP(step_mul_f16) { return emu_round_f16(x * y); }
+EMU_STEP(step_mul_f16) { return emu_round_f16(x * emu_round_f16(y)); }
 EMU_STEP(step_round_f16) { return emu_round_f16(x); }
 EMU_STEP(step_round_bf16) { return emu_round_bf16(x); }
 EMU_STEP(step_round_tf32) { return emu_round_tf32(x); }

@@ -27,7 +27,8 @@ class Step:
     y is the output's element of `operand`, widened to f32; for `add_s32` it is the integer's
     bits. The operand "dst" is what dst held before the launch, "keep" is dropout's 0 or 1,
     and "random" is the 32 random bits of stochastic rounding. Without an operand, y is `alpha`.
-    `blocks` names the k blocks on which the step runs.
+    `blocks` names the k blocks on which the step runs. If `alpha_from` names one or two scalar
+    operands, `alpha` is their f32 product, which is read on each run.
     """
 
     op: str
@@ -35,6 +36,7 @@ class Step:
     alpha: float = 0.0
     beta: float = 0.0
     blocks: Blocks = "all"
+    alpha_from: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def param_step(op: str, name: str, param: Param | None) -> list[Step]:
     """Apply a scale or a zero point, if it is set."""
     if param is None:
         return []
-    return [Step(op, name) if param.value is None else Step(op, alpha=param.value)]
+    return [Step(op, alpha_from=(name,)) if param.scalar else Step(op, name)]
 
 
 def eltwise_steps(op: Eltwise, blocks: Blocks = "all") -> list[Step]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import MAX_POST_OPS, Dropout, PostOp, Stochastic, operands_of
@@ -21,9 +22,23 @@ _CHOICES = {
 }
 
 
+ScalarKind = Literal["zero", "one", "short", "long"]
+"""All that a planner may know of a scalar's value. A "short" one fits in 16 bits when negated."""
+
+
+def kind_of(value: float) -> ScalarKind:
+    if value == 0 or value == 1:
+        return "one" if value else "zero"
+    return "short" if -(2**15) < value <= 2**15 else "long"
+
+
 @dataclass(frozen=True)
 class Param:
-    """A scale or a zero point. `value` is set if it is one number, known when planning.
+    """A scale or a zero point.
+
+    `scalar` is set if it is one number that is given when planning, and not at run time. Back ends
+    read the number from its array, so one plan serves all numbers of that kind. `value` is only
+    for showing it, and for `plan.run` to fill in.
 
     Index i along an axis of its tensor takes the value at `i // groups[axis]`; the last group may
     be short. Without `groups` it broadcasts, as it does along any axis where it has one value.
@@ -32,6 +47,11 @@ class Param:
     desc: TensorDesc
     value: float | None = None
     groups: tuple[int, ...] = ()
+    scalar: ScalarKind | None = None
+
+    def __post_init__(self) -> None:
+        if self.value is not None:
+            self.__dict__["scalar"] = kind_of(self.value)
 
     def group(self, axis: int) -> int:
         """How many neighbours along `axis` share a value; 0 if all of them do."""
@@ -79,7 +99,7 @@ class Attributes:
         neutral = tuple(
             name
             for name, param in self.params().items()
-            if name not in SCALES and param.value == (0 if name in ZERO_POINTS else 1)
+            if name not in SCALES and param.scalar == ("zero" if name in ZERO_POINTS else "one")
         )
         self.__dict__.update(dict.fromkeys(neutral), neutral=neutral)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import PARAMS, Attributes, Param
@@ -80,6 +81,13 @@ class Problem:
     def __str__(self) -> str:
         shapes = f"{format_shape(self.src.shape)}:{format_shape(self.weights.shape)}"
         return f"{shapes} {self.src.type}:{self.weights.type}:{self.dst.type}"
+
+
+def with_values(problem: Problem, values: Mapping[str, float]) -> Problem:
+    """The problem with these values for its scalar scales and zero points, and no other values."""
+    params = problem.attrs.params().items()
+    scalars = {name: replace(x, value=values.get(name)) for name, x in params if x.scalar}
+    return replace(problem, attrs=replace(problem.attrs, **scalars)) if scalars else problem  # type: ignore[arg-type]
 
 
 def beta_of(problem: Problem) -> float:

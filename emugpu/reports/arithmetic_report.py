@@ -109,9 +109,10 @@ def _level_text(level: Level) -> str:
 
 
 def _step_text(step: Step, one_block: bool) -> str:
-    numbers = (step.alpha, step.beta) if step.beta else (step.alpha,) if step.alpha else ()
     arguments = [step.operand] if step.operand else []
-    arguments += [f"{number:g}" for number in numbers]
+    if step.alpha_from or step.alpha or step.beta:
+        arguments.append(" * ".join(step.alpha_from) or f"{step.alpha:g}")
+    arguments += [f"{step.beta:g}"] * bool(step.beta)
     text = f"{step.op}({', '.join(arguments)})" if arguments else _CONVERSIONS.get(step.op, step.op)
     if step.operand == "dst":
         text = f"add the old dst with {text}"

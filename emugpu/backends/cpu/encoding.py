@@ -80,11 +80,14 @@ def _per_batch_dim(sizes: list[int]) -> list[int]:
 
 
 def _step(step: Step, numbers: Numbers) -> Record:
+    alpha_from, alpha_times, *_ = *step.alpha_from, None, None
     return {
         "number": STEP_NUMBERS[step.op],
         "operand": numbers[step.operand],
         "alpha": step.alpha,
         "beta": step.beta,
+        "alpha_from": numbers[alpha_from],
+        "alpha_times": numbers[alpha_times],
         "reads_bits": step.op in ("add_s32", "sub_s32"),
         "in_first_block": step.blocks != "later",
         "in_later_blocks": step.blocks != "first",

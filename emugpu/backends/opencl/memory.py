@@ -8,7 +8,6 @@ import numpy as np
 
 from emugpu.backends.opencl.binding import Placed, Placement, packed_placement
 from emugpu.backends.opencl.session import Session
-from emugpu.problem.attributes import Param
 from emugpu.problem.packed import Packed
 
 
@@ -23,10 +22,6 @@ def upload(session: Session, array: np.ndarray | Packed, what: str) -> Placed:
     if dense is not array:
         np.copyto(dense, array)
     return Placed(session.upload(_bytes(dense), what), Placement(0, dense.shape, dense.strides))
-
-
-def upload_constant(session: Session, param: Param, what: str) -> Placed:
-    return upload(session, np.array(param.value).astype(param.desc.dtype), what)
 
 
 def room_for(session: Session, array: np.ndarray, what: str) -> Placed:

@@ -35,9 +35,8 @@ class _Runner:
         self._names = tuple(operand_types(plan))
         self._is_empty = not plan.launches
         self._program = lru_cache(maxsize=8)(self._build)
-        self._constant = lru_cache(maxsize=8)(self._upload_constant)
-        params = plan.problem.attrs.params()
-        self._constants = {name for name, param in params.items() if param.value is not None}
+        self._scalar = lru_cache(maxsize=8)(_upload_scalar)
+        self._scalars = {name for name, x in plan.problem.attrs.params().items() if x.scalar}
 
     def __call__(self, arrays: Arrays) -> Any:
         require_same_process()
@@ -72,8 +71,8 @@ class _Runner:
                     resident.overlap(on_device[name], output) for output in outputs
                 ):
                     placed[name] = resident.duplicate(session, queue, array, after, what)
-            elif name in self._constants:
-                placed[name] = self._constant(session, name)
+            elif name in self._scalars:
+                placed[name] = self._scalar(session, arrays[name].tobytes(), arrays[name].dtype)
             elif name == "old" and array is None:
                 placed[name] = placed["dst"]
             elif name == "mask" or (
@@ -115,5 +114,7 @@ class _Runner:
     def _build(self, session: Session, placements: tuple[Placement, ...]) -> Program:
         return Program(session, self._plan, dict(zip(self._names, placements, strict=True)))
 
-    def _upload_constant(self, session: Session, name: str) -> Placed:
-        return memory.upload_constant(session, self._plan.problem.attrs.params()[name], label(name))
+
+def _upload_scalar(session: Session, data: bytes, dtype: np.dtype[Any]) -> Placed:
+    """It takes bytes so that it can be cached: most scales are the same on every call."""
+    return memory.upload(session, np.frombuffer(data, dtype).reshape(()), "a scalar")

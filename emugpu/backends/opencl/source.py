@@ -106,6 +106,11 @@ def epilogue_defines(plan: Plan, unroll_tiles: bool) -> Defines:
         f" \\\n    {_CONDITIONS[step.blocks]}{{ {_step_call(step, number, names)} }}"
         for number, step in enumerate(steps)
     ]
+    alphas = [
+        f"epilogue->alpha[{number}] = {' * '.join(f'SCALAR({names.index(x)})' for x in scalars)};"
+        for number, step in enumerate(steps)
+        if (scalars := step.alpha_from)
+    ]
     short = len(steps) <= _MOST_UNROLLED_STEPS and not any(step.op in _LONG_STEPS for step in steps)
     return {
         "OPERANDS": len(names),
@@ -116,6 +121,7 @@ def epilogue_defines(plan: Plan, unroll_tiles: bool) -> Defines:
         "STORES_BITS": arithmetic.stores_bits,
         "STEPS": len(steps),
         "UNROLL_STEPS": unroll_tiles and short,
+        "READ_ALPHAS": " ".join(alphas),
         "APPLY_STEPS": "".join(calls),
     }
 

@@ -75,7 +75,9 @@ class Table:
         operand = operand_number(self._names, "mask" if form == "keep" else step.operand)
         scalars = np.array([step.alpha, step.beta], np.float32).view(np.int32).tolist()
         number = step_names().index(step.op)
-        return [number, FORMS.index(form), old if step.operand == "dst" else operand, *scalars]
+        alpha_from = [*map(self._names.index, step.alpha_from), 0, 0][:2]
+        operand = old if step.operand == "dst" else operand
+        return [number, FORMS.index(form), operand, *scalars, *alpha_from]
 
     def _region(self, region: Region, size_k: int, old: int) -> list[int]:
         arithmetic, box = self._plan.arithmetic, (region.batch, region.rows, region.columns)

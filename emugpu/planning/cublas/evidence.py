@@ -70,7 +70,7 @@ def _unfused(plan: Plan, factors: Factors) -> Iterator[_Note]:
         if DType.F4_E2M1 in (problem.src.type, problem.weights.type):
             yield "assumed", "fp4 without the unit's block scales is taken to be summed as fp8 is"
     fused = ["output_scale", *FACTOR_SCALES * (factors.src in FP8)]
-    is_alpha = attrs.src_scale is not None and attrs.src_scale.value is not None
+    is_alpha = attrs.src_scale is not None and attrs.src_scale.scalar is not None
     fused += ["src_scale"] * (is_alpha and factors.src != "int8" and not attrs.output_scale)
     fused += ["weights_scale", "weights_zero_point"] * factors.dequantises
     unfused = [name.replace("_", " ") for name in attrs.params() if name not in fused]

@@ -80,11 +80,11 @@ def _bias_obstacles(gemm: GemmDesc) -> Iterator[Obstacle]:
 def _param_obstacles(problem: Problem) -> Iterator[Obstacle]:
     for name, param in problem.attrs.params().items():
         if name in SINGLE_VALUED and not varying_dims(param.desc):
-            if param.value is None:
+            if param.scalar is None:
                 yield Obstacle(f"{in_words(name)} is run-time", "give its value when planning")
-            elif name != "output_scale" and not -(2**15) <= -param.value < 2**15:
+            elif name != "output_scale" and param.scalar == "long":
                 yield Obstacle(
-                    f"{in_words(name)} is {param.value:.0f}, which the kernel cuts to 16 bits",
+                    f"{in_words(name)} does not fit in the 16 bits that the kernel keeps",
                     "use a zero point from -32767 to 32768",
                 )
 
@@ -110,8 +110,7 @@ def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
 def _arithmetic(gemm: GemmDesc, block_k: int) -> Arithmetic:
     problem = gemm.problem
     attrs = problem.attrs
-    alpha = 1.0 if attrs.output_scale is None else attrs.output_scale.value
-    assert alpha is not None
+    alpha_from = () if attrs.output_scale is None else ("output_scale",)
     beta, eltwise = beta_of(problem), eltwise_of(problem)
     half = gemm.acc_type == DType.F16
 
@@ -121,11 +120,11 @@ def _arithmetic(gemm: GemmDesc, block_k: int) -> Arithmetic:
     if gemm.acc_type == DType.S32:
         steps.append(Step("from_s32"))
     if not half:
-        steps += _update(alpha, beta, "mul", "fused_sum")
+        steps += _update(alpha_from, beta, "mul", "fused_sum")
     elif eltwise is None:
-        steps += _update(_as_f16(alpha), _as_f16(beta), "mul_f16", "fused_sum_f16")
+        steps += _update(alpha_from, _as_f16(beta), "mul_f16", "fused_sum_f16")
     else:
-        steps += _mixed_precision_update(alpha, beta)
+        steps += _mixed_precision_update(alpha_from, beta)
     if eltwise is not None:
         steps += eltwise_steps(eltwise, "last")
     offset = attrs.dst_zero_point is not None
@@ -142,22 +141,22 @@ def _arithmetic(gemm: GemmDesc, block_k: int) -> Arithmetic:
     )
 
 
-def _update(alpha: float, beta: float, multiply: str, fused_sum: str) -> list[Step]:
+def _update(alpha_from: tuple[str, ...], beta: float, multiply: str, fused_sum: str) -> list[Step]:
     """Round x * alpha, then fuse C * beta into it. Later k blocks add to C with beta = 1."""
-    steps = [] if alpha == 1 else [Step(multiply, alpha=alpha)]
+    steps = [Step(multiply, alpha_from=alpha_from)] if alpha_from else []
     if beta != 0:
         steps.append(Step(fused_sum, "dst", alpha=beta, blocks="first"))
     return [*steps, Step(fused_sum, "dst", alpha=1.0, blocks="later")]
 
 
-def _mixed_precision_update(alpha: float, beta: float) -> list[Step]:
+def _mixed_precision_update(alpha_from: tuple[str, ...], beta: float) -> list[Step]:
     """An f16 kernel with an eltwise works in f32, and fuses x * alpha, not C * beta."""
     first = (
-        Step("fused_scale", "dst", alpha, beta, "first")
+        Step("fused_scale", "dst", 1.0, beta, "first", alpha_from)
         if beta != 0
-        else Step("mul", alpha=alpha, blocks="first")
+        else Step("mul", alpha=1.0, blocks="first", alpha_from=alpha_from)
     )
-    return [first, Step("fused_scale", "dst", alpha, 1.0, "later")]
+    return [first, Step("fused_scale", "dst", 1.0, 1.0, "later", alpha_from)]
 
 
 def _as_f16(value: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from emugpu.backends.opencl.binding import FACTORS, described_placements, extent, operand_types
 from emugpu.backends.opencl.families import schedule_of
-from emugpu.backends.opencl.memory import upload_constant
+from emugpu.backends.opencl.memory import upload
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import Session
 from emugpu.backends.opencl.source import Source, delay_source
@@ -70,7 +70,8 @@ class Bench:
         found = {}
         for name, type_ in operand_types(plan).items():
             if name in params and params[name].value is not None:
-                found[name] = upload_constant(self.session, params[name], name).buffer
+                value = np.array(params[name].value).astype(type_.numpy)
+                found[name] = upload(self.session, value, name).buffer
             else:
                 found[name] = self._buffer(
                     name, type_, extent(placements[name], type_.itemsize).stop

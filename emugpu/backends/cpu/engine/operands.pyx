@@ -103,8 +103,15 @@ cdef void load_operand(
     const Entry *entry, int operand, Place place, const Block *to, bint as_bits
 ) noexcept nogil:
     """Load the operand's value for each element of a block, as s32 if `as_bits` and else as f32."""
-    cdef Step loading = Step(NONE, operand, 0, 0, as_bits, True, True, False)
+    cdef Step loading = Step(NONE, operand, 0, 0, as_bits, True, True, False, NONE, NONE)
     for_each_group(entry, &loading, place, to)
+
+
+cdef inline float load_scalar(const Entry *entry, int operand) noexcept nogil:
+    cdef float value
+    cdef Block one = Block(<emu_word *>&value, 1, 1, 1)
+    entry.job.kernels.load(&entry.job.operands[operand].view, &one, False)
+    return value
 
 
 cdef void apply_step(
@@ -112,6 +119,13 @@ cdef void apply_step(
 ) noexcept nogil:
     """Apply a step to x, which lies at `place`. A step without an operand gets alpha as its y."""
     cdef View alpha
+    cdef Step with_alpha
+    if step.alpha_from != NONE:
+        with_alpha = step[0]
+        with_alpha.alpha = load_scalar(entry, step.alpha_from)
+        if step.alpha_times != NONE:
+            with_alpha.alpha *= load_scalar(entry, step.alpha_times)
+        step = &with_alpha
     if step.operand == NONE:
         alpha = scalar_view(&step.alpha, EMU_f32)
         apply_view(entry, step, &alpha, x)

@@ -38,6 +38,7 @@ ctypedef struct Step:
     int number, operand
     float alpha, beta
     bint reads_bits, in_first_block, in_later_blocks, only_in_last_block
+    int alpha_from, alpha_times  # scalar operands whose product replaces alpha, or NONE
 
 ctypedef struct Dequantizer:
     # The parameters of the int4 and int8 kernels, which replace a conversion's first `steps`. They

@@ -42,6 +42,10 @@ typedef struct {
     bool first, last;
 } Epilogue;
 
+/* READ_ALPHAS sets each alpha that comes from scalar operands, with this. */
+#define SCALAR(operand) \
+    widen(TYPE_OF(operand), load_bits(epilogue->views[operand].data, SIZE_OF(operand)))
+
 EMU_INLINE void open_epilogue(Epilogue *epilogue, const Call *call) {
     __global const Numbers *numbers = call->numbers;
     UNROLLED for (int operand = DST; operand < OPERANDS; operand++)
@@ -50,6 +54,7 @@ EMU_INLINE void open_epilogue(Epilogue *epilogue, const Call *call) {
         epilogue->alpha[step] = numbers->scalars[step][0];
         epilogue->beta[step] = numbers->scalars[step][1];
     }
+    READ_ALPHAS
     epilogue->m = numbers->m;
     epilogue->first_row = call->batch * (uint)numbers->n;
     epilogue->seed = numbers->seed;

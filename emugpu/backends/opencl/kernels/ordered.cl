@@ -5,7 +5,7 @@
  */
 
 /* `ordered.py` writes these. Each number that names a place counts words of the table. */
-typedef struct { int op, form, operand; float alpha, beta; } Step;
+typedef struct { int op, form, operand; float alpha, beta; int alpha_from, alpha_times; } Step;
 typedef struct { int kind, first, second; } Instruction;
 typedef struct { int start[3], end[3], order, instructions, terms; } Region;
 typedef struct { int start, stores_bits, regions, steps, first_step; } Block;
@@ -98,6 +98,8 @@ EMU_INLINE float step_operand(const Call *call, Step step, Table operand, int i,
 APART void finish(const Call *call, Block block, __global const Step *steps, Cell cell, float *x) {
     ROLLED for (int number = 0; number < block.steps; number++) {
         Step step = steps[number];
+        if (step.alpha_from) step.alpha = value_at(open_table(call, step.alpha_from), 0, 0);
+        if (step.alpha_times) step.alpha *= value_at(open_table(call, step.alpha_times), 0, 0);
         Table operand = open_table(call, step.operand);
         EACH_OUTPUT(cell) {
             float y = step_operand(call, step, operand, i, j);
