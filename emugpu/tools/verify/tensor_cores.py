@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from emugpu.api.conv import conv
-from emugpu.planning.opencl.tensor_cores import TensorTile, tensor_tiles
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.devices.units import FORMATS
+from emugpu.planning.opencl.tensor_cores import TensorTile, tensor_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.quantized import quantize
