@@ -21,12 +21,14 @@ import numpy as np
 import torch
 
 from emugpu.devices.architecture import DATA
-from emugpu.planning.cublas.classifier import FAMILIES, Shape, candidates
+from emugpu.planning.cublas.classifier import FAMILIES, GemmShape, candidates
 from recorder.splits import FORMS, MODEL_WIDTHS
 
 _WIDTH = 96
 _KERNEL = re.compile(r"nvjet_sm90_[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_")
-_Choice = tuple[Shape, tuple[int, ...], int]  # with the kernel's family, tile and cluster; parts
+_Choice = tuple[
+    GemmShape, tuple[int, ...], int
+]  # with the kernel's family, tile and cluster; parts
 
 
 def read_survey(path: Path) -> list[_Choice]:
@@ -39,7 +41,7 @@ def read_survey(path: Path) -> list[_Choice]:
         if tile is None or batch or not form.get("split_allowed", True):
             continue
         name = "fp8" if form["type"] == "f8_e4m3" else form.get("layout", f"{form['type']} kk")
-        shape = Shape(FAMILIES.index(name), m, k, n, form.get("bias", False))
+        shape = GemmShape(FAMILIES.index(name), m, k, n, form.get("bias", False))
         if shape.most_parts > 1:
             found[shape] = (shape, (shape.family, *map(int, tile.groups())), parts)
     return list(found.values())

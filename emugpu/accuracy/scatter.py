@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emugpu.accuracy.tolerance import Precision, precision_of
-from emugpu.plans.order import Chain, Join, order_of
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction_program import Accumulate, Combine, program_of
 from emugpu.problem.dtypes import DType
 
 # Each is exceeded about once in 10**8 sums of normal terms.
@@ -51,8 +51,8 @@ def scatter_of(plan: Plan) -> Scatter:
 
 def _roundings(plan: Plan, precision: Precision) -> Iterator[_Roundings]:
     arithmetic, dot, blocks = plan.arithmetic, plan.arithmetic.dot, precision.blocks
-    steps = order_of(arithmetic, min(plan.gemm.k, arithmetic.block_k)).instructions
-    lengths = [each.end - each.begin for each in steps if isinstance(each, Chain)]
+    steps = program_of(arithmetic, min(plan.gemm.k, arithmetic.block_k)).instructions
+    lengths = [each.end - each.begin for each in steps if isinstance(each, Accumulate)]
     longest, chains = max(lengths), len(lengths) * blocks
     if dot.adder is not None:  # cutting loses twice as much as rounding does
         result_bits = dot.adder.result_bits + (dot.adder.final == "nearest")
@@ -60,7 +60,7 @@ def _roundings(plan: Plan, precision: Precision) -> Iterator[_Roundings]:
         yield _Roundings(dot.adder.fraction_bits, longest, chains)
     elif dot.accumulator.is_float:
         yield _Roundings(_bits(dot.accumulator), longest, chains)
-    joins = [each for each in steps if isinstance(each, Join)]
+    joins = [each for each in steps if isinstance(each, Combine)]
     for type_, count in Counter(join.type for join in joins if join.type.is_float).items():
         yield _Roundings(_bits(type_), count, blocks)
     for type_ in {join.level.stored_as for join in joins if join.level.stored_as}:

@@ -10,7 +10,7 @@ from emugpu.api.operands import as_tensor
 from emugpu.api.options import resolve_options, split_options
 from emugpu.api.repeats import Repeat
 from emugpu.api.request import as_post_ops, collect
-from emugpu.backends.cpu import plain_call
+from emugpu.backends.cpu import simple_call_key
 from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
@@ -75,7 +75,7 @@ def matmul(
         dtype, output_scale, scales, zero_points, post_ops, dropout, fpmath, accumulate,
         deterministic, race_seed, rounding, device, backend, impl, strategy, check,
     )  # fmt: skip
-    key, given = plain_call(src, weights, out, bias, others)
+    key, given = simple_call_key(src, weights, out, bias, others)
     repeat = key and prepare(Repeat, key)
     if repeat and repeat.run:
         result = repeat.run(given)  # only the back end computes, and it sets its own mode

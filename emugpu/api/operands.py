@@ -19,7 +19,7 @@ Operand = Any
 """A NumPy array, a `Packed`, a `pyopencl.array.Array`, or a `TensorDesc` standing for one."""
 
 
-def as_factor(value: Any, name: str) -> Operand:
+def as_input(value: Any, name: str) -> Operand:
     """src or the weights in its own type. An array, packed or not, is not copied."""
     if type(value) is np.ndarray or isinstance(value, TensorDesc | Packed) or is_resident(value):
         return value
@@ -35,8 +35,8 @@ def as_factor(value: Any, name: str) -> Operand:
 
 
 def as_tensor(value: Any, name: str) -> Operand:
-    """Like `as_factor`, but a packed tensor is unpacked."""
-    tensor = as_factor(value, name)
+    """Like `as_input`, but a packed tensor is unpacked."""
+    tensor = as_input(value, name)
     return tensor.unpack() if isinstance(tensor, Packed) else tensor
 
 

@@ -16,7 +16,7 @@ from emugpu.api.request import Arrays
 
 @dataclass(slots=True)
 class Repeat:
-    """An entry of `prepare`'s cache, under a key from `plain_call`."""
+    """An entry of `prepare`'s cache, under a key from `simple_call_key`."""
 
     key: Hashable
     run: Runner | None = None

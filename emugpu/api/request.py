@@ -13,7 +13,7 @@ import numpy as np
 from emugpu.api.operands import (
     Operand,
     as_condition,
-    as_factor,
+    as_input,
     as_numbers,
     as_output,
     as_tensor,
@@ -165,7 +165,7 @@ def _open_factors(arrays: Arrays, scales: Any, zero_points: Any) -> tuple[Any, A
                     raise InvalidProblem(f"{name} is quantized, and so takes no {kind}[{name!r}]")
                 given[kind] = {**others, name: own}
             value = value.values
-        arrays[name] = as_factor(value, name)
+        arrays[name] = as_input(value, name)
     return given["scales"], given["zero_points"]
 
 

@@ -39,7 +39,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SelectionRow:
     """One row of a selection table."""
 
     strategy: Strategy
@@ -78,13 +78,13 @@ def recipes_for(key: KernelKey) -> tuple[Recipe, ...]:
 
 
 @cache
-def candidates(key: KernelKey) -> tuple[Candidate, ...]:
+def candidates(key: KernelKey) -> tuple[SelectionRow, ...]:
     """The selection table's rows in the order in which they are tried."""
     rows = sorted(
         (row for row in _rows("selection") if _key(row) == key), key=lambda row: row["position"]
     )
     return tuple(
-        Candidate(
+        SelectionRow(
             _named_strategy(key, row),
             row["accept_if_m_le"] or 0,
             row["accept_if_n_le"] or 0,

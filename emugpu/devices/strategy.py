@@ -16,7 +16,7 @@ _CHOICES = {
     "split": ("none", "local", "global", "stream"),
 }
 _MAY_BE_ZERO = ("block_k", "slm_buffers", "slm_bytes", "slm_unroll_k", "catalogue_id")
-_ORDER_FIELDS = ("split_k", "split_chunk", "catalogue_id", "split")
+_SPLIT_K_FIELDS = ("split_k", "split_chunk", "catalogue_id", "split")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,21 +103,21 @@ def _noting_given_tiles(init: Any) -> Any:
 
 _TYPES = {each.name: each.type for each in fields(Strategy)}
 _USUAL_TILES = {
-    x.name: x.default for x in fields(Strategy) if x.name not in (*_ORDER_FIELDS, "block_k")
+    x.name: x.default for x in fields(Strategy) if x.name not in (*_SPLIT_K_FIELDS, "block_k")
 }
 _values = attrgetter(*_TYPES)
 Strategy.__init__ = _noting_given_tiles(Strategy.__init__)  # type: ignore[method-assign]
 _DEFAULT = Strategy()
 
 
-def order_fields(strategy: Strategy) -> dict[str, Any]:
+def split_k_fields(strategy: Strategy) -> dict[str, Any]:
     """The fields that say how k is split, which stay when a plan gets other tiles."""
-    return {name: getattr(strategy, name) for name in _ORDER_FIELDS}
+    return {name: getattr(strategy, name) for name in _SPLIT_K_FIELDS}
 
 
 def tiles_of(strategy: Strategy) -> Strategy:
     """The strategy without any field that affects the bits."""
-    return replace(strategy, block_k=None, **order_fields(_DEFAULT))
+    return replace(strategy, block_k=None, **split_k_fields(_DEFAULT))
 
 
 def sets_tiles(strategy: Strategy) -> bool:
@@ -130,7 +130,7 @@ def uses_slm(strategy: Strategy) -> bool:
     return strategy.slm_a or strategy.slm_b
 
 
-def stage_depth(strategy: Strategy) -> int:
+def panel_depth(strategy: Strategy) -> int:
     """The k extent of one panel in local memory."""
     return strategy.slm_unroll_k or strategy.unroll_k
 
@@ -141,5 +141,5 @@ def slm_bytes(strategy: Strategy, itemsize: int) -> int:
         strategy.slm_a * strategy.wg_m * strategy.unroll_m
         + strategy.slm_b * strategy.wg_n * strategy.unroll_n
     )
-    panels = width * stage_depth(strategy) * itemsize * max(1, strategy.slm_buffers)
+    panels = width * panel_depth(strategy) * itemsize * max(1, strategy.slm_buffers)
     return max(panels, strategy.slm_bytes)

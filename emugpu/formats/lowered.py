@@ -134,4 +134,4 @@ def _kinds(lowering: Lowering) -> list[tuple[str, str]]:
                 f"{parts} = {math.prod(sizes.values())}" if len(sizes) > 1 else parts or "none",
             )
         )
-    return [*rows, ("", "(oneDNN's column-major GEMM exchanges m and n)")]
+    return rows

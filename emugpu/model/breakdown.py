@@ -15,11 +15,12 @@ from emugpu.model.timing import (
     overhead_seconds,
     packing_seconds,
     threads_per_eu,
-    time_round,
+    time_wave,
 )
 from emugpu.model.work import CallWork, LaunchWork
 from emugpu.plans.counts import Counts
 from emugpu.plans.plan import Plan
+from emugpu.quantities import duration, flop_rate
 
 _CAUSES = (
     "multiply-adds",
@@ -54,7 +55,7 @@ class Prediction:
     def __str__(self) -> str:
         trust = "uncalibrated" if self.error is None else f"+-{self.error:.0%}"
         return (
-            f"{self.seconds * 1e3:.4g} ms on {self.device} ({trust}), {self.gflops:.4g} GFLOP/s, "
+            f"{duration(self.seconds)} on {self.device} ({trust}), {flop_rate(self.gflops)}, "
             f"{self.share_of_peak:.0%} of peak, limited by {self.limit}"
         )
 
@@ -97,7 +98,7 @@ def prediction_of(
 
 def _account(work: LaunchWork, device: Device, peak: int) -> tuple[list[float], list[float]]:
     """One launch's cycles for each cause, and for each resource."""
-    stage, placement = work.stage, work.placement
+    stage, occupancy = work.stage, work.occupancy
     traffic = work.traffic._replace(written=0, side=0, spilled=0)
     loop_only = work._replace(traffic=traffic, stores=0, step_loads=0, step_instructions=0)
     math = work.stages * stage.math_cycles
@@ -105,15 +106,15 @@ def _account(work: LaunchWork, device: Device, peak: int) -> tuple[list[float], 
     # Each level is the time if only the causes up to it existed.
     levels = [
         work.counts.multiply_adds / peak,
-        math * work.busy_threads * placement.groups / device.eu_count,
+        math * work.busy_threads * occupancy.groups / device.eu_count,
         *[0.0] * 4,
     ]
     bounds = [0.0] * len(RESOURCES)
-    for groups, times in placement.rounds():
-        threads, whole = times * threads_per_eu(work, groups), time_round(work, device, groups)
+    for groups, times in occupancy.waves():
+        threads, whole = times * threads_per_eu(work, groups), time_wave(work, device, groups)
         levels[2] += threads * math
         levels[3] += threads * (math + others)
-        levels[4] += times * time_round(loop_only, device, groups).cycles
+        levels[4] += times * time_wave(loop_only, device, groups).cycles
         levels[5] += times * whole.cycles
         bounds = [total + times * each for total, each in zip(bounds, whole.bounds, strict=True)]
     return [max(0.0, level - below) for below, level in pairwise([0.0, *levels])], bounds

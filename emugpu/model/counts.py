@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
-from emugpu.devices.strategy import stage_depth, uses_slm
+from emugpu.devices.strategy import panel_depth, uses_slm
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import along_m_and_n, group_grid, groups_per_wave, threads_per_group
 from emugpu.plans.launches import Launch, ceil_div, round_up
@@ -74,7 +74,7 @@ def count_launch(plan: Plan, launch: Launch) -> Counts:
     shared = strategy.slm_a * a_bytes * tiles_n + strategy.slm_b * b_bytes * tiles_m
     direct = a_bytes * tiles_n + b_bytes * tiles_m - shared
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
-    panels = ceil_div(k, round_up(stage_depth(strategy), plan.arithmetic.dot.terms))
+    panels = ceil_div(k, round_up(panel_depth(strategy), plan.arithmetic.dot.terms))
     return Counts(
         launches=1,
         work_groups=groups,

@@ -11,7 +11,7 @@ from emugpu.model.profile import KernelProfile
 from emugpu.plans.launches import ceil_div
 
 
-class Placement(NamedTuple):
+class Occupancy(NamedTuple):
     """A group lives on one subslice, and groups are dealt out evenly."""
 
     groups: int
@@ -20,7 +20,7 @@ class Placement(NamedTuple):
     resident: int  # the groups that a subslice holds at once
     bound_by: str  # what keeps it from holding more
 
-    def rounds(self) -> list[tuple[int, int]]:
+    def waves(self) -> list[tuple[int, int]]:
         """For the busiest subslice: groups that run together, and how often that happens."""
         full, rest = divmod(ceil_div(self.groups, self.subslices), self.resident)
         return [each for each in ((self.resident, full), (rest, 1)) if all(each)]
@@ -30,7 +30,9 @@ def subslices_of(device: Device) -> int:
     return ceil_div(device.eu_count, architectures()[device.arch].eus_per_subslice)
 
 
-def place(device: Device, kernel: KernelProfile, groups: int, group_threads: int) -> Placement:
+def occupancy_of(
+    device: Device, kernel: KernelProfile, groups: int, group_threads: int
+) -> Occupancy:
     arch = architectures()[device.arch]
     subslices = subslices_of(device)
     eus = device.eu_count / subslices
@@ -42,4 +44,4 @@ def place(device: Device, kernel: KernelProfile, groups: int, group_threads: int
         "work-group slots": arch.groups_per_subslice,
     }
     bound_by = min(room, key=room.__getitem__)
-    return Placement(groups, subslices, eus, max(1, math.floor(room[bound_by])), bound_by)
+    return Occupancy(groups, subslices, eus, max(1, math.floor(room[bound_by])), bound_by)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
-from emugpu.model.timing import launch_seconds, least_seconds, packing_seconds, round_seconds
+from emugpu.model.timing import launch_seconds, least_seconds, packing_seconds, wave_seconds
 from emugpu.model.work import CallWork, LaunchWork, work_of
 from emugpu.plans.geometry import group_grid
 from emugpu.plans.launches import Range3, ceil_div
@@ -20,7 +20,7 @@ class GroupSpan(NamedTuple):
     group: Range3
     subslice: int
     slot: int  # among the groups that the subslice holds at once
-    round: int
+    wave: int
     start: float
     seconds: float
 
@@ -40,7 +40,7 @@ def timeline(call: CallWork, launches: int | None = None) -> list[LaunchSpan]:
     plan, device, constants = call.plan, call.plan.target, call.plan.target.constants
     total = sum(times for _, times in call.kinds)
     shown = total if launches is None else launches
-    groups = sum(work.placement.groups * times for work, times in call.kinds)
+    groups = sum(work.occupancy.groups * times for work, times in call.kinds)
     if (groups := groups * shown // max(1, total)) > MAX_GROUPS:
         raise Unsupported(f"there are {groups:,} work-groups to show, and {MAX_GROUPS:,} fit")
     spans = []
@@ -65,14 +65,14 @@ def _scaled(span: Span, factor: float, delay: float = 0) -> Span:
 
 
 def _group_spans(work: LaunchWork, device: Device) -> Iterator[GroupSpan]:
-    placement = work.placement
+    occupancy = work.occupancy
     along_0, along_1, _ = group_grid(work.launch)
-    seconds_of = cache(lambda groups: round_seconds(work, device, groups))
-    for number in range(placement.groups):
-        turn, subslice = divmod(number, placement.subslices)
-        round_, slot = divmod(turn, placement.resident)
-        dealt = ceil_div(placement.groups - subslice, placement.subslices)
-        together = min(placement.resident, dealt - round_ * placement.resident)
+    seconds_of = cache(lambda groups: wave_seconds(work, device, groups))
+    for number in range(occupancy.groups):
+        turn, subslice = divmod(number, occupancy.subslices)
+        wave, slot = divmod(turn, occupancy.resident)
+        dealt = ceil_div(occupancy.groups - subslice, occupancy.subslices)
+        together = min(occupancy.resident, dealt - wave * occupancy.resident)
         group = number % along_0, number // along_0 % along_1, number // (along_0 * along_1)
-        begin = round_ * seconds_of(placement.resident)
-        yield GroupSpan(group, subslice, slot, round_, begin, seconds_of(together))
+        begin = wave * seconds_of(occupancy.resident)
+        yield GroupSpan(group, subslice, slot, wave, begin, seconds_of(together))

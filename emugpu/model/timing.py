@@ -22,13 +22,13 @@ _EFFICIENCIES = {
 }
 
 
-class Round(NamedTuple):
+class WaveTime(NamedTuple):
     cycles: float
     bounds: tuple[float, ...]  # the cycles that each of RESOURCES would take on its own
 
 
 def threads_per_eu(work: LaunchWork, groups: int) -> int:
-    return math.ceil(groups * work.busy_threads / work.placement.eus)
+    return math.ceil(groups * work.busy_threads / work.occupancy.eus)
 
 
 def call_seconds(call: CallWork, device: Device) -> float:
@@ -73,16 +73,16 @@ def packing_seconds(call: CallWork, device: Device) -> float:
 
 
 def launch_seconds(work: LaunchWork, device: Device) -> float:
-    return sum(n * round_seconds(work, device, groups) for groups, n in work.placement.rounds())
+    return sum(n * wave_seconds(work, device, groups) for groups, n in work.occupancy.waves())
 
 
-def round_seconds(work: LaunchWork, device: Device, groups: int) -> float:
-    return time_round(work, device, groups).cycles / (device.clock_mhz * 1e6)
+def wave_seconds(work: LaunchWork, device: Device, groups: int) -> float:
+    return time_wave(work, device, groups).cycles / (device.clock_mhz * 1e6)
 
 
-def time_round(work: LaunchWork, device: Device, groups: int) -> Round:
+def time_wave(work: LaunchWork, device: Device, groups: int) -> WaveTime:
     constants, kernel, stage, traffic = device.constants, work.kernel, work.stage, work.traffic
-    placement, stages, threads = work.placement, work.stages, work.busy_threads
+    occupancy, stages, threads = work.occupancy, work.stages, work.busy_threads
     # More panels in flight leave more freedom to overlap.
     p = constants.overlap * max(1, kernel.lookahead)
 
@@ -93,10 +93,10 @@ def time_round(work: LaunchWork, device: Device, groups: int) -> Round:
     finishing += work.step_loads * constants.load_cycles
 
     # One group's cycles on the subslice's path to the cache, and on its share of the memory bus.
-    per_read = 1 / (placement.groups * constants.cache_read_bytes_per_cycle)
-    per_write = 1 / (placement.groups * constants.cache_write_bytes_per_cycle)
+    per_read = 1 / (occupancy.groups * constants.cache_read_bytes_per_cycle)
+    per_write = 1 / (occupancy.groups * constants.cache_write_bytes_per_cycle)
     per_miss = 1 / (
-        math.ceil(placement.groups / placement.subslices) * _bus_bytes_per_cycle(device)
+        math.ceil(occupancy.groups / occupancy.subslices) * _bus_bytes_per_cycle(device)
     )
     reading, writing = (
         traffic.asked * per_read,
@@ -124,7 +124,7 @@ def time_round(work: LaunchWork, device: Device, groups: int) -> Round:
     for one, every in zip(of_one, of_all, strict=True):
         total += (every / scale) ** p - (one / scale) ** p
     cycles = max(scale, scale * total ** (1 / p))
-    return Round(cycles, (*of_all, stages * (wait + barriers) + latency))
+    return WaveTime(cycles, (*of_all, stages * (wait + barriers) + latency))
 
 
 def _bus_bytes_per_cycle(device: Device) -> float:

@@ -10,8 +10,8 @@ import math
 from typing import NamedTuple
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import stage_depth
-from emugpu.model.occupancy import Placement
+from emugpu.devices.strategy import panel_depth
+from emugpu.model.occupancy import Occupancy
 from emugpu.model.profile import KernelProfile
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.geometry import along_m_and_n, group_grid
@@ -61,7 +61,7 @@ def footprint_of(plan: Plan, kernel: KernelProfile, cold: bool = False) -> Footp
     stored, k = operand_bytes(plan), plan.gemm.k
     packed = 0
     if kernel.packs and k:
-        padded = round_up(k, stage_depth(plan.strategy))
+        padded = round_up(k, panel_depth(plan.strategy))
         packed = (stored["src"] + stored["weights"]) * padded // k
     missing = _miss_share(plan.target, sum(stored.values()) + packed)
     return Footprint(stored, packed, missing, 1.0 if cold else missing)
@@ -76,7 +76,7 @@ def traffic_of(
     plan: Plan,
     launch: Launch,
     kernel: KernelProfile,
-    placement: Placement,
+    occupancy: Occupancy,
     footprint: Footprint,
     store_passes: float,
 ) -> Traffic:
@@ -89,7 +89,7 @@ def traffic_of(
     if plan.strategy.kind == "tiled":
         along_0, along_1, _ = group_grid(launch)
     else:
-        along_0, along_1 = 1, max(1, placement.groups // batch)
+        along_0, along_1 = 1, max(1, occupancy.groups // batch)
     inner, outer = along_m_and_n(plan.strategy, a, b)
     asked = batch * (inner * along_1 + outer * along_0)
 
@@ -103,15 +103,15 @@ def traffic_of(
         fetched += cold_weights * sum(stored[name] for name in groups)
     # Groups that all run at once keep in step. Later ones drift apart, and then each line of
     # groups reads the inner factor anew, unless the cache has kept it.
-    in_flight = placement.subslices * placement.resident
+    in_flight = occupancy.subslices * occupancy.resident
     slow_share = cold_weights
-    if placement.groups > in_flight and kernel.swizzles_tiles:
+    if occupancy.groups > in_flight and kernel.swizzles_tiles:
         # Today's libraries walk the tiles so that those in flight form a square.
         side = min(along_0, max(math.sqrt(in_flight), in_flight / along_1))
         panels = inner * side / along_0 + outer * min(1, in_flight / side / along_1)
         again = max(1, along_0 * along_1 / in_flight) * panels - (a + b)
         fetched += batch * max(0, again) * _miss_share(device, panels + min(a, b))
-    elif placement.groups > in_flight:
+    elif occupancy.groups > in_flight:
         band = min(1.0, max(1.0, in_flight / along_0) / along_1)
         fetched += batch * inner * (along_1 - 1) * _miss_share(device, inner + outer * band)
         slow_share = min(1.0, fetched / max(1, asked))

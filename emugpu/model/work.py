@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emugpu.devices.strategy import uses_slm
 from emugpu.model.counts import count_launch
 from emugpu.model.kinds import launch_kinds
-from emugpu.model.occupancy import Placement, place
+from emugpu.model.occupancy import Occupancy, occupancy_of
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.model.traffic import Footprint, Traffic, footprint_of, traffic_of
 from emugpu.plans.counts import Counts
@@ -33,7 +33,7 @@ class LaunchWork(NamedTuple):
 
     launch: Launch
     kernel: KernelProfile
-    placement: Placement
+    occupancy: Occupancy
     traffic: Traffic
     counts: Counts
     busy_threads: float  # per group
@@ -67,13 +67,13 @@ def call_work(plan: Plan, launched: Plan, kernel: KernelProfile, cold: bool) -> 
 def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footprint) -> LaunchWork:
     strategy, gemm, counts = plan.strategy, plan.gemm, count_launch(plan, launch)
     group_threads = counts.threads // counts.work_groups * kernel.split_k_threads
-    placement = place(
+    occupancy = occupancy_of(
         plan.target, kernel, counts.work_groups * kernel.split_k_groups, group_threads
     )
     if kernel.is_stream_k:
-        in_flight = placement.subslices * placement.resident
-        placement = placement._replace(groups=round_up(placement.groups, in_flight))
-    shares = placement.groups / counts.work_groups
+        in_flight = occupancy.subslices * occupancy.resident
+        occupancy = occupancy._replace(groups=round_up(occupancy.groups, in_flight))
+    shares = occupancy.groups / counts.work_groups
     # Threads without outputs leave at once, unless their group needs them at its barriers.
     busy = counts.threads - (0 if uses_slm(strategy) else counts.idle_threads)
     outputs = strategy.unroll_m * strategy.unroll_n  # per lane
@@ -103,8 +103,8 @@ def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footpr
     return LaunchWork(
         launch,
         kernel,
-        placement,
-        traffic_of(plan, launch, kernel, placement, footprint, kernel.run // width + partial_sums),
+        occupancy,
+        traffic_of(plan, launch, kernel, occupancy, footprint, kernel.run // width + partial_sums),
         counts,
         busy / counts.work_groups * kernel.split_k_threads,
         LoopIteration(*mixed),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emugpu.devices.units import BLOCK_SCALED_UNITS
-from emugpu.planning.scaling import FACTOR_SCALES
+from emugpu.planning.scaling import INPUT_SCALES
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import Dot
 from emugpu.plans.reduction import Reduction
@@ -15,13 +15,13 @@ def block_scaled_arithmetic(
     problem: Problem, unit: str, start: str | None = None
 ) -> Arithmetic | None:
     """One chain of the unit's instruction for these factors and scales; None if it has none."""
-    scales = [getattr(problem.attrs, name) for name in FACTOR_SCALES]
+    scales = [getattr(problem.attrs, name) for name in INPUT_SCALES]
     if None in scales or scales[0].desc.type != scales[1].desc.type:
         return None
     formats, scale_type = (str(problem.src.type), str(problem.weights.type)), scales[0].desc.type
     for each in BLOCK_SCALED_UNITS.get(unit, ()):
         in_blocks = all(
-            problem.attrs.group_along_k(name) % each.block == 0 for name in FACTOR_SCALES
+            problem.attrs.group_along_k(name) % each.block == 0 for name in INPUT_SCALES
         )
         if in_blocks and scale_type in each.scales and set(formats) <= set(each.factors):
             dot = Dot(
@@ -32,6 +32,6 @@ def block_scaled_arithmetic(
                 scales=scale_type,
                 exact_run=each.exact_run,
             )
-            src, weights = (Staging(scale=name) for name in FACTOR_SCALES)
+            src, weights = (Staging(scale=name) for name in INPUT_SCALES)
             return Arithmetic(dot, Reduction(problem.src.shape[-1]), (), start, src, weights)
     return None

@@ -8,7 +8,7 @@ from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
 from emugpu.planning.block_scaled import block_scaled_arithmetic
 from emugpu.planning.generic_tiles import generic_tiles
-from emugpu.planning.scaling import FACTOR_SCALES
+from emugpu.planning.scaling import INPUT_SCALES
 from emugpu.planning.tiling import with_launches
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
@@ -28,7 +28,7 @@ def mma_arithmetic(problem: Problem, device: Device) -> Arithmetic:
     start = None if problem.bias is None else "bias"
     if not problem.attrs.params():
         return Arithmetic(_matrix_dot(problem, device), Reduction(problem.src.shape[-1]), (), start)
-    fits = problem.attrs.params().keys() == set(FACTOR_SCALES) and problem.dst.type == DType.F32
+    fits = problem.attrs.params().keys() == set(INPUT_SCALES) and problem.dst.type == DType.F32
     if fits and (scaled := block_scaled_arithmetic(problem, device.unit, start)):
         return scaled
     raise Unsupported(

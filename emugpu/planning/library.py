@@ -34,6 +34,8 @@ class Library:
     """All that differs between libraries. Other code reads these fields, and tests no name."""
 
     name: str
+    title: str
+    """How sentences spell it."""
     planners: Mapping[str, Planner]
     """In the order in which they are tried. The reference kernel follows the last of them."""
     reference_evidence: Callable[[Device], Evidence]

@@ -15,7 +15,7 @@ from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.generic_tiles import generic_tiles
 from emugpu.planning.library import Library
 from emugpu.planning.overrides import Overrides, SplitK
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scale_steps
+from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped, scale_steps
 from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
@@ -38,7 +38,7 @@ class ProbedPlanner:
             yield Obstacle("the device file has no order for this problem", "probe it")
         elif attrs.src_zero_point or attrs.weights_zero_point or problem.window:
             yield Obstacle("the order is of a plain product", "drop the zero points")
-        elif any(is_grouped(problem, name) for name in FACTOR_SCALES):
+        elif any(is_grouped(problem, name) for name in INPUT_SCALES):
             yield Obstacle("the order was found without grouped scales", "drop the groups")
         elif not _sums_in(order, attrs.accumulate):
             yield Obstacle(f"the order does not sum in {attrs.accumulate}", "drop accumulate")
@@ -71,7 +71,7 @@ def dot_of(order: MeasuredOrder) -> Dot:
 
 def arithmetic_of(order: MeasuredOrder, problem: Problem, saturates: bool = True) -> Arithmetic:
     accumulator, dst = DType(order.accumulator), problem.dst.type
-    steps = scale_steps(problem, FACTOR_SCALES)
+    steps = scale_steps(problem, INPUT_SCALES)
     bias = _place_of_bias(order, problem)
     if bias == "after_rounding" and dst in (DType.F16, DType.BF16):
         steps.append(Step(f"round_{dst}"))
@@ -113,7 +113,7 @@ def _place_of_bias(order: MeasuredOrder, problem: Problem) -> str:
     """A sum cannot start from the bias if it will be scaled, or if it cannot hold a fraction."""
     if order.bias != "first" or problem.bias is None:
         return order.bias
-    is_scaled = any(given(problem, name) for name in FACTOR_SCALES)
+    is_scaled = any(given(problem, name) for name in INPUT_SCALES)
     loses_fraction = order.accumulator == "s32" and problem.bias.type.is_float
     return "last" if is_scaled or loses_fraction else "first"
 

@@ -12,7 +12,7 @@ from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
-FACTOR_SCALES = ("src_scale", "weights_scale")
+INPUT_SCALES = ("src_scale", "weights_scale")
 
 
 def given(problem: Problem, name: str) -> str | None:

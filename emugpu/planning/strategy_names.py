@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, fields, replace
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, order_fields, stage_depth, tiles_of
+from emugpu.devices.strategy import Strategy, panel_depth, split_k_fields, tiles_of
 from emugpu.errors import InvalidProblem
 from emugpu.planning.stock_tiles import legal_strategies
 from emugpu.planning.tiling import with_tiles
@@ -17,7 +17,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 def tile_name(strategy: Strategy) -> str:
     """A thread's tile and the depth of a stage, then the threads of a work-group."""
-    tile = f"{strategy.unroll_m}x{strategy.unroll_n}x{stage_depth(strategy)}"
+    tile = f"{strategy.unroll_m}x{strategy.unroll_n}x{panel_depth(strategy)}"
     return f"{tile}-{strategy.wg_m}x{strategy.wg_n}"
 
 
@@ -55,7 +55,7 @@ def read_strategy(text: str, plan: Plan) -> Strategy:
         changes = dict([_field(f"catalogue_id={first.removeprefix('row-')}")]) | changes
     if "=" not in first and not first.startswith("row-"):
         base = _named(first, plan, plan.target, bool(changes))
-    elif changes.keys() <= order_fields(plan.strategy).keys() or plan.strategy.kind != "tiled":
+    elif changes.keys() <= split_k_fields(plan.strategy).keys() or plan.strategy.kind != "tiled":
         return Strategy(**changes)  # type: ignore[arg-type]
     else:
         base = tiles_of(plan.strategy)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from emugpu.devices.device import Device
-from emugpu.devices.strategy import Strategy, order_fields
+from emugpu.devices.strategy import Strategy, split_k_fields
 from emugpu.errors import Unsupported
 from emugpu.planning.overrides import Overrides, SplitK
 from emugpu.plans.launches import TiledLaunches
@@ -34,7 +34,7 @@ def with_tiles(plan: Plan, strategy: Strategy, target: Device, why: str) -> Plan
         raise Unsupported(f"a strategy of kind {strategy.kind!r} is only for a reference kernel")
     if limit := exceeded_limit(strategy, target, plan.arithmetic.dot):
         raise Unsupported(limit)
-    strategy = replace(strategy, **order_fields(plan.strategy))
+    strategy = replace(strategy, **split_k_fields(plan.strategy))
     return with_launches(replace(plan, target=target, strategy=strategy, why=why, kernel=None))
 
 

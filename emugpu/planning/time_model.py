@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from emugpu.devices.catalogue import vector_family
-from emugpu.devices.strategy import stage_depth
+from emugpu.devices.strategy import panel_depth
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.limits import input_family, loaded_bytes
@@ -26,7 +26,7 @@ class TimeModel:
     def profile(self, plan: Plan) -> KernelProfile:
         """The profile of a tiled kernel."""
         strategy, gemm, arch = plan.strategy, plan.gemm, plan.target.architecture
-        depth, dot = stage_depth(strategy), plan.arithmetic.dot
+        depth, dot = panel_depth(strategy), plan.arithmetic.dot
         outputs = strategy.unroll_m * strategy.unroll_n
         dequantized = strategy.unroll_m * depth * (gemm.a_type.bits < 8 * loaded_bytes(dot))
         loaded_bits = strategy.unroll_m * gemm.a_type.bits + strategy.unroll_n * gemm.b_type.bits

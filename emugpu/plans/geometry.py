@@ -11,7 +11,7 @@ from emugpu.plans.launches import Launch, Range3, ceil_div
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 
 
-class Tile(NamedTuple):
+class ThreadTile(NamedTuple):
     """A piece of C, cut to the launch's block; empty if it lies wholly outside."""
 
     batch: int
@@ -52,7 +52,7 @@ def place_in_group(strategy: Strategy, launch: Launch, thread: int) -> tuple[int
 
 def tiles_of_thread(
     gemm: GemmDesc, strategy: Strategy, launch: Launch, group: Range3, thread: int
-) -> Iterator[Tile]:
+) -> Iterator[ThreadTile]:
     """One tile in a tiled launch. In a reference launch, those of all the thread's work-items."""
     lanes = strategy.subgroup_size
     items = range(thread * lanes, min((thread + 1) * lanes, math.prod(launch.lws)))
@@ -96,11 +96,11 @@ def owner_of(
     return (*along_m_and_n(strategy, group_m, group_n), batch), thread
 
 
-def _tile(strategy: Strategy, launch: Launch, batch: int, index_m: int, index_n: int) -> Tile:
+def _tile(strategy: Strategy, launch: Launch, batch: int, index_m: int, index_n: int) -> ThreadTile:
     def cut(start: int, size: int, index: int, unroll: int) -> range:
         return range(start, start + size)[index * unroll : (index + 1) * unroll]
 
-    return Tile(
+    return ThreadTile(
         batch,
         cut(launch.start_m, launch.size_m, index_m, strategy.unroll_m),
         cut(launch.start_n, launch.size_n, index_n, strategy.unroll_n),

@@ -71,7 +71,7 @@ class Reduction:
     race_seed: int | None = None
 
     @property
-    def is_one_chain(self) -> bool:
+    def is_sequential(self) -> bool:
         """Whether each k block is a single ascending chain."""
         return not self.levels and not self.exceptions
 

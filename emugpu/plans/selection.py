@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 
-class Rival(NamedTuple):
+class RankedKernel(NamedTuple):
     """A row of the catalogue that matched. A lower `score` is better."""
 
     catalogue_id: int
@@ -32,4 +32,4 @@ class Selection(NamedTuple):
     score: float
     microseconds: float | None
     matches: int
-    rivals: tuple[Rival, ...]
+    rivals: tuple[RankedKernel, ...]

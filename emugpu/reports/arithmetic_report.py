@@ -8,7 +8,7 @@ from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
-from emugpu.reports.wording import in_vendor_terms
+from emugpu.reports.vendor_terms import in_vendor_terms
 
 _SHARED_AMONG = {"threads": "within a work-group", "groups": "across work-groups"}
 _ORDERS = {"none": "in order", "all": "in any order", "after_first": "in any order after the first"}

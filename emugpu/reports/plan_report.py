@@ -14,13 +14,14 @@ from emugpu.planning.prediction import predict_seconds
 from emugpu.plans.launches import Launch
 from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
-from emugpu.plans.selection import Rival, Selection
+from emugpu.plans.selection import RankedKernel, Selection
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape
+from emugpu.quantities import duration
 from emugpu.reports.arithmetic_report import arithmetic_fields, arithmetic_rows
 from emugpu.reports.plan_summary import certainty_sentence, kernel_sentence
 from emugpu.reports.table import printable, table
-from emugpu.reports.wording import duration, in_vendor_terms, is_nvidia
+from emugpu.reports.vendor_terms import in_vendor_terms, is_nvidia
 
 _LAUNCHES_IN_TEXT = 4
 _LAUNCHES_IN_JSON = 1024
@@ -167,7 +168,7 @@ def _selection_rows(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _selection_json(selection: Selection) -> dict[str, Any]:
-    def finite(record: Rival | Selection) -> dict[str, Any]:
+    def finite(record: RankedKernel | Selection) -> dict[str, Any]:
         return record._asdict() | {"score": record.score if math.isfinite(record.score) else None}
 
     return finite(selection) | {"rivals": [finite(each) for each in selection.rivals]}

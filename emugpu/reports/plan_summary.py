@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from emugpu.planning.libraries import library_of
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level
-from emugpu.reports.wording import is_nvidia
+from emugpu.reports.vendor_terms import is_nvidia
 
-_LIBRARY_TITLES = {"onednn-2.3": "oneDNN 2.3", "onednn-3.13": "oneDNN 3.13", "cublas": "cuBLAS"}
 _CERTAINTY = {
     "measured": "are measured: they match the real GPU's, with no open doubt",
     "predicted": "are predicted: the arithmetic is measured, but the choice of kernel is a guess",
@@ -35,7 +35,7 @@ def certainty_sentence(plan: Plan) -> str:
 
 
 def _kernel(plan: Plan) -> str:
-    library = _LIBRARY_TITLES.get(plan.device.library, plan.device.library)
+    library = library_of(plan.device).title
     if plan.impl == "probed":
         return "the library runs the kernel that `emugpu probe` measured"
     if "." in plan.impl:  # such as aten.int4mm, which bypasses the library

@@ -13,10 +13,11 @@ from emugpu.planning.prediction import calibration_for, call_of, launch_kind, pr
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
+from emugpu.quantities import counted, duration, flop_rate
 from emugpu.reports.plan_report import aligned, answer_first
 from emugpu.reports.slow_kernels import slow_because
 from emugpu.reports.table import printable, table
-from emugpu.reports.wording import counted, duration, flop_rate, in_vendor_terms
+from emugpu.reports.vendor_terms import in_vendor_terms
 
 _BAR_WIDTH = 30
 _PLAIN_NAMES = {"launches": "launch overhead"}
@@ -93,20 +94,20 @@ def _kernel_name(plan: Plan, verbose: bool) -> str:
 
 
 def _internal_rows(plan: Plan, prediction: Prediction) -> list[tuple[str, str]]:
-    counts, placement = prediction.counts, call_of(plan).kinds[0][0].placement
-    waves = ceil_div(placement.groups, placement.subslices * placement.resident)
+    counts, occupancy = prediction.counts, call_of(plan).kinds[0][0].occupancy
+    waves = ceil_div(occupancy.groups, occupancy.subslices * occupancy.resident)
     work = (
         f"{counted(counts.launches, 'launch', 'es')}, {counted(counts.work_groups, 'work-group')}, "
         f"{counted(counts.threads, 'hardware thread')}"
     )
-    occupancy = (
-        f"at most {counted(placement.resident, 'work-group')} per subslice at a time, "
-        f"limited by {placement.bound_by}"
+    resident = (
+        f"at most {counted(occupancy.resident, 'work-group')} per subslice at a time, "
+        f"limited by {occupancy.bound_by}"
     )
-    groups = counted(placement.groups, "work-group")
-    first = f"{groups} on {counted(placement.subslices, 'subslice')}"
+    groups = counted(occupancy.groups, "work-group")
+    first = f"{groups} on {counted(occupancy.subslices, 'subslice')}"
     first += " in the first launch" * (counts.launches > 1)
-    rows = [("work", work), ("occupancy", occupancy), ("waves", f"{waves:,}, to run {first}")]
+    rows = [("work", work), ("occupancy", resident), ("waves", f"{waves:,}, to run {first}")]
     rows = [(label, in_vendor_terms(text, plan.target)) for label, text in rows]
     if estimate := _onednn_estimate(plan):
         rows.append(

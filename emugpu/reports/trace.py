@@ -23,7 +23,7 @@ def _events(plan: Plan) -> Iterator[dict[str, Any]]:
     tracks: dict[tuple[int, int], int] = {}
     subslices: dict[int, str] = {}
     for number, (work, start, seconds, groups) in enumerate(timeline(call_of(plan))):
-        launch, eus = work.launch, work.placement.eus
+        launch, eus = work.launch, work.occupancy.eus
         block = {name: getattr(launch, name) for name in ("start_m", "start_n", "start_k", "gws")}
         yield _slice(f"launch {number}", _QUEUE, _QUEUE, start, seconds, block)
         for span in groups:
@@ -32,10 +32,10 @@ def _events(plan: Plan) -> Iterator[dict[str, Any]]:
                 first, end = round(span.subslice * eus), round((span.subslice + 1) * eus)
                 subslices[process] = f"EUs {first} to {end - 1}"
             # Thread ids share one space with each other and with process ids.
-            unused = _QUEUE + 1 + work.placement.subslices + len(tracks)
+            unused = _QUEUE + 1 + work.occupancy.subslices + len(tracks)
             track = tracks.setdefault((process, span.slot), unused)
             details = {"launch": number, "group": span.group}
-            yield _slice(f"wave {span.round}", process, track, span.start, span.seconds, details)
+            yield _slice(f"wave {span.wave}", process, track, span.start, span.seconds, details)
     for process, name in subslices.items():
         yield from _process(process, name)
     for (process, slot), track in tracks.items():

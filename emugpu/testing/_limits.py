@@ -11,6 +11,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.prediction import predict
 from emugpu.plans.plan import Plan
+from emugpu.quantities import rounded
 from emugpu.reports.slow_kernels import slow_because
 
 
@@ -75,7 +76,8 @@ def _overrun(runs: list[tuple[Plan, int]], budget_ms: float) -> list[str]:
     slow = slow_because(plan)
     label = "" if all(entry[0].calibrated for entry in predictions) else " (uncalibrated)"
     return [
-        f"the predicted time{label} is {total_ms:.4g} ms, over the budget of {budget_ms:g} ms; "
-        f"{largest.seconds * calls * 1e3:.4g} ms of it is {calls} x {plan.problem} "
+        f"the predicted time{label} is {rounded(total_ms)} ms, "
+        f"over the budget of {budget_ms:g} ms; "
+        f"{rounded(largest.seconds * calls * 1e3)} ms of it is {calls} x {plan.problem} "
         f"by {plan.impl} on {plan.target.name}" + (f". {slow}" if slow else "")
     ]

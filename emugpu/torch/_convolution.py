@@ -33,7 +33,7 @@ def _convolve(products: Products, image: Any, weights: Any, bias: Any, *rest: An
     return products.conv(image, weights, bias, geometry, layout, kernel)
 
 
-def _depthwise_kernel(image: Any, weights: Any, stride: Any, dilation: Any) -> aten.Kernel:
+def _depthwise_kernel(image: Any, weights: Any, stride: Any, dilation: Any) -> aten.AtenKernel:
     """PyTorch's own, except for channels-last tensors and for some sizes in f16."""
     if torch.backends.cudnn.enabled:
         formats = {suggest_memory_format(x) for x in (image, weights) if x.ndim > 3}

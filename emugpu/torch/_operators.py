@@ -120,7 +120,7 @@ def _addmm_activation(
     return _multiply_add((2, 2), products, *args, **scalars, activation=activation)
 
 
-def _grouped_kernel(products: Products, *types: Any) -> aten.Kernel | None:
+def _grouped_kernel(products: Products, *types: Any) -> aten.AtenKernel | None:
     """Without a kernel of its own, PyTorch calls `mm` for each group."""
     if groups_in_cublas():
         products.doubt("assumed", "cuBLASLt's grouped product is taken to be one chain")

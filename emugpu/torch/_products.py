@@ -11,12 +11,12 @@ import torch
 from emugpu.api.conv import plan_conv, prepare_conv
 from emugpu.api.describe import describe
 from emugpu.api.execution import own_plan, prepare, prepare_product
-from emugpu.api.operands import as_factor
+from emugpu.api.operands import as_input
 from emugpu.api.options import Options
 from emugpu.api.request import Request, collect
 from emugpu.devices.files import as_device
 from emugpu.planning.cublas import aten
-from emugpu.planning.cublas.aten import Kernel
+from emugpu.planning.cublas.aten import AtenKernel
 from emugpu.planning.libraries import library_of
 from emugpu.plans.evidence import EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
@@ -97,7 +97,13 @@ class Products:
         self._args, self.target = (), None
 
     def matmul(
-        self, src: Any, weights: Any, dtype: Any, kernel: Kernel | None = None, /, **keywords: Any
+        self,
+        src: Any,
+        weights: Any,
+        dtype: Any,
+        kernel: AtenKernel | None = None,
+        /,
+        **keywords: Any,
     ) -> Any:
         """A new tensor of `dtype`. src is a tensor, and the keywords are `collect`'s.
 
@@ -127,7 +133,7 @@ class Products:
         self._done.append(((tuple(left.shape), tuple(right.shape)), plan, error))
         return result
 
-    def report_weights(self, src: Any, weights: Any, kernel: Kernel, **keywords: Any) -> None:
+    def report_weights(self, src: Any, weights: Any, kernel: AtenKernel, **keywords: Any) -> None:
         """The last product's weights were dequantized from these, which its kernel would read."""
         options, keywords = self._choices(src.dtype, kernel, False, keywords)
         request, _ = collect(operand(src), weights, dtype=src.dtype, **keywords)
@@ -135,7 +141,13 @@ class Products:
         self._done.append((shapes, prepare(_plan_only, request, options), error))
 
     def conv(
-        self, image: Any, weights: Any, bias: Any, geometry: Any, layout: Any, kernel: Kernel | None
+        self,
+        image: Any,
+        weights: Any,
+        bias: Any,
+        geometry: Any,
+        layout: Any,
+        kernel: AtenKernel | None,
     ) -> Any:
         """`geometry` is the stride, the padding, the dilation and the groups."""
         options, keywords = self._choices(image.dtype, kernel, True, {"bias": operand(bias)})
@@ -154,7 +166,7 @@ class Products:
         return result
 
     def _choices(
-        self, dtype: Any, kernel: Kernel | None, is_convolution: bool, keywords: dict[str, Any]
+        self, dtype: Any, kernel: AtenKernel | None, is_convolution: bool, keywords: dict[str, Any]
     ) -> tuple[Options, dict[str, Any]]:
         """The options and keywords, with PyTorch's switches and then the block's own modes."""
         options = self._options
@@ -193,7 +205,7 @@ def operand(value: Any) -> Any:
         return value.numpy(force=True)
     if value.dtype == torch.bfloat16 and not value.is_neg():
         return value.view(torch.int16).numpy().view(DType.BF16.numpy)
-    return as_factor(value, "a tensor")
+    return as_input(value, "a tensor")
 
 
 def _plan_only(request: Request, options: Options) -> Plan:

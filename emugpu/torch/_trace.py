@@ -19,10 +19,10 @@ from emugpu.problem.foreign import torch_type
 from emugpu.tools.decoder.workload import (
     ATTENTION,
     HEAD,
-    Attention,
+    AttentionCall,
+    MemoryBoundKernel,
     Pass,
     Product,
-    Stream,
     Workload,
 )
 from emugpu.torch._configuration import built, gist, offline_transformers, read_configuration
@@ -104,7 +104,7 @@ def _fused_attention(_: Any, query: Any, key: Any, value: Any, *__: Any, **optio
     result = query.new_empty(batch, queries, heads, width)
     moved = sum(x.numel() * x.element_size() for x in (query, key, value, result))
     tracer = torch.utils._python_dispatch._get_current_dispatch_mode()
-    tracer.work.attention[Attention(batch * heads * pairs * (depth + width), moved)] += 1
+    tracer.work.attention[AttentionCall(batch * heads * pairs * (depth + width), moved)] += 1
     return result, None
 
 
@@ -194,7 +194,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         is_dense = name in _GATHERS or all(
             x.is_contiguous() and (name == "cat" or x.numel() >= first.numel()) for x in inputs
         )
-        self.work.streams[Stream(self._kinds()[1], moved, is_dense)] += 1
+        self.work.streams[MemoryBoundKernel(self._kinds()[1], moved, is_dense)] += 1
         self.work.largest_operands = max(self.work.largest_operands, moved)
 
     def doubt(self, level: str, note: str) -> None:

@@ -16,7 +16,7 @@ from emugpu.api.options import resolve_options
 from emugpu.api.request import collect
 from emugpu.devices.files import as_device
 from emugpu.devices.units import UNITS
-from emugpu.planning import reference
+from emugpu.planning.dispatch import dispatch
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction, Region
@@ -152,7 +152,7 @@ class Case:
         )
         problem = describe(request)
         strategy = strategy or Strategy(unroll_m=self.pick(1, 8), unroll_n=4, wg_m=2, wg_n=2)
-        plan = reference.plan(problem, as_device("uhd-630"), strategy)
+        plan = dispatch(problem, as_device("uhd-630"), "ref_matmul", strategy)
         return load(replace(plan, arithmetic=self.arithmetic), resolve_options(arrays, **options))(
             arrays
         )

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import emugpu
+from emugpu.quantities import duration, rounded
 from emugpu.reports.table import milliseconds
-from emugpu.reports.wording import duration, rounded
 
 FP8 = "256x4096:4096x256 --dt f8_e4m3:f8_e4m3:bf16 --wtag ba --device h100"
 

@@ -47,7 +47,7 @@ def test_a_preset_runs_and_has_its_row_in_the_docs(name, rng, tmp_path):
     ("name", "error", "message"),
     [
         ("arc-b850", emugpu.InvalidProblem, "the nearest: arc-b580"),
-        ("h100+mkl", emugpu.InvalidProblem, "expected one of onednn-2.3, onednn-3.13, cublas"),
+        ("h100+mkl", emugpu.InvalidProblem, "expected one of cublas, onednn-2.3, onednn-3.13"),
         ("arc-b580+cublas", emugpu.InvalidProblem, "does not run on xe2"),
         ("v100", emugpu.Unsupported, "has no bf16; use one of a100, b200, h100"),
     ],
@@ -109,7 +109,7 @@ def test_only_a_surveyed_card_splits_and_its_ratings_change_no_bit():
     assert linear(1, 4096, 4096, device=slower).strategy.split_k == 2
     for device in ("a100", replace(slower, survey=None)):
         plan = linear(1, 4096, 4096, device=device)
-        assert plan.arithmetic.reduction.is_one_chain
+        assert plan.arithmetic.reduction.is_sequential
         assert "may split k" in " ".join(plan.evidence.notes)
 
 

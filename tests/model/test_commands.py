@@ -132,11 +132,11 @@ def test_the_strategy_that_tune_prints_keeps_the_bits(cli, rng, target):
 @pytest.mark.parametrize("faulty", [False, True])
 def test_tune_measures_and_checks_bits(cli, monkeypatch, faulty):
     pytest.importorskip("pyopencl")
-    from emugpu.tools.performance.tune import Trial
+    from emugpu.tools.performance.tune import TileTrial
 
     if faulty:
-        honest = Trial._result
-        monkeypatch.setattr(Trial, "_result", lambda *x: honest(*x) + (x[2] == "opencl"))
+        honest = TileTrial._result
+        monkeypatch.setattr(TileTrial, "_result", lambda *x: honest(*x) + (x[2] == "opencl"))
     status, out, error = cli("tune", "20x30:30x40", "--measure", "--top", 1, "--json")
     report = json.loads(out)
     first = report["ranking"][0]

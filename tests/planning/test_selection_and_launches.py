@@ -11,6 +11,7 @@ from emugpu import Device, Strategy, Sum, TensorDesc
 from emugpu.devices.catalogue import KernelKey, recipes
 from emugpu.planning.onednn2 import nocopy
 from emugpu.planning.onednn2.selection import select
+from emugpu.planning.overrides import Overrides
 from emugpu.problem.attributes import Attributes
 from emugpu.problem.problem import Problem
 
@@ -58,7 +59,9 @@ def test_all_launch_lists():
             column_major(case["c_type"], m, n, case["ldc"], False, batch),
             attrs=Attributes(post_ops=(Sum(case["beta"]),)),
         )
-        plan = nocopy.plan(problem, Device(case["arch"], hw_threads=case["hw_threads"]), None)
+        plan = nocopy.plan(
+            problem, Device(case["arch"], hw_threads=case["hw_threads"]), Overrides()
+        )
         assert (plan.strategy.unroll_m, plan.strategy.unroll_n) == (
             case["unroll_m"],
             case["unroll_n"],

@@ -9,10 +9,10 @@ import numpy as np
 from emugpu.backends.checked.split_k import Assignment, KSplit
 from emugpu.backends.cpu.engine.stepper import Stepper
 from emugpu.plans.counts import Counts
-from emugpu.plans.geometry import Tile
+from emugpu.plans.geometry import ThreadTile
 from emugpu.plans.launches import Launch
-from emugpu.plans.order import Join
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction_program import Combine
 from emugpu.problem.dtypes import DType
 
 
@@ -28,7 +28,9 @@ class GlobalMemory:
         self._arithmetic, self._stepper, self._counts = plan.arithmetic, stepper, counts
         self._sizes = {"batch": gemm.batch, "m": gemm.m, "n": gemm.n, "k": gemm.k}
         self._gemm = gemm
-        self._partials: dict[Tile, dict[int, np.ndarray]] = {}  # split-K sums of unfinished tiles
+        self._partials: dict[
+            ThreadTile, dict[int, np.ndarray]
+        ] = {}  # split-K sums of unfinished tiles
         # For each output, how much of k has been summed into it; -1 before its first write.
         self._summed = np.full((gemm.batch, gemm.n, gemm.m), -1, np.min_scalar_type(-gemm.k - 1))
 
@@ -53,7 +55,7 @@ class GlobalMemory:
             panels.append(self._stepper.load_src(batch, j, h))
         return np.concatenate(panels, axis=1)
 
-    def start(self, tile: Tile, starts: bool) -> np.ndarray:
+    def start(self, tile: ThreadTile, starts: bool) -> np.ndarray:
         """A tile's initial accumulators, indexed [j, i]: zeros, or in `ref_matmul` the bias."""
         self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
         if starts:
@@ -61,19 +63,19 @@ class GlobalMemory:
         return np.zeros((len(tile.j), len(tile.i)), np.float32)
 
     def execute(
-        self, assignment: Assignment, index: int, tile: Tile, stack: list[np.ndarray]
+        self, assignment: Assignment, index: int, tile: ThreadTile, stack: list[np.ndarray]
     ) -> None:
-        """Run the order's `Open` or `Join` instruction at `index` on a tile's stack of sums."""
+        """Run the order's `Init` or `Combine` instruction at `index` on a tile's stack of sums."""
         instruction, rule = assignment.order.instructions[index], assignment.program.rules[index]
         self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
-        if isinstance(instruction, Join):
-            partial, k = stack.pop(), self._launch.start_k + instruction.term
+        if isinstance(instruction, Combine):
+            partial, k = stack.pop(), self._launch.start_k + instruction.k
             self._stepper.combine(assignment.program.stored, rule, stack[-1], partial, *tile, k)
         else:
             stack.append(self._stepper.init_sums(assignment.program.stored, rule, *tile))
 
     def combine(
-        self, assignment: Assignment, split: KSplit, tile: Tile, partials: list[np.ndarray]
+        self, assignment: Assignment, split: KSplit, tile: ThreadTile, partials: list[np.ndarray]
     ) -> np.ndarray:
         """Combine the partial sums of a split-K, in the plan's order."""
         stack: list[np.ndarray] = []
@@ -86,7 +88,7 @@ class GlobalMemory:
             self.execute(assignment, index, tile, stack)
         return stack.pop()
 
-    def add_atomically(self, assignment: Assignment, tile: Tile, sums: np.ndarray) -> None:
+    def add_atomically(self, assignment: Assignment, tile: ThreadTile, sums: np.ndarray) -> None:
         """Add one work-group's partial sums to a tile. The last group to arrive runs the epilogue.
 
         The sums are combined in the plan's order, which is one that atomics could give.
@@ -106,7 +108,7 @@ class GlobalMemory:
         self._counts.multiply_adds += sums.size * len(a)
         self._stepper.multiply(sums, src=b, weights=a)
 
-    def update_c(self, tile: Tile, sums: np.ndarray) -> None:
+    def update_c(self, tile: ThreadTile, sums: np.ndarray) -> None:
         """Run the epilogue (bias, alpha, beta, eltwise) and store the tile, checking that each
         output gets its k blocks once and in order."""
         launch = self._launch

@@ -17,10 +17,10 @@ from emugpu.backends.checked.global_memory import GlobalMemory
 from emugpu.backends.checked.local_memory import LocalPanel
 from emugpu.backends.checked.split_k import Assignment, panel_count, panels_of
 from emugpu.devices.strategy import uses_slm
-from emugpu.plans.geometry import Tile, group_shape, place_in_group
+from emugpu.plans.geometry import ThreadTile, group_shape, place_in_group
 from emugpu.plans.launches import Launch, ceil_div, round_up
-from emugpu.plans.order import Chain
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction_program import Accumulate
 
 # Limits the memory of one load. It cannot change the bits, since loads end between instructions.
 _WORDS_PER_LOAD = 1 << 18
@@ -47,7 +47,7 @@ class Thread:
     number: int  # within its work-group
     place: int  # within its layer
     layer: int
-    tiles: tuple[Tile, ...]
+    tiles: tuple[ThreadTile, ...]
     plan: Plan
     launch: Launch
     assignment: Assignment
@@ -72,7 +72,7 @@ def kernel(thread: Thread) -> Iterator[str]:
             memory.update_c(tile, sums)
 
 
-def accumulate(thread: Thread, tile: Tile) -> Generator[str, None, np.ndarray | None]:
+def accumulate(thread: Thread, tile: ThreadTile) -> Generator[str, None, np.ndarray | None]:
     """Sum the thread's partition of k for one tile. Returns None if the tile is empty."""
     assignment, memory, has_outputs = thread.assignment, thread.memory, bool(tile.i and tile.j)
     order, uses_local_memory = assignment.order, uses_slm(thread.plan.strategy)
@@ -86,7 +86,7 @@ def accumulate(thread: Thread, tile: Tile) -> Generator[str, None, np.ndarray | 
     panel_index = 0
     for index in assignment.threads.partitions[thread.layer]:
         chain = order.instructions[index]
-        if not isinstance(chain, Chain):
+        if not isinstance(chain, Accumulate):
             if has_outputs:
                 memory.execute(assignment, index, tile, stack)
             continue
@@ -106,7 +106,11 @@ def accumulate(thread: Thread, tile: Tile) -> Generator[str, None, np.ndarray | 
 
 
 def multiply_panel(
-    thread: Thread, tile: Tile, k_ranges: list[range], panel_index: int, sums: np.ndarray | None
+    thread: Thread,
+    tile: ThreadTile,
+    k_ranges: list[range],
+    panel_index: int,
+    sums: np.ndarray | None,
 ) -> Iterator[str]:
     """Accumulate one k panel, passing A, B or both through local memory if the strategy says so.
 
@@ -148,7 +152,7 @@ def multiply_panel(
 
 
 def combine_layers(
-    thread: Thread, tile: Tile, sums: np.ndarray | None
+    thread: Thread, tile: ThreadTile, sums: np.ndarray | None
 ) -> Generator[str, None, np.ndarray | None]:
     """Reduce a split-K within the work-group. Each layer writes its partial sums to local memory,
     and layer 0 combines them. The other layers return None."""

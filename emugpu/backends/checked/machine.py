@@ -15,11 +15,11 @@ from emugpu.backends.checked.split_k import Assignment, assignments_of
 from emugpu.backends.cpu.encoding import encode_arithmetic, operand_numbers
 from emugpu.backends.cpu.engine.stepper import Stepper
 from emugpu.backends.cpu.reduction_program import encode_program
-from emugpu.devices.strategy import stage_depth, uses_slm
+from emugpu.devices.strategy import panel_depth, uses_slm
 from emugpu.errors import CheckFailed
 from emugpu.plans.counts import Counts
 from emugpu.plans.geometry import (
-    Tile,
+    ThreadTile,
     group_grid,
     group_shape,
     owner_of,
@@ -27,9 +27,9 @@ from emugpu.plans.geometry import (
     tiles_of_thread,
 )
 from emugpu.plans.launches import Launch, Range3, round_up
-from emugpu.plans.order import order_of
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Region
+from emugpu.plans.reduction_program import program_of
 from emugpu.problem.dtypes import DType
 
 ThreadKernel = Callable[[Thread], Iterator[str]]
@@ -40,7 +40,7 @@ class _Group(NamedTuple):
 
     place: Range3
     assignment: Assignment
-    tiles: list[tuple[Tile, ...]]
+    tiles: list[tuple[ThreadTile, ...]]
 
 
 def load(plan: Plan, kernel: ThreadKernel = kernels.kernel) -> Callable[[dict[str, Any]], Counts]:
@@ -93,7 +93,7 @@ def _groups(plan: Plan, launch: Launch) -> Iterator[_Group]:
     regions = arithmetic.reduction.regions(gemm.batch, gemm.n, gemm.m)
     by_region = []
     for region in regions:
-        order = order_of(arithmetic, launch.size_k, region)
+        order = program_of(arithmetic, launch.size_k, region)
         program = encode_program(order, arithmetic.dot, operand_numbers(plan.problem))
         by_region.append(assignments_of(order, program))
 
@@ -110,14 +110,14 @@ def _groups(plan: Plan, launch: Launch) -> Iterator[_Group]:
             yield from (_Group((x, y, z), assignment, tiles) for assignment in assignments)
 
 
-def _within(region: Region, tile: Tile) -> Tile:
+def _within(region: Region, tile: ThreadTile) -> ThreadTile:
     """Clip a tile to a region. The result may be empty."""
 
     def clip(span: range, to: range) -> range:
         return range(max(span.start, to.start), min(span.stop, to.stop))
 
     rows = region.rows if tile.batch in region.batch else range(0)
-    return Tile(tile.batch, clip(tile.i, region.columns), clip(tile.j, rows))
+    return ThreadTile(tile.batch, clip(tile.i, region.columns), clip(tile.j, rows))
 
 
 def _run_group(
@@ -132,7 +132,7 @@ def _run_group(
     """Run each thread up to its next barrier, check that all reached the same one, and repeat."""
     assignment, where = group.assignment, f"{launch_name}, group {group.place}"
     where += f", split-K partition {assignment.partition}" if assignment.groups.is_split else ""
-    depth = round_up(stage_depth(plan.strategy), plan.arithmetic.dot.terms)
+    depth = round_up(panel_depth(plan.strategy), plan.arithmetic.dot.terms)
     layers = [_layer(plan, launch, group, depth, counts) for _ in assignment.threads.partitions]
     panels = [panel for layer in layers for panel in layer.panels()]
     running: list[Iterator[str]] = []

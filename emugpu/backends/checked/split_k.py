@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from emugpu.backends.cpu.reduction_program import EncodedProgram, runs_of
-from emugpu.plans.order import Chain, Join, Open, Order
+from emugpu.plans.reduction_program import Accumulate, Combine, Init, ReductionProgram
 
 
 class KSplit(NamedTuple):
     """One split of k, as ranges of an order's instructions. Each partition yields one partial sum.
 
-    To combine those sums, run `before`, then the `Join` that follows each partition, then `after`.
+    To combine those sums, run `before`, then each partition's `Combine`, then `after`.
     """
 
     before: range
@@ -28,14 +28,14 @@ class Assignment(NamedTuple):
     """One work-group's share of k: partition number `partition` of the split among `groups`, which
     is split again among its `threads`."""
 
-    order: Order
+    order: ReductionProgram
     program: EncodedProgram
     groups: KSplit
     partition: int
     threads: KSplit
 
 
-def assignments_of(order: Order, program: EncodedProgram) -> list[Assignment]:
+def assignments_of(order: ReductionProgram, program: EncodedProgram) -> list[Assignment]:
     """One assignment for each of the work-groups that compute the same outputs."""
     groups = split_among(order, range(len(order.instructions)), "groups")
     return [
@@ -44,10 +44,10 @@ def assignments_of(order: Order, program: EncodedProgram) -> list[Assignment]:
     ]
 
 
-def split_among(order: Order, span: range, among: str) -> KSplit:
+def split_among(order: ReductionProgram, span: range, among: str) -> KSplit:
     """Find the split of k `among` "groups" or "threads". Without one, `span` is not split."""
     inner = span
-    while isinstance(first := order.instructions[inner.start], Open):
+    while isinstance(first := order.instructions[inner.start], Init):
         partitions = list(_partitions(order, inner))
         if first.level.among == among:
             before, after = range(span.start, inner.start + 1), range(inner.stop, span.stop)
@@ -58,23 +58,25 @@ def split_among(order: Order, span: range, among: str) -> KSplit:
     return KSplit(range(0), [span], range(0))
 
 
-def _partitions(order: Order, span: range) -> Iterator[range]:
-    """The instructions of each partition of the level that `span` opens, without their `Join`s."""
+def _partitions(order: ReductionProgram, span: range) -> Iterator[range]:
+    """Each partition's instructions in the level that `span` opens, without its `Combine`."""
     start, sums = span.start + 1, 0
     for index in span[1:]:
-        sums += -1 if isinstance(order.instructions[index], Join) else 1
+        sums += -1 if isinstance(order.instructions[index], Combine) else 1
         if sums == 0:
             yield range(start, index)
             start = index + 1
 
 
-def panels_of(order: Order, chain: Chain, depth: int, start_k: int) -> Iterator[list[range]]:
+def panels_of(
+    order: ReductionProgram, chain: Accumulate, depth: int, start_k: int
+) -> Iterator[list[range]]:
     """Cut a sequential accumulation into k panels of `depth`, each given as a few ranges of k."""
     for begin in range(chain.begin, chain.end, depth):
         runs = runs_of(order, chain._replace(begin=begin, end=min(begin + depth, chain.end)))
         yield [range(start_k + run.start, start_k + run.stop, run.step) for run in runs]
 
 
-def panel_count(order: Order, span: range, depth: int) -> int:
+def panel_count(order: ReductionProgram, span: range, depth: int) -> int:
     chains = (order.instructions[index] for index in span)
-    return sum(len(range(x.begin, x.end, depth)) for x in chains if isinstance(x, Chain))
+    return sum(len(range(x.begin, x.end, depth)) for x in chains if isinstance(x, Accumulate))

@@ -13,9 +13,9 @@ from emugpu.backends.cpu.reduction_program import encode_program
 from emugpu.errors import CheckFailed
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
 from emugpu.plans.launches import Launch, TiledLaunches
-from emugpu.plans.order import order_of
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Region
+from emugpu.plans.reduction_program import program_of
 
 # A long k has millions of launches, which must not all be in memory at once.
 _LAUNCHES_PER_TABLE = 256
@@ -42,17 +42,17 @@ def _tables(plan: Plan) -> Iterator[StoredLaunches]:
     programs: list[StoredProgram] = []
     known: dict[object, int] = {}
 
-    def program_of(size_k: int, region: Region) -> int:
+    def index_of(size_k: int, region: Region) -> int:
         key = size_k, region.levels if reduction.race_seed is None else region
         if key not in known:
             known[key] = len(programs)
-            order = order_of(arithmetic, size_k, region)
+            order = program_of(arithmetic, size_k, region)
             programs.append(encode_program(order, arithmetic.dot, numbers).stored)
         return known[key]
 
     for first in range(0, max(len(launches), 1), _LAUNCHES_PER_TABLE):
         records = [
-            record | {"program": program_of(launch.size_k, region)}
+            record | {"program": index_of(launch.size_k, region)}
             for launch in _launches_from(plan, first)
             for region, record in _split_by_region(plan, launch, regions)
         ]

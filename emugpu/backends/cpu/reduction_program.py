@@ -15,7 +15,7 @@ from emugpu.backends.cpu.engine.binding import StoredProgram
 from emugpu.backends.cpu.engine.isa import STEP_NUMBERS
 from emugpu.plans.dot import Dot
 from emugpu.plans.launches import round_up
-from emugpu.plans.order import Chain, Join, Open, Order
+from emugpu.plans.reduction_program import Accumulate, Combine, Init, ReductionProgram
 from emugpu.problem.dtypes import DType
 
 _MOST_INTEGERS_IN_A_WORD = 4
@@ -35,7 +35,7 @@ class _Run(NamedTuple):
     step: int
 
 
-def encode_program(order: Order, dot: Dot, numbers: Numbers) -> EncodedProgram:
+def encode_program(order: ReductionProgram, dot: Dot, numbers: Numbers) -> EncodedProgram:
     alignment = _MOST_INTEGERS_IN_A_WORD if dot.kind == "integer" else dot.terms
     ops: list[Record] = []
     runs: list[_Run] = []
@@ -43,19 +43,19 @@ def encode_program(order: Order, dot: Dot, numbers: Numbers) -> EncodedProgram:
     position = slots = 0
     for each in order.instructions:
         op = {"begin": position, "rule": 0, "starts": False, "k": 0}
-        if isinstance(each, Chain):
+        if isinstance(each, Accumulate):
             for indices in runs_of(order, each):
                 _add_run(runs, _Run(position, indices.start, len(indices), indices.step))
                 position += len(indices)
             position = round_up(position, alignment)
             op |= {"kind": records.ACCUMULATE, "starts": each.starts}
         else:
-            key = id(each.level), each.part_type if isinstance(each, Join) else None
+            key = id(each.level), each.part_type if isinstance(each, Combine) else None
             if key not in rules:
                 rules[key] = len(rules), _combine_rule(each, numbers)
             op |= {"kind": records.INIT, "rule": rules[key][0]}
-            if isinstance(each, Join):
-                op |= {"kind": records.COMBINE, "k": each.term}
+            if isinstance(each, Combine):
+                op |= {"kind": records.COMBINE, "k": each.k}
         slots += -1 if op["kind"] == records.COMBINE else 1
         ops.append(op | {"end": position, "slot": slots - 1})
 
@@ -65,14 +65,14 @@ def encode_program(order: Order, dot: Dot, numbers: Numbers) -> EncodedProgram:
     return EncodedProgram(stored, [op["rule"] for op in ops])
 
 
-def runs_of(order: Order, chain: Chain) -> Iterator[range]:
+def runs_of(order: ReductionProgram, chain: Accumulate) -> Iterator[range]:
     """The k indices of one sequential accumulation, as evenly spaced ranges."""
     if chain.begin == chain.end:
         return
-    if order.terms is None:
+    if order.k_indices is None:
         yield range(chain.begin, chain.end)
         return
-    indices = order.terms[chain.begin : chain.end]
+    indices = order.k_indices[chain.begin : chain.end]
     gaps = np.diff(indices)
     step = int(gaps.min()) if gaps.size else 1
     for first, end in pairwise([0, *(np.flatnonzero(gaps != step) + 1).tolist(), len(indices)]):
@@ -89,14 +89,14 @@ def _add_run(runs: list[_Run], run: _Run) -> None:
         runs.append(run)
 
 
-def _summary(order: Order, ops: list[Record], runs: list[_Run]) -> Record:
+def _summary(order: ReductionProgram, ops: list[Record], runs: list[_Run]) -> Record:
     """The facts about a program from which the engine chooses its schedule."""
     is_dense = all(
         run.step == 1 and run.position + run.count_ == after.position
         for run, after in pairwise(runs)
     )
     edges = [op["end"] for op in ops] + [size for run in runs for size in (run.k, run.count_)]
-    combines = (each for each in order.instructions if isinstance(each, Join))
+    combines = (each for each in order.instructions if isinstance(each, Combine))
     return {
         "positions": runs[-1].position,
         "op_count": len(ops),
@@ -109,10 +109,10 @@ def _summary(order: Order, ops: list[Record], runs: list[_Run]) -> Record:
     }
 
 
-def _combine_rule(instruction: Open | Join, numbers: Numbers) -> Record:
+def _combine_rule(instruction: Init | Combine, numbers: Numbers) -> Record:
     """Encode how an instruction's level initialises its total and adds partial sums to it."""
     level, in_integers = instruction.level, instruction.type == DType.S32
-    of_integers = isinstance(instruction, Join) and instruction.part_type == DType.S32
+    of_integers = isinstance(instruction, Combine) and instruction.part_type == DType.S32
     stored_as = None if level.stored_as in (DType.F32, DType.S32) else level.stored_as
     from_s32 = of_integers and bool(not in_integers or level.scales or stored_as)
     to_s32 = in_integers and (from_s32 or not of_integers)

@@ -9,8 +9,8 @@ import numpy as np
 
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.launches import round_up
-from emugpu.plans.order import Chain, order_of
 from emugpu.plans.reduction import Level, Reduction
+from emugpu.plans.reduction_program import Accumulate, program_of
 
 
 class Parts(NamedTuple):
@@ -27,11 +27,11 @@ def parts_of(arithmetic: Arithmetic, k: int, outer: Level | None, multiple: int)
     """Parts are gathered unless they are runs of k that begin at a `multiple`."""
     if outer is None:
         return Parts([(0, k)], None)
-    order = order_of(replace(arithmetic, reduction=Reduction(k, (outer,))), k)
-    chains = [each for each in order.instructions if isinstance(each, Chain)]
-    if order.terms is None and all(x.begin % multiple == 0 or x.begin == k for x in chains):
+    order = program_of(replace(arithmetic, reduction=Reduction(k, (outer,))), k)
+    chains = [each for each in order.instructions if isinstance(each, Accumulate)]
+    if order.k_indices is None and all(x.begin % multiple == 0 or x.begin == k for x in chains):
         return Parts([(each.begin, each.end) for each in chains], None)
-    listed = np.arange(k) if order.terms is None else order.terms
+    listed = np.arange(k) if order.k_indices is None else order.k_indices
     ranges, pieces, at = [], [], 0
     for begin, end, _ in chains:
         padding = round_up(end - begin, multiple) - (end - begin)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from emugpu.backends.opencl.binding import FACTORS, Placements, layout_of
 from emugpu.backends.opencl.specialise import PACK_ROWS, PACK_STRANDS
-from emugpu.devices.strategy import stage_depth
+from emugpu.devices.strategy import panel_depth
 from emugpu.plans.launches import Range3, ceil_div, round_up
 from emugpu.plans.plan import Plan
 
@@ -25,7 +25,7 @@ class Packing(NamedTuple):
 
 def plan_packing(plan: Plan, placements: Placements) -> Packing:
     gemm, arithmetic, strategy = plan.gemm, plan.arithmetic, plan.strategy
-    strands = round_up(gemm.k, stage_depth(strategy)) // _STRAND_BYTES
+    strands = round_up(gemm.k, panel_depth(strategy)) // _STRAND_BYTES
     pitches = [round_up(rows, _SHUFFLED_ROWS) for rows in (gemm.m, gemm.n)]
     batched = [any(layout_of(plan, name, placements[name]).batch_steps) for name in FACTORS]
     rows_a, rows_b = (p * (gemm.batch if b else 1) for p, b in zip(pitches, batched, strict=True))

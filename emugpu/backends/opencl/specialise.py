@@ -7,7 +7,7 @@ import math
 from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
 from emugpu.backends.opencl.source import Defines
 from emugpu.devices.dialect import Dialect
-from emugpu.devices.strategy import stage_depth, uses_slm
+from emugpu.devices.strategy import panel_depth, uses_slm
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.opencl_kernel import KernelName, lanes_along_m
 from emugpu.plans.plan import Plan
@@ -30,7 +30,7 @@ def tiling_defines(plan: Plan, dialect: Dialect, kernel: KernelName) -> Defines:
         "UNROLL_N": strategy.unroll_n,
         "WG_M": strategy.wg_m,
         "WG_N": strategy.wg_n,
-        "DEPTH": stage_depth(strategy),
+        "DEPTH": panel_depth(strategy),
     }
     defines |= _TILINGS[kernel](plan, dialect)
     outputs = int(defines["ITEM_M"]) * int(defines["ITEM_N"])
@@ -67,7 +67,7 @@ def _direct(plan: Plan, dialect: Dialect) -> Defines:
         "SUB_GROUPS": lanes in dialect.sub_group_sizes,
         "BURST": 2 if dialect.gpu else 1,
         # Without panels the depth only sets how often the loop tests for the end of k.
-        "DEPTH": stage_depth(strategy) if uses_slm(strategy) else 1024,
+        "DEPTH": panel_depth(strategy) if uses_slm(strategy) else 1024,
     }
 
 

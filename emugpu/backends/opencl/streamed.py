@@ -18,7 +18,7 @@ from emugpu.backends.opencl.tensor import (
     stored_form,
 )
 from emugpu.devices.dialect import Dialect
-from emugpu.devices.strategy import stage_depth
+from emugpu.devices.strategy import panel_depth
 from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, storage_type
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -37,7 +37,7 @@ def shape_of(
         storage_type(plan.arithmetic.dot, "src").itemsize,
     )
     parts = parts_of(plan.arithmetic, plan.gemm.k, reduction.split_k, _PART_MULTIPLE)
-    depth, group = stage_depth(strategy), _group(plan, parts)
+    depth, group = panel_depth(strategy), _group(plan, parts)
     weights, src = (
         None if parts.terms is not None else _in_place(plan, placements, name, group)
         for name in FACTORS
@@ -88,7 +88,7 @@ def _in_place(plan: Plan, placements: Placements, factor: str, group: int) -> St
 def _group(plan: Plan, parts: Parts) -> int:
     """The longest runs of a panel in which no scale or zero point changes, and no part ends."""
     ends = (end for _, end in parts.ranges)
-    return math.gcd(stage_depth(plan.strategy), steady_terms(plan, "weights"), *ends)
+    return math.gcd(panel_depth(plan.strategy), steady_terms(plan, "weights"), *ends)
 
 
 def _dequantises_in_pairs(plan: Plan) -> bool:

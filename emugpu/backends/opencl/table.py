@@ -11,9 +11,9 @@ from emugpu.backends.opencl.binding import operand_types
 from emugpu.backends.opencl.numbers import TYPE_NUMBERS
 from emugpu.backends.opencl.source import FORMS, ROUNDINGS, form_of, operand_number, step_names
 from emugpu.plans.arithmetic import Staging, Step
-from emugpu.plans.order import Chain, Instruction, Open, order_of
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Region
+from emugpu.plans.reduction_program import Accumulate, Init, Instruction, program_of
 from emugpu.problem.dtypes import DType
 
 KINDS = ("chain", "first_chain", "open", "join")
@@ -83,21 +83,21 @@ class Table:
         arithmetic, box = self._plan.arithmetic, (region.batch, region.rows, region.columns)
         key = region.levels if arithmetic.reduction.race_seed is None else region, size_k, old
         if key not in self._orders:
-            order = order_of(arithmetic, size_k, region)
+            order = program_of(arithmetic, size_k, region)
             words = [self._instruction(each, old) for each in order.instructions]
-            terms = 0 if order.terms is None else self._add(order.terms)
+            terms = 0 if order.k_indices is None else self._add(order.k_indices)
             self._orders[key] = self._add(words), len(words), terms
             self.depth = max(self.depth, order.depth)
         return [*(each.start for each in box), *(each.stop for each in box), *self._orders[key]]
 
     def _instruction(self, instruction: Instruction, old: int) -> tuple[int, int, int]:
-        if isinstance(instruction, Chain):
+        if isinstance(instruction, Accumulate):
             kind = "first_chain" if instruction.starts else "chain"
             return KINDS.index(kind), instruction.begin, instruction.end
-        if isinstance(instruction, Open):
+        if isinstance(instruction, Init):
             kind, part_type, term = "open", instruction.type, 0
         else:
-            kind, part_type, term = "join", instruction.part_type, instruction.term
+            kind, part_type, term = "join", instruction.part_type, instruction.k
         words = level_words(instruction.level, instruction.type, part_type, self._names, old)
         if words not in self._levels:
             self._levels[words] = self._add(words)

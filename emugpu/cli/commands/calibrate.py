@@ -19,8 +19,8 @@ from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
 from emugpu.errors import InvalidProblem
 from emugpu.formats.timings import Timing, read_timings, timings_text
+from emugpu.quantities import rounded
 from emugpu.reports.plan_report import aligned
-from emugpu.reports.wording import rounded
 from emugpu.system import import_extra, replacing
 from emugpu.tools.performance.accuracy import Accuracy, Errors, samples_of
 from emugpu.tools.performance.fit import LEAST_FITTED, LEAST_HELD_OUT, calibrate, split

@@ -37,9 +37,9 @@ from emugpu.cli.problem_options import (
 from emugpu.errors import InvalidProblem
 from emugpu.formats.npy import read_npy, write_npy
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.quantities import duration, flop_rate
 from emugpu.reports.plan_report import aligned, answer_first, plan_json, plan_rows
 from emugpu.reports.plan_summary import certainty_sentence, kernel_sentence
-from emugpu.reports.wording import duration, flop_rate
 from emugpu.system import replacing
 from emugpu.tools.run import TimedRun, run_plan
 

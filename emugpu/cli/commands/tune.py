@@ -31,10 +31,10 @@ from emugpu.planning.prediction import predict
 from emugpu.planning.strategy_names import strategy_name, tile_name
 from emugpu.planning.tuning import FOUND, stock_tiles, with_found_tiles
 from emugpu.plans.plan import Plan
+from emugpu.quantities import duration
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import cause_name, error_bar, prediction_json
 from emugpu.reports.table import table
-from emugpu.reports.wording import duration
 
 if TYPE_CHECKING:
     from emugpu.tools.performance.tune import Measured
@@ -106,10 +106,10 @@ def _measure(
     If there are several, one is always from the catalogue, since the model is less sure of new
     tiles.
     """
-    from emugpu.tools.performance.tune import Trial
+    from emugpu.tools.performance.tune import TileTrial
 
     emulated = spec.plan(usual.device, "emulator", impl, usual.requested, to_run=True)
-    trial = Trial(emulated, backend, spec.random_arguments)
+    trial = TileTrial(emulated, backend, spec.random_arguments)
     chosen = plans[:top]
     if top > 1 and all(each.why == FOUND for each in chosen):
         chosen[-1] = next(each for each in plans if each.why != FOUND)

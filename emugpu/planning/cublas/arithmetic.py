@@ -12,7 +12,7 @@ from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
 from emugpu.planning.block_scaled import block_scaled_arithmetic
 from emugpu.planning.cublas.epilogue import epilogue_steps
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scaled_level
+from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped, scaled_level
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
@@ -64,7 +64,7 @@ def arithmetic_of(problem: Problem, device: Device, factors: Factors, is_split: 
     if chain := block_scaled_arithmetic(problem, device.unit):
         return replace(chain, steps=tuple(epilogue_steps(problem, [], is_split)))
     attrs, dot = problem.attrs, _dot(problem, device, factors)
-    scales = [name for name in FACTOR_SCALES if given(problem, name)]
+    scales = [name for name in INPUT_SCALES if given(problem, name)]
     src = Staging(given(problem, "src_zero_point"))
     weights = Staging(given(problem, "weights_zero_point"))
     if factors.src in ("f32", "tf32", "f16", "bf16"):

@@ -22,7 +22,7 @@ from emugpu.problem.problem import Problem
 
 
 @dataclass(frozen=True)
-class Kernel:
+class AtenKernel:
     """`levels` cut k. `assumption` says what was not measured on an H100."""
 
     name: str
@@ -57,14 +57,14 @@ class Kernel:
         return replace(found, reduction=replace(found.reduction, levels=self.levels))
 
 
-ATTENTION = Kernel("aten.attention", True, assumption="no fused attention kernel is modelled")
-GROUPED_MM = Kernel("aten.grouped_mm", True)
-INT8_MM = Kernel("aten.int8mm", False)
+ATTENTION = AtenKernel("aten.attention", True, assumption="no fused attention kernel is modelled")
+GROUPED_MM = AtenKernel("aten.grouped_mm", True)
+INT8_MM = AtenKernel("aten.int8mm", False)
 # Eight warps take 128 terms in turn. Each adds the sums of single instructions in f32.
-INT4_MM = Kernel("aten.int4mm", True, (Level(parts=8, chunk=128, onto="zero"), Level(chunk=16)))
-DEPTHWISE_2D = Kernel("aten.depthwise2d", False, starts_from_bias=True)
-DEPTHWISE_3D = Kernel("aten.depthwise3d", False)
-CUDNN_DEPTHWISE = Kernel(
+INT4_MM = AtenKernel("aten.int4mm", True, (Level(parts=8, chunk=128, onto="zero"), Level(chunk=16)))
+DEPTHWISE_2D = AtenKernel("aten.depthwise2d", False, starts_from_bias=True)
+DEPTHWISE_3D = AtenKernel("aten.depthwise3d", False)
+CUDNN_DEPTHWISE = AtenKernel(
     "cudnn.depthwise", False, assumption="cuDNN has several depthwise kernels, by an unknown rule"
 )
 

@@ -23,7 +23,7 @@ _WORKSPACE = 2**23
 _SHORTLIST = 80
 
 
-class Shape(NamedTuple):
+class GemmShape(NamedTuple):
     family: int
     m: int
     k: int
@@ -55,7 +55,7 @@ class Candidates(NamedTuple):
     features: np.ndarray
 
 
-def candidates(shape: Shape, table: np.ndarray) -> Candidates:
+def candidates(shape: GemmShape, table: np.ndarray) -> Candidates:
     """The launches worth scoring.
 
     `table` has a row for each kernel: its family; its tile and its cluster, along n and m; and
@@ -107,7 +107,7 @@ def candidates(shape: Shape, table: np.ndarray) -> Candidates:
     return Candidates(rows[which], parts, features)
 
 
-def chances(shape: Shape, card: str) -> np.ndarray:
+def chances(shape: GemmShape, card: str) -> np.ndarray:
     """For each number of parts, from 0 up, the estimated chance that cuBLAS takes it."""
     fitted = _fitted(card)
     kernels, parts, values = candidates(shape, fitted["table"])
@@ -120,7 +120,7 @@ def chances(shape: Shape, card: str) -> np.ndarray:
     return np.bincount(parts, weights / weights.sum())
 
 
-def surveyed_parts(shape: Shape, card: str) -> int | None:
+def surveyed_parts(shape: GemmShape, card: str) -> int | None:
     """cuBLAS's own choice, if the survey had this shape among those of language models."""
     numbers, parts = _surveyed(card)
     place = min(int(np.searchsorted(numbers, shape.number)), len(numbers) - 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from emugpu.devices.device import Device
 from emugpu.planning.cublas.arithmetic import Factors
 from emugpu.planning.cublas.split_k import Split, is_aligned
-from emugpu.planning.scaling import FACTOR_SCALES, is_grouped
+from emugpu.planning.scaling import INPUT_SCALES, is_grouped
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FP8, DType
@@ -65,11 +65,11 @@ def _unfused(plan: Plan, factors: Factors) -> Iterator[_Note]:
     if factors.dequantises:
         yield "assumed", f"the weights are dequantised to {factors.src} first, as by a model"
     elif plan.arithmetic.dot.scales is None:
-        if any(is_grouped(problem, name) for name in FACTOR_SCALES):
+        if any(is_grouped(problem, name) for name in INPUT_SCALES):
             yield "assumed", "each group's sum is taken to be scaled in f32, outside the unit"
         if DType.F4_E2M1 in (problem.src.type, problem.weights.type):
             yield "assumed", "fp4 without the unit's block scales is taken to be summed as fp8 is"
-    fused = ["output_scale", *FACTOR_SCALES * (factors.src in FP8)]
+    fused = ["output_scale", *INPUT_SCALES * (factors.src in FP8)]
     is_alpha = attrs.src_scale is not None and attrs.src_scale.scalar is not None
     fused += ["src_scale"] * (is_alpha and factors.src != "int8" and not attrs.output_scale)
     fused += ["weights_scale", "weights_zero_point"] * factors.dequantises

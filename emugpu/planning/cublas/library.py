@@ -10,6 +10,7 @@ _NO_SUCH_PRODUCT = "cuBLAS has no such product, so a reference kernel computes i
 
 CUBLAS = Library(
     name="cublas",
+    title="cuBLAS",
     planners={"cublas": planner},
     reference_evidence=lambda device: Evidence("assumed", (_NO_SUCH_PRODUCT,)),
     best_evidence=lambda device: evidence_of_unit(device).level,

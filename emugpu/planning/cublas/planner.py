@@ -11,7 +11,7 @@ from emugpu.planning.cublas.evidence import evidence_of
 from emugpu.planning.cublas.split_k import Split, default_split
 from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.planning.overrides import Overrides, SplitK
-from emugpu.planning.scaling import FACTOR_SCALES, zero_point_obstacles
+from emugpu.planning.scaling import INPUT_SCALES, zero_point_obstacles
 from emugpu.planning.tiling import with_launches, with_overrides, with_split_k
 from emugpu.plans.limits import input_family
 from emugpu.plans.obstacles import Obstacle
@@ -31,7 +31,7 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
             "give src and the weights one type, or make the weights the narrower",
         )
     elif factors.src in (*FP8, "int8") and any(
-        problem.attrs.group_along_k(name) % _LEAST_GROUP for name in FACTOR_SCALES
+        problem.attrs.group_along_k(name) % _LEAST_GROUP for name in INPUT_SCALES
     ):
         yield Obstacle(
             f"a scale changes along k within {_LEAST_GROUP} terms",

@@ -11,7 +11,7 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.device import Device
 from emugpu.devices.orders import is_dense, key_of, layout_of
 from emugpu.planning.cublas.arithmetic import Factors
-from emugpu.planning.cublas.classifier import FAMILIES, Shape, chances, surveyed_parts
+from emugpu.planning.cublas.classifier import FAMILIES, GemmShape, chances, surveyed_parts
 from emugpu.planning.scaling import has_varying_params
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.problem.dtypes import FP8
@@ -48,7 +48,7 @@ def default_split(problem: Problem, device: Device, factors: Factors) -> Split:
 
     layout = layout_of(problem)
     family = "fp8" if factors.src in FP8 else f"{factors.src} kk" if layout == "kk" else layout
-    shape = Shape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
+    shape = GemmShape(FAMILIES.index(family), key.m, min(key.k, _LONGEST_K), key.n, key.has_bias)
     if not key.m * key.n or shape.most_parts == 1:
         return Split(1, None, "one chain, as for every product of such sizes that was recorded")
     if factors.src in FP8 and has_varying_params(problem):

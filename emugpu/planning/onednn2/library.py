@@ -7,6 +7,7 @@ from emugpu.planning.onednn2.time_model import NocopyTimeModel
 
 ONEDNN_2 = Library(
     name="onednn-2.3",
+    title="oneDNN 2.3",
     planners={"nocopy": nocopy, "ref_gemm": ref_gemm},
     reference_evidence=reference_evidence,
     time_model=NocopyTimeModel(),

@@ -11,7 +11,7 @@ from math import log2
 
 from emugpu.devices.architecture import architectures
 from emugpu.devices.catalogue import KernelKey, Recipe, kernel_key, recipes_for
-from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, tiles_of, uses_slm
+from emugpu.devices.strategy import Strategy, panel_depth, slm_bytes, tiles_of, uses_slm
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.opencl.kernels import is_plain_sequential
 from emugpu.planning.opencl.profiles import ELEMENT_BYTES, math_cycles, opencl_profile
@@ -98,7 +98,7 @@ def _distance(stock: Strategy, strategy: Strategy) -> tuple[float, ...]:
     return (
         apart("unroll_m", "unroll_n") + slm_differences / 2,
         apart("wg_m", "wg_n", "subgroup_size"),
-        abs(stage_depth(stock) - stage_depth(strategy)),
+        abs(panel_depth(stock) - panel_depth(strategy)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from emugpu.devices.device import Device
 from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.onednn3.catalogue import Row
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped, scale_steps
+from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped, scale_steps
 from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot, matrix_dot, vector_dot
 from emugpu.problem.dtypes import DType
@@ -56,12 +56,12 @@ def late_scales(problem: Problem) -> tuple[str, ...]:
     """The grouped scales that multiply partial sums: those of products of 8 bits or fewer."""
     if max(problem.src.type.bits, problem.weights.type.bits) > 8:
         return ()
-    return tuple(name for name in FACTOR_SCALES if is_grouped(problem, name))
+    return tuple(name for name in INPUT_SCALES if is_grouped(problem, name))
 
 
 def plain_scales(problem: Problem) -> tuple[str, ...]:
     """The scales that multiply the finished sum."""
-    return tuple(x for x in FACTOR_SCALES if given(problem, x) and not is_grouped(problem, x))
+    return tuple(x for x in INPUT_SCALES if given(problem, x) and not is_grouped(problem, x))
 
 
 def epilogue_steps(problem: Problem) -> list[Step]:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.planning.onednn3.query import Gpu, Matmul
-from emugpu.planning.scaling import FACTOR_SCALES, given, is_grouped
+from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped
 from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.gemm_desc import GemmDesc, folds_batch
 from emugpu.problem.post_ops import Binary, Eltwise, Sum
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
-_GROUPED = (*FACTOR_SCALES, "src_zero_point", "weights_zero_point")
+_GROUPED = (*INPUT_SCALES, "src_zero_point", "weights_zero_point")
 
 
 def gpu_of(device: Device) -> Gpu:
@@ -23,7 +23,7 @@ def gpu_of(device: Device) -> Gpu:
 
 def matmul_of(problem: Problem) -> Matmul:
     gemm, attrs, folded = GemmDesc(problem), problem.attrs, folds_batch(problem)
-    epilogue = ["scale" for x in FACTOR_SCALES if given(problem, x) and not is_grouped(problem, x)]
+    epilogue = ["scale" for x in INPUT_SCALES if given(problem, x) and not is_grouped(problem, x)]
     epilogue += ["bias"] * (problem.bias is not None)
     epilogue += [{Sum: "sum", Eltwise: "eltwise"}.get(type(op), "binary") for op in attrs.post_ops]
     groups = _groups(problem)
@@ -70,7 +70,7 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
         yield "the weights' zero point"
     groups, k = _groups(problem), problem.src.shape[-1]
     regular = decompresses and len(groups) == 1 and k % min(groups) == min(groups) % 16 == 0
-    late = [name for name in FACTOR_SCALES if is_grouped(problem, name)]
+    late = [name for name in INPUT_SCALES if is_grouped(problem, name)]
     if (groups or late) and (not regular or "src_scale" in late):
         yield "these groups"
     sums = [op for op in attrs.post_ops if isinstance(op, Sum)]

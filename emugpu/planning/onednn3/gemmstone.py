@@ -29,7 +29,7 @@ from emugpu.plans.evidence import Evidence
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Reduction
-from emugpu.plans.selection import Rival, Selection
+from emugpu.plans.selection import RankedKernel, Selection
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import folds_batch
 from emugpu.problem.problem import Problem
@@ -202,13 +202,13 @@ def _selection(
     stream: Stream | None,
     second_pass: Obstacle | None,
 ) -> Selection:
-    def rival(each: Candidate) -> Rival:
+    def rival(each: Candidate) -> RankedKernel:
         row, score = each.row, each.estimate.score
         verdict = "chosen" if row is choice.row else "a worse score"
         if row is not choice.row and score <= choice.estimate.score:
             verdict = "a fallback" if row.fallback else "the chosen row is favoured, or earlier"
         tile = f"{row.unroll_m}x{row.unroll_n}x{row.k_step}-{row.wg_m}x{row.wg_n}x{row.wg_k}"
-        return Rival(
+        return RankedKernel(
             row.id, tile, score, _microseconds(row, score, device), each.rejection or verdict
         )
 

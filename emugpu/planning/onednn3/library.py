@@ -7,6 +7,7 @@ from emugpu.planning.onednn3.time_model import GemmstoneTimeModel
 
 ONEDNN_3 = Library(
     name="onednn-3.13",
+    title="oneDNN 3.13",
     planners={"systolic": systolic, "gemmstone": gemmstone},
     reference_evidence=reference_evidence,
     time_model=GemmstoneTimeModel(),

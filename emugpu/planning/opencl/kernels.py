@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from emugpu.devices.dialect import Dialect
-from emugpu.devices.strategy import stage_depth
+from emugpu.devices.strategy import panel_depth
 from emugpu.planning.opencl.tensor_cores import ACCEPTS, ranked_tensor_tiles, tensor_reduction
 from emugpu.plans.arithmetic import Staging
 from emugpu.plans.dot import matrix_dot
@@ -40,7 +40,7 @@ def is_plain_sequential(plan: Plan) -> bool:
     """Whether the plan is an FMA or integer loop along k, with no split-K and no grouped scales."""
     arithmetic, params = plan.arithmetic, plan.problem.attrs.params()
     types, stagings = (plan.gemm.a_type, plan.gemm.b_type), (arithmetic.weights, arithmetic.src)
-    if arithmetic.dot.kind == "matrix" or not arithmetic.reduction.is_one_chain:
+    if arithmetic.dot.kind == "matrix" or not arithmetic.reduction.is_sequential:
         return False
     if any(param.has_groups for param in params.values()) or min(x.bits for x in types) < 8:
         return False
@@ -59,7 +59,7 @@ def sequential_kernel(plan: Plan) -> KernelName:
     strategy = plan.strategy
     if strategy.kind != "tiled":
         return "reference"
-    depth = stage_depth(strategy)
+    depth = panel_depth(strategy)
     sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n, depth)
     powers_of_two = all(size.bit_count() == 1 for size in (*sizes, strategy.subgroup_size))
     if not (strategy.slm_a and strategy.slm_b and strategy.slm_buffers >= 2 and powers_of_two):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.catalogue import KernelKey, recipes_for
-from emugpu.devices.strategy import Strategy, slm_bytes, stage_depth, uses_slm
+from emugpu.devices.strategy import Strategy, panel_depth, slm_bytes, uses_slm
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.opencl.kernels import sequential_kernel
 from emugpu.planning.time_model import CACHE_LINES_PER_CYCLE
@@ -48,7 +48,7 @@ def _profile(
     key: KernelKey, kernel: KernelName, strategy: Strategy, a: OperandAccess, b: OperandAccess
 ) -> KernelProfile:
     arch, family = architectures()[key.arch], key.family
-    lanes, depth = strategy.subgroup_size, stage_depth(strategy)
+    lanes, depth = strategy.subgroup_size, panel_depth(strategy)
     stock = (x for x in recipes_for(key) if _main_loop(x.strategy) == _main_loop(strategy))
     counted = next((recipe.facts.get("registers") for recipe in stock), None)
     sums = ceil_div(strategy.unroll_m * strategy.unroll_n, lanes * (2 if family == "f16" else 1))
@@ -79,7 +79,7 @@ def _profile(
 
 def _main_loop(strategy: Strategy) -> tuple[int, ...]:
     names = ("unroll_m", "unroll_n", "wg_m", "wg_n", "subgroup_size", "slm_a", "slm_b")
-    return stage_depth(strategy), *(getattr(strategy, name) for name in names)
+    return panel_depth(strategy), *(getattr(strategy, name) for name in names)
 
 
 def math_cycles(arch: Architecture, family: str, strategy: Strategy, depth: int) -> float:
@@ -88,7 +88,7 @@ def math_cycles(arch: Architecture, family: str, strategy: Strategy, depth: int)
 
 def _direct_iteration(arch: Architecture, family: str, strategy: Strategy) -> LoopIteration:
     """Lanes lie along m. Each loads its own rows of A and all of the tile's B, a word at a time."""
-    lanes, depth = strategy.subgroup_size, stage_depth(strategy)
+    lanes, depth = strategy.subgroup_size, panel_depth(strategy)
     words = depth / (4 if family == "int8" else 1)
     # This kernel never uses matrix units: at best a lane takes one word an instruction.
     least = ceil_div(strategy.unroll_m, lanes) * strategy.unroll_n * words
@@ -105,7 +105,7 @@ def _direct_iteration(arch: Architecture, family: str, strategy: Strategy) -> Lo
 def _pipelined_iteration(
     arch: Architecture, family: str, strategy: Strategy, a: OperandAccess, b: OperandAccess
 ) -> tuple[LoopIteration, int]:
-    lanes, depth, size = strategy.subgroup_size, stage_depth(strategy), ELEMENT_BYTES[family]
+    lanes, depth, size = strategy.subgroup_size, panel_depth(strategy), ELEMENT_BYTES[family]
     lanes_m = lanes_along_m(strategy, DType.F16 if family == "f16" else DType.F32) or 1
     own_m, own_n = strategy.unroll_m // lanes_m, strategy.unroll_n * lanes_m // lanes
     reads = port = loads = copy_port = 0.0
@@ -142,7 +142,7 @@ def _pipelined_iteration(
 
 def _packed_iteration(arch: Architecture, strategy: Strategy) -> LoopIteration:
     """Copies are asynchronous, and the few other instructions issue while the matrix unit works."""
-    depth = stage_depth(strategy)
+    depth = panel_depth(strategy)
     read = (strategy.unroll_m + strategy.unroll_n) * depth
     return LoopIteration(
         math_cycles(arch, "int8", strategy, depth), 0, read / arch.slm_bytes_per_cycle

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from emugpu.devices.strategy import Strategy, stage_depth
+from emugpu.devices.strategy import Strategy, panel_depth
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import matrix_dot
 from emugpu.plans.launches import ceil_div, round_up
@@ -142,7 +142,7 @@ def _streamed_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction
     """It cannot take fp8, for which `mma.sync` gives other bits than `wgmma`."""
     sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n)
     tile_m, tile_n = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
-    size, depth = _element_bytes(plan), stage_depth(strategy)
+    size, depth = _element_bytes(plan), panel_depth(strategy)
     return (
         size > 1
         and reduction.chunks is None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from emugpu.quantities import duration, rounded
 from emugpu.reports.plan_report import aligned, answer_first
 from emugpu.reports.prediction_report import cause_name
 from emugpu.reports.table import printable, table
-from emugpu.reports.wording import duration, rounded
 from emugpu.tools.decoder.estimate import LAUNCHES, ModelEstimate, PassTime
 from emugpu.tools.decoder.workload import Quantization, Workload
 

@@ -25,14 +25,14 @@ class Product(NamedTuple):
     is_quantizable: bool  # whether B is a weight matrix that --quantize applies to
 
 
-class Attention(NamedTuple):
+class AttentionCall(NamedTuple):
     """One call of a fused attention kernel."""
 
     multiply_adds: int
     moved_bytes: int
 
 
-class Stream(NamedTuple):
+class MemoryBoundKernel(NamedTuple):
     """A memory-bound kernel, such as a norm. `is_dense` says that it can use vector loads."""
 
     kind: str
@@ -45,8 +45,8 @@ class Pass:
     """One forward pass. Each counter says how often an identical kernel runs."""
 
     products: Counter[Product] = field(default_factory=Counter)
-    attention: Counter[Attention] = field(default_factory=Counter)
-    streams: Counter[Stream] = field(default_factory=Counter)
+    attention: Counter[AttentionCall] = field(default_factory=Counter)
+    streams: Counter[MemoryBoundKernel] = field(default_factory=Counter)
     largest_operands: int = 0  # the most bytes that one operator reads and writes, weights aside
 
 

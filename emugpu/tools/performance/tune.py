@@ -14,6 +14,7 @@ from emugpu.backends.opencl.hardware import choose_device
 from emugpu.backends.opencl.session import own_session
 from emugpu.plans.plan import Plan
 from emugpu.tools.benchdnn.arguments import Arguments
+from emugpu.tools.bits import bits_differ
 from emugpu.tools.performance.bench import Bench
 
 
@@ -22,7 +23,7 @@ class Measured(NamedTuple):
     same_bits: bool
 
 
-class Trial:
+class TileTrial:
     """Times retiled plans, and compares their results with the emulator's for the first plan."""
 
     def __init__(self, plan: Plan, backend: str, arguments: Callable[[], Arguments]) -> None:
@@ -31,10 +32,8 @@ class Trial:
         self._expected = self._result(plan, "emulator")
 
     def measure(self, plan: Plan) -> Measured:
-        got, expected = self._result(plan, self._backend), self._expected
-        bits = f"u{got.itemsize}"
-        same = (got.view(bits) == expected.view(bits)) | ((got != got) & (expected != expected))
-        return Measured(self._bench.seconds(plan) if plan.launches else 0.0, bool(same.all()))
+        same = not bits_differ(self._result(plan, self._backend), self._expected).any()
+        return Measured(self._bench.seconds(plan) if plan.launches else 0.0, same)
 
     def _result(self, plan: Plan, backend: str) -> np.ndarray:
         # A run may write into its arguments, so each gets them afresh.

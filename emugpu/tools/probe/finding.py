@@ -18,9 +18,10 @@ from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.post_ops import as_integer
 from emugpu.reports.order_report import order_text
+from emugpu.tools.bits import bits_differ
 from emugpu.tools.probe.cuts import Search
 from emugpu.tools.probe.instruction import instructions, with_corners
-from emugpu.tools.probe.subject import NotExplained, Subject, differs
+from emugpu.tools.probe.subject import NotExplained, Subject
 from emugpu.tools.probe.terms import LOUD, Terms
 
 _TYPES = (DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2, DType.S8, DType.U8)
@@ -100,7 +101,7 @@ def examine(subject: Subject, base: Device | None, seed: int = 0) -> Finding:
     """`probe`, for tools that hold a `Subject`."""
     rng = np.random.default_rng(as_integer(seed, "seed", low=0))
     trials = list(_trials(subject, rng))  # which the search never sees
-    if any(differs(subject(*each[:3]), each.result).any() for each in trials[:2]):
+    if any(bits_differ(subject(*each[:3]), each.result).any() for each in trials[:2]):
         reason = "its results vary from call to call, for the same input"
         return Finding(False, subject.calls, reason, varies=True)
 
@@ -168,7 +169,7 @@ def _require_one_order(subject: Subject, rng: np.random.Generator) -> None:
     row, column = rng.standard_normal((2, subject.k)) / 16
     row[[0, -1]], column[0], column[-1] = LOUD**0.5, LOUD**0.5, -(LOUD**0.5)
     result = subject(*(each.astype(subject.type.numpy) for each in (row[None], column[:, None])))
-    if differs(result, np.full_like(result, result.flat[0])).any():
+    if bits_differ(result, np.full_like(result, result.flat[0])).any():
         raise NotExplained("equal sums differ from one output to another, as under stream-k")
 
 
@@ -208,7 +209,7 @@ def _share_wrong(device: Device, subject: Subject, trials: list[_Trial]) -> floa
     options = {"dtype": subject.dst, "device": device, "backend": "emulator", **subject.modes}
     for a, b, bias, result in trials:
         try:
-            wrong = differs(matmul(*subject.laid_out(a, b), bias=bias, **options), result)
+            wrong = bits_differ(matmul(*subject.laid_out(a, b), bias=bias, **options), result)
         except Unsupported:  # the device's unit lacks the type
             return 1.0
         if wrong.any():

@@ -16,6 +16,7 @@ from emugpu.planning.probed import arithmetic_of
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.problem import Problem
+from emugpu.tools.bits import bits_differ
 
 MOST_CALLS = 199
 
@@ -121,10 +122,4 @@ def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
     operands = sums.row[None], np.ascontiguousarray(sums.columns)
     # Any device will do, since the order gives all of the arithmetic.
     got = run_arithmetic("probed", _Guess(order), *operands, "h100", "emulator", dtype=order.dst)[0]
-    return np.asarray(differs(got, sums.results) & (got != sums.results))
-
-
-def differs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Where two arrays of one type differ in their bits. All NaNs count as equal."""
-    bits = f"u{one.itemsize}"
-    return np.asarray((one.view(bits) != other.view(bits)) & ((one == one) | (other == other)))
+    return np.asarray(bits_differ(got, sums.results) & (got != sums.results))

@@ -73,7 +73,7 @@ cdef cnp.npy_intp *write_sizes(cnp.npy_intp *to, cnp.ndarray array) noexcept:
     return to + 1 + 2 * dims
 
 
-def plain_call(src, weights, out, bias, tuple others not None):
+def simple_call_key(src, weights, out, bias, tuple others not None):
     """Return the cache key of a simple matmul call, and its arrays by name.
 
     The key covers everything but the arrays' values. It is None unless the arrays are plain NumPy

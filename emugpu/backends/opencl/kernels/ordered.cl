@@ -1,7 +1,7 @@
 /* Any Arithmetic. Only the Dot is compiled in: types, order and steps are read from a table.
  *
  * `stage` writes both factors as f32 or s32 in planes of [h][row], and `gemm` follows the
- * instructions of plans/order.py for one cell of ITEM_M x ITEM_N outputs at a time.
+ * instructions of plans/reduction_program.py for one cell of ITEM_M x ITEM_N outputs at a time.
  */
 
 /* `ordered.py` writes these. Each number that names a place counts words of the table. */

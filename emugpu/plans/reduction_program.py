@@ -24,8 +24,8 @@ MAX_PARTS = 2**20
 _Terms = Any  # a range, or an array once parts interleave
 
 
-class Chain(NamedTuple):
-    """Push the sum of the terms at positions `begin` to `end` of `Order.terms`.
+class Accumulate(NamedTuple):
+    """Push the sum of the terms at positions `begin` to `end` of `ReductionProgram.terms`.
 
     It starts from the arithmetic's `start` if it `starts`, and otherwise from +0.
     """
@@ -35,7 +35,7 @@ class Chain(NamedTuple):
     starts: bool
 
 
-class Open(NamedTuple):
+class Init(NamedTuple):
     """Push what the level's parts are added onto, in `type`: +0, the old dst or nothing.
 
     For floats, nothing is -0, since adding that changes no value.
@@ -45,7 +45,7 @@ class Open(NamedTuple):
     type: DType
 
 
-class Join(NamedTuple):
+class Combine(NamedTuple):
     """Pop the sum of `part`, of type `part_type`, and add it to the top as `level` says.
 
     The top has type `type`. Scales are read at `term`, counted from the k block's first.
@@ -54,27 +54,29 @@ class Join(NamedTuple):
     level: Level
     part_type: DType
     type: DType
-    term: int
+    k: int
     part: int
 
 
-Instruction = Chain | Open | Join
+Instruction = Accumulate | Init | Combine
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class ReductionProgram:
     """`terms` lists a k block's terms as the chains take them; it is None if they ascend."""
 
     instructions: tuple[Instruction, ...]
-    terms: np.ndarray | None
+    k_indices: np.ndarray | None
 
     @property
     def depth(self) -> int:
         """The most sums that the stack holds at once."""
-        return max(accumulate(-1 if isinstance(each, Join) else 1 for each in self.instructions))
+        return max(accumulate(-1 if isinstance(each, Combine) else 1 for each in self.instructions))
 
 
-def order_of(arithmetic: Arithmetic, size_k: int, region: Region | None = None) -> Order:
+def program_of(
+    arithmetic: Arithmetic, size_k: int, region: Region | None = None
+) -> ReductionProgram:
     """The instructions for a k block of `size_k` terms, in `region` or else outside exceptions."""
     reduction = arithmetic.reduction
     box = region and (region.batch.start, region.rows.start, region.columns.start)
@@ -86,14 +88,14 @@ def order_of(arithmetic: Arithmetic, size_k: int, region: Region | None = None) 
         nonlocal position, started
         if not levels:
             starts = not started and (terms[0] == 0 if len(terms) else size_k == 0)
-            instructions.append(Chain(position, position + len(terms), bool(starts)))
+            instructions.append(Accumulate(position, position + len(terms), bool(starts)))
             chains.append(terms)
             position, started = position + len(terms), started or bool(starts)
             _check_count(len(chains))
             return
         level = levels[0]
         type_, part_type = _type_of(levels, arithmetic), _type_of(levels[1:], arithmetic)
-        instructions.append(Open(level, type_))
+        instructions.append(Init(level, type_))
         parts = list(enumerate(_parts(terms, level)))
         if level.race != "none" and reduction.race_seed is not None:
             fixed, salt = int(level.race == "after_first"), (reduction.race_seed, box, position)
@@ -101,10 +103,10 @@ def order_of(arithmetic: Arithmetic, size_k: int, region: Region | None = None) 
         for number, part in parts:
             spell(part, levels[1:])
             term = int(part[0]) if len(part) else 0
-            instructions.append(Join(level, part_type, type_, term, number))
+            instructions.append(Combine(level, part_type, type_, term, number))
 
     spell(range(size_k), reduction.levels if region is None else region.levels)
-    return Order(tuple(instructions), _listed(chains))
+    return ReductionProgram(tuple(instructions), _listed(chains))
 
 
 def _type_of(levels: Sequence[Level], arithmetic: Arithmetic) -> DType:

@@ -1,8 +1,4 @@
-"""How every report writes numbers, units and the parts of a GPU."""
-
-from __future__ import annotations
-
-from emugpu.devices.device import Device
+"""How messages and reports write numbers, times and rates."""
 
 _TIME_UNITS = (
     (1e-6, 1e-9, "ns"),
@@ -12,16 +8,6 @@ _TIME_UNITS = (
     (7200, 60, "min"),
 )
 """Each unit's upper limit and its length, both in seconds, and its name."""
-
-_NVIDIA_TERMS = {
-    "work-group": "thread block",
-    "work-item": "thread",
-    "hardware thread": "warp",
-    "local memory": "shared memory",
-    "subslice": "SM",
-    "idle EUs": "idle SMs",
-    "the matrix unit": "a tensor core",
-}
 
 
 def rounded(value: float, digits: int = 4) -> str:
@@ -43,15 +29,3 @@ def flop_rate(gflops: float) -> str:
 def counted(count: int, noun: str, plural: str = "s") -> str:
     """A count with its noun, such as "1 wave" or "1,024 waves"."""
     return f"{count:,} {noun}{plural * (count != 1)}"
-
-
-def is_nvidia(device: Device) -> bool:
-    return device.architecture.dialect == "ptx"
-
-
-def in_vendor_terms(text: str, device: Device) -> str:
-    """Replace OpenCL's and Intel's terms by CUDA's, if the device is an NVIDIA GPU."""
-    if is_nvidia(device):
-        for term, cuda_term in _NVIDIA_TERMS.items():
-            text = text.replace(term, cuda_term)
-    return text
