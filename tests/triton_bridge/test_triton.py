@@ -154,3 +154,10 @@ def test_a_kernel_ignores_the_callers_floating_point_mode(mode):
         with float_mode(mode):
             kernel[(1,)](values, got)
     assert torch.equal(got, expected)
+
+
+def test_each_dot_is_logged_like_any_other_product(capsys, monkeypatch):
+    monkeypatch.setenv("EMUGPU_VERBOSE", "1")
+    with emugpu.triton.emulate("h100"):
+        result(Run("f16", tile=32), "cpu")
+    assert ",matmul,emugpu:triton," in capsys.readouterr().out
