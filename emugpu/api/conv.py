@@ -1,4 +1,4 @@
-"""`conv`: a forward convolution as one GEMM, whose src is gathered from the image."""
+"""`conv`: a forward convolution as one GEMM, whose src is gathered from the image (im2col)."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from emugpu.problem.attributes import PARAMS
 from emugpu.problem.problem import Problem, label
 from emugpu.problem.tensor import Strided, TensorDesc, format_shape
 
-# What the emulator's own scratch leaves of the 64 MB that a call may use.
+# A call may use 64 MB beyond its operands. This much is left beside the emulator's scratch.
 _ROOM_FOR_COPIES = 12 * 2**20
 
 
@@ -81,7 +81,7 @@ def _hashable(value: Any, name: str) -> Any:
 
 
 class _Gemm(NamedTuple):
-    """A convolution's arrays as matrices, and the problem over them."""
+    """A convolution's arrays viewed as matrices, and the GEMM over them."""
 
     matrices: dict[str, Matrix]
     problem: Problem
@@ -107,7 +107,7 @@ def plan_conv(request: Request, options: Options, *arguments: Any) -> tuple[Plan
 def _laid_out(
     tensors: Tensors, arguments: tuple[Any, ...], resident: bool
 ) -> tuple[Convolution, Strided, dict[str, Strided]]:
-    """The geometry, the layout of a new result, and every operand with dst among them."""
+    """The convolution's geometry, the layout of a new result, and all operands including dst."""
     shapes = (tensors.operands[name].shape for name in ("src", "weights"))
     geometry = convolution(next(shapes), next(shapes), *arguments)
     result = _result(geometry, tensors.result_type, resident)
@@ -120,13 +120,13 @@ def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepare
     geometry, result, operands = _laid_out(tensors, arguments, resident)
     gemm = _gathered(tensors, geometry, geometry.lowering, operands)
     plan = own_plan(gemm.problem, options)
-    if gemm.copied_bytes > (0 if resident else _ROOM_FOR_COPIES) and _may_go_by_image(
+    if gemm.copied_bytes > (0 if resident else _ROOM_FOR_COPIES) and _can_batch_by_image(
         plan, geometry
     ):
         by_image = _gathered(tensors, geometry, geometry.by_image, operands)
         if by_image.copied_bytes < gemm.copied_bytes:
             gemm = by_image
-    # Where plain strides over src give the im2col matrix, the same launches need no gathering.
+    # If src can be viewed as the im2col matrix, as for a 1x1 kernel, nothing needs gathering.
     if gemm.problem.src.ndim == 2 and (
         src := geometry.in_place(geometry.lowering, operands["src"])
     ):
@@ -189,8 +189,8 @@ def _gathered(
     return _Gemm({"src": geometry.image(lowering, operands["src"])} | others, problem)
 
 
-def _may_go_by_image(plan: Plan, geometry: Convolution) -> bool:
-    """Whether there are several images, and an output's bits do not depend on its tile."""
+def _can_batch_by_image(plan: Plan, geometry: Convolution) -> bool:
+    """Whether each image can be a batch entry: an output's bits must not depend on its tile."""
     reduction = plan.arithmetic.reduction
     by_tile = reduction.exceptions or reduction.race_seed is not None
     grouped = any(param.groups for param in plan.problem.attrs.params().values())

@@ -1,4 +1,4 @@
-"""From a request to a validated `Problem`."""
+"""Turning a request into a validated `Problem`."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def describe(request: Request, window: Window | None = None) -> Problem:
 
 
 def require_data(request: Request) -> None:
-    """Refuse a request that can be planned, but not run."""
+    """Raise if the request lacks data, so that it can be planned but not run."""
     for name, operand in request.operands:
         if isinstance(operand, TensorDesc):
             raise InvalidProblem(f"{label(name)} is a TensorDesc, which has no data to run on")

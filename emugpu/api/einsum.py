@@ -49,12 +49,12 @@ def einsum(subscripts: str, *operands: Any, **options: Any) -> Any:
 
 def _prepare(request: Request, options: Options, subscripts: str) -> Prepared:
     tensors = Tensors(request)
-    # Random draws go by position in the GEMM's result, which must not depend on any strides.
+    # Random numbers are indexed by position in the GEMM's result, so that must ignore strides.
     draws = request.extras.dropout is not None or "rounding" in dict(request.extras.modes)
-    factors = {name: x for name, x in tensors.operands.items() if name in ("src", "weights")}
-    groups = tensors.groups(lower_contraction(subscripts, factors, True))
+    inputs = {name: x for name, x in tensors.operands.items() if name in ("src", "weights")}
+    groups = tensors.groups(lower_contraction(subscripts, inputs, True))
     lowering = lower_contraction(subscripts, tensors.operands, draws or bool(groups))
-    # pyopencl can only download a contiguous array, so that is worth slower stores.
+    # pyopencl downloads only contiguous arrays, so a resident result is one even if it is slower.
     resident = options.resident_on is not None
     result = contraction_result(lowering, tensors.result_type, by_columns_too=resident)
     operands = tensors.operands | {"dst": tensors.operands.get("dst", result)}

@@ -1,4 +1,4 @@
-"""The float64 evaluation of a call's arguments."""
+"""Evaluating a call's arguments in float64, as a reference for its error."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from emugpu.api.request import collect
 def evaluation_of(
     src: Any, weights: Any, saturates: bool = False, /, **keywords: Any
 ) -> Evaluation:
-    """The float64 evaluation of `matmul`'s arguments. A 1-D operand counts as a matrix."""
+    """Takes `matmul`'s arguments. A 1-D operand counts as a matrix."""
     request, arrays = collect(src, weights, **split_options("matmul", keywords)[0])
     require_data(request)
     return Evaluation(describe(request), arrays, saturates)

@@ -1,4 +1,4 @@
-"""Running a plan on NumPy arrays: the result's memory, and operands that overlap it."""
+"""Running a plan on NumPy arrays: allocating the result, and handling operands that overlap it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def load_passes(plan: Plan, load: Callable[[Plan], dynamic.Run[_Result]]) -> dyn
 def host_runner(
     problem: Problem, run: Callable[[Arrays], object]
 ) -> Callable[[Arrays], np.ndarray]:
-    """A runner that allocates and returns dst, from a function that writes dst in place."""
+    """Wrap `run`, which writes dst in place, as a runner that allocates dst and returns it."""
     dst, is_dynamic = problem.dst, problem.attrs.dynamic_scale is not None
     outputs = output_names(is_dynamic)
     shape, dtype = dst.shape, dst.dtype
@@ -64,7 +64,7 @@ def host_runner(
 
 
 def allocate(desc: TensorDesc, name: str = "the result") -> np.ndarray:
-    """A new dense array. One beyond memory is refused here, as the system would grant it."""
+    """A new dense array. One too large for memory is refused here: the system would overcommit."""
     require_memory(
         math.prod(desc.shape) * desc.dtype.itemsize, f"{name}, {format_shape(desc.shape)},"
     )
@@ -85,7 +85,7 @@ def output_names(dynamic_scale: bool) -> tuple[str, ...]:
 
 
 def check_outputs(arrays: Arrays, names: tuple[str, ...] = _OUTPUTS) -> None:
-    """Refuse host outputs that cannot take a result."""
+    """Raise if an output array is read-only, or overlaps itself or another output."""
     outputs = {name: arrays[name] for name in names if isinstance(arrays.get(name), np.ndarray)}
     for name, array in outputs.items():
         if not array.flags.writeable:
@@ -115,7 +115,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _overlaps_itself(array: np.ndarray) -> bool:
-    """Whether two elements share memory. One dim at a time, its first slice meets the others."""
+    """Whether two elements share memory. Each dim's first slice is compared with the others."""
     while array.ndim and array.size:
         if _overlap(array[:1], array[1:]):
             return True

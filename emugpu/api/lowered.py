@@ -1,4 +1,4 @@
-"""Running a contraction or a convolution: its arrays become matrices, by views where they can."""
+"""Running a contraction or a convolution as a GEMM, on views of its arrays or else on copies."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Tensors:
         self.outputs = output_names("dynamic_scale" in dict(request.extras.modes))
 
     def groups(self, lowering: Lowering) -> dict[str, tuple[int, ...]]:
-        """The group along each axis, of each scale and zero point that has groups."""
+        """For each grouped scale or zero point, the size of a group along each axis."""
         found, given = {}, dict(self.request.extras.groups)
         for name in self.operands.keys() & PARAMS.keys() - {"output_scale"}:
             shape, full = self.operands[name].shape, lowering.shapes[PARAMS[name]]
@@ -45,7 +45,7 @@ class Tensors:
         return {name: groups for name, groups in found.items() if groups}
 
     def as_gemm(self, matrices: Mapping[str, Matrix]) -> Request:
-        """The request of the GEMM over these matrices."""
+        """The request for the GEMM over these matrices."""
         dtypes = {name: x.dtype for name, x in self.operands.items()} | {"dst": self.result_type}
         operands = (
             (name, Strided(x.shape, x.strides, dtypes[name])) for name, x in matrices.items()
@@ -56,7 +56,7 @@ class Tensors:
 
 
 class Folding:
-    """Runs a GEMM on views or copies of a call's arrays. `resident` if any is a pyopencl array."""
+    """Runs a GEMM on a call's arrays, folded into matrices. `resident` if any is a pyopencl one."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Folding:
             for name, matrix in matrices.items()
             if name not in given or matrix[:3] != (*given[name][:2], None)
         }
-        # A result that the back end allocates itself is spared the checks for overlap.
+        # Let the back end allocate the result if it can, since that skips the checks for overlap.
         dense = Strided.dense(matrices["dst"].shape, result.dtype)
         if "dst" not in given and matrices["dst"][:3] == (dense.shape, dense.strides, None):
             del self._reshaped["dst"]
@@ -115,7 +115,7 @@ class Folding:
         return result if same else restrided(result, shape, strides)
 
     def _allocate(self, operands: Iterable[Operand]) -> Operand:
-        """A new result: a pyopencl array if one of the operands is, and else a NumPy one."""
+        """A new result: a pyopencl array if one of the operands is, and otherwise a NumPy array."""
         shape, strides, dtype = self._result
         for like in filter(is_resident, operands):
             place = like.queue or like.context

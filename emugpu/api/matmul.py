@@ -56,15 +56,15 @@ def matmul(
             for dst `DynamicScale`.
         zero_points: Integers, under the same keys and in the same shapes.
         post_ops: Up to 32 of `Sum`, `Eltwise`, `Binary`, `PRelu` and `Select`, applied in order.
-        fpmath: What f32 factors may be narrowed to: "strict", "tf32", "f16", "bf16" or "any".
+        fpmath: What f32 inputs may be narrowed to: "strict", "tf32", "f16", "bf16" or "any".
         accumulate: "strict", "relaxed", "any", or the sum's type: "f32", "f16" or "s32".
         deterministic: Ask for a kernel whose bits do not depend on timing.
-        race_seed: Where they do, pick one of the legal orders in place of the ascending one.
+        race_seed: If they do depend on it, pick a legal order other than the ascending one.
         rounding: `Stochastic(seed)` rounds the result at random.
         device: Whose arithmetic: a preset's name, a device file or a `Device`.
         backend: Where it runs: "emulator", "opencl" or "opencl:<index or name>".
         impl: Force one of the library's implementations, such as "ref_matmul".
-        strategy: Force the tiles, the blocks or a split of k.
+        strategy: Force the tiles, the blocks or a split-K.
         check: Step every EU thread, with checks of bounds, coverage, races and barriers.
 
     Raises:
@@ -78,7 +78,7 @@ def matmul(
     key, given = simple_call_key(src, weights, out, bias, others)
     repeat = key and prepare(Repeat, key)
     if repeat and repeat.run:
-        result = repeat.run(given)  # only the back end computes, and it sets its own mode
+        result = repeat.run(given)  # the back end sets its own floating-point mode
     else:
         with DefaultFloatMode():
             request, arrays = collect(
@@ -105,7 +105,7 @@ def gemm(
 
 
 def gemm_keywords(c: Any, alpha: float, beta: float, data: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of `collect` that say the same as `gemm`'s c, alpha and beta."""
+    """Translate `gemm`'s c, alpha and beta into keywords of `collect`."""
     data = dict(data)
     if type(alpha) is not float or alpha != 1:
         alpha = as_f32(alpha, "alpha")

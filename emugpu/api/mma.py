@@ -24,10 +24,10 @@ def mma(
     backend: str | None = None,
     scales: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`a @ b + c` as one chain of `device`'s matrix instructions, which starts from c.
+    """`a @ b + c` by `device`'s matrix instructions, accumulated in order of k, starting from c.
 
     Args:
-        a, b: Both f16, bf16, fp8 or f32, in NumPy's shapes. f32 is cut to tf32.
+        a, b: Both f16, bf16, fp8 or f32, in NumPy's shapes. f32 is truncated to tf32.
         c: f32 or f16; it broadcasts against the result. With an f16 c the sums and the result are
             f16, and otherwise f32.
         backend: Where it runs, as for `matmul`.

@@ -1,4 +1,4 @@
-"""Telling others of each run: the line of `EMUGPU_VERBOSE`, and the pytest plugin's ledger."""
+"""Reporting each run: to `EMUGPU_VERBOSE`'s log, and to observers such as the pytest plugin."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from emugpu.problem.problem import with_values
 Runner = Callable[[Arrays], Operand]
 """Runs one plan on the given arrays, and returns dst."""
 
-# It belongs to the process, since a test's limits cover the threads that the test starts.
+# This is global, not thread-local, since a test's limits cover the threads that it starts.
 _observers: list[Callable[[Plan], object]] = []
 
 
@@ -31,7 +31,7 @@ def observing(observer: Callable[[Plan], object]) -> Iterator[None]:
 
 
 def observed(runner: Runner, plan: Plan) -> Runner:
-    """The same runner, which also reports `plan` whenever someone asks for that."""
+    """Wrap `runner` so that it reports `plan` when logging is on or there are observers."""
 
     def run(arrays: Arrays) -> Operand:
         verbose = getenv(b"EMUGPU_VERBOSE") not in ("", "0")

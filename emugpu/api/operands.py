@@ -20,7 +20,7 @@ Operand = Any
 
 
 def as_input(value: Any, name: str) -> Operand:
-    """src or the weights in its own type. An array, packed or not, is not copied."""
+    """src or the weights as an operand, with its type unchanged. An array is not copied."""
     if type(value) is np.ndarray or isinstance(value, TensorDesc | Packed) or is_resident(value):
         return value
     if is_torch(value):
@@ -70,7 +70,7 @@ def as_output(value: Any, name: str) -> Operand:
 
 
 def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
-    """The operand as it is if emugpu has its type, and else converted to `otherwise`."""
+    """The operand unchanged if emugpu has its type, or else converted to `otherwise`."""
     tensor = as_tensor(value, name)
     if tensor.dtype in FROM_NUMPY or not isinstance(tensor, np.ndarray):
         return tensor
@@ -78,7 +78,7 @@ def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
 
 
 def as_condition(value: Any, name: str) -> Operand:
-    """A `Select`'s condition in one of emugpu's types. No element becomes zero on the way."""
+    """A `Select`'s condition in one of emugpu's types. No nonzero element is rounded to zero."""
     tensor = as_tensor(value, name)
     is_foreign = tensor.dtype not in FROM_NUMPY and tensor.dtype.kind in "biuf"
     if is_foreign and isinstance(tensor, np.ndarray):
@@ -110,7 +110,7 @@ def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
     if array.dtype.kind not in "biuf" and array.dtype not in FROM_NUMPY:
         raise InvalidProblem(f"{label(name)} has type {array.dtype}; expected real numbers")
     distinct = unbroadcast(array)
-    if not np.can_cast(distinct.dtype, type_.numpy, "unsafe"):  # among ml_dtypes' own types
+    if not np.can_cast(distinct.dtype, type_.numpy, "unsafe"):  # ml_dtypes lacks some casts
         distinct = distinct.astype(np.float32)
     with np.errstate(all="ignore"):
         result = distinct.astype(type_.numpy)
@@ -123,7 +123,7 @@ def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
 
 
 def unbroadcast(array: np.ndarray) -> np.ndarray:
-    """The view with size 1 in each dim whose stride is 0."""
+    """A view in which each broadcast dim, whose stride is 0, has size 1."""
     index: Any = (*(slice(None) if stride else slice(1) for stride in array.strides), ...)
     return np.asarray(array[index])
 
@@ -144,7 +144,7 @@ def with_axis(tensor: Operand, from_end: int) -> Operand:
 
 
 def resident_view(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    """Another view of a pyopencl array, from the same first element."""
+    """A view of a pyopencl array that starts at the same element."""
     return type(array)(
         array.queue or array.context,
         shape,
@@ -158,7 +158,7 @@ def resident_view(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) 
 
 
 def restrided(array: Operand, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
-    """A view of the array with this shape and these strides, from the same first element."""
+    """A view of the array with this shape and these strides, which starts at the same element."""
     if type(array) is Packed:
         return Packed(array.buffer, view_desc(shape, array.desc.type, strides))
     if not isinstance(array, np.ndarray):

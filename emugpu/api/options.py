@@ -1,4 +1,4 @@
-"""Whose arithmetic, and where it runs: the arguments, with defaults from the environment."""
+"""A call's device, back end and overrides, with their defaults from the environment."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class Options(NamedTuple):
     device: Device | str  # a preset stays a name, which hashes faster
     backend: str
     impl: str | None
-    strategy: Strategy | str | None  # a command's text is read anew for each problem
+    strategy: Strategy | str | None  # a command's text is parsed for each problem
     check: bool
     resident_on: Any  # the pyopencl.Device that holds some operands, or None
-    race_seed: str  # the environment's, for calls that give none
+    race_seed: str  # EMUGPU_RACE_SEED, for calls that give no seed
 
 
 def split_options(caller: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """`matmul`'s keywords: those for `collect`, and those for `resolve_options`."""
+    """Separate `matmul`'s keywords into those for `collect` and those for `resolve_options`."""
     data, choices = {}, {}
     for name, value in options.items():
         if name in _CHOICES:

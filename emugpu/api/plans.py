@@ -1,4 +1,4 @@
-"""`plan`, and the plan that users hold."""
+"""`emugpu.plan`, and the public `Plan` that it returns."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from emugpu.api.execution import (
     returned,
 )
 from emugpu.api.host import host_runner, load_passes
-from emugpu.api.likeness import require_like, with_known_values
 from emugpu.api.options import Options, resolve_options, split_options
+from emugpu.api.plan_arguments import require_like, with_known_values
 from emugpu.api.request import Arrays, Request, collect, scalar_values
 from emugpu.backends import checked
 from emugpu.errors import InvalidProblem, Unsupported
@@ -41,7 +41,7 @@ class Plan(planning.Plan):
 
     @in_default_float_mode
     def run(self, src: Any, weights: Any, **options: Any) -> Any:
-        """Run on data, given under `matmul`'s keywords. A missing or unlike operand is an error.
+        """Run on data, given under `matmul`'s keywords. Operands must be as they were planned.
 
         Scalars, and post-ops without operands, may be left out: the plan knows them.
         """
@@ -112,9 +112,9 @@ def public_plan(problem: Problem, options: Options) -> Plan:
 
 @in_default_float_mode
 def check_options(options: Options) -> None:
-    """Fail now on a misspelt device, back end or implementation, and not at the first product."""
+    """Raise now for a misspelt device, back end or implementation, not at the first product."""
     one = TensorDesc((1, 1), "f32")
-    if isinstance(options.strategy, str):  # a name may suit other types only
+    if isinstance(options.strategy, str):  # a named strategy may exist only for other types
         fields_ = [part for part in options.strategy.split(",") if "=" in part]
         options = options._replace(strategy=",".join(fields_) or None)
     try:
@@ -137,9 +137,10 @@ def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
 
 
 def _on_data(plan: Plan, request: Request) -> planning.Plan:
-    """The plan itself, if the data is just what was planned for.
+    """The plan itself if the data is exactly what was planned for, and otherwise a new plan.
 
-    Pitches and scalars take part in a library's choice of kernel, so with others it chooses again.
+    A library's choice of kernel also depends on leading dimensions, and on which scalars are 0 or
+    1.
     """
     at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.scalar is None}
     scalars = tuple(pair for pair in request.extras.scalars if pair[0] not in at_run_time)

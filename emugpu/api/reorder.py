@@ -78,7 +78,7 @@ def _flat(buffer: Any, desc: TensorDesc) -> np.ndarray:
 
 
 def _by_block(flat: np.ndarray, desc: TensorDesc) -> np.ndarray:
-    """A view with an axis for each block, in an order that reshapes to the padded shape."""
+    """A view with an axis for each block, ordered so that it reshapes to the padded shape."""
     outermost_first = Layout.from_desc(desc).blocks[::-1]
     blocks = sorted(outermost_first, key=lambda block: block.dim)
     strides = tuple((block.stride or 0) * flat.strides[0] for block in blocks)

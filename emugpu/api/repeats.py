@@ -1,6 +1,6 @@
-"""The short cut by which a plain call finds the runner that it had last time.
+"""The fast path by which a repeated `matmul` of plain arrays finds its runner.
 
-One row of a layer takes microseconds, and its weights push Python out of the CPU's caches. Reading
+A GEMV takes microseconds, and its weights evict Python's own data from the CPU's caches. Parsing
 the arguments again would add a quarter to its time.
 """
 
@@ -22,7 +22,7 @@ class Repeat:
     run: Runner | None = None
 
     def keep(self, run: Runner, given: Arrays, arrays: Arrays, options: Options) -> None:
-        """Keep the runner, unless the call must convert an array or read a device's file."""
+        """Remember the runner, unless each call must convert an array or read a device file."""
         is_as_given = all(given.get(name) is array for name, array in arrays.items())
         if is_as_given and isinstance(options.device, str):
             self.run = run

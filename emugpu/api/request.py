@@ -1,6 +1,6 @@
-"""Splitting a call into its arrays and a hashable request, which keys the cache.
+"""Separating a call's arrays from the rest of it, which is a hashable key of the cache.
 
-This runs on every call, so it does the least that it can. `describe` validates the request.
+This runs on every call, so it does as little as it can. `describe` validates the request.
 """
 
 from __future__ import annotations
@@ -54,10 +54,10 @@ Only src and the weights may be `Packed`. Without "dst", the back end allocates 
 
 
 class Extras(NamedTuple):
-    """What most calls leave out."""
+    """The attributes that most calls do not have."""
 
     scalars: tuple[tuple[str, ScalarKind], ...]  # the scales and zero points that are one number
-    groups: tuple[tuple[str, tuple[int, ...]], ...]  # those that were given
+    groups: tuple[tuple[str, tuple[int, ...]], ...]  # the group sizes that were given
     post_ops: tuple[PostOp, ...]  # without their operands
     dropout: Dropout | None  # without its mask
     modes: tuple[tuple[str, Any], ...]  # fields of `Attributes`, such as fpmath
@@ -100,7 +100,7 @@ def collect(
     """
     arrays = {"src": src, "weights": weights}
     if type(src) is not np.ndarray or type(weights) is not np.ndarray:
-        scales, zero_points = _open_factors(arrays, scales, zero_points)
+        scales, zero_points = _unwrap_inputs(arrays, scales, zero_points)
     if dtype is not None:
         dtype = dtype if type(dtype) is DType else torch_type(dtype) or as_dtype(dtype)
     if out is not None:
@@ -133,12 +133,12 @@ def collect(
     extras = _NO_EXTRAS
     if scalars or groups or post_ops or dropout or modes:
         extras = Extras(scalars, tuple(groups.items()), post_ops, dropout, modes)
-    # A named tuple's own constructor would be a twentieth of a tiny call.
+    # The named tuple's own constructor would take a twentieth of a tiny call's time.
     return tuple.__new__(Request, (Layouts(arrays), dtype, vectors, extras)), arrays
 
 
 def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType:
-    """The type of dst, given those of the operands."""
+    """The type of dst, given the operands' types and the `dtype` argument."""
     src, weights, out = types["src"], types["weights"], types.get("dst")
     if None not in (out, dtype) and out != dtype:
         raise InvalidProblem(f"dtype is {dtype}, but out is {out}")
@@ -154,8 +154,8 @@ def _types(arrays: Arrays) -> dict[str, DType | None]:
     return {name: FROM_NUMPY.get(array.dtype) for name, array in arrays.items()}
 
 
-def _open_factors(arrays: Arrays, scales: Any, zero_points: Any) -> tuple[Any, Any]:
-    """Make src and the weights operands. Returns the scales and zero points, with their own."""
+def _unwrap_inputs(arrays: Arrays, scales: Any, zero_points: Any) -> tuple[Any, Any]:
+    """Convert src and the weights, and add a `Quantized` one's scales and zero points."""
     given = {"scales": scales, "zero_points": zero_points}
     for name, value in arrays.items():
         if isinstance(value, Quantized):
@@ -177,7 +177,7 @@ def _modes(
     if rounding is not None and not isinstance(rounding, Stochastic):
         raise InvalidProblem(f"rounding is {rounding!r}; expected emugpu.Stochastic(seed)")
     if not isinstance(fpmath, str | None) or not isinstance(accumulate, str | None):
-        Attributes(fpmath=fpmath, accumulate=accumulate)  # which says what would do
+        Attributes(fpmath=fpmath, accumulate=accumulate)  # raises, with the valid choices
     modes = {
         "fpmath": fpmath,
         "accumulate": accumulate,
@@ -250,7 +250,7 @@ def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> O
 
 
 def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
-    """The bias as an array. Plain numbers become f16 in an f16 problem, as nocopy needs."""
+    """The bias as an array. Python numbers become f16 in an f16 problem, as nocopy needs."""
     bias = bias if type(bias) is np.ndarray else as_tensor(bias, "bias")
     if bias.dtype in FROM_NUMPY:
         return bias
@@ -284,7 +284,7 @@ def without_operands(op: PostOp) -> PostOp:
 
 
 def with_operands(op: PostOp, index: int, operands: Mapping[str, Any]) -> PostOp:
-    """The post-op at `index`, with what `operands` has under the names of its tensors."""
+    """The post-op number `index`, with its tensors looked up by name in `operands`."""
     operand = operands.get(post_op_name(index))
     if isinstance(op, Select):
         return Select(operands.get(condition_name(index)), operand)

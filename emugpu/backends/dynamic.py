@@ -33,6 +33,7 @@ def load(problem: Problem, multiply: Run[_Result], store: Run[None]) -> Run[_Res
 
 
 def _scales(problem: Problem, results: np.ndarray) -> np.ndarray:
+    """Each group's scale, from its largest magnitude: a power of two in the mode "mx"."""
     param = problem.attrs.dst_scale
     assert param is not None
     top, type_ = np.abs(results), param.desc.type

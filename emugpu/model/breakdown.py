@@ -1,4 +1,4 @@
-"""A plan's time, and where it goes."""
+"""A plan's predicted time, and how much of it each cause adds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from emugpu.devices.constants import Calibration
 from emugpu.devices.device import Device
-from emugpu.model.counts import count_with_parts, total_counts
+from emugpu.model.counts import count_with_split_k, total_counts
 from emugpu.model.kinds import launch_kinds
 from emugpu.model.timing import (
     RESOURCES,
@@ -73,14 +73,14 @@ def prediction_of(
                 totals[name] += times * cycles / (device.clock_mhz * 1e6)
     if (least := least_seconds(call, device)) > sum(breakdown.values()):
         breakdown["stalls"] += least - sum(breakdown.values())
-        if least > 2 * max(bounds.values()):  # no resource explains it
+        if least > 2 * max(bounds.values()):  # no single resource accounts for the time
             bounds["latency"] = least
     once = {"packing": packing_seconds(call, device), "launches": overhead_seconds(call, device)}
     breakdown = {cause: call.correction * each for cause, each in (breakdown | once).items()}
     bounds |= once
     seconds = sum(breakdown.values())
     counts = total_counts(
-        [(count_with_parts(plan, each), times) for each, times in launch_kinds(plan)]
+        [(count_with_split_k(plan, each), times) for each, times in launch_kinds(plan)]
     )
     gflops = 2e-9 * counts.multiply_adds / seconds if seconds else 0.0
     return Prediction(
@@ -97,13 +97,15 @@ def prediction_of(
 
 
 def _account(work: LaunchWork, device: Device, peak: int) -> tuple[list[float], list[float]]:
-    """One launch's cycles for each cause, and for each resource."""
-    stage, occupancy = work.stage, work.occupancy
+    """One launch's cycles, listed by cause and by resource."""
+    iteration, occupancy = work.iteration, work.occupancy
     traffic = work.traffic._replace(written=0, side=0, spilled=0)
     loop_only = work._replace(traffic=traffic, stores=0, step_loads=0, step_instructions=0)
-    math = work.stages * stage.math_cycles
-    others = work.stages * (stage.other_instructions + stage.loads * device.constants.load_cycles)
-    # Each level is the time if only the causes up to it existed.
+    math = work.iterations * iteration.math_cycles
+    others = work.iterations * (
+        iteration.other_instructions + iteration.loads * device.constants.load_cycles
+    )
+    # Entry i is the time that the launch would take if only the first i + 1 causes existed.
     levels = [
         work.counts.multiply_adds / peak,
         math * work.busy_threads * occupancy.groups / device.eu_count,

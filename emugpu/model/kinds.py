@@ -1,4 +1,4 @@
-"""The few kinds of launch that a plan repeats."""
+"""Grouping a plan's launches into kinds that take the same time."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from emugpu.plans.plan import Plan
 
 
 def launch_kinds(plan: Plan) -> list[tuple[Launch, int]]:
-    """A launch of each kind, and how many there are. Only first and last blocks are special."""
+    """One launch of each kind, and how many there are. Only first and last blocks can differ."""
     launches = plan.launches
     if not isinstance(launches, TiledLaunches):
         return [(launch, 1) for launch in launches]
@@ -28,7 +28,7 @@ def launch_kinds(plan: Plan) -> list[tuple[Launch, int]]:
 
 
 def _blocks(first: int, end: int, last_differs: bool) -> list[tuple[int, int]]:
-    """An index of each kind of block from `first` to `end`, and how many there are."""
+    """For the blocks from `first` to `end`: one index of each kind, and how many there are."""
     alike = end - first - last_differs
     kinds = [(first, alike), (end - 1, int(last_differs and end > first))]
     return [(index, count) for index, count in kinds if count > 0]

@@ -1,4 +1,4 @@
-"""How a launch's work-groups share the subslices."""
+"""Occupancy: how many of a launch's work-groups run at once on each subslice."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from emugpu.plans.launches import ceil_div
 
 
 class Occupancy(NamedTuple):
-    """A group lives on one subslice, and groups are dealt out evenly."""
+    """A work-group runs on one subslice, and work-groups are distributed evenly."""
 
     groups: int
     subslices: int
-    eus: float  # of a subslice
-    resident: int  # the groups that a subslice holds at once
-    bound_by: str  # what keeps it from holding more
+    eus: float  # per subslice
+    resident: int  # the work-groups that a subslice runs at once
+    bound_by: str  # the resource that limits `resident`
 
     def waves(self) -> list[tuple[int, int]]:
-        """For the busiest subslice: groups that run together, and how often that happens."""
+        """The busiest subslice's waves: the work-groups in a wave, and the number of such waves."""
         full, rest = divmod(ceil_div(self.groups, self.subslices), self.resident)
         return [each for each in ((self.resident, full), (rest, 1)) if all(each)]
 

@@ -1,4 +1,4 @@
-"""When and where each work-group runs, as the model has it."""
+"""When and on which subslice each work-group runs, according to the model."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_GROUPS = 250_000
 class GroupSpan(NamedTuple):
     group: Range3
     subslice: int
-    slot: int  # among the groups that the subslice holds at once
+    slot: int  # its place among the work-groups that the subslice runs at once
     wave: int
     start: float
     seconds: float
@@ -36,7 +36,7 @@ Span = TypeVar("Span", GroupSpan, LaunchSpan)
 
 
 def timeline(call: CallWork, launches: int | None = None) -> list[LaunchSpan]:
-    """The plan's launches, or only so many. Before the first lie any that pack."""
+    """The spans of the first `launches` launches, or of all. Any packing precedes the first."""
     plan, device, constants = call.plan, call.plan.target, call.plan.target.constants
     total = sum(times for _, times in call.kinds)
     shown = total if launches is None else launches

@@ -1,9 +1,10 @@
-"""From work to time.
+"""Turning the work of a launch into time.
 
-The groups that share a subslice run as a round. One group alone goes through a chain of work and
-waits. More groups fill each other's waits, but add to the demand on four units: the EUs, the
-port to local memory, the cache and the memory bus. Things that overlap combine as a p-norm,
-where p is the device's `overlap`: at 1 they add up, and at infinity only the longest counts.
+The work-groups that share a subslice run together, as a wave. One work-group alone alternates
+between working and waiting. More of them hide each other's waits, but add to the demand on four
+resources: the EUs, the port to local memory, the cache and the memory bus. Times that overlap are
+combined as a p-norm, where p is the device's `overlap`: at 1 they add up, and at infinity only the
+longest counts.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def call_seconds(call: CallWork, device: Device) -> float:
 
 
 def least_seconds(call: CallWork, device: Device) -> float:
-    """What the launches take at least, by the library's own estimate."""
+    """The least time that the launches take, by the library's own estimate."""
     if not call.kinds:
         return 0.0
     kernel = call.kinds[0][0].kernel
@@ -58,7 +59,7 @@ def overhead_seconds(call: CallWork, device: Device) -> float:
 
 
 def streaming_seconds(device: Device, moved_bytes: float) -> float:
-    """The time of a kernel that only reads and writes that much memory, without its launch."""
+    """The time of a memory-bound kernel that moves so many bytes, without its launch overhead."""
     return moved_bytes / (_bus_bytes_per_cycle(device) * device.clock_mhz * 1e6)
 
 
@@ -81,14 +82,22 @@ def wave_seconds(work: LaunchWork, device: Device, groups: int) -> float:
 
 
 def time_wave(work: LaunchWork, device: Device, groups: int) -> WaveTime:
-    constants, kernel, stage, traffic = device.constants, work.kernel, work.stage, work.traffic
-    occupancy, stages, threads = work.occupancy, work.stages, work.busy_threads
-    # More panels in flight leave more freedom to overlap.
+    """The cycles that one subslice takes for a wave of `groups` work-groups."""
+    constants, kernel, iteration, traffic = (
+        device.constants,
+        work.kernel,
+        work.iteration,
+        work.traffic,
+    )
+    occupancy, iterations, threads = work.occupancy, work.iterations, work.busy_threads
+    # The more k panels are prefetched, the better loads and arithmetic overlap.
     p = constants.overlap * max(1, kernel.lookahead)
 
     # One thread's cycles on its EU.
-    multiplying = stage.math_cycles / _efficiency(device, kernel.family) + stage.other_instructions
-    copying = stage.loads * constants.load_cycles
+    multiplying = (
+        iteration.math_cycles / _efficiency(device, kernel.family) + iteration.other_instructions
+    )
+    copying = iteration.loads * constants.load_cycles
     finishing = work.stores * constants.store_cycles + work.step_instructions
     finishing += work.step_loads * constants.load_cycles
 
@@ -107,16 +116,16 @@ def time_wave(work: LaunchWork, device: Device, groups: int) -> WaveTime:
     # One group alone.
     few, many = threads_per_eu(work, 1), threads_per_eu(work, groups)
     latency = constants.cache_latency_cycles + traffic.slow_share * constants.miss_latency_cycles
-    busy = _overlapped(p, few * multiplying, threads * stage.port_cycles)
-    busy += few * copying + threads * stage.copy_port_cycles
+    busy = _overlapped(p, few * multiplying, threads * iteration.port_cycles)
+    busy += few * copying + threads * iteration.copy_port_cycles
     wait, barriers = latency / max(1, kernel.lookahead), kernel.barriers * constants.barrier_cycles
     trip = (_overlapped(p, busy, wait) if kernel.lookahead else busy + wait) + barriers
-    alone = _overlapped(p, stages * trip, reading, fetching)
+    alone = _overlapped(p, iterations * trip, reading, fetching)
     alone += _overlapped(p, latency + few * finishing, writing, spilling)
 
-    # The whole round: what the other groups add to each unit's demand.
-    issue = stages * (multiplying + copying) + finishing
-    port = stages * threads * (stage.port_cycles + stage.copy_port_cycles)
+    # The whole wave: add what the other work-groups demand of each resource.
+    issue = iterations * (multiplying + copying) + finishing
+    port = iterations * threads * (iteration.port_cycles + iteration.copy_port_cycles)
     of_one = few * issue, port, reading + writing, fetching + spilling
     of_all = many * issue, *(groups * each for each in of_one[1:])
     scale = max(alone, *of_all)
@@ -124,7 +133,7 @@ def time_wave(work: LaunchWork, device: Device, groups: int) -> WaveTime:
     for one, every in zip(of_one, of_all, strict=True):
         total += (every / scale) ** p - (one / scale) ** p
     cycles = max(scale, scale * total ** (1 / p))
-    return WaveTime(cycles, (*of_all, stages * (wait + barriers) + latency))
+    return WaveTime(cycles, (*of_all, iterations * (wait + barriers) + latency))
 
 
 def _bus_bytes_per_cycle(device: Device) -> float:

@@ -1,7 +1,7 @@
-"""The bytes that a launch asks of the cache, and how many of them come from memory.
+"""The bytes that a launch reads and writes through the cache, and how many of them reach memory.
 
-The problem is taken to run again and again, as a layer or a benchmark does: data that fits in
-the cache is found there.
+The problem is assumed to run repeatedly, as a layer or a benchmark does. So data that fits in the
+cache is found there.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from emugpu.plans.launches import Launch, round_up
 from emugpu.plans.plan import Plan
 from emugpu.problem.tensor import TensorDesc
 
-# Sizes of a working set, in caches: up to the first all is kept, and from the second on nothing.
+# Working sets, as multiples of the cache's size: the largest that hits, and the least that misses.
 _ALL_KEPT, _NONE_KEPT = 0.25, 1.25
 _SECTOR_BYTES = 32
 
@@ -27,18 +27,18 @@ _SECTOR_BYTES = 32
 class Traffic(NamedTuple):
     """In bytes, for the whole launch."""
 
-    asked: float  # of the cache, for A and B
+    asked: float  # read through the cache, for A and B
     fetched: float  # from memory, for A and B
     written: float  # to the cache, in whole sectors
-    side: float  # asked of the cache by the epilogue
+    side: float  # read through the cache by the epilogue
     spilled: float  # to and from memory, for C and the epilogue
-    slow_share: float  # of the stages, that wait for memory and not for the cache
+    slow_share: float  # the share of loop iterations that wait for memory, not for the cache
 
 
 class Footprint(NamedTuple):
     stored: dict[str, int]  # the bytes of each operand
     packed: int  # the bytes of the packed copy of A and B
-    cold: float  # the share that has left the cache since the last call
+    cold: float  # the share of them that has left the cache since the last call
     cold_weights: float
 
 
@@ -51,7 +51,7 @@ def operand_bytes(plan: Plan) -> dict[str, int]:
     problem = plan.problem
     stored = {name: stored_bytes(desc) for name, desc in problem.operands().items()}
     if (window := problem.window) is not None:
-        # A convolution holds its image, and not the matrix that is gathered from it.
+        # A convolution stores its image, and not the im2col matrix.
         taps = math.prod(window.output) * math.prod(window.kernel)
         stored["src"] = min(stored["src"], stored["src"] * math.prod(window.image) // max(1, taps))
     return stored
@@ -68,6 +68,7 @@ def footprint_of(plan: Plan, kernel: KernelProfile, cold: bool = False) -> Footp
 
 
 def _miss_share(device: Device, working_set: float) -> float:
+    """The share of a working set of so many bytes that misses the cache."""
     filled = working_set / (device.cache_kb * 1024)
     return min(1.0, max(0.0, (filled - _ALL_KEPT) / (_NONE_KEPT - _ALL_KEPT)))
 
@@ -80,12 +81,12 @@ def traffic_of(
     footprint: Footprint,
     store_passes: float,
 ) -> Traffic:
-    """`store_passes` is the number of store instructions that share each sector of C."""
+    """`store_passes` is how many store instructions write to each 32-byte sector of C."""
     gemm, device, (stored, _, cold, cold_weights) = plan.gemm, plan.target, footprint
     batch = gemm.batch
     a = gemm.a_type.bytes_of(launch.size_m * launch.size_k)
     b = gemm.b_type.bytes_of(launch.size_n * launch.size_k)
-    # The threads of a group find each other's loads in the subslice's own cache.
+    # A work-group reads each element once: its threads share the subslice's L1 cache.
     if plan.strategy.kind == "tiled":
         along_0, along_1, _ = group_grid(launch)
     else:
@@ -101,12 +102,12 @@ def traffic_of(
         fetched += size * (copies * gone + again)
     if groups := [x for x in _grouped_operands(plan.arithmetic) if x in stored]:
         fetched += cold_weights * sum(stored[name] for name in groups)
-    # Groups that all run at once keep in step. Later ones drift apart, and then each line of
-    # groups reads the inner factor anew, unless the cache has kept it.
+    # Work-groups that all run at once stay in step, and share their reads. With several waves,
+    # each row of work-groups reads the inner operand again, unless the cache has kept it.
     in_flight = occupancy.subslices * occupancy.resident
     slow_share = cold_weights
     if occupancy.groups > in_flight and kernel.swizzles_tiles:
-        # Today's libraries walk the tiles so that those in flight form a square.
+        # The tiles in flight form a square, which shares reads of both operands.
         side = min(along_0, max(math.sqrt(in_flight), in_flight / along_1))
         panels = inner * side / along_0 + outer * min(1, in_flight / side / along_1)
         again = max(1, along_0 * along_1 / in_flight) * panels - (a + b)

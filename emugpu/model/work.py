@@ -1,4 +1,4 @@
-"""All that the time of a plan depends on, apart from the device's constants."""
+"""Gathering all that a plan's time depends on, apart from the device's constants."""
 
 from __future__ import annotations
 
@@ -23,13 +23,12 @@ _STEP_INSTRUCTIONS = {
     **dict.fromkeys(("gelu_erf", "soft_relu", "logsigmoid", "mish", "pow"), 40),
     "dropout": 80,
 }
-# From this length on the OpenCL kernels loop over the outputs, and wait for each result in turn.
+# With a step this long, the OpenCL kernels loop over the outputs, and wait for each result in turn.
 _LONG_STEP, _ROLLED_SLOWDOWN = 25, 4
-_QUAD = 4
 
 
 class LaunchWork(NamedTuple):
-    """Of one launch."""
+    """The work of one launch."""
 
     launch: Launch
     kernel: KernelProfile
@@ -37,21 +36,21 @@ class LaunchWork(NamedTuple):
     traffic: Traffic
     counts: Counts
     busy_threads: float  # per group
-    stage: LoopIteration  # averaged over whole and partial tiles
-    stages: float  # per thread, as are the rest
+    iteration: LoopIteration  # averaged over whole and partial tiles
+    iterations: float  # per thread, like the fields below
     stores: float
     step_loads: float
     step_instructions: float
 
 
 class CallWork(NamedTuple):
-    """Of a whole plan."""
+    """The work of all of a plan's launches."""
 
     plan: Plan  # as it is launched
     kinds: list[tuple[LaunchWork, int]]  # each kind of launch, and how many there are
     footprint: Footprint
-    launches: int  # apart from the one that packs
-    correction: float = 1.0  # by which every time is multiplied
+    launches: int  # not counting a launch that packs
+    correction: float = 1.0  # a factor on every time
 
 
 def call_work(plan: Plan, launched: Plan, kernel: KernelProfile, cold: bool) -> CallWork:
@@ -86,19 +85,19 @@ def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footpr
     else:
         passes, outputs = 1, ceil_div(outputs, strategy.subgroup_size)
 
-    stages, left_over = divmod(
+    iterations, left_over = divmod(
         math.ceil(launch.size_k / shares / kernel.split_k_threads), kernel.depth
     )
     tail = (left_over > 0) if kernel.tail_step is None else left_over * kernel.tail_step
     partial = min(1.0, counts.partial_tiles / busy)
     mixed = (x + partial * (y - x) for x, y in zip(kernel.whole, kernel.edge, strict=True))
-    in_quads = kernel.run % _QUAD == gemm.m % _QUAD == 0 and not is_transposed(plan.problem.dst)
-    width = _QUAD if in_quads else 1
+    stores_in_fours = kernel.run % 4 == gemm.m % 4 == 0 and not is_transposed(plan.problem.dst)
+    width = 4 if stores_in_fours else 1
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
     operands = [plan.arithmetic.start, *(step.operand for step in steps)]
     lengths = [_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps]
     rolled = kernel.loops_over_epilogue and max(lengths, default=0) >= _LONG_STEP
-    # Parts pass through memory as f32: each is written, and read again.
+    # Split-K partial sums go through memory as f32: each is written, and read again.
     partial_sums = (shares > 1) * 2 * shares * 32 / gemm.c_type.bits
     return LaunchWork(
         launch,
@@ -108,7 +107,7 @@ def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footpr
         counts,
         busy / counts.work_groups * kernel.split_k_threads,
         LoopIteration(*mixed),
-        passes * (stages + tail),
+        passes * (iterations + tail),
         stores=outputs / width,
         step_loads=sum(outputs / (width if name == "dst" else 1) for name in operands if name),
         step_instructions=outputs * sum(lengths) * (_ROLLED_SLOWDOWN if rolled else 1),

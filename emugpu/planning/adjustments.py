@@ -1,4 +1,4 @@
-"""Where a plan departs from the strategy that the user gave, or the real GPU would."""
+"""Notes on where a plan departs from the strategy that the user gave."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from emugpu.plans.limits import loaded_bytes
 from emugpu.plans.plan import Plan
 
 _SUBGROUP_SIZES = {"intel": (1, 2, 4), "ptx": (1,)}
-"""The multiples of an architecture's usual size that its compiler offers, up to 32 lanes."""
+"""The sub-group sizes that a compiler offers, as multiples of the usual size, up to 32 lanes."""
 
 
 def adjustments(plan: Plan) -> list[str]:
-    """One line for each field that was changed, has no effect, or that the GPU would refuse."""
+    """A line for each field that was changed, has no effect, or that the GPU would refuse."""
     asked = plan.requested
     if asked is None:
         return []
-    found = list(_of_order(plan, asked))
+    found = list(_about_split_k(plan, asked))
     if sets_tiles(asked) and plan.strategy.kind != "tiled":
-        found.append(f"the tiles are not used: those of {plan.impl} follow from the problem")
+        found.append(f"the tiles are not used: {plan.impl} derives its own from the problem")
     elif sets_tiles(asked):
-        found += [*_of_tiles(plan, asked), *_refused(plan, asked)]
+        found += [*_about_tiles(plan, asked), *_refused(plan, asked)]
     return found
 
 
-def _of_order(plan: Plan, asked: Strategy) -> Iterator[str]:
+def _about_split_k(plan: Plan, asked: Strategy) -> Iterator[str]:
     k, used = plan.gemm.k, plan.arithmetic.block_k
     if asked.block_k and min(asked.block_k, k) != min(used, k):
-        yield f"block_k is {used}, not {asked.block_k}: only nocopy's float sums take another"
+        yield f"block_k is {used}, not {asked.block_k}: it applies only to nocopy in f32 and f16"
     if asked.catalogue_id is not None and plan.strategy.catalogue_id is None:
         yield f"catalogue_id is not used: {plan.impl} has no such catalogue"
     if asked.split != "none" and asked.split != plan.strategy.split:
@@ -39,10 +39,10 @@ def _of_order(plan: Plan, asked: Strategy) -> Iterator[str]:
     parts = asked.split_k or 1
     chunk = asked.split_chunk or ceil_div(max(min(used, k), 1), parts)
     if k > 0 and (filled := ceil_div(min(used, k), chunk)) < parts:
-        yield f"split_k is in effect {filled}, not {parts}: the other parts have no terms"
+        yield f"split_k is in effect {filled}, not {parts}: the other partitions are empty"
 
 
-def _of_tiles(plan: Plan, asked: Strategy) -> Iterator[str]:
+def _about_tiles(plan: Plan, asked: Strategy) -> Iterator[str]:
     launches = plan.launches
     if not isinstance(launches, TiledLaunches) or not len(launches):
         return
@@ -71,6 +71,6 @@ def _refused(plan: Plan, asked: Strategy) -> Iterator[str]:
     if arch.native_nocopy and device.arch != "gen9" and plan.impl == "nocopy":
         first = asked.wg_n if asked.loop_order == "nmk" else asked.wg_m
         if asked.fused_eus and first > 1 and first % 2:
-            yield f"a real {device.name} runs fused EUs in pairs, which {first} threads do not make"
+            yield f"a real {device.name} runs fused EUs in pairs, so {first} threads will not do"
     elif asked.fused_eus and plan.impl == "nocopy":
         yield f"a real {device.name} has no fused EUs"

@@ -1,4 +1,4 @@
-"""Products whose scales enter the matrix unit: MXFP8, MXFP4 and NVFP4 on Blackwell."""
+"""Products whose scales the matrix unit applies itself: MXFP8, MXFP4 and NVFP4 on Blackwell."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from emugpu.problem.problem import Problem
 def block_scaled_arithmetic(
     problem: Problem, unit: str, start: str | None = None
 ) -> Arithmetic | None:
-    """One chain of the unit's instruction for these factors and scales; None if it has none."""
+    """The unit's block-scaled instruction along all of k, or None if none suits the problem."""
     scales = [getattr(problem.attrs, name) for name in INPUT_SCALES]
     if None in scales or scales[0].desc.type != scales[1].desc.type:
         return None

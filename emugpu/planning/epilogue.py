@@ -1,4 +1,4 @@
-"""The steps with which every planner of today's libraries ends."""
+"""The part of the epilogue that follows the bias, which all current libraries share."""
 
 from __future__ import annotations
 
@@ -25,11 +25,10 @@ def finishing_steps(
     fused_sum: bool = False,
     reciprocals: bool = False,
 ) -> list[Step]:
-    """What follows the bias, in f32: the output scale, dropout, post-ops, dst's scale and zero
-    point, and any rounding before the store's own.
+    """The output scale, dropout, post-ops, dst's scale and zero point, and any extra rounding.
 
-    oneDNN rounds to f16 on its way to fp8, and cuBLAS saturates. `fused_sum` adds the old dst with
-    one rounding, and `reciprocals` turns each division into a multiplication.
+    All are in f32. On the way to fp8, oneDNN rounds to f16 first, and cuBLAS saturates. `fused_sum`
+    adds the old dst with one FMA, and `reciprocals` turns each division into a multiplication.
     """
     attrs, dst = problem.attrs, problem.dst.type
     divide = "mul_reciprocal" if reciprocals else "div"

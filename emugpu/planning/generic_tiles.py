@@ -1,4 +1,4 @@
-"""Tiles that stand in for those of a kernel whose own are not known."""
+"""Plausible tiles for a kernel whose real ones are not known. They change no bits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _GROUP_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16),
 
 
 def generic_tiles(problem: Problem, device: Device) -> Strategy:
-    """The largest usual work-group tile that still gives most subslices a work-group."""
+    """The largest common work-group tile that still gives most subslices a work-group."""
     gemm, arch = GemmDesc(problem), device.architecture
     wanted = 0.7 * device.eu_count / arch.eus_per_subslice
     for wide, high in _GROUP_TILES:
@@ -26,7 +26,7 @@ def generic_tiles(problem: Problem, device: Device) -> Strategy:
 
 
 def group_tiles(wide: int, high: int, depth: int, device: Device) -> Strategy:
-    """The strategy whose work-group covers `high` rows of `wide` columns."""
+    """A strategy whose work-group computes `high` x `wide` outputs, with k panels of `depth`."""
     arch = device.architecture
     across, down = 4, ceil_div(high, 128 if arch.subgroup_size == 32 else 32)
     return Strategy(

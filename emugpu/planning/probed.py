@@ -1,4 +1,4 @@
-"""Problems for which a device file holds an order that was found on real hardware."""
+"""Planning a problem whose order of summation the probe recorded in the device file."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class ProbedPlanner:
         if order is None:
             yield Obstacle("the device file has no order for this problem", "probe it")
         elif attrs.src_zero_point or attrs.weights_zero_point or problem.window:
-            yield Obstacle("the order is of a plain product", "drop the zero points")
+            yield Obstacle("the probed order is for a plain product", "drop the zero points")
         elif any(is_grouped(problem, name) for name in INPUT_SCALES):
             yield Obstacle("the order was found without grouped scales", "drop the groups")
         elif not _sums_in(order, attrs.accumulate):
@@ -63,10 +63,10 @@ class ProbedPlanner:
 def dot_of(order: MeasuredOrder) -> Dot:
     accumulator = DType(order.accumulator)
     if order.adder is None or order.factors is None:
-        is_wider = accumulator == DType.F16 and not _stages_as(order, "f16")
+        is_wider = accumulator == DType.F16 and not _fits_format(order, "f16")
         return replace(vector_dot(accumulator), wider_factors=is_wider)
     formats = order.factors, order.factors
-    return Dot("matrix", accumulator, formats, order.adder, not _stages_as(order, order.factors))
+    return Dot("matrix", accumulator, formats, order.adder, not _fits_format(order, order.factors))
 
 
 def arithmetic_of(order: MeasuredOrder, problem: Problem, saturates: bool = True) -> Arithmetic:
@@ -99,8 +99,8 @@ def level_of(cut: Cut) -> Level:
     return Level(**parts, stored_as=stored_as, type=DType(cut.type))
 
 
-def _stages_as(order: MeasuredOrder, format_: str) -> bool:
-    """Whether every factor is a value of `format_`, as a `Dot` takes them."""
+def _fits_format(order: MeasuredOrder, format_: str) -> bool:
+    """Whether every input is exactly a value of `format_` once it has been converted."""
     if format_ in ("tf32", order.rounding):
         return True
     return order.rounding == "f32" and all(
@@ -110,7 +110,7 @@ def _stages_as(order: MeasuredOrder, format_: str) -> bool:
 
 
 def _place_of_bias(order: MeasuredOrder, problem: Problem) -> str:
-    """A sum cannot start from the bias if it will be scaled, or if it cannot hold a fraction."""
+    """When the bias is added. It cannot be first if the sum is later scaled, or is an integer."""
     if order.bias != "first" or problem.bias is None:
         return order.bias
     is_scaled = any(given(problem, name) for name in INPUT_SCALES)
@@ -119,7 +119,7 @@ def _place_of_bias(order: MeasuredOrder, problem: Problem) -> str:
 
 
 def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
-    """Whether the order honours `accumulate`. Its other values are part of the order's key."""
+    """Whether the order satisfies `accumulate`. Its other values are part of the order's key."""
     if accumulate == "s32":
         has_floats = DType(order.src).is_float or DType(order.weights).is_float
         return has_floats or order.accumulator == "s32"
@@ -127,7 +127,7 @@ def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
         return True
     types = {order.accumulator, *(x for cut in order.cuts for x in (cut.type, cut.stored_as))}
     keeps_bits = order.adder is None or order.adder.result_bits == 23
-    # Some fp8 units have no wider sum, and then moving parts of it to f32 is the best there is.
+    # Some fp8 units have no full-precision sum, so promoting partial sums to f32 is their best.
     promotes = order.factors in ("f8_e4m3", "f8_e5m2") and bool(order.cuts)
     return types == {"f32"} and (keeps_bits or promotes)
 
@@ -135,14 +135,14 @@ def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
 def _doubts(
     order: MeasuredOrder, problem: Problem, split_k: SplitK | None
 ) -> Iterator[tuple[EvidenceLevel, str]]:
-    """How the call differs from those of a probe, in ways that may change a library's kernel."""
+    """Differences from the probed call that may make the library choose another kernel."""
     attrs, bias = problem.attrs, problem.bias
     if attrs.params() or attrs.post_ops or attrs.dropout or attrs.rounding:
         yield "assumed", "only the product and its bias were probed"
     if bias is not None and (bias.type != order.src or not _is_row(bias, order.n)):
         yield "predicted", f"only a bias of {order.src} with a value for each column was probed"
     if order.layout == "any" and layout_of(problem) != "k-":
-        yield "predicted", "the order names no layout, so only row-major factors count as probed"
+        yield "predicted", "the order names no layout, so only row-major operands count as probed"
     if not is_dense(problem):
         # Libraries have other kernels for rows that are not multiples of 16 bytes.
         # `is_aligned` does not look at weights of another type than src's.
@@ -150,7 +150,7 @@ def _doubts(
         level: EvidenceLevel = "predicted" if keeps_kernel else "assumed"
         yield level, "only dense operands and a row-major result were probed"
     if split_k is not None and (order.cuts or split_k.parts > 1):
-        yield "assumed", "the strategy's split replaces the cuts that were probed"
+        yield "assumed", "the strategy's split-K replaces the one that was probed"
 
 
 def _is_row(bias: TensorDesc, columns: int) -> bool:

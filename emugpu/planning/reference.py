@@ -1,4 +1,4 @@
-"""oneDNN's generic matmul, widened into the last resort."""
+"""oneDNN's reference matmul, extended to take any problem that the other planners decline."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from emugpu.problem.tensor import varying_dims
 _GROUP_SIZE = 32
 _TILES_PER_GROUP = 1024
 _OLDER_TYPES = (DType.F32, DType.F16, DType.BF16, DType.S32, DType.S8, DType.U8)
-_FACTOR_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
+_INPUT_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
 _K_AXES = {"src_scale": -1, "src_zero_point": -1, "weights_scale": -2, "weights_zero_point": -2}
 
 
@@ -61,7 +61,7 @@ def _schedule(problem: Problem, device: Device) -> tuple[Strategy, tuple[Launch,
         block_k=0 if gemm.k == RUNTIME else gemm.k,
         kind="strided",
     )
-    # Upstream sizes the range with the tile's sides exchanged, unless dst is transposed.
+    # oneDNN computes the work size with the tile's sides exchanged, unless dst is transposed.
     halved, quartered = (gemm.m, gemm.n) if is_transposed(problem.dst) else (gemm.n, gemm.m)
     work = gemm.batch * ceil_div(halved, 2) * ceil_div(quartered, 4)
     items = _GROUP_SIZE * ceil_div(work, _TILES_PER_GROUP)
@@ -72,7 +72,7 @@ def _arithmetic(gemm: GemmDesc, saturates_fp8: bool) -> Arithmetic:
     problem = gemm.problem
     steps = finishing_steps(problem, fp8_store="saturate" if saturates_fp8 else "through_f16")
     if _is_low_precision(problem):
-        return _in_pieces(problem, gemm.k, steps)
+        return _by_groups(problem, gemm.k, steps)
     if gemm.c_type == DType.BF16:
         steps.append(Step("flush_subnormal"))
     return Arithmetic(
@@ -86,10 +86,10 @@ def _arithmetic(gemm: GemmDesc, saturates_fp8: bool) -> Arithmetic:
 
 
 def _is_low_precision(problem: Problem) -> bool:
-    """Whether the factors need more than oneDNN 3.7 had: a newer type, or groups."""
+    """Whether src or the weights need what came after oneDNN 3.7: a newer type, or groups."""
     params = [param for name, param in problem.attrs.params().items() if name in _K_AXES]
     descs = [problem.src, problem.weights, *(param.desc for param in params)]
-    # In a grouped convolution, the one axis of the channels has become two.
+    # In a grouped convolution, the axis of the channels is split into two.
     most_axes = 1 + (problem.window is not None)
     return any(desc.type not in _OLDER_TYPES for desc in descs) or any(
         len(axes := varying_dims(param.desc)) > most_axes
@@ -98,32 +98,39 @@ def _is_low_precision(problem: Problem) -> bool:
     )
 
 
-def _in_pieces(problem: Problem, k: int, steps: list[Step]) -> Arithmetic:
-    """oneDNN 3.13's order: a chain for each run of k with the same scales and zero points.
+def _by_groups(problem: Problem, k: int, steps: list[Step]) -> Arithmetic:
+    """oneDNN 3.13's order: a partial sum for each range of k with the same scales and zero points.
 
-    Integer factors that meet floats are dequantised first. Other scales multiply a chain's sum.
+    An integer operand that multiplies floats is dequantized first. Other scales multiply the
+    partial sums.
     """
     params = problem.attrs.params()
     types = {"src": problem.src.type, "weights": problem.weights.type}
     in_integers = all(not type_.is_float and type_.bits <= 8 for type_ in types.values()) and all(
-        not params[name].desc.type.is_float for name in _FACTOR_ZERO_POINTS if name in params
+        not params[name].desc.type.is_float for name in _INPUT_ZERO_POINTS if name in params
     )
-    early = {side: not in_integers and not type_.is_float for side, type_ in types.items()}
-    late = tuple(f"{side}_scale" for side in types if not early[side] and f"{side}_scale" in params)
+    dequantized = {side: not in_integers and not type_.is_float for side, type_ in types.items()}
+    sum_scales = tuple(
+        f"{side}_scale" for side in types if not dequantized[side] and f"{side}_scale" in params
+    )
     groups = {params[name].group(axis) for name, axis in _K_AXES.items() if name in params} - {0}
     chunk = min(groups, default=None)
     irregular = chunk is not None and any(group % chunk for group in groups)
     cuts = irregular and sorted({cut for group in groups for cut in range(group, k, group)})
     level = Level(
-        chunk=chunk, cuts=tuple(cuts) if cuts else None, scales=late, type=DType.F32, onto="zero"
+        chunk=chunk,
+        cuts=tuple(cuts) if cuts else None,
+        scales=sum_scales,
+        type=DType.F32,
+        onto="zero",
     )
     bias = [] if problem.bias is None else [Step("add", "bias")]
     return Arithmetic(
         dot=vector_dot(DType.S32 if in_integers else DType.F32),
-        reduction=Reduction(k, (level,) if groups or late or in_integers else ()),
+        reduction=Reduction(k, (level,) if groups or sum_scales or in_integers else ()),
         steps=(*bias, *steps),
-        src=_staging(problem, "src", scaled=early["src"]),
-        weights=_staging(problem, "weights", scaled=early["weights"]),
+        src=_staging(problem, "src", scaled=dequantized["src"]),
+        weights=_staging(problem, "weights", scaled=dequantized["weights"]),
     )
 
 

@@ -1,4 +1,4 @@
-"""Where a planner puts scales: in the factors, in the reduction or in the steps."""
+"""Where scales are applied: to the inputs, to partial sums, or in the epilogue."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ INPUT_SCALES = ("src_scale", "weights_scale")
 
 
 def given(problem: Problem, name: str) -> str | None:
-    """`name`, if the problem has that scale or zero point."""
+    """`name` if the problem has that scale or zero point, and otherwise None."""
     return None if getattr(problem.attrs, name) is None else name
 
 
@@ -26,7 +26,7 @@ def has_varying_params(problem: Problem) -> bool:
 
 
 def zero_point_obstacles(problem: Problem) -> Iterator[Obstacle]:
-    """Products of 8 bits or fewer subtract integers from integers, and nothing else."""
+    """With inputs of up to 8 bits, the inputs and their zero points must all be integers."""
     if max(problem.src.type.bits, problem.weights.type.bits) > 8:
         return
     for param in (problem.attrs.src_zero_point, problem.attrs.weights_zero_point):
@@ -49,7 +49,7 @@ def scale_steps(problem: Problem, names: Iterable[str]) -> list[Step]:
 
 
 def scaled_level(problem: Problem, names: tuple[str, ...], period: int = 0) -> Level:
-    """Sums of `period` terms or fewer, never across a group, each scaled and added in f32."""
+    """A level that scales each group's sum, or each `period` of it, and adds that in f32."""
     chunk = math.gcd(period, *(problem.attrs.group_along_k(name) for name in names))
     if not chunk:
         return Level(parts=1, scales=names, type=DType.F32)

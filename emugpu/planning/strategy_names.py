@@ -1,4 +1,4 @@
-"""Strategies as commands and timings files spell them."""
+"""The text form of strategies, as commands and timings files use it."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 
 def tile_name(strategy: Strategy) -> str:
-    """A thread's tile and the depth of a stage, then the threads of a work-group."""
+    """Such as 32x16x8-2x8: a thread's tile and k panel, then a work-group's threads."""
     tile = f"{strategy.unroll_m}x{strategy.unroll_n}x{panel_depth(strategy)}"
     return f"{tile}-{strategy.wg_m}x{strategy.wg_n}"
 
 
 def strategy_name(strategy: Strategy, plan: Plan | None = None) -> str:
-    """A name that no other strategy for the same problem and device has.
+    """A name that is unique among the strategies for one problem and device.
 
-    It is the tile's name, or `row-N` for a row of oneDNN 3.13's catalogue. With the `plan` that
-    runs it, an edited strategy also lists each field in which it differs from the stock one.
+    It is the tile's name, or `row-N` for kernel N of oneDNN 3.13's catalogue. If the `plan` that
+    runs the strategy is given, the name also lists each field that differs from the stock strategy.
     """
     split = {name: getattr(strategy, name) for name in ("split_k", "split_chunk")}
     changes = {name: value for name, value in split.items() if value is not None}
@@ -45,9 +45,9 @@ def strategy_name(strategy: Strategy, plan: Plan | None = None) -> str:
 
 
 def read_strategy(text: str, plan: Plan) -> Strategy:
-    """The strategy that `text` stands for: a name, fields as `name=value,...`, or both.
+    """Parse a strategy: a name, fields as `name=value,...`, or both.
 
-    Without a name, the fields change `plan`'s own strategy.
+    Without a name, the fields are changes to `plan`'s own strategy.
     """
     first, *rest = (part.strip() for part in text.split(","))
     changes = dict(map(_field, rest if "=" not in first else [first, *rest]))

@@ -1,4 +1,4 @@
-"""Tiles beyond those of the catalogue, found by following the model downhill."""
+"""Ranking a plan's stock tiles, and searching near them for tiles that the model finds faster."""
 
 from __future__ import annotations
 
@@ -27,25 +27,23 @@ def stock_tiles(plan: Plan) -> list[Plan]:
     """The plan's arithmetic on each strategy that its target comes with, the fastest first."""
     target = plan.target
     if library_of(target).has_stand_in_kernels:
-        if strategies := opencl_tiles(
-            plan, target
-        ):  # in the order of their timings, not the model's
+        if strategies := opencl_tiles(plan, target):  # ranked by measured times
             return [with_tiles(plan, each, target, "emugpu's own") for each in strategies]
         return ranked_tiles(plan, target)
     if plan.strategy.kind != "tiled":
         raise Unsupported(f"{plan.impl} has no tiles to tune on {target.name}")
-    rows = library_of(target).catalogue_ids(plan) if target == plan.device else []
+    ids = library_of(target).catalogue_ids(plan) if target == plan.device else []
     others = (
-        dispatch(plan.problem, plan.device, strategy=Strategy(catalogue_id=row))
-        for row in rows
-        if row != plan.strategy.catalogue_id
+        dispatch(plan.problem, plan.device, strategy=Strategy(catalogue_id=entry))
+        for entry in ids
+        if entry != plan.strategy.catalogue_id
     )
     same_bits = [each for each in others if each.arithmetic == plan.arithmetic]
     return sorted([plan, *same_bits], key=predict_seconds)
 
 
 def with_found_tiles(stock: list[Plan]) -> list[Plan]:
-    """`stock`, and any faster strategies near its best ones, the fastest first."""
+    """`stock`, and any faster tiles that a local search from its best finds, the fastest first."""
     first = stock[0]
     if library_of(first.target).has_stand_in_kernels and opencl_tiles(first, first.target):
         return stock
@@ -59,6 +57,7 @@ def with_found_tiles(stock: list[Plan]) -> list[Plan]:
 
 
 def _descend(plan: Plan, largest: int) -> Plan:
+    """Move to the fastest neighbouring tiles for as long as the predicted time falls."""
     for _ in range(_MOST_MOVES):
         near = (
             _edited(plan, each)
@@ -74,7 +73,7 @@ def _descend(plan: Plan, largest: int) -> Plan:
 
 
 def _neighbours(strategy: Strategy) -> Iterator[Strategy]:
-    """With one size doubled, another halved, or both. A tile keeps whole rows of lanes."""
+    """The strategy with one size doubled, another halved, or both."""
     least = {"unroll_m": strategy.subgroup_size, "unroll_n": 4}
     pairs = strategy.fused_eus * 2
     least["wg_n" if strategy.loop_order == "nmk" else "wg_m"] = pairs or 1

@@ -1,1 +1,1 @@
-"""Private: what planning decides: the arithmetic, the launches and their geometry."""
+"""Private: the records that a plan is made of: arithmetic, launches and evidence."""

@@ -1,4 +1,4 @@
-"""What decides a result's bits, as data. Every back end carries out exactly this."""
+"""All that decides a result's bits, as data. Every back end carries out exactly this."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from emugpu.problem.post_ops import Dropout, Eltwise
 
 Blocks = Literal["all", "first", "later", "last"]
 Rounding = Literal["f32", "tf32", "f16", "bf16"]
-"""To nearest even, by `emu_round_<name>` of `numerics/`."""
+"""A format to round to, with ties to even. `emu_round_<name>` in `numerics/` does it."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """`x = step_<op>(x, y, alpha, beta)`, a function of `numerics/`, for each output x.
+    """One step of the epilogue: `x = step_<op>(x, y, alpha, beta)`, a function in `numerics/`.
 
-    y is the output's element of `operand`, widened to f32; for `add_s32` it is the integer's
-    bits. The operand "dst" is what dst held before the launch, "keep" is dropout's 0 or 1,
-    and "random" is the 32 random bits of stochastic rounding. Without an operand, y is `alpha`.
-    `blocks` names the k blocks on which the step runs. If `alpha_from` names one or two scalar
-    operands, `alpha` is their f32 product, which is read on each run.
+    y is the output's element of `operand`, converted to f32; `add_s32` gets the integer's bits
+    instead. Three operands are special: "dst" is what dst held before the launch, "keep" is
+    dropout's 0 or 1, and "random" is 32 random bits for stochastic rounding. Without an operand, y
+    is `alpha`. If `alpha_from` names one or two scalar operands, `alpha` is their f32 product, read
+    on each run. `blocks` says after which k blocks the step runs.
     """
 
     op: str
@@ -41,10 +41,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Staging:
-    """How a stored element becomes a factor: `(value - zero_point) * scale`. Both name operands.
+    """How a stored element of src or the weights is dequantized: `(value - zero_point) * scale`.
 
-    For an integer `Dot` the difference is an integer, and wraps. Otherwise each operation is done
-    in f32, and the difference, the scale and the finished factor are then rounded as named here.
+    `zero_point` and `scale` name operands. For an integer `Dot` the difference is an integer, and
+    wraps. Otherwise each operation is done in f32, and the difference, the scale and the final
+    value are rounded to the formats named here.
     """
 
     zero_point: str | None = None
@@ -56,16 +57,16 @@ class Staging:
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """For each output, and each of the reduction's k blocks:
+    """How each output is computed. For each of the reduction's k blocks:
 
-        factors = the stored elements, through `src` and `weights`
-        x = the chains of `dot` over those factors, joined as `reduction` says
-        for each step of this block:   x = step(x)
+        a, b = the stored elements, converted as `src` and `weights` say
+        x = the sum of a * b, by `dot` instructions in the order that `reduction` gives
+        for each of `steps` that runs on this block:   x = step(x)
         dst = x, rounded or saturated to dst's type
 
-    The chain that holds the first term starts from the operand `start`, if there is one. An s32
-    x is carried as the bits of a float. If it is still one after the steps (`stores_bits`), dst
-    is s32 and takes it unchanged.
+    The accumulation that includes k = 0 starts from the operand `start`, if there is one. An s32 x
+    is carried in the bits of a float. `stores_bits` says that x is still s32 after the steps, so
+    that an s32 dst takes it unchanged.
     """
 
     dot: Dot
@@ -86,7 +87,7 @@ class Arithmetic:
 
     @property
     def saturates(self) -> bool:
-        """Whether a value beyond a float dst's range is stored as its largest one."""
+        """Whether a value beyond a float dst's range is stored as the largest finite one."""
         return any(step.op == "saturate" for step in self.steps)
 
     def steps_of_block(self, first: bool, last: bool) -> tuple[Step, ...]:
@@ -95,7 +96,7 @@ class Arithmetic:
 
 
 def param_step(op: str, name: str, param: Param | None) -> list[Step]:
-    """Apply a scale or a zero point, if it is set."""
+    """The step that applies a scale or a zero point, or no step if it is not set."""
     if param is None:
         return []
     return [Step(op, alpha_from=(name,)) if param.scalar else Step(op, name)]

@@ -1,4 +1,4 @@
-"""The work that a plan does. Checked mode counts it, and the model derives it."""
+"""Counts of the work that a plan does. Checked mode counts them, and the model derives them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from dataclasses import dataclass
 class Counts:
     """Totals over all launches.
 
-    A thread is idle if it has no output. A tile is partial if it is neither whole nor empty.
-    Global bytes are those of A, B and C: an operand staged in local memory is read once per
-    work-group, any other once per tile that has outputs, and C once per launch that needs it.
+    A thread is idle if it has no output. A tile is partial if it is neither whole nor empty. Global
+    bytes are those of A, B and C. An operand that goes through local memory is read once per
+    work-group, and any other once per tile that has outputs. C is read once per launch that needs
+    it.
     """
 
     launches: int = 0

@@ -1,4 +1,4 @@
-"""The instruction from which a chain of products is made."""
+"""The multiply-accumulate instruction that a kernel's inner loop runs."""
 
 from __future__ import annotations
 
@@ -11,18 +11,20 @@ from emugpu.problem.dtypes import DType
 
 @dataclass(frozen=True)
 class Dot:
-    """One instruction, which adds the next products to a running sum of type `accumulator`.
+    """One instruction, which adds the next products to an accumulator of type `accumulator`.
 
-    "fma" adds one product and rounds once. "integer" is exact, and wraps at 32 bits. "matrix" adds
-    `adder.terms` products, and fills a chain's last instruction with zeros; `factors` then names
-    the formats of src and of the weights, and staging must leave values that they can hold. f32
-    values will do for tf32: the unit ignores their low bits. An "fma" into f16 takes f16 values.
+    An "fma" adds one product and rounds once; with an f16 accumulator its inputs are f16. An
+    "integer" instruction is exact, and wraps at 32 bits. A "matrix" instruction adds `adder.terms`
+    products at once, and the last one of an accumulation is padded with zeros. `factors` names its
+    formats for src and for the weights, and `Staging` must produce values that those can hold. For
+    tf32 any f32 value will do, since the unit ignores the low bits.
 
-    With `wider_factors` any f32 values will do, and no GPU has the instruction. An "fma" takes
-    them whole. A matrix unit reads 11 bits of each, and its formats only bound their exponents.
+    `wider_factors` lets the inputs be any f32 values, which no real GPU allows. An "fma" then uses
+    all of their bits. A matrix unit reads 11 bits of each, and its formats only limit their
+    exponents.
 
-    A block-scaled instruction takes `scales` of that type beside the factors, so staging does not
-    multiply them in. It sums each `exact_run` of products exactly, before it scales them.
+    A block-scaled instruction takes scales of the type `scales` along with its inputs, so `Staging`
+    does not apply them. It sums each `exact_run` products exactly, and then scales that sum.
     """
 
     kind: Literal["fma", "integer", "matrix"]
@@ -39,7 +41,7 @@ class Dot:
         return 1 if self.adder is None else self.adder.terms
 
     def unit_fields(self) -> dict[str, int]:
-        """The fields of `emu_unit` in `numerics/unit.h`, in order, with src as its a."""
+        """The fields of `emu_unit` in `numerics/unit.h`, in order. Its `a` is src."""
         assert self.adder is not None
         assert self.factors is not None
         return {
@@ -65,9 +67,9 @@ def vector_dot(accumulator: DType) -> Dot:
 
 
 def matrix_dot(unit: str, src: str, weights: str, accumulator: DType = DType.F32) -> Dot | None:
-    """The instruction of one of `UNITS` for factors of these formats; None if it has none.
+    """The instruction of `unit` for inputs of these formats, or None if it has none.
 
-    Only the two fp8 formats mix.
+    src and the weights must have the same format, except that the two fp8 formats can be mixed.
     """
     adder = UNITS[unit].get((src, accumulator))
     if adder is None or (src != weights and {src, weights} != {"f8_e4m3", "f8_e5m2"}):

@@ -1,4 +1,4 @@
-"""How far a plan's bits are known to be the real GPU's."""
+"""How well it is known that a plan's bits are the real GPU's."""
 
 from __future__ import annotations
 
@@ -11,25 +11,27 @@ _STRONGEST_FIRST = get_args(EvidenceLevel)
 
 @dataclass(frozen=True)
 class Evidence:
-    """`level` is one of these, and `notes` has one line for each doubt.
+    """`notes` has one line for each doubt, and `level` is one of these:
 
-    "measured" on that GPU, with no doubt open; "predicted", if the arithmetic is measured but the
-    library's choice of kernel is a guess; "published" by others; "modelled" from the library's
-    code; or "assumed".
+    - "measured" on that GPU, with no doubt open;
+    - "predicted": the arithmetic is measured, but the library's choice of kernel is a guess;
+    - "published": others measured it;
+    - "modelled" from the library's code;
+    - "assumed".
     """
 
     level: EvidenceLevel = "assumed"
     notes: tuple[str, ...] = ()
 
     def weakened(self, level: EvidenceLevel, note: str) -> Evidence:
-        """With one more note, and a level no stronger than `level`, nor than "predicted"."""
+        """Add a doubt. The new level is the weakest of the old one, `level` and "predicted"."""
         levels: tuple[EvidenceLevel, ...] = (self.level, level, "predicted")
         return Evidence(max(levels, key=_STRONGEST_FIRST.index), (*self.notes, note))
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """An upstream defect. `fixed_in` is the `library`'s release that ended it, if one is known."""
+    """A defect of the real `library`. `fixed_in` is the release that fixed it, if one is known."""
 
     name: str
     description: str

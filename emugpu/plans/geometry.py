@@ -12,7 +12,7 @@ from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 
 
 class ThreadTile(NamedTuple):
-    """A piece of C, cut to the launch's block; empty if it lies wholly outside."""
+    """The outputs of one thread, clipped to the launch's block. Empty if they lie outside it."""
 
     batch: int
     i: range
@@ -29,17 +29,17 @@ def threads_per_group(strategy: Strategy, launch: Launch) -> int:
 
 
 def groups_per_wave(hw_threads: int, strategy: Strategy, launch: Launch) -> int:
-    """A group starts only when all of its threads can."""
+    """How many work-groups run at once. A work-group starts only when all its threads can."""
     return max(1, hw_threads // threads_per_group(strategy, launch))
 
 
 def along_m_and_n(strategy: Strategy, along_0: int, along_1: int) -> tuple[int, int]:
-    """Launch dimensions 0 and 1, reordered."""
+    """Values for launch dimensions 0 and 1, reordered as those for m and n."""
     return (along_1, along_0) if strategy.loop_order == "nmk" else (along_0, along_1)
 
 
 def group_shape(strategy: Strategy, launch: Launch) -> tuple[int, int]:
-    """The tiles of one work-group along m and n."""
+    """How many tiles one work-group has along m and along n."""
     lanes = 1 if strategy.kind == "rows" else strategy.subgroup_size
     return along_m_and_n(strategy, launch.lws[0] // lanes, launch.lws[1])
 
@@ -53,7 +53,7 @@ def place_in_group(strategy: Strategy, launch: Launch, thread: int) -> tuple[int
 def tiles_of_thread(
     gemm: GemmDesc, strategy: Strategy, launch: Launch, group: Range3, thread: int
 ) -> Iterator[ThreadTile]:
-    """One tile in a tiled launch. In a reference launch, those of all the thread's work-items."""
+    """The thread's one tile in a tiled launch, or all its work-items' tiles in a reference one."""
     lanes = strategy.subgroup_size
     items = range(thread * lanes, min((thread + 1) * lanes, math.prod(launch.lws)))
     if strategy.kind == "rows":
@@ -80,9 +80,9 @@ def tiles_of_thread(
 def owner_of(
     strategy: Strategy, launch: Launch, batch: int, i: int, j: int
 ) -> tuple[Range3, int] | None:
-    """The group and thread whose place it is to compute (i, j), counted from the block's origin.
+    """The work-group and thread that compute output (i, j), counted from the block's origin.
 
-    None in a strided launch, where that depends on how many groups there are.
+    None in a strided launch, where that depends on the number of work-groups.
     """
     if strategy.kind == "strided":
         return None
@@ -97,11 +97,11 @@ def owner_of(
 
 
 def _tile(strategy: Strategy, launch: Launch, batch: int, index_m: int, index_n: int) -> ThreadTile:
-    def cut(start: int, size: int, index: int, unroll: int) -> range:
+    def clipped(start: int, size: int, index: int, unroll: int) -> range:
         return range(start, start + size)[index * unroll : (index + 1) * unroll]
 
     return ThreadTile(
         batch,
-        cut(launch.start_m, launch.size_m, index_m, strategy.unroll_m),
-        cut(launch.start_n, launch.size_n, index_n, strategy.unroll_n),
+        clipped(launch.start_m, launch.size_m, index_m, strategy.unroll_m),
+        clipped(launch.start_n, launch.size_n, index_n, strategy.unroll_n),
     )

@@ -24,7 +24,7 @@ def round_up(value: int, multiple: int) -> int:
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel launch: a block of C in every batch entry, and a block of k. Column-major."""
+    """One kernel launch: a block of C in every batch entry, for one block of k. Column-major."""
 
     start_m: int
     start_n: int
@@ -43,9 +43,9 @@ class Launch:
 
 @dataclass(frozen=True, repr=False)
 class TiledLaunches(Sequence[Launch]):
-    """oneDNN's block loop: k outermost, then m, then n.
+    """The launches of oneDNN's loop over blocks: k outermost, then m, then n.
 
-    Launches are made on demand, since a long k gives very many.
+    They are made on demand, since a long k gives very many.
     """
 
     gemm: GemmDesc
@@ -63,7 +63,7 @@ class TiledLaunches(Sequence[Launch]):
 
     @property
     def counts(self) -> Range3:
-        """The number of blocks along k, m and n. A `block_k` of 0 is the one block of k = 0."""
+        """The number of blocks along k, m and n. With k = 0 there is one block, whose size is 0."""
         gemm = self.gemm
         along_k = ceil_div(gemm.k, self.block_k) if self.block_k else 1
         return along_k, ceil_div(gemm.m, self.block_m), ceil_div(gemm.n, self.block_n)
@@ -113,7 +113,7 @@ class TiledLaunches(Sequence[Launch]):
 
 
 def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> tuple[Range3, Range3]:
-    """The global and local work sizes of one block."""
+    """OpenCL's global and local work sizes for one block of C."""
     threads = [ceil_div(size_m, strategy.unroll_m), ceil_div(size_n, strategy.unroll_n)]
     group = [strategy.wg_m, strategy.wg_n]
     if strategy.loop_order == "nmk":
@@ -131,7 +131,7 @@ def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> tupl
 
 
 def whole_launch(gemm: GemmDesc, beta: float, gws: Range3, lws: Range3) -> tuple[Launch, ...]:
-    """The single launch of a reference kernel; none if dst is empty."""
+    """The single launch of a reference kernel, or none if dst is empty."""
     if 0 in (gemm.m, gemm.n, gemm.batch):
         return ()
     return (Launch(0, 0, 0, gemm.m, gemm.n, gemm.k, 0, 0, 0, beta, True, gws, lws),)

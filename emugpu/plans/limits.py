@@ -1,4 +1,4 @@
-"""Whether a device can hold a strategy."""
+"""Whether a strategy fits in a device's registers, local memory and work-group size."""
 
 from __future__ import annotations
 
@@ -6,33 +6,33 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, slm_bytes
 from emugpu.plans.dot import Dot
 
-_FACTOR_BYTES = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "fp8": 1, "int8": 1}
+_ELEMENT_BYTES = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 
 
 def input_family(dot: Dot) -> str:
-    """What an instruction multiplies, as the tables of rates and of strategies name it."""
+    """The type that an instruction multiplies, as the tables of rates name it: f16, fp8, int8..."""
     if dot.factors is not None:
         return "fp8" if dot.factors[0].startswith(("f8", "f4")) else dot.factors[0]
     return "int8" if dot.kind == "integer" else str(dot.accumulator)
 
 
 def loaded_bytes(dot: Dot) -> int:
-    """The size of a factor in registers and in local memory."""
-    return _FACTOR_BYTES[input_family(dot)]
+    """The size of one element of A or B in registers and in local memory."""
+    return _ELEMENT_BYTES[input_family(dot)]
 
 
 def exceeded_limit(strategy: Strategy, device: Device, dot: Dot) -> str | None:
-    """The first limit that a tiled strategy breaks, in words; None if it is legal."""
-    arch, staged = device.architecture, loaded_bytes(dot)
+    """A sentence about the first limit that a tiled strategy exceeds, or None if it fits."""
+    arch, element_bytes = device.architecture, loaded_bytes(dot)
     sums = dot.accumulator.bytes_of(strategy.unroll_m * strategy.unroll_n)
-    registers = sums + (strategy.unroll_m + strategy.unroll_n) * staged
+    registers = sums + (strategy.unroll_m + strategy.unroll_n) * element_bytes
     items = strategy.wg_m * strategy.wg_n * strategy.subgroup_size
     local = arch.max_slm_bytes
-    if dot.kind == "matrix":  # these kernels get past the limit that OpenCL's drivers report
+    if dot.kind == "matrix":  # these kernels may use more than OpenCL drivers report
         local = max(local, arch.slm_bytes_per_subslice - arch.reserved_slm_bytes)
     for need, limit, unit in (
         (registers, arch.register_bytes, "bytes of registers per thread"),
-        (slm_bytes(strategy, staged), local, "bytes of local memory per work-group"),
+        (slm_bytes(strategy, element_bytes), local, "bytes of local memory per work-group"),
         (items, arch.max_group_size, "work-items per work-group"),
     ):
         if need > limit:

@@ -24,10 +24,10 @@ Declined = tuple[tuple[str, tuple[Obstacle, ...]], ...]
 class Plan:
     """The arithmetic and the schedule of one problem. It holds no buffers.
 
-    `device` is whose arithmetic; `target` is whose tiles and time. With run-time dims there are
-    no launches: the problem is planned again when its sizes arrive. `requested` is the strategy
-    that the user gave, and `forced` says whether it fixed the tiles. `kernel` is set in a plan
-    that was made for the OpenCL back end.
+    `device` decides the arithmetic, and `target` the tiles and the time. With run-time dims there
+    are no launches: the problem is planned again when its sizes are known. `requested` is the
+    strategy that the user gave, and `forced` says whether it fixed the tiles. `why` explains the
+    choice of tiles or split-K. `kernel` is set in a plan that was made for the OpenCL back end.
     """
 
     problem: Problem
@@ -57,5 +57,5 @@ class Plan:
 
     @property
     def declined(self) -> dict[str, str]:
-        """Why each implementation that comes earlier in the order did not take the problem."""
+        """The reasons of each implementation that was tried first and did not take the problem."""
         return {impl: join_reasons(found) for impl, found in self.obstacles}

@@ -1,4 +1,4 @@
-"""How k is cut into chains, and how the chains' sums are joined."""
+"""The order of summation along k: split-K, stream-K, k blocks and scale groups."""
 
 from __future__ import annotations
 
@@ -10,27 +10,29 @@ from emugpu.problem.dtypes import DType
 
 @dataclass(frozen=True, kw_only=True)
 class Level:
-    """One cut of a sequence of terms into parts, whose sums are then added one by one.
+    """One division of a range of k into partitions, whose partial sums are added one by one.
 
-    **The parts.** The term at position p of the sequence is in part `(p // chunk) % parts`.
-    Without `parts`, each chunk is a part. Without `chunk`, the parts are equal runs, whose length
-    is rounded up to a `multiple`. `cuts` replaces all three by the positions at which parts begin.
-    The next level cuts each part's terms again, and after the last each part is a chain from +0.
-    So a tree of additions is several levels of two parts.
+    **The partitions.** Position p of the range is in partition `(p // chunk) % parts`. Without
+    `parts`, each chunk is a partition. Without `chunk`, the partitions are contiguous and equal,
+    with their length rounded up to a `multiple`. `cuts` replaces all three fields by the positions
+    at which partitions begin. The next level divides each partition again. After the last level,
+    each is accumulated sequentially from +0. So a reduction tree is several levels of two
+    partitions.
 
-    **The join.** With t a part's sum, and x what `onto` names:
+    **The combine step.** With t a partial sum, and x initialised to what `onto` names:
 
         t = t converted to f32, if it is s32 and `type` is not
-        for each of `scales`:   t = t * that operand's value at the part's first term, in f32
+        for each of `scales`:   t = t * that operand's value at the partition's first k, in f32
         t = t rounded to `stored_as`
         x = x + t in f32, rounded to `type`       # for s32, t is rounded and the sum wraps
 
-    `fused` makes the last scale and the addition one fused multiply-add. `type` None is that of t.
-    With `onto` "nothing", the first t becomes x. A part without terms gives +0.
+    `fused` makes the last scale and the addition one fused multiply-add. A `type` of None keeps t's
+    type. If `onto` is "nothing", the first t becomes x. An empty partition gives +0.
 
-    `among` says who sums the parts on the GPU: one "thread", the "threads" of a work-group through
-    local memory, or several work-"groups" through global memory. `race` says which parts arrive in
-    an order that depends on timing. Neither changes a bit unless the reduction has a `race_seed`.
+    `among` says who computes the partitions on the GPU: one "thread", the "threads" of a work-group
+    through local memory, or several work-"groups" through global memory. `race` says which partial
+    sums arrive in an order that depends on timing, as with atomics. Neither field changes the bits
+    unless the reduction has a `race_seed`.
     """
 
     parts: int | None = None
@@ -48,7 +50,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Region:
-    """A box of dst and its levels. `batch` numbers the batch entries in row-major order."""
+    """A box of dst, and the levels of its sums. `batch` counts batch entries in row-major order."""
 
     batch: range
     rows: range
@@ -58,11 +60,12 @@ class Region:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Each run of `block_k` terms is a launch that passes through dst, and is cut by `levels`.
+    """k is taken in blocks of `block_k`, one launch each, and `levels` divide each block.
 
-    Levels come outermost first. `exceptions` are boxes of dst, none overlapping another, that are
-    cut otherwise, as under stream-k; their sums must end in the same type. Racing parts are
-    joined in ascending order, or in another legal one that `race_seed` picks.
+    Between blocks, the sum is stored in dst. Levels come outermost first. `exceptions` are disjoint
+    boxes of dst that have other levels, as under stream-K; all sums must end in the same type.
+    Partial sums that race are added in ascending order, or in another legal order that `race_seed`
+    picks.
     """
 
     block_k: int
@@ -72,7 +75,7 @@ class Reduction:
 
     @property
     def is_sequential(self) -> bool:
-        """Whether each k block is a single ascending chain."""
+        """Whether each k block is one sequential accumulation, with no split-K."""
         return not self.levels and not self.exceptions
 
     @property
@@ -82,11 +85,11 @@ class Reduction:
         return any(level.race != "none" for levels in every for level in levels)
 
     def sum_type(self, accumulator: DType) -> DType:
-        """The type of the finished sum, which the steps take over."""
+        """The type of the finished sum, which is the input of the epilogue."""
         return next((level.type for level in self.levels if level.type is not None), accumulator)
 
     def regions(self, batch: int, rows: int, columns: int) -> list[Region]:
-        """Boxes that cover a dst of that size once: the exceptions, and the gaps between them."""
+        """Disjoint boxes that cover a dst of this size: the exceptions, and the gaps among them."""
         found = list(self.exceptions)
         for entries in _bands([each.batch for each in self.exceptions], batch):
             in_entries = [each for each in self.exceptions if entries.start in each.batch]
@@ -98,6 +101,6 @@ class Reduction:
 
 
 def _bands(ranges: list[range], size: int) -> list[range]:
-    """0 to `size`, cut wherever one of `ranges` begins or ends."""
+    """The intervals into which the ends of `ranges` divide 0 to `size`."""
     edges = sorted({0, size, *(edge for each in ranges for edge in (each.start, each.stop))})
     return list(map(range, edges, edges[1:]))

@@ -1,4 +1,4 @@
-"""How oneDNN 3.13 came to its kernel, for `explain` and for the time model."""
+"""How oneDNN 3.13 chose its kernel, for `explain` and for the time model."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class RankedKernel(NamedTuple):
-    """A row of the catalogue that matched. A lower `score` is better."""
+    """A kernel of the catalogue that suits the problem. A lower `score` is better."""
 
     catalogue_id: int
     tile: str
@@ -16,9 +16,9 @@ class RankedKernel(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The chosen row's split of k, under oneDNN's names, and the rows that it was ranked with.
+    """The chosen kernel's split-K, in oneDNN's own field names, and the kernels ranked with it.
 
-    On the `route` "other", the kernel only sums, and a second pass applies the steps.
+    If `route` is "other", the kernel only sums, and a second pass applies the epilogue.
     """
 
     route: Literal["gemmstone", "other"]

@@ -1,4 +1,4 @@
-"""Products that PyTorch computes on an NVIDIA GPU without cuBLAS. Only the bridge asks for them."""
+"""Products that PyTorch computes on an NVIDIA GPU with kernels of its own, or of cuDNN."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from emugpu.devices.device import Device
-from emugpu.planning.cublas.arithmetic import Factors, arithmetic_of, factors_of
+from emugpu.planning.cublas.arithmetic import InputFormats, arithmetic_of, input_formats
 from emugpu.planning.cublas.evidence import evidence_of_unit
 from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.planning.overrides import Overrides
@@ -23,7 +23,7 @@ from emugpu.problem.problem import Problem
 
 @dataclass(frozen=True)
 class AtenKernel:
-    """`levels` cut k. `assumption` says what was not measured on an H100."""
+    """A planner for one such kernel. `assumption` says what was not measured on an H100."""
 
     name: str
     uses_tensor_cores: bool
@@ -33,7 +33,7 @@ class AtenKernel:
 
     def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
         is_wide = problem.src.type in (DType.F32, DType.F16, DType.BF16)
-        if not is_wide or factors_of(problem, device) is None:
+        if not is_wide or input_formats(problem, device) is None:
             yield Obstacle(
                 "it takes f32, f16 or bf16, by weights that are no wider", "convert the operands"
             )
@@ -45,13 +45,24 @@ class AtenKernel:
         if self.assumption:
             evidence = evidence.weakened("assumed", self.assumption)
         tiles = likely_tiles(problem, device, input_family(arithmetic.dot), 1)
-        own = Plan(problem, device, device, self.name, arithmetic, tiles, (), "its only order")
+        own = Plan(
+            problem,
+            device,
+            device,
+            self.name,
+            arithmetic,
+            tiles,
+            (),
+            "the kernel has only one order of summation",
+        )
         return with_overrides(with_launches(replace(own, evidence=evidence)), overrides)
 
     def _arithmetic(self, problem: Problem, device: Device) -> Arithmetic:
-        factors = factors_of(problem, device) if self.uses_tensor_cores else Factors("f32", "f32")
-        assert factors is not None
-        found = arithmetic_of(problem, device, factors, is_split=False)
+        formats = (
+            input_formats(problem, device) if self.uses_tensor_cores else InputFormats("f32", "f32")
+        )
+        assert formats is not None
+        found = arithmetic_of(problem, device, formats, is_split=False)
         if self.starts_from_bias and found.steps[:1] == (Step("add", "bias"),):
             found = replace(found, start="bias", steps=found.steps[1:])
         return replace(found, reduction=replace(found.reduction, levels=self.levels))
@@ -60,7 +71,7 @@ class AtenKernel:
 ATTENTION = AtenKernel("aten.attention", True, assumption="no fused attention kernel is modelled")
 GROUPED_MM = AtenKernel("aten.grouped_mm", True)
 INT8_MM = AtenKernel("aten.int8mm", False)
-# Eight warps take 128 terms in turn. Each adds the sums of single instructions in f32.
+# Eight warps take 128 k elements each in turn. A warp adds its instructions' results in f32.
 INT4_MM = AtenKernel("aten.int4mm", True, (Level(parts=8, chunk=128, onto="zero"), Level(chunk=16)))
 DEPTHWISE_2D = AtenKernel("aten.depthwise2d", False, starts_from_bias=True)
 DEPTHWISE_3D = AtenKernel("aten.depthwise3d", False)

@@ -1,7 +1,7 @@
-"""A fitted stand-in for the heuristic by which cuBLAS picks a kernel, and with it a split of k.
+"""A classifier that predicts cuBLAS's split-K, in place of cuBLAS's own unpublished heuristic.
 
-Every kernel and number of parts that could fill the card is a candidate. A small network, fitted
-by `recorder/fit_splits.py` to the choices of one card, scores each from its tiles and waves.
+Each kernel and number of partitions that could fill the GPU is a candidate. A small neural network
+scores each from its tiles and waves. `recorder/fit_splits.py` trains it on one card's choices.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ FAMILIES = ("bf16 kk", "f16 kk", "k-", "--", "-k", "fp8")
 """The types and layouts for which cuBLAS has different lists of kernels."""
 
 MOST_PARTS = 25
-_LEAST_STAGES = 20  # a part is longer than this many stages of the main loop
-_SMALL_WORKSPACE = 2**18  # f32 sums: what PyTorch lends cuBLAS for a bias or for fp8
+_LEAST_ITERATIONS = 20  # a partition takes more main-loop iterations than this
+_SMALL_WORKSPACE = 2**18  # in f32 elements: cuBLAS's workspace with a bias or with fp8
 _WORKSPACE = 2**23
 _SHORTLIST = 80
 
@@ -32,18 +32,18 @@ class GemmShape(NamedTuple):
 
     @property
     def depth(self) -> int:
-        """The terms of one stage of the main loop."""
+        """The k elements in one iteration of the main loop."""
         return 128 if FAMILIES[self.family] == "fp8" else 64
 
     @property
     def most_parts(self) -> int:
         room = _SMALL_WORKSPACE if self.has_bias or self.depth == 128 else _WORKSPACE
-        by_length = (self.k - 1) // (_LEAST_STAGES * self.depth)
+        by_length = (self.k - 1) // (_LEAST_ITERATIONS * self.depth)
         return max(1, min(by_length, (room - 1) // (self.m * self.n), MOST_PARTS))
 
     @property
     def number(self) -> int:
-        """Its key among the surveyed shapes, or -1 if it is beyond their sizes."""
+        """The shape's key in the table of recorded choices, or -1 if it is too large for one."""
         if max(self.m, self.k, self.n) >= 2**16:
             return -1
         return ((2 * self.family + self.has_bias) << 48) | (self.k << 32) | (self.n << 16) | self.m
@@ -56,10 +56,10 @@ class Candidates(NamedTuple):
 
 
 def candidates(shape: GemmShape, table: np.ndarray) -> Candidates:
-    """The launches worth scoring.
+    """The launches that are worth scoring, and the features of each.
 
-    `table` has a row for each kernel: its family; its tile and its cluster, along n and m; and
-    the next smaller tile along n and m, or 0.
+    `table` has a row for each kernel: its family; its tile and its cluster, along n and m; and the
+    next smaller tile along n and m, or 0.
     """
     rows = np.flatnonzero(table[:, 0] == shape.family)
     sizes = np.array([shape.n, shape.m])
@@ -108,7 +108,7 @@ def candidates(shape: GemmShape, table: np.ndarray) -> Candidates:
 
 
 def chances(shape: GemmShape, card: str) -> np.ndarray:
-    """For each number of parts, from 0 up, the estimated chance that cuBLAS takes it."""
+    """The estimated probability of each number of partitions, indexed by that number."""
     fitted = _fitted(card)
     kernels, parts, values = candidates(shape, fitted["table"])
     if not len(parts):
@@ -121,7 +121,7 @@ def chances(shape: GemmShape, card: str) -> np.ndarray:
 
 
 def surveyed_parts(shape: GemmShape, card: str) -> int | None:
-    """cuBLAS's own choice, if the survey had this shape among those of language models."""
+    """The number of partitions that cuBLAS chose, if this shape was recorded on the card."""
     numbers, parts = _surveyed(card)
     place = min(int(np.searchsorted(numbers, shape.number)), len(numbers) - 1)
     return int(parts[place]) if numbers[place] == shape.number else None

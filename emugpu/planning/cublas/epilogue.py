@@ -1,4 +1,4 @@
-"""What follows cuBLAS's sum: scales, alpha, the bias and beta, with the roundings of an H100."""
+"""cuBLAS's epilogue: scales, alpha, the bias and beta, with the roundings measured on an H100."""
 
 from __future__ import annotations
 

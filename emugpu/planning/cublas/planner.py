@@ -1,4 +1,4 @@
-"""cuBLAS's plan: its arithmetic, its split of k, and how well both are known."""
+"""cuBLAS's plan: its arithmetic, its split-K, and how well both are known."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from emugpu.devices.device import Device
-from emugpu.planning.cublas.arithmetic import arithmetic_of, factors_of
+from emugpu.planning.cublas.arithmetic import arithmetic_of, input_formats
 from emugpu.planning.cublas.evidence import evidence_of
-from emugpu.planning.cublas.split_k import Split, default_split
+from emugpu.planning.cublas.split_k import SplitChoice, default_split
 from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.planning.overrides import Overrides, SplitK
 from emugpu.planning.scaling import INPUT_SCALES, zero_point_obstacles
@@ -23,31 +23,31 @@ _LEAST_GROUP = 16
 
 
 def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
-    factors = factors_of(problem, device)
+    formats = input_formats(problem, device)
     yield from zero_point_obstacles(problem)
-    if factors is None:
+    if formats is None:
         yield Obstacle(
             f"it has no product of {problem.src.type} by {problem.weights.type}",
             "give src and the weights one type, or make the weights the narrower",
         )
-    elif factors.src in (*FP8, "int8") and any(
+    elif formats.src in (*FP8, "int8") and any(
         problem.attrs.group_along_k(name) % _LEAST_GROUP for name in INPUT_SCALES
     ):
         yield Obstacle(
-            f"a scale changes along k within {_LEAST_GROUP} terms",
+            f"a scale changes along k within {_LEAST_GROUP} elements",
             f"use groups that are multiples of {_LEAST_GROUP}",
         )
 
 
 def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
-    factors = factors_of(problem, device)
-    assert factors is not None
+    formats = input_formats(problem, device)
+    assert formats is not None
     if overrides.split_k is not None:
-        split = Split(1, None, "the strategy gives the split-K")
+        split = SplitChoice(1, None, "the strategy gives the split-K")
     else:
-        split = default_split(problem, device, factors)
+        split = default_split(problem, device, formats)
     parts = (overrides.split_k or split).parts
-    arithmetic = arithmetic_of(problem, device, factors, parts > 1)
+    arithmetic = arithmetic_of(problem, device, formats, parts > 1)
     strategy = likely_tiles(problem, device, input_family(arithmetic.dot), parts)
     own = with_launches(
         Plan(problem, device, device, "cublas", arithmetic, strategy, (), split.why)
@@ -55,6 +55,6 @@ def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     if split.parts > 1:
         own = with_split_k(own, SplitK(split.parts, split.chunk))
     evidence = evidence_of(
-        own, factors, split, split_k_off=overrides.split_k is not None and parts == 1
+        own, formats, split, split_k_off=overrides.split_k is not None and parts == 1
     )
     return with_overrides(replace(own, evidence=evidence), overrides)

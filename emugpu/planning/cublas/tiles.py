@@ -1,4 +1,4 @@
-"""The tiles that cuBLAS is likely to launch. They decide the predicted time, and no bit."""
+"""The tiles that cuBLAS is likely to launch. They decide the predicted time, but not the bits."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from emugpu.devices.strategy import Strategy
 from emugpu.planning.generic_tiles import group_tiles
 from emugpu.problem.problem import Problem
 
-STAGE_TERMS = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}
+PANEL_DEPTH = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}
 SPLIT_K_UNKNOWN = ("tf32", "f32")
-"""cuBLAS often splits k for these, by a rule that is not known."""
+"""The types for which cuBLAS often uses split-K, by a rule that is not known."""
 
 _LARGEST_AREA = 128 * 256
 _FINE = [(wide, high) for wide in (64, 128, 192, 256) for high in range(8, 257, 8)]
 _COARSE = [(wide, high) for wide in (32, 64, 128, 256) for high in (8, 16, 32, 64, 128, 256)]
-_MENUS = {
+_TILE_CHOICES = {
     family: np.array([tile for tile in menu if tile[0] * tile[1] <= _LARGEST_AREA], float).T
     for family, menu in {
         **dict.fromkeys(("f16", "bf16", "fp8"), _FINE),
@@ -28,28 +28,28 @@ _MENUS = {
     }.items()
 }
 _LEAST_PART = 256
-_ROUND_COST = 1500  # of starting and finishing a tile, in the units of `likely_tiles`
+_WAVE_COST = 1500  # of starting and finishing a tile, in the units of `likely_tiles`
 
 
 def filling_parts(groups: Any, k: int, device: Device) -> Any:
-    """The parts of k that would give each multiprocessor one of `groups` work-groups."""
+    """The number of split-K partitions that would fill every SM, given `groups` tiles."""
     return np.clip(_multiprocessors(device) // groups, 1, max(1, k // _LEAST_PART))
 
 
 def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> Strategy:
-    """The tile with the least rough cost, when k is in `parts` parts.
+    """The tile with the lowest rough cost, given a split-K into `parts` partitions.
 
-    A stage of the main loop takes the longer of loading the tile's edges and multiplying.
+    An iteration of the main loop takes the longer of loading its operands and multiplying them.
     """
-    key, (wide, high), depth = key_of(problem), _MENUS[family], STAGE_TERMS[family]
+    key, (wide, high), depth = key_of(problem), _TILE_CHOICES[family], PANEL_DEPTH[family]
     groups = np.maximum(np.ceil(key.n / wide) * np.ceil(key.m / high) * key.batch, 1)
     each_parts = filling_parts(groups, key.k, device) if family in SPLIT_K_UNKNOWN else parts
-    rounds = np.ceil(groups * each_parts / _multiprocessors(device))
-    stage = (
+    waves = np.ceil(groups * each_parts / _multiprocessors(device))
+    iteration = (
         np.maximum(wide + high, wide * high / (5 if family == "f32" else 64)) + (wide + high) / 4
     )
-    cost = rounds * (key.k / depth / each_parts * stage + _ROUND_COST + wide * high / 16)
-    best = np.argmin(cost + _ROUND_COST * (each_parts > 1))
+    cost = waves * (key.k / depth / each_parts * iteration + _WAVE_COST + wide * high / 16)
+    best = np.argmin(cost + _WAVE_COST * (each_parts > 1))
     return group_tiles(int(wide[best]), int(high[best]), depth, device)
 
 

@@ -1,4 +1,4 @@
-"""Correcting cuBLAS's modelled time by the model's error on the most similar timed products."""
+"""Correcting cuBLAS's modelled time by the model's error on the nearest timed products."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from emugpu.plans.limits import input_family
 from emugpu.plans.plan import Plan
 
 _NEIGHBOURS = 8
-# A product this far from all those timed keeps about half of their correction.
+# At a distance of _FAR from all timed products, about half of their correction is applied.
 _FAR, _NEAR = 20.0, 0.02
 
 
 def table_of(plan: Plan) -> str | None:
-    """Which timed products the plan may be compared with, if any."""
+    """The name of the table of timed products that the plan can be compared with, if any."""
     gemm = plan.gemm
     if plan.strategy.kind != "tiled" or plan.target.survey is None:
         return None
@@ -37,7 +37,7 @@ def place_of(plan: Plan, parts: int, cold: float) -> list[float]:
 
 
 def correction(plan: Plan, parts: int, cold: float) -> float:
-    """The factor by which the model's time is multiplied."""
+    """The factor for the model's time: a weighted mean over the nearest neighbours."""
     if (name := table_of(plan)) is None or not plan.gemm.k:
         return 1.0
     table = _tables()[name]
@@ -50,6 +50,6 @@ def correction(plan: Plan, parts: int, cold: float) -> float:
 
 @cache
 def _tables() -> dict[str, np.ndarray]:
-    """For each family, rows of the logarithm of measured over modelled time, then the place."""
+    """For each family, one row per timing: log(measured / modelled), and then its features."""
     with np.load(DATA / "cublas" / "h100_errors.npz") as file:
         return {name: rows.astype(np.float32) for name, rows in file.items()}

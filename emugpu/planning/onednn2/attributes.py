@@ -1,4 +1,4 @@
-"""The attributes that both v2.3 GEMMs, `nocopy` and `ref_gemm`, understand."""
+"""Which attributes oneDNN 2.3's two GEMMs, `nocopy` and `ref_gemm`, accept."""
 
 from __future__ import annotations
 

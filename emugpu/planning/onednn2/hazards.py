@@ -24,7 +24,7 @@ def find_hazards(gemm: GemmDesc, device: Device, strategy: Strategy) -> Iterator
 
 
 def _leaks_k_tail(gemm: GemmDesc, strategy: Strategy) -> bool:
-    """Addresses are unknown when planning, so they are taken to be aligned."""
+    """Whether the int8 kernel would read padding past k. Addresses are assumed to be aligned."""
     attrs = gemm.problem.attrs
     a_leaks, b_leaks = gemm.transa, not gemm.transb
     return (
@@ -66,7 +66,7 @@ def _addressing_hazards(gemm: GemmDesc, byte_offsets: bool) -> Iterator[Hazard]:
     tensors = {"src": problem.src, "weights": problem.weights, "dst": problem.dst}
     for name, desc in tensors.items():
         if _overflows_32_bits(desc, byte_offsets):
-            yield Hazard("offsets_32bit", f"offsets into {name} are cut to 32 bits")
+            yield Hazard("offsets_32bit", f"offsets into {name} are truncated to 32 bits")
         if not _has_unit_stride(desc):
             yield Hazard("no_unit_stride", f"{name} has no unit stride, and is addressed wrongly")
         elif name == "dst" and desc.strides[-1] > 1 and min(desc.shape[-2:]) > 1:
@@ -74,7 +74,7 @@ def _addressing_hazards(gemm: GemmDesc, byte_offsets: bool) -> Iterator[Hazard]:
 
 
 def _has_unit_stride(desc: TensorDesc) -> bool:
-    """Broadcast tensors reach oneDNN as copies, and one element has no layout."""
+    """A broadcast tensor counts, as oneDNN gets a copy of it, and so does a single element."""
     steps = [
         step for size, step in zip(desc.shape[-2:], desc.strides[-2:], strict=True) if size > 1
     ]

@@ -1,4 +1,4 @@
-"""oneDNN v2.3's generated GEMM, which reads A and B where they lie."""
+"""oneDNN 2.3's generated GEMM, which reads A and B in place, without packing them."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _arithmetic(gemm: GemmDesc, block_k: int) -> Arithmetic:
 
 
 def _update(alpha_from: tuple[str, ...], beta: float, multiply: str, fused_sum: str) -> list[Step]:
-    """Round x * alpha, then fuse C * beta into it. Later k blocks add to C with beta = 1."""
+    """Round `sum * alpha`, then add `C * beta` by an FMA. Later k blocks add to C with beta = 1."""
     steps = [Step(multiply, alpha_from=alpha_from)] if alpha_from else []
     if beta != 0:
         steps.append(Step(fused_sum, "dst", alpha=beta, blocks="first"))
@@ -150,7 +150,7 @@ def _update(alpha_from: tuple[str, ...], beta: float, multiply: str, fused_sum: 
 
 
 def _mixed_precision_update(alpha_from: tuple[str, ...], beta: float) -> list[Step]:
-    """An f16 kernel with an eltwise works in f32, and fuses x * alpha, not C * beta."""
+    """With an eltwise, an f16 kernel's epilogue is f32, and its FMA is on `sum * alpha` instead."""
     first = (
         Step("fused_scale", "dst", 1.0, beta, "first", alpha_from)
         if beta != 0

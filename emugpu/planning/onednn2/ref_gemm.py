@@ -24,7 +24,7 @@ from emugpu.problem.problem import Problem, beta_of
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import varying_dims
 
-# Upstream leaves the work-group's size to the runtime, which must pick a divisor of n.
+# oneDNN leaves the work-group's size to the OpenCL runtime, which must pick a divisor of n.
 _LARGEST_GROUP = 256
 
 
@@ -92,7 +92,7 @@ def _arithmetic(gemm: GemmDesc) -> Arithmetic:
     rounding = [Step("round_f16")] if half else []
     steps = [step for stage in stages if stage for step in stage + rounding]
 
-    # Only with no bias and no attribute does an s32 sum reach dst without a trip through f32.
+    # An s32 sum is converted to f32 and back, unless there is no bias and no attribute.
     bare = problem.bias is None and not attrs.params() and not attrs.post_ops
     exact = bare and gemm.c_type == DType.S32
     if gemm.acc_type == DType.S32 and not exact:

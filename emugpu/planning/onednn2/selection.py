@@ -1,4 +1,4 @@
-"""oneDNN's choice of unrolls: the smallest tile whose threads all fit on the GPU at once."""
+"""How oneDNN 2.3 chooses its tile: the smallest whose threads all fit on the GPU at once."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from emugpu.plans.launches import ceil_div
 
 
 def select(key: KernelKey, hw_threads: int, m: int, n: int, batch: int) -> tuple[Strategy, str]:
-    """The strategy, and the reason for it."""
+    """The strategy, and a sentence that says why it was chosen."""
     *smaller, largest = candidates(key)
     for row in smaller:
         if m <= row.accept_if_m_le or n <= row.accept_if_n_le:
@@ -20,7 +20,13 @@ def select(key: KernelKey, hw_threads: int, m: int, n: int, batch: int) -> tuple
             continue
         threads = ceil_div(m, row.strategy.unroll_m) * ceil_div(n, row.strategy.unroll_n) * batch
         if threads <= hw_threads:
-            return row.strategy, f"the first tile whose {threads} threads fit in {hw_threads}"
+            return (
+                row.strategy,
+                f"the smallest tile whose {threads} threads fit in the GPU's {hw_threads}",
+            )
     if smaller:
-        return largest.strategy, f"the largest tile: no smaller one fits in {hw_threads} threads"
+        return (
+            largest.strategy,
+            f"the largest tile, as smaller ones need over the GPU's {hw_threads} threads",
+        )
     return largest.strategy, "the only tile for this type and layout"

@@ -15,8 +15,8 @@ Bounds = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Row:
-    """One kernel. The names are the file's columns, which `README.md` beside it explains."""
+class CatalogueEntry:
+    """One kernel. The fields are the file's columns, which the `README.md` beside it explains."""
 
     id: int
     hw: str
@@ -96,12 +96,14 @@ _READERS: dict[str, Any] = {
 
 
 @cache
-def catalogue() -> tuple[Row, ...]:
-    """Every row, in oneDNN's order: a row's `id` is its index."""
-    readers = [(f.name, _READERS[str(f.type)]) for f in fields(Row) if f.type in _READERS]
+def catalogue() -> tuple[CatalogueEntry, ...]:
+    """Every kernel, in oneDNN's order. An entry's `id` is its index."""
+    readers = [
+        (f.name, _READERS[str(f.type)]) for f in fields(CatalogueEntry) if f.type in _READERS
+    ]
     text = (DATA / "gemmstone" / "catalogue.csv").read_text(encoding="utf-8")
     return tuple(
-        Row(
+        CatalogueEntry(
             sizes=_bounds(line, ""),
             favoured_sizes=_bounds(line, "accept_"),
             **{name: read(line[name]) for name, read in readers},

@@ -1,4 +1,4 @@
-"""From a problem and a device to what oneDNN's selector is asked."""
+"""Describing a problem and a device in the terms of oneDNN's kernel selector."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def matmul_of(problem: Problem) -> Matmul:
 
 
 def beyond_scope(problem: Problem) -> Iterator[str]:
-    """Whatever in the problem the choice of kernel was not checked for."""
+    """The features of the problem for which emugpu's choice of kernel was not checked."""
     attrs, src, weights = problem.attrs, problem.src.type, problem.weights.type
     decompresses = src.is_float and src.bits >= 16 and weights.bits < 16
     plain = src == weights or (src.is_8bit and weights.is_8bit) or {src, weights} <= set(FP8)
@@ -70,8 +70,8 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
         yield "the weights' zero point"
     groups, k = _groups(problem), problem.src.shape[-1]
     regular = decompresses and len(groups) == 1 and k % min(groups) == min(groups) % 16 == 0
-    late = [name for name in INPUT_SCALES if is_grouped(problem, name)]
-    if (groups or late) and (not regular or "src_scale" in late):
+    sum_scales = [name for name in INPUT_SCALES if is_grouped(problem, name)]
+    if (groups or sum_scales) and (not regular or "src_scale" in sum_scales):
         yield "these groups"
     sums = [op for op in attrs.post_ops if isinstance(op, Sum)]
     if sums not in ([], [Sum()]):

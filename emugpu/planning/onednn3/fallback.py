@@ -1,8 +1,8 @@
-"""What the real library leaves to a reference kernel, whatever rows its catalogue has.
+"""The problems that the real library leaves to its reference kernel, whatever its catalogue has.
 
-`matmul` gives such a problem a kernel's sums and a second pass, as a caller could. A logged call
-has no such help. The rules are those of v3.13.1's `gemm/jit.hpp`, `gemm/jit/pd.cpp` and
-`gemm/with_post_ops.cpp`.
+For these, `matmul` sums with a fast kernel and adds a second pass, as a caller could. `replay`
+cannot assume that of a logged call. The rules are those of v3.13.1's `gemm/jit.hpp`,
+`gemm/jit/pd.cpp` and `gemm/with_post_ops.cpp`.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
             "set fpmath's apply_to_int, which a log shows as attr-fpmath:MODE:true",
         )
     elif _decompresses(problem) and is_transposed(dst) and min(dst.shape[-2:]) > 1:
-        yield Obstacle("narrow weights need a row-major dst", "transpose dst afterwards")
+        yield Obstacle("quantized weights need a row-major dst", "transpose dst afterwards")
     elif any(isinstance(op, Select) for op in problem.attrs.post_ops):
         yield Obstacle("a post-op is a select", "apply the select afterwards")
     elif (unfused := next(_unfused(problem, device), None)) and (
@@ -55,6 +55,7 @@ def _decompresses(problem: Problem) -> bool:
 
 
 def _unfused(problem: Problem, device: Device) -> Iterator[str]:
+    """The features of the problem that a kernel cannot apply in its own epilogue."""
     attrs, weights, dst = problem.attrs, problem.weights.type, problem.dst.type
     ops, kinds = attrs.post_ops, [type(op) for op in attrs.post_ops]
     if not stores(problem):
@@ -100,6 +101,7 @@ def stores(problem: Problem) -> bool:
 
 
 def _beyond_a_second_pass(problem: Problem) -> Iterator[str]:
+    """The features that oneDNN's own second pass for post-ops cannot apply either."""
     attrs, src, weights, dst = problem.attrs, problem.src.type, problem.weights.type, problem.dst
     if attrs.rounding is not None:
         yield "stochastic rounding"

@@ -62,7 +62,7 @@ class Matmul(NamedTuple):
 
     @property
     def decompresses(self) -> bool:
-        """Whether narrow weights are widened to meet a float src."""
+        """Whether quantized weights are converted to the type of a float src."""
         return self.src in ("f32", "f16", "bf16") and bits(self.weights) < 16
 
     @property
@@ -186,7 +186,7 @@ def _accumulator(matmul: Matmul) -> str | None:
 
 
 def _names(type_: str, matmul: Matmul) -> frozenset[str]:
-    """The catalogue's names of types under which an operand finds kernels."""
+    """The type names in the catalogue whose kernels can take an operand of this type."""
     names = {_CLASSES.get(type_, type_)}
     if type_ == "bf16":
         names.add("f16")

@@ -1,4 +1,4 @@
-"""Stream-k: the last tiles of a result are cut along k, so that every core has equal work."""
+"""Stream-K: the last tiles of a result are split along k, so that every core has equal work."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from emugpu.planning.onednn3.cost import grid_of
 from emugpu.plans.launches import ceil_div, round_up
 
 
-class Stream(NamedTuple):
-    """The last `tiles` of `groups_m` by `groups_n` work-group tiles are cut every `k0` terms."""
+class StreamK(NamedTuple):
+    """The last `tiles` of the `groups_m` by `groups_n` tiles are split every `k0` elements of k."""
 
     groups_m: int
     groups_n: int
@@ -21,24 +21,24 @@ class Stream(NamedTuple):
     walk_is_known: bool
 
 
-def stream_of(choice: Choice) -> Stream:
-    row, query, align = choice.row, choice.query, choice.k_align
-    grid = grid_of(row, query)
+def stream_k_of(choice: Choice) -> StreamK:
+    entry, query, align = choice.entry, choice.query, choice.k_align
+    grid = grid_of(entry, query)
     groups_m, groups_n = grid.groups_m, grid.groups_n
-    if row.c_interleave and query.m % 16:
-        width = row.unroll_m * row.wg_m
+    if entry.c_interleave and query.m % 16:
+        width = entry.unroll_m * entry.wg_m
         groups_m += ceil_div(width + 64 // query.dst_bytes - 1, width)
     cores = max(query.gpu.eus // query.gpu.eus_per_core, 1)
-    group_threads = grid.wg_m * grid.wg_n * row.wg_expand * choice.estimate.wg_k
+    group_threads = grid.wg_m * grid.wg_n * entry.wg_expand * choice.estimate.wg_k
     resident = max(grid.capacity // cores // group_threads, 1) * cores
     tiles = groups_m * groups_n % resident
     if tiles and groups_m * groups_n > resident:
         tiles += resident
 
-    walk = _walk(row.walk, groups_m, groups_n, grid.capacity // (row.wg_m * row.wg_n))
-    order = walk.startswith("m"), "curve" not in walk and not row.c_interleave
+    walk = _walk(entry.walk, groups_m, groups_n, grid.capacity // (entry.wg_m * entry.wg_n))
+    order = walk.startswith("m"), "curve" not in walk and not entry.c_interleave
     if not tiles:
-        return Stream(groups_m, groups_n, 0, query.k, 0, *order)
+        return StreamK(groups_m, groups_n, 0, query.k, 0, *order)
     pad = round_up(32, align)
     while True:
         padded = round_up(query.k + pad, align)
@@ -47,11 +47,11 @@ def stream_of(choice: Choice) -> Stream:
             break
         pad = 2 * k0
     slabs = max(0, (ceil_div(padded * tiles, k0) + tiles // 2) // tiles - 1)
-    return Stream(groups_m, groups_n, tiles, k0, min(slabs, (padded - 1) // k0), *order)
+    return StreamK(groups_m, groups_n, tiles, k0, min(slabs, (padded - 1) // k0), *order)
 
 
-def cuts_of(stream: Stream, tile: int, k: int, align: int) -> tuple[tuple[int, ...], bool]:
-    """Where the `tile`-th of the cut tiles is cut, and whether its first piece is stored first."""
+def split_points(stream: StreamK, tile: int, k: int, align: int) -> tuple[tuple[int, ...], bool]:
+    """The k indices at which a tile is split, and whether its first partial sum is stored first."""
     k0 = stream.k0
     pad = min(2 * k0, round_up(32, align))
     span = round_up(k - stream.slabs * k0, align) + pad
@@ -60,8 +60,8 @@ def cuts_of(stream: Stream, tile: int, k: int, align: int) -> tuple[tuple[int, .
     return tuple(mark - pad for mark in marks if 0 < mark - pad < k), pad not in marks
 
 
-def place_of(stream: Stream, tile: int) -> tuple[int, int]:
-    """The work-group tile, along m and n, that is the `tile`-th of those cut."""
+def tile_position(stream: StreamK, tile: int) -> tuple[int, int]:
+    """The position along m and n of the `tile`-th of the tiles that are split."""
     number = stream.groups_m * stream.groups_n - stream.tiles + tile
     if stream.walks_m_first:
         return number % stream.groups_m, number // stream.groups_m

@@ -46,7 +46,7 @@ def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     exact = integers and not steps and problem.dst.type == DType.S32
     steps = [Step("from_s32")] * (integers and not exact) + steps
     arithmetic = Arithmetic(dot, Reduction(problem.src.shape[-1]), tuple(steps), stores_bits=exact)
-    guess = "this kernel's arithmetic was not read: it is taken to be one chain over all of k"
+    guess = "this kernel's code was not read: it is assumed to sum all of k in order, unsplit"
     evidence = Evidence("assumed", (guess, *dpas_notes(arithmetic, device), NOT_ON_INTEL))
     why = "at this size, layout and alignment oneDNN packs both inputs first"
     strategy = generic_tiles(problem, device)

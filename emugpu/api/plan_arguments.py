@@ -1,4 +1,4 @@
-"""Whether the data given to `plan.run` is what was planned for."""
+"""Completing the arguments of `plan.run`, and checking that they match the plan."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime
 _NO_ATTRIBUTES = Attributes()
 
 
-def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> dict[str, Any]:
-    """`matmul`'s keywords in `data`, and the planned problem's for those that are left out."""
+def with_known_values(planned: Problem, data: dict[str, Any], *inputs: Any) -> dict[str, Any]:
+    """`matmul`'s keywords from `data`, with the planned problem's for those that are left out."""
     attrs = planned.attrs
     known: dict[str, Any] = {"dtype": planned.dst.type}
     if attrs == _NO_ATTRIBUTES:
@@ -29,12 +29,12 @@ def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> 
         known["post_ops"] = attrs.post_ops
     if attrs.dropout is not None:
         known["dropout"] = Dropout(attrs.dropout.p, attrs.dropout.seed)
-    pairs = zip(("src", "weights"), factors, strict=True)
-    carry_their_own = [name for name, factor in pairs if isinstance(factor, Quantized)]
+    pairs = zip(("src", "weights"), inputs, strict=True)
+    quantized = [name for name, matrix in pairs if isinstance(matrix, Quantized)]
     for name, param in attrs.params().items():
         if param.value is not None and name == "output_scale":
             known[name] = param.value
-        elif param.value is not None and PARAMS[name] not in carry_their_own:
+        elif param.value is not None and PARAMS[name] not in quantized:
             tensor, kind = name.split("_", 1)
             known.setdefault(f"{kind}s", {})[tensor] = param.desc.dtype.type(param.value)
     for name, value in data.items():
@@ -46,6 +46,7 @@ def with_known_values(planned: Problem, data: dict[str, Any], *factors: Any) -> 
 
 
 def require_like(planned: Problem, given: Problem) -> None:
+    """Raise unless `given` has the operands, types, shapes and modes that were planned."""
     ours, theirs = planned.attrs, given.attrs
     expected, found = planned.operands(), given.operands()
     if list(map(without_operands, ours.post_ops)) != list(map(without_operands, theirs.post_ops)):
