@@ -73,13 +73,13 @@ def test_bad_devices(name, error, message):
         (lambda: linear(None, 512, 512), "predicted", "not known yet"),
         (lambda: linear(64, 515, 512), "assumed", "multiples of 16 bytes"),
         (lambda: linear(4, 520, 512, "f32"), "assumed", "interleaved"),
-        (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "vector"),
+        (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "GEMV"),
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
-        (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "predicted", "f16 sums"),
+        (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "predicted", "f16 accumulation"),
         (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
         (lambda: linear(64, 512, 512, device="h100+onednn-2.3"), "modelled", "no vendor"),
         (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),
-        (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "one chain over all of k"),
+        (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "all of k in order"),
     ],
 )
 def test_the_evidence_names_what_is_not_measured(plan, level, note):

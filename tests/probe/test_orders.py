@@ -168,7 +168,7 @@ def test_tensor_cores_take_only_factors_of_their_format(rounding, is_native):
         ({"bias": TensorDesc((3,), ml_dtypes.bfloat16)}, "predicted", "only a bias of f32"),
         ({"weights": TensorDesc((64, 3), "f32", tag="ba")}, "predicted", "names no layout"),
         ({"src": TensorDesc((2, 64), "f32", (65, 1))}, "assumed", "only dense operands"),
-        ({"strategy": Strategy(split_k=1)}, "assumed", "replaces the cuts"),
+        ({"strategy": Strategy(split_k=1)}, "assumed", "split-K replaces"),
     ],
 )
 def test_only_the_call_that_was_probed_is_measured(change, level, doubt):

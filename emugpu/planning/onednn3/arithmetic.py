@@ -36,7 +36,7 @@ def dot_of(device: Device, format_: str, systolic: bool, accumulator: str) -> Do
 
 
 def staging_of(problem: Problem, tensor: str, format_: str) -> Staging:
-    """Zero points are applied to the inputs. So are grouped scales, if an input is 16-bit or f32."""
+    """Zero points are applied to the inputs. So are grouped scales, if an input has over 8 bits."""
     zero_point, name = given(problem, f"{tensor}_zero_point"), f"{tensor}_scale"
     scale = name if is_grouped(problem, name) and name not in partial_sum_scales(problem) else None
     stored = getattr(problem, tensor).type
