@@ -14,10 +14,10 @@ DATA = Path(__file__).parent / "data"
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
-    libraries: Sequence[str]  # those that a device of it may have, the usual one first
+    libraries: Sequence[str]  # the GEMM libraries that run on it, the default first
     native_nocopy: bool  # whether oneDNN 2.3's own kernels run on it
     dialect: Literal["intel", "ptx", "plain"]  # the OpenCL extensions that its drivers offer
-    unit: str  # its usual matrix unit: a key of `UNITS`, or "none"
+    unit: str  # its default matrix unit: a key of `UNITS`, or "none"
     integrated: bool  # whether it usually shares the CPU's memory
     threads_per_eu: int
     subgroup_size: int
@@ -30,9 +30,9 @@ class Architecture:
     reserved_slm_bytes: int  # per work-group, for the driver
     groups_per_subslice: int
     slm_bytes_per_cycle: int  # per subslice
-    multiply_adds_per_cycle: Mapping[str, int]  # per EU, by family
+    multiply_adds_per_cycle: Mapping[str, int]  # per EU, by accumulator: f32, f16, int8
     matrix_rates: Mapping[str, int]  # the same on the matrix unit: f16, bf16, tf32, fp8, int8
-    defaults: Mapping[str, float]  # of a device's clock, memory, cache and constants
+    defaults: Mapping[str, float]  # for a Device's clock, memory, cache and constants
     provenance: Mapping[str, str]
 
 

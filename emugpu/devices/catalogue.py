@@ -1,4 +1,4 @@
-"""Each architecture's kernels, and the tables that choose among them."""
+"""Each architecture's kernel strategies, and the selection tables, read from CSV files."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ class KernelKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
+    """One kernel of the strategy tables: the problems that it is for, and its tiles."""
+
     arch: str
     family: str
     transa: bool
@@ -30,7 +32,7 @@ class Recipe:
     selectable: bool
     strategy: Strategy
     facts: Mapping[str, Any] = field(compare=False, repr=False)
-    """The whole row, with the instruction counts of the generated code."""
+    """The whole CSV row, with the instruction counts of the generated code."""
 
     @property
     def is_onednn(self) -> bool:
@@ -40,7 +42,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class SelectionRow:
-    """One row of a selection table."""
+    """A candidate kernel, with the sizes at which it is accepted at once or skipped."""
 
     strategy: Strategy
     accept_if_m_le: int
@@ -96,7 +98,7 @@ def candidates(key: KernelKey) -> tuple[SelectionRow, ...]:
 
 
 def _named_strategy(key: KernelKey, row: Mapping[str, Any]) -> Strategy:
-    """A selection row names a strategy by its tile, and by its work-group where that is unclear."""
+    """The strategy with a selection row's tile size, and its work-group size if it gives one."""
     names = [name for name in ("unroll_m", "unroll_n", "wg_m", "wg_n") if name in row]
     strategies = (recipe.strategy for recipe in recipes_for(key))
     return next(s for s in strategies if all(getattr(s, name) == row[name] for name in names))
@@ -107,7 +109,7 @@ def _key(row: Mapping[str, Any]) -> KernelKey:
 
 
 def _rows(folder: str) -> Iterator[dict[str, Any]]:
-    """In a table without the columns transa and transb, each row serves all four layouts."""
+    """The rows of a folder's CSV files. A row without transa and transb applies to all layouts."""
     for file in sorted((DATA / folder).glob("*.csv")):
         for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines()):
             read = {

@@ -1,4 +1,4 @@
-"""Device files. The presets are files of the same form as a user's own."""
+"""Reads and writes device files, and finds presets, which are built-in device files."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ def preset_spellings() -> dict[str, Device]:
 
 
 def own_kernels_preset(gpu: str) -> str | None:
-    """The other preset of a GPU, if it has one, that is calibrated for the OpenCL back end."""
+    """The name of the GPU's preset that predicts the times of emugpu's OpenCL kernels, if any."""
     name = f"{gpu}+onednn-2.3"
     return name if name in presets() else None
 
 
 def as_device(device: DeviceLike) -> Device:
-    """A `Device` as it is, or one from a preset's name or a file's path, and any `+library`."""
+    """The `Device` for a preset's name or a file's path. Either may end in `+library`."""
     if isinstance(device, Device):
         return device
     if isinstance(device, str) and device in preset_spellings():
@@ -71,7 +71,7 @@ def as_device(device: DeviceLike) -> Device:
 
 
 def _with_library(device: Device, library: str) -> Device:
-    """The same GPU. What was fitted or found with one library says nothing of another."""
+    """The same GPU with another library, without the old library's constants and orders."""
     if library == device.library:
         return device
     ratings = {name: note for name, note in device.provenance.items() if name not in RANGES}
@@ -82,12 +82,12 @@ def _with_library(device: Device, library: str) -> Device:
 def read_device(path: Path) -> Device:
     content = read_limited(path, _MOST_BYTES)
     try:
-        return _parse(json.loads(content, object_pairs_hook=_without_repeats))
+        return _parse(json.loads(content, object_pairs_hook=_reject_repeated_keys))
     except (ValueError, RecursionError) as error:
         raise InvalidProblem(f"device file {path}: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
             raise InvalidProblem(f"the field {name!r} appears {count} times; keep one")
@@ -95,7 +95,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def device_json(device: Device) -> dict[str, Any]:
-    """The content of a device file."""
     content = {"format_version": FORMAT_VERSION, "name": device.name} | asdict(device)
     content["orders"] = [order_json(order) for order in device.orders] or None
     arch = device.architecture

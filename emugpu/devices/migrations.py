@@ -1,29 +1,24 @@
-"""What stored files of older formats mean in today's terms."""
+"""Converts device files and timings files of format 1 to the current format."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from emugpu.devices.orders import MeasuredOrder, as_order
+from emugpu.devices.orders import LastOrderWins
 
 
 def device_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """In format 1, a Hopper GPU had oneDNN 2.3 unless it named a library."""
     if isinstance(orders := content.get("orders"), list):
-        content = content | {"orders": _orders_from_format_1(orders)}
+        content = content | {"orders": LastOrderWins(map(_order_from_format_1, orders))}
     library = {"library": "onednn-2.3"} if content.get("arch") == "hopper" else {}
     return library | content | {"format_version": 2}
 
 
-def _orders_from_format_1(given: list[Any]) -> list[MeasuredOrder]:
-    """Of several orders for one problem the last counted, and exact sums could name a rounding."""
-    latest = {}
-    for index, fields in enumerate(given):
-        if isinstance(fields, dict) and fields.get("accumulator") == "s32":
-            fields = fields | {"rounding": "f32"}
-        order = as_order(fields, f"orders[{index}]")
-        latest[order.key, order.layout] = order
-    return list(latest.values())
+def _order_from_format_1(order: Any) -> Any:
+    """In format 1, an order that accumulates in s32 could name a rounding, which had no effect."""
+    is_integer = isinstance(order, dict) and order.get("accumulator") == "s32"
+    return order | {"rounding": "f32"} if is_integer else order
 
 
 def preset_from_format_1(name: str) -> str:

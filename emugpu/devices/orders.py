@@ -1,66 +1,44 @@
-"""Orders of summation that were found on real hardware, as a device file holds them."""
+"""Orders of summation that were measured on real hardware, as a device file stores them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import MISSING, asdict, dataclass, fields
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Annotated, Any, NamedTuple
 
-from emugpu.devices.fields import as_fields
-from emugpu.devices.units import FORMATS, MOST_FRACTION_BITS, Adder
+from emugpu.devices.fields import Between, as_list, as_record
+from emugpu.devices.units import FORMATS, Adder
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
-from emugpu.problem.post_ops import as_integer
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import span
 
-_SUM_TYPES = ("f32", "f16", "bf16")
 MOST_LEVELS = 16
-_CHOICES: dict[str, Sequence[object]] = {
-    **dict.fromkeys(("src", "weights", "dst"), tuple(map(str, DType))),
-    "layout": ("any", "kk", "k-", "-k", "--"),
-    "bias": ("none", "last", "after_rounding", "first"),
-    "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
-    "accumulate": ("strict", "relaxed", "any", "f16"),
-    "rounding": ("f32", "tf32", "f16", "bf16"),
-    "accumulator": ("f32", "f16", "s32"),
-    "factors": (None, *FORMATS),
-    "type": _SUM_TYPES,
-    "stored_as": _SUM_TYPES,
-    "terms": (4, 8, 16, 32),  # the vector kernels take exponents four at a time
-    "cut": ("zero", "floor"),
-    "entry": ("joint", "late"),
-    "final": ("zero", "nearest"),
-    "flushes": (False, True),
-}
-_RANGES = {
-    **dict.fromkeys(("m", "k", "n", "batch", "parts", "chunk"), (1, 2**40)),
-    "terms": (4, 32),
-    "fraction_bits": (8, MOST_FRACTION_BITS),
-    "result_bits": (1, 23),
-    "least_exponent": (-300, 0),
-}
+
+_Size = Annotated[int, Between(1, 2**40)]
+_TypeName = Annotated[str, tuple(map(str, DType))]
+_SumType = Annotated[str, ("f32", "f16", "bf16")]
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Term h goes to part `(h // chunk) % parts`; without `parts`, each chunk is a part.
+    """One level of split-K: k index h goes to partition `(h // chunk) % parts`.
 
-    Uneven parts have no `chunk`, and begin `at` the listed terms. Each part's sum is rounded to
-    `stored_as`, and the sums are added in order, in `type`.
+    Without `parts`, each chunk is a partition. Uneven partitions have no `chunk`, and begin `at`
+    the listed k indices. Each partial sum is rounded to `stored_as`, and they are added in `type`.
     """
 
-    chunk: int | None = None
-    parts: int | None = None
-    at: tuple[int, ...] = ()
-    stored_as: str = "f32"
-    type: str = "f32"
+    chunk: _Size | None = None
+    parts: _Size | None = None
+    at: tuple[_Size, ...] = ()
+    stored_as: _SumType = "f32"
+    type: _SumType = "f32"
 
 
 class Key(NamedTuple):
-    """What a call must have in common with an order, its layout apart."""
+    """What a call must match, besides the layout, for a `MeasuredOrder` to apply to it."""
 
     src: str
     weights: str
@@ -76,24 +54,24 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuredOrder:
-    """How one problem is summed. docs/reference/devices.md describes each field."""
+    """How a GPU sums one problem. docs/reference/device-files.md describes each field."""
 
-    src: str
-    weights: str
-    dst: str
-    m: int
-    k: int
-    n: int
-    batch: int = 1
-    layout: str = "any"
-    bias: str = "none"
-    fpmath: str = "strict"
-    accumulate: str = "strict"
-    rounding: str = "f32"
-    accumulator: str = "f32"
-    factors: str | None = None
+    src: _TypeName
+    weights: _TypeName
+    dst: _TypeName
+    m: _Size
+    k: _Size
+    n: _Size
+    batch: _Size = 1
+    layout: Annotated[str, ("any", "kk", "k-", "-k", "--")] = "any"
+    bias: Annotated[str, ("none", "last", "after_rounding", "first")] = "none"
+    fpmath: Annotated[str, ("strict", "tf32", "f16", "bf16", "any")] = "strict"
+    accumulate: Annotated[str, ("strict", "relaxed", "any", "f16")] = "strict"
+    rounding: Annotated[str, ("f32", "tf32", "f16", "bf16")] = "f32"
+    accumulator: Annotated[str, ("f32", "f16", "s32")] = "f32"
+    factors: Annotated[str, FORMATS] | None = None
     adder: Adder | None = None
-    cuts: tuple[Cut, ...] = ()
+    cuts: Annotated[tuple[Cut, ...], _as_cuts] = ()
 
     @property
     def key(self) -> Key:
@@ -102,103 +80,81 @@ class MeasuredOrder:
 
 
 def key_of(problem: Problem) -> Key:
-    """The key of a call. Modes that cannot change it count as "strict"."""
+    """The key that finds a call's order. A mode with no effect on the call becomes "strict"."""
     gemm, attrs = GemmDesc(problem), problem.attrs
     types = str(gemm.b_type), str(gemm.a_type), str(gemm.c_type)
     fpmath = attrs.fpmath if gemm.b_type == DType.F32 else None
     accumulate = None if attrs.accumulate in ("f32", "s32") else attrs.accumulate
     batch, rows = gemm.batch, gemm.n
-    if all(size == 1 for size in problem.weights.shape[:-2]):  # frameworks make this one matrix
+    if all(size == 1 for size in problem.weights.shape[:-2]):  # frameworks run this as one GEMM
         batch, rows = 1, batch * rows
     modes = fpmath or "strict", accumulate or "strict"
     return Key(*types, rows, gemm.k, gemm.m, batch, problem.bias is not None, *modes)
 
 
 def layout_of(problem: Problem) -> str:
-    """For src and then the weights: "k" if neighbours in memory run along k, and "-" if not."""
+    """Two characters, for src and the weights: "k" if contiguous along k, otherwise "-"."""
     gemm = GemmDesc(problem)
     return "k-"[gemm.transb] + "-k"[gemm.transa]
 
 
 def is_dense(problem: Problem) -> bool:
-    """Whether no matrix has gaps and dst is row-major, as in the calls that reveal an order."""
+    """Whether no matrix is padded and dst is row-major, as in the probe's own calls."""
     tensors = problem.src, problem.weights, problem.dst
     return not is_transposed(problem.dst) and all(span(x) <= math.prod(x.shape) for x in tensors)
 
 
-def as_orders(given: object) -> tuple[MeasuredOrder, ...]:
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise InvalidProblem(f"orders is a {type(given).__name__}; expected a list")
-    orders = tuple(as_order(each, f"orders[{index}]") for index, each in enumerate(given))
-    firsts: dict[tuple[Key, str], int] = {}
-    for index, order in enumerate(orders):
-        if (first := firsts.setdefault((order.key, order.layout), index)) != index:
-            raise InvalidProblem(
-                f"orders[{first}] and orders[{index}] are for the same problem; keep one"
-            )
-    return orders
-
-
 def order_json(order: MeasuredOrder) -> dict[str, Any]:
-    """The fields that differ from their defaults."""
-    found = _changed(order) | {"cuts": [_changed(cut) for cut in order.cuts]}
+    """The order as a device file stores it, without the fields that have their defaults."""
+    found = _non_defaults(order) | {"cuts": [_non_defaults(cut) for cut in order.cuts]}
     return found if order.adder is None else found | {"adder": asdict(order.adder)}
 
 
-def _changed(record: Any) -> dict[str, Any]:
+def _non_defaults(record: Any) -> dict[str, Any]:
     values = ((each, getattr(record, each.name)) for each in fields(record))
     return {each.name: value for each, value in values if value != each.default}
 
 
-def as_order(given: object, owner: str) -> MeasuredOrder:
-    read = _checked(given, MeasuredOrder, owner)
-    if (read.get("adder") is None) != (read.get("factors") is None):
-        raise InvalidProblem(f"{owner} has only one of adder and factors; expected both or neither")
-    if read.get("adder") is not None:
-        read["adder"] = Adder(**_checked(read["adder"], Adder, f"{owner}.adder"))
-    cuts = read.get("cuts", ())
-    if not isinstance(cuts, list | tuple) or len(cuts) > MOST_LEVELS:
-        raise InvalidProblem(f"{owner}.cuts is {cuts!r}; expected a list of up to {MOST_LEVELS}")
-    read["cuts"] = tuple(_cut(cut, f"{owner}.cuts") for cut in cuts)
-    order = MeasuredOrder(**read)
+class LastOrderWins(list[Any]):
+    """A list of orders in which a later one replaces an earlier one for the same problem."""
+
+
+def as_orders(given: object, field: str) -> tuple[MeasuredOrder, ...]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InvalidProblem(f"{field} is a {type(given).__name__}; expected a list")
+    found: dict[tuple[Key, str], tuple[str, MeasuredOrder]] = {}
+    for index, each in enumerate(given):
+        name = f"{field}[{index}]"
+        order = _as_order(each, name)
+        problem = order.key, order.layout
+        if problem in found and not isinstance(given, LastOrderWins):
+            earlier, _ = found[problem]
+            raise InvalidProblem(f"{earlier} and {name} are for the same problem; keep one")
+        found[problem] = name, order
+    return tuple(order for _, order in found.values())
+
+
+def _as_order(given: object, field: str) -> MeasuredOrder:
+    order: MeasuredOrder = as_record(given, field, MeasuredOrder)
+    if (order.adder is None) != (order.factors is None):
+        raise InvalidProblem(f"{field} has only one of adder and factors; expected both or neither")
     integers = not (DType(order.src).is_float or DType(order.weights).is_float)
     is_plain = order.adder is None and not order.cuts and order.rounding == "f32"
     if order.accumulator == "s32" and not (integers and is_plain):
         raise InvalidProblem(
-            f"{owner} sums in s32, which takes integers, and no rounding, adder or cuts"
+            f"{field} accumulates in s32, which takes integers, and no rounding, adder or cuts"
         )
     return order
 
 
-def _cut(given: object, owner: str) -> Cut:
-    read = _checked(given, Cut, owner)
-    at = read.get("at", ())
-    if not isinstance(at, list | tuple):
-        raise InvalidProblem(f"{owner}.at is {at!r}; expected a list of terms")
-    read["at"] = tuple(as_integer(each, f"{owner}.at", 1, 2**40) for each in at)
-    cut = Cut(**read)
-    if list(cut.at) != sorted(set(cut.at)) or (cut.chunk or cut.parts if cut.at else not cut.chunk):
-        raise InvalidProblem(f"{owner} has {given!r}; expected a chunk, or else ascending terms at")
-    return cut
-
-
-def _checked(given: object, record: Any, owner: str) -> dict[str, Any]:
-    if isinstance(given, record):
-        given = vars(given)
-    required = [each.name for each in fields(record) if each.default is MISSING]
-    read = as_fields(given, owner, [each.name for each in fields(record)], required)
-    for name, value in read.items():
-        if name in _RANGES and not (name in ("parts", "chunk") and value is None):
-            read[name] = as_integer(value, f"{owner}.{name}", *_RANGES[name])
-        if name in _CHOICES:
-            read[name] = _choice(value, f"{owner}.{name}", _CHOICES[name])
-    return read
-
-
-def _choice(value: object, field: str, choices: Sequence[object]) -> object:
-    """The choice itself, and not what merely equals it, as 1.0 does True."""
-    if not isinstance(value, Hashable) or value not in choices:
-        raise InvalidProblem(
-            f"{field} is {value!r}; expected one of {', '.join(map(str, choices))}"
-        )
-    return choices[choices.index(value)]
+def _as_cuts(given: Any, field: str) -> tuple[Cut, ...]:
+    if len(as_list(given, field)) > MOST_LEVELS:
+        raise InvalidProblem(f"{field} has {len(given)} levels; expected up to {MOST_LEVELS}")
+    cuts = tuple(as_record(each, field, Cut) for each in given)
+    for cut, each in zip(cuts, given, strict=True):
+        is_uneven = not (cut.chunk or cut.parts) and list(cut.at) == sorted(set(cut.at))
+        if not (is_uneven if cut.at else cut.chunk):
+            raise InvalidProblem(
+                f"{field} has {each!r}; expected a chunk, or else ascending k indices in 'at'"
+            )
+    return cuts

@@ -5,84 +5,66 @@ from __future__ import annotations
 from dataclasses import InitVar, dataclass, fields, replace
 from functools import wraps
 from operator import attrgetter
-from typing import Any
+from typing import Annotated, Any
 
+from emugpu.devices.fields import Between, check_fields
 from emugpu.errors import InvalidProblem
-from emugpu.problem.post_ops import as_integer
 
-_CHOICES = {
-    "kind": ("tiled", "rows", "strided"),
-    "loop_order": ("mnk", "nmk"),
-    "split": ("none", "local", "global", "stream"),
-}
-_MAY_BE_ZERO = ("block_k", "slm_buffers", "slm_bytes", "slm_unroll_k", "catalogue_id")
+_Positive = Annotated[int, Between(1, 2**63 - 1)]
+_NonNegative = Annotated[int, Between(0, 2**63 - 1)]
 _SPLIT_K_FIELDS = ("split_k", "split_chunk", "catalogue_id", "split")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
-    """Tiles, work-groups and the split of k, in oneDNN's column-major terms: m is the result's N.
+    """A kernel's tiles, work-groups and split-K, in oneDNN's column-major terms: m is dst's N.
 
-    In a kernel of `kind` "tiled" each hardware thread has one tile, and launch dimension 0 runs
-    along the first letter of `loop_order`. In one of kind "rows" each work-item has a row of dst,
-    and in a "strided" one it takes small tiles in turn with the others.
+    In a kernel of `kind` "tiled" each hardware thread computes one tile, and launch dimension 0
+    runs along the first letter of `loop_order`. In a "rows" kernel each work-item computes a row
+    of dst, and in a "strided" kernel the work-items take small tiles in a grid-stride loop.
 
-    Four fields affect the bits, and None leaves each to the device:
+    Four fields affect the result's bits. None leaves a field to the device's library:
 
-    - `block_k`, for nocopy in f32 and f16, is the terms of one launch; 0 means all of k.
-    - `split_k` cuts k into that many parts, whose sums are added in order; 1 is a single chain.
-    - With `split_chunk`, term h goes to part `(h // split_chunk) % split_k`. Without it the parts
-      are contiguous.
-    - `catalogue_id` picks a row of oneDNN 3.13's catalogue.
+    - `block_k`, for nocopy in f32 and f16, is the k extent of one launch; 0 means all of k.
+    - `split_k` is the number of split-K partitions, whose sums are added in order; 1 means none.
+    - With `split_chunk`, k index h goes to partition `(h // split_chunk) % split_k`. Without it
+      the partitions are contiguous.
+    - `catalogue_id` picks a kernel from oneDNN 3.13's catalogue.
 
-    A strategy that gives `split_k` or `catalogue_id`, and no tile field, keeps the device's
-    tiles. `split` is filled in by planning: it says who shares k.
+    A strategy that gives `split_k` or `catalogue_id`, and no tile field, keeps the library's
+    tiles. Planning fills in `split`, the kind of split-K: within a work-group ("local"), across
+    work-groups ("global"), or stream-K ("stream").
     """
 
-    unroll_m: int = 32
-    unroll_n: int = 16
-    unroll_k: int = 16
-    subgroup_size: int = 8
-    wg_m: int = 2
-    wg_n: int = 8
-    block_m: int = 4096
-    block_n: int = 4096
-    block_k: int | None = None
-    loop_order: str = "mnk"
+    unroll_m: _Positive = 32
+    unroll_n: _Positive = 16
+    unroll_k: _Positive = 16
+    subgroup_size: _Positive = 8
+    wg_m: _Positive = 2
+    wg_n: _Positive = 8
+    block_m: _Positive = 4096
+    block_n: _Positive = 4096
+    block_k: _NonNegative | None = None
+    loop_order: Annotated[str, ("mnk", "nmk")] = "mnk"
     fused_eus: bool = False
     fixed_wg: bool = False
     slm_a: bool = False
     slm_b: bool = False
-    slm_buffers: int = 0
-    slm_bytes: int = 0
-    slm_unroll_k: int = 0
-    kind: str = "tiled"
-    split_k: int | None = None
-    split_chunk: int | None = None
-    catalogue_id: int | None = None
-    split: str = "none"
+    slm_buffers: _NonNegative = 0
+    slm_bytes: _NonNegative = 0
+    slm_unroll_k: _NonNegative = 0
+    kind: Annotated[str, ("tiled", "rows", "strided")] = "tiled"
+    split_k: _Positive | None = None
+    split_chunk: _Positive | None = None
+    catalogue_id: _NonNegative | None = None
+    split: Annotated[str, ("none", "local", "global", "stream")] = "none"
     _tiles_given: InitVar[bool] = False  # an argument, so that `dataclasses.replace` passes it on
 
     def __post_init__(self, tiles_given: bool) -> None:
-        for name, type_ in _TYPES.items():
-            value = self.__dict__[name]
-            if type_ == "str":
-                if value not in _CHOICES[name]:
-                    known = " or ".join(map(repr, _CHOICES[name]))
-                    raise InvalidProblem(f"{name} is {value!r}; expected {known}")
-            elif type_ == "bool":
-                if type(value) is not bool:
-                    self.__dict__[name] = bool(as_integer(value, name, low=0, high=1))
-            elif not (type(value) is int and 0 < value < 2**63) and (
-                value is not None or type_ == "int"
-            ):
-                low = 0 if name in _MAY_BE_ZERO else 1
-                self.__dict__[name] = as_integer(value, name, low=low, high=2**63 - 1)
+        check_fields(Strategy, vars(self))
         if self.split_chunk is not None and self.split_k is None:
-            raise InvalidProblem("split_chunk is given without split_k, the number of parts")
-        self.__dict__["_tiles_given"] = tiles_given or any(
-            self.__dict__[name] != usual for name, usual in _USUAL_TILES.items()
-        )
+            raise InvalidProblem("split_chunk is given without split_k, the number of partitions")
+        vars(self)["_tiles_given"] = tiles_given or _tiles(self) != _DEFAULT_TILES
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Strategy):
@@ -90,28 +72,27 @@ class Strategy:
         return _values(self) == _values(other) and sets_tiles(self) == sets_tiles(other)
 
 
-def _noting_given_tiles(init: Any) -> Any:
+def _recording_given_tiles(init: Any) -> Any:
     """Wrap the constructor, so that a tile field counts as given even with its default value."""
 
     @wraps(init)
-    def noting(self: Strategy, **given: Any) -> None:
-        given.setdefault("_tiles_given", not _USUAL_TILES.keys().isdisjoint(given))
+    def recording(self: Strategy, **given: Any) -> None:
+        given.setdefault("_tiles_given", not _TILE_FIELDS.isdisjoint(given))
         init(self, **given)
 
-    return noting
+    return recording
 
 
-_TYPES = {each.name: each.type for each in fields(Strategy)}
-_USUAL_TILES = {
-    x.name: x.default for x in fields(Strategy) if x.name not in (*_SPLIT_K_FIELDS, "block_k")
-}
-_values = attrgetter(*_TYPES)
-Strategy.__init__ = _noting_given_tiles(Strategy.__init__)  # type: ignore[method-assign]
+_FIELDS = [each.name for each in fields(Strategy)]
+_TILE_FIELDS = set(_FIELDS) - {*_SPLIT_K_FIELDS, "block_k"}
+_values, _tiles = attrgetter(*_FIELDS), attrgetter(*_TILE_FIELDS)
+_DEFAULT_TILES = _tiles(Strategy)
+Strategy.__init__ = _recording_given_tiles(Strategy.__init__)  # type: ignore[method-assign]
 _DEFAULT = Strategy()
 
 
 def split_k_fields(strategy: Strategy) -> dict[str, Any]:
-    """The fields that say how k is split, which stay when a plan gets other tiles."""
+    """The split-K fields, which a plan keeps when its tiles are replaced."""
     return {name: getattr(strategy, name) for name in _SPLIT_K_FIELDS}
 
 
@@ -121,7 +102,7 @@ def tiles_of(strategy: Strategy) -> Strategy:
 
 
 def sets_tiles(strategy: Strategy) -> bool:
-    """False if it gives only a split-K or a catalogue entry, and so keeps the usual tiles."""
+    """False if the strategy gives only split-K or a catalogue entry, and leaves the tiles open."""
     asks_order = strategy.split_k is not None or strategy.catalogue_id is not None
     return not asks_order or vars(strategy)["_tiles_given"]
 
@@ -136,7 +117,7 @@ def panel_depth(strategy: Strategy) -> int:
 
 
 def slm_bytes(strategy: Strategy, itemsize: int) -> int:
-    """Local memory per work-group: what the panels need, or more if the strategy asks."""
+    """Local memory per work-group: the bytes of the k panels, or `slm_bytes` if that is more."""
     width = (
         strategy.slm_a * strategy.wg_m * strategy.unroll_m
         + strategy.slm_b * strategy.wg_n * strategy.unroll_n

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
+from emugpu.devices.fields import Between
 from emugpu.problem.dtypes import DType
 
 FORMATS = ("f16", "bf16", "tf32", "f8_e4m3", "f8_e5m2")
-"""Those that a matrix unit multiplies without scales."""
+"""The input formats that a matrix unit multiplies without scales."""
 
 LEAST_NORMAL_EXPONENT = {
     "f16": -14, "bf16": -126, "tf32": -126, "f8_e4m3": -6, "f8_e5m2": -14, "f4_e2m1": 0
@@ -20,26 +21,28 @@ _UNBOUNDED = -300
 
 @dataclass(frozen=True)
 class Adder:
-    """How one instruction adds its `terms` exact products to the running sum.
+    """How one matrix instruction adds its `terms` exact products to the accumulator.
 
-    Each product is cut `fraction_bits` below the largest exponent among them, or below
-    `least_exponent` if that is larger. With a "joint" `entry` the running sum is aligned and cut
-    like a product; with a "late" one it is added exactly afterwards. The total is then brought to
-    `result_bits` fraction bits by the `final` rounding. `flushes` reads subnormal factors as zero.
+    Each product is truncated (towards `cut`) `fraction_bits` below the largest exponent among them,
+    or below `least_exponent` if that is larger. With a "joint" `entry`, the accumulator is aligned
+    and truncated like a product; with a "late" one, it is added exactly afterwards. The `final`
+    rounding brings the total to `result_bits` fraction bits. `flushes` reads subnormal inputs as 0.
+
+    The annotated limits are checked only for a device's `orders`.
     """
 
-    terms: int
-    fraction_bits: int
+    terms: Annotated[int, (4, 8, 16, 32)]  # the vector kernels read exponents four at a time
+    fraction_bits: Annotated[int, Between(8, MOST_FRACTION_BITS)]
     cut: Literal["zero", "floor"] = "zero"
     entry: Literal["joint", "late"] = "joint"
     final: Literal["zero", "nearest"] = "zero"
-    result_bits: int = 23
-    least_exponent: int = _UNBOUNDED
+    result_bits: Annotated[int, Between(1, 23)] = 23
+    least_exponent: Annotated[int, Between(_UNBOUNDED, 0)] = _UNBOUNDED
     flushes: bool = False
 
 
 Unit = dict[tuple[str, DType], Adder]
-"""A unit's adder for each format of factors and type of sum that it has."""
+"""A matrix unit: the `Adder` for each input format and accumulator type that it supports."""
 
 
 def _tensor_core(half: Adder, least_f16: int, *, f16_only: bool = False) -> Unit:
@@ -49,8 +52,8 @@ def _tensor_core(half: Adder, least_f16: int, *, f16_only: bool = False) -> Unit
     return unit if f16_only else unit | wide
 
 
-def _fp8(adder: Adder, sums: DType = DType.F32) -> Unit:
-    return {(factors, sums): adder for factors in ("f8_e4m3", "f8_e5m2")}
+def _fp8(adder: Adder, accumulator: DType = DType.F32) -> Unit:
+    return {(inputs, accumulator): adder for inputs in ("f8_e4m3", "f8_e5m2")}
 
 
 def _dpas(*, tf32: bool, flushes: bool) -> Unit:
@@ -63,8 +66,8 @@ _AMPERE = _tensor_core(Adder(8, 24, least_exponent=-132), -20)
 _HOPPER = _tensor_core(Adder(16, 25, least_exponent=-133), -21)
 _BLACKWELL_FP8 = Adder(32, 25, least_exponent=-133)
 
-# The H100's are measured. NVIDIA's others are published, by Xie et al. (MMA-Sim) and by Khattak
-# and Mikaitis. Xe2's f16 is fitted to published results, and Intel's others are assumed alike.
+# Hopper's parameters were measured on an H100. NVIDIA's others are from Xie et al. (MMA-Sim) and
+# Khattak and Mikaitis. Xe2's f16 is fitted to published results, and assumed for Intel's others.
 UNITS: dict[str, Unit] = {
     "volta": _tensor_core(Adder(4, 23), -19, f16_only=True),
     "ampere": _AMPERE,
@@ -81,8 +84,8 @@ UNITS: dict[str, Unit] = {
 
 
 @dataclass(frozen=True)
-class BlockScaled:
-    """An instruction that takes a scale for each `block` of factors, on both sides.
+class BlockScaledInstruction:
+    """A matrix instruction that takes a scale for every `block` elements along k, of A and of B.
 
     `numerics/block_scaled.h` computes it, and explains `exact_run`.
     """
@@ -96,10 +99,12 @@ class BlockScaled:
 
 _FP4 = Adder(64, 35, least_exponent=-139)
 
-# Published by Xie et al. (MMA-Sim). The first that fits a product is the one that runs it.
+# Published by Xie et al. (MMA-Sim). A GEMM runs on the first instruction that supports it.
 BLOCK_SCALED_UNITS = {
     "blackwell": (
-        BlockScaled(("f4_e2m1",), (DType.E8M0, DType.F8_E4M3), 16, 16, _FP4),
-        BlockScaled(("f8_e4m3", "f8_e5m2", "f4_e2m1"), (DType.E8M0,), 32, 1, _BLACKWELL_FP8),
+        BlockScaledInstruction(("f4_e2m1",), (DType.E8M0, DType.F8_E4M3), 16, 16, _FP4),
+        BlockScaledInstruction(
+            ("f8_e4m3", "f8_e5m2", "f4_e2m1"), (DType.E8M0,), 32, 1, _BLACKWELL_FP8
+        ),
     )
 }

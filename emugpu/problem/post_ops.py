@@ -1,4 +1,4 @@
-"""Post-ops and dropout. In a `Problem`, each of their operands is a `TensorDesc`."""
+"""Post-ops (fused epilogue operations) and dropout. A `Problem` holds operands as `TensorDesc`s."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PLAIN_ELTWISE = (
     *("logsigmoid", "mish", "gelu_tanh", "gelu_erf"),
 )
 
-# The usual value of each parameter that an algorithm uses; None where it must be given.
+# The default of each parameter that an algorithm uses; None where it must be given.
 ELTWISE_PARAMETERS: dict[str, dict[str, float | None]] = {
     "relu": {"alpha": 0.0},
     **{alg: {} for alg in _PLAIN_ELTWISE},
@@ -48,10 +48,9 @@ def as_f32(value: Any, argument: str) -> float:
 
 
 def as_integer(value: Any, argument: str, low: int = -(2**31), high: int = 2**31 - 1) -> int:
-    if isinstance(value, numbers.Real):
-        number: Any = value
-        if low <= number <= high and number == int(number):
-            return int(number)
+    is_real = type(value) is int or isinstance(value, numbers.Real)  # the first test is faster
+    if is_real and low <= value <= high and value == int(value):
+        return int(value)
     raise InvalidProblem(f"{argument} is {value!r}; expected an integer from {low} to {high}")
 
 
@@ -71,7 +70,7 @@ class Sum:
 
 @dataclass(frozen=True, init=False)
 class Eltwise:
-    """Apply `scale * f(x)`. A parameter left out takes its usual value, if it has one."""
+    """Apply `scale * f(x)`. A parameter left out takes its default, if it has one."""
 
     alg: str
     alpha: float
@@ -134,7 +133,7 @@ class Select:
 
 @dataclass(frozen=True)
 class Stochastic:
-    """Round the result up or down at random, so that it is right on average."""
+    """Stochastic rounding: the result rounds up or down at random, and is unbiased."""
 
     seed: int
 
@@ -180,16 +179,16 @@ def with_operand(op: PostOp, operand: Any) -> PostOp:
 
 
 def post_op_name(index: int) -> str:
-    """The name under which a post-op's operand is bound."""
+    """The key of a post-op's operand in `Problem.operands`."""
     return f"post_ops[{index}]"
 
 
 def condition_name(index: int) -> str:
-    """The name under which a `Select`'s condition is bound."""
+    """The key of a `Select`'s condition in `Problem.operands`."""
     return f"{post_op_name(index)}.condition"
 
 
 def operands_of(op: PostOp, index: int) -> dict[str, Any]:
-    """The tensors of the post-op at `index`, by the names under which they are bound."""
+    """The tensors of the post-op at `index`, by their keys in `Problem.operands`."""
     found = {} if operand_of(op) is None else {post_op_name(index): operand_of(op)}
     return found | {condition_name(index): op.condition} if isinstance(op, Select) else found

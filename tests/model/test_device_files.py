@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 from pathlib import Path
@@ -98,6 +99,28 @@ def test_every_figure_of_a_preset_has_its_provenance(name):
 def test_a_bad_field_is_named(tmp_path, path, value):
     with pytest.raises(emugpu.InvalidProblem, match=rf"device\.json.*{path.split('.')[-1]}"):
         read_device(edited(tmp_path, path, value))
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "remedy"),
+    [
+        ("clock_mhz", 0, "expected a number from 1 to 100000"),
+        ("calibration.fitted_problems", 0, "expected an integer from 1 to"),
+        ("survey", "a100", "expected one of h100, h200"),
+        ("calibration.kinds", "f32", "expected a list"),
+        ("calibration.colour", 1, "expected some of hardware, fitted_problems"),
+    ],
+)
+def test_a_bad_field_has_a_remedy(tmp_path, path, value, remedy):
+    with pytest.raises(emugpu.InvalidProblem, match=remedy):
+        read_device(edited(tmp_path, path, value))
+
+
+def test_numpy_scalars_become_python_numbers():
+    device = emugpu.Device("gen9", np.int64(8), clock_mhz=np.float32(900), integrated=np.False_)
+    device = dataclasses.replace(device, memory_gb=np.int8(4))
+    usual = emugpu.Device("gen9", 8, clock_mhz=900, integrated=False, memory_gb=4)
+    assert json.dumps(device_json(device)) == json.dumps(device_json(usual))
 
 
 def test_a_newer_version_is_reported_before_its_new_fields(tmp_path):
