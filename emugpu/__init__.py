@@ -1,4 +1,4 @@
-"""A GPU's matrix products without the GPU: its bits on any CPU, near BLAS speed.
+"""Computes a GPU's matrix multiplications on a CPU, with the GPU's own rounding.
 
 The public interface is `__all__` and the modules `bmnk`, `testing`, `torch` and `triton`.
 Everything else is private and may change.

@@ -1,4 +1,4 @@
-"""oneDNN's bmnk mappers, which see a contraction or a convolution as a batched GEMM.
+"""oneDNN's bmnk mappers, which express a contraction or a convolution as a batched GEMM.
 
 A `Layout` says where a tensor's elements lie, and a `View` reads one through index expressions
 in `Var`s. A `Mapper` sorts the variables into b, m, n and k, and translates layouts to those

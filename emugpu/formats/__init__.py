@@ -1,1 +1,1 @@
-"""Private: text to `Problem` and back."""
+"""Private: readers and writers of benchdnn lists, oneDNN logs, timings files and .npy files."""

@@ -1,6 +1,6 @@
-"""Attributes as oneDNN's texts give them, by masks and groups, and the one builder from those.
+"""Attributes in oneDNN's mask notation, which the benchdnn and verbose formats share.
 
-Bit d of a mask is set if the operand varies along dim d. Groups go with the last dims.
+Bit d of a mask is set if the operand varies along dim d. Group sizes apply to the last dims.
 """
 
 from __future__ import annotations
@@ -29,12 +29,15 @@ from emugpu.problem.tensor import TensorDesc, varying_dims
 Sizes = tuple[int, ...]
 EVERY_DIM = -1
 DYNAMIC_MODES = {"mx": "mx", "dynamic_fp": "fp"}
-"""oneDNN's name of each kind of dynamic scale, and ours."""
+"""Maps oneDNN's name of a dynamic scale mode to emugpu's."""
+
+TENSOR_NAMES = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
+"""Maps oneDNN's name of a tensor to emugpu's."""
 
 
 @dataclass(frozen=True)
 class ParamText:
-    """A scale or a zero point. A `value` that `is_fixed` is known when planning."""
+    """A parsed scale or zero point. With `is_fixed`, its `value` is known when planning."""
 
     name: str
     mask: int
@@ -47,7 +50,7 @@ class ParamText:
 
 @dataclass(frozen=True)
 class SumText:
-    """`type` is that in which dst's old bytes are read, if the text names one."""
+    """A parsed sum post-op. With a `type`, dst's old bytes are reinterpreted as that type."""
 
     op: Sum
     type: str | None
@@ -55,7 +58,7 @@ class SumText:
 
 @dataclass(frozen=True)
 class OperandText:
-    """A binary post-op, a prelu or a select. Only a select has a condition."""
+    """A parsed binary, prelu or select post-op. Only a select has a condition."""
 
     alg: str
     type: str
@@ -68,7 +71,7 @@ class OperandText:
 
 PostOpText = SumText | Eltwise | OperandText
 MakeDesc = Callable[[str, Sizes, str, str, Sizes | None], TensorDesc]
-"""From an operand's name, shape, type, tag and strides."""
+"""Builds a post-op operand's descriptor from its name, shape, type, tag and strides."""
 
 
 def attributes_of(
@@ -103,7 +106,7 @@ def attributes_of(
 
 
 def has_own_type(op: SumText, dst_type: str) -> bool:
-    """Such a sum is the addition of another tensor: dst's old bytes, converted and scaled."""
+    """Whether a sum reads dst as another type. It is then modelled as adding an f32 tensor."""
     return op.type not in (None, dst_type)
 
 
@@ -120,25 +123,39 @@ def masked(shape: Sizes, mask: int) -> Sizes:
     return tuple(size if mask >> dim & 1 else 1 for dim, size in enumerate(shape))
 
 
+def with_runtime_dims(shape: Sizes, mask: int) -> list[int | None]:
+    """The shape with None, which means "given at run time", for each of the mask's dims."""
+    return [None if mask >> dim & 1 else size for dim, size in enumerate(shape)]
+
+
 def mask_of(desc: TensorDesc) -> int:
     return sum(1 << dim for dim in varying_dims(desc))
 
 
 def groups_text(param: Param) -> list[str]:
-    """The field for a parameter's groups, if it has any. oneDNN itself has those of two dims."""
+    """The groups field, such as ["128x1"], or []. Batch dims appear only if they are grouped."""
     groups = param.groups if max(param.groups[:-2], default=1) > 1 else param.groups[-2:]
     return ["x".join(map(str, groups))] if groups else []
 
 
-def fpmath_text(problem: Problem) -> str | None:
-    """The mode, with oneDNN's flag that lets it widen integer weights; None for the default."""
+def modes_text(problem: Problem) -> dict[str, str]:
+    """The attributes that select a mode, by oneDNN's names. One with its default is empty."""
     attrs = problem.attrs
     widens = attrs.apply_to_int and problem.src.type.is_float and not problem.weights.type.is_float
-    return f"{attrs.fpmath or 'strict'}:true" if widens else attrs.fpmath
+    return {
+        "fpmath": f"{attrs.fpmath or 'strict'}:true" if widens else attrs.fpmath or "",
+        "acc-mode": attrs.accumulate or "",
+        "deterministic": "true" if attrs.deterministic else "",
+        "rounding-mode": "dst:stochastic" if attrs.rounding else "",
+    }
+
+
+def sum_text(op: Sum) -> str:
+    return without_defaults(["sum", number_text(op.scale), str(op.zero_point)], ["1", "0"])
 
 
 def number_text(value: float) -> str:
-    """The shortest text of the f32, without a +, at which readers would split."""
+    """The shortest text for an f32. It has no "+", since that separates attributes."""
     return str(np.float32(value)).removesuffix(".0").replace("+", "")
 
 

@@ -1,8 +1,7 @@
-"""A contraction or a convolution as a command's PROBLEM, and the GEMM that it becomes."""
+"""Parses an einsum or a convolution that is given as a command's PROBLEM, and lowers it to GEMM."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ class GemmView:
 
 
 def recognise(text: str) -> GemmView | None:
-    """None if the text is neither a contraction nor a convolution."""
+    """The GEMM for an einsum or a convolution; None if the text is neither."""
     if re.match(r"[A-Za-z. ]*(,|->)", text):
         return _contraction(text)
     return read_convolution(text) if is_convolution(text) else None
@@ -59,12 +58,12 @@ def _contraction(text: str) -> GemmView:
     operands["dst"] = contraction_result(lowering, DType.U8.numpy)
     matrices = {name: lowering.fold(name, array) for name, array in operands.items()}
     copied = " and ".join(name for name, matrix in matrices.items() if matrix.copy_of)
-    notes = [("contraction", f"{subscripts}: {_shapes(lowering)}"), *_kinds(lowering)]
+    notes = [("contraction", f"{subscripts}: {_shapes_text(lowering)}"), *_bmnk_notes(lowering)]
     return GemmView(matrices, (*notes, ("copied", copied or "nothing")))
 
 
 def read_convolution(text: str) -> GemmView:
-    """From benchdnn's descriptor, which verbose logs use too."""
+    """The GEMM for a benchdnn convolution descriptor, which verbose logs use too."""
     geometry = _read_descriptor(text)
     lowering, window = geometry.lowering, geometry.window
     im2col = Strided.dense(lowering.src_shape)
@@ -75,12 +74,12 @@ def read_convolution(text: str) -> GemmView:
     }
     steps = {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
     shown = ", ".join(f"{name} {format_shape(x[-geometry.rank :])}" for name, x in steps.items())
-    notes = [("convolution", f"{_shapes(lowering)}; {shown}"), *_kinds(lowering)]
+    notes = [("convolution", f"{_shapes_text(lowering)}; {shown}"), *_bmnk_notes(lowering)]
     return GemmView(matrices, tuple(notes), window)
 
 
 def _read_descriptor(text: str) -> Convolution:
-    """benchdnn's rules: a spatial dim that is not mentioned repeats the one before it."""
+    """Parse a descriptor. As in benchdnn, a missing spatial dim copies the one before it."""
     entries: dict[str, int] = {}
     position = 0
     while match := _ENTRY.match(text, position):
@@ -107,31 +106,28 @@ def _read_descriptor(text: str) -> Convolution:
 
 
 def _axis(entries: Mapping[str, int], axis: str) -> tuple[int, int, int, tuple[int, int], int]:
-    """Given the output's size, the padding follows from it. benchdnn's dilation counts from 0."""
+    """One dim's image size, kernel size, stride, padding and dilation (0-based in benchdnn)."""
     image, kernel, stride, gap, output, before = (
         entries.get(letter + axis, default)
         for letter, default in zip("iksdop", (1, 1, 1, 0, -1, -1), strict=True)
     )
     if output < 0:
         return image, kernel, stride, (max(before, 0),) * 2, gap + 1
+    # The output's size is given, so the padding follows from it.
     total = (output - 1) * stride + (kernel - 1) * (gap + 1) + 1 - image
     before = max(total // 2, 0) if before < 0 else before
     return image, kernel, stride, (before, max(total - before, 0)), gap + 1
 
 
-def _shapes(lowering: Lowering) -> str:
+def _shapes_text(lowering: Lowering) -> str:
     return "{} and {} give {}".format(*map(format_shape, lowering.shapes.values()))
 
 
-def _kinds(lowering: Lowering) -> list[tuple[str, str]]:
+def _bmnk_notes(lowering: Lowering) -> list[tuple[str, str]]:
     rows = []
     for kind in KINDS:
         sizes = {index.name: lowering.sizes[index] for index in lowering.indices(kind)}
         parts = " x ".join(f"{name} {size}" for name, size in sizes.items())
-        rows.append(
-            (
-                f"{kind} dims",
-                f"{parts} = {math.prod(sizes.values())}" if len(sizes) > 1 else parts or "none",
-            )
-        )
+        total = f" = {lowering.extent(kind)}" if len(sizes) > 1 else ""
+        rows.append((f"{kind} dims", parts + total or "none"))
     return rows

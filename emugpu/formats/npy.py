@@ -14,13 +14,13 @@ _LONGEST_HEADER = 10_000  # NumPy's own limit
 
 
 def write_npy(file: BinaryIO, array: np.ndarray) -> None:
-    """ml_dtypes' types are saved as untyped bytes, which is the most that NumPy can load."""
+    """Save an array. ml_dtypes' types are saved as untyped bytes, so that NumPy can load them."""
     is_foreign = array.dtype.type.__module__ != "numpy"
     np.save(file, array.view(f"V{array.itemsize}") if is_foreign else array)
 
 
 def read_npy(path: Path, type_: DType | None = None) -> np.ndarray:
-    """Pickles are never loaded. Two untyped bytes are a bf16, and one is of `type_`."""
+    """Load an array, but never a pickle. Untyped elements are bf16 if 2 bytes, or `type_` if 1."""
     try:
         with path.open("rb") as file:
             _check_header_length(file.peek(12)[:12])
@@ -39,7 +39,7 @@ def read_npy(path: Path, type_: DType | None = None) -> np.ndarray:
 
 
 def _check_header_length(start: bytes) -> None:
-    """NumPy reads a header of up to 4 GiB before it looks at the length."""
+    """Reject a huge header early: NumPy would read up to 4 GiB before it checks the length."""
     length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
     if start.startswith(np.lib.format.MAGIC_PREFIX) and length > _LONGEST_HEADER:
         raise ValueError(f"its header has {length:,} bytes, and the limit is {_LONGEST_HEADER:,}")

@@ -1,4 +1,4 @@
-"""The lines of a text file as people save it, in flat memory."""
+"""Reads text files line by line, in any Unicode encoding."""
 
 from __future__ import annotations
 
@@ -29,5 +29,5 @@ def lines_of(file: Any, name: str) -> Iterator[str]:
         number += 1
         if len(line) > MAX_LINE:
             raise InvalidProblem(f"{name}:{number}: longer than {MAX_LINE} characters")
-        # PowerShell's >> appends UTF-16 to any file, and its ASCII then has a NUL at each letter.
+        # PowerShell's >> appends UTF-16 to any file, which leaves a NUL beside each letter.
         yield line.replace("\0", "").lstrip("\ufffd") if "\0" in line else line

@@ -32,7 +32,10 @@ _MOST_BYTES = 2**25
 
 @dataclass(frozen=True)
 class Timing:
-    """`preset` says whose bits these are. What is left empty, the timed device chose itself."""
+    """One measured time. `preset` names the device whose arithmetic was computed.
+
+    An empty `preset`, `impl` or `strategy` means that the timed device chose its own.
+    """
 
     dims: str
     options: Mapping[str, str]
@@ -40,7 +43,7 @@ class Timing:
     preset: str = ""
     impl: str = ""
     strategy: str = ""
-    origin: str = field(default="", compare=False)  # for messages
+    origin: str = field(default="", compare=False)  # the file and line, for messages
 
     @cached_property
     def problem(self) -> Problem:
@@ -84,7 +87,7 @@ def read_timings(path: Path) -> list[Timing]:
 
 
 def _records(text: str, file: str) -> Iterator[tuple[str, dict[str, str], str]]:
-    """The rows under the header, which is the first line that names a problem column."""
+    """Each row's origin, cells and delimiter. The header is the first line to name `problem`."""
     lines = text.split("\n")
     pattern = re.compile(r'(^|[,;\t])[" ]*problem[" ]*([,;\t]|$)', re.IGNORECASE)
     found = next(((i, m) for i, line in enumerate(lines) if (m := pattern.search(line))), None)
@@ -97,10 +100,8 @@ def _records(text: str, file: str) -> Iterator[tuple[str, dict[str, str], str]]:
         header = [name.strip().lower() for name in next(reader)]
         _check_header([name for name in header if name], f"{file}, line {start + 1}")
         for row in reader:
-            cells, origin = (
-                [cell.strip() for cell in row],
-                f"{file}, line {start + reader.line_num}",
-            )
+            cells = [cell.strip() for cell in row]
+            origin = f"{file}, line {start + reader.line_num}"
             if not any(cells) or cells[0].startswith("#") or [x.lower() for x in cells] == header:
                 continue
             if any(cells[len(header) :]):

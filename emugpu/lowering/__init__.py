@@ -1,1 +1,1 @@
-"""Private: bmnk mappers, einsum and convolutions, turned into a `Problem`."""
+"""Private: lowers einsum and convolutions to GEMM, using the bmnk mappers."""

@@ -1,4 +1,4 @@
-"""Sorting the indices of a two-operand contraction into b, m, n and k."""
+"""Lowers a two-operand einsum to a GEMM, by classifying its indices as b (batch), m, n or k."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _MAX_BATCH_DIMS = MAX_RANK - 2
 def lower_contraction(
     subscripts: str, operands: Mapping[str, Strided], in_output_order: bool = False
 ) -> Lowering:
-    """Which indices make up b, m, n and k. Within m and n, their order copies least."""
-    lowering = _sorted_indices(subscripts, operands["src"].shape, operands["weights"].shape)
+    """Classify the indices, and order those of m and n so that the fewest bytes are copied."""
+    lowering = _classify_indices(subscripts, operands["src"].shape, operands["weights"].shape)
     if in_output_order:
         return lowering
 
@@ -49,20 +49,20 @@ def lower_contraction(
 def contraction_result(
     lowering: Lowering, dtype: np.dtype[Any], by_columns_too: bool = False
 ) -> Strided:
-    """The result's layout: C order if the GEMM can write that by rows, else the GEMM's own."""
+    """The result's layout: C order if the GEMM can write it directly, else (b, m, n) order."""
     dense = Strided.dense(lowering.shapes["dst"], dtype)
     matrix = lowering.fold("dst", dense)
-    suits = by_columns_too or matrix.strides[-1] == dtype.itemsize or 1 in matrix.shape[-2:]
-    return dense if matrix.copy_of is None and suits else lowering.result("bmn", dtype)
+    is_writable = by_columns_too or matrix.strides[-1] == dtype.itemsize or 1 in matrix.shape[-2:]
+    return dense if matrix.copy_of is None and is_writable else lowering.result("bmn", dtype)
 
 
-def _sorted_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) -> Lowering:
-    terms = parse_subscripts(text, (len(first), len(second)))
-    sizes = _sizes(terms, first, second)
+def _classify_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) -> Lowering:
+    parsed = parse_subscripts(text, (len(first), len(second)))
+    sizes = _sizes(parsed, first, second)
     variables = {name: Var(name) for name in sizes}
     kinds: dict[str, list[Var]] = {"b": [], "m": [], "n": []}
-    for name in terms.output:
-        kind = "n" if name not in terms.first else "b" if name in terms.second else "m"
+    for name in parsed.output:
+        kind = "n" if name not in parsed.first else "b" if name in parsed.second else "m"
         kinds[kind].append(variables[name])
     if len(kinds["b"]) > _MAX_BATCH_DIMS:
         raise InvalidProblem(
@@ -74,23 +74,23 @@ def _sorted_indices(text: str, first: tuple[int, ...], second: tuple[int, ...]) 
         b=tuple(kinds["b"]),
         m=tuple(kinds["m"]),
         n=tuple(kinds["n"]),
-        k=tuple(index for name, index in variables.items() if name not in terms.output),
+        k=tuple(index for name, index in variables.items() if name not in parsed.output),
         axes={
             tensor: tuple((variables[name],) for name in term)
-            for tensor, term in zip(("src", "weights", "dst"), terms, strict=True)
+            for tensor, term in zip(("src", "weights", "dst"), parsed, strict=True)
         },
         shapes={
             "src": first,
             "weights": second,
-            "dst": tuple(map(sizes.__getitem__, terms.output)),
+            "dst": tuple(map(sizes.__getitem__, parsed.output)),
         },
     )
 
 
-def _sizes(terms: Subscripts, first: tuple[int, ...], second: tuple[int, ...]) -> dict[str, int]:
+def _sizes(parsed: Subscripts, first: tuple[int, ...], second: tuple[int, ...]) -> dict[str, int]:
     """Each index's size, in order of first mention. A size of 1 broadcasts, as in NumPy."""
     sizes: dict[str, int] = {}
-    for term, shape in ((terms.first, first), (terms.second, second)):
+    for term, shape in ((parsed.first, first), (parsed.second, second)):
         own: dict[str, int] = {}
         for name, size in zip(term, shape, strict=True):
             known = sizes.get(name, 1)

@@ -1,4 +1,4 @@
-"""A forward convolution's geometry, and its dims as b, m, n and k."""
+"""Checks a forward convolution's geometry, and lowers it to an implicit GEMM."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LARGEST_SIZE = 2**31 - 1  # both back ends may hold a position in the image in 
 
 @dataclass(frozen=True)
 class Convolution:
-    """Channels are counted per group. `window` is 3-D; its last `rank` dims are the user's."""
+    """A convolution with `rank` spatial dims, padded to 3 in `window`. Channels are per group."""
 
     batch: int | None  # None if src has no such axis
     groups: int
@@ -54,7 +54,7 @@ class Convolution:
 
     @cached_property
     def by_image(self) -> Lowering:
-        """The same outputs in the same order, with mb as a batch dim, so that NCHW is a view."""
+        """A lowering with one GEMM per image, which can write an NCHW result without a copy."""
         return replace(self.lowering, b=(*self.lowering.b, MB), m=self.lowering.m[1:])
 
     def image(self, lowering: Lowering, src: Strided) -> Matrix:
@@ -67,7 +67,7 @@ class Convolution:
         )
 
     def in_place(self, lowering: Lowering, src: Strided) -> Matrix | None:
-        """The im2col matrix, where plain strides over src give it, as in most 1x1 convolutions."""
+        """The im2col matrix as a strided view of src, if it is one, as in most 1x1 convolutions."""
         if 0 in lowering.sizes.values():
             return None
         view = self._view(lowering, src)
@@ -101,7 +101,7 @@ def convolution(
     dilation: Any = 1,
     groups: Any = 1,
 ) -> Convolution:
-    """The geometry for shapes and arguments that are spelled as in PyTorch, once checked."""
+    """Validate the shapes and arguments, which follow PyTorch's, and return the geometry."""
     rank = len(weights) - 2
     shapes = f"src is {format_shape(src)} and weights is {format_shape(weights)}"
     if not 1 <= rank <= 3 or len(src) - rank not in (1, 2):
@@ -128,11 +128,12 @@ def convolution(
         tuple(_integer(each, name, 1) for each in _per_dim(value, name, rank))
         for name, value in (("stride", stride), ("dilation", dilation))
     )
-    reach = tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
-    pads = _padding(padding, reach, strides)
+    # How far the dilated kernel extends in each dim.
+    spans = tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
+    pads = _padding(padding, spans, strides)
     padded = tuple(size + sum(pad) for size, pad in zip(image, pads, strict=True))
-    if any(needed > size for needed, size in zip(reach, padded, strict=True)):
-        dilated = "" if reach == kernel else f", {format_shape(reach)} when dilated"
+    if any(needed > size for needed, size in zip(spans, padded, strict=True)):
+        dilated = "" if spans == kernel else f", {format_shape(spans)} when dilated"
         raise InvalidProblem(
             f"the kernel ({format_shape(kernel)}{dilated}) is larger than "
             f"the padded input ({format_shape(padded)})"
@@ -141,7 +142,7 @@ def convolution(
         raise InvalidProblem(
             f"the padded input is {format_shape(padded)}; expected sizes of at most {_LARGEST_SIZE}"
         )
-    output = tuple((padded[d] - reach[d]) // strides[d] + 1 for d in range(rank))
+    output = tuple((padded[d] - spans[d]) // strides[d] + 1 for d in range(rank))
     window = Window(
         image=_triple(image, 1),
         output=_triple(output, 1),
@@ -155,18 +156,18 @@ def convolution(
 
 
 def _padding(
-    padding: Any, reach: tuple[int, ...], strides: tuple[int, ...]
+    padding: Any, spans: tuple[int, ...], strides: tuple[int, ...]
 ) -> list[tuple[int, ...]]:
     """The padding before and after the image, in each dim."""
     if padding == "same":
         if max(strides) > 1:
             raise InvalidProblem(f"padding 'same' needs a stride of 1, but stride is {strides}")
-        return [((size - 1) // 2, size // 2) for size in reach]
+        return [((size - 1) // 2, size // 2) for size in spans]
     if isinstance(padding, str) and padding != "valid":
         raise InvalidProblem(f"padding is {padding!r}; expected 'same', 'valid' or integers")
     return [
         tuple(_integer(side, "padding", 0) for side in _per_dim(sides, "a dim's padding", 2))
-        for sides in _per_dim(0 if padding == "valid" else padding, "padding", len(reach))
+        for sides in _per_dim(0 if padding == "valid" else padding, "padding", len(spans))
     ]
 
 

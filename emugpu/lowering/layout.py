@@ -72,7 +72,6 @@ class Layout:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The extent of each dim."""
         return tuple(
             math.prod(block.size for block in self.blocks if block.dim == dim)
             for dim in range(self.rank)
@@ -96,7 +95,7 @@ class Layout:
         return Layout(self.type, self.rank, self.blocks, self.offset)
 
     def split(self, position: int, inner: int) -> Layout:
-        """The layout with the block at `position` cut in two. The first has the size `inner`."""
+        """The layout with the block at `position` split in two; the inner has size `inner`."""
         if not 0 <= position < len(self.blocks):
             raise InvalidProblem(f"{self} has no block at position {position}")
         dim, size, stride = block = self.blocks[position]
@@ -116,7 +115,7 @@ def times(first: int | None, second: int | None) -> int | None:
 
 
 def merged(blocks: Iterable[Block]) -> tuple[Block, ...]:
-    """Join each block to the one before it if it carries on where that ends."""
+    """Merge consecutive blocks of the same dim that are contiguous in memory."""
     kept: list[Block] = []
     for block in blocks:
         end = times(kept[-1].stride, kept[-1].size) if kept and kept[-1].dim == block.dim else None

@@ -1,4 +1,4 @@
-"""Seeing the tensors of a contraction or a convolution as the matrices of one GEMM."""
+"""Maps the tensors of a contraction or a convolution to the matrices of one batched GEMM."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.errors import Unsupported
 from emugpu.lowering.expression import Var
 from emugpu.lowering.layout import Block, Layout, dense_blocks
 from emugpu.lowering.mappers import KINDS, BlockMapper, Mapper
 from emugpu.problem.attributes import PARAMS, TENSORS
-from emugpu.problem.problem import label
+from emugpu.problem.problem import check_shape, label
 from emugpu.problem.tags import dense_strides
-from emugpu.problem.tensor import Strided, format_shape
+from emugpu.problem.tensor import Strided
 
 Indices = tuple[Var, ...]
-"""Outermost first."""
+"""Loop indices, outermost first."""
 
 # For each tensor: its operand in the mapper, and the kinds of its rows and of its columns.
 _ROLES = {"src": ("A", "mk"), "weights": ("B", "kn"), "dst": ("C", "mn")}
@@ -32,7 +32,7 @@ class Matrix(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     copy_of: Strided | None = None
-    groups: tuple[int, ...] = ()  # of a scale or a zero point, along each dim
+    groups: tuple[int, ...] = ()  # for a scale or a zero point: the group size along each dim
 
     @property
     def copied_bytes(self) -> int:
@@ -41,8 +41,9 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lowering:
-    """Each index of kind b is a batch dim of its own; those of another kind fold into one dim.
+    """Which loop indices of a contraction or a convolution make up a GEMM's b, m, n and k.
 
+    Each b index is a batch dim of its own, while the m, n and k indices fold into one dim each.
     `axes` has, for each axis of src, weights and dst, the indices that run along it.
     """
 
@@ -85,7 +86,7 @@ class Lowering:
     def _by_groups(
         self, name: str, shape: tuple[int, ...], groups: tuple[int, ...]
     ) -> tuple[Lowering, tuple[int, ...]]:
-        """The lowering whose indices count groups, and the group along each dim of the GEMM."""
+        """A lowering whose sizes count groups, and the group size along each of the GEMM's dims."""
         tensor = tensor_of(name)
         axes, shape = self.axes[tensor], (1,) * (len(groups) - len(shape)) + shape
         along = {axis[-1]: group for axis, group in zip(axes, groups, strict=True) if group > 1}
@@ -100,8 +101,8 @@ class Lowering:
                 ragged = sizes[index] % along[index] and any(sizes[i] > 1 for i in outer)
                 if ragged or not varying.isdisjoint(inner):
                     raise Unsupported(
-                        f"the groups of {label(name)} along {index.name} are not runs of the "
-                        "GEMM's elements; repeat its values, so that there is one for each element"
+                        f"the groups of {label(name)} along {index.name} are not contiguous in "
+                        "the GEMM; repeat its values, so that there is one for each element"
                     )
                 found[-1] = along[index] * math.prod(sizes[i] for i in inner)
                 sizes |= dict.fromkeys(inner, 1) | {index: -(-sizes[index] // along[index])}
@@ -111,7 +112,7 @@ class Lowering:
     def index_strides(self, name: str, array: Strided) -> dict[Var, int]:
         """The operand's stride along each index that it is not broadcast over."""
         tensor = tensor_of(name)
-        _check_shape(name, array.shape, self.shapes[tensor])
+        check_shape(name, array.shape, self.shapes[tensor])
         strides: dict[Var, int] = {}
         axes = map(reversed, (self.axes[tensor], array.shape, array.strides))
         for indices, size, stride in zip(*axes, strict=False):
@@ -145,7 +146,7 @@ class Lowering:
         return self._copy(shape, groups, order, strides, dtype)
 
     def result(self, kinds: str, dtype: np.dtype[Any]) -> Strided:
-        """A dense dst that needs no copy, with the kinds in this order, outermost first."""
+        """A dense layout that the GEMM can write directly. `kinds`, such as "bmn", is its order."""
         queued = BlockMapper(self.mapper)
         for operand, indices in (("A", self.b + self.m), ("B", self.n)):
             queued = queued.with_blocks(operand, self._blocks(operand, indices, {}).blocks)
@@ -160,7 +161,7 @@ class Lowering:
         return Strided(self.shapes["dst"], tuple(strides), dtype)
 
     def _blocks(self, operand: str, indices: Indices, strides: Mapping[Var, int]) -> Layout:
-        """A layout in bytes. An empty tensor has no addresses, so any layout does for it."""
+        """The operand's layout in bytes. A size of 0 becomes 1: an empty tensor is not read."""
         blocks = [
             Block(self.mapper.position(operand, i), self.sizes[i] or 1, strides.get(i, 0))
             for i in reversed(indices)
@@ -175,7 +176,7 @@ class Lowering:
         strides: Mapping[Var, int],
         dtype: np.dtype[Any],
     ) -> Matrix:
-        """The matrix over a dense copy of the operand. A wholly broadcast dim stays broadcast."""
+        """The matrix over a dense copy of the operand. Broadcast dims are not expanded."""
         stored = [
             any(strides.get(index) for index in group) or not size
             for group, size in zip(groups, shape, strict=True)
@@ -196,12 +197,3 @@ class Lowering:
 def tensor_of(name: str) -> str:
     """The tensor against which an operand broadcasts."""
     return name if name in TENSORS else PARAMS.get(name, "dst")
-
-
-def _check_shape(name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
-    found = f"{label(name)} has shape {format_shape(shape)}"
-    if name in ("dst", "mask") and shape != full:
-        raise InvalidProblem(f"{found}; expected the result's {format_shape(full)}")
-    pairs = zip(reversed(shape), reversed(full), strict=False)
-    if len(shape) > len(full) or any(size not in (1, whole) for size, whole in pairs):
-        raise InvalidProblem(f"{found}, which does not broadcast to {format_shape(full)}")

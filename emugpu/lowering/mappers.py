@@ -67,7 +67,7 @@ class Mapper:
         return variables.index(variable) if variable in variables else -1
 
     def map_to_bmnk(self, operand: str, kinds: Sequence[str], layout: Layout | View) -> Layout:
-        """The same addresses, less the offset, with a dim for each of `kinds`."""
+        """The operand's layout as a GEMM's, with one dim for each of `kinds` and no offset."""
         kinds = _check_kinds(kinds)
         self.variables(operand)
         if isinstance(layout, View):
@@ -100,7 +100,7 @@ class Mapper:
 
 @dataclass(frozen=True)
 class BlockMapper:
-    """A mapper with a queue of blocks for each kind. An earlier block lies further inside."""
+    """A mapper with a queue of blocks for each kind. Blocks are queued innermost first."""
 
     mapper: Mapper
     queued: tuple[tuple[str, Block], ...] = ()
@@ -120,7 +120,7 @@ class BlockMapper:
         return BlockMapper(self.mapper, (*self.queued, *((operand, block) for block in pushed)))
 
     def map_from_bmnk(self, target: str, kinds: Sequence[str], bmnk_layout: Layout) -> Layout:
-        """A dense layout of `target`, made by cutting the queued blocks to `bmnk_layout`'s."""
+        """A dense layout of `target`, from the queued blocks, split to match `bmnk_layout`'s."""
         kinds = _check_kinds(kinds)
         rank = self.mapper.rank(target)
         if bmnk_layout.rank > 3 or bmnk_layout.offset:
@@ -139,24 +139,26 @@ class BlockMapper:
         for kind, queue in queues.items():
             if queue:
                 raise MappingError(
-                    f"left-over: the {kind} queue still holds the block {_shown(*queue[0])}"
+                    f"left-over: the {kind} queue still holds the block {format_block(*queue[0])}"
                 )
         return Layout(bmnk_layout.type, rank, dense_blocks(pieces))
 
-    def _queue(self, kind: str, target: str | None = None) -> Iterator[tuple[Var, Block]]:
+    def _queue(self, kind: str, target: str | None = None) -> Iterator[tuple[Block, Var]]:
         for operand, block in self.queued:
             variable = self.mapper.variable(operand, block.dim)
             wanted = target is None or variable in self.mapper.variables(target)
             if wanted and block.size > 1 and self.mapper.kind(variable) == kind:
-                yield variable, block
+                yield block, variable
 
     def __str__(self) -> str:
-        queues = {kind: " ".join(_shown(*entry) for entry in self._queue(kind)) for kind in KINDS}
+        queues = {
+            kind: " ".join(format_block(*entry) for entry in self._queue(kind)) for kind in KINDS
+        }
         return "; ".join(f"{kind}: {blocks or 'empty'}" for kind, blocks in queues.items())
 
 
-def _take(queue: deque[tuple[Var, Block]], wanted: Block, kind: str) -> Iterator[tuple[Var, int]]:
-    """Use up as much from the front of the queue as makes one block."""
+def _take(queue: deque[tuple[Block, Var]], wanted: Block, kind: str) -> Iterator[tuple[Var, int]]:
+    """Pop blocks from the queue until they fill `wanted`. The last one is split if too large."""
     need = wanted.size
     while need > 1:
         if not queue:
@@ -164,21 +166,17 @@ def _take(queue: deque[tuple[Var, Block]], wanted: Block, kind: str) -> Iterator
                 f"cannot-split: the {kind} queue runs out, "
                 f"with {need} of the block {format_block(wanted)} still to fill"
             )
-        variable, front = queue.popleft()
+        front, variable = queue.popleft()
         size = min(front.size, need)
         if max(front.size, need) % size:
             raise MappingError(
-                f"cannot-split: the block {_shown(variable, front)} does not fit "
+                f"cannot-split: the block {format_block(front, variable)} does not fit "
                 f"the {need} that the block {format_block(wanted)} needs"
             )
         if front.size > size:
-            queue.appendleft((variable, front._replace(size=front.size // size)))
+            queue.appendleft((front._replace(size=front.size // size), variable))
         need //= size
         yield variable, size
-
-
-def _shown(variable: Var, block: Block) -> str:
-    return format_block(block, variable)
 
 
 def _check_kinds(kinds: Sequence[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
+from emugpu.quantities import counted
 
 _ELLIPSIS = "..."
 _ORDINALS = ("first", "second")
@@ -21,10 +22,10 @@ class Subscripts(NamedTuple):
 
 def parse_subscripts(text: str, ranks: tuple[int, int]) -> Subscripts:
     inputs, arrow, output = text.partition("->")
-    terms = [_term(term, text) for term in inputs.split(",")]
+    terms = [_parse_indices(term, text) for term in inputs.split(",")]
     if len(terms) != 2:
         raise InvalidProblem(
-            f"the subscripts {text!r} name {len(terms)} operand{'s' * (len(terms) > 1)}; "
+            f"the subscripts {text!r} name {counted(len(terms), 'operand')}; "
             "expected exactly two operands"
         )
     spans = []
@@ -36,21 +37,21 @@ def parse_subscripts(text: str, ranks: tuple[int, int]) -> Subscripts:
                 f"but the {ordinal} operand has {rank}"
             )
         spans.append(rank - named)
-    hidden = [f"{_ELLIPSIS}{position}" for position in range(max(spans))]
+    unnamed = [f"{_ELLIPSIS}{position}" for position in range(max(spans))]
     letters = [index for term in terms for index in term if index != _ELLIPSIS]
     if arrow:
-        result = _term(output, text)
-        _check_output(result, letters, bool(hidden), text)
+        result = _parse_indices(output, text)
+        _check_output(result, letters, bool(unnamed), text)
     else:
         result = [_ELLIPSIS, *sorted(index for index in letters if letters.count(index) == 1)]
     first, second = (
-        _expanded(term, hidden[len(hidden) - span :])
+        _expanded(term, unnamed[len(unnamed) - span :])
         for term, span in zip(terms, spans, strict=True)
     )
-    return Subscripts(first, second, _expanded(result, hidden))
+    return Subscripts(first, second, _expanded(result, unnamed))
 
 
-def _term(term: str, text: str) -> list[str]:
+def _parse_indices(term: str, text: str) -> list[str]:
     indices: list[str] = re.findall(r"\.\.\.|[^ ]", term)
     for index in indices:
         if index != _ELLIPSIS and not (index.isascii() and index.isalpha()):
@@ -63,16 +64,16 @@ def _term(term: str, text: str) -> list[str]:
     return indices
 
 
-def _check_output(output: list[str], letters: list[str], has_hidden: bool, text: str) -> None:
+def _check_output(output: list[str], letters: list[str], has_unnamed: bool, text: str) -> None:
     fault = f"malformed subscripts {text!r}: the output"
     for index in output:
         if output.count(index) > 1:
             raise InvalidProblem(f"{fault} repeats the index {index!r}")
         if index != _ELLIPSIS and index not in letters:
             raise InvalidProblem(f"{fault}'s index {index!r} is in neither operand")
-    if has_hidden and _ELLIPSIS not in output:
+    if has_unnamed and _ELLIPSIS not in output:
         raise InvalidProblem(f"{fault} needs a '...' for the operands' unnamed dims")
 
 
-def _expanded(term: list[str], hidden: list[str]) -> tuple[str, ...]:
-    return tuple(each for index in term for each in (hidden if index == _ELLIPSIS else [index]))
+def _expanded(term: list[str], unnamed: list[str]) -> tuple[str, ...]:
+    return tuple(each for index in term for each in (unnamed if index == _ELLIPSIS else [index]))

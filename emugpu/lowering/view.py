@@ -20,7 +20,7 @@ from emugpu.lowering.layout import (
 
 @dataclass(frozen=True, init=False)
 class View:
-    """A window onto a tensor.
+    """A tensor that is indexed by expressions of loop variables.
 
     Args:
         extents: The view's variables, in order, each with its extent.
@@ -68,7 +68,7 @@ class View:
 
     def pseudo_layout(self) -> Layout:
         """A layout over the variables, whose elements may overlap. It ignores starts."""
-        layout = self._prepared()
+        layout = self._idle_blocks_last()
         left = dict(zip(self.variables, self.shape, strict=True))
         blocks: list[tuple[int, int, int | None]] = []
         position = 0
@@ -100,8 +100,8 @@ class View:
                 )
         return Layout(layout.type, len(self.variables), blocks)
 
-    def _prepared(self) -> Layout:
-        """The layout without blocks of size 1 that the view does not move along."""
+    def _idle_blocks_last(self) -> Layout:
+        """The layout, with the size-1 blocks that no variable steps through moved outermost."""
         moving = {v for v, extent in zip(self.variables, self.shape, strict=True) if extent > 1}
         inner: list[Block] = []
         idle: list[Block] = []

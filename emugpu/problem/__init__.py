@@ -1,1 +1,1 @@
-"""Private: what is to be computed. Types, tensor descriptors and attributes; no data."""
+"""Private: descriptions of what to compute: element types, tensor descriptors and attributes."""

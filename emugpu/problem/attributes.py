@@ -13,7 +13,7 @@ TENSORS = ("src", "weights", "dst")
 SCALES = {f"{tensor}_scale": tensor for tensor in TENSORS}
 ZERO_POINTS = {f"{tensor}_zero_point": tensor for tensor in TENSORS}
 PARAMS = {"output_scale": "dst", **SCALES, **ZERO_POINTS}
-"""The name of each scale and zero point, and the tensor against which it broadcasts."""
+"""Maps the name of each scale and zero point to the tensor against which it broadcasts."""
 
 _CHOICES = {
     "fpmath": ("strict", "tf32", "f16", "bf16", "any"),
@@ -36,12 +36,12 @@ def kind_of(value: float) -> ScalarKind:
 class Param:
     """A scale or a zero point.
 
-    `scalar` is set if it is one number that is given when planning, and not at run time. Back ends
-    read the number from its array, so one plan serves all numbers of that kind. `value` is only
-    for showing it, and for `plan.run` to fill in.
+    `scalar` is set for a single number that is known when planning. Back ends read that number
+    from an array, so one plan serves every number of the same `ScalarKind`. `value` is used only
+    in reports, and as the default in `plan.run`.
 
-    Index i along an axis of its tensor takes the value at `i // groups[axis]`; the last group may
-    be short. Without `groups` it broadcasts, as it does along any axis where it has one value.
+    Element i along an axis of the tensor uses the value at `i // groups[axis]`; the last group may
+    be short. Without `groups`, or along an axis of size 1, the values broadcast as in NumPy.
     """
 
     desc: TensorDesc
@@ -54,14 +54,14 @@ class Param:
             self.__dict__["scalar"] = kind_of(self.value)
 
     def group(self, axis: int) -> int:
-        """How many neighbours along `axis` share a value; 0 if all of them do."""
+        """How many consecutive elements along `axis` share a value; 0 if all of them do."""
         if self.desc.shape[axis] == 1:
             return 0
         return self.groups[axis] if self.groups else 1
 
     @property
     def has_groups(self) -> bool:
-        """Whether it has several values, and along some axis neighbours share one."""
+        """Whether it is group-wise, as opposed to per-tensor, per-channel or per-element."""
         return any(self.group(axis) > 1 for axis in range(self.desc.ndim))
 
 
@@ -82,11 +82,11 @@ class Attributes:
     race_seed: int | None = None
     rounding: Stochastic | None = None
     dynamic_scale: str | None = None
-    """Either mode, "mx" or "fp", makes `dst_scale` an output, worked out from the result."""
+    """Either mode, "mx" or "fp", makes `dst_scale` an output, computed from the result."""
     apply_to_int: bool = True
-    """Whether integer weights may be widened to a float src's type. Only a log says no."""
+    """Whether integer weights may be converted to a float src's type. Only a log can unset it."""
     neutral: tuple[str, ...] = field(default=(), init=False, compare=False)
-    """Given, but counted as not set, as in oneDNN: an output scale of 1, a zero point of 0."""
+    """Names that were given but are ignored, as in oneDNN: output scale 1, or zero point 0."""
 
     def __post_init__(self) -> None:
         if len(self.post_ops) > MAX_POST_OPS:

@@ -1,4 +1,4 @@
-"""The element types. `numerics/types.h` says how each widens and rounds, under the same name."""
+"""The element types. `numerics/types.h` defines their conversions, under the same names."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class DType(StrEnum):
 
     @property
     def smallest(self) -> float:
-        """The least positive float. `limits` has 0 if it was first asked under flush-to-zero."""
+        """The smallest subnormal. `finfo` caches 0 for it, if first called under flush-to-zero."""
         return math.ldexp(1.0, int(self.limits.minexp - self.limits.nmant))
 
     def bytes_of(self, count: int) -> int:
@@ -69,14 +69,14 @@ class DType(StrEnum):
 
 FP8 = (DType.F8_E4M3, DType.F8_E5M2)
 
-# Both byte orders: the order of the bytes is a matter for whoever loads them.
+# Both byte orders map to the same type; the code that loads an array handles its byte order.
 FROM_NUMPY: dict[np.dtype[Any], DType] = {
     spelling: type_ for type_ in DType for spelling in (type_.numpy, type_.numpy.newbyteorder())
 }
 
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:
-    """Read oneDNN's name of a type, or anything that NumPy takes for one."""
+    """The type for a oneDNN type name, or for anything that `numpy.dtype` accepts."""
     if isinstance(value, str) and value in tuple(DType):
         return DType(value)
     expected = f"expected one of {', '.join(DType)}"

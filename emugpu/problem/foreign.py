@@ -1,4 +1,4 @@
-"""Other libraries' arrays. Nothing here imports those libraries: their users already have."""
+"""Recognises and converts PyTorch tensors and pyopencl arrays, without importing either library."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BY_NAME = {f"torch.{type_.numpy.name}": type_ for type_ in DType}
 
 
 def is_resident(value: object) -> bool:
-    """Whether it is a pyopencl array."""
+    """Whether the value is a pyopencl array, which resides in device memory."""
     module = sys.modules.get("pyopencl.array")
     return isinstance(value, getattr(module, "Array", ()))
 
@@ -30,7 +30,7 @@ def torch_type(dtype: object) -> DType | None:
 
 
 def from_torch(tensor: Any, name: str) -> np.ndarray:
-    """A NumPy view of a CPU tensor, with the same strides. Two fp4 in a byte come as uint8."""
+    """A NumPy view of a CPU tensor, with the same strides. Packed fp4 pairs become uint8."""
     torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise InvalidProblem(f"{name} is on {tensor.device}; pass its .cpu() copy")
@@ -54,7 +54,7 @@ def is_fp4_pairs(tensor: Any) -> bool:
 
 
 def to_torch(array: np.ndarray) -> Any:
-    """A tensor over the array's memory."""
+    """A PyTorch tensor that shares the array's memory."""
     torch = sys.modules["torch"]
     if array.dtype.isbuiltin == 1:
         return torch.from_numpy(array)

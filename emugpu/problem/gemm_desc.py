@@ -47,7 +47,7 @@ class GemmDesc:
 
     @property
     def acc_type(self) -> DType:
-        """The accumulator of the two GEMM implementations."""
+        """The accumulator type of oneDNN 2.3's nocopy and ref_gemm kernels."""
         if self.a_type.is_8bit and self.b_type.is_8bit:
             return DType.S32
         return DType.F16 if self.a_type == self.b_type == DType.F16 else DType.F32
@@ -93,7 +93,7 @@ class GemmDesc:
 
     @property
     def bias_mask(self) -> int:
-        """Upstream's mask: 2 varies along m, 4 along n. At rank 4 it overlooks m."""
+        """oneDNN's bias mask: 2 if it varies along m, 4 along n. At rank 4, oneDNN ignores m."""
         bias = self.problem.bias
         if bias is None:
             return 0
@@ -102,7 +102,7 @@ class GemmDesc:
 
 
 def is_transposed(desc: TensorDesc) -> bool:
-    """Any other layout stands for its dense row-major copy."""
+    """Whether the matrix is column-major. Any other layout is treated as row-major."""
     return desc.strides[-2] == 1 and (desc.strides[-1] > 1 or desc.strides[-1] == RUNTIME)
 
 

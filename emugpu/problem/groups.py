@@ -1,4 +1,4 @@
-"""Scales and zero points that neighbouring elements share."""
+"""Group-wise scales and zero points, where a block of elements shares one value."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _LISTED_DIVISORS = 12
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """A scale or a zero point with one of `values` for each box of `groups` elements.
+    """A scale or a zero point with one of `values` for each block of shape `groups`.
 
-    `groups` goes with the tensor's last axes. The last group along an axis may be short.
+    `groups` applies to the tensor's last axes. The last group along an axis may be short.
     """
 
     values: Any
@@ -35,10 +35,10 @@ class Grouped:
 
 @dataclass(frozen=True, eq=False)
 class DynamicScale:
-    """A dst scale that is worked out from the result, and written to the array `out`.
+    """A dst scale that is computed from the result, and written to the array `out`.
 
     Its groups follow from the shape of `out`, or from `groups` as in `Grouped`. Mode "mx" gives
-    powers of two. Mode "fp" gives the group's largest magnitude over the largest value of dst.
+    powers of two. "fp" gives the group's largest magnitude divided by the maximum of dst's type.
     """
 
     out: Any
@@ -52,9 +52,9 @@ class DynamicScale:
 
 
 def groups_of(what: str, shape: _Sizes, full: _Sizes, given: _Sizes = ()) -> _Sizes:
-    """The group along each axis of a tensor of shape `full`, for values of `shape`.
+    """The group size along each axis, for scales or zero points of `shape` on a tensor of `full`.
 
-    Values that merely broadcast have no groups, (). Without `given` they follow from the shapes.
+    Sizes that are not `given` follow from the two shapes. Plain broadcasting returns ().
     """
     found = f"{what} has shape {format_shape(shape)}"
     if len(given) > len(full):
@@ -64,7 +64,7 @@ def groups_of(what: str, shape: _Sizes, full: _Sizes, given: _Sizes = ()) -> _Si
     for size, whole, group in zip(shape, full, padded, strict=True):
         if group is not None and whole != RUNTIME and size not in (1, -(-whole // group)):
             counts = tuple(
-                ours if step is None else -(-total // step)
+                ours if step is None or total == RUNTIME else -(-total // step)
                 for ours, total, step in zip(shape, full, padded, strict=True)
             )
             raise InvalidProblem(
@@ -84,18 +84,18 @@ def groups_of(what: str, shape: _Sizes, full: _Sizes, given: _Sizes = ()) -> _Si
 
 
 def _shapes_that_fit(shape: _Sizes, full: _Sizes) -> str:
-    """The first axis that does not fit takes each of its tensor's divisors in turn."""
+    """Valid shapes to suggest. They differ in the first axis that does not divide the tensor's."""
     fits = [
         size == 1 or whole == RUNTIME or (0 < size <= whole and whole % size == 0)
         for size, whole in zip(shape, full, strict=True)
     ]
     axis = fits.index(False)
-    mended = [size if fit else whole for size, whole, fit in zip(shape, full, fits, strict=True)]
+    repaired = [size if fit else whole for size, whole, fit in zip(shape, full, fits, strict=True)]
     whole = full[axis]
     divisors = [size for size in range(2, min(whole, 4097)) if whole % size == 0]
     divisors.sort(key=lambda size: abs(size - shape[axis]))
     sizes = sorted({1, whole, *divisors[: _LISTED_DIVISORS - 2]})
-    shapes = (format_shape((*mended[:axis], size, *mended[axis + 1 :])) for size in sizes)
+    shapes = (format_shape((*repaired[:axis], size, *repaired[axis + 1 :])) for size in sizes)
     return f"a shape such as {', '.join(shapes)}"
 
 

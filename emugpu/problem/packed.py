@@ -19,7 +19,7 @@ _TYPES = ", ".join(type_ for type_ in DType if type_.bits == 4)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Packed:
-    """A 4-bit tensor whose elements lie in `buffer` as `desc` lays them out. Nothing is copied.
+    """A 4-bit tensor stored in `buffer`, in the layout that `desc` gives. Nothing is copied.
 
     `buffer` is any contiguous array or bytes. Strides count elements, and the element at an even
     offset is the low half of its byte.
@@ -66,21 +66,21 @@ class Packed:
         return Packed(self.buffer, view_desc(shape, self.desc.type, strides))
 
     def unpack(self) -> np.ndarray:
-        """A new ml_dtypes array, an element to a byte, with the same strides."""
-        return as_strided(self._codes(), self.shape, self.strides).view(self.dtype)
+        """A new ml_dtypes array, one element per byte, with the same strides."""
+        return as_strided(self._nibbles(), self.shape, self.strides).view(self.dtype)
 
     def _store(self, values: np.ndarray) -> None:
-        codes = self._codes()
-        as_strided(codes, self.shape, self.strides)[...] = values.view(np.uint8) & 15
-        self.buffer[: codes.size // 2] = codes[::2] | codes[1::2] << 4
+        nibbles = self._nibbles()
+        as_strided(nibbles, self.shape, self.strides)[...] = values.view(np.uint8) & 15
+        self.buffer[: nibbles.size // 2] = nibbles[::2] | nibbles[1::2] << 4
 
-    def _codes(self) -> np.ndarray:
+    def _nibbles(self) -> np.ndarray:
         used = self.buffer[: self.desc.type.bytes_of(span(self.desc))]
         used = used.get().view(np.uint8) if is_resident(used) else used
-        codes = np.empty(2 * used.size, np.uint8)
-        np.bitwise_and(used, 15, out=codes[::2])
-        np.right_shift(used, 4, out=codes[1::2])
-        return codes
+        nibbles = np.empty(2 * used.size, np.uint8)
+        np.bitwise_and(used, 15, out=nibbles[::2])
+        np.right_shift(used, 4, out=nibbles[1::2])
+        return nibbles
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.unpack(), dtype)
@@ -98,14 +98,14 @@ def pack(array: Any) -> Packed:
             f"pack's array is {array.dtype}; expected ml_dtypes.int4, uint4 or float4_e2m1fn"
         )
     if array.ndim > 1 and is_transposed(view_desc(array.shape, type_, array.strides)):
-        return _packed_by_rows(array.mT, type_).T
-    return _packed_by_rows(array, type_)
+        return _pack_row_major(array.mT, type_).T
+    return _pack_row_major(array, type_)
 
 
-def _packed_by_rows(array: np.ndarray, type_: DType) -> Packed:
-    codes = np.ravel(array.view(np.uint8))
-    buffer = codes[::2] & 15
-    buffer[: codes.size // 2] |= codes[1::2] << 4
+def _pack_row_major(array: np.ndarray, type_: DType) -> Packed:
+    nibbles = np.ravel(array.view(np.uint8))
+    buffer = nibbles[::2] & 15
+    buffer[: nibbles.size // 2] |= nibbles[1::2] << 4
     return Packed(buffer, TensorDesc(array.shape, type_))
 
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.attributes import PARAMS, Attributes, Param
+from emugpu.problem.attributes import PARAMS, TENSORS, Attributes, Param
 from emugpu.problem.dtypes import DType
+from emugpu.problem.groups import groups_of
 from emugpu.problem.post_ops import Sum
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime, varying_dims
@@ -36,13 +37,7 @@ class Problem:
                     f"{label(name)} has {desc.ndim} dims and the result {self.dst.ndim}; "
                     "expected equal ranks of at least 2"
                 )
-        shape = result_shape(self.src.shape, self.weights.shape)
-        for name in ("dst", "mask"):
-            if name in operands and operands[name].shape != shape:
-                raise InvalidProblem(
-                    f"{label(name)} has shape {format_shape(operands[name].shape)}; "
-                    f"expected the result's {format_shape(shape)}"
-                )
+        check_shape("dst", self.dst.shape, result_shape(self.src.shape, self.weights.shape))
         if "mask" in operands and operands["mask"].type != DType.U8:
             raise InvalidProblem(f"{label('mask')} is {operands['mask'].type}; expected uint8")
         params = self.attrs.params()
@@ -50,9 +45,9 @@ class Problem:
             against = operands[PARAMS.get(name, "dst")]
             if name in params and params[name].groups:
                 _check_groups(name, params[name], against)
-            elif name not in ("src", "weights"):
-                _check_broadcast(name, desc, against)
-        # In a grouped convolution, the one axis of the channels has become two.
+            elif name not in TENSORS:
+                check_shape(name, desc.shape, against.shape)
+        # In a grouped convolution, the channel axis is split in two.
         scale = self.attrs.output_scale
         if scale is not None and len(varying_dims(scale.desc)) > 1 + (self.window is not None):
             raise InvalidProblem(
@@ -68,7 +63,7 @@ class Problem:
             )
 
     def operands(self) -> dict[str, TensorDesc]:
-        """Every tensor, under the name by which its array is bound."""
+        """Every tensor, under the name by which back ends look up its array."""
         found = {"src": self.src, "weights": self.weights, "dst": self.dst}
         if self.bias is not None:
             found["bias"] = self.bias
@@ -84,14 +79,14 @@ class Problem:
 
 
 def with_values(problem: Problem, values: Mapping[str, float]) -> Problem:
-    """The problem with these values for its scalar scales and zero points, and no other values."""
+    """A copy whose scalar scales and zero points have these values. Those left out have none."""
     params = problem.attrs.params().items()
     scalars = {name: replace(x, value=values.get(name)) for name, x in params if x.scalar}
     return replace(problem, attrs=replace(problem.attrs, **scalars)) if scalars else problem  # type: ignore[arg-type]
 
 
 def beta_of(problem: Problem) -> float:
-    """The factor by which the old dst is added; 0 if there is no `Sum`."""
+    """BLAS's beta: the scale of the `Sum` post-op, or 0 if there is none."""
     return next((op.scale for op in problem.attrs.post_ops if isinstance(op, Sum)), 0.0)
 
 
@@ -109,20 +104,25 @@ def result_shape(src: tuple[int, ...], weights: tuple[int, ...]) -> tuple[int, .
 
 
 def label(name: str) -> str:
-    """How the user spells the argument that holds an operand."""
+    """An operand's name in messages: the argument through which the user passed it."""
     if name in PARAMS and name != "output_scale":
         tensor, kind = name.split("_", 1)
         return f"{kind}s[{tensor!r}]"
     return {"dst": "out", "old": "c", "mask": "dropout's mask"}.get(name, name)
 
 
-def _check_broadcast(name: str, desc: TensorDesc, against: TensorDesc) -> None:
-    for size, full in zip(desc.shape, against.shape, strict=True):
-        if size not in (1, full) and full != RUNTIME:
-            raise InvalidProblem(
-                f"{label(name)} has shape {format_shape(desc.shape)}, "
-                f"which does not broadcast to {format_shape(against.shape)}"
-            )
+def check_shape(name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
+    """Raise unless an operand broadcasts to `full`. Outputs must have exactly that shape."""
+    sizes = zip(reversed(shape), reversed(full), strict=False)
+    if name in ("dst", "mask") and shape != full:
+        fault = "; expected the result's"
+    elif len(shape) > len(full) or any(x not in (1, y) and y != RUNTIME for x, y in sizes):
+        fault = ", which does not broadcast to"
+    else:
+        return
+    raise InvalidProblem(
+        f"{label(name)} has shape {format_shape(shape)}{fault} {format_shape(full)}"
+    )
 
 
 def _check_groups(name: str, param: Param, against: TensorDesc) -> None:
@@ -130,12 +130,4 @@ def _check_groups(name: str, param: Param, against: TensorDesc) -> None:
         raise InvalidProblem(
             f"{label(name)} has the groups {param.groups}; expected {against.ndim} positive sizes"
         )
-    pairs = zip(against.shape, param.groups, strict=True)
-    counts = tuple(full if full == RUNTIME else -(-full // group) for full, group in pairs)
-    sizes = zip(param.desc.shape, counts, strict=True)
-    if any(size not in (1, count) and count != RUNTIME for size, count in sizes):
-        raise InvalidProblem(
-            f"{label(name)} has shape {format_shape(param.desc.shape)}; expected "
-            f"{format_shape(counts)}, for groups of {format_shape(param.groups)} "
-            f"in {format_shape(against.shape)}"
-        )
+    groups_of(label(name), param.desc.shape, against.shape, param.groups)  # raises on a mismatch

@@ -1,4 +1,4 @@
-"""Tensors in a narrow type with their scales, and the common ways to make them."""
+"""Quantized tensors with their scales and zero points, and the common quantization schemes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from emugpu.problem.post_ops import as_integer
 
 
 class Scheme(NamedTuple):
-    """`scale_type` None is the input's float type, and `group` None is the whole axis."""
+    """A quantization scheme. By default a scale has the input's type and covers a whole axis."""
 
     type: DType
     scale_type: DType | None = None
@@ -40,9 +40,9 @@ _WIDE_FLOATS = (DType.F32, DType.F16, DType.BF16)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quantized:
-    """Stands for `(values - zero_points) * scales * tensor_scale`. Made by `emugpu.quantize`.
+    """Represents `(values - zero_points) * scales * tensor_scale`. Made by `emugpu.quantize`.
 
-    Each scale and zero point serves a box of `groups` elements. 4-bit `values` are `Packed`.
+    Each scale and zero point applies to a block of shape `groups`. 4-bit `values` are `Packed`.
     """
 
     values: Any
@@ -84,7 +84,7 @@ class Quantized:
 
     @in_default_float_mode
     def dequantize(self) -> np.ndarray:
-        """The f32 array that it stands for."""
+        """The tensor's real values, in f32."""
         result = np.asarray(self.values).astype(np.float32)
         scales, points = self._params
         if points is not None:
@@ -94,13 +94,13 @@ class Quantized:
 
     @property
     def _params(self) -> tuple[Grouped, Grouped | None]:
-        """What a product is given. It takes one scale, so the tensor's is multiplied in."""
-        scales = self.scales if self.tensor_scale == 1 else self._whole_scales()
+        """The scales and zero points to pass to `matmul`. The scales include `tensor_scale`."""
+        scales = self.scales if self.tensor_scale == 1 else self._combined_scales()
         points = None if self.zero_points is None else Grouped(self.zero_points, self.groups)
         return Grouped(scales, self.groups), points
 
-    def _whole_scales(self) -> np.ndarray:
-        """Widening takes longer than a one-row product, so it is redone only after an edit."""
+    def _combined_scales(self) -> np.ndarray:
+        """`scales * tensor_scale`. It costs more than a GEMV, so it is kept until they change."""
         content = self.scales.tobytes("A")
         last: tuple[bytes, np.ndarray] | None = self.__dict__.get("_widened")
         if last is None or last[0] != content:
@@ -116,15 +116,15 @@ class Quantized:
 def quantize(
     tensor: Any, scheme: str, *, group: Any = None, axis: int | None = None, scale_dtype: Any = None
 ) -> Quantized:
-    """Round a tensor to the nearest values of a narrow type, with a scale for each group.
+    """Quantize a tensor by rounding to nearest, with a scale for each group.
 
     Args:
         scheme: "u4" or "u8", with zero points; "s4", "s8", "f8_e4m3" or "f8_e5m2", without;
             or "mxfp8", "mxfp4" or "nvfp4".
-        group: How many neighbours along `axis` share a scale; the last group may be short. By
-            default 32 for MX, 16 for NVFP4, and else the whole axis. A tuple gives a box over
+        group: How many elements along `axis` share a scale; the last group may be short. By
+            default 32 for MX, 16 for NVFP4, and else the whole axis. A tuple gives a block over
             the last axes, such as (128, 128).
-        axis: The one that the product sums over. By default -2, as for weights; -1 suits src.
+        axis: The k axis, which the GEMM sums over. By default -2, for weights; use -1 for src.
         scale_dtype: f32, f16 or bf16. By default the tensor's own for integers, and f32 for fp8.
     """
     if not isinstance(scheme, str) or scheme not in SCHEMES:
@@ -134,8 +134,8 @@ def quantize(
     scale_type = _scale_type(scheme, FROM_NUMPY.get(array.dtype), scale_dtype)
     x = _finite_f32(array)
     groups = _groups(x.shape, chosen.group if group is None else group, axis)
-    high = np.maximum(_over_groups(np.maximum, x, groups), 0).astype(np.float64)
-    low = np.minimum(_over_groups(np.minimum, x, groups), 0).astype(np.float64)
+    high = np.maximum(_reduce_groups(np.maximum, x, groups), 0).astype(np.float64)
+    low = np.minimum(_reduce_groups(np.minimum, x, groups), 0).astype(np.float64)
     top, largest = np.maximum(high, -low), float(chosen.type.limits.max)
 
     points, tensor_scale = None, 1.0
@@ -146,15 +146,15 @@ def quantize(
     elif scale_type == DType.F8_E4M3:
         limits = scale_type.limits
         whole = top.max(initial=0) / largest / float(limits.max)
-        tensor_scale = float(_covering(np.asarray(whole), DType.F32))
+        tensor_scale = float(_round_scales_up(np.asarray(whole), DType.F32))
         wanted = top / largest / tensor_scale
         scales = wanted.clip(float(limits.smallest_normal), float(limits.max))
         scales = scales.astype(np.float32).astype(scale_type.numpy)
     elif chosen.has_zero_points:
-        scales = _covering((high - low) / largest, scale_type)
+        scales = _round_scales_up((high - low) / largest, scale_type)
         points = np.rint(-low / scales.astype(np.float64)).clip(0, largest).astype(np.uint8)
     else:
-        scales = _covering(top / largest, scale_type)
+        scales = _round_scales_up(top / largest, scale_type)
 
     x /= spread(scales.astype(np.float32) * np.float32(tensor_scale), groups, x.shape)
     if not chosen.type.is_float:
@@ -199,15 +199,15 @@ def _groups(shape: tuple[int, ...], group: Any, axis: int | None) -> tuple[int, 
     return tuple(size if dim == along else 1 for dim in range(rank))
 
 
-def _over_groups(function: np.ufunc, x: np.ndarray, groups: tuple[int, ...]) -> np.ndarray:
+def _reduce_groups(function: np.ufunc, x: np.ndarray, groups: tuple[int, ...]) -> np.ndarray:
     for axis, group in enumerate(groups):
         if group > 1 and x.shape[axis]:
             x = function.reduceat(x, np.arange(0, x.shape[axis], group), axis)
     return x
 
 
-def _covering(wanted: np.ndarray, type_: DType) -> np.ndarray:
-    """The least positive values of the type that are not below `wanted`, so that nothing clips."""
+def _round_scales_up(wanted: np.ndarray, type_: DType) -> np.ndarray:
+    """Round scales up to positive values of `type_`, so that no quantized value is clipped."""
     if wanted.max(initial=0) > float(type_.limits.max):
         raise InvalidProblem(
             f"a scale of {wanted.max():g} is beyond {type_}; use scale_dtype='f32'"

@@ -40,7 +40,7 @@ def block_size(blocks: InnerBlocks, dim: int) -> int:
 def dense_strides(
     shape: Sequence[int], order: Sequence[int] | None = None, blocks: InnerBlocks = ()
 ) -> tuple[int, ...]:
-    """Outer strides with no gaps. Everything outside a run-time dim is run-time too."""
+    """The strides of a dense layout. A stride that depends on a run-time dim is `RUNTIME`."""
     strides = [RUNTIME] * len(shape)
     stride = math.prod(size for _, size in blocks)
     for dim in reversed(range(len(shape)) if order is None else order):

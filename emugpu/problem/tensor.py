@@ -86,7 +86,7 @@ class TensorDesc:
 
 
 class Strided(NamedTuple):
-    """A NumPy array without its data. Strides are in bytes, and need not be whole elements."""
+    """A NumPy array's shape, strides and type. Strides are in bytes, and may be unaligned."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -102,7 +102,7 @@ class Strided(NamedTuple):
 
 
 def span(desc: TensorDesc) -> int:
-    """The elements from the first to the last in memory, those in gaps included."""
+    """The number of elements from a tensor's lowest address to its highest, padding included."""
     steps = zip(desc.shape, desc.strides, strict=True)
     return 0 if 0 in desc.shape else 1 + sum((count - 1) * abs(stride) for count, stride in steps)
 

@@ -14,7 +14,7 @@ class Window:
         image[..., mb, ic, od * stride[0] - padding[0] + kd * dilation[0], ...]
 
     The array bound as src is then the image: any batch dims, then (mb, ic, d, h, w).
-    Positions outside it are staged as 0, whatever src's zero point and scale.
+    Positions outside it are read as 0, whatever src's zero point and scale.
     """
 
     image: Triple

@@ -1,4 +1,4 @@
-"""benchdnn's `--matmul` language, of oneDNN v2.3 to v3.13: text to `Problem` and back.
+"""Reads and writes benchdnn's `--matmul` options, from oneDNN v2.3 ("v2") to v3.13 ("v3").
 
-tokens -> script -> Case -> lowering -> Problem -> writer -> text
+`script` expands `tokens` into `Case`s, `lowering` makes each a `Problem`, and `writer` goes back.
 """

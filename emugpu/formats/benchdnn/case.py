@@ -1,4 +1,4 @@
-"""One case: a problem, with one value for each option. It holds only text, so it travels well."""
+"""One test case: sizes, and one value for each option, as text that is cheap to send to workers."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from emugpu.errors import InvalidProblem
 from emugpu.formats.attributes import OperandText, ParamText, PostOpText
 from emugpu.formats.benchdnn.attributes import (
-    Policy,
+    PolicyText,
     read_dropout,
     read_output_scale,
+    read_params,
     read_post_ops,
-    read_scales,
-    read_zero_points,
 )
 from emugpu.formats.benchdnn.dims import Dims, read_dims
 from emugpu.formats.benchdnn.options import OPTIONS, TAGS, check_value, versions_of
@@ -35,10 +34,11 @@ class Case:
 
     @property
     def params(self) -> tuple[ParamText, ...]:
-        scales = read_output_scale(self["attr-oscale"]) + read_scales(self["attr-scales"])
-        return tuple(map(self._settled, scales + read_zero_points(self["attr-zero-points"])))
+        scales = read_output_scale(self["attr-oscale"]) + read_params(self["attr-scales"], "scale")
+        zero_points = read_params(self["attr-zero-points"], "zero_point")
+        return tuple(map(self._at_rank, scales + zero_points))
 
-    def _settled(self, param: Policy) -> ParamText:
+    def _at_rank(self, param: PolicyText) -> ParamText:
         """The parameter with its mask for this rank. v3 counts some policies from the last dim."""
         policy, text = param.policy, param.text
         if self.v2:
@@ -63,21 +63,16 @@ class Case:
             del shown["runtime_dims_masks"]
         if "bia_dt" not in shown:
             shown.pop("bia_mask", None)
-        differs = "attr-zero-points" in shown or self.post_ops != read_post_ops(
-            self["attr-post-ops"]
-        )
+        post_ops_in_v3 = read_post_ops(self["attr-post-ops"])
+        differs = "attr-zero-points" in shown or self.post_ops != post_ops_in_v3
         if self.v2 and differs and not {"cfg", "dt"} & set(shown):
             shown = {"cfg": "f32"} | shown  # or it would be read back as v3
         return " ".join([*(f"--{name}={text}" for name, text in shown.items()), str(self.dims)])
 
 
-def versions_in(options: Mapping[str, str]) -> set[int]:
-    return {version for name, text in options.items() for version in versions_of(name, [text])}
-
-
 def is_v2(dims: Dims, options: Mapping[str, str], otherwise: bool = False) -> bool:
-    """Whether a case is in v2's spelling. `otherwise` decides where both spell it alike."""
-    versions = versions_in(options)
+    """Whether a case is in v2's syntax. If it is valid in both versions, `otherwise` decides."""
+    versions = {each for name, text in options.items() for each in versions_of(name, [text])}
     if "dt" in options and not {"cfg", "attr-oscale"} & set(options):
         versions.discard(2)  # early v3 still put a * after its values
     return dims.by_letter or dims.with_dst or 2 in versions or (otherwise and 3 not in versions)
@@ -107,17 +102,13 @@ def check_layouts(dims: Dims, lists: Mapping[str, Sequence[str]]) -> None:
             ) from None
 
 
-def check_values(options: Mapping[str, str]) -> None:
+def read_case(problem: str | Dims, options: Mapping[str, str]) -> Case:
+    """A single case, from a problem and options named without their dashes."""
     for name, text in options.items():
         try:
             check_value(name, text)
         except InvalidProblem as error:
             raise InvalidProblem(f"{quoted(f'--{name}={text}')}: {error}") from None
-
-
-def read_case(problem: str | Dims, options: Mapping[str, str]) -> Case:
-    """A single case, from a problem and options named without their dashes."""
-    check_values(options)
     try:
         dims = read_dims(problem) if isinstance(problem, str) else problem
         check_layouts(dims, {name: [text] for name, text in options.items()})

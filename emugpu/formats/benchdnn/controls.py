@@ -11,7 +11,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.formats.benchdnn.template import DEFAULT_TEMPLATE, read_template
 from emugpu.formats.benchdnn.values import one_of, read_flag, read_integer, read_number
 
-# These tune the driver, or oneDNN's CPU engine. None of them changes a verdict here.
+# These tune the driver, or oneDNN's CPU engine. They are parsed, but change no result here.
 IGNORED: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(
         ("allow-enum-tags-only", "attr-same-pd-check", "canonical", "check-ref-impl"), read_flag
@@ -33,18 +33,18 @@ class Controls:
     verbose: int = 0
     start: int = 0
     repeats: int = 1
-    timings: int = 0  # for each case; 0 leaves it to the timer
+    timings: int = 0  # timed runs of each case; 0 lets the timer choose
     template: str = DEFAULT_TEMPLATE
     skip_impl: str = ""
     impl: str = ""
     match: str = ""
-    global_skip_impl: str = ""  # these two outlast --reset, and come before the two above
+    global_skip_impl: str = ""  # the global filters survive --reset, and override the other two
     global_impl: str = ""
 
     def with_option(self, name: str, text: str) -> Controls:
         field, read = CONTROLS[name]
         value = read(text) if text else getattr(Controls, field)
-        # Of the two filters, the later one wins.
+        # --impl and --skip-impl cancel each other.
         scope = "global_" * field.startswith("global_")
         others = {f"{scope}skip_impl": "", f"{scope}impl": ""} if field.endswith("impl") else {}
         changes: dict[str, Any] = others | {field: value}
@@ -61,7 +61,7 @@ class Controls:
         return replace(self, skip_impl=self.skip_impl if v2 else "", impl="", match="")
 
     def __str__(self) -> str:
-        """The first words of a line that reproduces a case."""
+        """The start of a reproducer line: --matmul, and the controls that are not default."""
         names = ("mode", "engine", "skip-impl", "impl", "global-skip-impl", "global-impl")
         shown = {name: CONTROLS[name][0] for name in names}
         changed = (
@@ -85,7 +85,7 @@ def _read_pattern(text: str) -> str:
         raise InvalidProblem(f"not a regular expression: {error}") from None
 
 
-# Each option's field, and its reader.
+# For each option: the field of `Controls` that it sets, and the parser of its value.
 CONTROLS: dict[str, tuple[str, Callable[[str], object]]] = {
     "mode": ("mode", lambda text: _MODES[one_of(text, _MODES, "mode")]),
     "engine": ("engine", _read_engine),

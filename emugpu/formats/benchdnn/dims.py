@@ -7,7 +7,8 @@ import re
 from dataclasses import dataclass
 
 from emugpu.errors import InvalidProblem
-from emugpu.formats.benchdnn.values import Sizes, read_integer, read_sizes
+from emugpu.formats.attributes import Sizes
+from emugpu.formats.benchdnn.values import read_integer, read_sizes
 from emugpu.problem.problem import result_shape
 from emugpu.problem.tensor import check_rank, format_shape
 
@@ -41,7 +42,7 @@ class Dims:
 
 
 def read_dims(text: str, grouped: bool = False) -> Dims:
-    """A problem's shapes. With `grouped`, the weights may have a first dim, of experts."""
+    """A problem's shapes. With `grouped`, the weights may have a leading dim for the experts."""
     if match := _BY_TENSOR.fullmatch(text):
         return _by_tensor(grouped, *match.groups(""))
     if match := _BY_LETTER.fullmatch(text):

@@ -1,4 +1,4 @@
-"""`--grouped`: a mixture of experts, where each run of src's rows has weights of its own."""
+"""`--grouped`: a mixture of experts, where each range of src's rows has its own weights."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from emugpu.formats.benchdnn.values import read_experts, tag_at_rank
 
 
 def contradictions(case: Case) -> Iterator[str]:
-    """Why the groups do not describe the case's problem."""
+    """The ways in which `--grouped` disagrees with the case's shapes."""
     if (experts := read_experts(case["grouped"])) is None:
         if case.dims.has_experts:
             yield "weights with a dim of experts need --grouped"

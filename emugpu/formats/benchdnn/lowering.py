@@ -1,11 +1,11 @@
-"""From a case to a `Problem`."""
+"""Converts a benchdnn case to a `Problem`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from emugpu.formats.attributes import attributes_of, dst_mask, masked
+from emugpu.formats.attributes import Sizes, attributes_of, dst_mask, masked, with_runtime_dims
 from emugpu.formats.benchdnn.attributes import (
     read_accumulation,
     read_dropout,
@@ -15,7 +15,6 @@ from emugpu.formats.benchdnn.attributes import (
 from emugpu.formats.benchdnn.case import Case
 from emugpu.formats.benchdnn.options import TAGS
 from emugpu.formats.benchdnn.values import (
-    Sizes,
     read_bias_type,
     read_flag,
     read_masks,
@@ -30,16 +29,16 @@ from emugpu.problem.tensor import TensorDesc
 
 @dataclass(frozen=True)
 class Lowered:
-    """A case in emugpu's terms. Blocked tensors appear in the problems as row-major ones."""
+    """A case as `Problem`s, in which tensors with blocked layouts appear as row-major."""
 
     declared: Problem  # as known when planning: it may have run-time dims
-    problem: Problem  # with every size
-    values: dict[str, float]  # of the scales and zero points that are one number
+    problem: Problem  # with the run-time dims filled in
+    values: dict[str, float]  # of the scalar scales and zero points
     blocked: dict[str, str]  # the tag of each operand that has inner blocks
 
 
 def lower(case: Case, strides: Mapping[str, Sizes | None] | None = None) -> Lowered:
-    """The `Problem` of a case that `scope.exclusion` lets pass. `strides` replace its own."""
+    """The `Problem` of a case that has no `scope.exclusion`. `strides` override the case's."""
     blocked: dict[str, str] = {}
     shapes = {"src": case.dims.src, "weights": case.dims.weights, "dst": case.dims.dst}
     steps = strides or dict(zip(TENSORS, read_strides(case["strides"]), strict=True))
@@ -47,11 +46,10 @@ def lower(case: Case, strides: Mapping[str, Sizes | None] | None = None) -> Lowe
     def tensor(
         name: str, shape: Sizes, type_: str, tag: str, given: Sizes | None = None, mask: int = 0
     ) -> TensorDesc:
-        dims = [None if mask >> dim & 1 else size for dim, size in enumerate(shape)]
         spelled = None if given else tag_at_rank(tag, len(shape))
         if spelled is not None and not spelled.islower():
             blocked[name], spelled = spelled, None
-        return TensorDesc(dims, type_, given, spelled)
+        return TensorDesc(with_runtime_dims(shape, mask), type_, given, spelled)
 
     def with_masks(masks: tuple[int, ...]) -> Problem:
         src, weights, dst = (

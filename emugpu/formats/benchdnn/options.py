@@ -19,7 +19,7 @@ class Option(NamedTuple):
 RUNTIME_FLAGS = ("runtime_mb", "runtime_m", "runtime_n", "runtime_k")
 TAGS = ("stag", "wtag", "dtag")
 
-# In the order in which a reproducer names them.
+# In the order in which a reproducer line lists them.
 OPTIONS = {
     "cfg": Option("f32", values.read_cfg, 2),
     "dt": Option("f32", values.read_types, 3),
@@ -32,9 +32,10 @@ OPTIONS = {
     "bia_dt": Option("undef", values.read_bias_type),
     "bia_mask": Option("2", values.read_integer),
     "attr-oscale": Option("", attributes.read_output_scale, 2),
-    "attr-scales": Option("", attributes.read_scales, 3),
-    "attr-zero-points": Option("", attributes.read_zero_points),
-    "attr-precomputed-reductions": Option("", attributes.read_reductions, 3),
+    "attr-scales": Option("", partial(attributes.read_params, kind="scale"), 3),
+    "attr-zero-points": Option("", partial(attributes.read_params, kind="zero_point")),
+    # Precomputed sums of src only save a kernel time, so they are parsed and then ignored.
+    "attr-precomputed-reductions": Option("", partial(attributes.read_params, kind="reduction"), 3),
     "attr-post-ops": Option("", attributes.read_post_ops),
     "attr-scratchpad": Option(
         "library", partial(values.one_of, choices=("library", "user"), what="mode")
@@ -50,13 +51,13 @@ ALIASES = {"bia-dt": "bia_dt", "bia-mask": "bia_mask"}
 
 
 def loop_order(v2: bool) -> list[str]:
-    """The options as the loops of the cross product nest them, outermost first."""
+    """The options in the order of benchdnn's nested loops over their values, outermost first."""
     innermost = ["bia_dt", "bia_mask", *(["runtime_dims_masks"] if v2 else [])]
     return [name for name in OPTIONS if name not in innermost] + innermost
 
 
 def versions_of(name: str, texts: Iterable[str]) -> set[int]:
-    """The major version that an option with these values points to, if any."""
+    """The major version of benchdnn that these values imply, as a set. Empty if any will do."""
     if name == "attr-zero-points" and any("*" in text for text in texts):
         return {2}
     version = OPTIONS[name].version

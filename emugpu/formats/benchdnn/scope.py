@@ -39,7 +39,7 @@ class Exclusion(NamedTuple):
 
 
 def lacks_permission(case: Case) -> Exclusion | None:
-    """Why a float by 4-bit product is invalid, if its fpmath does not apply to integers."""
+    """Excludes a case with a float src and 4-bit weights, unless its fpmath has ":true"."""
     is_mixed = DType(case.types[0]).is_float and case.types[1] in ("s4", "u4")
     if is_mixed and not read_fpmath(case["attr-fpmath"]).applies_to_integers:
         cause = "4-bit weights beside a float src need --attr-fpmath=MODE:true"
@@ -49,16 +49,16 @@ def lacks_permission(case: Case) -> Exclusion | None:
 
 def exclusion(case: Case) -> Exclusion | None:
     for reason, causes in (
-        (Reason.DATA_TYPE_NOT_SUPPORTED, _foreign_types),
+        (Reason.DATA_TYPE_NOT_SUPPORTED, _unsupported_types),
         (Reason.INVALID_CASE, _contradictions),
-        (Reason.CASE_NOT_SUPPORTED, _foreign_features),
+        (Reason.CASE_NOT_SUPPORTED, _unsupported_features),
     ):
         for cause in causes(case):
             return Exclusion(reason, cause)
     return None
 
 
-def _foreign_types(case: Case) -> Iterator[str]:
+def _unsupported_types(case: Case) -> Iterator[str]:
     types = [*case.types, case["bia_dt"].lower(), *(param.type for param in case.params)]
     types += [op.type for op in case.post_ops if isinstance(op, OperandText | SumText) and op.type]
     for type_ in types:
@@ -95,7 +95,7 @@ def _contradictions(case: Case) -> Iterator[str]:
         yield "the run-time masks disagree on a batch dim"
 
 
-def _foreign_features(case: Case) -> Iterator[str]:
+def _unsupported_features(case: Case) -> Iterator[str]:
     if read_sparse(case["encoding"]):
         yield "sparse tensors are out of scope"
     if (groups := read_experts(case["grouped"])) and groups.dim:

@@ -1,4 +1,4 @@
-"""A benchdnn command line, as the cases that it stands for."""
+"""Expands a benchdnn command line into its cases."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _OTHER_DRIVERS = frozenset(
     )
 )
 
-Lists = dict[str, list[str]]
+OptionLists = dict[str, list[str]]
 
 
 class Job(NamedTuple):
@@ -45,15 +45,15 @@ class Job(NamedTuple):
     controls: Controls
 
     def __str__(self) -> str:
-        """The reproducer."""
+        """The arguments that run this case alone."""
         return f"{self.controls} {self.case}"
 
 
 class Script:
-    """Making one checks all of the input, so nothing runs if any of it is malformed.
+    """A command line and its batch files. Creating one validates all of the input first.
 
-    Iterating reads it again and expands the cross products, one case at a time.
-    It is v2's if it uses v2's own spellings and none of v3's.
+    Iterating reads the input again and expands the cross product of the options, case by case.
+    `v2` is true if the input has syntax that only v2 knows, and none that only v3 knows.
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
@@ -62,7 +62,7 @@ class Script:
         self.trailing: Token | None = None  # an option that no problem follows
         self.modes: set[str] = set()
         self._versions: set[int] = set()
-        self.size = 0  # before --match has dropped any
+        self.size = 0  # the number of cases, before --match drops any
         for token, dims, lists, controls in self._problems():
             try:
                 self._add(dims, lists, controls)
@@ -77,7 +77,7 @@ class Script:
                 if not controls.match or re.search(controls.match, str(case)):
                     yield from (Job(next(numbers), case, controls) for _ in range(controls.repeats))
 
-    def _add(self, dims: Dims, lists: Lists, controls: Controls) -> None:
+    def _add(self, dims: Dims, lists: OptionLists, controls: Controls) -> None:
         count = _count(lists) * controls.repeats
         self.size += count
         if count > MAX_CASES_OF_PROBLEM or self.size > MAX_CASES:
@@ -91,9 +91,9 @@ class Script:
         if is_v2(dims, {}):
             self._versions.add(2)
 
-    def _problems(self) -> Iterator[tuple[Token, Dims, Lists, Controls]]:
-        """Each problem, with the settings that hold there."""
-        lists: Lists = {}
+    def _problems(self) -> Iterator[tuple[Token, Dims, OptionLists, Controls]]:
+        """Each problem, with the option lists and controls that apply to it."""
+        lists: OptionLists = {}
         controls = Controls()
         for token in self._tokens:
             try:
@@ -108,7 +108,7 @@ class Script:
             except InvalidProblem as error:
                 raise token.error(error) from None
 
-    def _set(self, option: str, lists: Lists, controls: Controls) -> Controls:
+    def _set(self, option: str, lists: OptionLists, controls: Controls) -> Controls:
         name, equals, text = re.sub("^-v(?=[0-9])", "--verbose=", option).partition("=")
         name = ALIASES.get(name[2:], name[2:]) if name.startswith("--") else name
         if name in _OTHER_DRIVERS:
@@ -146,18 +146,18 @@ def _with_values_joined(arguments: Sequence[str]) -> Iterator[str]:
         yield argument if value is None else f"{argument}={value}"
 
 
-def _biases(lists: Lists) -> Iterator[tuple[str, list[str]]]:
+def _biases(lists: OptionLists) -> Iterator[tuple[str, list[str]]]:
     """Each bias type and its masks. Without a bias, the masks make no cases."""
     for type_ in lists.get("bia_dt", [""]):
         yield type_, lists.get("bia_mask", [""]) if type_ and read_bias_type(type_) else [""]
 
 
-def _count(lists: Lists) -> int:
+def _count(lists: OptionLists) -> int:
     others = (len(texts) for name, texts in lists.items() if not name.startswith("bia_"))
     return math.prod(others) * sum(len(masks) for _, masks in _biases(lists))
 
 
-def _cases(dims: Dims, lists: Lists, v2: bool) -> Iterator[Case]:
+def _cases(dims: Dims, lists: OptionLists, v2: bool) -> Iterator[Case]:
     loops = {
         name: [{name: text} if text else {} for text in texts]
         for name, texts in lists.items()
@@ -181,7 +181,7 @@ def _as_masks(batch_dims: int, *flags: bool) -> str:
     return f"{src}:{weights}"
 
 
-def _check_runtime_spelling(dims: Dims, lists: Lists) -> None:
+def _check_runtime_spelling(dims: Dims, lists: OptionLists) -> None:
     if dims.by_letter:
         if any(any(read_masks(text or "0")) for text in lists.get("runtime_dims_masks", ())):
             raise InvalidProblem("this form takes --runtime_m and the like, not masks")

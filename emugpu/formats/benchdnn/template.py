@@ -42,10 +42,10 @@ def fill(
     sizes: tuple[int, int],
     planning: float,
 ) -> str:
-    """The line for one case.
+    """Fill in the template's fields for one case.
 
-    `seconds` are the least, the mean and the most. `sizes` are the bytes of the inputs and of the
-    outputs. `planning` is the seconds that it took to plan, which stand for creating a primitive.
+    `seconds` are the minimum, mean and maximum times. `sizes` are the bytes of the inputs and of
+    the outputs. `planning` is the time to plan, in seconds, reported as primitive creation time.
     """
     size = sum(sizes)
 

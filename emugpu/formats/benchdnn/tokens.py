@@ -1,4 +1,4 @@
-"""The tokens of a command line, with those of its batch files in their places."""
+"""The tokens of a command line, with each `--batch=FILE` replaced by the file's tokens."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Token(NamedTuple):
 
 
 class Tokens:
-    """Can be read many times. Files are streamed; only a pipe's content is kept."""
+    """An iterable of tokens. Each pass reads the files again; only a pipe's content is kept."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = arguments

@@ -9,6 +9,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
+from emugpu.formats.attributes import Sizes
 from emugpu.problem.dtypes import DType
 from emugpu.problem.tags import parse_tag
 
@@ -18,8 +19,6 @@ TYPES = (*map(str, DType), *OUT_OF_SCOPE_TYPES)
 _TYPE = "|".join(TYPES)
 _NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|inf)")
 _LONGEST_QUOTE = 200
-
-Sizes = tuple[int, ...]
 
 
 def quoted(text: str) -> str:
@@ -83,7 +82,7 @@ def read_cfg(text: str) -> tuple[str, ...]:
 
 
 def read_tag(text: str) -> str:
-    """The tag, after the checks that can be made before the rank is known."""
+    """Return a format tag, after checking what can be checked without the problem's rank."""
     if text != "any":
         letters = re.sub("[0-9].*", "", text).replace("x", "").lower()
         rank = min(12, ord(max(letters, default="a")) - ord("a") + 1)
@@ -131,7 +130,7 @@ def read_sparse(text: str) -> bool:
 
 
 class Experts(NamedTuple):
-    dim: int  # of src, which the groups cut
+    dim: int  # the dim of src that is divided among the experts
     sizes: Sizes
 
 

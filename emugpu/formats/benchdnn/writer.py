@@ -1,4 +1,4 @@
-"""From a `Problem` to benchdnn's text."""
+"""Writes a `Problem` as benchdnn options."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import numpy as np
 from emugpu.errors import Unsupported
 from emugpu.formats.attributes import (
     DYNAMIC_MODES,
-    fpmath_text,
     groups_text,
     mask_of,
+    modes_text,
     number_text,
+    sum_text,
     without_defaults,
 )
 from emugpu.formats.benchdnn.attributes import POLICY_MASKS
@@ -29,7 +30,7 @@ from emugpu.problem.tags import dense_strides
 from emugpu.problem.tensor import TensorDesc, format_shape
 
 STAND_IN_SCALE, STAND_IN_ZERO_POINT = 0.5, 1
-"""For values that are only known at run time."""
+"""Placeholders for scales and zero points whose values are only known at run time."""
 
 _POLICIES = {
     mask: policy
@@ -41,7 +42,7 @@ _POLICIES = {
 def benchdnn_text(problem: Problem, name: str = "") -> str:
     """The options and the problem, on one line. Put `--reset` before it in a batch file.
 
-    The spelling is v3's, unless the problem has something that only v2 can say.
+    The syntax is v3's, unless the problem has something that only v2 can express.
 
     Raises:
         Unsupported: benchdnn has no spelling for the problem.
@@ -56,7 +57,11 @@ def benchdnn_text(problem: Problem, name: str = "") -> str:
         or any(isinstance(op, Eltwise) and op.scale != 1 for op in attrs.post_ops)
     )
     tensors = (problem.src, problem.weights, problem.dst)
-    options = _types(tensors, v2) | _layouts(tensors) | ({} if v2 else _modes(problem))
+    options = _types(tensors, v2) | _layouts(tensors)
+    if not v2:
+        options |= {f"attr-{name}": text for name, text in modes_text(problem).items()}
+        if attrs.rounding:
+            options["attr-rounding-mode"] += f":{attrs.rounding.seed}"
     if problem.bias is not None:
         options |= {"bia_dt": str(problem.bias.type), "bia_mask": str(mask_of(problem.bias))}
     if attrs.output_scale is not None:
@@ -91,12 +96,12 @@ def _layouts(tensors: Iterable[TensorDesc]) -> dict[str, str]:
 
 
 def _tag(desc: TensorDesc) -> str | None:
-    """The tag that gives these strides. Those of batch dims of size 1 do not matter."""
+    """The tag that gives these strides. The strides of size-1 batch dims are ignored."""
     order = sorted(range(desc.ndim), key=lambda dim: (-desc.strides[dim], desc.shape[dim] == 1))
-    telling = [dim for dim in order if desc.shape[dim] != 1 or dim >= desc.ndim - 2]
-    for candidate in (range(desc.ndim), sorted(set(order) - set(telling)) + telling):
+    significant = [dim for dim in order if desc.shape[dim] != 1 or dim >= desc.ndim - 2]
+    for candidate in (range(desc.ndim), sorted(set(order) - set(significant)) + significant):
         dense = dense_strides(desc.shape, candidate, desc.blocks)
-        if all(dense[dim] == desc.strides[dim] for dim in telling):
+        if all(dense[dim] == desc.strides[dim] for dim in significant):
             letters = ascii_lowercase
             split = dict(desc.blocks)
             outer = (letters[dim].upper() if dim in split else letters[dim] for dim in candidate)
@@ -122,7 +127,7 @@ def _param(name: str, param: Param, v2: bool, dynamic: str | None = None) -> str
         return f"{policy}:{param.desc.type}:{'x'.join(map(str, groups))}"
     if mask == 1 << param.desc.ndim - 1 and (is_scale or not v2):
         policy = "per_oc"
-    elif not v2:  # where per_dim_1 is the last dim
+    elif not v2:  # in v3, per_dim_1 means the last dim, so mask 2 is written as a number
         policy = str(mask) if mask == 2 or mask not in _POLICIES else _POLICIES[mask]
     elif mask in _POLICIES:
         policy = _POLICIES[mask]
@@ -143,7 +148,7 @@ def _param(name: str, param: Param, v2: bool, dynamic: str | None = None) -> str
 
 def _post_op(op: PostOp, v2: bool) -> str:
     if isinstance(op, Sum):
-        return without_defaults(["sum", number_text(op.scale), str(op.zero_point)], ["1", "0"])
+        return sum_text(op)
     if isinstance(op, Eltwise):
         numbers = [op.alpha, op.beta, op.scale]
         if v2 and op.alg in ("hardswish", "soft_relu"):
@@ -166,16 +171,3 @@ def _post_op(op: PostOp, v2: bool) -> str:
 def _policy_or_mask(desc: TensorDesc) -> str:
     mask = mask_of(desc)
     return _POLICIES.get(mask, "per_tensor" if mask == 2**desc.ndim - 1 else str(mask))
-
-
-def _modes(problem: Problem) -> dict[str, str]:
-    attrs, options = problem.attrs, {}
-    if fpmath := fpmath_text(problem):
-        options["attr-fpmath"] = fpmath
-    if attrs.accumulate:
-        options["attr-acc-mode"] = attrs.accumulate
-    if attrs.deterministic:
-        options["attr-deterministic"] = "true"
-    if attrs.rounding:
-        options["attr-rounding-mode"] = f"dst:stochastic:{attrs.rounding.seed}"
-    return options

@@ -1,4 +1,4 @@
-"""oneDNN's verbose logs, from v0.x to v3.13.
+"""Reads and writes oneDNN's verbose logs, from v0.x to v3.13.
 
-`lines` cuts a log into records, `problems` turns a record into a `Problem`, and `writer` goes back.
+`lines` splits a log into records, `problems` makes each a `Problem`, and `writer` goes back.
 """

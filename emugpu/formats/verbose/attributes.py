@@ -11,7 +11,7 @@ from typing import Any
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.attributes import (
     DYNAMIC_MODES,
-    EVERY_DIM,
+    TENSOR_NAMES,
     OperandText,
     ParamText,
     PostOpText,
@@ -35,18 +35,17 @@ from emugpu.problem.post_ops import (
 )
 from emugpu.problem.tensor import TensorDesc
 
-_TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
 _ELTWISE_NAMES = {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu"}
 _NO_EFFECT = ("scratchpad", "scratchpad-mode", "precomputed-reductions")
 _RUNTIME_ZERO_POINT = -(2**31)
 _SIZES = re.compile(r"\d+(?:x\d+)+")
 
 MaskReader = Callable[[str, int], int]
-"""From a tensor's name and a mask over the primitive's dims, to a mask over the GEMM's."""
+"""Takes a tensor's name and a mask over the primitive's dims; returns a mask over the GEMM's."""
 
 
 def read_items(field: str) -> dict[str, list[str]]:
-    """Each attribute's entries, under the name that it has from v2.3 on."""
+    """Split the attributes field into each attribute's entries, by its name in v2.3 and later."""
     if ";" not in field:
         pairs = (word.removeprefix("attr-").partition(":") for word in field.split())
         # A "+" before a digit belongs to a number, as in 3.4e+38.
@@ -78,10 +77,10 @@ def read_attributes(
             params.append(_param("output_scale", entries[0].split(":")))
         elif name in ("scales", "zero-points"):
             for argument, *fields in (entry.split(":") for entry in entries):
-                if argument not in _TENSORS:
+                if argument not in TENSOR_NAMES:
                     raise Unsupported(f"{name} on {argument} are not supported")
                 kind = "scale" if name == "scales" else "zero_point"
-                params.append(_param(f"{_TENSORS[argument]}_{kind}", fields))
+                params.append(_param(f"{TENSOR_NAMES[argument]}_{kind}", fields))
         elif name == "post-ops":
             post_ops = [_post_op(entry) for entry in entries]
         elif name == "dropout":
@@ -104,12 +103,9 @@ def read_attributes(
         notes.append("a sum with its own type counts as the addition of another f32 tensor")
     if gemm_mask is not None:
         params = [_in_gemm_dims(param, gemm_mask) for param in params]
-        post_ops = [
-            OperandText(op.alg, op.type, gemm_mask("dst", op.mask))
-            if isinstance(op, OperandText)
-            else op
-            for op in post_ops
-        ]
+        for index, op in enumerate(post_ops):
+            if isinstance(op, OperandText):
+                post_ops[index] = OperandText(op.alg, op.type, gemm_mask("dst", op.mask))
 
     def operand(name: str, shape: Sizes, type_: str, tag: str, strides: Sizes | None) -> TensorDesc:
         if strides is not None and len(strides) == len(shape):
@@ -165,12 +161,12 @@ def _post_op(entry: str) -> PostOpText:
         tag = next((field for field in fields[2:] if field[:1].isalpha()), "any")
         strides = next((_sizes(field) for field in fields[2:] if _SIZES.fullmatch(field)), None)
         type_ = read_type(fields[0], "a post-op's operand")
-        return OperandText(alg, type_, _mask(fields[1]), tag, strides, EVERY_DIM)
+        return OperandText(alg, type_, _mask(fields[1]), tag, strides)
     alg = re.sub(r"(?:_use)?_dst(?:_for_bwd)?$", "", _ELTWISE_NAMES.get(alg, alg))
     if family != "eltwise" or alg not in ELTWISE_PARAMETERS:
         raise Unsupported(f"the post-op {kind} is not supported")
     alpha, beta, scale = [*map(_number, fields), *(0.0, 0.0, 1.0)[len(fields) :]][:3]
-    if alg in ("hardswish", "soft_relu") and alpha == beta == 0:  # v2's had no parameters
+    if alg in ("hardswish", "soft_relu") and alpha == beta == 0:  # in v2 they have no parameters
         return Eltwise(alg, scale=scale)
     return Eltwise(alg, alpha, beta, scale)
 

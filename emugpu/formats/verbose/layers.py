@@ -1,4 +1,4 @@
-"""Lines of convolutions, attention and gated MLPs, as the matrix products that they contain."""
+"""Log lines of convolutions, attention and gated MLPs, converted to the GEMMs that they contain."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def convolution(call: str, notes: list[str]) -> Problem:
 
 
 def attention(call: str, notes: list[str]) -> list[Problem]:
-    """An `sdpa` line's two products: the scores, in f32, and then the weighted values."""
+    """An `sdpa` line's two GEMMs: queries by keys, into f32, and then probabilities by values."""
     _, descriptors, *_, sizes = call.split(",")
     found = re.findall(r"\b(query|key|val|dst)[_:](\w+):\w*:\w*:(\w*)", descriptors)
     types = {name: read_type(type_, name) for name, type_, _ in found}
@@ -54,7 +54,7 @@ def attention(call: str, notes: list[str]) -> list[Problem]:
     if key[2] != depth or not key[1] or heads % key[1]:
         raise InvalidProblem(f"in {sizes}, the keys do not fit the queries")
     notes.append("attention counts as its two products; the softmax and any mask are left out")
-    # The heads that share a key and a value share their products.
+    # In grouped-query attention, the heads that share keys and values are stacked into one GEMM.
     rows = (batch, key[1], heads // key[1] * queries)
 
     def product(src: TensorDesc, name: str, shape: tuple[int, ...], dst: DType) -> Problem:
@@ -70,7 +70,7 @@ def attention(call: str, notes: list[str]) -> list[Problem]:
 
 
 def gated_mlp_calls(call: str) -> list[str]:
-    """The fields of a matmul line for up, gate and down, as `gated_mlp/ref.hpp` has them."""
+    """Matmul lines for the up, gate and down projections, as in oneDNN's `gated_mlp/ref.hpp`."""
     _, descriptors, attributes, *auxiliary, sizes = call.split(",")
     logged = {name: rest for name, _, rest in (x.partition(":") for x in descriptors.split())}
     dims = re.fullmatch(r"mb(\d+)ic(\d+)oc(\d+)", sizes)
@@ -107,7 +107,7 @@ def gated_mlp_calls(call: str) -> list[str]:
 
 
 def _split_by_weights(items: _Items, types: dict[str, DType]) -> list[_Items]:
-    """The scales and zero points of gate, up and down. A log calls all three weights wei."""
+    """The scales and zero points of gate, up and down. A log names all three weights "wei"."""
     shares: dict[str, _Items] = {name: {} for name in _MLP_WEIGHTS}
     for kind in ("scales", "zero-points"):
         entries = items.get(kind, [])

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem
 
-_LAYERS = ("convolution", "sdpa", "gated_mlp")  # these contain products, but are not just one
-PRODUCTS = ("matmul", "gemm", "gemm_api", "inner_product", *_LAYERS)
+_LAYERS = ("convolution", "sdpa", "gated_mlp")  # primitives that contain GEMMs
+_GEMM_PRIMITIVES = ("matmul", "gemm", "gemm_api", "inner_product", *_LAYERS)
 
 _LIBRARIES = ("onednn", "dnnl", "mkldnn")
 _MARKER = re.compile(rf"(?:{'|'.join(_LIBRARIES)})_verbose,")
@@ -37,10 +37,10 @@ class Execution(NamedTuple):
     primitive: str
     impl: str
     call: str
-    """For a product, the fields from the propagation kind to the problem. Otherwise empty."""
+    """For a GEMM, the fields from the propagation kind to the sizes. Otherwise empty."""
     seconds: float | None
     on_gpu: bool = False
-    """Whether a product's time is a GPU's. That of emugpu's own lines is the emulator's."""
+    """Whether the time was measured on a GPU. False for the lines that emugpu writes."""
 
     @property
     def is_gpu_gemm(self) -> bool:
@@ -48,7 +48,7 @@ class Execution(NamedTuple):
 
 
 def records(line: str) -> list[str]:
-    """What follows each marker. Processes that share a log can put several on one line."""
+    """The text after each "onednn_verbose,". Processes that share a log can mix on one line."""
     before, _, record = line.partition("_verbose,")
     if "_verbose," in record:
         return _MARKER.split(line)[1:]
@@ -56,7 +56,7 @@ def records(line: str) -> list[str]:
 
 
 def continued(record: str, line: str) -> str:
-    """A wrapped record with its next line. Editors indent that, and drop a space at the break."""
+    """Join a wrapped record to its next line, and restore any space lost at the break."""
     head, tail = record.rstrip("\r\n"), line.strip()
     needs_space = line[:1] == " " and not line[1:2].isspace()
     needs_space |= bool(_AFTER_A_SPACE.match(tail)) and head[-1:].isalnum()
@@ -76,7 +76,7 @@ def read_record(record: str) -> Execution | None:
     if found is None:
         raise InvalidProblem("the line ends before it names a primitive and its implementation")
     engine, primitive, impl = found.groups()
-    if primitive not in PRODUCTS:
+    if primitive not in _GEMM_PRIMITIVES:
         rest = (_OTHER if engine else _OTHER_V0).match(record, found.end())
         return Execution(primitive, impl, "", _seconds(rest))
     fields = _PRODUCT.match(record, found.end())

@@ -1,4 +1,4 @@
-"""From the fields of a line to its `Problem`s."""
+"""Converts the fields of a verbose line to `Problem`s."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.attributes import dst_mask, masked
+from emugpu.formats.attributes import Sizes, dst_mask, masked
 from emugpu.formats.verbose import layers
 from emugpu.formats.verbose.attributes import read_attributes, read_items
-from emugpu.formats.verbose.tensors import Logged, read_tensors
+from emugpu.formats.verbose.tensors import LoggedTensor, read_tensors
 from emugpu.problem.problem import Problem, result_shape
 from emugpu.problem.tensor import TensorDesc
 
-_Shape = tuple[int, ...]
 _Operands = dict[str, TensorDesc]
 
 _MNK = re.compile(r"(?:m?b(\d+))?m(\d+)n(\d+)k(\d+)")
@@ -36,9 +35,9 @@ def sized(logged: Problem | SizedLater) -> Problem:
 
 
 def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater], list[str]]:
-    """The products of a line, and notes on what it left open.
+    """The GEMMs of a line, and notes on anything that had to be assumed.
 
-    Raises `InvalidProblem` for a damaged line, and `Unsupported` for work out of reach.
+    Raises `InvalidProblem` for a damaged line, and `Unsupported` for one that emugpu cannot run.
     """
     propagation, descriptors, attributes, *auxiliary, sizes = call.split(",")
     if "*" in sizes or ("-" in sizes and primitive != "convolution"):
@@ -60,14 +59,14 @@ def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater]
         operands = _matmul(tensors, sizes, notes)
     for name, item in (("src", "lda"), ("weights", "ldb")):
         if item in items:
-            operands[name] = _with_pitch(operands[name], items.pop(item)[0])
-    attrs = read_attributes(items, operands, notes, _outputs_first if is_layer else None)
+            operands[name] = _with_leading_dimension(operands[name], items.pop(item)[0])
+    attrs = read_attributes(items, operands, notes, _inner_product_mask if is_layer else None)
     problem = Problem(**operands, attrs=attrs, window=None)
     for word in " ".join(auxiliary).split():
         if (masks := _RUNTIME_MASKS.fullmatch(word)) is None or is_layer:
             notes.append(f"the field {word} is not used")
         elif any(bits := [int(mask) % 2**problem.dst.ndim for mask in masks.groups()]):
-            return [SizedLater(_declared(problem, tensors, *bits), problem)], notes
+            return [SizedLater(_with_runtime_masks(problem, tensors, *bits), problem)], notes
     return [problem], notes
 
 
@@ -77,12 +76,14 @@ def _gated_mlp(call: str) -> tuple[list[Problem | SizedLater], list[str]]:
     return [x for found, _ in read for x in found], notes + [x for _, own in read for x in own]
 
 
-def _outputs_first(tensor: str, mask: int) -> int:
+def _inner_product_mask(tensor: str, mask: int) -> int:
     """The GEMM's mask for an inner product's, whose weights are N by K."""
     return 3 - mask if tensor == "weights" and mask in (1, 2) else mask
 
 
-def _declared(problem: Problem, tensors: dict[str, Logged], src: int, weights: int) -> Problem:
+def _with_runtime_masks(
+    problem: Problem, tensors: dict[str, LoggedTensor], src: int, weights: int
+) -> Problem:
     dst = dst_mask(src, weights, problem.dst.ndim)
     dropout = problem.attrs.dropout
     return replace(
@@ -94,7 +95,7 @@ def _declared(problem: Problem, tensors: dict[str, Logged], src: int, weights: i
     )
 
 
-def _matmul(tensors: dict[str, Logged], sizes: str, notes: list[str]) -> _Operands:
+def _matmul(tensors: dict[str, LoggedTensor], sizes: str, notes: list[str]) -> _Operands:
     src, weights, *logged_dst = _shapes(sizes)
     dst = result_shape(src, weights)
     if logged_dst not in ([], [dst]):
@@ -112,7 +113,7 @@ def _matmul(tensors: dict[str, Logged], sizes: str, notes: list[str]) -> _Operan
     return operands
 
 
-def _shapes(sizes: str) -> list[_Shape]:
+def _shapes(sizes: str) -> list[Sizes]:
     if old := _MNK.fullmatch(sizes):
         *batch, m, n, k = (int(size) for size in old.groups() if size is not None)
         return [(*batch, m, k), (*batch, k, n)]
@@ -124,7 +125,7 @@ def _shapes(sizes: str) -> list[_Shape]:
 
 
 def _inner_product(
-    tensors: dict[str, Logged], sizes: str, propagation: str, notes: list[str]
+    tensors: dict[str, LoggedTensor], sizes: str, propagation: str, notes: list[str]
 ) -> _Operands:
     found = _INNER_PRODUCT.fullmatch(sizes)
     if found is None:
@@ -144,20 +145,16 @@ def _inner_product(
     if propagation == "backward_weights":
         if "bia" in tensors:
             notes.append("the bias's gradient is no product, and is left out")
-        if tensors["wei"].tag.endswith("a"):
-            return {
-                "src": matrix("src", True),
-                "weights": matrix("dst"),
-                "dst": matrix("wei", True),
-            }
-        return {"src": matrix("dst", True), "weights": matrix("src"), "dst": matrix("wei")}
+        transposed = tensors["wei"].tag.endswith("a")
+        a, b = ("src", "dst") if transposed else ("dst", "src")
+        return {"src": matrix(a, True), "weights": matrix(b), "dst": matrix("wei", transposed)}
     operands = {"src": matrix("src"), "weights": matrix("wei", True), "dst": matrix("dst")}
     if "bia" in tensors:
         operands["bias"] = TensorDesc((1, outputs), tensors["bia"].type)
     return operands
 
 
-def _with_pitch(desc: TensorDesc, pitch: str) -> TensorDesc:
+def _with_leading_dimension(desc: TensorDesc, pitch: str) -> TensorDesc:
     if desc.ndim != 2 or not re.fullmatch(r"[0-9]+", pitch):
         raise InvalidProblem(f"malformed leading dimension {pitch!r}")
     strides = (int(pitch), 1) if desc.strides[-1] == 1 else (1, int(pitch))

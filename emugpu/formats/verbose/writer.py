@@ -1,4 +1,4 @@
-"""A call as a verbose line, in the format of oneDNN v3.6 and later."""
+"""Writes a call as a verbose line, in the format of oneDNN v3.6 and later."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from string import ascii_lowercase
 from emugpu.errors import InvalidProblem
 from emugpu.formats.attributes import (
     DYNAMIC_MODES,
-    fpmath_text,
     groups_text,
     mask_of,
+    modes_text,
     number_text,
+    sum_text,
     without_defaults,
 )
 from emugpu.problem.attributes import SCALES, ZERO_POINTS, Param
@@ -82,15 +83,12 @@ def _attributes(problem: Problem) -> str:
         ]
     items["post-ops"] = [_post_op(op) for op in attrs.post_ops]
     items["dropout"] = ["any"] if attrs.dropout else []
-    items["fpmath"] = [mode] if (mode := fpmath_text(problem)) else []
-    items["acc-mode"] = [attrs.accumulate] if attrs.accumulate else []
-    items["deterministic"] = ["true"] if attrs.deterministic else []
-    items["rounding-mode"] = ["dst:stochastic"] if attrs.rounding else []
+    items |= {name: [text] for name, text in modes_text(problem).items() if text}
     return " ".join(f"attr-{name}:{'+'.join(parts)}" for name, parts in items.items() if parts)
 
 
 def _param(param: Param, dynamic: str | None = None) -> str:
-    """A scale's or zero point's field. It has any known value, since that decides the kernel."""
+    """A scale or zero point. A known value is included: it affects kernel choice."""
     if param.value is not None:
         return f"0:{number_text(param.value) if param.desc.type.is_float else int(param.value)}"
     mode = [theirs for theirs, ours in DYNAMIC_MODES.items() if ours == dynamic]
@@ -99,7 +97,7 @@ def _param(param: Param, dynamic: str | None = None) -> str:
 
 def _post_op(op: PostOp) -> str:
     if isinstance(op, Sum):
-        return without_defaults(["sum", number_text(op.scale), str(op.zero_point)], ["1", "0"])
+        return sum_text(op)
     if isinstance(op, Eltwise):
         numbers = [number_text(value) for value in (op.alpha, op.beta, op.scale)]
         return without_defaults([f"eltwise_{op.alg}", *numbers], ["0", "0", "1"])
