@@ -96,7 +96,7 @@ def emugpu_triton(request: pytest.FixtureRequest) -> Generator[Device, None, Non
 
 @pytest.fixture
 def emugpu_race_seed() -> int | None:
-    """The seed of the order of atomic sums in this run of the test; None is the ascending one."""
+    """The seed that orders atomic additions in this run of the test, or None for ascending."""
     return None
 
 
@@ -118,10 +118,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         return
 
     from emugpu.api.observers import observing
-    from emugpu.testing._limits import Ledger
+    from emugpu.testing._limits import PlanLog
 
-    ledger = Ledger()
-    with observing(ledger.add):
+    log = PlanLog()
+    with observing(log.add):
         outcome = yield
     if outcome.excinfo is None:
         limits = {"fail_on_hazard": fail_on_hazard}
@@ -129,12 +129,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
             limits |= marker.kwargs
         if any(marker.args for marker in markers):
             limits["a positional argument"] = None
-        if complaints := ledger.complaints(limits):
-            outcome.force_exception(pytest.fail.Exception("\n".join(complaints), pytrace=False))
+        if violations := log.violations(limits):
+            outcome.force_exception(pytest.fail.Exception("\n".join(violations), pytrace=False))
 
 
 def _race_seeds(metafunc: pytest.Metafunc) -> list[int]:
-    """The nearest marker's count or list of seeds, or else the option's count."""
+    """The seeds to run the test with: from the nearest marker, or else from the option."""
     markers = list(metafunc.definition.iter_markers("emugpu"))
     if not markers and not {"emugpu_device", _SEED} & set(metafunc.fixturenames):
         return []
@@ -147,8 +147,8 @@ def _race_seeds(metafunc: pytest.Metafunc) -> list[int]:
     pytest.fail(f"race_seeds is {seeds!r}; expected a count up to 1000, or a list of seeds", False)
 
 
-def _devices(config: pytest.Config, usual: str | None = None) -> dict[str, str]:
-    """The value for EMUGPU_DEVICE and the name, of each device asked for."""
+def _devices(config: pytest.Config, default: str | None = None) -> dict[str, str]:
+    """The requested devices, as a map from the value for EMUGPU_DEVICE to the device's name."""
     from emugpu.devices.files import DEFAULT_DEVICE, as_device, preset_spellings, presets
     from emugpu.errors import InvalidProblem
 
@@ -156,7 +156,7 @@ def _devices(config: pytest.Config, usual: str | None = None) -> dict[str, str]:
         name.strip() for names in config.getoption("emugpu_device") for name in names.split(",")
     ]
     found = {}
-    for asked in given or [os.environ.get("EMUGPU_DEVICE") or usual or DEFAULT_DEVICE]:
+    for asked in given or [os.environ.get("EMUGPU_DEVICE") or default or DEFAULT_DEVICE]:
         for name in presets() if asked == "all" else [asked]:
             is_preset = name in preset_spellings()
             source = name if is_preset else str(config.invocation_params.dir / name)

@@ -5,25 +5,12 @@ those sizes, and then ten times them.
 """
 
 import random
-import subprocess
 import sys
 
 import pytest
+from child_process import run_command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads its memory from /proc")
-
-# ru_maxrss would not do: a child starts with its parent's.
-MEASURED = """
-import atexit, sys, time
-from emugpu.cli.main import main
-
-def report():
-    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-    print(time.process_time(), peak.split()[1], file=sys.stderr)
-
-atexit.register(report)
-main(sys.argv[1:])
-"""
 
 OPTIONS = {
     "one case a line": (7385, 1, "--dt=bf16 --stag=ab --wtag=ba --bia_dt=f32"),
@@ -45,13 +32,9 @@ def write_list(path, lines, options):
 
 
 def seconds_and_megabytes(path, mode, cases):
-    command = [sys.executable, "-c", MEASURED, "benchdnn", f"--mode={mode}", f"--batch={path}"]
-    with path.with_suffix(".out").open("w+") as out:
-        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True, check=True)
-        out.seek(0)
-        assert any(line.startswith(f"tests:{cases} ") for line in out)
-    seconds, kibibytes = done.stderr.split()[-2:]
-    return float(seconds), int(kibibytes) * 1024 / 1e6
+    run = run_command("benchdnn", f"--mode={mode}", f"--batch={path}")
+    assert any(line.startswith(f"tests:{cases} ") for line in run.stdout.splitlines())
+    return run.seconds, run.peak_kib * 1024 / 1e6
 
 
 @pytest.mark.parametrize(

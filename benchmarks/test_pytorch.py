@@ -1,10 +1,10 @@
 """Decoding under `emulate` beside PyTorch's own, and the cost of predicting a large model."""
 
 import json
-import subprocess
 import sys
 
 import pytest
+from child_process import run_command
 
 import emugpu
 
@@ -15,14 +15,6 @@ FIELDS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attentio
 FIELDS += ("num_key_value_heads", "vocab_size")
 SMOLLM2_135M = dict(zip(FIELDS, (576, 1536, 30, 9, 3, 49152), strict=True))
 LLAMA_70B = dict(zip(FIELDS, (8192, 28672, 80, 64, 8, 128256), strict=True))
-
-MEASURED = """
-import atexit, re, sys
-from emugpu.cli.main import main
-peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(peak(), file=sys.stderr))
-main(["predict", sys.argv[1], "--device=h100", "--device=arc-b580", "--json"])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +38,8 @@ def test_decoding_in_f32(beside, decode, compare, threads):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_predicting_70_billion_parameters(benchmark, tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **LLAMA_70B}))
-    command = [sys.executable, "-c", MEASURED, tmp_path]
-    done = benchmark.pedantic(subprocess.run, (command,), {"capture_output": True}, rounds=2)
-    assert json.loads(done.stdout)["parameters"] > 70e9
+    arguments = "predict", tmp_path, "--device=h100", "--device=arc-b580", "--json"
+    run = benchmark.pedantic(run_command, arguments, rounds=2)
+    assert json.loads(run.stdout)["parameters"] > 70e9
     with capsys.disabled():
-        print(f"\npeak memory: {int(done.stderr.split()[-1]) / 1024:.0f} MB")
+        print(f"\npeak memory: {run.peak_kib / 1024:.0f} MB")

@@ -2,23 +2,13 @@
 
 import itertools
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from child_process import run_command
 
 LOG = Path(__file__).parents[1] / "tests/replay/onednn_3_cpu.log"
-
-# The peak is read from /proc, since getrusage's starts from that of the parent.
-MEASURED = """
-import atexit, re, sys, time
-from emugpu.cli.main import main
-start = time.process_time()
-peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(time.process_time() - start, peak(), file=sys.stderr))
-main(["replay", sys.argv[1], "--json"])
-"""
 
 
 def write_log(path, lines):
@@ -30,11 +20,9 @@ def write_log(path, lines):
 
 
 def replay(path, lines):
-    command = [sys.executable, "-c", MEASURED, path]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert json.loads(done.stdout)["calls"] == lines
-    seconds, peak_kb = map(float, done.stderr.split())
-    return seconds, peak_kb / 1024
+    run = run_command("replay", path, "--json")
+    assert json.loads(run.stdout)["calls"] == lines
+    return run.seconds - run.import_seconds, run.peak_kib / 1024
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -1,1 +1,1 @@
-"""Scripts that record what cuBLAS and Triton do on a card, and fit emugpu to the records."""
+"""Scripts that record what cuBLAS and Triton do on a GPU, and fit emugpu to the recordings."""

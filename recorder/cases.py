@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import random
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -29,11 +31,16 @@ class Case(NamedTuple):
     split_allowed: bool = True
     fast_accum: bool = False
     batch: int = 0  # 0 for two-dimensional operands
-    layout: str = "kk"  # for x, then w: k if neighbours in memory run along k, else -
+    layout: str = "kk"  # for x, then w: "k" if it is contiguous along k, else "-"
     alpha: float = 1.0
     beta: float = 0.0
     scales: str = "none"  # or "tensor" or "row"
     out: str = ""  # fp8's result type, if not f32
+
+
+def log_uniform(rng: random.Random, low: int, high: int, multiple: int) -> int:
+    size = math.exp(rng.uniform(math.log(low), math.log(high)))
+    return max(1, round(size / multiple)) * multiple
 
 
 def draw(case: Case) -> dict[str, np.ndarray]:

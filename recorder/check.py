@@ -19,7 +19,7 @@ from recorder.cases import Case, draw
 
 
 def call_of(case: Case) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-    """src, the weights and the keywords of `matmul` that say what PyTorch was asked."""
+    """The src, weights and keywords of the `matmul` call that matches the PyTorch call."""
     drawn = draw(case)
     own = {"s8": "s32", "tf32": "f32", "f8_e4m3": "f32"}.get(case.type, case.type)
     options: dict[str, Any] = {"dtype": case.out or own, "bias": drawn.get("bias")}
@@ -39,7 +39,7 @@ def call_of(case: Case) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
 
 
 def outcome(line: dict[str, Any], device: Any = "h100", **changes: Any) -> tuple[bool, bool]:
-    """Whether emugpu has the card's bits, and whether its evidence is less than "measured"."""
+    """Whether emugpu reproduces the GPU's bits, and whether its evidence is below "measured"."""
     src, weights, options = call_of(Case(**{x: line[x] for x in Case._fields if x in line}))
     options |= {"device": device, **changes}
     warned = emugpu.plan(src, weights, **options).evidence.level != "measured"

@@ -1,10 +1,10 @@
-"""Fit the network of `emugpu/planning/cublas/classifier.py` to a survey by `recorder.splits`.
+"""Train the split-K classifier on the cuBLAS choices that `recorder.splits` recorded.
 
 python -m recorder.fit_splits SURVEY.npz CARD [--seconds S] [--start RANKING.npz]
 
-It writes the card's network, and its own splits for the widths of language models, into the
-package's data. A small survey can start from another card's network.
-One pair of k and n in ten is left out, and the share of right splits is reported on those.
+It writes the card's classifier, and its recorded choices for the widths of language models, into
+the package's data. A small recording can start from another card's classifier. One pair of k and n
+in ten is held out, and the accuracy is reported on those.
 """
 
 from __future__ import annotations
@@ -26,9 +26,8 @@ from recorder.splits import FORMS, MODEL_WIDTHS
 
 _WIDTH = 96
 _KERNEL = re.compile(r"nvjet_sm90_[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_")
-_Choice = tuple[
-    GemmShape, tuple[int, ...], int
-]  # with the kernel's family, tile and cluster; parts
+# A shape, cuBLAS's kernel for it (family, tile and cluster), and its number of split-K partitions.
+_Choice = tuple[GemmShape, tuple[int, ...], int]
 
 
 def read_survey(path: Path) -> list[_Choice]:
@@ -69,7 +68,7 @@ def kernel_table(choices: list[_Choice]) -> np.ndarray:
 
 
 def make_batch(choices: list[_Choice], table: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each candidate: its features, shape, kernel and parts; whether those two are cuBLAS's."""
+    """Per candidate: features, shape, kernel, partitions, and two labels of matching cuBLAS."""
     columns = []
     for number, (shape, kernel, parts) in enumerate(choices):
         found = candidates(shape, table)
@@ -90,7 +89,7 @@ class Network(torch.nn.Module):
         self.offsets = torch.nn.Parameter(torch.zeros(kernels, 2))
 
     def forward(self, batch: list[torch.Tensor], size: int) -> torch.Tensor:
-        """Each candidate's chance among those of its shape."""
+        """Each candidate's probability: a softmax over the candidates of the same shape."""
         features, shapes, kernels, parts = batch[:4]
         values = (features - self.mean) / self.spread
         for layer in self.layers:
@@ -132,7 +131,7 @@ def train(network: Network, batches: list[Any], size: int, seconds: float) -> No
         optimiser.param_groups[0]["lr"] = 0.005 * min(1 - done, done * 30 + 0.01)
         batch, step = batches[step % len(batches)], step + 1
         chances = network(batch, size)
-        # The kernel says much more than its parts alone, which are all that is wanted in the end.
+        # Only the partition count matters in the end, but the kernel is a richer training signal.
         of_parts, of_kernel = (_totals(chances * right, batch[1], size) for right in batch[4:])
         loss = -((of_parts + 1e-9).log() + (1 - 0.9 * done) * (of_kernel + 1e-9).log()).mean()
         optimiser.zero_grad()
@@ -143,7 +142,7 @@ def train(network: Network, batches: list[Any], size: int, seconds: float) -> No
 
 
 @torch.no_grad()
-def share_right(network: Network, batches: list[Any], size: int) -> float:
+def accuracy(network: Network, batches: list[Any], size: int) -> float:
     right = 0
     for batch in batches:
         places = batch[1] * 32 + batch[3]
@@ -164,7 +163,7 @@ def main() -> None:
     choices, size = read_survey(given.survey), given.batch
     save_surveyed(choices, DATA / "cublas" / f"{given.card}_surveyed.npz")
     choices = [choices[at] for at in np.random.default_rng(0).permutation(len(choices))]
-    left_out = [each for each in choices if hash(each[0][2:4]) % 10 == 0]
+    held_out = [each for each in choices if hash(each[0][2:4]) % 10 == 0]
     fitted = [each for each in choices if hash(each[0][2:4]) % 10]
     start = given.start and np.load(given.start)
     table = start["table"] if start else kernel_table(fitted)
@@ -173,7 +172,7 @@ def main() -> None:
             pool.starmap(
                 make_batch, [(x[at - size : at], table) for at in range(size, len(x), size)]
             )
-            for x in (fitted, left_out)
+            for x in (fitted, held_out)
         ]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     seen, unseen = ([[torch.from_numpy(x).to(device) for x in each] for each in y] for y in made)
@@ -185,8 +184,8 @@ def main() -> None:
     np.savez_compressed(
         DATA / "cublas" / f"{given.card}_ranking.npz", table=table, **network.arrays()
     )
-    print(f"right: {share_right(network, seen[: len(unseen)], size):.2%} of those fitted")
-    print(f"right: {share_right(network, unseen, size):.2%} of {size * len(unseen):,} left out")
+    print(f"right: {accuracy(network, seen[: len(unseen)], size):.2%} of those fitted")
+    print(f"right: {accuracy(network, unseen, size):.2%} of {size * len(unseen):,} held out")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Fit a cuBLAS preset to timings by `recorder.timings`, and print its error on those left out.
+"""Fit a cuBLAS preset to timings by `recorder.timings`, and print its error on held-out ones.
 
 python -m recorder.fit_times PRESET TIMINGS.csv [--check-only]
 
-It rewrites the preset's file and, for an H100, the table of `emugpu/model/time_correction.py`.
-One problem in four takes no part in either. With --check-only nothing is fitted or written.
+It rewrites the preset's file and, for an H100, the table of `planning/cublas/time_correction.py`.
+One problem in four is held out of both. With --check-only nothing is fitted or written.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Timed(NamedTuple):
 
 
 def read(path: Path, device: emugpu.Device, left_out: bool | None, step: int = 1) -> list[Timed]:
-    """Every `step`-th of the timings that are left out of the fit, that are in it, or of all."""
+    """Every `step`-th timing, of the held-out ones (True), the fitted ones (False) or all."""
     found = []
     for row in list(csv.DictReader(path.read_text().splitlines()))[::step]:
         batch, m, k, n = sizes = [int(row[name]) for name in ("batch", "m", "k", "n")]
@@ -56,7 +56,7 @@ def read(path: Path, device: emugpu.Device, left_out: bool | None, step: int = 1
 
 
 def errors(timings: list[Timed]) -> dict[str, list[float]]:
-    """Each timing's relative error, under "all", its kind of launch, and "cold" if it is so."""
+    """The relative errors, grouped under "all", each kind of launch, and "cold" (cache)."""
     found = defaultdict(list)
     for plan, cold, seconds in timings:
         error = abs(predict_seconds(plan, cold) / seconds - 1)

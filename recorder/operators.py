@@ -3,7 +3,7 @@
 python -m recorder.operators FILE.jsonl [--random COUNT] [--seed N]
 
 A call is a Python expression, in which `f16(2, 3)` and the like draw tensors. With --random the
-calls have random sizes and forms, to check the evidence of calls that no rule was taken from.
+calls have random sizes and forms, to check the evidence levels on calls not seen before.
 """
 
 from __future__ import annotations
@@ -41,16 +41,16 @@ _FLOATS = ("f16", "bf16", "f32")
 
 def _addends() -> Iterator[tuple[str, str]]:
     for t, m in product(_FLOATS, (1, 128)):
-        factors = f"{t}({m}, 64), {t}(512, 64).T"
+        operands = f"{t}({m}, 64), {t}(512, 64).T"
         addends = [f"{t}({shape})" for shape in ("512", "1, 512", f"{m}, 1", f"{m}, 512", "1", "")]
         addends.append(f"{t}(1024)[::2]")
         for addend, scalars in product(
             dict.fromkeys(addends), ("", "alpha=0.3", "alpha=0.3, beta=0.7", "alpha=-1, beta=0")
         ):
-            yield f"addmm({addend}, {factors}, {scalars})", ""
-        yield f"{addends[3]}.addmm_({factors}, alpha=0.3)", ""
+            yield f"addmm({addend}, {operands}, {scalars})", ""
+        yield f"{addends[3]}.addmm_({operands}, alpha=0.3)", ""
         for addend, scalars in product(addends[:4:3], ("", "beta=0.7", "use_gelu=True")):
-            yield f"_addmm_activation({addend}, {factors}, {scalars})", ""
+            yield f"_addmm_activation({addend}, {operands}, {scalars})", ""
         yield f"baddbmm({t}(512), {t}(2, {m}, 64), {t}(2, 64, 512))", ""
         yield f"baddbmm({t}(512), {t}(1, {m}, 64), {t}(1, 64, 512))", ""
     for t in _FLOATS[:2]:
@@ -70,10 +70,10 @@ def _addends() -> Iterator[tuple[str, str]]:
 def _switched() -> Iterator[tuple[str, str]]:
     for t, switch in (("f32", "tf32"), ("f16", "f16 sums"), ("f16", "wide f16 parts")):
         for m, k in ((128, 256), (1, 256), (16, 4096)):
-            factors = f"{t}({m}, {k}), {t}(1024, {k}).T"
-            yield f"mm({factors})", switch
-            yield f"addmm({t}(1024), {factors})", switch
-            yield f"addmm({t}({m}, 1024), {factors}, alpha=0.3, beta=0.7)", switch
+            operands = f"{t}({m}, {k}), {t}(1024, {k}).T"
+            yield f"mm({operands})", switch
+            yield f"addmm({t}(1024), {operands})", switch
+            yield f"addmm({t}({m}, 1024), {operands}, alpha=0.3, beta=0.7)", switch
         yield f"bmm({t}(4, 64, 128), {t}(4, 128, 256))", switch
         yield f"mv({t}(512, 256), {t}(256))", switch
         yield f"mv({t}(256, 512).T, {t}(256))", switch
@@ -165,8 +165,8 @@ def random_calls(rng: random.Random) -> Iterator[tuple[str, str]]:
         yield f"addmm({addend}, {matrix(t, m, k)}, {matrix(t, k, n)}, {scalars})", ""
         yield f"mm({matrix(t, m, k)}, {matrix(t, k, n)})", rng.choice(("", "wide f16 parts"))
         depth = size(2048)
-        factors = f"{matrix(t, batch, m, depth)}, {matrix(t, batch, depth, size(512))}"
-        yield rng.choice((f"bmm({factors})", f"baddbmm({t}(), {factors}, {scalars})")), ""
+        operands = f"{matrix(t, batch, m, depth)}, {matrix(t, batch, depth, size(512))}"
+        yield rng.choice((f"bmm({operands})", f"baddbmm({t}(), {operands}, {scalars})")), ""
         k, n = size(8192, 16), size(2048, 16)
         scales = rng.choice(("f32(), f32()", f"f32({m}, 1), f32(1, {n})"))
         rest = f"{rng.choice(('None', f'bf16({n})'))}, None, bfloat16, {rng.random() < 0.5}"

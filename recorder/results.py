@@ -2,7 +2,7 @@
 
 python -m recorder.results FILE.jsonl [--seed N] [--shapes COUNT]
 
-With --shapes they are instead 16-bit products of random aligned shapes, to check the planner on.
+With --shapes they are instead 16-bit products of random aligned shapes, to check the planner.
 """
 
 from __future__ import annotations
@@ -10,22 +10,22 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
-import math
 import multiprocessing
 import random
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from recorder.cases import Case, draw, result_bytes
+from recorder.cases import Case, draw, log_uniform, result_bytes
 
 _WIDTHS = (64, 128, 256, 384, 512, 576, 768, 1024, 1536)
 _HEIGHTS = (2, 4, 8, 16, 32, 50, 77, 128, 197, 256, 512)
 
 
 def forms(rng: random.Random) -> Iterator[dict[str, Any]]:
-    """Each form of call. Short sums with many outputs tell the epilogue's roundings apart."""
+    """Each form of call. A short k with many outputs reveals how the epilogue rounds."""
 
     def sizes() -> dict[str, int]:
         return {"m": rng.choice(_HEIGHTS), "k": rng.choice(_WIDTHS), "n": rng.choice(_WIDTHS)}
@@ -58,10 +58,7 @@ def forms(rng: random.Random) -> Iterator[dict[str, Any]]:
 def new_shapes(rng: random.Random) -> Iterator[dict[str, Any]]:
     """Endless `linear` and `bmm` calls with m > 1, half of them with PyTorch's defaults."""
 
-    def size(low: int, high: int, multiple: int) -> int:
-        drawn = math.exp(rng.uniform(math.log(low), math.log(high)))
-        return max(1, round(drawn / multiple)) * multiple
-
+    size = partial(log_uniform, rng)
     while True:
         multiple, batch = rng.choice((8, 64, 256)), rng.choice((0, 0, 0, size(2, 16, 1)))
         m, k, n = size(2, 1024, 1), size(256, 16384, multiple), size(128, 4096, multiple)

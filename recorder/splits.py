@@ -1,16 +1,15 @@
-"""Survey into how many parts cuBLAS splits k, at some ten thousand shapes a second.
+"""Record cuBLAS's number of split-K partitions, at some ten thousand shapes a second.
 
 python -m recorder.splits FILE.npz [--seconds S] [--seed N]
 
-Each run of 32 terms (128 in fp8) starts with a huge product and its negative, which wipe out the
-chain's sum so far, and later has one small mark. So a chain ends as its last mark: with marks of
-1 the result is the number of chains, and with marks that number the runs it tells where they end.
+Each run of 32 k elements (128 in fp8) starts with a huge product and its negative, which erase the
+accumulator, and later has one small marker. So each partial sum equals its last marker. With
+markers of 1 the result counts the partitions; with markers that number the runs it locates them.
 """
 
 from __future__ import annotations
 
 import argparse
-import math
 import multiprocessing
 import random
 import time
@@ -21,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder.cases import Case, set_switches, torch_type
+from recorder.cases import Case, log_uniform, set_switches, torch_type
 from recorder.cases import product as multiply
 
 FORMS = (
@@ -50,9 +49,7 @@ _MOST_ELEMENTS, _MOST_OUTPUTS, _LONGEST_K, _SHAPES_PER_K = 2**27, 2**23, 2**15, 
 
 
 def _size(rng: random.Random, low: int, high: int, multiples: tuple[int, ...]) -> int:
-    multiple = rng.choice(multiples)
-    size = math.exp(rng.uniform(math.log(low), math.log(high)))
-    return max(1, round(size / multiple)) * multiple
+    return log_uniform(rng, low, high, rng.choice(multiples))
 
 
 def shapes(rng: random.Random) -> Iterator[tuple[int, list[Case]]]:
@@ -78,8 +75,8 @@ def shapes(rng: random.Random) -> Iterator[tuple[int, list[Case]]]:
             yield index, cases
 
 
-def marks(type_: str, device: str) -> tuple[int, Any, Any]:
-    """The length of a run, a row of x, and five rows of w: marks of 1, and four octal digits."""
+def marker_operands(type_: str, device: str) -> tuple[int, Any, Any]:
+    """The run length, a row of x, and five rows of w: markers of 1, then four octal digits."""
     import torch
 
     run, huge, small = (128, 256.0, 1.0) if type_ == "f8_e4m3" else (32, 2.0**15, 2.0**-6)
@@ -105,19 +102,19 @@ def survey(seed: int, seconds: float) -> tuple[np.ndarray, list[str]]:
         for each in events
         if each.device_type() == torch.autograd.DeviceType.CUDA and "Memset" not in each.name()
     )
-    # PyTorch's own copies stand between one product's kernels and the next's.
+    # PyTorch's copy kernels separate one matmul's kernels from the next one's.
     runs = groupby((name for _, name in on_card), lambda x: "at::native" in x or "Memcpy" in x)
     names = [next(names)[:110] for is_copy, names in runs if not is_copy]
     return rows, names if len(names) == len(rows) else [""] * len(rows)
 
 
 def measure(seed: int, seconds: float) -> np.ndarray:
-    """Rows of: form, batch, m, k, n, chains, and the sum of the numbers of their last runs."""
+    """Rows of: form, batch, m, k, n, partitions, and the sum of their last runs' numbers."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     x_pool, w_pool = torch.zeros(2, _MOST_ELEMENTS, device=device)
-    patterns = {form["type"]: marks(form["type"], device) for form, _ in FORMS}
+    patterns = {form["type"]: marker_operands(form["type"], device) for form, _ in FORMS}
     found, one = torch.zeros(2**21, 5, device=device), torch.ones(1, 1, device=device)
     zeros = torch.zeros(2**16, device=device)
     rows, places, deadline = [], count(), time.monotonic() + seconds

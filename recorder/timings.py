@@ -13,10 +13,11 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from recorder.cases import TYPES, Case, product, set_switches, torch_type
+from recorder.cases import TYPES, Case, log_uniform, product, set_switches, torch_type
 from recorder.splits import MODEL_WIDTHS
 
 _POOL_ELEMENTS = 2**29
@@ -24,10 +25,7 @@ _CALLS = 10
 
 
 def shapes(rng: random.Random) -> Iterator[Case]:
-    def size(low: int, high: int, multiple: int) -> int:
-        drawn = math.exp(rng.uniform(math.log(low), math.log(high)))
-        return max(1, round(drawn / multiple)) * multiple
-
+    size = partial(log_uniform, rng)
     while True:
         type_ = rng.choice([*TYPES, "bf16"])
         eight_bit = type_ in ("s8", "f8_e4m3")
@@ -55,7 +53,7 @@ def microseconds(call: Callable[[int], Any], calls: int) -> float:
         call(turn)
     graph.capture_end()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
-    torch.cuda._sleep(200_000)  # the replays then queue up, and the host's pace is not timed
+    torch.cuda._sleep(200_000)  # the replays then queue up, and launch overhead is not timed
     for event in events:
         graph.replay()
         event.record()

@@ -31,16 +31,16 @@ def matmul(
     STYLE: tl.constexpr, PRECISION: tl.constexpr, HAS_BIAS: tl.constexpr,
     TILE: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """out[part] = x @ w.T over every few tiles of k, one part for each program along axis 2."""
+    """out[part] = x @ w.T with interleaved split-K: one partition per program on axis 2."""
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)
     acc = tl.zeros((TILE, TILE), tl.float32)
     for start in range(tl.program_id(2) * DEPTH, k, tl.num_programs(2) * DEPTH):
-        terms = start + tl.arange(0, DEPTH)
-        a_inside = (rows[:, None] < m) & (terms[None, :] < k)
-        b_inside = (terms[:, None] < k) & (columns[None, :] < n)
-        a = tl.load(x + rows[:, None] * k + terms[None, :], a_inside, 0.0)
-        b = tl.load(w + columns[None, :] * k + terms[:, None], b_inside, 0.0)
+        ks = start + tl.arange(0, DEPTH)
+        a_inside = (rows[:, None] < m) & (ks[None, :] < k)
+        b_inside = (ks[:, None] < k) & (columns[None, :] < n)
+        a = tl.load(x + rows[:, None] * k + ks[None, :], a_inside, 0.0)
+        b = tl.load(w + columns[None, :] * k + ks[:, None], b_inside, 0.0)
         if STYLE == "added":
             acc += tl.dot(a, b, input_precision=PRECISION)
         elif STYLE == "passed":

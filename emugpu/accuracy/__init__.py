@@ -1,1 +1,1 @@
-"""Private: the one float64 evaluation of a problem, and the one tolerance around it."""
+"""Private: evaluates a problem in float64, and bounds how far a correct result may differ."""

@@ -11,7 +11,7 @@ from emugpu.accuracy.float64 import Evaluation
 
 
 class Error(NamedTuple):
-    """NaN against NaN, or equal infinities, are no error."""
+    """A result's error. NaN against NaN, or two equal infinities, count as no error."""
 
     max_abs: float
     relative: float  # the errors' norm over that of the finite expected values

@@ -1,7 +1,7 @@
-"""What a problem means, in float64: the yardstick for a result's error.
+"""Evaluates a problem in float64, as the reference for a result's error.
 
-It works from the problem and its arrays, never from a plan, and shares no arithmetic with the
-back ends.
+It works from the problem and its arrays, never from a plan, and shares no arithmetic with the back
+ends.
 """
 
 from __future__ import annotations
@@ -33,19 +33,19 @@ _BLOCK_OUTPUTS = 2**17
 _BLOCK_INPUTS = 2**21
 
 
-class Stage(NamedTuple):
-    """`x = function(x, y)`. `name` is an algorithm's, or says which attribute it is."""
+class EpilogueStep(NamedTuple):
+    """One step `x = function(x, y)`. `name` is the post-op's algorithm or the attribute's name."""
 
     name: str
     function: Callable[[Any, Any], Any]
     y: Any = 0.0
-    turns: tuple[float, ...] = ()  # where, besides 0 and y, it may stop rising or falling
+    turns: tuple[float, ...] = ()  # its turning points, besides 0 and y
 
 
 class Evaluation:
-    """A problem's result, a block at a time. `arrays` has its operands by name, and is only read.
+    """A problem's result, block by block. `arrays` has its operands by name, and is only read.
 
-    A `Sum` reads "dst", which must hold what it held before the call. A dynamic "dst_scale" must
+    A `Sum` reads "dst", which must hold its values from before the call. A dynamic "dst_scale" must
     hold what the call wrote. With `saturates`, an fp8 dst does not overflow.
     """
 
@@ -54,27 +54,19 @@ class Evaluation:
     ) -> None:
         self._saturates = saturates or problem.attrs.dynamic_scale is not None
         self.problem, self.shape, self.type = problem, problem.dst.shape, problem.dst.type
-        self._arrays = {
+        self.whole: Block = tuple(slice(0, size) for size in self.shape)
+        self.arrays = {  # as NumPy arrays of the result's rank
             name: np.asarray(x.get() if is_resident(x) else x)[(None,) * (len(self.shape) - x.ndim)]
             for name, x in arrays.items()
         }
         self._params = problem.attrs.params()
-        self._last_staged: dict[str, tuple[Block, np.ndarray]] = {}
-
-    @property
-    def whole(self) -> Block:
-        return tuple(slice(0, size) for size in self.shape)
-
-    @property
-    def arrays(self) -> Mapping[str, np.ndarray]:
-        """The operands as NumPy arrays of the result's rank."""
-        return self._arrays
+        self._last_dequantized: dict[str, tuple[Block, np.ndarray]] = {}
 
     def blocks(self) -> Iterator[Block]:
         """Blocks that cover the result, each needing some tens of MB whatever the problem."""
         if 0 in self.shape:
             return
-        k = max(self._arrays["src"].shape[-1], 1)
+        k = max(self.arrays["src"].shape[-1], 1)
         columns = max(1, min(self.shape[-1], _BLOCK_INPUTS // k, 4096))
         rows = max(1, min(self.shape[-2], _BLOCK_INPUTS // k, _BLOCK_OUTPUTS // columns))
         room = min(_BLOCK_OUTPUTS // (rows * columns), _BLOCK_INPUTS // (max(rows, columns) * k))
@@ -90,50 +82,50 @@ class Evaluation:
             yield (*entries, row, column)
 
     def sums(self, block: Block, absolute: bool = False) -> np.ndarray:
-        """The products, summed, and the bias. With `absolute`, the sum of their magnitudes."""
-        factors = (*block[:-1], slice(None)), (*block[:-2], slice(None), block[-1])
-        bias = self._part("bias", block) if "bias" in self._arrays else None
+        """The block's dot products plus the bias. With `absolute`, magnitudes are summed."""
+        operands = (*block[:-1], slice(None)), (*block[:-2], slice(None), block[-1])
+        bias = self._values("bias", block) if "bias" in self.arrays else None
         with np.errstate(all="ignore"):
-            total = self._product(*factors, absolute)
+            total = self._product(*operands, absolute)
             if bias is not None:
                 total += np.abs(bias) if absolute else bias
         return total
 
     def norms(self, block: Block) -> np.ndarray:
-        """The root sum of squares of each sum's terms, the bias among them."""
-        src = self._staged("src", (*block[:-1], slice(None)))
-        weights = self._staged("weights", (*block[:-2], slice(None), block[-1]))
-        bias = self._part("bias", block) if "bias" in self._arrays else 0.0
+        """For each output, the root sum of squares of its products and its bias."""
+        src = self._dequantized("src", (*block[:-1], slice(None)))
+        weights = self._dequantized("weights", (*block[:-2], slice(None), block[-1]))
+        bias = self._values("bias", block) if "bias" in self.arrays else 0.0
         return np.asarray(np.sqrt(src**2 @ weights**2 + bias**2))
 
     def _product(self, rows: Block, columns: Block, absolute: bool) -> np.ndarray:
-        src, weights = self._staged("src", rows), self._staged("weights", columns)
+        src, weights = self._dequantized("src", rows), self._dequantized("weights", columns)
         return np.asarray(np.abs(src) @ np.abs(weights) if absolute else src @ weights)
 
-    def stages(self, block: Block, to_the_end: bool = True) -> Iterator[Stage]:
-        """What happens to the sums, one operation at a time: the post-ops, then dst's scale."""
+    def stages(self, block: Block, to_the_end: bool = True) -> Iterator[EpilogueStep]:
+        """The epilogue: output scale, dropout and post-ops, then dst's scale and zero point."""
         attrs = self.problem.attrs
         if "output_scale" in self._params:
-            yield _binary("mul", self._part("output_scale", block))
+            yield _binary("mul", self._values("output_scale", block))
         if (dropout := attrs.dropout) is not None:
             rescale = 0.0 if dropout.p == 1 else 1 / (1 - dropout.p)
-            yield Stage("dropout", _drop, self.kept(block, dropout) * rescale)
+            yield EpilogueStep("dropout", _masked_scale, self.kept(block, dropout) * rescale)
         for index, op in enumerate(attrs.post_ops):
             if isinstance(op, Sum) and op.scale != 0:
-                yield _binary("add", op.scale * (self._part("dst", block) - op.zero_point))
+                yield _binary("add", op.scale * (self._values("dst", block) - op.zero_point))
             elif isinstance(op, Eltwise):
                 yield from _eltwise(op)
             elif isinstance(op, Select):
-                keeps = self._part(condition_name(index), block) != 0
-                yield Stage("select", _drop, keeps.astype(np.float64))
-                yield _binary("add", np.where(keeps, 0.0, self._part(post_op_name(index), block)))
+                keeps = self._values(condition_name(index), block) != 0
+                yield EpilogueStep("select", _masked_scale, keeps.astype(np.float64))
+                yield _binary("add", np.where(keeps, 0.0, self._values(post_op_name(index), block)))
             elif isinstance(op, Binary | PRelu):
                 alg = op.alg if isinstance(op, Binary) else "prelu"
-                yield _binary(alg, self._part(post_op_name(index), block))
+                yield _binary(alg, self._values(post_op_name(index), block))
         if to_the_end and "dst_scale" in self._params:
-            yield Stage("dst_scale", np.divide, self._part("dst_scale", block))
+            yield EpilogueStep("dst_scale", np.divide, self._values("dst_scale", block))
         if to_the_end and "dst_zero_point" in self._params:
-            yield Stage("zero_point", np.add, self._part("dst_zero_point", block))
+            yield EpilogueStep("zero_point", np.add, self._values("dst_zero_point", block))
 
     def result(self, block: Block) -> np.ndarray:
         """The values before they are rounded to dst's type."""
@@ -144,7 +136,7 @@ class Evaluation:
         return self.saturated(x)
 
     def saturated(self, x: np.ndarray) -> np.ndarray:
-        """The values held to dst's range, if storing does that. An integer stores NaN as 0."""
+        """The values clamped to dst's range, if the store saturates. Integers store NaN as 0."""
         if self.type.is_float and self.type.bits > 4 and not self._saturates:
             return x
         clamped: np.ndarray = np.clip(x, float(self.type.limits.min), float(self.type.limits.max))
@@ -157,57 +149,56 @@ class Evaluation:
         )
         return kept(np.ravel_multi_index(np.ix_(*ranges), self.shape), dropout.p, dropout.seed)
 
-    def _part(self, name: str, block: Block) -> np.ndarray:
-        """An operand's values over a block of its tensor."""
-        array = self._arrays[name]
+    def _values(self, name: str, block: Block) -> np.ndarray:
+        """A block of the named array in float64. Grouped scales and zero points are expanded."""
+        array = self.arrays[name]
         groups = self._params[name].groups if name in self._params else ()
         if not groups:
             return np.array(array[within(array, block)], np.float64)
         tensor = name.partition("_")[0]
-        full = self.shape if tensor == "dst" else self._arrays[tensor].shape
-        indices = (
+        full = self.shape if tensor == "dst" else self.arrays[tensor].shape
+        picked = [
             np.arange(*part.indices(whole)) // group if size > 1 else np.zeros(1, np.intp)
             for part, whole, size, group in zip(block, full, array.shape, groups, strict=True)
-        )
-        picked = list(indices)
+        ]
         coarse = array[tuple(slice(each[0], each[-1] + 1) for each in picked)].astype(np.float64)
         for axis, each in enumerate(picked):
             coarse = coarse.take(each - each[0], axis) if groups[axis] > 1 else coarse
         return np.asarray(coarse)
 
-    def _staged(self, tensor: str, block: Block) -> np.ndarray:
-        block = within(self._arrays[tensor], block)
-        last = self._last_staged.get(tensor)
+    def _dequantized(self, tensor: str, block: Block) -> np.ndarray:
+        block = within(self.arrays[tensor], block)
+        last = self._last_dequantized.get(tensor)
         if last is None or last[0] != block:
-            values = self._part(tensor, block)
+            values = self._values(tensor, block)
             with np.errstate(all="ignore"):
                 if f"{tensor}_zero_point" in self._params and values.size:
-                    values -= self._part(f"{tensor}_zero_point", block)
+                    values -= self._values(f"{tensor}_zero_point", block)
                 if f"{tensor}_scale" in self._params and values.size:
-                    values *= self._part(f"{tensor}_scale", block)
-            last = self._last_staged[tensor] = block, values
+                    values *= self._values(f"{tensor}_scale", block)
+            last = self._last_dequantized[tensor] = block, values
         return last[1]
 
 
 def within(array: np.ndarray, block: Block) -> Block:
-    """The block's slices, for an array that may be broadcast."""
+    """The block's slices for `array`, taking all of any dim along which it is broadcast."""
     sizes = zip(array.shape, block, strict=True)
     return tuple(slice(None) if size == 1 else part for size, part in sizes)
 
 
-def _binary(alg: str, y: Any) -> Stage:
-    return Stage(alg, BINARY[alg], y)
+def _binary(alg: str, y: Any) -> EpilogueStep:
+    return EpilogueStep(alg, BINARY[alg], y)
 
 
-def _drop(x: Any, factor: Any) -> Any:
-    return np.where(factor == 0, 0.0, x * factor)
+def _masked_scale(x: Any, scale: Any) -> Any:
+    return np.where(scale == 0, 0.0, x * scale)
 
 
-def _eltwise(op: Eltwise) -> Iterator[Stage]:
+def _eltwise(op: Eltwise) -> Iterator[EpilogueStep]:
     if op.alg == "linear":
         yield from (_binary("mul", op.alpha), _binary("add", op.beta))
     else:
         function, turns = ELTWISE[op.alg], turning_points(op.alg, op.alpha, op.beta)
-        yield Stage(op.alg, lambda x, _: function(x, op.alpha, op.beta), turns=turns)
+        yield EpilogueStep(op.alg, lambda x, _: function(x, op.alpha, op.beta), turns=turns)
     if op.scale != 1:
         yield _binary("mul", op.scale)

@@ -16,7 +16,7 @@ def _logistic(x: Any) -> Any:
 
 
 def _gated(x: Any, gate: Any) -> Any:
-    """Every gate falls to 0 faster than x grows."""
+    """`x * gate`, but 0 where the gate is 0. That is the limit, even for an infinite x."""
     return np.where(gate == 0, 0.0, x * gate)
 
 
@@ -74,7 +74,7 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def turning_points(alg: str, alpha: float, beta: float) -> tuple[float, ...]:
-    """The gated functions dip below 0 before they rise."""
+    """Where an activation changes direction or has a kink. The gated ones dip below 0."""
     if alg == "swish" and alpha:
         return (-1.278464543 / alpha,)
     if alg == "hardswish" and alpha:

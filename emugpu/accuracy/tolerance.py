@@ -1,8 +1,8 @@
-"""The one tolerance: the values that a right result may have.
+"""The interval of values that a correct result may have.
 
-A sum may be off by what the plan's roundings explain. The two ends of that interval go through the
-post-ops, moving outwards wherever the working type would round. An element must lie between what
-they store. Where nothing rounds, nothing is tolerated.
+A sum may be off by as much as the plan's roundings explain. The two ends of that interval go
+through the epilogue, and move outwards wherever the working type would round. An element must lie
+between the two stored ends. Where nothing rounds, the result must be exact.
 """
 
 from __future__ import annotations
@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emugpu.accuracy.float64 import Block, Evaluation, Stage
+from emugpu.accuracy.float64 import Block, EpilogueStep, Evaluation
 from emugpu.accuracy.steps import BINARY, ELTWISE
+from emugpu.devices.units import Adder
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
 _F32_ULP = 2.0**-23
-_ONE_ROUNDING = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
-_ONE_ROUNDING |= {"clip", "clip_v2", "bounded_relu", "select"}
+_CORRECTLY_ROUNDED = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
+_CORRECTLY_ROUNDED |= {"clip", "clip_v2", "bounded_relu", "select"}
 _ADDING = ("sum", "add")
 _FRACTION_BITS = {"f32": 23, "tf32": 10, "f16": 10, "bf16": 7}
 
@@ -30,18 +31,27 @@ class Precision(NamedTuple):
     """How many significant bits a plan's arithmetic keeps."""
 
     sums: int  # of every partial sum
-    factors: tuple[int, int]  # of src and of the weights, once staged
+    factors: tuple[int, int]  # of src and of the weights, after conversion or dequantization
     working: DType  # the narrowest type in which post-ops may be computed
-    blocks: int  # how often the sum passes through dst
-    is_integer: bool  # the whole sum is made in s32
-    divides: bool  # by dst's scale, and does not multiply by its reciprocal
-    by_reciprocal: bool  # a post-op's division is a multiplication
-    narrowed: DType | None  # to which the sum is rounded before something is added to it
+    blocks: int  # how many k blocks there are; the sum is stored in dst after each
+    is_integer: bool  # the whole sum is accumulated in s32
+    divides: bool  # dst's scale is applied by a true division, not by its reciprocal
+    by_reciprocal: bool  # a division post-op multiplies by the reciprocal
+    early_rounding: DType | None  # the sum is rounded to this type before an epilogue addition
 
     @property
-    def staging_error(self) -> float:
-        """How far the rounding of its factors may move a product, relative to it."""
+    def conversion_error(self) -> float:
+        """The relative error of a product that converting its two operands may cause."""
         return sum(3 * 2.0**-bits for bits in self.factors if bits < 24)
+
+
+def significant_bits(type_: DType) -> int:
+    return int(type_.limits.nmant) + 1 if type_.is_float else 24
+
+
+def adder_result_bits(adder: Adder) -> int:
+    """Rounding to nearest is worth one more bit than truncating."""
+    return adder.result_bits + (adder.final == "nearest")
 
 
 def precision_of(plan: Plan) -> Precision:
@@ -52,20 +62,18 @@ def precision_of(plan: Plan) -> Precision:
     blocks = max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1)))
     types += [plan.problem.dst.type] * (blocks > 1)
     floats = [type_ for type_ in types if type_.is_float]
-    sums = min((int(type_.limits.nmant) + 1 for type_ in floats), default=24)
+    sums = min(map(significant_bits, floats), default=24)
     if dot.adder is not None:
-        # Cutting loses twice as much as rounding does.
-        result_bits = dot.adder.result_bits + (dot.adder.final == "nearest")
-        sums = min(sums, result_bits, dot.adder.fraction_bits)
+        sums = min(sums, adder_result_bits(dot.adder), dot.adder.fraction_bits)
     factors = []
     for side, staging in enumerate((arithmetic.src, arithmetic.weights)):
         roundings = (staging.rounding, staging.scale_rounding, staging.difference_rounding)
         bits = min(_FRACTION_BITS[name] + 1 for name in roundings)
-        is_cut = dot.factors and dot.factors[side] == "tf32" and staging.rounding == "f32"
-        factors.append(min(bits, _FRACTION_BITS["tf32"]) if is_cut else bits)
+        is_truncated = dot.factors and dot.factors[side] == "tf32" and staging.rounding == "f32"
+        factors.append(min(bits, _FRACTION_BITS["tf32"]) if is_truncated else bits)
     ops = [step.op for step in arithmetic.steps]
     early = (one for one, then in pairwise(ops) if one.startswith("round_") and then in _ADDING)
-    narrowed = next((DType(op.removeprefix("round_")) for op in early), None)
+    early_rounding = next((DType(op.removeprefix("round_")) for op in early), None)
     in_f16 = reduction.sum_type(dot.accumulator) == DType.F16
     return Precision(
         sums,
@@ -76,24 +84,24 @@ def precision_of(plan: Plan) -> Precision:
         any(step.op == "div" and step.operand in (None, "dst_scale") for step in arithmetic.steps)
         and plan.problem.attrs.dynamic_scale is None,
         any(x.op == "mul_reciprocal" and x.operand != "dst_scale" for x in arithmetic.steps),
-        None if in_f16 else narrowed,
+        None if in_f16 else early_rounding,
     )
 
 
 def sum_error(plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray) -> Any:
-    """How far the plan's roundings may take each of a block's sums, on any data."""
+    """A bound on the rounding error of each of a block's sums, for data in any order."""
     precision, k = precision_of(plan), plan.gemm.k
     roundoff = 2.0**-precision.sums
     if precision.is_integer:
         has_bias = plan.problem.bias is not None
         return 2 * roundoff * np.abs(evaluation.sums(block, absolute=True) if has_bias else sums)
-    chain = min(k, plan.arithmetic.block_k) + precision.blocks
+    length = min(k, plan.arithmetic.block_k) + precision.blocks
     magnitude = evaluation.sums(block, absolute=True)
-    # Errors mostly cancel. They can all point one way where the terms do.
-    one_way = np.nan_to_num(sums / magnitude) ** 2
-    growth = 4 + math.sqrt(chain) + chain / 2 * one_way
+    # Errors mostly cancel. They can add up where the products all have the same sign.
+    same_sign = np.nan_to_num(sums / magnitude) ** 2
+    growth = 4 + math.sqrt(length) + length / 2 * same_sign
     tiny = precision.working.smallest
-    error = magnitude * (roundoff * growth + precision.staging_error) + k * tiny
+    error = magnitude * (roundoff * growth + precision.conversion_error) + k * tiny
     return np.nan_to_num(error, nan=0.0, posinf=0.0)
 
 
@@ -113,7 +121,7 @@ def stored_bounds(low: Any, high: Any, evaluation: Evaluation) -> tuple[Any, Any
 
 
 def stored(x: np.ndarray, type_: DType) -> np.ndarray:
-    """Saturated values, rounded to the nearest of the type."""
+    """Round values that are already saturated to the nearest value of the type."""
     if not type_.is_float:
         return np.asarray(np.rint(x))
     rounded = x.astype(np.float32).astype(type_.numpy, copy=False).astype(np.float32, copy=False)
@@ -123,11 +131,11 @@ def stored(x: np.ndarray, type_: DType) -> np.ndarray:
 
 
 def spacing(x: np.ndarray, type_: DType) -> Any:
-    """The step from each value to the next that the type has, away from zero."""
+    """The ulp at each value: the distance to the type's next value away from zero."""
     if not type_.is_float:
         return 1.0
     info = type_.limits
-    least = info.smallest_normal if type_ == DType.BF16 else type_.smallest  # it flushes
+    least = info.smallest_normal if type_ == DType.BF16 else type_.smallest  # bf16 flushes
     step = np.where(np.isfinite(x) & (x != 0), np.ldexp(float(info.eps), np.frexp(x)[1] - 1), 0)
     return np.maximum(step, float(least))
 
@@ -135,30 +143,30 @@ def spacing(x: np.ndarray, type_: DType) -> Any:
 def bounds(
     sums: np.ndarray,
     error: Any,
-    stages: list[Stage],
+    stages: list[EpilogueStep],
     precision: Precision,
     dst: DType,
     ulps: float = 1,
 ) -> tuple[Any, Any, np.ndarray]:
-    """The least and the greatest right value, and where a rounding decides if it is NaN.
+    """The least and greatest correct values, and a mask of where rounding decides on a NaN.
 
-    Each sum may be off by `error`, and each stage that rounds by `ulps`.
+    Each sum may be off by `error`, and each epilogue step that rounds by `ulps`.
     """
     working = precision.working
-    if precision.narrowed is not None:
-        error = error + spacing(np.abs(sums) + error, precision.narrowed)
+    if precision.early_rounding is not None:
+        error = error + spacing(np.abs(sums) + error, precision.early_rounding)
     low, high = _rounded_outwards(sums - error, sums + error, working)
     undecided = np.zeros(sums.shape, bool)
     for stage in stages:
-        is_approximate = stage.name not in _ONE_ROUNDING
+        is_approximate = stage.name not in _CORRECTLY_ROUNDED
         if stage.name == "dst_scale":
             is_approximate = not precision.divides
         elif stage.name == "div":
             is_approximate = precision.by_reciprocal
-        if is_approximate:  # its argument is scaled on the way
-            low, high = _moved(low, high, 4 * _F32_ULP)
+        if is_approximate:  # such a function rounds when it scales its argument
+            low, high = _widened(low, high, 4 * _F32_ULP)
         xs = [low, high, *(np.clip(turn, low, high) for turn in (0, stage.y, *stage.turns))]
-        if stage.name == "zero_point" and dst == DType.S32:  # nocopy adds it after rounding
+        if stage.name == "zero_point" and dst == DType.S32:  # nocopy kernels round first
             xs += [np.rint(low), np.rint(high)]
         ys = _rounded_outwards(stage.y, stage.y, working, 2 * ulps)
         ends = np.array(
@@ -170,12 +178,12 @@ def bounds(
         lost = np.minimum(np.abs(low), 16) * 2 * _F32_ULP if "gelu" in stage.name else 0.0
         low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
         if is_approximate:
-            low, high = _moved(low, high, 8 * _F32_ULP, lost + 2.0**-126)
+            low, high = _widened(low, high, 8 * _F32_ULP, lost + 2.0**-126)
         low, high = _rounded_outwards(low, high, working, ulps)
     return low, high, undecided
 
 
-def _moved(low: Any, high: Any, relative: float, absolute: Any = 0.0) -> tuple[Any, Any]:
+def _widened(low: Any, high: Any, relative: float, absolute: Any = 0.0) -> tuple[Any, Any]:
     return (
         low * (1 - relative * np.sign(low)) - absolute,
         high * (1 + relative * np.sign(high)) + absolute,
@@ -183,11 +191,11 @@ def _moved(low: Any, high: Any, relative: float, absolute: Any = 0.0) -> tuple[A
 
 
 def _rounded_outwards(low: Any, high: Any, working: DType, ulps: float = 1) -> tuple[Any, Any]:
-    """An end that the type holds exactly stays where it is."""
+    """Widen an interval by `ulps`. An end that the type represents exactly does not move."""
     info = np.finfo(working.numpy)
     # f32 subnormals may be flushed on the way to bf16.
     least = working.smallest if working == DType.F16 else info.smallest_normal
-    moved = _moved(low, high, ulps * float(info.eps), float(least))
+    moved = _widened(low, high, ulps * float(info.eps), float(least))
     rounded = [np.asarray(end).astype(working.numpy) for end in (low, high)]
     low, high = (
         np.where(near == end, end, far)

@@ -1,4 +1,4 @@
-"""Comparing a result with float64, within what the plan's roundings explain."""
+"""`assert_close`: compares a result with float64, within what the plan's roundings explain."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from emugpu.accuracy.float64 import Block, Evaluation
-from emugpu.accuracy.scatter import scatter_of
+from emugpu.accuracy.random_error import random_error_bound
 from emugpu.accuracy.tolerance import bounds, precision_of, spacing, stored, sum_error
 from emugpu.api import plans
 from emugpu.api.exact import evaluation_of
@@ -24,8 +24,6 @@ from emugpu.planning.dispatch import replan
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FROM_NUMPY, DType
 
-_F32_FRACTION_BITS = 23
-
 
 @in_default_float_mode
 def assert_close(
@@ -34,7 +32,7 @@ def assert_close(
     """Fail unless `actual` is `matmul(src, weights, **options)` up to the plan's roundings.
 
     Each element is compared with float64. Its tolerance follows from the plan's arithmetic and
-    the size of its own terms, times `slack`. For a `Sum`, pass as `out` what it held before.
+    the size of its own products, times `slack`. For a `Sum`, pass as `out` what it held before.
     """
     __tracebackhide__ = True
     if not isinstance(slack, numbers.Real) or not 0 < slack < math.inf:
@@ -50,11 +48,11 @@ def assert_close(
         raise AssertionError(f"the result has shape {actual.shape}; expected {shape}")
 
     full = actual.reshape(evaluation.shape)
-    wrong, worst, judge = 0, (1.0, ""), _Judge(plan, evaluation, slack)
+    wrong, worst, checker = 0, (1.0, ""), _ToleranceChecker(plan, evaluation, slack)
     for block in evaluation.blocks():
         got = full[block].astype(np.float64)
         with np.errstate(all="ignore"):
-            expected, tolerance, excess = judge.verdict(got, block)
+            expected, tolerance, excess = checker.check(got, block)
         wrong += np.count_nonzero(excess > 1)
         at = np.unravel_index(excess.argmax(), excess.shape)
         if excess[at] > worst[0]:
@@ -74,48 +72,48 @@ def assert_close(
         )
 
 
-class _Judge:
-    """An error must be within two limits: what the roundings could do, and what they are seen to.
+class _ToleranceChecker:
+    """Checks each error against two limits: the worst case, and the error that is likely.
 
-    The first allows for data in any order, so for a long k it is wider than a block of lost terms.
-    The second is their scatter, plus the error that the plan itself makes on this data.
+    The worst case allows for data in any order, so for a long k it could hide a lost block of
+    products. The likely error is the statistical bound, plus the emulator's own error on this data.
     """
 
     def __init__(self, plan: Plan, evaluation: Evaluation, slack: float) -> None:
         self._plan, self._evaluation, self._slack = plan, evaluation, slack
-        self._scatter = scatter_of(plan)
+        self._random_bound = random_error_bound(plan)
 
-    def verdict(self, got: np.ndarray, block: Block) -> tuple[Any, Any, Any]:
-        """The exact values, their tolerances, and the errors in units of those."""
+    def check(self, got: np.ndarray, block: Block) -> tuple[Any, Any, Any]:
+        """The block's exact values, their tolerances, and each error divided by its tolerance."""
         plan, evaluation = self._plan, self._evaluation
         sums = evaluation.sums(block)
-        possible = sum_error(plan, evaluation, block, sums)
-        likely = np.fmin(possible, self._scatter.error(evaluation.norms(block), sums))
+        worst_case = sum_error(plan, evaluation, block, sums)
+        likely = np.fmin(worst_case, self._random_bound.error(evaluation.norms(block), sums))
         expected, tolerance = _expected(plan, evaluation, block, sums, likely)
         excess = self._excess(got, expected, tolerance)
-        if excess.max() <= 1 or not (likely < possible).any():
+        if excess.max() <= 1 or not (likely < worst_case).any():
             return expected, tolerance * self._slack, excess
-        own_error = abs(self._own_result[block].astype(np.float64) - expected)
+        emulated_error = abs(self._emulated_result[block].astype(np.float64) - expected)
         is_near_unsplit = False
         if self._unsplit_result is not None:
             unsplit = self._unsplit_result[block].astype(np.float64)
             is_near_unsplit = self._excess(got, unsplit, tolerance) <= 1
-            # Other splits lie in between. With fp8's short sums, lost blocks would hide there too.
-            if precision_of(plan).sums >= _F32_FRACTION_BITS:
-                own_error = np.maximum(own_error, abs(unsplit - expected))
-        widest = _expected(plan, evaluation, block, sums, possible)[1]
-        widened = np.fmin(tolerance + own_error, widest)
+            # Allow other split-K counts too, unless a narrow accumulator would hide lost blocks.
+            if precision_of(plan).sums >= DType.F32.limits.nmant:
+                emulated_error = np.maximum(emulated_error, abs(unsplit - expected))
+        widest = _expected(plan, evaluation, block, sums, worst_case)[1]
+        widened = np.fmin(tolerance + emulated_error, widest)
         excess = np.where(is_near_unsplit, 0.0, self._excess(got, expected, widened))
         return expected, widened * self._slack, excess
 
     def _excess(self, got: Any, expected: Any, tolerance: Any) -> Any:
-        """The error in units of the tolerance. Infinities and NaNs have to be explained."""
+        """Each error divided by its tolerance. An unexpected infinity or NaN gives infinity."""
         type_, tolerance = self._evaluation.type, tolerance * self._slack
         excess = np.nan_to_num(np.abs(got - expected) / tolerance, nan=np.inf, posinf=np.inf)
         nearest = stored(expected, type_)
         agree = (got == nearest) | (np.isnan(got) & np.isnan(nearest))
         if type_.is_float:
-            if type_ == DType.F8_E4M3:  # it overflows to NaN
+            if type_ == DType.F8_E4M3:  # e4m3 overflows to NaN
                 got = np.where(np.isnan(got), expected * np.inf, got)
             # An overflow is right if the tolerance reaches the step after the largest value.
             largest = np.array(float(type_.limits.max))
@@ -125,19 +123,19 @@ class _Judge:
         return np.where(agree | (np.isinf(tolerance) & np.isfinite(expected)), 0.0, excess)
 
     @cached_property
-    def _own_result(self) -> np.ndarray:
-        return self._result(self._plan)
+    def _emulated_result(self) -> np.ndarray:
+        return self._emulate(self._plan)
 
     @cached_property
     def _unsplit_result(self) -> np.ndarray | None:
-        """A tensor core truncates, so its error also depends on whether k is split."""
+        """The result without split-K, for a tensor core that truncates. Its error differs."""
         plan, adder = self._plan, self._plan.arithmetic.dot.adder
         if adder is None or adder.final != "zero" or (plan.strategy.split_k or 1) == 1:
             return None
-        return self._result(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
+        return self._emulate(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
 
-    def _result(self, plan: Plan) -> np.ndarray:
-        """It is no call of the user's, so it is not logged and writes to none of their arrays."""
+    def _emulate(self, plan: Plan) -> np.ndarray:
+        """Run the plan on the emulator, without logging it or writing to the user's arrays."""
         arrays = dict(self._evaluation.arrays)
         outputs = output_names(plan.problem.attrs.dynamic_scale is not None)
         arrays |= {name: arrays[name].copy() for name in outputs if name in arrays}
@@ -151,7 +149,7 @@ def _rank(tensor: Any) -> int:
 def _expected(
     plan: Plan, evaluation: Evaluation, block: Block, sums: np.ndarray, error: Any
 ) -> tuple[Any, Any]:
-    """The exact values, and how far from each a result may be whose sum is off by `error`."""
+    """The exact results, and the tolerance of each if its sum may be off by `error`."""
     precision, type_ = precision_of(plan), evaluation.type
     x, stages = sums, list(evaluation.stages(block))
     low, high, undecided = bounds(x, error, stages, precision, type_, 1 + precision.blocks)

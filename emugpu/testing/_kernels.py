@@ -1,4 +1,4 @@
-"""`check_kernel`."""
+"""`check_kernel`: tests a user's matmul function on edge sizes and layouts."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ def check_kernel(
     `out`, and guard bands around all three arrays.
 
     Args:
-        dtype: That of a and b.
-        out_dtype: By default the same, or f32 or s32 for factors of 8 bits.
+        dtype: The type of a and b.
+        out_dtype: The type of out. By default `dtype`, or f32 or s32 for 8-bit operands.
         accumulate: The narrowest type in which the function may add. By default f32 or s32.
         layouts: Those of "dense", "padded", "transposed" and "strided" that the function takes.
-        seed: Draws some of the sizes, and the data.
+        seed: Seeds the random data and the random sizes.
 
     Raises:
         AssertionError: With the kind of fault, and the smallest problem found that shows it.

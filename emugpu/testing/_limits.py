@@ -1,4 +1,4 @@
-"""Failing on a hazard, or on a predicted time over budget."""
+"""Assertions that a plan has no hazard, and that its predicted time is within a budget."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.prediction import predict
 from emugpu.plans.plan import Plan
-from emugpu.quantities import rounded
+from emugpu.quantities import duration
 from emugpu.reports.slow_kernels import slow_because
 
 
@@ -25,11 +25,11 @@ def assert_no_hazards(plan: Plan) -> None:
 def assert_within_budget(plan: Plan, *, budget_ms: float) -> None:
     """Fail if the plan's predicted time is over the budget. Nothing runs."""
     __tracebackhide__ = True
-    if complaints := _overrun([(plan, 1)], budget_ms):
-        raise AssertionError(complaints[0])
+    if violations := _overrun([(plan, 1)], budget_ms):
+        raise AssertionError(violations[0])
 
 
-class Ledger:
+class PlanLog:
     """The plans that one test ran."""
 
     def __init__(self) -> None:
@@ -40,8 +40,8 @@ class Ledger:
         self._plans[id(plan)] = plan
         self._calls[id(plan)] += 1
 
-    def complaints(self, limits: Mapping[str, Any]) -> list[str]:
-        """`limits` holds the keywords of the `emugpu` marker."""
+    def violations(self, limits: Mapping[str, Any]) -> list[str]:
+        """A message for each broken limit. `limits` has the `emugpu` marker's keywords."""
         for name in limits.keys() - {"fail_on_hazard", "budget_ms", "race_seeds"}:
             return [
                 f"the emugpu marker takes race_seeds=, fail_on_hazard= and budget_ms=, not {name}"
@@ -76,8 +76,8 @@ def _overrun(runs: list[tuple[Plan, int]], budget_ms: float) -> list[str]:
     slow = slow_because(plan)
     label = "" if all(entry[0].calibrated for entry in predictions) else " (uncalibrated)"
     return [
-        f"the predicted time{label} is {rounded(total_ms)} ms, "
-        f"over the budget of {budget_ms:g} ms; "
-        f"{rounded(largest.seconds * calls * 1e3)} ms of it is {calls} x {plan.problem} "
+        f"the predicted time{label} is {duration(total_ms / 1e3)}, "
+        f"over the budget of {duration(budget_ms / 1e3)}; "
+        f"{duration(largest.seconds * calls)} of it is {calls} x {plan.problem} "
         f"by {plan.impl} on {plan.target.name}" + (f". {slow}" if slow else "")
     ]

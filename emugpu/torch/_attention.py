@@ -1,22 +1,23 @@
-"""`scaled_dot_product_attention` as two products, with f32 scores and softmax between them."""
+"""`scaled_dot_product_attention` as two matmuls, with f32 scores and softmax between them."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
+from torch._prims_common import is_expandable_to
 
 from emugpu.float_mode import in_default_float_mode
-from emugpu.torch._attention_mark import Attention
+from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._operators import FLOATS
-from emugpu.torch._products import Products
+from emugpu.torch._products import MatmulRunner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 @in_default_float_mode
 def attention(
-    products: Products,
+    runner: MatmulRunner,
     query: Any,
     key: Any,
     value: Any,
@@ -27,54 +28,54 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """The result, or None for a call that is left to PyTorch, such as a malformed one."""
-    if not _is_usual(query, key, value, attn_mask, is_causal, enable_gqa):
+    """The attention output, or None to leave an unsupported or malformed call to PyTorch."""
+    if not _is_supported(query, key, value, attn_mask, is_causal, enable_gqa):
         return None
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    sharing = query.shape[-3] // key.shape[-3] if enable_gqa else 1
-    call = Attention(query.dtype, _is_fused(query, value, sharing))
+    group_size = query.shape[-3] // key.shape[-3] if enable_gqa else 1
+    tag = AttentionTag(query.dtype, _is_fused(query, value, group_size))
 
-    def by_key_head(left: Any, right: Any) -> Any:
-        """The heads that share a key or a value are further rows of one product."""
+    def gqa_matmul(left: Any, right: Any) -> Any:
+        """Query heads that share a key and value head are stacked as rows of one matmul."""
         if (
             left.ndim == right.ndim == 4
-            and (len(left), left.shape[1] // sharing) == right.shape[:2]
+            and (len(left), left.shape[1] // group_size) == right.shape[:2]
         ):
-            rows = left.reshape(-1, sharing * left.shape[2], left.shape[3])
-            return call.mark(torch.bmm(rows, right.flatten(0, 1))).view(*left.shape[:3], -1)
-        if sharing == 1:
-            return call.mark(left @ right)
-        product = call.mark(left.unflatten(-3, (-1, sharing)).flatten(-3, -2) @ right)
-        return product.unflatten(-2, (sharing, -1)).flatten(-4, -3)
+            rows = left.reshape(-1, group_size * left.shape[2], left.shape[3])
+            return tag.attach(torch.bmm(rows, right.flatten(0, 1))).view(*left.shape[:3], -1)
+        if group_size == 1:
+            return tag.attach(left @ right)
+        product = tag.attach(left.unflatten(-3, (-1, group_size)).flatten(-3, -2) @ right)
+        return product.unflatten(-2, (group_size, -1)).flatten(-4, -3)
 
     if query.dtype == torch.float32:
-        with products.attending(call):
-            # As in PyTorch's own definition, each factor takes half of the scale.
+        with runner.inside_attention(tag):
+            # As in PyTorch's own definition, query and key each take the scale's square root.
             root = abs(scale) ** 0.5
-            scores = by_key_head(query * (root if scale >= 0 else -root), key.mT * root)
+            scores = gqa_matmul(query * (root if scale >= 0 else -root), key.mT * root)
             scores = _masked(scores, attn_mask, is_causal)
             weights = scores.softmax(-1) if attn_mask is None else torch._safe_softmax(scores, -1)
-            return by_key_head(_dropped(weights, dropout_p), value)
+            return gqa_matmul(_dropout(weights, dropout_p), value)
 
-    # Autograd knows no product whose result is wider than its factors, so they are widened.
-    with products.attending(call):
-        scores = _masked(by_key_head(query.float(), key.mT.float()) * scale, attn_mask, is_causal)
-        # A fused kernel narrows the exponentials, and divides by their sum only at the end.
+    # Autograd has no matmul whose result is wider than its operands, so widen the operands.
+    with runner.inside_attention(tag):
+        scores = _masked(gqa_matmul(query.float(), key.mT.float()) * scale, attn_mask, is_causal)
+        # A fused kernel rounds the exponentials to 16 bits, and divides by their sum last.
         weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
-        total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a row that sees nothing, else >= 1
-        weights = _dropped(weights, dropout_p)
-        # The gradient passes the rounding unrounded, or it would not cancel that of the sum.
+        total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a fully masked row, else >= 1
+        weights = _dropout(weights, dropout_p)
+        # The gradient bypasses this rounding, or it would not cancel the gradient of `total`.
         weights = weights + (weights.to(query.dtype) - weights).detach()
-        return (by_key_head(weights, value.float()) / total).to(query.dtype)
+        return (gqa_matmul(weights, value.float()) / total).to(query.dtype)
 
 
-def _is_fused(query: Any, value: Any, sharing: int) -> bool:
-    """Other f32 calls are plain `bmm`s on CUDA too, and so obey the switch for tf32."""
+def _is_fused(query: Any, value: Any, group_size: int) -> bool:
+    """Whether CUDA has a fused kernel for the call. If not, it runs `bmm`s, which may use tf32."""
     aligned = query.shape[-1] % 4 == value.shape[-1] % 4 == 0
-    return query.dtype != torch.float32 or (query.ndim == 4 and sharing == 1 and aligned)
+    return query.dtype != torch.float32 or (query.ndim == 4 and group_size == 1 and aligned)
 
 
-def _dropped(weights: Any, p: float) -> Any:
+def _dropout(weights: Any, p: float) -> Any:
     return torch.dropout(weights, p, True) if p > 0 else weights
 
 
@@ -86,7 +87,7 @@ def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:
     return scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
 
 
-def _is_usual(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:
+def _is_supported(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:
     for tensor in (query, key, value):
         is_plain = type(tensor) in _PLAIN and tensor.layout == torch.strided
         if not is_plain or tensor.is_nested or tensor.ndim < 2 + gqa or not tensor.numel():
@@ -101,7 +102,5 @@ def _is_usual(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa:
         return False
     if mask is None:
         return True
-    batch = (*query.shape[:-1], key.shape[-2])
-    sizes = zip(reversed(mask.shape), reversed(batch), strict=False)
-    fits = mask.ndim <= len(batch) and all(size in (1, full) for size, full in sizes)
+    fits = is_expandable_to(mask.shape, (*query.shape[:-1], key.shape[-2]))
     return fits and not is_causal and mask.dtype in (torch.bool, torch.float32, query.dtype)

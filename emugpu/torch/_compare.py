@@ -1,8 +1,8 @@
-"""`compare`: a model on a device beside a reference, module by module.
+"""`compare`: the error of a model on a device against a reference model, module by module.
 
-The model runs once, and what enters and leaves each module is kept. The reference then runs
-twice: freely, for the accumulated errors, and with the model's values put in at every module's
-boundary, so that what still differs is that module's own doing.
+The model runs once, and each module's inputs and outputs are saved. The reference then runs twice:
+unchanged, to measure the accumulated errors, and with the saved values substituted at every module
+boundary, to measure the error that each module adds by itself.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -25,14 +25,14 @@ from emugpu.problem.dtypes import as_dtype
 from emugpu.torch._conversion import converted_input, converted_model
 from emugpu.torch._drift import Drift, ModuleDrift
 from emugpu.torch._emulate import emulate, unfused_layers
-from emugpu.torch._exact import Error, error_between
+from emugpu.torch._float64_error import MaxError, error_between
 from emugpu.torch._layers import named_modules
 from emugpu.torch._operators import FLOATS
 
 _Call = tuple[str, int]
 """A module's name, and how many of its calls came before."""
-_Watcher = Callable[[_Call, Any], Any]
-"""Gets a call's arguments or result. It may return what takes their place."""
+_Hook = Callable[[_Call, Any], Any]
+"""Receives a module call's arguments or result, and may return a replacement for them."""
 
 
 @in_default_float_mode
@@ -52,42 +52,41 @@ def compare(
     Neither the model nor the inputs are changed.
 
     Args:
-        dtype: Convert a copy of the model, and the float inputs, to this type first. A model of
-            transformers keeps in f32 what `from_pretrained` would.
+        dtype: Convert a copy of the model, and the float inputs, to this type first. A transformers
+            model keeps the same tensors in f32 as `from_pretrained` would.
         reference: The model to compare with, whose modules have the same names. By default it is
             an f32 copy of `model`, with quantized weights dequantized.
         against: Compare with the same model on this other device, in place of f32 on the CPU.
         options: Further keywords for `emulate`, such as `{"fpmath": "tf32"}`.
     """
-    for name, given in (("model", model), ("reference", model if reference is None else reference)):
+    reference = model if reference is None else reference
+    for name, given in (("model", model), ("reference", reference)):
         if not isinstance(given, torch.nn.Module):
             raise InvalidProblem(f"{name} is a {type(given).__name__}; expected a torch.nn.Module")
     dtype = _as_torch_type(dtype)
     ours = converted_model(model, dtype)
-    on: Any = partial(emulate, backend=backend, compare=False, **options or {})
-    reference = model if reference is None else reference
+    emulating: Any = partial(emulate, backend=backend, compare=False, **options or {})
     if against is None:
         theirs, their_type = _in_f32(reference), torch.float32
     else:
         theirs, their_type = converted_model(reference, dtype), dtype
     root, call = type(model).__name__, (inputs, keywords)
 
-    record = _Record()
-    with on(device) as report:
-        _run(ours, root, call, dtype, record.keep_input, record.keep_output)
-    for watchers in ((None, record.note_accumulated), (record.force_input, record.force_output)):
-        context: AbstractContextManager[Any] = unfused_layers if against is None else on(against)
-        with context:
-            _run(theirs, root, call, their_type, *watchers)
+    record = _ModuleValues()
+    with emulating(device) as report:
+        _run(ours, root, call, dtype, record.save_input, record.save_output)
+    for hooks in ((None, record.measure_output), (record.replace_input, record.replace_output)):
+        with unfused_layers if against is None else emulating(against):
+            _run(theirs, root, call, their_type, *hooks)
     modules = [entry for entry in record.modules.values() if entry.name in record.compared]
     if not modules:
         raise InvalidProblem("no module gave a float tensor of the same shape in both models")
-    yardstick = "f32" if against is None else as_device(against).name
-    return Drift(report.device, yardstick, modules, report)
+    reference_name = "f32" if against is None else as_device(against).name
+    return Drift(report.device, reference_name, modules, report)
 
 
-class _Record:
-    """What the model did at each module's boundary, and how the reference's runs differ."""
+class _ModuleValues:
+    """The model's saved module inputs and outputs, and the hooks that compare with them."""
 
     def __init__(self) -> None:
         self.modules: dict[str, ModuleDrift] = {}  # in the order in which they finish
@@ -96,14 +95,14 @@ class _Record:
         self._outputs: dict[_Call, list[Any]] = {}
         self._running: list[str] = []
 
-    def keep_input(self, call: _Call, arguments: Any) -> None:
+    def save_input(self, call: _Call, arguments: Any) -> None:
         self._inputs[call] = [x.clone() for x in _floats(arguments)]
 
-    def keep_output(self, call: _Call, result: Any) -> None:
+    def save_output(self, call: _Call, result: Any) -> None:
         self._outputs[call] = [x.clone() for x in _floats(result)]
         self.modules.setdefault(call[0], ModuleDrift(call[0])).calls += 1
 
-    def note_accumulated(self, call: _Call, result: Any) -> None:
+    def measure_output(self, call: _Call, result: Any) -> None:
         for ours, theirs in _pairs(self._outputs.get(call, []), result):
             entry, error = self.modules[call[0]], _error(ours, theirs)
             entry.error = max(entry.error, error[0])
@@ -111,19 +110,19 @@ class _Record:
             entry.finite &= not (theirs.isfinite() & ~ours.isfinite()).any()
             self.compared.add(call[0])
 
-    def force_input(self, call: _Call, arguments: Any) -> Any:
-        """The caller's own code made these, so their error is the caller's."""
+    def replace_input(self, call: _Call, arguments: Any) -> Any:
+        """The calling module computed these arguments, so their error is charged to it."""
         caller = self._running[-1] if self._running else call[0]
         self._running.append(call[0])
-        return self._forced(caller, self._inputs.get(call, []), arguments)
+        return self._replaced(caller, self._inputs.get(call, []), arguments)
 
-    def force_output(self, call: _Call, result: Any) -> Any:
+    def replace_output(self, call: _Call, result: Any) -> Any:
         self._running.pop()
-        return self._forced(call[0], self._outputs.get(call, []), result)
+        return self._replaced(call[0], self._outputs.get(call, []), result)
 
-    def _forced(self, blamed: str, kept: list[Any], values: Any) -> Any:
+    def _replaced(self, blamed: str, saved: list[Any], values: Any) -> Any:
         replacements = {}
-        for ours, theirs in _pairs(kept, values):
+        for ours, theirs in _pairs(saved, values):
             if (entry := self.modules.get(blamed)) is not None:
                 entry.own_error = max(entry.own_error, relative_error(*_error(ours, theirs)))
             wide = ours.to(theirs.dtype, copy=True)
@@ -138,38 +137,36 @@ def _floats(values: Any) -> list[Any]:
     return [x for x in tensors if x.is_floating_point() and x.layout == torch.strided]
 
 
-def _pairs(kept: list[Any], values: Any) -> Iterator[tuple[Any, Any]]:
-    """Shapes differ where the two runs route rows to different experts."""
-    pairs = zip(kept, _floats(values), strict=False)
+def _pairs(saved: list[Any], values: Any) -> Iterator[tuple[Any, Any]]:
+    """Pairs of saved and new tensors, less those whose shapes differ, as after MoE routing."""
+    pairs = zip(saved, _floats(values), strict=False)
     return ((ours, theirs) for ours, theirs in pairs if ours.shape == theirs.shape)
 
 
 def _is_mask(ours: Any, theirs: Any) -> Any:
-    """Where each holds its own type's lowest value, as attention masks do."""
+    """Where both tensors hold their type's lowest value, as masked attention positions do."""
     return (ours == torch.finfo(ours.dtype).min) & (theirs == torch.finfo(theirs.dtype).min)
 
 
-def _error(ours: Any, theirs: Any) -> Error:
+def _error(ours: Any, theirs: Any) -> MaxError:
     masked = _is_mask(ours, theirs)
     got, exact = (x.double().masked_fill(masked, 0).numpy(force=True) for x in (ours, theirs))
     return error_between(got.reshape(-1), exact.reshape(-1))
 
 
-def _run(
-    model: Any, root: str, call: Any, dtype: Any, before: _Watcher | None, after: _Watcher
-) -> None:
-    """Each run has its own copy of the inputs, and the same random numbers."""
+def _run(model: Any, root: str, call: Any, dtype: Any, before: _Hook | None, after: _Hook) -> None:
+    """Run the model with hooks, on a copy of the inputs. Every run gets the same random numbers."""
 
-    def own(x: Any) -> Any:
+    def copied(x: Any) -> Any:
         return converted_input(x, dtype) if isinstance(x, torch.Tensor) else copy.deepcopy(x)
 
-    inputs, keywords = pytree.tree_map(own, call)
-    with torch.no_grad(), torch.random.fork_rng([]), _watching(model, root, before, after):
+    inputs, keywords = pytree.tree_map(copied, call)
+    with torch.no_grad(), torch.random.fork_rng([]), _hooked(model, root, before, after):
         model(*inputs, **keywords)
 
 
 @contextmanager
-def _watching(model: Any, root: str, before: _Watcher | None, after: _Watcher) -> Iterator[None]:
+def _hooked(model: Any, root: str, before: _Hook | None, after: _Hook) -> Iterator[None]:
     entered: Counter[str] = Counter()
     running: list[_Call] = []
 
@@ -199,15 +196,15 @@ def _as_torch_type(dtype: Any) -> Any:
 
 
 def _in_f32(model: Any) -> Any:
-    holder = torch.nn.Sequential(copy.deepcopy(model))
-    for _, module in list(named_modules(holder, "")):
+    wrapper = torch.nn.Sequential(copy.deepcopy(model))
+    for _, module in list(named_modules(wrapper, "")):
         for name, child in module._modules.items():
             if isinstance(child, torch.ao.nn.quantized.dynamic.Linear):
                 module._modules[name] = _plain_linear(child)
         for name, weight in module._parameters.items():
             if weight is not None and hasattr(weight, "__tensor_flatten__"):  # such as torchao's
                 module._parameters[name] = torch.nn.Parameter(weight.dequantize(), False)
-    return holder.float()[0]
+    return wrapper.float()[0]
 
 
 def _plain_linear(quantized: Any) -> Any:
@@ -215,7 +212,6 @@ def _plain_linear(quantized: Any) -> Any:
     weights, bias = quantized._weight_bias()
     layer.weight = torch.nn.Parameter(weights.dequantize() if weights.is_quantized else weights)
     layer.bias = None if bias is None else torch.nn.Parameter(bias)
-    has_relu = isinstance(quantized, torch.ao.nn.intrinsic.quantized.dynamic.LinearReLU)
-    if has_relu:
+    if isinstance(quantized, torch.ao.nn.intrinsic.quantized.dynamic.LinearReLU):
         layer.register_forward_hook(lambda *call: call[2].relu())
     return layer

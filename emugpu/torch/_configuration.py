@@ -1,4 +1,4 @@
-"""A config.json as a model without weights, built offline and within limits."""
+"""Builds a model without weights from a config.json, offline and within limits on its size."""
 
 from __future__ import annotations
 
@@ -16,25 +16,25 @@ from torch.utils._pytree import tree_leaves
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.system import environment, import_extra
 
-_MOST_LAYERS = 1024
-_MOST_PARTS = 250_000
-_DEEPEST = 32
-# The fields by which transformers sizes a list or a loop, and the range of each. The first counts.
-_COUNTS = {
-    r"(num|n)_(hidden_|decoder_)?layers?|decoder_layers": (1, _MOST_LAYERS),
+_MAX_LAYERS = 1024
+_MAX_MEMBERS = 250_000  # modules and parameters
+_MAX_NESTING = 32
+# The allowed range of each field by which transformers sizes a list or loop. The first match wins.
+_LIMITS = {
+    r"(num|n)_(hidden_|decoder_)?layers?|decoder_layers": (1, _MAX_LAYERS),
     r"(?!max_)\w*(layers|layers_per_\w+|num_\w*blocks|depths?|codebooks|_cycles|sinkhorn_iters)"
-    r"|attention_types|pretraining_tp": (-_MOST_LAYERS, _MOST_LAYERS),
+    r"|attention_types|pretraining_tp": (-_MAX_LAYERS, _MAX_LAYERS),
     r"num_labels|first_k_dense_replace": (-100_000, 100_000),
 }
 
 
 @contextmanager
 def offline_transformers() -> Iterator[Any]:
-    """The library, cut off from the hub: a field can name a backbone or a kernel to fetch."""
+    """Import transformers with the hub disabled, since a config can name code to download."""
     with environment(USE_HUB_KERNELS="NO"):
         transformers = import_extra("transformers", "transformers")
         transformers.logging.set_verbosity_error()
-        # The variable of this name is read only on import. Every request looks at the constant.
+        # The environment variable is read only on import, but every request checks this constant.
         hub = import_extra("huggingface_hub.constants", "transformers")
         was_offline, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
         try:
@@ -46,7 +46,7 @@ def offline_transformers() -> Iterator[Any]:
 def read_configuration(
     transformers: Any, fields: dict[str, Any], name: str
 ) -> tuple[Any, list[str]]:
-    """The configuration, and notes on what was left out of it."""
+    """The transformers configuration for `fields`, and notes on the fields that were ignored."""
     kind, notes = fields.get("model_type"), []
     is_known = isinstance(kind, str) and kind in transformers.CONFIG_MAPPING
     if "auto_map" in fields and not is_known:
@@ -66,17 +66,17 @@ def read_configuration(
     class_ = transformers.CONFIG_MAPPING[kind]
     if class_ not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise Unsupported(f"{name} has the model_type {kind!r}; expected a text decoder")
-    with _blaming(f"transformers cannot read {name}"):
+    with _reraised_as(f"transformers cannot read {name}"):
         config = class_.from_dict(_without_implementations(fields))
         layers = getattr(config.get_text_config(), "num_hidden_layers", None)
-    if isinstance(layers, int) and layers > _MOST_LAYERS:  # a list or a pattern may spell them out
-        raise InvalidProblem(f"{name} has {layers:,} layers; expected 1 to {_MOST_LAYERS}")
+    if isinstance(layers, int) and layers > _MAX_LAYERS:  # derived from another field
+        raise InvalidProblem(f"{name} has {layers:,} layers; expected 1 to {_MAX_LAYERS}")
     return config, notes
 
 
 def _check_counts(value: Any, name: str, depth: int = 0) -> None:
-    if depth > _DEEPEST:
-        raise InvalidProblem(f"{name}: its fields nest more than {_DEEPEST} deep")
+    if depth > _MAX_NESTING:
+        raise InvalidProblem(f"{name}: its fields nest more than {_MAX_NESTING} deep")
     if isinstance(value, list):
         for item in value:
             _check_counts(item, name, depth + 1)
@@ -87,7 +87,7 @@ def _check_counts(value: Any, name: str, depth: int = 0) -> None:
 
 
 def _check_count(key: str, value: Any, name: str) -> None:
-    limits = next((x for names, x in _COUNTS.items() if re.fullmatch(names, key[-100:])), None)
+    limits = next((x for names, x in _LIMITS.items() if re.fullmatch(names, key[-100:])), None)
     if limits is None or isinstance(value, dict):
         return
     (least, most), entries = limits, tree_leaves(value)
@@ -100,7 +100,7 @@ def _check_count(key: str, value: Any, name: str) -> None:
 
 
 def _without_implementations(fields: dict[str, Any]) -> dict[str, Any]:
-    """Such a field can name a kernel that transformers would run."""
+    """Drop the fields that can name a kernel or other code for transformers to run."""
     return {
         key: _without_implementations(value) if isinstance(value, dict) else value
         for key, value in fields.items()
@@ -108,21 +108,21 @@ def _without_implementations(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def built(transformers: Any, config: Any, dtype: Any, attention: str, name: str) -> Any:
-    """The model on meta tensors. `attention` is its implementation, if it takes any."""
-    parts = itertools.count(1)
+def build_model(transformers: Any, config: Any, dtype: Any, attention: str, name: str) -> Any:
+    """The model on meta tensors, with the named attention implementation if it supports one."""
+    registered = itertools.count(1)
 
     def count(*_: Any) -> None:
-        """Ends a loop over any field that `_COUNTS` does not know."""
-        if next(parts) > _MOST_PARTS:
-            raise ValueError(f"it has more than {_MOST_PARTS:,} modules and parameters")
+        """Stop a runaway loop over a config field that `_LIMITS` does not cover."""
+        if next(registered) > _MAX_MEMBERS:
+            raise ValueError(f"it has more than {_MAX_MEMBERS:,} modules and parameters")
 
     with (
-        _blaming(f"transformers cannot build {name}"),
+        _reraised_as(f"transformers cannot build {name}"),
         modules.register_module_module_registration_hook(count),
         modules.register_module_parameter_registration_hook(count),
         torch.device("meta"),
-        warnings.catch_warnings(action="ignore"),  # they speak of weights that it never has
+        warnings.catch_warnings(action="ignore"),  # the warnings are about the missing weights
     ):
         class_ = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
         return transformers.AutoModelForCausalLM.from_config(
@@ -134,7 +134,7 @@ def built(transformers: Any, config: Any, dtype: Any, attention: str, name: str)
 
 
 @contextmanager
-def _blaming(failure: str) -> Iterator[None]:
+def _reraised_as(failure: str) -> Iterator[None]:
     refused = import_extra("huggingface_hub.errors", "transformers").OfflineModeIsEnabled
     try:
         yield
@@ -143,8 +143,8 @@ def _blaming(failure: str) -> Iterator[None]:
             f"{failure}: it names another repository on Hugging Face; emugpu fetches none"
         ) from None
     except Exception as error:  # each model checks its fields in its own way
-        raise InvalidProblem(f"{failure}: {gist(error)}") from error
+        raise InvalidProblem(f"{failure}: {summary(error)}") from error
 
 
-def gist(error: Exception) -> str:
+def summary(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__

@@ -1,4 +1,4 @@
-"""A model and its inputs in another float type, as their users would run them."""
+"""Converts a model and its inputs to another float type, as its users would."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-# Unlike `to`, these leave complex tensors alone, in which some models keep their rotations.
+# Unlike `to`, these leave complex tensors alone, in which some models keep rotary embeddings.
 _METHODS = {torch.float32: "float", torch.float16: "half", torch.bfloat16: "bfloat16"}
 
 
 def converted_model(model: Any, dtype: Any) -> Any:
-    """A copy in `dtype`, if one is given."""
+    """A copy of the model, in `dtype` if one is given."""
     result = copy.deepcopy(model)
     if dtype is not None:
         kept = {
@@ -31,7 +31,7 @@ def converted_model(model: Any, dtype: Any) -> Any:
 
 
 def converted_input(tensor: Any, dtype: Any) -> Any:
-    """A copy. A mask's lowest value would round to -inf, and make a masked row NaN."""
+    """A copy in `dtype`. A mask's lowest value stays finite, or a masked row would become NaN."""
     tensor = tensor.detach()
     if dtype is None or not tensor.is_floating_point():
         return tensor.clone()
@@ -47,7 +47,7 @@ def _tensors(model: Any) -> dict[str, Any]:
 
 
 def _pretrained_parts(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    """The outermost models of transformers' own classes, which a config alone builds."""
+    """The outermost submodules that are transformers models, with their name prefixes."""
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     if isinstance(module, base) and type(module).__module__.startswith("transformers"):
         yield prefix, module
@@ -60,9 +60,9 @@ def _loaded_types(model: Any, dtype: Any) -> Iterator[tuple[str, Any]]:
     """Each float tensor's type after `from_pretrained(dtype=dtype)`, which keeps some in f32."""
     try:
         with torch.device("meta"):
-            built = model._from_config(copy.deepcopy(model.config), dtype=dtype)
-        types = {name: tensor.dtype for name, tensor in _tensors(built).items()}
-    except Exception:  # A pruned or patched model no longer fits its config. Its buffers stay.
+            build_model = model._from_config(copy.deepcopy(model.config), dtype=dtype)
+        types = {name: tensor.dtype for name, tensor in _tensors(build_model).items()}
+    except Exception:  # A pruned or patched model may not fit its config. Keep buffer types.
         types = dict.fromkeys(_tensors(model), dtype)
         types |= {name: x.dtype for name, x in model.named_buffers(remove_duplicate=False)}
     patterns = [*(model._keep_in_fp32_modules_strict or ())]

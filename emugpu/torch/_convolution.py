@@ -1,4 +1,4 @@
-"""Convolutions, and which kernel PyTorch's CUDA back end gives each."""
+"""PyTorch's convolutions, and the kernel that its CUDA back end chooses for each."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from torch._prims_common import suggest_memory_format
 
 from emugpu.planning.cublas import aten
 from emugpu.torch._operators import require_floats
-from emugpu.torch._products import NotEmulated, Products
+from emugpu.torch._products import MatmulRunner, NotEmulated
 
 
-def _convolve(products: Products, image: Any, weights: Any, bias: Any, *rest: Any) -> Any:
+def _convolve(runner: MatmulRunner, image: Any, weights: Any, bias: Any, *rest: Any) -> Any:
     require_floats(image, weights, bias)
     stride, padding, dilation, transposed, _, groups = rest[:6]
     if transposed:
@@ -24,17 +24,17 @@ def _convolve(products: Products, image: Any, weights: Any, bias: Any, *rest: An
     layout = torch._C._conv_determine_backend_memory_format(image, weights, backend)
     steps = (tuple(x) if len(x) > 1 else x[0] for x in (stride, padding, dilation))
     geometry, kernel = (*steps, groups), None
-    if products.is_cuda and image.shape[1] == groups > 1:
+    if runner.is_cuda and image.shape[1] == groups > 1:
         kernel = _depthwise_kernel(image, weights, stride, dilation)
-    if products.is_cuda and bias is not None and kernel in (None, aten.CUDNN_DEPTHWISE):
+    if runner.is_cuda and bias is not None and kernel in (None, aten.CUDNN_DEPTHWISE):
         # cuDNN's result is rounded before PyTorch adds the bias.
-        result = products.conv(image, weights, None, geometry, layout, kernel)
+        result = runner.conv(image, weights, None, geometry, layout, kernel)
         return result.add_(bias.view(-1, *[1] * (image.ndim - 2)))
-    return products.conv(image, weights, bias, geometry, layout, kernel)
+    return runner.conv(image, weights, bias, geometry, layout, kernel)
 
 
 def _depthwise_kernel(image: Any, weights: Any, stride: Any, dilation: Any) -> aten.AtenKernel:
-    """PyTorch's own, except for channels-last tensors and for some sizes in f16."""
+    """PyTorch's own depthwise kernel, or cuDNN's for channels-last tensors and some f16 sizes."""
     if torch.backends.cudnn.enabled:
         formats = {suggest_memory_format(x) for x in (image, weights) if x.ndim > 3}
         if formats - {torch.contiguous_format}:
@@ -46,7 +46,7 @@ def _depthwise_kernel(image: Any, weights: Any, stride: Any, dilation: Any) -> a
 
 
 def _is_faster_in_cudnn(image: Any, weights: Any, strides: Any) -> bool:
-    """PyTorch's thresholds."""
+    """PyTorch's size thresholds for sending an f16 depthwise convolution to cuDNN."""
     (batch, channels), width, stride = image.shape[:2], image.shape[-1], strides[-1]
     is_1d, size = image.ndim == 3 or image.shape[2] == 1, weights.shape[-1]
     if channels < 32 or (strides[0] != stride and not is_1d):

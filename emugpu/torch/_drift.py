@@ -1,4 +1,4 @@
-"""What `compare` found."""
+"""The result of `compare`: each module's error, as a table, a plot or JSON."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from emugpu.errors import InvalidProblem
+from emugpu.quantities import counted
 from emugpu.reports.table import printable, table
 from emugpu.system import import_extra, replacing
 from emugpu.tools.performance.pictures import picture_format, rendered
@@ -20,12 +21,12 @@ _SHOWN = 15
 
 @dataclass
 class ModuleDrift:
-    """One module's outputs beside the reference's, over all its calls.
+    """The error of one module's outputs against the reference's, over all its calls.
 
-    `error` is the largest difference, with all that earlier modules added to it, and
-    `relative_error` is that over the reference's largest magnitude. `own_error` is the relative
-    error that the module's own code adds, leaving out that of the modules that it calls. `finite`
-    is False if it gave an infinity or a NaN where the reference did not.
+    `error` is the largest absolute difference, including what earlier modules caused, and
+    `relative_error` divides it by the reference's largest magnitude. `own_error` is the relative
+    error that the module's own code adds, without that of the modules it calls. `finite` is False
+    if the module gave an infinity or a NaN where the reference did not.
     """
 
     name: str
@@ -38,9 +39,9 @@ class ModuleDrift:
 
 @dataclass(repr=False)
 class Drift:
-    """`modules` are in the order in which they finish, so the whole model is the last.
+    """The errors of all `modules`, in the order in which they finish. The whole model is last.
 
-    `against` is "f32" or the other device's name. `report` is `emulate`'s, for the model's run.
+    `against` is "f32" or the other device's name. `report` is the `emulate` report of the run.
     """
 
     device: str
@@ -74,7 +75,7 @@ class Drift:
                 )
 
     def to_json(self) -> dict[str, Any]:
-        """Plain lists and dicts. JSON has no infinity, so such an error is None."""
+        """The errors as plain lists and dicts. An infinite error is None, since JSON lacks it."""
         first = self.first_not_finite
         return {
             "device": self.device,
@@ -90,22 +91,14 @@ class Drift:
         """A Matplotlib figure of both errors, module by module. `path` is a .png, .svg or .pdf."""
         figure = import_extra("matplotlib.figure", "model").Figure((9, 4.5), layout="constrained")
         axes = figure.subplots()
-        for field, style, label in (
-            ("relative_error", "-", "accumulated"),
-            ("own_error", ".", "own"),
-        ):
-            errors = [getattr(module, field) or math.nan for module in self.modules]
-            axes.plot(errors, style, label=label)
+        axes.plot([x.relative_error or math.nan for x in self.modules], "-", label="accumulated")
+        axes.plot([x.own_error or math.nan for x in self.modules], ".", label="own")
         if any(0 < module.relative_error < math.inf for module in self.modules):
             axes.set_yscale("log")
         marked = self.first_not_finite or self.worst[0]
         what = "the largest own error" if marked.finite else "the first that is not finite"
-        axes.axvline(
-            self.modules.index(marked),
-            color="grey",
-            ls=":",
-            label=f"{what}: {printable(marked.name)}",
-        )
+        label = f"{what}: {printable(marked.name)}"
+        axes.axvline(self.modules.index(marked), color="grey", ls=":", label=label)
         axes.set(xlabel="modules, in the order in which they finish", ylabel="relative error")
         axes.set_title(f"{self.device} against {self.against}", parse_math=False)
         for text in axes.legend().get_texts():
@@ -117,16 +110,10 @@ class Drift:
         return figure
 
     def __str__(self) -> str:
-        rows = [
-            [
-                x.name,
-                str(x.calls),
-                f"{x.own_error:.1e}",
-                f"{x.relative_error:.1e}",
-                f"{x.error:.2g}",
-            ]
-            for x in self.worst[:_SHOWN]
-        ]
+        rows = []
+        for x in self.worst[:_SHOWN]:
+            errors = f"{x.own_error:.1e}", f"{x.relative_error:.1e}", f"{x.error:.2g}"
+            rows.append([x.name, str(x.calls), *errors])
         lines = table(["module", ">calls", ">own error", ">accumulated", ">absolute"], rows)
         if len(self.modules) > _SHOWN:
             lines.append(f"and {len(self.modules) - _SHOWN} more modules, with smaller own errors")
@@ -138,7 +125,7 @@ class Drift:
         if (first := self.first_not_finite) is not None:
             lines.append(f"the first module that is not finite is {first.name}")
         if missed := sum(x.calls for x in self.report.missed):
-            lines.append(f"{missed} products were not emulated; .report.missed lists them")
+            lines.append(f"emugpu did not emulate {counted(missed, 'product')}; see .report.missed")
         return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The context manager, and the kernels that decide what becomes of each product inside it."""
+"""`emulate`, and the dispatcher kernels that emulate each matmul or leave it to PyTorch."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _attention, _convolution, _quantized
-from emugpu.torch._kernels import (
-    BELOW,
+from emugpu.torch._dispatcher import (
+    BACKEND_KEYS,
     LAST_KEY,
-    Shared,
+    ProcessWideChange,
     name_of,
     product_operators,
     register,
-    withdraw_if_alone,
+    unregister_if_single_threaded,
 )
 from emugpu.torch._layers import innermost_class
-from emugpu.torch._operators import ADAPTERS, NoProduct, deliver, require_dense
-from emugpu.torch._products import NotEmulated, Products
+from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
+from emugpu.torch._products import MatmulRunner, NotEmulated
 from emugpu.torch._report import Report
 
 _ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _quantized.ADAPTERS
@@ -39,12 +39,12 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class _ThisThread(threading.local):
-    products: Products | None = None  # of the innermost block
-    is_busy = False  # inside an operator that has already been accounted for
+    runner: MatmulRunner | None = None  # of the innermost `emulate` block
+    is_busy = False  # inside an intercepted operator, whose inner calls pass through
 
 
 _this = _ThisThread()
-_open: list[Products] = []  # the blocks of every thread
+_active_runners: list[MatmulRunner] = []  # one for each open `emulate` block, on any thread
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def emulate(
 
     Args:
         device, backend, impl, strategy, race_seed: As for `emugpu.matmul`.
-        fpmath, accumulate, deterministic: The same. Left out, they follow PyTorch's own switches.
+        fpmath, accumulate, deterministic: As for `emugpu.matmul`. By default, PyTorch's settings.
         compare: Repeat each product in float64, to report its error.
         strict: Raise `Unsupported` for a product that PyTorch had to compute itself.
     """
@@ -79,23 +79,23 @@ def emulate(
     modes = {"fpmath": fpmath, "accumulate": accumulate}
     modes |= {"deterministic": deterministic, "race_seed": race_seed}  # type: ignore[dict-item]
     given = {name: value for name, value in modes.items() if value is not None}
-    with intercepting(Products(options, given, compare, strict)) as report:
+    with intercepting(MatmulRunner(options, given, compare, strict)) as report:
         yield report
 
 
 @contextmanager
-def intercepting(products: Products) -> Iterator[Report]:
-    outer = _this.products, _this.is_busy
+def intercepting(runner: MatmulRunner) -> Iterator[Report]:
+    outer = _this.runner, _this.is_busy
     with unfused_layers, _kernels:
-        _this.products, _this.is_busy = products, False
-        _open.append(products)
+        _this.runner, _this.is_busy = runner, False
+        _active_runners.append(runner)
         try:
-            yield products.report
+            yield runner.report
         finally:
-            _open.remove(products)
-            _this.products, _this.is_busy = outer
-    if products.strict:
-        for missed in products.report.missed:  # on another thread, or caught by the model
+            _active_runners.remove(runner)
+            _this.runner, _this.is_busy = outer
+    if runner.strict:
+        for missed in runner.report.missed:  # on another thread, or the model caught the error
             raise _missed_error(missed.name, missed.op, missed.reason)
 
 
@@ -112,19 +112,19 @@ def _unfuse_layers(undo: ExitStack) -> None:
 
 
 def _register_kernels(undo: ExitStack) -> None:
-    undo.callback(withdraw_if_alone)
+    undo.callback(unregister_if_single_threaded)
     for op in product_operators():
         register(op, LAST_KEY, _product_kernel(op))
-    # It is built from other operators at the first of these keys that the call reaches.
+    # PyTorch decomposes attention at the first of these dispatch keys that the call reaches.
     for key in ("AutogradCPU", "AutogradMeta", LAST_KEY):
         register(_SDPA, key, _attention_kernel)
 
 
-unfused_layers, _kernels = Shared(_unfuse_layers), Shared(_register_kernels)
+unfused_layers, _kernels = ProcessWideChange(_unfuse_layers), ProcessWideChange(_register_kernels)
 
 
 def _is_traced(args: Any) -> bool:
-    """Whether `torch.export` or the like is working out shapes, and nothing is being computed."""
+    """Whether a tracer such as `torch.export` is running, which needs only shapes."""
     is_fake = bool(args) and isinstance(args[0], torch._subclasses.FakeTensor)
     return is_fake or torch.compiler.is_compiling()
 
@@ -136,35 +136,35 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
     adapter = adapter and in_default_float_mode(adapter)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _open or _this.is_busy or _is_traced(args):
-            return op.redispatch(keys & BELOW, *args, **kwargs)
-        products, reason = _this.products, "emugpu has no counterpart of this operator"
+        if not _active_runners or _this.is_busy or _is_traced(args):
+            return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
+        runner, reason = _this.runner, "emugpu has no counterpart of this operator"
         _this.is_busy = True
         try:
-            if products is not None and adapter is not None:
+            if runner is not None and adapter is not None:
                 try:
                     scalars = {key: value for key, value in kwargs.items() if key != "out"}
                     target = args[0] if in_place else kwargs.get("out")
                     require_dense(args, target)
-                    products.begin(base, args, target)
-                    result = deliver(adapter(products, *args, **scalars), target, in_place)
+                    runner.begin(base, args, target)
+                    result = store_result(adapter(runner, *args, **scalars), target, in_place)
                 except NoProduct:
-                    return op.redispatch(keys & BELOW, *args, **kwargs)
+                    return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
                 except (NotEmulated, InvalidProblem) as error:
                     reason = str(error)
                 else:
-                    products.commit()
+                    runner.commit()
                     return result
             # A malformed call gets PyTorch's own error.
-            result = op.redispatch(keys & BELOW, *args, **kwargs)
+            result = op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
         finally:
             _this.is_busy = False
-        if products is None:
+        if runner is None:
             _report_other_thread(name)
             return result
-        layer = products.layers.current(args)[0]
-        products.report._add_missed(layer, name, reason)
-        if products.strict:
+        layer = runner.layers.current(args)[0]
+        runner.report._add_missed(layer, name, reason)
+        if runner.strict:
             raise _missed_error(layer, name, reason)
         return result
 
@@ -172,17 +172,17 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
 
 
 def _report_other_thread(op: str) -> None:
-    """PyTorch's own workers, which have no Python caller, only serve another operator."""
+    """Report a call on another thread as missed, unless one of PyTorch's C++ workers made it."""
     if sys._getframe(1).f_back is not None:
         layer = innermost_class()
-        for products in tuple(_open):
-            products.report._add_missed(layer, op, "it ran on another thread")
+        for runner in tuple(_active_runners):
+            runner.report._add_missed(layer, op, "it ran on another thread")
 
 
 def _attention_kernel(_: Any, *args: Any, **kwargs: Any) -> Any:
-    products = _this.products
-    if products is not None and not _this.is_busy and not _is_traced(args):
-        result = _attention.attention(products, *args, **kwargs)
+    runner = _this.runner
+    if runner is not None and not _this.is_busy and not _is_traced(args):
+        result = _attention.attention(runner, *args, **kwargs)
         if result is not None:
             return result
     return _SDPA._op_dk(_COMPOSITE, *args, **kwargs)

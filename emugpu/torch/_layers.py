@@ -1,4 +1,4 @@
-"""Which layer of the user's model is running. The call stack says so, at no cost to the model."""
+"""Finds the running layer of the user's model from the call stack, which needs no hooks."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def innermost_class() -> str:
 
 
 class LayerNames:
-    """A layer's name is the outermost module's class, then its path in `named_modules()`."""
+    """Names each layer by the outermost module's class, then its path in `named_modules()`."""
 
     def __init__(self) -> None:
         self._names: dict[int, tuple[weakref.ref[Any], str]] = {}  # a module may not be hashable
@@ -36,7 +36,7 @@ class LayerNames:
         self._by_autograd_node: dict[int, str] = {}
 
     def current(self, args: Any) -> tuple[str, bool]:
-        """The layer of the operator that is being dispatched, and whether it is a gradient's."""
+        """The layer of the operator being dispatched, and whether this is the backward pass."""
         module, node = next(running_modules(), None), torch._C._current_autograd_node()
         if node is not None and module is None:
             return f"{self._by_autograd_node.get(node._sequence_nr(), _NO_LAYER)} (backward)", True
@@ -64,7 +64,7 @@ class LayerNames:
 
 
 def named_modules(module: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Like `Module.named_modules`, which cannot take a module that is not hashable."""
+    """Like `Module.named_modules`, but also for modules that are not hashable."""
     pending, seen = [(name, module)], set()
     while pending:
         name, module = pending.pop()

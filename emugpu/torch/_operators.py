@@ -1,7 +1,7 @@
-"""PyTorch's floating-point products, each in emugpu's terms.
+"""Adapters that translate PyTorch's floating-point matmul operators into emugpu calls.
 
-An adapter takes the block's `Products` and the operator's arguments, and returns a new tensor.
-It raises `NotEmulated` for any call that it is unsure of, and PyTorch then computes or refuses it.
+An adapter takes a `MatmulRunner` and the operator's arguments, and returns a new tensor. It raises
+`NotEmulated` for any call that it is unsure of, and PyTorch then computes or refuses it.
 """
 
 from __future__ import annotations
@@ -11,22 +11,23 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._prims_common import is_expandable_to
 from torch._prims_common.wrappers import _maybe_resize_out
 
 from emugpu.planning.cublas import aten
 from emugpu.torch import _addmm
-from emugpu.torch._products import NotEmulated, Products
-from emugpu.torch._switches import groups_in_cublas
+from emugpu.torch._products import MatmulRunner, NotEmulated, product_shape
+from emugpu.torch._switches import prefers_cublaslt_grouped_gemm
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class NoProduct(Exception):
-    """The call multiplies nothing, so PyTorch's own result is every device's."""
+    """The call multiplies nothing, so PyTorch's own result is right for every device."""
 
 
 def require_dense(args: Any, target: Any) -> None:
-    """Every tensor must be an ordinary one, and all on the CPU or all meta."""
+    """Every tensor must be dense and unquantized, and all must be on the CPU or all be meta."""
     is_meta = args[0].is_meta
     for tensor in (*args, target):
         if isinstance(tensor, torch.Tensor):
@@ -36,8 +37,8 @@ def require_dense(args: Any, target: Any) -> None:
                 raise NotEmulated("a tensor is sparse, nested, quantized or opaque")
 
 
-def deliver(result: Any, target: Any, in_place: bool) -> Any:
-    """What the operator returns, where `target` is its `out` or the tensor that it updates."""
+def store_result(result: Any, target: Any, in_place: bool) -> Any:
+    """Copy the result into `target`, the operator's `out` or in-place tensor, if there is one."""
     if target is None:
         return result
     if target.dtype != result.dtype:
@@ -48,7 +49,7 @@ def deliver(result: Any, target: Any, in_place: bool) -> Any:
 
 
 def require_floats(*tensors: Any) -> None:
-    """They must all have one of the three types. A tensor that was left out is None."""
+    """The tensors must share one type: f32, f16 or bf16. Those that are None are skipped."""
     dtype = tensors[0].dtype
     if dtype not in FLOATS or any(x is not None and x.dtype != dtype for x in tensors):
         raise unsupported(*tensors)
@@ -71,11 +72,11 @@ def _result_type(left: Any, asked: Any) -> Any:
 
 
 def _multiply(
-    ranks: tuple[int, int], products: Products, left: Any, right: Any, out_dtype: Any = None
+    ranks: tuple[int, int], runner: MatmulRunner, left: Any, right: Any, out_dtype: Any = None
 ) -> Any:
     require_floats(left, right)
     require_ranks(left, right, ranks)
-    return products.matmul(left, right, _result_type(left, out_dtype))
+    return runner.matmul(left, right, _result_type(left, out_dtype))
 
 
 def _real(scalar: Any) -> Any:
@@ -89,7 +90,7 @@ def _real(scalar: Any) -> Any:
 
 def _multiply_add(
     ranks: tuple[int, int],
-    products: Products,
+    runner: MatmulRunner,
     addend: Any,
     left: Any,
     right: Any,
@@ -105,61 +106,57 @@ def _multiply_add(
     alpha, beta = _real(alpha), _real(beta)
     if alpha == 0:
         raise NoProduct
-    shape = (*left.shape[:-1], *right.shape[-1:][: right.ndim > 1])
-    sizes = zip(reversed(addend.shape), reversed(shape), strict=False)
-    if addend.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
+    if not is_expandable_to(addend.shape, product_shape(left, right)):
         raise NotEmulated("the shapes do not fit")
-    lower = _addmm.on_cuda if products.is_cuda else _addmm.on_xpu
-    return lower(products, _addmm.Addmm(addend, left, right, dtype, alpha, beta, activation))
+    lower = _addmm.on_cuda if runner.is_cuda else _addmm.on_xpu
+    return lower(runner, _addmm.Addmm(addend, left, right, dtype, alpha, beta, activation))
 
 
 def _addmm_activation(
-    products: Products, *args: Any, use_gelu: bool = False, **scalars: Any
+    runner: MatmulRunner, *args: Any, use_gelu: bool = False, **scalars: Any
 ) -> Any:
     activation = "gelu" if use_gelu else "relu"
-    return _multiply_add((2, 2), products, *args, **scalars, activation=activation)
+    return _multiply_add((2, 2), runner, *args, **scalars, activation=activation)
 
 
-def _grouped_kernel(products: Products, *types: Any) -> aten.AtenKernel | None:
-    """Without a kernel of its own, PyTorch calls `mm` for each group."""
-    if groups_in_cublas():
-        products.doubt("assumed", "cuBLASLt's grouped product is taken to be one chain")
-    elif set(types) != {torch.bfloat16} or products.unit not in ("hopper", "blackwell"):
+def _grouped_kernel(runner: MatmulRunner, *types: Any) -> aten.AtenKernel | None:
+    """CUDA's grouped GEMM kernel for these types, or None if PyTorch calls `mm` for each group."""
+    if prefers_cublaslt_grouped_gemm():
+        runner.add_caveat("assumed", "cuBLASLt's grouped GEMM is assumed to use no split-K")
+    elif set(types) != {torch.bfloat16} or runner.unit not in ("hopper", "blackwell"):
         return None
     return aten.GROUPED_MM
 
 
 def _grouped_mm(
-    products: Products, left: Any, right: Any, offs: Any = None, bias: Any = None, out: Any = None
+    runner: MatmulRunner, left: Any, right: Any, offs: Any = None, bias: Any = None, out: Any = None
 ) -> Any:
-    """A product for each group. Where a factor is 2-D, `offs` has the end of each group in it."""
+    """One matmul for each group. If an operand is 2-D, `offs` gives where each group ends in it."""
     require_floats(left, right)
     ranks, dtype = (left.ndim, right.ndim), _result_type(left, out)
     if bias is not None or not {*ranks} <= {2, 3} or (offs is None) != (ranks == (3, 3)):
         raise NotEmulated("a bias or these ranks are not supported")
-    kernel = _grouped_kernel(products, left.dtype, dtype) if products.is_cuda else None
+    kernel = _grouped_kernel(runner, left.dtype, dtype) if runner.is_cuda else None
 
     def multiply(src: Any, weights: Any) -> Any:
-        return products.matmul(src, weights, dtype, kernel)
+        return runner.matmul(src, weights, dtype, kernel)
 
     if ranks == (3, 3):
         require_ranks(left, right, ranks)
         return multiply(left, right)
-    length = (
-        left.shape[0] if ranks == (2, 3) else right.shape[1] if ranks == (3, 2) else left.shape[1]
-    )
-    whole = next((x for x in (left, right) if x.ndim == 3), offs)
-    if offs.ndim != 1 or offs.dtype != torch.int32 or len(offs) != len(whole):
+    length = {(2, 3): left.shape[0], (3, 2): right.shape[1], (2, 2): left.shape[1]}[ranks]
+    per_group = next((x for x in (left, right) if x.ndim == 3), offs)
+    if offs.ndim != 1 or offs.dtype != torch.int32 or len(offs) != len(per_group):
         raise NotEmulated("offs does not have one int32 for each group")
-    if ranks == (2, 3) and left.is_meta:  # the rows are taken to spread evenly, in one launch
-        busy = max(1, min(len(offs), length))
-        multiply(left.new_empty(busy, -(-length // busy), left.shape[1]), right[:busy])
+    if ranks == (2, 3) and left.is_meta:  # assume equal groups, in one launch
+        groups = max(1, min(len(offs), length))
+        multiply(left.new_empty(groups, -(-length // groups), left.shape[1]), right[:groups])
         return left.new_empty(length, right.shape[2], dtype=dtype)
     if left.is_meta:
         raise NotEmulated("the groups' sizes are not known")
     ends = offs.tolist()
     if ends != sorted(ends) or not all(0 <= end <= length for end in ends):
-        raise NotEmulated("offs does not rise within the tensor")
+        raise NotEmulated("offs is not ascending, or points outside the tensor")
     shape = (len(ends),) * (ranks == (2, 2)) + (left.shape[-2], right.shape[-1])
     result = left.new_zeros(shape, dtype=dtype)
     for group, part in enumerate(map(slice, [0, *ends], ends)):

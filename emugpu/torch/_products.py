@@ -1,4 +1,4 @@
-"""Running one block's products on tensors, and entering them in its report."""
+"""Runs the matmuls and convolutions of one `emulate` block, and adds them to its report."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.foreign import to_torch, torch_type
 from emugpu.problem.tensor import view_desc
-from emugpu.torch._attention_mark import Attention, attention_of_gradient
-from emugpu.torch._exact import Error, convolution_error, product_error, product_evaluation
+from emugpu.torch._attention_tag import AttentionTag, attention_of_gradient
+from emugpu.torch._float64_error import MaxError, convolution_error, evaluation_for, product_error
 from emugpu.torch._layers import LayerNames
-from emugpu.torch._report import Doubt, Entry, Report
-from emugpu.torch._switches import modes_for, obeyed_on_cuda, strategy_for
+from emugpu.torch._report import CallInfo, Caveat, Report
+from emugpu.torch._switches import modes_for, modes_honoured_on_cuda, strategy_for
 
 _NUMPY_TYPES = (torch.float32, torch.float16, torch.int8, torch.uint8, torch.int32)
 _KINDS = {
@@ -36,18 +36,18 @@ _KINDS = {
     **dict.fromkeys(("convolution", "_convolution"), "convolution"),
     "_grouped_mm": "experts",
 }
-_ATTENTION = (
+_ATTENTION_NOTE = (
     "attention ran as two products with an f32 softmax between them; "
     "a GPU's fused kernel can differ in the last bits, and takes less time"
 )
-_OTHER_LAYOUT = "a tensor starts off a 16-byte boundary or out has gaps, so the kernel may differ"
+_LAYOUT_NOTE = "a tensor is not 16-byte aligned or out is not dense, so the kernel may differ"
 
 
 class NotEmulated(Exception):
-    """PyTorch keeps the call, for the reason given."""
+    """The call is left to PyTorch. The message gives the reason."""
 
 
-class Products:
+class MatmulRunner:
     """An operator calls `begin`, then `matmul` or `conv` for each product, and then `commit`."""
 
     def __init__(
@@ -59,14 +59,14 @@ class Products:
         self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self._options, self._modes, self._compare = options, modes, compare
-        self._attention: Attention | None = None
+        self._attention: AttentionTag | None = None
         self._op, self._args = "", ()
-        self._done: list[tuple[tuple[tuple[int, ...], ...], Plan, Error | None]] = []
-        self._doubts: tuple[Doubt, ...] = ()
+        self._done: list[tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]] = []
+        self._caveats: tuple[Caveat, ...] = ()
         self._hazards: tuple[Hazard, ...] = ()
 
     @contextmanager
-    def attending(self, attention: Attention) -> Iterator[None]:
+    def inside_attention(self, attention: AttentionTag) -> Iterator[None]:
         outer, self._attention = self._attention, attention
         try:
             yield
@@ -75,24 +75,24 @@ class Products:
 
     def begin(self, op: str, args: Any, target: Any) -> None:
         self._op, self._args, self.target, self._done = op, args, target, []
-        self._doubts, self._hazards = (), ()
+        self._caveats, self._hazards = (), ()
 
-    def doubt(self, level: EvidenceLevel, note: str) -> None:
-        """Weaken the evidence of this operator's products, for a reason that no plan knows."""
-        if (level, note) not in self._doubts:
-            self._doubts += ((level, note),)
+    def add_caveat(self, level: EvidenceLevel, note: str) -> None:
+        """Lower the evidence level of the current operator, for a reason that its plans lack."""
+        if (level, note) not in self._caveats:
+            self._caveats += ((level, note),)
 
-    def hazard(self, hazard: Hazard) -> None:
-        self._hazards += (hazard,)
+    def add_hazard(self, add_hazard: Hazard) -> None:
+        self._hazards += (add_hazard,)
 
     def commit(self) -> None:
         layer, is_backward = self.layers.current(self._args)
         kind = "attention" if self._attention else _KINDS.get(self._op, "linear")
         kind = "backward" if is_backward else kind
-        narrow = self._attention and torch_type(self._attention.dtype)
+        attention_type = self._attention and torch_type(self._attention.dtype)
         for shapes, plan, error in self._done:
-            dtype = narrow or plan.problem.src.type
-            entry = Entry(layer, self._op, kind, shapes, dtype, self._doubts, self._hazards)
+            dtype = attention_type or plan.problem.src.type
+            entry = CallInfo(layer, self._op, kind, shapes, dtype, self._caveats, self._hazards)
             self.report._add(entry, plan, error)
         self._args, self.target = (), None
 
@@ -105,37 +105,36 @@ class Products:
         /,
         **keywords: Any,
     ) -> Any:
-        """A new tensor of `dtype`. src is a tensor, and the keywords are `collect`'s.
+        """`src @ weights` as a new tensor of `dtype`. The keywords go to `collect`.
 
-        `kernel` is the one that PyTorch runs on CUDA, if that is not cuBLAS's.
+        `kernel` is the one that PyTorch runs on CUDA, if it does not call cuBLAS.
         """
         if attention := self._attention or attention_of_gradient():
-            self.doubt("assumed", _ATTENTION)
+            self.add_caveat("assumed", _ATTENTION_NOTE)
             kernel = aten.ATTENTION if attention.is_fused else None
-            # oneDNN 2.3's only fast kernel with f32 sums takes f32 factors.
+            # oneDNN 2.3's only fast kernel with f32 sums takes f32 operands.
             if self._attention and self.backend is not None:
                 src, weights = src.to(attention.dtype), weights.to(attention.dtype)
-        options, keywords = self._choices(src.dtype, kernel, False, keywords)
-        if self.is_cuda and not self._is_as_recorded(src, weights):
-            self.doubt("predicted", _OTHER_LAYOUT)
+        options, keywords = self._call_options(src.dtype, kernel, False, keywords)
+        if self.is_cuda and not self._has_recorded_layout(src, weights):
+            self.add_caveat("predicted", _LAYOUT_NOTE)
         left, right = operand(src), operand(weights)
-        shape = (*left.shape[:-1], *right.shape[-1:][: right.ndim > 1])
-        result = torch.empty(shape, dtype=dtype, device=src.device)
+        result = torch.empty(product_shape(left, right), dtype=dtype, device=src.device)
         request, arrays = collect(left, right, operand(result), **keywords)
         error = None
         if src.is_meta:
             plan = prepare(_plan_only, request, options)
         else:
             plan, run = prepare(prepare_product, request, options)
-            exact = product_evaluation(plan.problem, arrays) if self._compare else None
+            exact = evaluation_for(plan.problem, arrays) if self._compare else None
             run(arrays)
             error = None if exact is None else product_error(arrays["dst"], exact)
         self._done.append(((tuple(left.shape), tuple(right.shape)), plan, error))
         return result
 
     def report_weights(self, src: Any, weights: Any, kernel: AtenKernel, **keywords: Any) -> None:
-        """The last product's weights were dequantized from these, which its kernel would read."""
-        options, keywords = self._choices(src.dtype, kernel, False, keywords)
+        """Report the last matmul with these quantized weights, which the GPU's kernel reads."""
+        options, keywords = self._call_options(src.dtype, kernel, False, keywords)
         request, _ = collect(operand(src), weights, dtype=src.dtype, **keywords)
         shapes, _, error = self._done.pop()
         self._done.append((shapes, prepare(_plan_only, request, options), error))
@@ -150,7 +149,7 @@ class Products:
         kernel: AtenKernel | None,
     ) -> Any:
         """`geometry` is the stride, the padding, the dilation and the groups."""
-        options, keywords = self._choices(image.dtype, kernel, True, {"bias": operand(bias)})
+        options, keywords = self._call_options(image.dtype, kernel, True, {"bias": operand(bias)})
         request, arrays = collect(operand(image), operand(weights), **keywords, as_matrices=False)
         error = None
         if image.is_meta:
@@ -165,34 +164,34 @@ class Products:
         self._done.append(((tuple(image.shape), tuple(weights.shape)), plan, error))
         return result
 
-    def _choices(
+    def _call_options(
         self, dtype: Any, kernel: AtenKernel | None, is_convolution: bool, keywords: dict[str, Any]
     ) -> tuple[Options, dict[str, Any]]:
-        """The options and keywords, with PyTorch's switches and then the block's own modes."""
+        """Apply PyTorch's settings to a call, and then the modes given to `emulate`."""
         options = self._options
         keywords = modes_for(self.backend, dtype, is_convolution) | keywords | self._modes
         if not self.is_cuda:
             return options, keywords
         if kernel is not None and options.impl is not None:
-            self.doubt("assumed", f"PyTorch runs {kernel.name} here, and not {options.impl}")
+            self.add_caveat("assumed", f"PyTorch runs {kernel.name} here, and not {options.impl}")
         elif kernel is not None:
             options = options._replace(impl=kernel.name)
-        elif not is_convolution and options.strategy is None and (chain := strategy_for(dtype)):
-            options = options._replace(strategy=chain)
-        return options, obeyed_on_cuda(keywords, self._op, kernel is None)
+        elif not is_convolution and options.strategy is None and (unsplit := strategy_for(dtype)):
+            options = options._replace(strategy=unsplit)
+        return options, modes_honoured_on_cuda(keywords, self._op, kernel is None)
 
-    def _is_as_recorded(self, *factors: Any) -> bool:
-        """cuBLAS looks at addresses, and at the layout of a result that the plan does not see."""
+    def _has_recorded_layout(self, *operands: Any) -> bool:
+        """Whether the tensors are aligned and `out` is dense, as in the cuBLAS recordings."""
         if self.target is not None and not self.target.is_contiguous():
             return False
-        tensors = (x for x in (*factors, self.target) if isinstance(x, torch.Tensor))
+        tensors = (x for x in (*operands, self.target) if isinstance(x, torch.Tensor))
         return not any(x.storage_offset() * x.element_size() % 16 for x in tensors)
 
 
 def operand(value: Any) -> Any:
-    """A NumPy view of a tensor, so that its strides select the kernel that they would on the GPU.
+    """A NumPy view of a tensor, so that its strides select the same kernel as on the GPU.
 
-    A meta tensor gives a `TensorDesc`. What is no tensor stays as it is.
+    A meta tensor gives a `TensorDesc`. Any other value is returned unchanged.
     """
     if not isinstance(value, torch.Tensor):
         return value
@@ -206,6 +205,10 @@ def operand(value: Any) -> Any:
     if value.dtype == torch.bfloat16 and not value.is_neg():
         return value.view(torch.int16).numpy().view(DType.BF16.numpy)
     return as_input(value, "a tensor")
+
+
+def product_shape(left: Any, right: Any) -> tuple[int, ...]:
+    return (*left.shape[:-1], right.shape[-1]) if right.ndim > 1 else tuple(left.shape[:-1])
 
 
 def _plan_only(request: Request, options: Options) -> Plan:

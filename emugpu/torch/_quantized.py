@@ -1,4 +1,4 @@
-"""PyTorch's low-precision products, each in emugpu's terms. See `_operators` for the contract."""
+"""Adapters for PyTorch's quantized and fp8 matmuls. `_operators` says what an adapter does."""
 
 from __future__ import annotations
 
@@ -17,71 +17,71 @@ from emugpu.problem.groups import Grouped
 from emugpu.problem.post_ops import Binary, Eltwise
 from emugpu.torch import _int4
 from emugpu.torch._operators import FLOATS, require_floats, require_ranks, unsupported
-from emugpu.torch._products import NotEmulated, Products, operand
+from emugpu.torch._products import MatmulRunner, NotEmulated, operand
 
 _SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
 _BLOCK = 128
-# For each value of `torch.nn.functional.ScalingType` that has blocks: rows, and terms of k.
+# The block size, in rows and k elements, of each blockwise `torch.nn.functional.ScalingType`.
 _BLOCK_RECIPES = {2: (1, 16), 3: (1, 32), 4: (1, _BLOCK), 5: (_BLOCK, _BLOCK)}
 
 
-def _int_mm(products: Products, left: Any, right: Any) -> Any:
+def _int_mm(runner: MatmulRunner, left: Any, right: Any) -> Any:
     if left.dtype not in (torch.int8, torch.uint8) or right.dtype != torch.int8:
         raise unsupported(left, right)
     require_ranks(left, right, (2, 2))
-    return products.matmul(left, right, torch.int32)
+    return runner.matmul(left, right, torch.int32)
 
 
-def _int8_weights(products: Products, x: Any, weights: Any, scales: Any) -> Any:
+def _int8_weights(runner: MatmulRunner, x: Any, weights: Any, scales: Any) -> Any:
     require_floats(x, scales)
     require_ranks(x, weights, (2, 2))
     if weights.dtype != torch.int8 or scales.shape != weights.shape[:1]:
         raise NotEmulated("expected int8 weights, with a scale for each row")
     per_column = {"weights": operand(scales[None])}
-    return products.matmul(x, weights.T, x.dtype, aten.INT8_MM, scales=per_column)
+    return runner.matmul(x, weights.T, x.dtype, aten.INT8_MM, scales=per_column)
 
 
 def _int4_weights(
-    unpack: Callable[[Any], Any], products: Products, x: Any, weights: Any, group: int, pairs: Any
+    unpack: Callable[[Any], Any], runner: MatmulRunner, x: Any, weights: Any, group: int, pairs: Any
 ) -> Any:
-    """Each weight is `(code - 8) * scale + offset`. `pairs` has the last two for each group."""
+    """Each weight is `(value - 8) * scale + offset`. `pairs` has each group's scale and offset."""
     require_floats(x, pairs)
-    codes = unpack(weights)
-    _require_groups(x, codes, group, pairs.shape[:2] if pairs.shape[2:] == (2,) else ())
+    quantized = unpack(weights)
+    _require_groups(x, quantized, group, pairs.shape[:2] if pairs.shape[2:] == (2,) else ())
     scales, offsets = pairs.unbind(2)
     params = {"scales": {"weights": operand(scales)}, "zero_points": {"weights": 8}}
-    if products.is_cuda and x.dtype == torch.bfloat16:
+    if runner.is_cuda and x.dtype == torch.bfloat16:
         if x.shape[1] % _BLOCK:
-            products.doubt("assumed", "the order of a last block of under 128 terms is a guess")
-        weights = _int4.dequantized(codes, scales, offsets)
-        result = products.matmul(x, weights, x.dtype, aten.INT4_MM)
-        products.report_weights(x, codes, aten.INT4_MM, **params)
+            runner.add_caveat("assumed", "the order in the last, partial k block is a guess")
+        weights = _int4.dequantized(quantized, scales, offsets)
+        result = runner.matmul(x, weights, x.dtype, aten.INT4_MM)
+        runner.report_weights(x, quantized, aten.INT4_MM, **params)
         return result
-    products.doubt("assumed", "the offsets' share is taken to be added in f32, after the sum")
-    # Zero points are integers, so the offsets' share is added after the sum.
+    runner.add_caveat("assumed", "the offsets are assumed to be applied in an f32 epilogue")
+    # Zero points are integers, so the offsets' contribution is added in the epilogue.
     shift = x.float().unflatten(1, (-1, group)).sum(2) @ offsets.float()
-    return products.matmul(x, codes, x.dtype, **params, post_ops=(Binary("add", operand(shift)),))
+    return runner.matmul(x, quantized, x.dtype, **params, post_ops=(Binary("add", operand(shift)),))
 
 
 def _int4_with_zero_points(
-    products: Products, x: Any, weights: Any, group: int, scales: Any, zeros: Any
+    runner: MatmulRunner, x: Any, weights: Any, group: int, scales: Any, zeros: Any
 ) -> Any:
     require_floats(x, scales)
-    codes = _int4.from_words(weights)
-    _require_groups(x, codes, group, scales.shape if scales.shape == zeros.shape else ())
+    quantized = _int4.from_words(weights)
+    _require_groups(x, quantized, group, scales.shape if scales.shape == zeros.shape else ())
     params = {"scales": {"weights": operand(scales)}, "zero_points": {"weights": operand(zeros)}}
-    return products.matmul(x, codes, x.dtype, **params)
+    return runner.matmul(x, quantized, x.dtype, **params)
 
 
-def _require_groups(x: Any, codes: Any, group: int, shape: Any) -> None:
-    k, n = codes.shape
+def _require_groups(x: Any, quantized: Any, group: int, shape: Any) -> None:
+    k, n = quantized.shape
     if x.ndim != 2 or x.shape[1] != k or group < 1 or k % group or tuple(shape) != (k // group, n):
         raise NotEmulated("the shapes do not fit")
 
 
 def _dynamic_linear(
     post_ops: tuple[Eltwise, ...],
-    products: Products,
+    runner: MatmulRunner,
     x: Any,
     packed: Any,
     reduce_range: bool = False,
@@ -91,15 +91,15 @@ def _dynamic_linear(
     if x.dtype != torch.float32 or not x.numel() or not x.isfinite().all():
         raise NotEmulated("the input is not finite f32")
     scale, zero = torch._choose_qparams_per_tensor(x, reduce_range)
-    codes = torch.quantize_per_tensor(x, scale, zero, torch.quint8).int_repr()
+    quantized = torch.quantize_per_tensor(x, scale, zero, torch.quint8).int_repr()
     if weights.qscheme() == torch.per_tensor_affine:
         scales, zeros = weights.q_scale(), weights.q_zero_point()
     else:
         scales = operand(weights.q_per_channel_scales().float())
         zeros = weights.q_per_channel_zero_points()
         zeros = operand(zeros.int()) if zeros.any() else 0
-    result = products.matmul(
-        codes.reshape(-1, x.shape[-1]),
+    result = runner.matmul(
+        quantized.reshape(-1, x.shape[-1]),
         weights.int_repr().T,
         torch.float32,
         bias=operand(bias),
@@ -110,17 +110,17 @@ def _dynamic_linear(
     return result.view(*x.shape[:-1], -1)
 
 
-def _half_linear(post_ops: tuple[Eltwise, ...], products: Products, x: Any, packed: Any) -> Any:
+def _half_linear(post_ops: tuple[Eltwise, ...], runner: MatmulRunner, x: Any, packed: Any) -> Any:
     weights, bias = torch.ops.quantized.linear_unpack_fp16(packed)
     if x.dtype != torch.float32 or not x.numel():
         raise NotEmulated("the input is not f32")
     rows = x.reshape(-1, x.shape[-1])
-    result = products.matmul(rows, weights.half().T, x.dtype, bias=operand(bias), post_ops=post_ops)
+    result = runner.matmul(rows, weights.half().T, x.dtype, bias=operand(bias), post_ops=post_ops)
     return result.view(*x.shape[:-1], -1)
 
 
 def _scaled_mm(
-    products: Products,
+    runner: MatmulRunner,
     left: Any,
     right: Any,
     left_scale: Any,
@@ -130,13 +130,13 @@ def _scaled_mm(
     out_dtype: Any = None,
     fast: bool = False,
 ) -> Any:
-    """The kind of scaling follows from the scales' types and shapes."""
+    """The scales' types and shapes tell whether they are per tensor, per row or per block."""
     m, k, n = _scaled_sizes(left, right)
 
-    def rows_of(scale: Any, rows: int, transposed: bool) -> Grouped:
+    def scale_of(scale: Any, rows: int, transposed: bool) -> Grouped:
         if scale.dtype in (torch.float8_e8m0fnu, torch.float8_e4m3fn):
             group = 32 if scale.dtype == torch.float8_e8m0fnu else 16
-            if products.is_cuda:
+            if runner.is_cuda:
                 return Grouped(_unswizzled(scale, rows, -(-k // group)), (1, group))
             return Grouped(_plain_blocks(scale, rows, -(-k // group), transposed), (1, group))
         if scale.numel() == 1:
@@ -146,36 +146,29 @@ def _scaled_mm(
         scale = scale.T if transposed else scale
         return Grouped(scale, (1 if len(scale) == rows else _BLOCK, _BLOCK))
 
-    scales = rows_of(left_scale, m, False), rows_of(right_scale, n, True)
-    after: tuple[Binary, ...] = ()
+    scales = scale_of(left_scale, m, False), scale_of(right_scale, n, True)
+    post_ops: tuple[Binary, ...] = ()
     if result_scale is not None and (out_dtype or left.dtype) in _SMALL_FLOATS:
         if result_scale.numel() != 1 or result_scale.dtype != torch.float32:
             raise NotEmulated("scale_result is not one f32")
         if result_scale.is_meta or result_scale.item() != 1:
-            fixed_in, ignored = (
-                "2.14" if products.is_cuda else None,
-                "_scaled_mm ignores it on a GPU",
-            )
-            products.hazard(Hazard("scale_result", ignored, fixed_in, "PyTorch"))
-            products.doubt("assumed", "scale_result is taken to multiply the result in f32")
-            after = (Binary("mul", operand(result_scale.reshape(1, 1))),)
-    return _scaled(products, left, right, scales, bias, out_dtype, fast, after)
+            ignored = "_scaled_mm ignores it on a GPU"
+            fixed_in = "2.14" if runner.is_cuda else None
+            runner.add_hazard(Hazard("scale_result", ignored, fixed_in, "PyTorch"))
+            runner.add_caveat("assumed", "scale_result is assumed to scale the result in f32")
+            post_ops = (Binary("mul", operand(result_scale.reshape(1, 1))),)
+    return _scaled(runner, left, right, scales, bias, out_dtype, fast, post_ops)
 
 
-def _scaled_mm_v2(
-    products: Products,
-    left: Any,
-    right: Any,
-    *args: Any,
-) -> Any:
-    """Each factor has lists of scales, of their recipes and of their swizzles."""
+def _scaled_mm_v2(runner: MatmulRunner, left: Any, right: Any, *args: Any) -> Any:
+    """`args` starts with three lists for each operand: its scales, their recipes and swizzles."""
     bias, out_dtype, *rest = args[6:]
     dims, fast = rest[0] if rest else (), any(rest[1:])
     m, k, n = _scaled_sizes(left, right)
     if tuple(dims) not in ((), (1, 0), (-1, -2)):
         raise NotEmulated("contraction_dim is not supported")
 
-    def rows_of(rows: int, scales: Any, recipes: Any, swizzles: Any) -> Grouped:
+    def scale_of(rows: int, scales: Any, recipes: Any, swizzles: Any) -> Grouped:
         if not 0 < len(scales) == len(recipes) or any(recipes[1:]):
             raise NotEmulated("these scaling recipes are not supported")
         scale, groups = scales[0], _BLOCK_RECIPES.get(recipes[0], (1, 1))
@@ -185,18 +178,18 @@ def _scaled_mm_v2(
             scale = _unswizzled(scale, rows, -(-k // groups[1]))
         elif groups[0] > 1:  # k comes first, and is padded
             scale = scale[: -(-k // _BLOCK)].T
-        for whole_tensor in () if products.is_cuda else scales[1:]:
-            scale = scale.float() * whole_tensor.reshape(1, 1)
+        for tensor_scale in () if runner.is_cuda else scales[1:]:
+            scale = scale.float() * tensor_scale.reshape(1, 1)
         return Grouped(scale, groups)
 
-    scales = rows_of(m, *args[:3]), rows_of(n, *args[3:6])
-    after: tuple[Binary, ...] = ()
-    if products.is_cuda and (whole_tensors := [*args[0][1:], *args[3][1:]]):
+    scales = scale_of(m, *args[:3]), scale_of(n, *args[3:6])
+    post_ops: tuple[Binary, ...] = ()
+    if runner.is_cuda and (tensor_scales := [*args[0][1:], *args[3][1:]]):
         # NVFP4's second scales are cuBLAS's alpha, which comes before the bias.
-        after = (Binary("mul", operand(math.prod(x.reshape(1, 1) for x in whole_tensors))),)
+        post_ops = (Binary("mul", operand(math.prod(x.reshape(1, 1) for x in tensor_scales))),)
         if bias is not None:
-            after, bias = (*after, Binary("add", operand(bias.reshape(1, -1)))), None
-    return _scaled(products, left, right, scales, bias, out_dtype, fast, after)
+            post_ops, bias = (*post_ops, Binary("add", operand(bias.reshape(1, -1)))), None
+    return _scaled(runner, left, right, scales, bias, out_dtype, fast, post_ops)
 
 
 def _scaled_sizes(left: Any, right: Any) -> tuple[int, int, int]:
@@ -207,7 +200,7 @@ def _scaled_sizes(left: Any, right: Any) -> tuple[int, int, int]:
 
 
 def _scaled(
-    products: Products,
+    runner: MatmulRunner,
     left: Any,
     right: Any,
     scales: tuple[Grouped, Grouped],
@@ -216,7 +209,7 @@ def _scaled(
     fast: bool,
     post_ops: tuple[Binary, ...],
 ) -> Any:
-    """Both scales have k as their second dim."""
+    """Run a scaled matmul. Both of `scales` have k as their second dim."""
     dtype = out_dtype or left.dtype
     if dtype not in (*FLOATS, *_SMALL_FLOATS[:2]):
         raise NotEmulated(f"a result of {dtype} is not supported")
@@ -225,7 +218,7 @@ def _scaled(
     if bias is not None and bias.numel() != right.shape[1]:
         raise NotEmulated("the shapes do not fit")
     src, weights = scales
-    return products.matmul(
+    return runner.matmul(
         left,
         right,
         dtype,
@@ -235,12 +228,12 @@ def _scaled(
             "weights": Grouped(operand(weights.values.T), weights.groups[::-1]),
         },
         post_ops=post_ops,
-        accumulate="relaxed" if fast and products.is_cuda else None,
+        accumulate="relaxed" if fast and runner.is_cuda else None,
     )
 
 
 def _plain_blocks(scale: Any, rows: int, columns: int, transposed: bool) -> Any:
-    """oneDNN takes block scales as a matrix, in the orientation of their factor."""
+    """oneDNN takes block scales as an unswizzled matrix, oriented like the operand they scale."""
     shape = (columns, rows) if transposed else (rows, columns)
     if scale.shape != shape:
         raise Unsupported(f"on an Intel GPU a block scale has shape {shape}, and no swizzle")
@@ -248,7 +241,7 @@ def _plain_blocks(scale: Any, rows: int, columns: int, transposed: bool) -> Any:
 
 
 def _unswizzled(scale: Any, rows: int, columns: int) -> Any:
-    """cuBLAS keeps block scales in tiles of 128 by 4, whose rows are dealt out 32 apart."""
+    """Undo cuBLAS's block-scale layout: tiles of 128 by 4, interleaving rows that are 32 apart."""
     down, across = -(-rows // 128), -(-columns // 4)
     if scale.numel() != down * across * 512:
         raise NotEmulated("a block scale does not have whole tiles of 128 by 4")

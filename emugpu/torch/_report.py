@@ -1,4 +1,4 @@
-"""What ran inside `emulate`, layer by layer."""
+"""The report of what ran inside `emulate`, layer by layer."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from emugpu.reports.slow_kernels import slow_because
 from emugpu.torch._report_text import GROUPINGS, report_text
 
 _Shapes = tuple[tuple[int, ...], ...]
-Doubt = tuple[EvidenceLevel, str]
+Caveat = tuple[EvidenceLevel, str]
 _MOST_PLANS = 4096
 
 
@@ -24,9 +24,9 @@ _MOST_PLANS = 4096
 class Layer:
     """The calls of one layer that had the same operator and problem.
 
-    `error` is the largest difference from float64 on the same inputs, and `relative_error` is
-    that over the largest exact output of the call. `predicted_seconds` covers all the calls, and
-    `limit` names what decides that time.
+    `error` is the largest difference from float64 on the same inputs, and `relative_error` divides
+    it by the call's largest exact output. `predicted_seconds` covers all the calls, and `limit`
+    names the bottleneck that decides that time.
     """
 
     name: str
@@ -55,7 +55,7 @@ class Missed:
     calls: int = 0
 
 
-class Entry(NamedTuple):
+class CallInfo(NamedTuple):
     """The fields of `Layer` that come from the call, and not from its plan."""
 
     name: str
@@ -63,27 +63,27 @@ class Entry(NamedTuple):
     kind: str
     shapes: _Shapes
     dtype: str
-    doubts: tuple[Doubt, ...]
+    caveats: tuple[Caveat, ...]
     hazards: tuple[Hazard, ...]
 
 
-class _Known(NamedTuple):
-    """What has been worked out about a plan. Holding the plan keeps its `id` its own."""
+class _PlanInfo(NamedTuple):
+    """A plan's cached prediction and layers. Holding the plan stops its `id` from being reused."""
 
     plan: Plan
     prediction: Prediction
-    layers: dict[Entry, Layer]
+    layers: dict[CallInfo, Layer]
 
 
 class Report:
-    """Filled while the block runs. `print` it for tables."""
+    """The layers that ran inside an `emulate` block. `print` it for tables."""
 
     def __init__(self, device: str) -> None:
         self.device = device
         self.layers: list[Layer] = []
         self.missed: list[Missed] = []
         self.calibrated = False
-        self._plans: dict[int, _Known] = {}
+        self._plans: dict[int, _PlanInfo] = {}
         self._layers: dict[object, Layer] = {}
         self._missed: dict[object, Missed] = {}
 
@@ -114,12 +114,12 @@ class Report:
     def __str__(self) -> str:
         return self.text()
 
-    def _add(self, entry: Entry, plan: Plan, error: tuple[float, float] | None) -> None:
+    def _add(self, entry: CallInfo, plan: Plan, error: tuple[float, float] | None) -> None:
         known = self._plans.get(id(plan))
         if known is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            known = self._plans[id(plan)] = _Known(plan, predict(plan), {})
+            known = self._plans[id(plan)] = _PlanInfo(plan, predict(plan), {})
             self.calibrated = known.prediction.calibrated and (self.calibrated or not self.layers)
         layer = known.layers.get(entry)
         if layer is None:
@@ -130,13 +130,13 @@ class Report:
             layer.error = max(layer.error or 0.0, error[0])
             layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
 
-    def _layer(self, entry: Entry, known: _Known) -> Layer:
+    def _layer(self, entry: CallInfo, known: _PlanInfo) -> Layer:
         plan = known.plan
         key = (entry, _without_values(plan.problem), plan.requested, plan.impl)
         layer = self._layers.get(key)
         if layer is None:
             evidence = plan.evidence
-            for level, note in entry.doubts:
+            for level, note in entry.caveats:
                 evidence = evidence.weakened(level, note)
             layer = self._layers[key] = Layer(
                 entry.name,
@@ -162,6 +162,6 @@ class Report:
 
 
 def _without_values(problem: Problem) -> Problem:
-    """A scale that is worked out anew for each call does not make another layer."""
+    """The problem without scalar values, so that a scale that changes does not add a layer."""
     params = {name: replace(x, value=None) for name, x in problem.attrs.params().items()}
     return replace(problem, attrs=replace(problem.attrs, **params)) if params else problem  # type: ignore[arg-type]

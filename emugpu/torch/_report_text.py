@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from emugpu.problem.tensor import format_shape
+from emugpu.quantities import counted, duration
 from emugpu.reports.table import milliseconds, printable, table
 
 if TYPE_CHECKING:
@@ -15,24 +16,23 @@ if TYPE_CHECKING:
 
 GROUPINGS = ("layer", "module", "kind")
 
-_MOST_UNGROUPED = 24
+_MAX_UNGROUPED_LAYERS = 24
 _MOST_NAMED = 3
 _FIGURES = [">calls", ">rel. error", ">predicted ms", ">share", "limit"]
 
 
 def report_text(report: Report, by: str | None) -> str:
     layers, total = report.layers, report.predicted_seconds
-    by = by or ("layer" if len(layers) <= _MOST_UNGROUPED else "module")
+    by = by or ("layer" if len(layers) <= _MAX_UNGROUPED_LAYERS else "module")
     lines = ["no product was intercepted"]
     if layers:
         lines = [] if by == "kind" else [*_layer_table(layers, by, total), ""]
         kinds = _grouped(layers, lambda layer: layer.kind)
         rows = [[kind, *_figures(same, total)] for kind, same in kinds.items()]
         lines += [*table(["kind", *_FIGURES], rows), "", *map(printable, _remarks(report))]
-        lines.append(
-            f"{sum(layer.calls for layer in layers)} products on {printable(report.device)}: "
-            f"{milliseconds(total)} ms predicted" + ("" if report.calibrated else " (uncalibrated)")
-        )
+        count = counted(sum(layer.calls for layer in layers), "product")
+        label = "" if report.calibrated else " (uncalibrated)"
+        lines.append(f"{count} on {printable(report.device)}: {duration(total)} predicted{label}")
     hazards = _grouped_pairs((str(x), layer) for layer in layers for x in layer.hazards)
     lines += [printable(f"hazard in {_names(same)}: {text}") for text, same in hazards.items()]
     for (op, reason), missed in _grouped(report.missed, lambda x: (x.op, x.reason)).items():
@@ -52,10 +52,8 @@ def _layer_table(layers: Sequence[Layer], by: str, total: float) -> list[str]:
     for same in groups.values():
         shapes = list(dict.fromkeys(":".join(map(format_shape, x.shapes)) for x in same))
         more = f" and {len(shapes) - 1} more" if len(shapes) > 1 else ""
-        types, impls = (
-            ", ".join(dict.fromkeys(x))
-            for x in zip(*((x.dtype, x.impl) for x in same), strict=True)
-        )
+        types = ", ".join(dict.fromkeys(x.dtype for x in same))
+        impls = ", ".join(dict.fromkeys(x.impl for x in same))
         rows.append(
             [_names(same), same[0].op, shapes[0] + more, types, impls, *_figures(same, total)]
         )
@@ -86,7 +84,7 @@ def _remarks(report: Report) -> Iterator[str]:
     levels = Counter[str]()
     for layer in layers:
         levels[layer.evidence.level] += layer.calls
-    yield "bits: " + ", ".join(f"{level} for {calls} products" for level, calls in levels.items())
+    yield "bits: " + ", ".join(f"{x} for {counted(n, 'product')}" for x, n in levels.items())
     notes = _grouped_pairs((note, layer) for layer in layers for note in layer.evidence.notes)
     for text, same in notes.items():
         yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"

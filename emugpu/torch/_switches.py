@@ -1,4 +1,4 @@
-"""What PyTorch's own switches would ask of a GPU's library, in `matmul`'s terms."""
+"""Translates PyTorch's `torch.backends` settings into options of `matmul`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import torch
 
 from emugpu.devices.strategy import Strategy
 
-_ONE_CHAIN = Strategy(split_k=1)
+_NO_SPLIT_K = Strategy(split_k=1)
 _SPLIT_SWITCHES = {
     torch.float16: "allow_fp16_reduced_precision_reduction_split_k",
     torch.bfloat16: "allow_bf16_reduced_precision_reduction_split_k",
@@ -30,21 +30,21 @@ def modes_for(backend: str | None, dtype: Any, is_convolution: bool) -> dict[str
     return {}
 
 
-def obeyed_on_cuda(modes: dict[str, Any], op: str, in_library: bool) -> dict[str, Any]:
-    """Only cuBLAS's GEMM and cuDNN have tf32 and f16 sums."""
+def modes_honoured_on_cuda(modes: dict[str, Any], op: str, in_library: bool) -> dict[str, Any]:
+    """Drop `fpmath` and `accumulate`, unless the call goes to a cuBLAS GEMM or to cuDNN."""
     if in_library and op not in ("dot", "vdot"):
         return modes
     return {name: value for name, value in modes.items() if name not in ("fpmath", "accumulate")}
 
 
 def strategy_for(dtype: Any) -> Strategy | None:
-    """One chain, where cuBLAS's switch for reduced-precision reductions forbids splitting k."""
+    """A strategy without split-K if PyTorch's settings forbid split-K for `dtype`, else None."""
     if dtype not in _SPLIT_SWITCHES:
         return None
     may_split = getattr(torch.backends.cuda.matmul, _SPLIT_SWITCHES[dtype], True)  # 2.9 has none
-    return None if may_split else _ONE_CHAIN
+    return None if may_split else _NO_SPLIT_K
 
 
-def groups_in_cublas() -> bool:
-    """Whether cuBLASLt is asked to compute `_grouped_mm`, which it can be since PyTorch 2.14."""
+def prefers_cublaslt_grouped_gemm() -> bool:
+    """Whether `_grouped_mm` is set to use cuBLASLt. The setting exists since PyTorch 2.14."""
     return bool(getattr(torch.backends.cuda.matmul, "prefer_cublaslt_grouped_gemm", False))

@@ -1,6 +1,6 @@
-"""The interpreter's operations that are replaced, and the compiler's fusions among them.
+"""Replaces the arithmetic of Triton's interpreter, and mimics the compiler's fusions.
 
-The interpreter has one builder and no hook for it, so a block gives that object another class.
+The interpreter has one builder object and no hook to replace it, so `emulate` swaps its class.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from emugpu.devices.device import Device
 from emugpu.float_mode import in_default_float_mode
 from emugpu.triton._dot import NEVER_PROMOTED, dot
 from emugpu.triton._numbers import (
-    HELD_AS_BITS,
+    STORED_AS_INTEGERS,
     TYPES,
     fused_multiply_add,
     stored,
@@ -31,29 +31,33 @@ from emugpu.triton._numbers import (
 )
 
 
-class _Sums(TensorHandle):  # type: ignore[misc]
-    """The result of a `tl.dot`. It is computed when first read, since an addition may join it."""
+class _LazyDot(TensorHandle):  # type: ignore[misc]
+    """A `tl.dot` result, computed on first use so that a later add can become its accumulator."""
 
-    def __init__(self, onto: Callable[[Any], Any], start: Any) -> None:
-        self.onto, self._start, self.dtype = onto, start.data, start.dtype.scalar
+    def __init__(self, add_to: Callable[[Any], Any], start: Any) -> None:
+        self.add_to, self._start, self.dtype = (
+            add_to,
+            start.data,
+            start.dtype.scalar,
+        )
         self.attr: dict[str, Any] = {}
         self.may_fuse = False
 
     @cached_property
     def data(self) -> Any:
         self.may_fuse = False  # the compiler fuses only a result that has no other use
-        return self.onto(self._start)
+        return self.add_to(self._start)
 
 
 class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     device: Device
 
-    def create_dot(self, a: Any, b: Any, c: Any, precision: Any, imprecise_terms: int) -> Any:
+    def create_dot(self, a: Any, b: Any, c: Any, precision: Any, max_imprecise: int) -> Any:
         if type_name(a) not in TYPES or type_name(b) not in TYPES:
-            return super().create_dot(a, b, c, precision, imprecise_terms)
-        rules = {"precision": precision.name, "imprecise_terms": imprecise_terms}
-        sums = _Sums(partial(dot, values_of(a), values_of(b), **rules, device=self.device), c)
-        sums.may_fuse = imprecise_terms == 0
+            return super().create_dot(a, b, c, precision, max_imprecise)
+        rules = {"precision": precision.name, "max_imprecise": max_imprecise}
+        sums = _LazyDot(partial(dot, values_of(a), values_of(b), **rules, device=self.device), c)
+        sums.may_fuse = max_imprecise == 0
         return sums
 
     def create_dot_scaled(self, *arguments: Any) -> Any:
@@ -63,24 +67,26 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     def create_fadd(self, left: Any, right: Any) -> Any:
         pairs = (right, left), (left, right)
         for sums, other in pairs:
-            if isinstance(sums, _Sums) and sums.may_fuse:
-                return _Sums(sums.onto, other)
+            if isinstance(sums, _LazyDot) and sums.may_fuse:
+                return _LazyDot(sums.add_to, other)
         for product, other in reversed(pairs):
-            if factors := product.attr.get("factors"):
-                return TensorHandle(fused_multiply_add(factors, other.data), other.dtype.scalar)
+            if operands := product.attr.get("operands"):
+                return TensorHandle(fused_multiply_add(operands, other.data), other.dtype.scalar)
         return self.binary_op(left, right, np.add)
 
     def create_fsub(self, left: Any, right: Any) -> Any:
-        if factors := left.attr.get("factors"):
-            return TensorHandle(fused_multiply_add(factors, -right.data), left.dtype.scalar)
+        if operands := left.attr.get("operands"):
+            return TensorHandle(fused_multiply_add(operands, -right.data), left.dtype.scalar)
         return self.binary_op(left, right, np.subtract)
 
     def create_fmul(self, left: Any, right: Any) -> Any:
-        """A scaled sum stays unrounded if it is then added to, as the compiler contracts that."""
+        """Keep the operands of a scaled `tl.dot`: the compiler fuses a later add into an FMA."""
         product = self.binary_op(left, right, np.multiply)
-        of_sums = any(isinstance(each, _Sums) or "factors" in each.attr for each in (left, right))
-        if of_sums and type_name(product) == "fp32":
-            product.attr["factors"] = left.data, right.data
+        has_dot = any(
+            isinstance(each, _LazyDot) or "operands" in each.attr for each in (left, right)
+        )
+        if has_dot and type_name(product) == "fp32":
+            product.attr["operands"] = left.data, right.data
         return product
 
     def create_fma(self, x: Any, y: Any, z: Any) -> Any:
@@ -93,19 +99,19 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return TensorHandle(stored(exact, name), z.dtype.scalar)
 
     def binary_op(self, left: Any, right: Any, op: Any) -> Any:
-        if type_name(left) not in HELD_AS_BITS:
+        if type_name(left) not in STORED_AS_INTEGERS:
             return super().binary_op(left, right, op)
         return _in_f32(op, left, right)
 
     def unary_op(self, operand: Any, op: Any) -> Any:
-        if type_name(operand) not in HELD_AS_BITS:
+        if type_name(operand) not in STORED_AS_INTEGERS:
             return super().unary_op(operand, op)
         return _in_f32(op, operand)
 
     def cast_impl(self, source: Any, to: Any) -> Any:
-        if to.scalar.name in HELD_AS_BITS:
+        if to.scalar.name in STORED_AS_INTEGERS:
             return TensorHandle(stored(values_of(source), to.scalar.name), to.scalar)
-        if type_name(source) in HELD_AS_BITS:
+        if type_name(source) in STORED_AS_INTEGERS:
             source = TensorHandle(values_of(source).astype(np.float32), triton.language.float32)
         return super().cast_impl(source, to)
 
@@ -122,15 +128,15 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
 class _Semantic(type(interpreter.interpreter_semantic)):  # type: ignore[misc]
     def dot(self, left: Any, right: Any, acc: Any, *options: Any, **named: Any) -> Any:
         result = super().dot(left, right, acc, *options, **named)
-        if acc is not None and isinstance(result.handle, _Sums):
-            # Computed now, or a long loop would end in as deep a recursion.
+        if acc is not None and isinstance(result.handle, _LazyDot):
+            # Evaluate at once, or a loop of n steps would end in a recursion n levels deep.
             result.handle.data  # noqa: B018
         return result
 
 
 class _Reductions(interpreter.ReduceOps):  # type: ignore[misc]
     def sum(self, block: Any) -> Any:
-        if type_name(block.handle) not in HELD_AS_BITS:
+        if type_name(block.handle) not in STORED_AS_INTEGERS:
             return super().sum(block)
         total = _in_f32(partial(np.sum, axis=self.axis, keepdims=self.keep_dims), block.handle)
         return self.to_tensor(total.data, block.dtype)
@@ -144,15 +150,15 @@ def _in_f32(op: Any, *operands: Any) -> Any:
 
 
 def is_interpreting() -> bool:
-    of_library = isinstance(triton.language.zeros, interpreter.InterpretedFunction)
-    return of_library and bool(triton.knobs.runtime.interpret)
+    is_library_interpreted = isinstance(triton.language.zeros, interpreter.InterpretedFunction)
+    return is_library_interpreted and bool(triton.knobs.runtime.interpret)
 
 
 @contextmanager
 def replacing_arithmetic(device: Device) -> Iterator[None]:
     builder = interpreter.interpreter_builder
-    imprecise_terms = NEVER_PROMOTED if device.unit == "hopper" else 0
-    options = replace(builder.options, max_num_imprecise_acc_default=imprecise_terms)
+    max_imprecise = NEVER_PROMOTED if device.unit == "hopper" else 0
+    options = replace(builder.options, max_num_imprecise_acc_default=max_imprecise)
     with ExitStack() as undo:
         for target, class_ in ((builder, _Builder), (interpreter.interpreter_semantic, _Semantic)):
             undo.callback(setattr, target, "__class__", type(target))

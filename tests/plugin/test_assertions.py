@@ -47,7 +47,7 @@ def test_the_tolerance_follows_the_post_ops(rng, dtype, options):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_one_lost_term_fails(rng, dtype):
+def test_one_lost_product_fails(rng, dtype):
     a, b = (rng.standard_normal(shape).astype(dtype) for shape in ((24, 256), (256, 20)))
     with pytest.raises(AssertionError, match="out of tolerance"):
         assert_close(emugpu.matmul(a[:, :-1], b[:-1]), a, b)
@@ -63,7 +63,7 @@ def test_the_accumulator_decides(rng):
         assert_close(got, a, b, slack=0.001)
 
 
-def test_terms_that_rise_and_then_cancel_pass_until_an_f16_sum_loses_them(rng):
+def test_products_that_rise_and_then_cancel_pass_until_an_f16_sum_loses_them(rng):
     def check(k, dtype):
         a = np.sort(rng.standard_normal((24, k))).astype(dtype)
         b = (np.sort(rng.standard_normal((k, 20))) + 1).astype(dtype)

@@ -27,7 +27,7 @@ def test_a_right_result_passes_and_a_wrong_one_fails(rng, device, dtype, k, post
 F16, BF16, E4M3 = np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 ARITHMETICS = {
     "f16 sums": (F16, {}),
-    "f16 sums in one chain": (F16, {"impl": "ref_gemm"}),
+    "f16 sums without split-K": (F16, {"impl": "ref_gemm"}),
     "f16 blocks": (F16, {"device": "iris-xe-96+onednn-3.13"}),
     "f16 sums in a unit": (F16, {"device": "h100+cublas", "accumulate": "f16"}),
     "f16 in a unit": (F16, {"device": "a100"}),
@@ -72,7 +72,7 @@ def test_a_lost_block_of_k_fails(rng, name, k, lost):
 
 
 @pytest.mark.parametrize("dtype", [BF16, np.float32])
-def test_a_lost_block_fails_among_a_million_terms(rng, dtype):
+def test_a_lost_block_fails_among_a_million_products(rng, dtype):
     a, b = rng.standard_normal((2, 4, 2**20), np.float32).astype(dtype)
     assert_close(emugpu.matmul(a, b.T, dtype="f32"), a, b.T)
     with pytest.raises(AssertionError, match="out of tolerance"):
@@ -117,7 +117,7 @@ def test_an_fp8_result_must_overflow_as_the_library_has_it(dtype):
             assert_close(results[other], a, a.T, device=device)
 
 
-def test_a_tensor_cores_one_chain_passes_where_the_library_would_split_k(rng):
+def test_a_tensor_cores_unsplit_sum_passes_where_the_library_would_split_k(rng):
     a, b = (rng.random(shape).astype(np.float16) for shape in ((16, 16384), (16384, 64)))
     assert emugpu.plan(a, b, device="h100", dtype="f32").strategy.split_k > 1
     assert_close(emugpu.mma(a, b, device="h100"), a, b, device="h100")

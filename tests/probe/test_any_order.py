@@ -74,7 +74,7 @@ class Case:
         return values.astype(type_.numpy)
 
     def call(self):
-        """The factors, and the other arguments of `matmul`."""
+        """The operands, and the other arguments of `matmul`."""
         m, k, n = (self.order[size] for size in "mkn")
         src, weights = self.order["src"], self.order["weights"]
         factors = self.values((m, k), src), self.values((k, n), weights)
@@ -96,7 +96,7 @@ class Case:
         return [order.accumulator] if is_wide and types in ({"f32"}, {"s32"}) else []
 
     def calls(self, count):
-        """Each call's factors and other arguments, with the oracle's result."""
+        """Each call's operands and other arguments, with the oracle's result."""
         for _ in range(count):
             with np.errstate(all="ignore"):
                 factors, options = self.call()

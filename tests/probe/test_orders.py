@@ -46,7 +46,7 @@ def ones(order):
     ],
     ids=["plain", "src", "both", "output"],
 )
-def test_the_factors_scales_leave_the_bias_alone(place, options, result):
+def test_the_operands_scales_leave_the_bias_alone(place, options, result):
     order = order_of(bias=place)
     options = options | {"bias": np.float32([10] * 3), "device": device_of(order)}
     assert emugpu.plan(*ones(order), **options).impl == "probed"
@@ -151,7 +151,7 @@ def test_corners_that_no_gpu_has(corner, backend, cpu_paths):
 
 
 @pytest.mark.parametrize(("rounding", "is_native"), [("f16", True), ("f32", False)])
-def test_tensor_cores_take_only_factors_of_their_format(rounding, is_native):
+def test_tensor_cores_take_only_operands_of_their_format(rounding, is_native):
     order = order_of(rounding=rounding, factors="f16", adder=HOPPER)
     plan = emugpu.plan(*ones(order), device=device_of(order))
     assert (tensor_reduction(plan, "hopper") is not None) == is_native

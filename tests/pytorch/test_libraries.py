@@ -75,7 +75,7 @@ def test_split_k_and_f16_sums_follow_their_switches():
     assert not torch.equal(linear(x, w), direct(x, w))
 
 
-def test_a_type_that_the_unit_lacks_is_refused():
+def test_a_type_that_the_matrix_unit_lacks_is_refused():
     with pytest.raises(emugpu.Unsupported, match="a100"):
         linear(*torch.ones(2, 8, 8).bfloat16(), "v100")
 

@@ -1,4 +1,4 @@
-"""PyTorch's quantized products, beside its own kernels and beside the dequantized factors."""
+"""PyTorch's quantized products, beside its own kernels and beside the dequantized operands."""
 
 import pytest
 

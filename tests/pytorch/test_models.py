@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import emugpu
+from emugpu.quantities import duration
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -125,7 +126,7 @@ def test_the_report_shows_a_stalled_f16_sum():
     weights = layer.weight.detach().numpy().T
     prediction = emugpu.plan(x.numpy(), weights, device="uhd-630", impl="ref_gemm").predict()
     assert report.predicted_seconds == pytest.approx(2 * prediction.seconds)
-    assert str(report).endswith("ms predicted (uncalibrated)")
+    assert str(report).endswith(f": {duration(report.predicted_seconds)} predicted (uncalibrated)")
     assert layer(x).tolist() == [[4096, 4096]] * 3
 
 

@@ -174,7 +174,7 @@ def test_attention_has_f32_scores_and_takes_an_f32_mask(dtype):
     torch.testing.assert_close(got.double(), attention_in_float64(q, q, v, mask), atol=0.02, rtol=0)
 
 
-def test_attention_gives_zeros_for_a_row_that_sees_nothing():
+def test_attention_gives_zeros_for_a_fully_masked_row():
     q, mask = torch.randn(1, 1, 2, 4), torch.tensor([[True, True], [False, False]])
     with emugpu.torch.emulate():
         got = F.scaled_dot_product_attention(q, q, q, mask)

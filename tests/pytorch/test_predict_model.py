@@ -156,7 +156,7 @@ def test_a_field_that_names_a_repository_reaches_no_network(predict, monkeypatch
 
 
 def test_a_loop_over_any_field_ends(predict, monkeypatch):
-    monkeypatch.setattr("emugpu.torch._configuration._MOST_PARTS", 1000)
+    monkeypatch.setattr("emugpu.torch._configuration._MAX_MEMBERS", 1000)
     config = {"model_type": "git", "num_image_with_embedding": 10**9}
     assert "more than 1,000 modules and parameters" in predict(config, status=2)
 

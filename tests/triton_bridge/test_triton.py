@@ -65,7 +65,7 @@ def test_any_unit_with_a_batch(device, rng):
     assert np.array_equal(out.numpy(), emugpu.mma(a, b, device=device))
 
 
-def test_a_type_that_the_unit_lacks_names_other_devices():
+def test_a_type_that_the_matrix_unit_lacks_names_other_devices():
     a = torch.ones(1, 32, 32, dtype=torch.bfloat16)
     with emugpu.triton.emulate("v100"), pytest.raises(Exception, match=r"v100 has no .*a100"):
         _product[(1,)](a, a, torch.empty(1, 32, 32), 1)

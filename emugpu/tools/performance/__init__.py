@@ -1,1 +1,1 @@
-"""Private: the jobs around the time model: tuning, calibration and pictures."""
+"""Private: the tools built on the time model: tuning, calibration and plots."""

@@ -1,4 +1,4 @@
-"""How near the model comes to a set of timings."""
+"""The time model's error on a set of measured timings."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """Of |predicted - measured| / measured."""
+    """The mean and the 90th percentile of |predicted - measured| / measured."""
 
     mean: float
     p90: float
@@ -38,8 +38,8 @@ class Accuracy(NamedTuple):
     timings: int
     model: Errors
     roofline: Errors
-    chosen: Errors  # on the model's first choice alone, for each problem
-    first_choice: float  # its speed as a share of the best that was measured, on average
+    chosen: Errors  # only on the strategy that the model ranks first for each problem
+    first_choice: float  # that strategy's speed over the best measured speed, on average
 
 
 def plan_of(timing: Timing, device: Device) -> Plan:
@@ -62,7 +62,7 @@ def _timed_plan(timing: Timing, device: Device) -> Plan:
 
 
 def _hint(timing: Timing, device: Device) -> str:
-    """Names the GPU's other preset, if that one takes the timing."""
+    """A hint to use the GPU's preset for emugpu's own kernels, if the timing is valid there."""
     if own := own_kernels_preset(device.name):
         with suppress(InvalidProblem, Unsupported):
             _timed_plan(timing, as_device(own))

@@ -1,4 +1,4 @@
-"""Fitting a device's constants to timings."""
+"""Fits the constants of a device's time model to measured timings."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from emugpu.model.roofline import least_bytes, operations
 from emugpu.model.timing import call_seconds
 from emugpu.model.work import CallWork
 from emugpu.planning.prediction import call_of, launch_kind, peak_gflops
+from emugpu.quantities import counted
 from emugpu.system import import_extra
 from emugpu.tools.performance.accuracy import Accuracy, Sample, assess, by_problem, on_device
 
 LEAST_FITTED, LEAST_HELD_OUT = 18, 6
 _HOLD_OUT_EVERY = 4
 
-_NOISE = 0.05  # a timing further off than this counts for less and less
+_NOISE = 0.05  # the robust loss gives less weight to relative errors above this
 _PRIOR_WEIGHT = 0.02  # keeps a constant that the timings hardly constrain near its start
 # A constant counts as fitted if it moved, or if nudging it changes some prediction.
 _NUDGE, _LEAST_CHANGE = 0.1, 0.001
@@ -29,9 +30,9 @@ _HEADROOM = 1.1
 
 
 def split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """Hold out whole problems. Which ones does not depend on the order of the timings."""
+    """Split into fitted and held-out timings, by whole problems and regardless of their order."""
     groups = by_problem(samples)
-    _require(len(groups), LEAST_FITTED + LEAST_HELD_OUT, "to fit and to check the fit")
+    _require_problems(len(groups), LEAST_FITTED + LEAST_HELD_OUT, "to fit and to check the fit")
     shuffled = sorted(groups, key=lambda each: hashlib.sha256(repr(each).encode()).digest())
     held_out = set(shuffled[::_HOLD_OUT_EVERY])
     return (
@@ -45,14 +46,14 @@ def calibrate(
 ) -> tuple[Device, Accuracy]:
     """The device with constants fitted to some timings, and its accuracy on the others."""
     seen = by_problem(fitted)
-    _require(len(seen), LEAST_FITTED, "to fit")
-    _require(len(by_problem(held_out)), LEAST_HELD_OUT, "to check the fit")
+    _require_problems(len(seen), LEAST_FITTED, "to fit")
+    _require_problems(len(by_problem(held_out)), LEAST_HELD_OUT, "to check the fit")
     for sample in held_out:
         if sample.plan.problem in seen:
             raise InvalidProblem(f"{sample.origin}: this problem is also among those to fit")
     if device.arch != "generic":
-        _require_possible([*fitted, *held_out])
-    device = _with_ratings_raised(device, fitted)
+        _require_below_peak([*fitted, *held_out])
+    device = _with_peaks_raised(device, fitted)
     ordered = sorted(on_device(fitted, device), key=lambda x: (x.seconds, repr(x.plan.problem)))
     calls, seconds = [call_of(each.plan) for each in ordered], [each.seconds for each in ordered]
     device = fit_constants(device, calls, seconds)
@@ -63,10 +64,10 @@ def calibrate(
     return replace(device, calibration=record), accuracy
 
 
-def _require(found: int, least: int, purpose: str) -> None:
+def _require_problems(found: int, least: int, purpose: str) -> None:
     if found < least:
         raise InvalidProblem(
-            f"too few timings: they cover {found} different problems, "
+            f"too few timings: they cover {counted(found, 'different problem')}, "
             f"and it takes {least} {purpose}"
         )
 
@@ -75,7 +76,7 @@ def _share_of_peak(sample: Sample) -> float:
     return operations(sample.plan) / (sample.seconds * 1e9 * peak_gflops(sample.plan))
 
 
-def _require_possible(samples: Sequence[Sample]) -> None:
+def _require_below_peak(samples: Sequence[Sample]) -> None:
     fastest = max(samples, key=_share_of_peak)
     if (share := _share_of_peak(fastest)) > 1:
         device = fastest.plan.target
@@ -85,8 +86,8 @@ def _require_possible(samples: Sequence[Sample]) -> None:
         )
 
 
-def _with_ratings_raised(device: Device, samples: Sequence[Sample]) -> Device:
-    """Drivers do not tell the bandwidth, nor how many lanes an unknown device has."""
+def _with_peaks_raised(device: Device, samples: Sequence[Sample]) -> Device:
+    """Raise the clock and bandwidth if a timing beats them. For unknown GPUs they are guesses."""
     uncached = [each for each in samples if least_bytes(each.plan) > 2048 * device.cache_kb]
     needed = {
         "clock_mhz": device.clock_mhz * max(map(_share_of_peak, samples)),
@@ -94,17 +95,14 @@ def _with_ratings_raised(device: Device, samples: Sequence[Sample]) -> Device:
     }
     for name, least in needed.items():
         if least > getattr(device, name):
-            note = {name: "fitted: raised until no timing beats it"}
-            changes = {
-                name: round(least * _HEADROOM, 2),
-                "provenance": {**device.provenance, **note},
-            }
+            provenance = {**device.provenance, name: "fitted: raised until no timing beats it"}
+            changes = {name: round(least * _HEADROOM, 2), "provenance": provenance}
             device = replace(device, **changes)  # type: ignore[arg-type]
     return device
 
 
 def fit_constants(device: Device, calls: Sequence[CallWork], seconds: Sequence[float]) -> Device:
-    """Least squares on logarithms, so that a microsecond's error counts like a second's."""
+    """Fit by least squares on log times, so that short and long calls count equally."""
     optimize = import_extra("scipy.optimize", "model")
     measured = np.log(seconds)
     low, high = np.array(list(RANGES.values()), float).T

@@ -1,4 +1,4 @@
-"""Pictures of predictions."""
+"""Plots of predictions: a roofline, a sweep over one size, and a map of work-groups."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Figure = Any
 
 _FORMATS = ("png", "svg", "pdf")
 _MARKERS = "osD^vP*X<>pdhH8"
-_MOST_LINES = 150  # along one side of the map; more would hide its colours
+_MOST_LINES = 150  # grid lines per side of the tile map; more would hide its colours
 
 
 def picture_format(path: Path) -> str:
@@ -44,7 +44,7 @@ def rendered(draw: Callable[[], Figure], format_: str) -> bytes:
 
 
 def roofline(series: Sequence[Sequence[Plan]]) -> Figure:
-    """Each series has the plans of one device."""
+    """A roofline plot. Each series has the plans of one device."""
     _require_work(series)
     figure = _figure(8, 5)
     axes = figure.subplots()
@@ -60,7 +60,7 @@ def roofline(series: Sequence[Sequence[Plan]]) -> Figure:
     family = input_family(series[0][0].arithmetic.dot)
     axes.set(xlabel="operations per byte of the operands", ylabel="GFLOP/s")
     axes.set_title(
-        f"Roofs for {family}, and the predicted rates of\n{_subject(series[0])}", size=11
+        f"Roofline for {family}, and the predicted rates of\n{_subject(series[0])}", size=11
     )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

@@ -1,4 +1,4 @@
-"""Seeded problems to time, and timing them on an OpenCL device."""
+"""Generates seeded problems for calibration, sized for an OpenCL device."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ SHAPES = ("square", "any", "skinny", "batched", "odd")
 SMALLEST, LARGEST = 16, 8192
 
 _MOST_ELEMENTS = LARGEST**2  # of an operand
-_LONGEST_SECONDS = 0.004  # a probe that takes this long ends the search for the largest size
+_LONGEST_SECONDS = 0.004  # a call this slow ends the search for the largest size
 
 
 def draw_problems(
     seed: int, most_multiply_adds: Mapping[str, int], transposed: float = 0.0
 ) -> Iterator[Timing]:
-    """Endless, and all different. Each factor is transposed with the given probability."""
+    """Endless distinct problems. Each operand is transposed with probability `transposed`."""
     rng, seen = np.random.default_rng(seed), set()
     for shape, types in itertools.cycle(itertools.product(SHAPES, most_multiply_adds)):
         batch, m, k, n = sizes = _draw_sizes(rng, shape)
@@ -47,7 +47,7 @@ def draw_problems(
 
 
 def _draw_sizes(rng: np.random.Generator, shape: str) -> tuple[int, int, int, int]:
-    """Batch, M, K and N, spread evenly over the orders of magnitude."""
+    """Batch, M, K and N, drawn log-uniformly."""
 
     def size(low: int = SMALLEST, high: int = LARGEST, multiple: int = 16) -> int:
         return multiple * round(math.exp(rng.uniform(math.log(low), math.log(high))) / multiple)
@@ -65,7 +65,7 @@ def _draw_sizes(rng: np.random.Generator, shape: str) -> tuple[int, int, int, in
 
 
 def reach(bench: Bench, device: Device, types: str) -> int:
-    """The multiply-adds of the largest problems that are worth this device's time."""
+    """The multiply-adds of the largest problem to time: the first cube that takes over 4 ms."""
     for side in (256, 512, 1024, 2048, 4096, LARGEST):
         probe = Timing(f"{side}x{side}:{side}x{side}", {"dt": types})
         if bench.seconds(best_tiles(plan_of(probe, device), device), 1) > _LONGEST_SECONDS:
@@ -74,7 +74,7 @@ def reach(bench: Bench, device: Device, types: str) -> int:
 
 
 def trials(problems: Sequence[Timing], device: Device) -> list[tuple[Timing, Plan]]:
-    """Each problem on every strategy that the device can run."""
+    """Each problem, with a plan for every strategy that the device can run."""
     return [
         (replace(each, strategy=strategy_name(plan.strategy), origin=each.dims), plan)
         for each in problems

@@ -1,4 +1,4 @@
-"""Ranking a plan's strategies, and trying the best of them on an OpenCL device."""
+"""Times a plan with other tiles on an OpenCL device, and checks that the bits are the same."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Measured(NamedTuple):
 
 
 class TileTrial:
-    """Times retiled plans, and compares their results with the emulator's for the first plan."""
+    """Times retiled plans, and compares their results with the emulator's for `plan`."""
 
     def __init__(self, plan: Plan, backend: str, arguments: Callable[[], Arguments]) -> None:
         self._backend, self._arguments = backend, arguments

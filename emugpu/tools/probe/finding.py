@@ -1,4 +1,4 @@
-"""`probe`: the search, and its confirmation on fresh data."""
+"""`probe`: searches for an order of summation, and confirms it on fresh random data."""
 
 from __future__ import annotations
 
@@ -19,25 +19,25 @@ from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.post_ops import as_integer
 from emugpu.reports.order_report import order_text
 from emugpu.tools.bits import bits_differ
-from emugpu.tools.probe.cuts import Search
-from emugpu.tools.probe.instruction import instructions, with_corners
+from emugpu.tools.probe.crafted_sums import LARGE, SumCrafter
+from emugpu.tools.probe.instruction import instruction_candidates, with_underflow
+from emugpu.tools.probe.split_k import SplitKSearch
 from emugpu.tools.probe.subject import NotExplained, Subject
-from emugpu.tools.probe.terms import LOUD, Terms
 
 _TYPES = (DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2, DType.S8, DType.U8)
 _MOST_ELEMENTS = 2**30
-_ENOUGH_OUTPUTS, _MOST_TRIALS = 256, 32
-_USUAL = "h100"
+_ENOUGH_OUTPUTS, _MAX_CASES = 256, 32
+_DEFAULT_PRESET = "h100"
 
 
 @dataclass(frozen=True)
 class Finding:
     """What `probe` found.
 
-    It is `explained` only if `device` reproduced fresh random data bit for bit; otherwise `reason`
-    says what failed. `unit` has the parameters of the matrix unit, if one was seen, even where the
-    order was not found. `foreseen` says that the device given to `probe` had these bits already,
-    and `varies` that the function gave two results for the same input.
+    It is `explained` only if `device` reproduced the function on fresh random data, bit for bit;
+    otherwise `reason` says what failed. `unit` has the matrix unit's parameters, if one was
+    detected, even if the order was not found. `foreseen` is True if the device given to `probe`
+    already gave these bits, and `varies` if the function gave two results for the same input.
     """
 
     explained: bool
@@ -55,7 +55,7 @@ class Finding:
         return f"explained: {self.reason if self.order is None else order_text(self.order)}"
 
 
-class _Trial(NamedTuple):
+class _ValidationCase(NamedTuple):
     a: np.ndarray
     b: np.ndarray
     bias: np.ndarray | None
@@ -63,7 +63,7 @@ class _Trial(NamedTuple):
 
 
 @dataclass
-class _Seen:
+class _Notes:
     unit: Adder | None = None
     failures: list[str] = field(default_factory=list)
 
@@ -87,8 +87,8 @@ def probe(
         function: Takes NumPy arrays of `dtype`, m by k and k by n, and returns their product.
         batch: Gives both arrays a first axis of this size.
         bias: The function takes a third array, of n values, to add to each row.
-        device: The device to which the found order is added. By default, a preset with the unit.
-        seed: Of the random data.
+        device: The device to which the found order is added. By default, a matching preset.
+        seed: Seeds the random data.
 
     Raises:
         InvalidProblem: The arguments, or the shape or type of the function's result, are wrong.
@@ -98,29 +98,30 @@ def probe(
 
 
 def examine(subject: Subject, base: Device | None, seed: int = 0) -> Finding:
-    """`probe`, for tools that hold a `Subject`."""
+    """`probe` for a `Subject`. The order that it finds is added to the device `base`."""
     rng = np.random.default_rng(as_integer(seed, "seed", low=0))
-    trials = list(_trials(subject, rng))  # which the search never sees
-    if any(bits_differ(subject(*each[:3]), each.result).any() for each in trials[:2]):
+    cases = list(_validation_cases(subject, rng))  # the search never sees these
+    if any(bits_differ(subject(*each[:3]), each.result).any() for each in cases[:2]):
         reason = "its results vary from call to call, for the same input"
         return Finding(False, subject.calls, reason, varies=True)
 
-    seen, foreseen = _Seen(), base is not None and not _share_wrong(base, subject, trials)
-    for order in _orders(subject, rng, seen):
+    notes, foreseen = _Notes(), base is not None and not _mismatch_rate(base, subject, cases)
+    for order in _orders(subject, rng, notes):
         for place in ("last", "after_rounding", "first") if subject.has_bias else ("none",):
             placed = replace(order, bias=place)
             found = with_order(base or _preset_for(order), placed)
-            if not (wrong := _share_wrong(found, subject, trials)):
+            if not (wrong := _mismatch_rate(found, subject, cases)):
                 return Finding(True, subject.calls, "", found, placed, order.adder, foreseen)
-        missed = f"{wrong:.2%} of random sums differ from the order that gives the crafted ones"
-        seen.failures.append(f"{missed} ({order_text(order)})")
+        missed = f"{wrong:.2%} of random sums differ from the order that fits the crafted sums"
+        notes.failures.append(f"{missed} ({order_text(order)})")
     if base is not None and foreseen:
-        return Finding(True, subject.calls, f"as {base.name} has it", base, None, seen.unit, True)
-    return Finding(False, subject.calls, seen.failures[0], unit=seen.unit)
+        reason = f"the same bits as {base.name}"
+        return Finding(True, subject.calls, reason, base, unit=notes.unit, foreseen=True)
+    return Finding(False, subject.calls, notes.failures[0], unit=notes.unit)
 
 
 def with_order(device: Device, order: MeasuredOrder) -> Device:
-    """The device with `order`, in place of any that it had for the same problem."""
+    """The device with `order` added, replacing any order that it had for the same problem."""
     others = [x for x in device.orders if (x.key, x.layout) != (order.key, order.layout)]
     return replace(device, orders=(*others, order))
 
@@ -139,78 +140,72 @@ def subject_of(function: Any, sizes: dict[str, Any], dtype: Any, bias: bool) -> 
     return Subject(function, tuple(shape), type_, bool(bias))
 
 
-def _orders(subject: Subject, rng: np.random.Generator, seen: _Seen) -> Iterator[MeasuredOrder]:
-    """The orders that give every crafted sum, the likeliest first."""
+def _orders(subject: Subject, rng: np.random.Generator, notes: _Notes) -> Iterator[MeasuredOrder]:
+    """The orders that reproduce every crafted sum, the likeliest first."""
     if not subject.type.is_float:
         yield subject.order(accumulator="s32")
         return
     try:
         if not subject.dst.is_float or subject.dst.bits < 16:
-            raise NotExplained(f"a result of {subject.dst} tells too little")
-        terms = Terms(subject, rng)
-        guesses, search = instructions(terms), Search(terms)
-        first, *others = sorted(guesses, key=lambda each: -search.reach(each))
-        seen.unit = first.adder
-        first = with_corners(first, subject, rng)
-        seen.unit = first.adder
-        _require_one_order(subject, rng)
+            raise NotExplained(f"a result of {subject.dst} has too few bits to show the order")
+        crafter = SumCrafter(subject, rng)
+        guesses, search = instruction_candidates(crafter), SplitKSearch(crafter)
+        first, *others = sorted(guesses, key=lambda each: -search.first_mismatch(each))
+        notes.unit = first.adder
+        first = with_underflow(first, subject, rng)
+        notes.unit = first.adder
+        _require_same_order_everywhere(subject, rng)
     except NotExplained as error:
-        seen.failures.append(str(error))
+        notes.failures.append(str(error))
         return
     for guess in (first, *others):
         try:
             order = search.complete(guess)
-            yield order if guess is first else with_corners(order, subject, rng)
+            yield order if guess is first else with_underflow(order, subject, rng)
         except NotExplained as error:
-            seen.failures.append(str(error))
+            notes.failures.append(str(error))
 
 
-def _require_one_order(subject: Subject, rng: np.random.Generator) -> None:
+def _require_same_order_everywhere(subject: Subject, rng: np.random.Generator) -> None:
     row, column = rng.standard_normal((2, subject.k)) / 16
-    row[[0, -1]], column[0], column[-1] = LOUD**0.5, LOUD**0.5, -(LOUD**0.5)
+    row[[0, -1]], column[0], column[-1] = LARGE**0.5, LARGE**0.5, -(LARGE**0.5)
     result = subject(*(each.astype(subject.type.numpy) for each in (row[None], column[:, None])))
     if bits_differ(result, np.full_like(result, result.flat[0])).any():
-        raise NotExplained("equal sums differ from one output to another, as under stream-k")
+        raise NotExplained("equal sums differ from one output to another, as with stream-K")
 
 
-def _trials(subject: Subject, rng: np.random.Generator) -> Iterator[_Trial]:
-    """Normal data; and the same with a loud pair, so that 16 bits show the sum's last ones."""
+def _validation_cases(subject: Subject, rng: np.random.Generator) -> Iterator[_ValidationCase]:
+    """Normal random data. Every second case has large pairs that cancel, to expose low bits."""
     outputs = subject.m * subject.n * max(subject.batch, default=1)
+    shapes = (*subject.batch, subject.m, subject.k), (*subject.batch, subject.k, subject.n)
     a: Any
     b: Any
     bias: Any
-    for number in range(min(_MOST_TRIALS, 2 * -(-_ENOUGH_OUTPUTS // outputs))):
-        a, b, bias = (
-            rng.standard_normal(shape, np.float32)
-            for shape in (
-                (*subject.batch, subject.m, subject.k),
-                (*subject.batch, subject.k, subject.n),
-                subject.n,
-            )
-        )
+    for number in range(min(_MAX_CASES, 2 * -(-_ENOUGH_OUTPUTS // outputs))):
+        a, b, bias = (rng.standard_normal(shape, np.float32) for shape in (*shapes, subject.n))
         if not subject.type.is_float:
             limits = subject.type.limits
             a, b, bias = (rng.integers(limits.min, limits.max + 1, x.shape) for x in (a, b, bias))
         elif number % 2 and subject.k > 2:
             a, b, bias = a / 16, b / 16, bias / 256
-            # Each column has its pair at two of a few terms, at which every row is loud.
-            loud = rng.permutation(subject.k)[: max(2, subject.k // 8)]
-            first = rng.integers(0, len(loud), subject.n)
-            second = (first + rng.integers(1, len(loud), subject.n)) % len(loud)
-            a[..., loud], b[..., loud, :] = LOUD**0.5, 0
-            b[..., loud[first], range(subject.n)] = LOUD**0.5
-            b[..., loud[second], range(subject.n)] = -(LOUD**0.5)
+            # A is large at a few k indices, and each column of B has its pair at two of them.
+            large = rng.permutation(subject.k)[: max(2, subject.k // 8)]
+            first = rng.integers(0, len(large), subject.n)
+            second = (first + rng.integers(1, len(large), subject.n)) % len(large)
+            a[..., large], b[..., large, :] = LARGE**0.5, 0
+            b[..., large[first], range(subject.n)] = LARGE**0.5
+            b[..., large[second], range(subject.n)] = -(LARGE**0.5)
         a, b, bias = (each.astype(subject.type.numpy) for each in (a, b, bias))
         added = bias if subject.has_bias else None
-        yield _Trial(a, b, added, subject(a, b, added))
+        yield _ValidationCase(a, b, added, subject(a, b, added))
 
 
-def _share_wrong(device: Device, subject: Subject, trials: list[_Trial]) -> float:
+def _mismatch_rate(device: Device, subject: Subject, cases: list[_ValidationCase]) -> float:
     options = {"dtype": subject.dst, "device": device, "backend": "emulator", **subject.modes}
-    for a, b, bias, result in trials:
+    for a, b, bias, result in cases:
         try:
             wrong = bits_differ(matmul(*subject.laid_out(a, b), bias=bias, **options), result)
-        except Unsupported:  # the device's unit lacks the type
+        except Unsupported:  # the device's matrix unit lacks the type
             return 1.0
         if wrong.any():
             return float(wrong.mean())
@@ -218,14 +213,10 @@ def _share_wrong(device: Device, subject: Subject, trials: list[_Trial]) -> floa
 
 
 def _preset_for(order: MeasuredOrder) -> Device:
-    """A preset whose unit has the order's instruction, for the problems that were not probed."""
-    key = order.factors, order.accumulator
-    alike = [
-        each
-        for each in (presets()[_USUAL], *presets().values())
-        if order.adder is not None and UNITS.get(each.unit, {}).get(key) == order.adder  # type: ignore[arg-type]
-    ]
-    chosen = min(
-        alike, key=lambda each: each.library != presets()[_USUAL].library, default=presets()[_USUAL]
-    )
+    """A preset whose matrix unit has the order's instruction. It plans all other problems."""
+    key: Any = order.factors, order.accumulator
+    default = presets()[_DEFAULT_PRESET]
+    devices = (default, *presets().values()) if order.adder is not None else ()
+    alike = [x for x in devices if UNITS.get(x.unit, {}).get(key) == order.adder]
+    chosen = min(alike, key=lambda each: each.library != default.library, default=default)
     return replace(chosen, name=f"{chosen.name} (probed)")

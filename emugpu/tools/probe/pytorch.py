@@ -1,4 +1,4 @@
-"""PyTorch's own products, on whatever hardware it has, as subjects of the probe."""
+"""Wraps PyTorch's matmuls on real hardware as subjects for the probe."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def hardware_name(place: str) -> str:
 
 
 def preset_named(hardware: str) -> Device | None:
-    """The preset, with today's library, whose model number is in the hardware's name."""
+    """The preset whose model number is in the hardware's name, if PyTorch uses its library."""
     words = set(re.findall(r"[a-z0-9]+", hardware.lower()))
     current = (each for each in presets().values() if library_of(each).pytorch_backend)
     return next((x for x in current if x.name.split("+")[0].split("-")[-1] in words), None)

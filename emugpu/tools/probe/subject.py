@@ -1,4 +1,4 @@
-"""The function that is probed, and sums of chosen terms as it and as the emulator compute them."""
+"""The function under test, and its results on crafted sums compared with the emulator's."""
 
 from __future__ import annotations
 
@@ -22,26 +22,26 @@ MOST_CALLS = 199
 
 
 class NotExplained(Exception):
-    """The search ends. The message says why."""
+    """The search gives up. The message says why."""
 
 
-class Sums(NamedTuple):
-    """Each column of `columns` was multiplied with `row`, which gave `results`."""
+class ProbedSums(NamedTuple):
+    """The `results` that the subject gave for the dot product of `row` with each column."""
 
     row: np.ndarray
     columns: np.ndarray
     results: np.ndarray
 
-    def only(self, which: np.ndarray, terms: int) -> Sums:
-        """Some of the sums, without the zeros that follow their first `terms` terms."""
-        columns = np.ascontiguousarray(self.columns[:terms, which])
-        return Sums(self.row[:terms], columns, self.results[which])
+    def subset(self, which: np.ndarray, length: int) -> ProbedSums:
+        """The sums selected by `which`, without the zeros after their first `length` products."""
+        columns = np.ascontiguousarray(self.columns[:length, which])
+        return ProbedSums(self.row[:length], columns, self.results[which])
 
 
 class Subject:
-    """A matmul of one shape and type. Its result's type is learnt from the first call.
+    """The probed matmul, of one shape and type. Each call sets `dst` to the result's type.
 
-    `layout` and the `modes` fpmath and accumulate say which calls it stands for, as in an order.
+    `layout` and `modes` (fpmath and accumulate) say which calls the order that is found applies to.
     """
 
     def __init__(
@@ -50,18 +50,14 @@ class Subject:
         *self.batch, self.m, self.k, self.n = shape
         self.function, self.type, self.has_bias = function, type_, has_bias
         self.calls, self.dst = 0, type_
+        self.sums_per_call = max(self.m, self.n)  # how many crafted sums one call can compute
         self.layout = "any"
         self.modes: dict[str, Any] = {}
 
-    @property
-    def width(self) -> int:
-        """How many sums of its own choosing a call can give."""
-        return max(self.m, self.n)
-
     def __call__(self, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-        """The result. The function gets copies, with a bias of zeros if it takes one."""
+        """Call the function on copies of the operands. A bias that it needs defaults to zeros."""
         if self.calls >= MOST_CALLS:
-            raise NotExplained("the calls ran out; a shape with more outputs tells more in each")
+            raise NotExplained("it needs too many calls; a larger m or n tests more sums per call")
         self.calls += 1
         given = [np.broadcast_to(a, (*self.batch, self.m, self.k)).copy()]
         given.append(np.broadcast_to(b, (*self.batch, self.k, self.n)).copy())
@@ -76,27 +72,27 @@ class Subject:
         return result.astype(self.dst.numpy)
 
     def laid_out(self, a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
-        """Row-major operands in the subject's layout."""
+        """The row-major operands, stored in the subject's layout."""
         transposes = self.layout[0] == "-", self.layout[1] == "k"
         return [
             each.swapaxes(-1, -2).copy().swapaxes(-1, -2) if transposed else each
             for each, transposed in zip((a, b), transposes, strict=True)
         ]
 
-    def sums(self, row: np.ndarray, columns: np.ndarray) -> Sums:
-        """The function's sums of `row` times each column, after both are rounded to its type."""
+    def sums(self, row: np.ndarray, columns: np.ndarray) -> ProbedSums:
+        """The function's dot products of `row` with each column, both rounded to its type."""
         row, columns = row.astype(self.type.numpy), columns.astype(self.type.numpy)
         found = []
-        for start in range(0, columns.shape[1], self.width):
-            some = columns[:, start : start + self.width]
-            padded = np.zeros((self.k, self.width), some.dtype)
+        for start in range(0, columns.shape[1], self.sums_per_call):
+            some = columns[:, start : start + self.sums_per_call]
+            padded = np.zeros((self.k, self.sums_per_call), some.dtype)
             padded[:, : some.shape[1]] = some
             if self.n >= self.m:
                 results = self(row[None], padded).reshape(-1, self.n)[0]
             else:
                 results = self(padded.T, row[:, None]).reshape(-1, self.n)[:, 0]
             found.append(results[: some.shape[1]])
-        return Sums(row, columns, np.concatenate(found))
+        return ProbedSums(row, columns, np.concatenate(found))
 
     def order(self, **fields: Any) -> MeasuredOrder:
         types = {"src": str(self.type), "weights": str(self.type), "dst": str(self.dst)}
@@ -114,10 +110,14 @@ class _Guess:
         return arithmetic_of(self.order, problem)
 
 
-def misses(order: MeasuredOrder, sums: Sums) -> np.ndarray:
-    """For each sum, whether `order` gives another value than the function did.
+def reproduces(order: MeasuredOrder, *sums: ProbedSums) -> bool:
+    return not any(mismatches(order, each).any() for each in sums)
 
-    The sign of a zero is left to the confirmation: it depends on a bias and on empty parts.
+
+def mismatches(order: MeasuredOrder, sums: ProbedSums) -> np.ndarray:
+    """For each sum, whether `order` gives a different value than the function did.
+
+    The sign of a zero is checked only in validation: it depends on a bias and on empty partitions.
     """
     operands = sums.row[None], np.ascontiguousarray(sums.columns)
     # Any device will do, since the order gives all of the arithmetic.

@@ -1,4 +1,4 @@
-"""How a product is known to be attention's, also when autograd computes its gradients later."""
+"""Tags attention's matmuls, so that their gradients are recognised in the backward pass."""
 
 from __future__ import annotations
 
@@ -8,30 +8,30 @@ from typing import Any, NamedTuple
 import torch
 
 
-class Attention(NamedTuple):
-    """A call of attention. Its f32 factors are widened copies of tensors of `dtype`."""
+class AttentionTag(NamedTuple):
+    """Describes one attention call. Its f32 operands are widened copies of `dtype` tensors."""
 
     dtype: Any
     is_fused: bool
 
-    def mark(self, product: Any) -> Any:
-        """Leave this on the product's autograd node."""
+    def attach(self, product: Any) -> Any:
+        """Store this tag on the autograd node of the matmul that gave `product`."""
         node = product.grad_fn
         while node is not None and not node.name().startswith(("Bmm", "Mm")):
             node = node.next_functions[0][0] if node.next_functions else None
         if node is not None:
-            node.metadata[Attention] = self
+            node.metadata[AttentionTag] = self
         return product
 
 
-def attention_of_gradient() -> Attention | None:
+def attention_of_gradient() -> AttentionTag | None:
     node = torch._C._current_autograd_node()
-    found: Attention | None = None if node is None else node.metadata.get(Attention)
+    found: AttentionTag | None = None if node is None else node.metadata.get(AttentionTag)
     return None if found is None or _is_recomputing() else found
 
 
 def _is_recomputing() -> bool:
-    """Checkpointing repeats a forward pass inside whichever node first needs a saved tensor."""
+    """Whether activation checkpointing is repeating a forward pass inside a backward node."""
     frame: Any = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "_engine_run_backward":
         if frame.f_globals.get("__name__") == "torch.utils.checkpoint":

@@ -1,7 +1,7 @@
-"""Python kernels for chosen operators, in PyTorch's own dispatcher.
+"""Registers Python kernels for the matmul operators in PyTorch's dispatcher.
 
-They stand at the last key before a back end's kernel. So autocast, autograd, subclasses and other
-modes have all had their turn, and no other operator is touched or slowed.
+They use the last dispatch key before a back end's kernel. So autocast, autograd, subclasses and
+other modes have already run, and no other operator is affected or slowed.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 LAST_KEY = "BackendSelect"
-BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+BACKEND_KEYS = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 """The keys of the back ends' own kernels."""
 
 # An operator with one of these words in its name multiplies matrices.
@@ -31,24 +31,24 @@ _PRODUCT_WORDS = frozenset(
 _NOT_PRODUCTS = frozenset(("prepack", "unpack", "pack", "reorder", "flatten", "cell"))
 
 _libraries: dict[str, torch.library.Library] = {}  # by namespace
-_served: set[tuple[str, str]] = set()
+_registered: set[tuple[str, str]] = set()
 
 
 def product_operators() -> list[Any]:
     """Every loaded operator that multiplies matrices itself, and not by calling others."""
-    names = filter(_sounds_like_a_product, torch._C._dispatch_get_all_op_names())
-    return [op for op in map(_with_own_kernel, names) if op is not None]
+    names = filter(_has_product_name, torch._C._dispatch_get_all_op_names())
+    return [op for op in map(_interceptable_operator, names) if op is not None]
 
 
 @cache
-def _sounds_like_a_product(qualified: str) -> bool:
+def _has_product_name(qualified: str) -> bool:
     words = set(qualified.partition("::")[2].partition(".")[0].split("_"))
     is_other = bool(words & _NOT_PRODUCTS) or qualified == "aten::linear.out"  # it calls addmm
     return bool(words & _PRODUCT_WORDS) and not is_other
 
 
-def _with_own_kernel(qualified: str) -> Any:
-    """The operator, or None. It is looked up each time, since users redefine their own."""
+def _interceptable_operator(qualified: str) -> Any:
+    """The operator, or None if it cannot be intercepted. Not cached: users redefine operators."""
     has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, qualified)
     if has_kernel(LAST_KEY) or (has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")):
         return None
@@ -62,29 +62,29 @@ def name_of(op: Any) -> str:
 
 
 def register(op: Any, key: str, kernel: Callable[..., Any]) -> None:
-    """The kernel serves its operator and key, for the whole process. It gets the key set first."""
-    if (op.name(), key) in _served:
+    """Register `kernel(key_set, *args)` for an operator and dispatch key, in the whole process."""
+    if (op.name(), key) in _registered:
         return
     if op.namespace not in _libraries:
         _libraries[op.namespace] = torch.library.Library(op.namespace, "IMPL")
     _libraries[op.namespace].impl(op, kernel, key, with_keyset=True)
-    _served.add((op.name(), key))
+    _registered.add((op.name(), key))
 
 
-def withdraw_if_alone() -> None:
-    """Remove every kernel, unless another thread could be on its way to one.
+def unregister_if_single_threaded() -> None:
+    """Remove every kernel, unless another thread exists that could be about to call one.
 
     The dispatcher chooses a call's keys first and looks up their kernels later, without a lock or
-    the GIL. A kernel that goes in between makes that call fail.
+    the GIL. Removing a kernel between those two steps makes the call fail.
     """
     if len(sys._current_frames()) == 1:
-        _served.clear()
+        _registered.clear()
         while _libraries:
             _libraries.popitem()[1]._destroy()
 
 
-class Shared:
-    """A change to the process. The first thread to enter makes it, and the last undoes it."""
+class ProcessWideChange:
+    """A context manager whose change is made on the first entry and undone on the last exit."""
 
     def __init__(self, make: Callable[[ExitStack], None]) -> None:
         self._make, self._undo, self._lock, self._users = make, ExitStack(), threading.Lock(), 0
