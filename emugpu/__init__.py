@@ -21,7 +21,7 @@ from emugpu.problem.packed import Packed, pack
 from emugpu.problem.post_ops import Binary, Dropout, Eltwise, PRelu, Select, Stochastic, Sum
 from emugpu.problem.quantized import quantize
 from emugpu.problem.tensor import TensorDesc
-from emugpu.tools.probe.finding import probe
+from emugpu.tools.probe.search import probe
 
 __version__ = "0.1.0"
 

@@ -102,7 +102,7 @@ class Evaluation:
         src, weights = self._dequantized("src", rows), self._dequantized("weights", columns)
         return np.asarray(np.abs(src) @ np.abs(weights) if absolute else src @ weights)
 
-    def stages(self, block: Block, to_the_end: bool = True) -> Iterator[EpilogueStep]:
+    def stages(self, block: Block, with_dst_scale: bool = True) -> Iterator[EpilogueStep]:
         """The epilogue: output scale, dropout and post-ops, then dst's scale and zero point."""
         attrs = self.problem.attrs
         if "output_scale" in self._params:
@@ -122,9 +122,9 @@ class Evaluation:
             elif isinstance(op, Binary | PRelu):
                 alg = op.alg if isinstance(op, Binary) else "prelu"
                 yield _binary(alg, self._values(post_op_name(index), block))
-        if to_the_end and "dst_scale" in self._params:
+        if with_dst_scale and "dst_scale" in self._params:
             yield EpilogueStep("dst_scale", np.divide, self._values("dst_scale", block))
-        if to_the_end and "dst_zero_point" in self._params:
+        if with_dst_scale and "dst_zero_point" in self._params:
             yield EpilogueStep("zero_point", np.add, self._values("dst_zero_point", block))
 
     def result(self, block: Block) -> np.ndarray:

@@ -14,7 +14,7 @@ from emugpu.api.request import Request, collect
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.convolution import Convolution, convolution
-from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.lowering.lowering import GemmOperand, Lowering
 from emugpu.plans.plan import Plan
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.problem import Problem, label
@@ -83,7 +83,7 @@ def _hashable(value: Any, name: str) -> Any:
 class _Gemm(NamedTuple):
     """A convolution's arrays viewed as matrices, and the GEMM over them."""
 
-    matrices: dict[str, Matrix]
+    matrices: dict[str, GemmOperand]
     problem: Problem
 
     @property

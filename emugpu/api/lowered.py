@@ -13,7 +13,7 @@ from emugpu.api.observers import Runner
 from emugpu.api.operands import Operand, is_resident, restrided
 from emugpu.api.request import Arrays, Request, result_type
 from emugpu.errors import Unsupported
-from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.lowering.lowering import GemmOperand, Lowering
 from emugpu.problem.attributes import PARAMS
 from emugpu.problem.dtypes import as_dtype
 from emugpu.problem.groups import groups_of
@@ -44,7 +44,7 @@ class Tensors:
                 found[name] = groups_of(label(name), shape, full, given.get(name, ()))
         return {name: groups for name, groups in found.items() if groups}
 
-    def as_gemm(self, matrices: Mapping[str, Matrix]) -> Request:
+    def as_gemm(self, matrices: Mapping[str, GemmOperand]) -> Request:
         """The request for the GEMM over these matrices."""
         dtypes = {name: x.dtype for name, x in self.operands.items()} | {"dst": self.result_type}
         operands = (
@@ -61,7 +61,7 @@ class Folding:
     def __init__(
         self,
         tensors: Tensors,
-        matrices: Mapping[str, Matrix],
+        matrices: Mapping[str, GemmOperand],
         result: Strided,
         runner: Runner,
         resident: bool,

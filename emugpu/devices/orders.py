@@ -23,7 +23,7 @@ _SumType = Annotated[str, ("f32", "f16", "bf16")]
 
 
 @dataclass(frozen=True)
-class Cut:
+class SplitKLevel:
     """One level of split-K: k index h goes to partition `(h // chunk) % parts`.
 
     Without `parts`, each chunk is a partition. Uneven partitions have no `chunk`, and begin `at`
@@ -37,7 +37,7 @@ class Cut:
     type: _SumType = "f32"
 
 
-class Key(NamedTuple):
+class OrderKey(NamedTuple):
     """What a call must match, besides the layout, for a `MeasuredOrder` to apply to it."""
 
     src: str
@@ -71,15 +71,15 @@ class MeasuredOrder:
     accumulator: Annotated[str, ("f32", "f16", "s32")] = "f32"
     factors: Annotated[str, FORMATS] | None = None
     adder: Adder | None = None
-    cuts: Annotated[tuple[Cut, ...], _as_cuts] = ()
+    cuts: Annotated[tuple[SplitKLevel, ...], _as_cuts] = ()
 
     @property
-    def key(self) -> Key:
+    def key(self) -> OrderKey:
         sizes, modes = (self.m, self.k, self.n, self.batch), (self.fpmath, self.accumulate)
-        return Key(self.src, self.weights, self.dst, *sizes, self.bias != "none", *modes)
+        return OrderKey(self.src, self.weights, self.dst, *sizes, self.bias != "none", *modes)
 
 
-def key_of(problem: Problem) -> Key:
+def key_of(problem: Problem) -> OrderKey:
     """The key that finds a call's order. A mode with no effect on the call becomes "strict"."""
     gemm, attrs = GemmDesc(problem), problem.attrs
     types = str(gemm.b_type), str(gemm.a_type), str(gemm.c_type)
@@ -89,7 +89,7 @@ def key_of(problem: Problem) -> Key:
     if all(size == 1 for size in problem.weights.shape[:-2]):  # frameworks run this as one GEMM
         batch, rows = 1, batch * rows
     modes = fpmath or "strict", accumulate or "strict"
-    return Key(*types, rows, gemm.k, gemm.m, batch, problem.bias is not None, *modes)
+    return OrderKey(*types, rows, gemm.k, gemm.m, batch, problem.bias is not None, *modes)
 
 
 def layout_of(problem: Problem) -> str:
@@ -122,7 +122,7 @@ class LastOrderWins(list[Any]):
 def as_orders(given: object, field: str) -> tuple[MeasuredOrder, ...]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise InvalidProblem(f"{field} is a {type(given).__name__}; expected a list")
-    found: dict[tuple[Key, str], tuple[str, MeasuredOrder]] = {}
+    found: dict[tuple[OrderKey, str], tuple[str, MeasuredOrder]] = {}
     for index, each in enumerate(given):
         name = f"{field}[{index}]"
         order = _as_order(each, name)
@@ -147,10 +147,10 @@ def _as_order(given: object, field: str) -> MeasuredOrder:
     return order
 
 
-def _as_cuts(given: Any, field: str) -> tuple[Cut, ...]:
+def _as_cuts(given: Any, field: str) -> tuple[SplitKLevel, ...]:
     if len(as_list(given, field)) > MOST_LEVELS:
         raise InvalidProblem(f"{field} has {len(given)} levels; expected up to {MOST_LEVELS}")
-    cuts = tuple(as_record(each, field, Cut) for each in given)
+    cuts = tuple(as_record(each, field, SplitKLevel) for each in given)
     for cut, each in zip(cuts, given, strict=True):
         is_uneven = not (cut.chunk or cut.parts) and list(cut.at) == sorted(set(cut.at))
         if not (is_uneven if cut.at else cut.chunk):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.contraction import contraction_result, lower_contraction
 from emugpu.lowering.convolution import Convolution, convolution
-from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.lowering.lowering import GemmOperand, Lowering
 from emugpu.lowering.mappers import KINDS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.tensor import Strided, format_shape
@@ -25,7 +25,7 @@ _DEFAULT_BATCH = 2  # benchdnn's
 class GemmView:
     """The GEMM's src, weights and dst, with strides in elements, and lines that explain them."""
 
-    matrices: Mapping[str, Matrix]
+    matrices: Mapping[str, GemmOperand]
     notes: tuple[tuple[str, str], ...]
     window: Window | None = None
 
@@ -68,7 +68,7 @@ def read_convolution(text: str) -> GemmView:
     lowering, window = geometry.lowering, geometry.window
     im2col = Strided.dense(lowering.src_shape)
     matrices = {
-        "src": Matrix(im2col.shape, im2col.strides),
+        "src": GemmOperand(im2col.shape, im2col.strides),
         "weights": lowering.fold("weights", Strided.dense(lowering.shapes["weights"])),
         "dst": lowering.fold("dst", lowering.result("mbn", DType.U8.numpy)),
     }

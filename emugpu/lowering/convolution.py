@@ -10,7 +10,7 @@ from typing import Any
 from emugpu.errors import InvalidProblem
 from emugpu.lowering.expression import Expr, Var
 from emugpu.lowering.layout import Layout
-from emugpu.lowering.lowering import Lowering, Matrix
+from emugpu.lowering.lowering import GemmOperand, Lowering
 from emugpu.lowering.view import View
 from emugpu.problem.tensor import Strided, format_shape
 from emugpu.problem.window import Triple, Window
@@ -57,16 +57,16 @@ class Convolution:
         """A lowering with one GEMM per image, which can write an NCHW result without a copy."""
         return replace(self.lowering, b=(*self.lowering.b, MB), m=self.lowering.m[1:])
 
-    def image(self, lowering: Lowering, src: Strided) -> Matrix:
+    def image(self, lowering: Lowering, src: Strided) -> GemmOperand:
         """src as `Window` expects it: the batch dims, then (mb, ic, d, h, w)."""
         strides = lowering.index_strides("src", src)
         indices = (*lowering.b, MB if MB in lowering.m else None, IC, *INPUT)
-        return Matrix(
+        return GemmOperand(
             tuple(lowering.sizes[index] if index else 1 for index in indices),
             tuple(strides.get(index, 0) if index else 0 for index in indices),
         )
 
-    def in_place(self, lowering: Lowering, src: Strided) -> Matrix | None:
+    def in_place(self, lowering: Lowering, src: Strided) -> GemmOperand | None:
         """The im2col matrix as a strided view of src, if it is one, as in most 1x1 convolutions."""
         if 0 in lowering.sizes.values():
             return None

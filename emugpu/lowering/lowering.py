@@ -26,7 +26,7 @@ Indices = tuple[Var, ...]
 _ROLES = {"src": ("A", "mk"), "weights": ("B", "kn"), "dst": ("C", "mn")}
 
 
-class Matrix(NamedTuple):
+class GemmOperand(NamedTuple):
     """An operand as the GEMM sees it: a view of the array, or of a dense copy of `copy_of`."""
 
     shape: tuple[int, ...]
@@ -73,7 +73,7 @@ class Lowering:
         kinds = [(index, kind) for kind in KINDS for index in self.indices(kind)]
         return Mapper(b + m + k, b + k + n, b + m + n, kinds)
 
-    def fold(self, name: str, array: Strided, groups: tuple[int, ...] = ()) -> Matrix:
+    def fold(self, name: str, array: Strided, groups: tuple[int, ...] = ()) -> GemmOperand:
         """The matrix of the operand that `Problem.operands` calls `name`.
 
         A scale or a zero point may have `groups`, one for each axis of its tensor.
@@ -122,7 +122,9 @@ class Lowering:
                     stride *= self.sizes[index]
         return strides
 
-    def fold_strides(self, name: str, strides: Mapping[Var, int], dtype: np.dtype[Any]) -> Matrix:
+    def fold_strides(
+        self, name: str, strides: Mapping[Var, int], dtype: np.dtype[Any]
+    ) -> GemmOperand:
         operand, kinds = _ROLES[tensor_of(name)]
         groups: list[Indices] = [(index,) if index in strides else () for index in self.b]
         for indices in map(self.indices, kinds):
@@ -138,7 +140,7 @@ class Lowering:
             steps[block.dim - 2] = block.stride or 0
         one_block_each = len({block.dim for block in folded}) == len(folded)
         if one_block_each and not any(step % dtype.itemsize for step in steps):
-            return Matrix(shape, tuple(steps))
+            return GemmOperand(shape, tuple(steps))
 
         order = list(range(len(groups)))
         if name == "weights" and self.transposed_weights:
@@ -175,7 +177,7 @@ class Lowering:
         order: list[int],
         strides: Mapping[Var, int],
         dtype: np.dtype[Any],
-    ) -> Matrix:
+    ) -> GemmOperand:
         """The matrix over a dense copy of the operand. Broadcast dims are not expanded."""
         stored = [
             any(strides.get(index) for index in group) or not size
@@ -191,7 +193,7 @@ class Lowering:
             dtype,
         )
         steps = tuple(dtype.itemsize * step * s for step, s in zip(dense, stored, strict=True))
-        return Matrix(shape, steps, source)
+        return GemmOperand(shape, steps, source)
 
 
 def tensor_of(name: str) -> str:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.devices.orders import Cut, Key, MeasuredOrder, is_dense, key_of, layout_of
+from emugpu.devices.orders import MeasuredOrder, OrderKey, SplitKLevel, is_dense, key_of, layout_of
 from emugpu.planning.cublas.split_k import is_aligned
 from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.generic_tiles import generic_tiles
@@ -93,7 +93,7 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem, saturates: bool = True
     )
 
 
-def level_of(cut: Cut) -> Level:
+def level_of(cut: SplitKLevel) -> Level:
     stored_as = None if cut.stored_as == "f32" else DType(cut.stored_as)
     parts: Any = {"cuts": cut.at} if cut.at else {"parts": cut.parts, "chunk": cut.chunk}
     return Level(**parts, stored_as=stored_as, type=DType(cut.type))
@@ -163,5 +163,5 @@ def _order_for(problem: Problem, device: Device) -> MeasuredOrder | None:
 
 
 @lru_cache(maxsize=16)
-def _indexed(device: Device) -> dict[tuple[Key, str], MeasuredOrder]:
+def _indexed(device: Device) -> dict[tuple[OrderKey, str], MeasuredOrder]:
     return {(order.key, order.layout): order for order in device.orders}

@@ -37,6 +37,8 @@ class PlanLog:
         self._calls: Counter[int] = Counter()
 
     def add(self, plan: Plan) -> None:
+        if plan.impl in ("triton", "guess"):
+            return  # one `tl.dot`, or an order that the probe tries, is not a launch on a GPU
         self._plans[id(plan)] = plan
         self._calls[id(plan)] += 1
 

@@ -10,7 +10,7 @@ from oracle import assert_same_bits
 
 import emugpu
 from emugpu import Strategy, TensorDesc
-from emugpu.devices.orders import Cut, MeasuredOrder
+from emugpu.devices.orders import MeasuredOrder, SplitKLevel
 from emugpu.devices.units import UNITS, Adder
 from emugpu.planning.opencl.tensor_cores import tensor_reduction
 from emugpu.problem.dtypes import DType
@@ -190,8 +190,8 @@ def test_only_the_call_that_was_probed_is_measured(change, level, doubt):
         ({"layout": np.zeros(2)}, "layout is array"),
         ({"factors": "f16"}, "both or neither"),
         ({"factors": "f16", "adder": Adder(64, 25)}, "adder.terms is 64"),
-        ({"cuts": (Cut(chunk=0),)}, "cuts.chunk is 0"),
-        ({"cuts": (Cut(),)}, "expected a chunk"),
+        ({"cuts": (SplitKLevel(chunk=0),)}, "cuts.chunk is 0"),
+        ({"cuts": (SplitKLevel(),)}, "expected a chunk"),
         ({"accumulator": "s32"}, "takes integers"),
         ({"type_": "s8", "accumulator": "s32", "rounding": "f16"}, "no rounding"),
     ],

@@ -12,6 +12,8 @@ import pytest
 from conformance.float_modes import float_mode, in_each_mode
 
 import emugpu
+from emugpu.api.observers import observing
+from emugpu.testing._limits import PlanLog
 
 torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
@@ -161,3 +163,12 @@ def test_each_dot_is_logged_like_any_other_product(capsys, monkeypatch):
     with emugpu.triton.emulate("h100"):
         result(Run("f16", tile=32), "cpu")
     assert ",matmul,emugpu:triton," in capsys.readouterr().out
+
+
+def test_a_dot_does_not_count_against_a_budget():
+    log = PlanLog()
+    with observing(log.add), emugpu.triton.emulate("h100"):
+        result(Run("f16", tile=32), "cpu")
+        emugpu.matmul(np.ones((1, 1), "f4"), np.ones((1, 1), "f4"), device="h100")
+    once = emugpu.plan(*[emugpu.TensorDesc((1, 1), "f32")] * 2, device="h100").predict().seconds
+    assert log.violations({"budget_ms": 1.01e3 * once}) == []

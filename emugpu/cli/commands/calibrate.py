@@ -112,8 +112,13 @@ def _measure(cl_device: ClDevice, device: Device, count: int, keep: Path | None)
     with ExitStack() as stack:
         file = None if keep is None else stack.enter_context(replacing(keep))
         bench = Bench(own_session(cl_device))
-        reach = {x: suite.reach(bench, device, x) for x in with_progress(suite.TYPES, "probing")}
-        trials = suite.trials(list(itertools.islice(suite.draw_problems(0, reach), count)), device)
+        largest = {
+            x: suite.largest_multiply_adds(bench, device, x)
+            for x in with_progress(suite.TYPES, "probing")
+        }
+        trials = suite.trials(
+            list(itertools.islice(suite.draw_problems(0, largest), count)), device
+        )
         measured = [
             replace(timing, seconds=bench.seconds(plan))
             for timing, plan in with_progress(trials, "timing")

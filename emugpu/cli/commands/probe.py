@@ -25,8 +25,8 @@ from emugpu.problem.problem import Problem
 from emugpu.reports.arithmetic_report import arithmetic_rows
 from emugpu.reports.plan_report import aligned
 from emugpu.system import import_extra, replacing
-from emugpu.tools.probe.finding import Finding, examine, with_order
 from emugpu.tools.probe.pytorch import hardware_name, preset_named, torch_subject
+from emugpu.tools.probe.search import Finding, examine, with_order
 
 
 @takes_problem_options

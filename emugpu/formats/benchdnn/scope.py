@@ -38,7 +38,7 @@ class Exclusion(NamedTuple):
     cause: str
 
 
-def lacks_permission(case: Case) -> Exclusion | None:
+def fpmath_exclusion(case: Case) -> Exclusion | None:
     """Excludes a case with a float src and 4-bit weights, unless its fpmath has ":true"."""
     is_mixed = DType(case.types[0]).is_float and case.types[1] in ("s4", "u4")
     if is_mixed and not read_fpmath(case["attr-fpmath"]).applies_to_integers:

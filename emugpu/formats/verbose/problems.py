@@ -23,18 +23,20 @@ _RUNTIME_MASKS = re.compile(r"runtime_dims_masks:(\d+):(\d+)")
 _INNER_PRODUCT = re.compile(r"mb(\d+)_?((?:i[cdhw]\d+_?)+)oc(\d+)")
 
 
-class SizedLater(NamedTuple):
+class RuntimeSizedProblem(NamedTuple):
     """A problem that was planned with run-time dims, and the same with the call's sizes."""
 
     declared: Problem
     problem: Problem
 
 
-def sized(logged: Problem | SizedLater) -> Problem:
-    return logged.problem if isinstance(logged, SizedLater) else logged
+def sized(logged: Problem | RuntimeSizedProblem) -> Problem:
+    return logged.problem if isinstance(logged, RuntimeSizedProblem) else logged
 
 
-def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater], list[str]]:
+def read_call(
+    primitive: str, call: str
+) -> tuple[Sequence[Problem | RuntimeSizedProblem], list[str]]:
     """The GEMMs of a line, and notes on anything that had to be assumed.
 
     Raises `InvalidProblem` for a damaged line, and `Unsupported` for one that emugpu cannot run.
@@ -66,11 +68,13 @@ def read_call(primitive: str, call: str) -> tuple[Sequence[Problem | SizedLater]
         if (masks := _RUNTIME_MASKS.fullmatch(word)) is None or is_layer:
             notes.append(f"the field {word} is not used")
         elif any(bits := [int(mask) % 2**problem.dst.ndim for mask in masks.groups()]):
-            return [SizedLater(_with_runtime_masks(problem, tensors, *bits), problem)], notes
+            return [
+                RuntimeSizedProblem(_with_runtime_masks(problem, tensors, *bits), problem)
+            ], notes
     return [problem], notes
 
 
-def _gated_mlp(call: str) -> tuple[list[Problem | SizedLater], list[str]]:
+def _gated_mlp(call: str) -> tuple[list[Problem | RuntimeSizedProblem], list[str]]:
     read = [read_call("matmul", each) for each in layers.gated_mlp_calls(call)]
     notes = ["a gated MLP counts as the three products that oneDNN runs for it"]
     return [x for found, _ in read for x in found], notes + [x for _, own in read for x in own]

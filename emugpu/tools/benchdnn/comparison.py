@@ -86,7 +86,7 @@ def compare_dynamic_scales(
     """Count the dynamic dst scales that do not fit the largest magnitude in their group."""
     attrs, whole = evaluation.problem.attrs, evaluation.whole
     assert attrs.dst_scale is not None
-    stages = list(evaluation.stages(whole, to_the_end=False))
+    stages = list(evaluation.stages(whole, with_dst_scale=False))
     with np.errstate(all="ignore"):
         low, high, _ = bounds(evaluation.sums(whole), slack, stages, precision, evaluation.type)
         tops = [np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)]

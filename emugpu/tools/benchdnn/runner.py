@@ -18,7 +18,7 @@ from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.benchdnn.case import Case
 from emugpu.formats.benchdnn.experts import products_of
 from emugpu.formats.benchdnn.lowering import Lowered, lower
-from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion, lacks_permission
+from emugpu.formats.benchdnn.scope import Exclusion, Reason, exclusion, fpmath_exclusion
 from emugpu.formats.benchdnn.script import Job
 from emugpu.planning.dispatch import implementations
 from emugpu.reports.slow_kernels import slow_because
@@ -80,7 +80,7 @@ def run_job(job: Job, setup: Setup) -> CaseOutcome:
         return _skipped(Reason.SKIP_START, "before --start")
     if job.controls.mode == "L":
         return CaseOutcome(Status.LISTED)
-    if (excluded := exclusion(job.case) or lacks_permission(job.case)) is not None:
+    if (excluded := exclusion(job.case) or fpmath_exclusion(job.case)) is not None:
         return _skipped(*excluded)
     if job.case.dims.multiply_adds > setup.max_macs:
         return _skipped(Reason.MAX_MACS_HIT, "larger than --max-macs")

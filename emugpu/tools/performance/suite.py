@@ -64,7 +64,7 @@ def _draw_sizes(rng: np.random.Generator, shape: str) -> tuple[int, int, int, in
     return 1, size(multiple=multiple), size(multiple=multiple), size(multiple=multiple)
 
 
-def reach(bench: Bench, device: Device, types: str) -> int:
+def largest_multiply_adds(bench: Bench, device: Device, types: str) -> int:
     """The multiply-adds of the largest problem to time: the first cube that takes over 4 ms."""
     for side in (256, 512, 1024, 2048, 4096, LARGEST):
         probe = Timing(f"{side}x{side}:{side}x{side}", {"dt": types})

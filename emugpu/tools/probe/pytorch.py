@@ -18,7 +18,7 @@ from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 from emugpu.system import import_extra
-from emugpu.tools.probe.finding import subject_of
+from emugpu.tools.probe.search import subject_of
 from emugpu.tools.probe.subject import Subject
 
 

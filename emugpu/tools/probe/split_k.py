@@ -13,11 +13,11 @@ from itertools import product
 
 import numpy as np
 
-from emugpu.devices.orders import MOST_LEVELS, Cut, MeasuredOrder
+from emugpu.devices.orders import MOST_LEVELS, MeasuredOrder, SplitKLevel
 from emugpu.tools.probe.crafted_sums import SumCrafter
 from emugpu.tools.probe.subject import NotExplained, ProbedSums, mismatches
 
-Levels = tuple[Cut, ...]
+Levels = tuple[SplitKLevel, ...]
 
 _FIRST_SUMS, _SUMS_PER_ROUND, _MAX_REPAIRS, _BEAM_WIDTH = 192, 64, 40, 2
 _MAX_EFFORT = 2**24  # emulated k elements, summed over all the guesses tried
@@ -126,7 +126,9 @@ def _levels_with_boundary(order: MeasuredOrder, start: int, k: int, size: int) -
         place = int(np.searchsorted(indices, start))  # counted within this level's k range
         outer, inner = cuts[:depth], cuts[depth:]
         chunks = [chunk for chunk in range(size, place // 2 + 1, size) if place % chunk == 0]
-        added = [Cut(place), *(Cut(chunk, place // chunk) for chunk in chunks)] * (place > 0)
+        added = [SplitKLevel(place), *(SplitKLevel(chunk, place // chunk) for chunk in chunks)] * (
+            place > 0
+        )
         for (stored_as, type_), cut in product(combine_types, added):
             yield (*outer, replace(cut, stored_as=stored_as, type=type_), *inner)
         if inner:
@@ -136,7 +138,9 @@ def _levels_with_boundary(order: MeasuredOrder, start: int, k: int, size: int) -
             indices = indices[parts == parts[min(place, len(indices) - 1)]]
 
 
-def _level_edits(cut: Cut, place: int, combine_types: list[tuple[str, str]]) -> Iterator[Cut]:
+def _level_edits(
+    cut: SplitKLevel, place: int, combine_types: list[tuple[str, str]]
+) -> Iterator[SplitKLevel]:
     """The level with other types, with partitions that repeat from `place`, or uneven ones."""
     yield from (replace(cut, stored_as=stored_as, type=type_) for stored_as, type_ in combine_types)
     if cut.chunk and place > cut.chunk and place % cut.chunk == 0:
@@ -148,7 +152,7 @@ def _level_edits(cut: Cut, place: int, combine_types: list[tuple[str, str]]) -> 
             yield replace(cut, chunk=None, at=tuple(before))
 
 
-def _partition_indices(cut: Cut, count: int) -> np.ndarray:
+def _partition_indices(cut: SplitKLevel, count: int) -> np.ndarray:
     if cut.chunk is None:
         return np.searchsorted(cut.at, np.arange(count), side="right")
     return np.arange(count) // cut.chunk % (cut.parts or count)

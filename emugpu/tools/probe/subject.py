@@ -121,5 +121,5 @@ def mismatches(order: MeasuredOrder, sums: ProbedSums) -> np.ndarray:
     """
     operands = sums.row[None], np.ascontiguousarray(sums.columns)
     # Any device will do, since the order gives all of the arithmetic.
-    got = run_arithmetic("probed", _Guess(order), *operands, "h100", "emulator", dtype=order.dst)[0]
+    got = run_arithmetic("guess", _Guess(order), *operands, "h100", "emulator", dtype=order.dst)[0]
     return np.asarray(bits_differ(got, sums.results) & (got != sums.results))

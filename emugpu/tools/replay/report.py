@@ -15,10 +15,10 @@ from emugpu.api.plans import public_plan
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
-from emugpu.formats.benchdnn.scope import lacks_permission
+from emugpu.formats.benchdnn.scope import fpmath_exclusion
 from emugpu.formats.benchdnn.script import Script
 from emugpu.formats.benchdnn.writer import benchdnn_text
-from emugpu.formats.verbose.problems import SizedLater, sized
+from emugpu.formats.verbose.problems import RuntimeSizedProblem, sized
 from emugpu.formats.verbose.writer import call_fields
 from emugpu.planning.entry import with_sizes
 from emugpu.planning.libraries import library_of
@@ -35,8 +35,8 @@ from emugpu.tools.replay.tally import CallGroup, Refusal, Tally
 ReportJson = dict[str, Any]
 
 
-def plan_of(logged: Problem | SizedLater, options: Options) -> Plan:
-    if isinstance(logged, SizedLater):
+def plan_of(logged: Problem | RuntimeSizedProblem, options: Options) -> Plan:
+    if isinstance(logged, RuntimeSizedProblem):
         return with_sizes(own_plan(logged.declared, options), logged.problem)
     device = as_device(options.device)
     library = library_of(device)
@@ -103,7 +103,11 @@ def build_report(
 
 
 def _scaled(
-    logged: Problem | SizedLater, group: CallGroup, seconds: float, options: Options, source: Device
+    logged: Problem | RuntimeSizedProblem,
+    group: CallGroup,
+    seconds: float,
+    options: Options,
+    source: Device,
 ) -> float | None:
     """Scale the logged time by the ratio of the two GPUs' predictions, so shared errors cancel."""
     try:
@@ -122,7 +126,7 @@ def batch_lines(tally: Tally) -> Iterator[tuple[bool, str]]:
         try:
             text = benchdnn_text(problem, f"line{group.first_line}*{group.calls}")
             (job,) = Script(text.split())
-            if invalid := lacks_permission(job.case):
+            if invalid := fpmath_exclusion(job.case):
                 raise Unsupported(f"in benchdnn, {invalid.cause}")
             yield True, f"--reset {text}"
         except Unsupported as error:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.formats.verbose.lines import Execution, continued, read_record, records
-from emugpu.formats.verbose.problems import SizedLater, read_call, sized
+from emugpu.formats.verbose.problems import RuntimeSizedProblem, read_call, sized
 from emugpu.problem.problem import Problem
 
 MAX_NAMED_LINES = 1000
@@ -56,7 +56,7 @@ _Shares = list[tuple[CallGroup, float]]
 
 @dataclass
 class Tally:
-    problems: dict[Problem | SizedLater, CallGroup] = field(default_factory=dict)
+    problems: dict[Problem | RuntimeSizedProblem, CallGroup] = field(default_factory=dict)
     unsupported: dict[Refusal, CallGroup] = field(default_factory=dict)
     other_primitives: dict[str, CallGroup] = field(default_factory=dict)
     unreadable: int = 0
