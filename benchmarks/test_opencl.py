@@ -2,8 +2,8 @@
 
     python -m pytest benchmarks/test_opencl.py -q
 
-Data is random and stays on the device. Each time is a median by the device's own events, with the
-launches queued behind other work so that Python's pace is no part of it. Every result of ours is
+Data is random and stays on the device. Each time is a median, from the device's own events.
+Launches are queued behind other work, so that Python's overhead is not measured. Every result is
 compared with the emulator's. CLBlast is left out unless libclblast.so.1 can be loaded.
 """
 
@@ -97,7 +97,7 @@ def record_ratio(request):
 
 
 def assert_has_the_emulators_bits(plan, arrays):
-    """In the first rows, and in all of them unless the problem is large."""
+    """Compares all the rows, or only the first ones if the problem is large."""
     rows = slice(1 + 2**32 // (plan.gemm.batch * plan.gemm.m * plan.gemm.k))
     src, dst = arrays["src"][:, rows], arrays["dst"][:, rows]
     descs = {

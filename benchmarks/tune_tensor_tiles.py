@@ -2,7 +2,7 @@
 
     python benchmarks/tune_tensor_tiles.py timings.csv > new.csv
 
-Copy new.csv over emugpu/backends/opencl/data/tensor_tiles.csv, less the tiles that never win.
+Copy new.csv over emugpu/planning/opencl/data/tensor_tiles.csv, without the tiles that never win.
 To try a tile, add it to that table with any times. timings.csv gets every single timing.
 """
 
@@ -22,7 +22,7 @@ from emugpu.tools.performance.bench import Bench
 
 # (M, K, N). None is limited by memory, which would be the same for all tiles.
 SHAPES = {
-    "wide": [
+    "plain": [
         *(
             (m, k, n)
             for m, n in ((256, 1536), (768, 3072), (3072, 6144))
@@ -30,7 +30,7 @@ SHAPES = {
         ),
         *((128, 4096, 3072), (1536, 2048, 768), (2048, 512, 1536)),
     ],
-    "narrow": [
+    "quantized": [
         (m, k, n) for m in (1, 16, 64) for k, n in ((1024, 4096), (8192, 4096), (4096, 16384))
     ],
 }
@@ -39,27 +39,27 @@ SHAPES = {
 def plan_of(sizes, weights, tag):
     m, k, n = sizes
     options = {"device": "h100", "strategy": emugpu.Strategy(split_k=1), "dtype": "f16"}
-    if weights == "narrow":
+    if weights == "quantized":
         options["scales"] = {"weights": TensorDesc((k // 128, n), "f16", tag=tag)}
         options["zero_points"] = {"weights": TensorDesc((k // 128, n), "u4", tag=tag)}
-    type_ = "u4" if weights == "narrow" else "f16"
+    type_ = "u4" if weights == "quantized" else "f16"
     return emugpu.plan(TensorDesc((m, k), "f16"), TensorDesc((k, n), type_, tag=tag), **options)
 
 
 def plans_of(tile, target):
-    """A narrow tile is timed with as many rows as it holds, or more."""
-    tags = ("ba", "ab") if tile.weights == "narrow" else ("ba",)
+    """The plans that time a tile. Shapes that fill less than an eighth of its rows are skipped."""
+    tags = ("ba", "ab") if tile.weights == "quantized" else ("ba",)
     shapes = [x for x in SHAPES[tile.weights] if 8 * x[0] >= tile.unroll_n * tile.wg_n]
     plans = (plan_of(sizes, tile.weights, tag) for sizes in shapes for tag in tags)
     return [with_tiles(plan, tile.strategy(2), target, "tuning") for plan in plans]
 
 
 def fitted(tile, plans, times, launch_ns, units):
-    """The two times of a tile that give the least relative error."""
+    """The tile with the panel_ns and tile_ns that minimize the relative error."""
     work = [work_of(plan, tensor_reduction(plan, "hopper"), tile) for plan in plans]
     work = [(-(-tiles // units), panels) for tiles, panels in work]
-    terms = np.array([(rounds * panels, rounds) for rounds, panels in work]) / times[:, None]
-    found = np.linalg.lstsq(terms, 1 - launch_ns / times, rcond=None)[0].clip(0).round()
+    design = np.array([(waves * panels, waves) for waves, panels in work]) / times[:, None]
+    found = np.linalg.lstsq(design, 1 - launch_ns / times, rcond=None)[0].clip(0).round()
     return tile._replace(panel_ns=int(found[0]), tile_ns=int(found[1]))
 
 
@@ -70,10 +70,10 @@ def main(log_name):
     sources = {bench.source(plan) for each in plans.values() for plan in each}
     with ThreadPoolExecutor() as pool:
         list(pool.map(bench.session.kernels, sources))
-    least = with_tiles(
-        plan_of((8, 64, 64), "wide", "ba"), tensor_tiles()[0].strategy(2), target, ""
+    smallest = with_tiles(
+        plan_of((8, 64, 64), "plain", "ba"), tensor_tiles()[0].strategy(2), target, ""
     )
-    launch_ns = 0.8e9 * bench.seconds(least)
+    launch_ns = 0.8e9 * bench.seconds(smallest)
 
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow(TensorTile._fields)

@@ -11,7 +11,7 @@ EXACT_DIVISION = "correctly rounded division and square root"
 
 
 class Dpas(NamedTuple):
-    """An Intel GPU's matrix instruction, as that of the preset `device`."""
+    """The matrix instruction of an Intel GPU. `device` is the name of the GPU's preset."""
 
     device: str
     unit: str
@@ -34,24 +34,24 @@ class Dialect:
     native_half: bool = False
     integer_dot: bool = False
     exact_division: bool = True  # and square root
-    lacks: tuple[str, ...] = ()  # of what every floating-point result needs
+    lacks: tuple[str, ...] = ()  # missing f32 features, such as subnormals
     compute_units: int = 1
     dpas: Dpas | None = None
-    takes_patches: bool = True  # until the driver has refused one; see `patching.py`
+    takes_patches: bool = True  # until the driver has refused one; see `ptx_patch.py`
 
     @property
     def unit(self) -> str:
-        """The matrix unit whose own instructions are used: only one that was checked on a card."""
+        """The matrix unit that kernels may use natively. Only Hopper's was checked on a card."""
         return "hopper" if self.compute_capability == 90 else "none"
 
     @property
     def ptx(self) -> bool:
-        """Inline assembly for `fma.rn.f16x2` and `dp4a`."""
+        """Whether inline PTX is available, with `fma.rn.f16x2` and `dp4a`."""
         return self.compute_capability >= 61
 
     @property
     def matrix_units(self) -> bool:
-        """Inline assembly for integer `mma` and `cp.async`."""
+        """Whether that PTX also has the integer `mma` and `cp.async`."""
         return self.compute_capability >= 80
 
     @property
@@ -72,7 +72,7 @@ class Dialect:
 
 
 def usual_dialect(device: Device) -> Dialect:
-    """That of the device's own driver, for source that is to be read or compiled offline."""
+    """The dialect that the device's driver should have, for printing or compiling offline."""
     if device.architecture.dialect == "intel":
         sizes = tuple(size for size in (8, 16, 32) if size >= device.architecture.subgroup_size)
         dpas = dpas_of(device, has_tf32=False)  # ocloc 22.43 has only a draft of that built-in

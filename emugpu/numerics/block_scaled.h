@@ -15,7 +15,7 @@ EMU_INLINE float emu_with_scale(float element, float scale) {
     return emu_float((emu_bits(element) & ~EMU_SCALE_BITS) | emu_bits(scale) >> EMU_SCALE_SHIFT);
 }
 
-EMU_INLINE float emu_factor_of(float word) {
+EMU_INLINE float emu_element_of(float word) {
     return emu_float(emu_bits(word) & ~EMU_SCALE_BITS);
 }
 
@@ -51,14 +51,14 @@ EMU_INLINE float emu_block_scaled_dot(emu_unit unit, const float *a, const float
         float sum = 0.0f, scale_a = emu_scale_of(a[first]), scale_b = emu_scale_of(b[first]);
         int has_product = 0;
         for (int h = first; h < first + unit.exact_run; h++) {
-            float product = emu_factor_of(a[h]) * emu_factor_of(b[h]);
+            float product = emu_element_of(a[h]) * emu_element_of(b[h]);
             sum += product;
             has_product |= product != 0.0f;
         }
         emu_s32 exponent = emu_scale_exponent(unit, scale_a) + emu_scale_exponent(unit, scale_b);
         if (unit.exact_run == 1)
-            exponent += emu_larger(emu_exponent(emu_factor_of(a[first])), unit.least_a) +
-                        emu_larger(emu_exponent(emu_factor_of(b[first])), unit.least_b);
+            exponent += emu_larger(emu_exponent(emu_element_of(a[first])), unit.least_a) +
+                        emu_larger(emu_exponent(emu_element_of(b[first])), unit.least_b);
         if (has_product && scale_a != 0.0f && scale_b != 0.0f) top = emu_larger(top, exponent);
         values[run] = sum * emu_mantissa(scale_a) * emu_mantissa(scale_b);
         exponents[run] = emu_exponent(scale_a) + emu_exponent(scale_b);
@@ -67,11 +67,11 @@ EMU_INLINE float emu_block_scaled_dot(emu_unit unit, const float *a, const float
     }
     if (not_finite != 0.0f) return not_finite;
 
-    const emu_s32 place = top - unit.fraction_bits;
-    emu_s64 total = emu_truncated(emu_mantissa(c), emu_exponent(c) - place);
+    const emu_s32 lsb = top - unit.fraction_bits;
+    emu_s64 total = emu_truncated(emu_mantissa(c), emu_exponent(c) - lsb);
     for (int run = 0; run < runs; run++)
-        total += emu_truncated(values[run], exponents[run] - place);
-    return emu_unit_result(unit, total, place);
+        total += emu_truncated(values[run], exponents[run] - lsb);
+    return emu_unit_result(unit, total, lsb);
 }
 
 #endif

@@ -38,7 +38,7 @@ EMU_STEP(step_mul_f16) { return emu_round_f16(x * emu_round_f16(y)); }
 EMU_STEP(step_round_f16) { return emu_round_f16(x); }
 EMU_STEP(step_round_bf16) { return emu_round_bf16(x); }
 EMU_STEP(step_round_tf32) { return emu_round_tf32(x); }
-EMU_STEP(step_cut_tf32) { return emu_cut_tf32(x); }
+EMU_STEP(step_cut_tf32) { return emu_truncate_tf32(x); }
 EMU_STEP(step_mul_by_f16) { return x * emu_round_f16(y); }
 EMU_STEP(step_mul_by_bf16) { return x * emu_round_bf16(y); }
 EMU_STEP(step_mul_by_tf32) { return x * emu_round_tf32(y); }

@@ -19,8 +19,8 @@ typedef struct {
 
 /* An input as the unit reads it: truncated to 11 significant bits, which is the most that any input
  * format has, and with subnormals flushed if the unit does so. */
-EMU_INLINE float emu_unit_factor(emu_unit unit, float x) {
-    float kept = emu_cut_tf32(x);
+EMU_INLINE float emu_unit_input(emu_unit unit, float x) {
+    float kept = emu_truncate_tf32(x);
     return unit.flushes && emu_abs(kept) < 0x1p-126f ? emu_copysign(0.0f, kept) : kept;
 }
 
@@ -34,18 +34,18 @@ EMU_INLINE emu_u32 emu_significand(float x) {
 }
 
 /* `size` with the sign of `sign`, shifted right: floored or truncated, as the unit does. */
-EMU_INLINE emu_s32 emu_cut(emu_unit unit, emu_u32 size, emu_u32 sign, emu_s32 shift) {
-    emu_s32 places = emu_smaller(emu_larger(shift, 0), 31), value = (emu_s32)size;
-    if (unit.floors) return (sign & EMU_SIGN ? -value : value) >> places;
-    return sign & EMU_SIGN ? -(value >> places) : value >> places;
+EMU_INLINE emu_s32 emu_shift_right(emu_unit unit, emu_u32 size, emu_u32 sign, emu_s32 shift) {
+    emu_s32 count = emu_smaller(emu_larger(shift, 0), 31), value = (emu_s32)size;
+    if (unit.floors) return (sign & EMU_SIGN ? -value : value) >> count;
+    return sign & EMU_SIGN ? -(value >> count) : value >> count;
 }
 
-/* total * 2^place, rounded to the accumulator's type. A zero result is always +0. */
-EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
+/* total * 2^lsb, rounded to the accumulator's type. A zero result is always +0. */
+EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 lsb) {
     if (total == 0) return 0.0f;
     emu_u64 size = (emu_u64)(total < 0 ? -total : total);
     emu_s32 zeros = emu_leading_zeros(size);
-    emu_s32 own = place + 63 - zeros, exponent = emu_larger(own, unit.sums_f16 ? -14 : -126);
+    emu_s32 own = lsb + 63 - zeros, exponent = emu_larger(own, unit.sums_f16 ? -14 : -126);
     emu_s32 dropped = 63 - unit.result_bits + exponent - own;
     size <<= zeros;
     emu_u64 kept = dropped < 64 ? size >> dropped : 0;
@@ -61,22 +61,22 @@ EMU_INLINE float emu_unit_result(emu_unit unit, emu_s64 total, emu_s32 place) {
 
 /* value / 2^shift, rounded to odd: the lowest bit is a sticky bit for a later rounding. */
 EMU_INLINE emu_s64 emu_shift_to_odd(emu_s64 value, emu_s32 shift) {
-    emu_s32 places = emu_smaller(shift, 62);
-    return value >> places | ((value & (((emu_s64)1 << places) - 1)) != 0);
+    emu_s32 count = emu_smaller(shift, 62);
+    return value >> count | ((value & (((emu_s64)1 << count) - 1)) != 0);
 }
 
-/* total * 2^place + c, rounded once. */
-EMU_INLINE float emu_unit_add_late(emu_unit unit, emu_s64 total, emu_s32 place, float c) {
-    if (c == 0.0f) return emu_unit_result(unit, total, place);
+/* total * 2^lsb + c, rounded once. */
+EMU_INLINE float emu_unit_add_late(emu_unit unit, emu_s64 total, emu_s32 lsb, float c) {
+    if (c == 0.0f) return emu_unit_result(unit, total, lsb);
     emu_s64 size_c = (emu_s64)emu_significand(c) << 37, addend = c < 0.0f ? -size_c : size_c;
-    emu_s32 c_place = emu_exponent(c) - 60;
-    if (total == 0) return emu_unit_result(unit, addend, c_place);
+    emu_s32 c_lsb = emu_exponent(c) - 60;
+    if (total == 0) return emu_unit_result(unit, addend, c_lsb);
     emu_s32 room = emu_leading_zeros((emu_u64)(total < 0 ? -total : total)) - 3;
     emu_s64 products = total * ((emu_s64)1 << room);
-    emu_s32 sum_place = place - room, common = emu_larger(sum_place, c_place);
+    emu_s32 sum_lsb = lsb - room, common = emu_larger(sum_lsb, c_lsb);
     return emu_unit_result(unit,
-                           emu_shift_to_odd(products, common - sum_place) +
-                               emu_shift_to_odd(addend, common - c_place),
+                           emu_shift_to_odd(products, common - sum_lsb) +
+                               emu_shift_to_odd(addend, common - c_lsb),
                            common);
 }
 
@@ -87,11 +87,11 @@ EMU_INLINE float emu_fma_to_f16(float a, float b, float c) {
     if (!(emu_abs(in_f32) < EMU_INFINITY)) return in_f32;
     emu_s64 size = (emu_s64)emu_significand(a) * emu_significand(b);
     emu_s64 product = (emu_bits(a) ^ emu_bits(b)) & EMU_SIGN ? -size : size;
-    emu_s32 place = emu_exponent(a) + emu_exponent(b) - 46;
-    return emu_copysign(emu_unit_add_late(to_f16, product, place, c), in_f32);
+    emu_s32 lsb = emu_exponent(a) + emu_exponent(b) - 46;
+    return emu_copysign(emu_unit_add_late(to_f16, product, lsb, c), in_f32);
 }
 
-/* c + the sum of a[h] * b[h] over one instruction. a and b have been through emu_unit_factor. */
+/* c + the sum of a[h] * b[h] over one instruction. a and b have been through emu_unit_input. */
 EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, float c) {
     emu_s32 exponent_c = emu_larger(emu_exponent(c), unit.sums_f16 ? -14 : -126);
     emu_s32 top = unit.least_exponent;
@@ -111,11 +111,12 @@ EMU_INLINE float emu_unit_dot(emu_unit unit, const float *a, const float *b, flo
     emu_s64 total = 0;
     for (int h = 0; h < unit.terms; h++) {
         emu_u32 product = (emu_significand(a[h]) >> 9) * (emu_significand(b[h]) >> 9);
-        total += emu_cut(unit, product, emu_bits(a[h]) ^ emu_bits(b[h]),
-                         top - emu_exponent(a[h]) - emu_exponent(b[h]) + spare);
+        total += emu_shift_right(unit, product, emu_bits(a[h]) ^ emu_bits(b[h]),
+                                 top - emu_exponent(a[h]) - emu_exponent(b[h]) + spare);
     }
     if (unit.adds_late) return emu_unit_add_late(unit, total, top - unit.fraction_bits, c);
-    total += emu_cut(unit, emu_significand(c) << 5, emu_bits(c), top - emu_exponent(c) + spare);
+    total += emu_shift_right(unit, emu_significand(c) << 5, emu_bits(c),
+                             top - emu_exponent(c) + spare);
     return emu_unit_result(unit, total, top - unit.fraction_bits);
 }
 

@@ -43,6 +43,15 @@ def storage_type(dot: Dot, operand: str) -> DType:
     return DType(dot.factors[operand == "weights"].replace("tf32", "f32"))
 
 
+def element_bytes(dot: Dot) -> int:
+    return storage_type(dot, "src").itemsize
+
+
+def group_tile(strategy: Strategy) -> tuple[int, int]:
+    """The size of a work-group's tile, along m and along n."""
+    return strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
+
+
 def dequantizes_weights(arithmetic: Arithmetic, weights: DType) -> bool:
     """Whether `streamed.cl` can dequantize such weights in registers as it multiplies."""
     format_ = storage_type(arithmetic.dot, "weights")

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from emugpu.backends.opencl.patching import patched
+from emugpu.backends.opencl.ptx_patch import patched
 
 # What the driver's own library would supply.
 BUILT_INS = """

@@ -15,13 +15,13 @@ from emugpu.devices.files import as_device
 from emugpu.plans.dot import matrix_dot
 
 INSTRUCTION = """
-#define BITS (256 / DPAS_TERMS)
+#define BITS (256 / DPAS_K)
 #define FIELD(word, index) ((word) >> BITS * (index) & ~0u >> 32 - BITS)
 #undef DPAS
 #define DPAS(a, b, c) soft_dpas(WIDENED(a), as_uint8(b), as_uint8(c))
-#if DPAS_TERMS == 8
+#if DPAS_K == 8
 #define WIDENED(a) (uint8)(as_uint4(a), (uint4)0)
-#elif CELL_LANES == 8
+#elif DOT_LANES == 8
 #define WIDENED(a) as_uint8(a)
 #else
 #define WIDENED(a) convert_uint8(as_ushort8(a))
@@ -31,20 +31,20 @@ uint8 soft_dpas(uint8 a, uint8 b, uint8 c) {
     uint rows[8], column[8], sums[8];
     vstore8(a, 0, rows), vstore8(b, 0, column), vstore8(c, 0, sums);
     ROLLED for (int row = 0; row < 8; row++) {
-        float x[DPAS_TERMS], y[DPAS_TERMS];
-        ROLLED for (int h = 0; h < DPAS_TERMS; h++) {
-            int share = GREATER(DPAS_TERMS / CELL_LANES, 1);
-            uint word = DPAS_TERMS == 8 ? intel_sub_group_shuffle(rows[row / 2], row % 2 * 8 + h)
+        float x[DPAS_K], y[DPAS_K];
+        ROLLED for (int h = 0; h < DPAS_K; h++) {
+            int share = MAX_OF(DPAS_K / DOT_LANES, 1);
+            uint word = DPAS_K == 8 ? intel_sub_group_shuffle(rows[row / 2], row % 2 * 8 + h)
                                         : intel_sub_group_shuffle(rows[row], h / share);
             x[h] = widen(SOFT_SRC, FIELD(word, h % share));
             y[h] = widen(SOFT_WEIGHTS, FIELD(column[h / PER_WORD], h % PER_WORD));
         }
 #if DOT_INTEGER
-        ROLLED for (int h = 0; h < DPAS_TERMS; h++) sums[row] += (int)(x[h] * y[h]);
+        ROLLED for (int h = 0; h < DPAS_K; h++) sums[row] += (int)(x[h] * y[h]);
 #else
         emu_unit unit = SOFT_UNIT;
-        ROLLED for (int h = 0; h < DPAS_TERMS; h++)
-            x[h] = emu_unit_factor(unit, x[h]), y[h] = emu_unit_factor(unit, y[h]);
+        ROLLED for (int h = 0; h < DPAS_K; h++)
+            x[h] = emu_unit_input(unit, x[h]), y[h] = emu_unit_input(unit, y[h]);
         sums[row] = emu_bits(emu_unit_dot(unit, x, y, emu_float(sums[row])));
 #endif
     }
@@ -59,7 +59,7 @@ def install(backend, claimed, real):
     session.dialect = replace(session.dialect, dpas=dpas_of(as_device(claimed), has_tf32=True))
     opencl.dialect_of = lambda device: session.dialect
     opencl.identify = lambda device: Device("generic", 4, 64)  # for the tiles of a GPU
-    text, defines, marker = source._fixed_text, dpas.defines_of, "/* `count` terms of a row"
+    text, defines, marker = source._fixed_text, dpas.defines_of, "/* Packs `count` elements"
 
     def defines_of(plan, dialect):
         formats = plan.arithmetic.dot.factors

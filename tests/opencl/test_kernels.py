@@ -49,9 +49,9 @@ def test_padding_k_keeps_a_sum_of_minus_zero(session):
 
 
 @pytest.mark.opencl
-def test_a_shared_factor_is_packed_once_for_the_batch(session, rng):
+def test_a_broadcast_input_is_packed_once_for_the_batch(session, rng):
     src, weights = random(rng, (3, 19, 70), U8), random(rng, (70, 43), S8)
-    options = {"strategy": schemes.SCHEMES["packed-odd"][1], **schemes.POINTS}
+    options = {"strategy": schemes.SCHEMES["packed-odd"][1], **schemes.ZERO_POINTS}
     for pair in ((src, weights), (src[0], np.stack([weights, -weights]))):
         found = emugpu.matmul(*pair, backend="opencl", **options)
         oracle.assert_same_bits(found, oracle.matmul(*pair, **options))

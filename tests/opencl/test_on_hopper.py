@@ -6,13 +6,13 @@ import pytest
 from conformance.arrays import random
 
 import emugpu
-from emugpu.backends.opencl import patching
+from emugpu.backends.opencl import ptx_patch
 from emugpu.problem.dtypes import DType
 from emugpu.tools.verify import verify
 
 pytestmark = [pytest.mark.opencl, pytest.mark.needs_hardware]
 
-ONE_CHAIN = {"device": "h100", "strategy": emugpu.Strategy(split_k=1)}
+NO_SPLIT_K = {"device": "h100", "strategy": emugpu.Strategy(split_k=1)}
 
 
 @pytest.fixture(autouse=True)
@@ -26,15 +26,15 @@ def test_a_rows_bits_do_not_depend_on_the_number_of_rows(weights, rng):
     dtype = DType("f16" if weights == "u4" else weights).numpy
     src, w = (rng.normal(size=(rows, 4096)).astype(dtype) for rows in (4096, 1024))
     w = emugpu.quantize(w.T, "u4", group=128) if weights == "u4" else w.T
-    expected = emugpu.matmul(src[:64], w, dtype="f32", **ONE_CHAIN)
+    expected = emugpu.matmul(src[:64], w, dtype="f32", **NO_SPLIT_K)
     for rows in (1, 7, 64, 4096):
-        found = emugpu.matmul(src[:rows], w, dtype="f32", backend="opencl", **ONE_CHAIN)
+        found = emugpu.matmul(src[:rows], w, dtype="f32", backend="opencl", **NO_SPLIT_K)
         oracle.assert_same_bits(found[:64], expected[:rows])
 
 
 @pytest.mark.parametrize("type_", ["float16", "bfloat16"])
 @pytest.mark.parametrize("sizes", [(512, 4096, 4096), (16, 8192, 1024), (2000, 776, 3000)])
-def test_one_chain_equals_the_emulator_and_pytorch(type_, sizes, monkeypatch, rng):
+def test_without_split_k_equals_the_emulator_and_pytorch(type_, sizes, monkeypatch, rng):
     torch = pytest.importorskip("torch")
     for name in ("fp16", "bf16"):
         switch = f"allow_{name}_reduced_precision_reduction"
@@ -45,17 +45,17 @@ def test_one_chain_equals_the_emulator_and_pytorch(type_, sizes, monkeypatch, rn
     tensors = (torch.from_numpy(x.view("i2")).view(getattr(torch, type_)).cuda() for x in arrays)
     theirs = torch.nn.functional.linear(*tensors).view(torch.int16).cpu().numpy().view(dtype)
     for backend in ("opencl", "emulator"):
-        ours = emugpu.matmul(arrays[0], arrays[1].T, bias=arrays[2], backend=backend, **ONE_CHAIN)
+        ours = emugpu.matmul(arrays[0], arrays[1].T, bias=arrays[2], backend=backend, **NO_SPLIT_K)
         oracle.assert_same_bits(ours, theirs)
 
 
 def test_a_refused_patch_warns_and_keeps_the_bits(session, pretend, monkeypatch, rng):
     pretend()
     session.kernels.cache_clear()
-    monkeypatch.setattr(patching, "_MARK", "//")  # which makes code of every comment
+    monkeypatch.setattr(ptx_patch, "_MARK", "//")  # which makes code of every comment
     operands = random(rng, (200, 520), np.float16), random(rng, (520, 264), np.float16)
     with pytest.warns(RuntimeWarning, match="Slower kernels with the same bits"):
-        found = emugpu.matmul(*operands, backend="opencl", **ONE_CHAIN)
-    oracle.assert_same_bits(found, emugpu.matmul(*operands, **ONE_CHAIN))
+        found = emugpu.matmul(*operands, backend="opencl", **NO_SPLIT_K)
+    oracle.assert_same_bits(found, emugpu.matmul(*operands, **NO_SPLIT_K))
     groups = ["tensor/odd", "tensor/split/bf16", "tensor/narrow/u4"]
     assert {outcome.status for outcome in verify("opencl", only=groups)} == {"passed"}

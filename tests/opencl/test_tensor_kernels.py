@@ -13,8 +13,8 @@ from opencl.sources import schedule_for, source_for
 import emugpu
 from emugpu import Strategy, TensorDesc
 from emugpu.backends.opencl import families, program
-from emugpu.backends.opencl.cuts import parts_of
-from emugpu.backends.opencl.patching import PatchRefused, patched
+from emugpu.backends.opencl.ptx_patch import PatchRefused, patched
+from emugpu.backends.opencl.split_k import partitions_of
 from emugpu.devices.dialect import usual_dialect
 from emugpu.devices.files import presets
 from emugpu.planning.opencl.kernels import choose_kernel
@@ -74,17 +74,17 @@ def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
     ],
     ids=str,
 )
-def test_factors_are_read_in_place_where_they_can_be(options, repacks):
+def test_inputs_are_read_in_place_where_they_can_be(options, repacks):
     assert launches_of(on_h100(**options)) == ["repack"] * repacks + ["gemm"]
 
 
-def test_gathered_parts_have_their_own_terms_and_then_padding():
+def test_gathered_partitions_have_their_own_k_indices_and_then_padding():
     plan = on_h100(sizes=(8, 100, 8), strategy=Strategy(split_k=3, split_chunk=8))
-    parts = parts_of(plan.arithmetic, 100, choose_kernel(plan, DIALECT).reduction.split_k, 64)
+    parts = partitions_of(plan.arithmetic, 100, choose_kernel(plan, DIALECT).reduction.split_k, 64)
     for part, (begin, end) in enumerate(parts.ranges):
         own = [h for h in range(100) if h // 8 % 3 == part]
         assert (begin, end) == (64 * part, 64 * part + len(own))
-        assert parts.terms[begin : begin + 64].tolist() == own + [-1] * (64 - len(own))
+        assert parts.gathered[begin : begin + 64].tolist() == own + [-1] * (64 - len(own))
 
 
 def test_a_patch_restores_the_instructions():
@@ -142,7 +142,7 @@ needs_assembler = pytest.mark.skipif(
 @needs_assembler
 @pytest.mark.parametrize("tile", tensor_tiles(), ids=lambda tile: tile.name)
 def test_each_tile_assembles_without_a_spill(tile, tmp_path):
-    weights = "u4" if tile.weights == "narrow" else None
+    weights = "u4" if tile.weights == "quantized" else None
     plan = on_h100(weights=weights, strategy=tile.strategy(2))
     assert choose_kernel(plan, DIALECT).name == tile.kernel
     source = source_for(plan, DIALECT)

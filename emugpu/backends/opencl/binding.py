@@ -1,4 +1,4 @@
-"""The operands of a plan as its kernels number them, and where each lies in its buffer."""
+"""The order of a plan's operands in its kernels, and where each one lies in its buffer."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.tensor import TensorDesc
 
-FACTORS = ("weights", "src")
-"""A and B."""
+INPUTS = ("weights", "src")
+"""The names of A and B."""
 
 OUTPUTS = ("dst", "mask")
 
 
 class Placement(NamedTuple):
-    """An array in a buffer. It may lack leading dims of size 1.
+    """Where an array lies in its buffer. Leading dims of size 1 may be left out.
 
-    The offset and the strides count bytes, or if the array is `packed`, halves of bytes.
+    The offset and the strides count bytes, or half bytes if the array is `packed` 4-bit data.
     """
 
     offset: int
@@ -27,13 +27,13 @@ class Placement(NamedTuple):
     packed: bool = False
 
 
-class Placed(NamedTuple):
+class DeviceArray(NamedTuple):
     buffer: Any
     placement: Placement
 
 
-class Layout(NamedTuple):
-    """The same as the kernels step through it. For a factor, i is its row and j is h."""
+class OperandStrides(NamedTuple):
+    """A `Placement` in the kernels' indices. For A and B, i is the row and j is the k index."""
 
     offset: int
     i_step: int
@@ -45,9 +45,9 @@ Placements = Mapping[str, Placement]
 
 
 def operand_types(plan: Plan) -> dict[str, DType]:
-    """In the order of the kernel's buffers. "old" is what the first k block reads as dst."""
+    """Each operand's type, in buffer order. "old" is the previous dst, if the plan reads it."""
     descs = plan.problem.operands()
-    types = {name: descs[name].type for name in (*FACTORS, "dst")}
+    types = {name: descs[name].type for name in (*INPUTS, "dst")}
     if reads_old(plan):
         types["old"] = types["dst"]
     return types | {name: desc.type for name, desc in descs.items()}
@@ -62,51 +62,54 @@ def reads_old(plan: Plan) -> bool:
     )
 
 
-def layout_of(plan: Plan, name: str, placement: Placement) -> Layout:
+def strides_of(plan: Plan, name: str, placement: Placement) -> OperandStrides:
     rank = plan.problem.dst.ndim
-    steps = steps_of(placement)
+    steps = broadcast_strides(placement)
     if name == "src" and plan.problem.window:
         steps = [*steps[:-4], 0]
     *batch, rows, columns = [0] * (rank - len(steps)) + steps
-    if _lies_like_src(plan, name):
+    if _indexed_like_src(plan, name):
         rows, columns = columns, rows
-    return Layout(placement.offset, columns, rows, tuple(reversed(batch)))
+    return OperandStrides(placement.offset, columns, rows, tuple(reversed(batch)))
 
 
-def varies_by_entry(plan: Plan, placements: Placements, factor: str) -> bool:
-    """Whether the staged factor differs from one batch entry to the next."""
-    staging = getattr(plan.arithmetic, factor)
-    names = filter(None, (factor, staging.zero_point, staging.scale))
-    return any(any(layout_of(plan, name, placements[name]).batch_steps) for name in names)
+def varies_over_batch(plan: Plan, placements: Placements, name: str) -> bool:
+    """Whether "src" or "weights", once dequantized, differs between batch entries."""
+    staging = getattr(plan.arithmetic, name)
+    used = filter(None, (name, staging.zero_point, staging.scale))
+    return any(any(strides_of(plan, each, placements[each]).batch_steps) for each in used)
 
 
 def groups_of(plan: Plan, name: str) -> tuple[int, ...]:
-    """How many neighbours share an element: along i, along j, and along each batch dim."""
+    """How many adjacent indices share one element: along i, j and each batch dim."""
     param, rank = plan.problem.attrs.params().get(name), plan.problem.dst.ndim
     *batch, rows, columns = (max(1, param.group(axis)) if param else 1 for axis in range(rank))
-    return (*((rows, columns) if _lies_like_src(plan, name) else (columns, rows)), *reversed(batch))
+    return (
+        *((rows, columns) if _indexed_like_src(plan, name) else (columns, rows)),
+        *reversed(batch),
+    )
 
 
-def _lies_like_src(plan: Plan, name: str) -> bool:
-    """A scale of src that a step applies is indexed by the output, like any step's operand."""
+def _indexed_like_src(plan: Plan, name: str) -> bool:
+    """A src scale that the epilogue applies is indexed like dst, as all its operands are."""
     return name.startswith("src") and all(step.operand != name for step in plan.arithmetic.steps)
 
 
-def steps_of(placement: Placement) -> list[int]:
+def broadcast_strides(placement: Placement) -> list[int]:
     """The strides, with 0 wherever the array broadcasts."""
     pairs = zip(placement.shape, placement.strides, strict=True)
     return [stride if size > 1 else 0 for size, stride in pairs]
 
 
 def packed_placement(desc: TensorDesc, start: int) -> Placement:
-    """Of a tensor that begins at byte `start`, and has two elements in a byte if they fit."""
+    """The placement of a tensor that begins at byte `start`, with 4-bit elements in pairs."""
     if desc.type.bits == 4:
         return Placement(2 * start, desc.shape, desc.strides, packed=True)
     return Placement(start, desc.shape, tuple(step * desc.type.bits // 8 for step in desc.strides))
 
 
 def described_placements(plan: Plan) -> dict[str, Placement]:
-    """Each operand as the plan describes it, at the start of a buffer of its own."""
+    """Each operand with the plan's own strides, at the start of a separate buffer."""
     descs = plan.problem.operands()
     if window := plan.problem.window:
         src = descs["src"]
@@ -116,7 +119,7 @@ def described_placements(plan: Plan) -> dict[str, Placement]:
         descs["src"] = TensorDesc((*src.shape[:-2], *image), src.type)
     placements = {}
     for name, desc in descs.items():
-        if name in FACTORS and desc.type.bits == 4:
+        if name in INPUTS and desc.type.bits == 4:
             placements[name] = packed_placement(desc, 0)
             continue
         strides = tuple(stride * desc.type.itemsize for stride in desc.strides)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from emugpu.backends.opencl import chained, ordered, streamed, wgmma
+from emugpu.backends.opencl import ordered, sequential, streamed, wgmma
 from emugpu.backends.opencl.binding import Placements
 from emugpu.backends.opencl.schedule import Schedule
-from emugpu.backends.opencl.tensor import tensor_schedule
+from emugpu.backends.opencl.tensor_cores import tensor_schedule
 from emugpu.devices.dialect import Dialect
 from emugpu.plans.plan import Plan
 
@@ -21,7 +21,7 @@ def schedule_of(plan: Plan, dialect: Dialect, placements: Placements) -> Schedul
     if kernel.name == "ordered":
         return ordered.schedule(plan, dialect, placements)
     if kernel.reduction is None:
-        return chained.schedule(plan, dialect, placements, kernel.name)
-    shape_of = wgmma.shape_of if kernel.name == "wgmma" else streamed.shape_of
-    shape = shape_of(plan, dialect, placements, kernel.reduction)
-    return tensor_schedule(plan, dialect, placements, shape)
+        return sequential.schedule(plan, dialect, placements, kernel.name)
+    configure = wgmma.configure if kernel.name == "wgmma" else streamed.configure
+    config = configure(plan, dialect, placements, kernel.reduction)
+    return tensor_schedule(plan, dialect, placements, config)

@@ -39,7 +39,7 @@ def pyopencl() -> Any:
 
 @cache
 def found_devices() -> tuple[ClDevice, ...]:
-    """Those that can build a kernel, GPUs first, and each once however often it is registered."""
+    """The devices that can build a kernel, GPUs first, with duplicates removed."""
     cl = pyopencl()
     require_same_process()
     devices: list[ClDevice] = []
@@ -84,7 +84,7 @@ def choose_device(backend: str) -> ClDevice:
 
 
 def find_device(backend: str, resident_on: ClDevice | None = None) -> ClDevice:
-    """The device that holds the operands if there is one, and else the one that `backend` names."""
+    """The device that holds the operands, if any, and otherwise the one that `backend` names."""
     if resident_on is None:
         return choose_device(backend)
     if backend != "opencl" and choose_device(backend) != resident_on:
@@ -93,7 +93,7 @@ def find_device(backend: str, resident_on: ClDevice | None = None) -> ClDevice:
 
 
 def require_same_process() -> None:
-    """Even listing devices starts a driver's threads, which a forked child then waits for."""
+    """Refuse to run in a forked child, which would wait forever for the driver's threads."""
     if os.getpid() != _first_process():
         raise Unsupported("OpenCL drivers do not survive a fork; start workers with 'spawn'")
 
@@ -113,7 +113,7 @@ def is_gpu(device: ClDevice) -> bool:
 
 @cache
 def identify(device: ClDevice) -> Device:
-    """Whose strategies the device runs: a preset, or a `Device` made from what it reports."""
+    """The preset that matches the device, or else a `Device` made from what it reports."""
     require_same_process()
     name, units = device.name.strip(), device.max_compute_units
     clock = device.max_clock_frequency or None
@@ -157,7 +157,7 @@ def dialect_of(device: ClDevice) -> Dialect:
 
 
 def _dpas(device: ClDevice) -> Dpas | None:
-    """The instruction that EMUGPU_DPAS asks for, on a device that has one."""
+    """The DPAS instruction that EMUGPU_DPAS asks for, or None if the device has no DPAS."""
     name, extensions = os.environ.get("EMUGPU_DPAS"), device.extensions.split()
     if not name:
         return None
@@ -169,15 +169,12 @@ def _dpas(device: ClDevice) -> Dpas | None:
 
 
 def _sub_group_sizes(device: ClDevice) -> tuple[int, ...]:
-    """pyopencl cannot ask for them. Some of Intel's later GPUs have none below 16."""
+    """The sub-group sizes, which pyopencl cannot query. Intel's later GPUs lack size 8."""
     needed = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
     if not needed <= set(device.extensions.split()):
         return ()
-    return (
-        (16, 32)
-        if is_gpu(device) and not identify(device).architecture.native_nocopy
-        else (8, 16, 32)
-    )
+    lacks_8 = is_gpu(device) and not identify(device).architecture.native_nocopy
+    return (16, 32) if lacks_8 else (8, 16, 32)
 
 
 def _compute_capability(device: ClDevice) -> int:

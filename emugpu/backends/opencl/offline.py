@@ -33,9 +33,9 @@ _LABEL = re.compile(r"^(\w+):")
 
 @dataclass(frozen=True)
 class MachineCode:
-    """Of the kernel `gemm`. The main loop is the innermost loop with the most multiplications."""
+    """Statistics of the kernel `gemm`. Its main loop is the inner loop that multiplies most."""
 
-    registers: int  # those that the code names, out of a thread's 128
+    registers: int  # how many the code uses, out of a thread's 128
     spill_bytes: int
     private_bytes: int  # arrays that the compiler keeps in memory
     instructions: int
@@ -44,7 +44,7 @@ class MachineCode:
 
 
 def obstacle(arch: str) -> str | None:
-    """Why there can be no machine code."""
+    """Why ocloc cannot compile for this architecture, or None if it can."""
     if arch not in _OCLOC_DEVICES:
         return f"Intel's offline compiler has no target for {arch}"
     if shutil.which("ocloc") is None:
@@ -88,14 +88,14 @@ def read_listing(listing: str) -> MachineCode:
     opcodes: list[str] = []
     labels: dict[str, int] = {}
     loops: list[range] = []
-    registers: set[int] = set()
+    registers: set[str] = set()
     for line in listing.splitlines():
         code = line.partition("//")[0]
         if label := _LABEL.match(code):
             labels[label[1]] = len(opcodes)
         elif instruction := _INSTRUCTION.match(code):
             opcodes.append(instruction[1])
-            registers.update(_registers(code))
+            registers.update(re.findall(r"\br\d+\b", code))
             loops += [range(labels[word], len(opcodes)) for word in code.split() if word in labels]
     innermost = [
         Counter(opcodes[loop.start : loop.stop])
@@ -111,10 +111,6 @@ def read_listing(listing: str) -> MachineCode:
         main_loop=dict(main.most_common()),
         dpas=opcodes.count("dpas"),
     )
-
-
-def _registers(instruction: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\br(\d+)\b", instruction)]
 
 
 def _multiplications(loop: Counter[str]) -> int:

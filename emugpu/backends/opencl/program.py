@@ -1,4 +1,4 @@
-"""A plan's kernels, built for one placement of its operands, and their launches."""
+"""A plan's compiled kernels, for one layout of its operands, and queuing their launches."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
 from emugpu.backends.opencl.families import schedule_of
-from emugpu.backends.opencl.patching import PatchRefused
+from emugpu.backends.opencl.ptx_patch import PatchRefused
 from emugpu.backends.opencl.schedule import Schedule
 from emugpu.backends.opencl.session import Session
 from emugpu.errors import Unsupported
 from emugpu.plans.plan import Plan
 
 MAX_SIZE = 2**31 - 2**24
-"""Kernels count rows, terms and batch entries in 32 bits, and tiles overhang their ends."""
+"""Kernels index M, N, K and the batch in 32 bits, and a tile may reach past their ends."""
 
 _LAUNCHES_KEPT = 64
 
@@ -26,7 +26,7 @@ _MOST_SUMS_PER_GROUP = 2**17
 
 
 class Events(NamedTuple):
-    """A call's first and last kernels. Its time runs from one's start to the other's end."""
+    """The events of a call's first and last kernels, between which its time is measured."""
 
     first: Any
     last: Any
@@ -54,7 +54,7 @@ class Program:
             )
             self._schedule, self._kernels = _build(session, plan, placements)
         schedule = self._schedule
-        self._numbers = session.upload(schedule.numbers, "the table of sizes")
+        self._info = session.upload(schedule.info, "the table of sizes")
         tables = [] if schedule.table is None else [schedule.table]
         self._tables = [session.upload(table, "the order of the sum") for table in tables]
         few = len(plan.launches) <= _LAUNCHES_KEPT
@@ -63,7 +63,7 @@ class Program:
     def enqueue(self, queue: Any, buffers: Mapping[str, Any], after: Sequence[Any] = ()) -> Events:
         session, schedule = self._session, self._schedule
         arguments, waits = [buffers[name] for name in self._names], list(after)
-        arguments += [self._numbers] * (schedule.operands - len(arguments))
+        arguments += [self._info] * (schedule.min_buffers - len(arguments))
         unordered = (
             queue.properties & session.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         )
@@ -76,7 +76,7 @@ class Program:
             for command in self._commands or schedule.commands():
                 kernel = self._kernels[command.kernel]
                 kernel.set_args(
-                    self._numbers, *command.spans, *arguments, *self._tables, *command.values
+                    self._info, *command.spans, *arguments, *self._tables, *command.values
                 )
                 last = session.cl.enqueue_nd_range_kernel(
                     queue, kernel, command.gws, command.lws, wait_for=waits
@@ -101,7 +101,7 @@ def _require_sizes(plan: Plan) -> None:
 
 
 def _require_limits(session: Session, plan: Plan, schedule: Schedule) -> None:
-    """Planning knows the limits of `plan.target`, which a forced strategy may not run on."""
+    """Check the real device's limits. Planning checked only those of `plan.target`."""
     device = session.device
     for need, limit, unit in (
         (math.prod(plan.launches[0].lws), device.max_work_group_size, "work-items"),

@@ -1,4 +1,4 @@
-"""pyopencl arrays: operands that lie in a device's memory already."""
+"""Operands that are pyopencl arrays, and so already lie in a device's memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.backends.opencl.binding import OUTPUTS, Placed, Placement, extent, packed_placement
+from emugpu.backends.opencl.binding import OUTPUTS, DeviceArray, Placement, extent, packed_placement
 from emugpu.backends.opencl.hardware import pyopencl
 from emugpu.backends.opencl.session import Session
 from emugpu.errors import InvalidProblem
@@ -17,7 +17,7 @@ from emugpu.problem.problem import label
 
 
 def is_resident(value: object) -> bool:
-    """Whether it is a pyopencl array, or a `Packed` in one. Asking does not import pyopencl."""
+    """Whether the value is a pyopencl array or a `Packed` of one, without importing pyopencl."""
     arrays = sys.modules.get("pyopencl.array")
     return arrays is not None and isinstance(storage_of(value), arrays.Array)
 
@@ -27,8 +27,8 @@ def storage_of(operand: Any) -> Any:
     return operand.buffer if isinstance(operand, Packed) else operand
 
 
-def in_place(session: Session, operand: Any, what: str) -> Placed:
-    """The operand's buffer and its place there, once both are known to be sound."""
+def in_place(session: Session, operand: Any, what: str) -> DeviceArray:
+    """The operand's buffer and placement, after checking its context, alignment and bounds."""
     array = storage_of(operand)
     if array.context != session.context:
         raise InvalidProblem(f"{what} lies in another OpenCL context than the other operands")
@@ -41,11 +41,13 @@ def in_place(session: Session, operand: Any, what: str) -> Placed:
             f"{what} reaches from byte {span.start:,} to {span.stop:,} "
             f"of a buffer that has {room:,}"
         )
-    return Placed(array.base_data, _placement(operand, array.offset))
+    return DeviceArray(array.base_data, _placement(operand, array.offset))
 
 
-def duplicate(session: Session, queue: Any, operand: Any, after: list[Any], what: str) -> Placed:
-    """A copy of the operand on its device. The copy's event joins `after`."""
+def duplicate(
+    session: Session, queue: Any, operand: Any, after: list[Any], what: str
+) -> DeviceArray:
+    """Copy an operand on its device, and append the copy's event to `after`."""
     array = storage_of(operand)
     span, data = _extent(array), array.base_data
     if isinstance(data, session.cl.SVMPointer):
@@ -56,11 +58,11 @@ def duplicate(session: Session, queue: Any, operand: Any, after: list[Any], what
             queue, copy, data, byte_count=len(span), src_offset=span.start, wait_for=after
         )
     )
-    return Placed(copy, _placement(operand, array.offset - span.start))
+    return DeviceArray(copy, _placement(operand, array.offset - span.start))
 
 
 def overlap(first: Any, second: Any) -> bool:
-    """Whether two pyopencl arrays lie across one stretch of memory, through whichever buffers."""
+    """Whether two pyopencl arrays' address ranges overlap, even through different buffers."""
     if not (first.size and second.size):
         return False
     (our_root, ours), (their_root, theirs) = _addresses(first), _addresses(second)
@@ -92,7 +94,7 @@ def _extent(array: Any) -> range:
 
 
 def _addresses(array: Any) -> tuple[int | None, range]:
-    """The buffer that owns the array's memory, or None for the host's, and its bytes there."""
+    """The buffer that owns the array's memory (None for host memory), and its bytes there."""
     cl, data = pyopencl(), array.base_data
     if isinstance(data, cl.SVMPointer):
         root, start = None, data.svm_ptr

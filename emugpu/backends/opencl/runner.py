@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from emugpu.backends.opencl import memory, resident
-from emugpu.backends.opencl.binding import OUTPUTS, Placed, Placement, operand_types
+from emugpu.backends.opencl.binding import OUTPUTS, DeviceArray, Placement, operand_types
 from emugpu.backends.opencl.hardware import ClDevice, require_same_process
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import Session, own_session, session_in
@@ -62,36 +62,36 @@ class _Runner:
         self, session: Session, queue: Any, arrays: Arrays, on_device: Arrays, outputs: list[Any]
     ) -> None:
         after = [event for array in on_device.values() for event in array.events]
-        placed: dict[str, Placed] = {}
+        buffers: dict[str, DeviceArray] = {}
         for name in self._names:
             array, what = arrays.get(name), label(name)
             if name in on_device:
-                placed[name] = resident.in_place(session, array, what)
+                buffers[name] = resident.in_place(session, array, what)
                 if name not in OUTPUTS and any(
                     resident.overlap(on_device[name], output) for output in outputs
                 ):
-                    placed[name] = resident.duplicate(session, queue, array, after, what)
+                    buffers[name] = resident.duplicate(session, queue, array, after, what)
             elif name in self._scalars:
-                placed[name] = self._scalar(session, arrays[name].tobytes(), arrays[name].dtype)
+                buffers[name] = self._scalar(session, arrays[name].tobytes(), arrays[name].dtype)
             elif name == "old" and array is None:
-                placed[name] = placed["dst"]
+                buffers[name] = buffers["dst"]
             elif name == "mask" or (
                 name == "dst" and ("old" in arrays or "old" not in self._names)
             ):
-                placed[name] = memory.room_for(session, arrays[name], what)
+                buffers[name] = memory.allocate_for(session, arrays[name], what)
             else:
-                placed[name] = memory.upload(session, arrays[name], what)
+                buffers[name] = memory.upload(session, arrays[name], what)
 
-        program = self._program(session, tuple(each.placement for each in placed.values()))
-        done = program.enqueue(queue, {name: each.buffer for name, each in placed.items()}, after)
+        program = self._program(session, tuple(each.placement for each in buffers.values()))
+        done = program.enqueue(queue, {name: each.buffer for name, each in buffers.items()}, after)
         # An input gets the event too, so that whoever writes to it next waits for these reads.
         for name, array in on_device.items():
             for event in dict.fromkeys(done) if name in OUTPUTS else (done.last,):
                 array.add_event(event)
         for name in OUTPUTS:
-            if name in placed and name not in on_device:
+            if name in buffers and name not in on_device:
                 done.last.wait()
-                memory.download(session, queue, placed[name], arrays[name])
+                memory.download(session, queue, buffers[name], arrays[name])
 
     def _session_and_queue(self, on_device: Arrays) -> tuple[Session, Any]:
         if not on_device:
@@ -115,6 +115,6 @@ class _Runner:
         return Program(session, self._plan, dict(zip(self._names, placements, strict=True)))
 
 
-def _upload_scalar(session: Session, data: bytes, dtype: np.dtype[Any]) -> Placed:
-    """It takes bytes so that it can be cached: most scales are the same on every call."""
+def _upload_scalar(session: Session, data: bytes, dtype: np.dtype[Any]) -> DeviceArray:
+    """The value is passed as bytes so that it can be cached, since most scales never change."""
     return memory.upload(session, np.frombuffer(data, dtype).reshape(()), "a scalar")

@@ -1,4 +1,4 @@
-"""What every family of kernels makes of a plan: one program, and its launches."""
+"""What the back end makes of a plan: the source of one program, and its launches."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from emugpu.plans.plan import Plan
 
 
 class Command(NamedTuple):
-    """One launch. `spans` are its ranges of m, n and k, and `values` its last arguments."""
+    """One launch. `spans` are its ranges of m, n and k, and `values` are its last arguments."""
 
     kernel: str
     spans: tuple[bytes, ...]
@@ -22,18 +22,19 @@ class Command(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """A kernel's arguments are the table of `numbers.py`, the spans, `operands` buffers, the
-    scratch buffer and `table` if there are any, and the command's values.
+    """A program and the launches that run one call.
 
-    Commands are made on demand, since a long k gives very many.
+    Each kernel's arguments are `info`, the command's spans, the operands' buffers, the scratch
+    buffer and `table` if there are any, and the command's values. Commands are generated on demand,
+    since a long k can need very many.
     """
 
     source: Source
-    numbers: bytes
-    operands: int
+    info: bytes
     commands: Callable[[], Iterator[Command]]
     scratch_bytes: int | None = None
     table: bytes | None = None
+    min_buffers: int = 0  # the operands' buffers are padded to this many arguments
     local_bytes: int = 0
     sums_per_group: int = 0
 

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from emugpu.backends.opencl.hardware import ClDevice, dialect_of, pyopencl, require_same_process
-from emugpu.backends.opencl.patching import PatchRefused, patched
+from emugpu.backends.opencl.ptx_patch import PatchRefused, patched
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
 
@@ -18,7 +18,7 @@ _PROGRAMS_KEPT = 512
 
 
 class DriverFailure(Unsupported):
-    """The device claims to have what was asked of it, and then failed."""
+    """The driver failed at something that the device claims to support."""
 
 
 class _QuietBuilds:
@@ -60,16 +60,17 @@ class Session:
         self._scratch: Any = None
 
     def _build(self, source: Source) -> dict[str, Any]:
-        """The driver, or else pyopencl, keeps binaries on disk from one process to the next."""
+        """Build a program. The driver or pyopencl caches the binary on disk."""
         with self.reporting("build a kernel"), _QUIET_BUILDS:
             program = self.cl.Program(self.context, source.text)
             program.build(list(source.options), devices=[self.device])
             if source.directives is not None:
                 program = self._patch(program, source.directives)
             kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
-        # Left to find out for itself, pyopencl takes some 20 microseconds for each vector.
+        # Without the types, pyopencl takes about 20 microseconds to set each vector argument.
+        dtypes = [name and getattr(self.cl.cltypes, name) for name in source.parameters]
         for kernel in kernels.values():
-            kernel.set_scalar_arg_dtypes([self._dtype(name) for name in source.parameters])
+            kernel.set_scalar_arg_dtypes(dtypes)
         return kernels
 
     def _patch(self, program: Any, directives: tuple[str, ...]) -> Any:
@@ -79,9 +80,6 @@ class Session:
             return self.cl.Program(self.context, [self.device], [ptx]).build()
         except self.cl.Error as error:
             raise PatchRefused(str(error)) from None
-
-    def _dtype(self, name: str | None) -> Any:
-        return name and getattr(self.cl.cltypes, name)
 
     def allocate(self, size: int, what: str) -> Any:
         self.require_room(size, what)
@@ -96,9 +94,9 @@ class Session:
         return self.cl.Buffer(self.context, flags, hostbuf=data)
 
     def scratch(self, size: int) -> Any:
-        """Allocating takes longer than most kernels, so the largest buffer so far is kept."""
+        """The scratch buffer. Allocating takes longer than most kernels, so the largest is kept."""
         if self._scratch is None or self._scratch.size < size:
-            self._scratch = self.allocate(size, "the staged copy of src and weights")
+            self._scratch = self.allocate(size, "the packed copy of src and weights")
         return self._scratch
 
     def require_room(self, size: int, what: str) -> None:
@@ -110,7 +108,7 @@ class Session:
 
     @contextmanager
     def reporting(self, task: str) -> Iterator[None]:
-        """Turn the driver's failures into ours."""
+        """Turn pyopencl's errors into `DriverFailure`."""
         require_same_process()
         try:
             yield

@@ -1,4 +1,4 @@
-"""An OpenCL program: fixed files, and defines that hold only numbers and fixed names."""
+"""Assembling an OpenCL program from fixed files and defines. No text of the user's reaches it."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import NamedTuple, get_args
 
 from emugpu import numerics
 from emugpu.backends.opencl.binding import operand_types
-from emugpu.backends.opencl.numbers import MAX_BATCH_RANK, TYPE_NUMBERS
+from emugpu.backends.opencl.call_info import MAX_BATCH_RANK, TYPE_NUMBERS
 from emugpu.devices.dialect import EXACT_DIVISION, Dialect
+from emugpu.devices.strategy import Strategy
 from emugpu.errors import Unsupported
 from emugpu.plans.arithmetic import Rounding, Step
 from emugpu.plans.plan import Plan
@@ -19,8 +20,8 @@ from emugpu.plans.plan import Plan
 Defines = dict[str, int | str]
 
 ROUNDINGS = get_args(Rounding)
-FORMS = ("scalar", "widen", "carry", "keep", "random")
-"""How a step gets its y."""
+FORMS = ("scalar", "widen", "int_bits", "keep", "random")
+"""Where an epilogue step's second input comes from. "widen" and "int_bits" read an operand."""
 
 _KERNELS = Path(__file__).parent / "kernels"
 _NUMERICS = Path(numerics.__file__).parent
@@ -46,7 +47,7 @@ class Source(NamedTuple):
     text: str
     options: tuple[str, ...]
     parameters: tuple[str | None, ...]  # the type of each kernel argument; None for a buffer
-    directives: tuple[str, ...] | None = None  # if it is to be patched; see `patching.py`
+    directives: tuple[str, ...] | None = None  # if it is to be patched; see `ptx_patch.py`
 
 
 def assemble(
@@ -93,13 +94,23 @@ def numbered(prefix: str, names: Sequence[str]) -> Defines:
 
 
 def by_operand(values: Sequence[int | str]) -> str:
-    """The body of a macro that gives one of `values` for its argument `operand`."""
+    """The body of a macro that evaluates to `values[operand]`."""
     choices = "".join(f"(operand) == {at} ? {value} : " for at, value in enumerate(values))
     return f"({choices}0)"
 
 
+def strategy_defines(strategy: Strategy) -> Defines:
+    return {
+        "LANES": strategy.subgroup_size,
+        "UNROLL_M": strategy.unroll_m,
+        "UNROLL_N": strategy.unroll_n,
+        "WG_M": strategy.wg_m,
+        "WG_N": strategy.wg_n,
+    }
+
+
 def epilogue_defines(plan: Plan, unroll_tiles: bool) -> Defines:
-    """The operands' types and the steps, for the kernels that compile them in; see epilogue.cl."""
+    """The defines that compile the operands' types and the epilogue into `epilogue.cl`."""
     arithmetic, types = plan.arithmetic, operand_types(plan)
     names, steps = list(types), arithmetic.steps
     calls = [
@@ -127,7 +138,7 @@ def epilogue_defines(plan: Plan, unroll_tiles: bool) -> Defines:
 
 
 def operand_number(names: Sequence[str], name: str | None) -> int:
-    """0, which is the weights' number, stands for an optional operand that is absent."""
+    """An optional operand's number, or 0 if it is absent. Operand 0 is never optional."""
     return names.index(name) if name is not None and name in names else 0
 
 
@@ -136,18 +147,18 @@ def form_of(step: Step) -> str:
         return "scalar"
     if step.operand in FORMS:
         return step.operand
-    return "carry" if step.op in ("add_s32", "sub_s32") else "widen"
+    return "int_bits" if step.op in ("add_s32", "sub_s32") else "widen"
 
 
 @cache
 def step_names() -> list[str]:
-    """Each step of `numerics/`, in the order of its list."""
+    """The names of the epilogue steps, in the order of EMU_EACH_STEP in `numerics/steps.h`."""
     return re.findall(r"X\(step_(\w+)\)", (_NUMERICS / "steps.h").read_text(encoding="utf-8"))
 
 
 def _step_call(step: Step, number: int, names: list[str]) -> str:
     function, form = f"step_{step.op}, {number}", form_of(step)
-    if form not in ("widen", "carry"):
+    if form not in ("widen", "int_bits"):
         return f"WITH_{form.upper()}({function})"
     name = "old" if step.operand == "dst" and step.blocks != "later" else step.operand
     macro = "WITH_OLD" if step.operand == "dst" else "WITH_OPERAND"

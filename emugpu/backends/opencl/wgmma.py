@@ -1,92 +1,88 @@
-"""The kernel for Hopper's warp-group instructions; see `kernels/wgmma.cl`."""
+"""Configuring `kernels/wgmma.cl`, the kernel for Hopper's warp-group instructions."""
 
 from __future__ import annotations
 
-from emugpu.backends.opencl.binding import FACTORS, Placements, layout_of, operand_types
-from emugpu.backends.opencl.cuts import parts_of
+from emugpu.backends.opencl.binding import INPUTS, Placements, operand_types, strides_of
+from emugpu.backends.opencl.ordered_table import level_words
 from emugpu.backends.opencl.source import Defines
-from emugpu.backends.opencl.table import level_words
-from emugpu.backends.opencl.tensor import (
+from emugpu.backends.opencl.split_k import partitions_of
+from emugpu.backends.opencl.tensor_cores import (
     LARGE_LOCAL_BYTES,
-    PTX_FORMATS,
-    Shape,
-    Stored,
-    format_of,
-    initialiser,
-    is_verbatim,
-    stored_form,
+    AlignedInput,
+    TensorConfig,
+    aligned_input,
+    initializer,
+    needs_no_conversion,
+    ptx_format,
 )
 from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
-from emugpu.plans.opencl_kernel import TensorReduction, storage_type
+from emugpu.plans.opencl_kernel import TensorReduction, element_bytes
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
-LINE_BYTES = 128
-MOST_STAGES = 32
+_LINE_BYTES = 128
+_MOST_STAGES = 32
 _BARRIER_BYTES = 1024
-_GROUP_ROWS = 64  # of src, for four warps
-_ELEMENT_TYPES = {1: 0, 2: 1, 4: 2}  # PTX's numbers for unsigned integers of so many bytes
-_ROUNDED_TO_TF32 = 11
+_GROUP_ROWS = 64  # the rows of src that one warp group multiplies
+_ELEMENT_TYPES = {1: 0, 2: 1, 4: 2}  # TMA's element type for unsigned integers of each size
+_ROUNDED_TO_TF32 = 11  # the element type that rounds f32 to tf32
 
 
-def shape_of(
+def configure(
     plan: Plan, dialect: Dialect, placements: Placements, reduction: TensorReduction
-) -> Shape:
-    gemm, strategy, size = (
-        plan.gemm,
-        plan.strategy,
-        storage_type(plan.arithmetic.dot, "src").itemsize,
-    )
-    parts = parts_of(plan.arithmetic, gemm.k, reduction.split_k, LINE_BYTES // size)
-    _, src = factors = [
-        None if parts.terms is not None else _in_place(plan, placements, name) for name in FACTORS
+) -> TensorConfig:
+    gemm, strategy, size = plan.gemm, plan.strategy, element_bytes(plan.arithmetic.dot)
+    splits = partitions_of(plan.arithmetic, gemm.k, reduction.split_k, _LINE_BYTES // size)
+    _, src = inputs = [
+        None if splits.gathered.size else _in_place(plan, placements, name) for name in INPUTS
     ]
     tile_n = src_rows = 16 * strategy.wg_n
     if tile_n == _GROUP_ROWS and (src is None or src.along_k):
         src_rows = min(tile_n, max(8, 1 << (gemm.n - 1).bit_length()))
-    stage, unread = (src_rows + strategy.unroll_m) * LINE_BYTES, (tile_n - src_rows) * LINE_BYTES
-    stages = strategy.slm_buffers * (tile_n + strategy.unroll_m) * LINE_BYTES // stage
-    stages = min(stages, MOST_STAGES, (LARGE_LOCAL_BYTES - _BARRIER_BYTES - unread) // stage)
+    stage = (src_rows + strategy.unroll_m) * _LINE_BYTES
+    overhang = (tile_n - src_rows) * _LINE_BYTES  # multiplied but never loaded
+    stages = strategy.slm_buffers * (tile_n + strategy.unroll_m) * _LINE_BYTES // stage
+    stages = min(stages, _MOST_STAGES, (LARGE_LOCAL_BYTES - _BARRIER_BYTES - overhang) // stage)
 
     defines: Defines = {"ITEM_M": 8, "RUN_M": 2, "STEP_M": 8, "SLICE_N": 2, "COLUMN_STEP": 8}
-    defines |= _instruction(plan, factors) | _chunk_defines(plan, reduction)
+    defines |= _instruction(plan, inputs) | _chunk_defines(plan, reduction)
     defines |= {
         "STAGES": stages,
         "SRC_ROWS": src_rows,
-        "LOCAL_BYTES": f'"{_BARRIER_BYTES + stages * stage + unread}"',
-        "C_RUNS": _stores_in_runs(plan, placements),
+        "LOCAL_BYTES": f'"{_BARRIER_BYTES + stages * stage + overhang}"',
+        "C_WIDE_STORES": _allows_wide_stores(plan, placements),
     }
-    for side, name, stored in zip("AB", FACTORS, factors, strict=True):
-        rounds = stored is not None and not is_verbatim(plan, name)
+    for side, name, aligned in zip("AB", INPUTS, inputs, strict=True):
+        rounds = aligned is not None and not needs_no_conversion(plan, name)
         defines[f"{side}_ELEMENT"] = f'"{_ROUNDED_TO_TF32 if rounds else _ELEMENT_TYPES[size]}"'
-    # Three groups of four warps start with 168 registers each, and then trade them.
+    # Three warp groups start with 168 registers each, and `setmaxnreg` then rebalances them.
     directives = (".minnctapersm 1", *[".maxnreg 168"] * (strategy.wg_n == 8))
     items = 128 + 32 * strategy.wg_n
-    return Shape("wgmma", defines, factors, parts, items, dialect.compute_units, directives)
+    return TensorConfig("wgmma", defines, inputs, splits, items, dialect.compute_units, directives)
 
 
-def _in_place(plan: Plan, placements: Placements, factor: str) -> Stored | None:
-    """The accelerator rounds f32 to tf32 as it loads. Only 16-bit factors may lie across k."""
-    type_, staging = getattr(plan.problem, factor).type, getattr(plan.arithmetic, factor)
+def _in_place(plan: Plan, placements: Placements, name: str) -> AlignedInput | None:
+    """TMA can round f32 to tf32 as it loads. Only 16-bit inputs may be strided along k."""
+    type_, staging = getattr(plan.problem, name).type, getattr(plan.arithmetic, name)
     rounds = type_ == DType.F32 and staging == Staging(rounding="tf32")
-    stored = stored_form(plan, placements, factor)
-    if stored is None or not (rounds or is_verbatim(plan, factor)):
+    aligned = aligned_input(plan, placements, name)
+    if aligned is None or not (rounds or needs_no_conversion(plan, name)):
         return None
-    whole_boxes = factor == "src" or plan.strategy.unroll_m % 64 == 0
-    return stored if stored.along_k or (type_.bits == 16 and whole_boxes) else None
+    whole_boxes = name == "src" or plan.strategy.unroll_m % 64 == 0
+    return aligned if aligned.along_k or (type_.bits == 16 and whole_boxes) else None
 
 
-def _instruction(plan: Plan, factors: list[Stored | None]) -> Defines:
+def _instruction(plan: Plan, inputs: list[AlignedInput | None]) -> Defines:
     width, terms = plan.strategy.unroll_m, plan.arithmetic.dot.terms
     sums = width // 2
-    formats = ".".join(PTX_FORMATS[format_of(plan, name)] for name in ("src", "weights"))
-    across = [f", {int(x is not None and not x.along_k)}" for x in reversed(factors)]
+    formats = ".".join(ptx_format(plan, name) for name in ("src", "weights"))
+    transposes = [f", {int(x is not None and not x.along_k)}" for x in reversed(inputs)]
     text = (
         f"{{.reg .pred p; setp.ne.u32 p, %{sums + 2}, 0; "
         f"wgmma.mma_async.sync.aligned.m64n{width}k{terms}.f32.{formats} "
         f"{{{', '.join(f'%{e}' for e in range(sums))}}}, %{sums}, %{sums + 1}, p, 1, 1"
-        f"{''.join(across) if terms == 16 else ''};}}"
+        f"{''.join(transposes) if terms == 16 else ''};}}"
     )
     return {
         "INSTRUCTION": f'"{text}"',
@@ -101,12 +97,12 @@ def _chunk_defines(plan: Plan, reduction: TensorReduction) -> Defines:
     return {
         "CHUNK": reduction.chunks.chunk or 0,
         "CHUNK_SCALES": len(reduction.chunks.scales),
-        "CHUNK_LEVEL": initialiser(words),
+        "CHUNK_LEVEL": initializer(words),
     }
 
 
-def _stores_in_runs(plan: Plan, placements: Placements) -> bool:
+def _allows_wide_stores(plan: Plan, placements: Placements) -> bool:
     """Whether dst takes eight 16-bit outputs, or two of 32 bits, in one aligned store."""
-    size, layout = plan.gemm.c_type.itemsize, layout_of(plan, "dst", placements["dst"])
-    starts = (layout.offset, layout.j_step, *layout.batch_steps, plan.gemm.m * size)
-    return size > 1 and layout.i_step == size and all(x % (32 // size) == 0 for x in starts)
+    size, strides = plan.gemm.c_type.itemsize, strides_of(plan, "dst", placements["dst"])
+    starts = (strides.offset, strides.j_step, *strides.batch_steps, plan.gemm.m * size)
+    return size > 1 and strides.i_step == size and all(x % (32 // size) == 0 for x in starts)

@@ -127,10 +127,8 @@ def _pipelined_iteration(
             # The store transposes: one element at a time, and two lanes conflict in each bank.
             neighbours, stores = min(_LANES_ALONG_K[family], depth), 2 * elements / lanes
         else:
-            neighbours, stores = (
-                min(strategy.wg_m * strategy.wg_n // sharers * width, lanes * per_load),
-                vector_loads,
-            )
+            neighbours = min(strategy.wg_m * strategy.wg_n // sharers * width, lanes * per_load)
+            stores = vector_loads
         lines = max(vector_loads, elements / min(neighbours, _LINE_BYTES / access.itemsize))
         copy_port += lines / CACHE_LINES_PER_CYCLE + max(
             stores, elements * size / arch.slm_bytes_per_cycle

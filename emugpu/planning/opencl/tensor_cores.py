@@ -16,7 +16,7 @@ from emugpu.devices.strategy import Strategy, panel_depth
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import matrix_dot
 from emugpu.plans.launches import ceil_div, round_up
-from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, storage_type
+from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, element_bytes
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
@@ -32,7 +32,7 @@ _REPACKED_PER_NS = 500
 
 class TensorTile(NamedTuple):
     kernel: str
-    weights: str  # "narrow" if the tile is only for quantized weights, and otherwise "wide"
+    weights: str  # "quantized" if the tile is only for such weights, and otherwise "plain"
     unroll_m: int
     unroll_n: int
     wg_m: int
@@ -47,8 +47,8 @@ class TensorTile(NamedTuple):
         sizes = f"{self.unroll_m * self.wg_m}x{self.unroll_n * self.wg_n}"
         return f"{self.kernel}-{sizes}-{self.wg_m}x{self.wg_n}-{self.panel_bytes}"
 
-    def strategy(self, element_bytes: int) -> Strategy:
-        depth = self.panel_bytes // element_bytes
+    def strategy(self, itemsize: int) -> Strategy:
+        depth = self.panel_bytes // itemsize
         return Strategy(
             unroll_m=self.unroll_m,
             unroll_n=self.unroll_n,
@@ -77,11 +77,8 @@ def tensor_reduction(plan: Plan, unit: str) -> TensorReduction | None:
     """None unless `unit` has the plan's instruction, and the kernels can sum in its order."""
     arithmetic, params, gemm = plan.arithmetic, plan.problem.attrs.params(), plan.gemm
     dot = arithmetic.dot
-    if (
-        unit != "hopper"
-        or not dot.factors
-        or dot != matrix_dot(unit, *dot.factors, dot.accumulator)
-    ):
+    own_dot = unit == "hopper" and dot.factors and matrix_dot(unit, *dot.factors, dot.accumulator)
+    if dot != own_dot:
         return None
     if any(x.operand in params and params[x.operand].has_groups for x in arithmetic.steps):
         return None
@@ -142,7 +139,7 @@ def _streamed_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction
     """It cannot take fp8, for which `mma.sync` gives other bits than `wgmma`."""
     sizes = (strategy.unroll_m, strategy.unroll_n, strategy.wg_m, strategy.wg_n)
     tile_m, tile_n = strategy.unroll_m * strategy.wg_m, strategy.unroll_n * strategy.wg_n
-    size, depth = _element_bytes(plan), panel_depth(strategy)
+    size, depth = element_bytes(plan.arithmetic.dot), panel_depth(strategy)
     return (
         size > 1
         and reduction.chunks is None
@@ -160,23 +157,17 @@ def _streamed_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction
 ACCEPTS = {"wgmma": _wgmma_accepts, "streamed": _streamed_accepts}
 
 
-def _element_bytes(plan: Plan) -> int:
-    return storage_type(plan.arithmetic.dot, "src").itemsize
-
-
 def ranked_tensor_tiles(
     plan: Plan, reduction: TensorReduction, units: int, kernels: Sequence[str] = tuple(ACCEPTS)
 ) -> list[Strategy]:
     """The tiles of `kernels` that can run the plan on so many compute units, the fastest first."""
-    size, is_quantized = (
-        _element_bytes(plan),
-        dequantizes_weights(plan.arithmetic, plan.gemm.a_type),
-    )
+    size = element_bytes(plan.arithmetic.dot)
+    is_quantized = dequantizes_weights(plan.arithmetic, plan.gemm.a_type)
     tiles = [
         tile
         for tile in tensor_tiles()
         if tile.kernel in kernels
-        and (is_quantized or tile.weights == "wide")
+        and (is_quantized or tile.weights == "plain")
         and ACCEPTS[tile.kernel](plan, tile.strategy(size), reduction)
     ]
     tiles.sort(key=lambda tile: _nanoseconds(plan, reduction, units, tile))
@@ -185,7 +176,7 @@ def ranked_tensor_tiles(
 
 def work_of(plan: Plan, reduction: TensorReduction, tile: TensorTile) -> tuple[int, float]:
     """The number of tiles, counted once for each split-K partition, and their 128-byte k panels."""
-    gemm, size = plan.gemm, _element_bytes(plan)
+    gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
     parts = reduction.count_parts(gemm.k)
     across = ceil_div(gemm.m, tile.unroll_m * tile.wg_m)
     down = ceil_div(gemm.n, tile.unroll_n * tile.wg_n)
@@ -194,7 +185,7 @@ def work_of(plan: Plan, reduction: TensorReduction, tile: TensorTile) -> tuple[i
 
 def _nanoseconds(plan: Plan, reduction: TensorReduction, units: int, tile: TensorTile) -> float:
     """A rough time, which is only used to rank tiles."""
-    gemm, size = plan.gemm, _element_bytes(plan)
+    gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
     tiles, panels = work_of(plan, reduction, tile)
     waves = ceil_div(tiles, units)
     time = waves * (tile.tile_ns + tile.panel_ns * panels)
@@ -204,8 +195,8 @@ def _nanoseconds(plan: Plan, reduction: TensorReduction, units: int, tile: Tenso
         time = max(time, waves * panels * busy * 128 * rows / _CACHE_BYTES_PER_NS)
         missing = -gemm.n % (16 * tile.wg_n) if gemm.n > 64 or tile.wg_n > 4 else 0
         time = max(time, _MISSING_ROW_NS * (missing + -gemm.m % tile.unroll_m) * panels)
-    boxes_fit = tile.kernel == "wgmma" and size == 2 and tile.unroll_m % 64 == 0
-    as_stored = gemm.a_type.bits == 8 * size and (gemm.transa or boxes_fit)
-    if tile.weights == "wide" and not as_stored:
+    tma_transposes = tile.kernel == "wgmma" and size == 2 and tile.unroll_m % 64 == 0
+    as_stored = gemm.a_type.bits == 8 * size and (gemm.transa or tma_transposes)
+    if tile.weights == "plain" and not as_stored:
         time += _REPACK_NS + gemm.m * gemm.k / _REPACKED_PER_NS
     return time

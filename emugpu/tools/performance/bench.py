@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from emugpu.backends.opencl.binding import FACTORS, described_placements, extent, operand_types
+from emugpu.backends.opencl.binding import (
+    INPUTS,
+    OUTPUTS,
+    described_placements,
+    extent,
+    operand_types,
+)
 from emugpu.backends.opencl.families import schedule_of
 from emugpu.backends.opencl.memory import upload
 from emugpu.backends.opencl.program import Program
@@ -22,11 +28,10 @@ from emugpu.problem.packed import Packed
 _DRAWN = 2**20 + 7
 _DELAY_STEPS_PER_LAUNCH = 40_000  # about 0.1 ms
 _MOST_LAUNCHES_AHEAD = 200
-_OUTPUTS = ("dst", "mask")
 
 
 class Bench:
-    """Random buffers that any number of plans share, each grown to the largest operand so far."""
+    """Times plans on shared buffers of random data, which grow to fit the largest operand."""
 
     def __init__(self, session: Session, seed: int = 0) -> None:
         self.session, self._seed = session, seed
@@ -35,7 +40,7 @@ class Bench:
         self._drawn: dict[tuple[str, DType], np.ndarray] = {}
 
     def source(self, plan: Plan) -> Source:
-        """What `seconds` would build. Equal sources are one program."""
+        """The source that `seconds` would build, for callers that build programs in advance."""
         dialect = self.session.dialect
         return schedule_of(with_kernel(plan, dialect), dialect, described_placements(plan)).source
 
@@ -44,28 +49,27 @@ class Bench:
         return statistics.median(self.samples(plan, repeats))
 
     def samples(self, plan: Plan, repeats: int) -> list[float]:
-        """One more call comes first, to warm up."""
+        """The time of each of `repeats` calls, after one more call that warms up."""
         if not plan.launches:
             return [0.0] * repeats
         session = self.session
         with session.reporting("time a kernel"):
-            program, buffers = (
-                Program(session, with_kernel(plan, session.dialect), described_placements(plan)),
-                self.buffers(plan),
-            )
+            plan = with_kernel(plan, session.dialect)
+            program = Program(session, plan, described_placements(plan))
+            buffers = self.buffers(plan)
             self.delay((repeats + 1) * (len(plan.launches) + 1))
             calls = [program.enqueue(session.queue, buffers) for _ in range(repeats + 1)]
             return [call.seconds for call in calls[1:]]
 
     def delay(self, launches: int) -> None:
-        """Occupy the device while so many launches are queued, to hide the host's pace."""
+        """Keep the device busy while the host queues that many launches, to run back to back."""
         steps = np.uint32(min(launches, _MOST_LAUNCHES_AHEAD) * _DELAY_STEPS_PER_LAUNCH)
         kernel = self.session.kernels(delay_source())["delay"]
         with self.session.lock:
             kernel(self.session.queue, (1,), (1,), self._sink, steps)
 
     def buffers(self, plan: Plan) -> dict[str, Any]:
-        """A scale or zero point whose value the plan knows has that value."""
+        """A buffer for each operand: random, except for scales and zero points of known value."""
         placements, params = described_placements(plan), plan.problem.attrs.params()
         found = {}
         for name, type_ in operand_types(plan).items():
@@ -73,13 +77,12 @@ class Bench:
                 value = np.array(params[name].value).astype(type_.numpy)
                 found[name] = upload(self.session, value, name).buffer
             else:
-                found[name] = self._buffer(
-                    name, type_, extent(placements[name], type_.itemsize).stop
-                )
+                size = extent(placements[name], type_.itemsize).stop
+                found[name] = self._buffer(name, type_, size)
         return found
 
     def arrays(self, plan: Plan) -> dict[str, Any]:
-        """The operands of the plan that was timed last, and its result, on the host."""
+        """Copy the operands of the plan that was timed last, and its result, to the host."""
         placements, buffers = described_placements(plan), self.buffers(plan)
         found: dict[str, Any] = {}
         for name, type_ in operand_types(plan).items():
@@ -97,7 +100,7 @@ class Bench:
         key = name, type_
         if key not in self._buffers or self._buffers[key].size < size:
             self.session.require_room(size, name)
-            if name in _OUTPUTS:
+            if name in OUTPUTS:
                 self._buffers[key] = self.session.allocate(size, name)
             else:
                 data = np.resize(self._draw(key), size // type_.itemsize)
@@ -108,9 +111,8 @@ class Bench:
         if key not in self._drawn:
             rng, type_ = np.random.default_rng([self._seed, len(self._drawn)]), key[1]
             values = rng.normal(size=_DRAWN) if type_.is_float else rng.integers(-128, 128, _DRAWN)
-            # A factor of 4 bits is packed, so both halves of its bytes count.
-            packed = type_.bits == 4 and key[0] in FACTORS
             values = np.abs(values) if type_ == DType.E8M0 else values
-            drawn = rng.integers(256, size=_DRAWN, dtype=np.uint8) if packed else None
-            self._drawn[key] = values.astype(type_.numpy) if drawn is None else drawn
+            self._drawn[key] = values.astype(type_.numpy)
+            if type_.bits == 4 and key[0] in INPUTS:  # each byte holds two elements
+                self._drawn[key] = rng.integers(256, size=_DRAWN, dtype=np.uint8)
         return self._drawn[key]

@@ -29,7 +29,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
         return
     layouts = itertools.cycle(_LAYOUTS)
     for tile in tensor_tiles():
-        if tile.weights == "narrow":
+        if tile.weights == "quantized":
             for layout in ("TN", "NN"):
                 yield (
                     f"tensor/{tile.name}/{layout}",
@@ -38,10 +38,13 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
             continue
         for format_ in ("f16", "tf32", "f8_e4m3")[: 3 if tile.kernel == "wgmma" else 2]:
             layout = next(layouts) if format_ == "f16" else "TN"
-            yield f"tensor/{tile.name}/{format_}", partial(_over_edges, format_, layout, tile)
+            yield f"tensor/{tile.name}/{format_}", partial(_partial_tiles, format_, layout, tile)
     for format_ in FORMATS:
         for layout in _LAYOUTS:
-            yield f"tensor/layouts/{format_}/{layout}", partial(_over_edges, format_, layout, None)
+            yield (
+                f"tensor/layouts/{format_}/{layout}",
+                partial(_partial_tiles, format_, layout, None),
+            )
         yield f"tensor/odd/{format_}", partial(_plain, format_, (2, 131, 301, 259))
         yield f"tensor/many_tiles/{format_}", partial(_plain, format_, (2200, 144, 4112))
     for format_, split in itertools.product(("bf16", "f8_e4m3"), _SPLITS):
@@ -63,7 +66,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
     yield "tensor/conv", _convolution
 
 
-def _over_edges(format_: str, layout: str, tile: TensorTile | None, rng: Rng) -> Invocation:
+def _partial_tiles(format_: str, layout: str, tile: TensorTile | None, rng: Rng) -> Invocation:
     """A call with full and partial tiles, and more k panels than buffers, the last one partial."""
     type_, options = format_options(format_)
     if format_ in ("f16", "bf16") and layout != "TT":

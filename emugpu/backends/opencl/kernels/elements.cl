@@ -1,7 +1,6 @@
-/* Elements: their bits in memory, and their values by the conversions of numerics/types.h.
+/* Loading, storing and converting single elements, with the conversions of numerics/types.h.
  *
- * Where a size or a type is a constant, each choice on it folds away.
- */
+ * When a size or a type is a compile-time constant, the branches on it are optimized away. */
 
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -14,11 +13,11 @@
 #define TILE_LOOP
 #endif
 
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
-#define APART __attribute__((noinline))
+#define NOINLINE __attribute__((noinline))
 
 #if NATIVE_HALF
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -36,25 +35,35 @@ EMU_INLINE void store_bits(__global uchar *at, int size, uint bits) {
     if (size == 1) *at = bits;
 }
 
-/* A quad is four neighbouring elements, aligned as a whole. It fills the first `size` words. */
-EMU_INLINE uint4 load_quad(__global const uchar *at, int size) {
+/* A vec4 is four adjacent elements, aligned as a whole. It fills the uint4's first `size` words. */
+EMU_INLINE uint4 load_vec4(__global const uchar *at, int size) {
     if (size == 4) return *(__global const uint4 *)at;
     if (size == 1) return (uint4)(*(__global const uint *)at, 0, 0, 0);
     uint2 words = *(__global const uint2 *)at;
     return (uint4)(words.x, words.y, 0, 0);
 }
 
-EMU_INLINE uint quad_element(uint4 quad, int index, int size) {
-    if (size == 1) return quad.x >> 8 * index & 0xFFu;
-    if (size == 2) return (index < 2 ? quad.x : quad.y) >> 16 * (index & 1) & 0xFFFFu;
-    return index == 0 ? quad.x : index == 1 ? quad.y : index == 2 ? quad.z : quad.w;
+EMU_INLINE uint vec4_element(uint4 vec, int index, int size) {
+    if (size == 1) return vec.x >> 8 * index & 0xFFu;
+    if (size == 2) return (index < 2 ? vec.x : vec.y) >> 16 * (index & 1) & 0xFFFFu;
+    return index == 0 ? vec.x : index == 1 ? vec.y : index == 2 ? vec.z : vec.w;
 }
 
-EMU_INLINE void store_quad(__global uchar *at, int size, uint4 q) {
+EMU_INLINE void store_vec4(__global uchar *at, int size, uint4 q) {
     if (size == 4) *(__global uint4 *)at = q;
     if (size == 2) *(__global uint2 *)at = (uint2)(q.x | q.y << 16, q.z | q.w << 16);
     if (size == 1) *(__global uint *)at = q.x | q.y << 8 | q.z << 16 | q.w << 24;
 }
+
+#if MATRIX_UNITS
+EMU_INLINE uint local_address(__local const uint4 *at) { return (uint)(size_t)at; }
+
+/* Loads four 8 x 8 matrices. Each lane gives one row's address, and gets a word of each matrix. */
+#define READ_MATRICES(kind, words, vec) \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" kind ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"((words)[0]), "=r"((words)[1]), "=r"((words)[2]), "=r"((words)[3]) \
+                 : "r"(local_address(vec)) : "memory")
+#endif
 
 EMU_INLINE int size_of(int type) {
 #define SIZE_CASE(name, bits) case TYPE_##name: return CEIL_DIV(bits, 8);
@@ -62,47 +71,47 @@ EMU_INLINE int size_of(int type) {
     return 0;
 }
 
-EMU_INLINE int integer(int type, uint code) {
-#define INTEGER_CASE(name, bits) case TYPE_##name: return emu_int_##name(code);
+EMU_INLINE int integer(int type, uint raw) {
+#define INTEGER_CASE(name, bits) case TYPE_##name: return emu_int_##name(raw);
     switch (type) { EMU_EACH_INTEGER_TYPE(INTEGER_CASE) }
     return 0;
 }
 
-EMU_INLINE float widen(int type, uint code) {
+EMU_INLINE float widen(int type, uint raw) {
 #if NATIVE_FP8
     if (type == TYPE_f8_e4m3) {
-        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(code) : "h"((ushort)code));
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(raw) : "h"((ushort)raw));
         type = TYPE_f16;
     }
 #endif
 #if PTX
-    if (type == TYPE_f8_e5m2) code <<= 8, type = TYPE_f16;
+    if (type == TYPE_f8_e5m2) raw <<= 8, type = TYPE_f16;
     if (type == TYPE_f16) {
         float x;
         asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}"
-            : "=f"(x) : "r"(code));
+            : "=f"(x) : "r"(raw));
         return x;
     }
 #elif NATIVE_HALF
-    if (type == TYPE_f16) return (float)as_half((ushort)code);
+    if (type == TYPE_f16) return (float)as_half((ushort)raw);
 #endif
-#define WIDEN_CASE(name, bits) case TYPE_##name: return emu_from_##name(code);
+#define WIDEN_CASE(name, bits) case TYPE_##name: return emu_from_##name(raw);
     switch (type) { EMU_EACH_TYPE(WIDEN_CASE) }
     return 0.0f;
 }
 
-/* The nearest element, with zeros above its bits. */
+/* Rounds x to `type`, and returns the bit pattern with zeros above it. */
 EMU_INLINE uint narrow(int type, float x) {
 #if PTX
-    ushort code;
+    ushort raw;
     if (type == TYPE_f16) {
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(x));
-        return code;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(raw) : "f"(x));
+        return raw;
     }
 #if MATRIX_UNITS
     if (type == TYPE_bf16) {
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(x));
-        return code;
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(raw) : "f"(x));
+        return raw;
     }
 #endif
 #elif NATIVE_HALF
@@ -113,5 +122,5 @@ EMU_INLINE uint narrow(int type, float x) {
     return 0;
 }
 
-/* An integer that a step wants unconverted, as the bits of a float. */
-EMU_INLINE float carry(int type, uint code) { return emu_float(integer(type, code)); }
+/* An integer's bits in a float, for an epilogue step that takes the integer unconverted. */
+EMU_INLINE float int_bits(int type, uint raw) { return emu_float(integer(type, raw)); }

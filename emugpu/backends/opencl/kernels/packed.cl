@@ -1,91 +1,88 @@
-/* 8-bit factors, packed first and then multiplied by the matrix units where there are any.
+/* 8-bit inputs, packed first and then multiplied, on NVIDIA's tensor cores if there are any.
  *
- * Integer sums are exact, so their order is free. `pack` copies each factor to [h / 16][row]
- * in strands of 16 bytes, with k padded by zeros to whole panels. After that no transpose,
- * stride or alignment matters, and `gemm` streams panels through BUFFERS_DEEP local buffers.
- */
+ * Integer sums are exact, so any order gives the same bits. `pack` copies each input to 16-byte
+ * vectors ("vecs") indexed [h / 16][row], and pads k with zeros to whole panels. `gemm` then needs
+ * no case for transposes or alignment, and streams panels through BUFFERS_DEEP local buffers. */
 
-#define STRANDS (DEPTH / 16)
-#define PANEL_STRANDS (STRANDS * (TILE_M + TILE_N))
+#define VECS (DEPTH / 16)
+#define PANEL_VECS (VECS * (TILE_M + TILE_N))
 
-/* One batch entry of a factor in the scratch buffer. Zero points need each row's total.
- * A `place` holds, in strands, the factor's start, its pitch, and the step to the next batch entry
- * (0 if all share one); then the index of its first total. */
-typedef struct { __global uint4 *strands; __global uint *totals; long pitch; } Packed;
+/* One batch entry of a packed input in the scratch buffer, with the row sums that zero points need.
+ * A `desc` holds the input's start, pitch and batch stride (0 if it is broadcast), counted in vecs,
+ * and then the index of its first row sum. */
+typedef struct { __global uint4 *vecs; __global uint *row_sums; long pitch; } Packed;
 
-#define PACKED_PARAMETERS __global uint4 *scratch, long4 packed_a, long4 packed_b
+#define PACKED_PARAMETERS __global uint4 *scratch, long4 desc_a, long4 desc_b
 
-EMU_INLINE Packed open_packed(const Call *call, __global uint4 *scratch, long4 place) {
+EMU_INLINE Packed open_packed(const Call *call, __global uint4 *scratch, long4 desc) {
     Packed packed;
-    packed.strands = scratch + place.x + call->batch * place.z;
-    packed.pitch = place.y;
-    packed.totals = (__global uint *)scratch + place.w + (place.z ? call->batch * place.y : 0);
+    packed.vecs = scratch + desc.x + call->batch * desc.z;
+    packed.pitch = desc.y;
+    packed.row_sums = (__global uint *)scratch + desc.w + (desc.z ? call->batch * desc.y : 0);
     return packed;
 }
 
-/* The matrix instruction gives a lane two neighbouring slots out of every 8. A's rows are shuffled
- * within each 16 so that these hold four neighbouring i, which are stored as one quad. */
+/* The matrix instruction gives a lane two adjacent slots out of every 8. A's rows are permuted
+ * within each 16 so that a lane gets four adjacent i, which it can store at once. */
 EMU_INLINE int slot_of_row(int i) { return (i & ~14) | (i & 12) >> 1 | (i & 2) << 2; }
 EMU_INLINE int slot_of_output(int lane, int e) { return e / 2 * 8 + lane % 4 * 2 + e % 2; }
 
-__kernel void clear_totals(PARAMETERS, PACKED_PARAMETERS) {
+__kernel void clear_row_sums(PARAMETERS, PACKED_PARAMETERS) {
     ((__global uint *)scratch)[get_global_id(0)] = 0;
 }
 
-/* A work-group packs PACK_ROWS rows of PACK_STRANDS strands. */
-EMU_INLINE void pack_strand(
+/* A work-group packs PACK_VECS vecs of each of PACK_ROWS rows. */
+EMU_INLINE void pack_vec(
     const Call *call, int side, Packed packed, uint group, uint groups_deep
 ) {
-    Factor factor = open_factor(call, side);
+    Input input = open_input(call, side);
     uint item = get_local_id(0);
-    bool along_k = factor.values.j_step == 1;
+    bool along_k = input.values.j_step == 1;
     int index =
-        group / groups_deep * PACK_ROWS + (along_k ? item / PACK_STRANDS : item % PACK_ROWS);
-    int strand =
-        group % groups_deep * PACK_STRANDS + (along_k ? item % PACK_STRANDS : item / PACK_ROWS);
-    int h = strand * 16;
-    if (index >= factor.end || strand >= CEIL_DIV(call->end_k, DEPTH) * STRANDS) return;
+        group / groups_deep * PACK_ROWS + (along_k ? item / PACK_VECS : item % PACK_ROWS);
+    int vec =
+        group % groups_deep * PACK_VECS + (along_k ? item % PACK_VECS : item / PACK_ROWS);
+    int h = vec * 16;
+    if (index >= input.end || vec >= CEIL_DIV(call->end_k, DEPTH) * VECS) return;
 
-    Row row = open_row(call, factor, side, index);
-    uint4 cells;
+    Row row = open_row(call, input, side, index);
+    uint4 words;
     if (h + 16 <= call->end_k && along_k && (size_t)row.data % 16 == 0) {
-        cells = *(__global const uint4 *)(row.data + h);
+        words = *(__global const uint4 *)(row.data + h);
     } else {
-        cells.x = load_cell(call, factor, row, side, h, false);
-        cells.y = load_cell(call, factor, row, side, h + 4, false);
-        cells.z = load_cell(call, factor, row, side, h + 8, false);
-        cells.w = load_cell(call, factor, row, side, h + 12, false);
+        words.x = load_packet(call, input, row, side, h, false);
+        words.y = load_packet(call, input, row, side, h + 4, false);
+        words.z = load_packet(call, input, row, side, h + 8, false);
+        words.w = load_packet(call, input, row, side, h + 12, false);
     }
-    packed.strands[strand * packed.pitch + EITHER(side, slot_of_row(index), index)] = cells;
+    packed.vecs[vec * packed.pitch + A_OR_B(side, slot_of_row(index), index)] = words;
 
     if (ZERO_POINT(1 - side)) {
-        uint total = 0;
+        uint row_sum = 0;
         UNROLLED for (int c = 0; c < 4; c++) {
-            uint cell = quad_element(cells, c, 4);
-            total = EITHER(side, link(total, cell, FOUR_ONES), link(total, FOUR_ONES, cell));
+            uint word = vec4_element(words, c, 4);
+            row_sum = A_OR_B(side, madd(row_sum, word, FOUR_ONES), madd(row_sum, FOUR_ONES, word));
         }
-        atomic_add(packed.totals + index, total);
+        atomic_add(packed.row_sums + index, row_sum);
     }
 }
 
-__kernel __attribute__((reqd_work_group_size(PACK_ROWS * PACK_STRANDS, 1, 1)))
+__kernel __attribute__((reqd_work_group_size(PACK_ROWS * PACK_VECS, 1, 1)))
 void pack(PARAMETERS, PACKED_PARAMETERS) {
     const Call call = THIS_CALL;
-    uint groups_deep = CEIL_DIV(CEIL_DIV(call.end_k, DEPTH) * STRANDS, PACK_STRANDS);
+    uint groups_deep = CEIL_DIV(CEIL_DIV(call.end_k, DEPTH) * VECS, PACK_VECS);
     uint group = get_group_id(0), groups_a = CEIL_DIV(call.end_m, PACK_ROWS) * groups_deep;
     if (group < groups_a) {
-        if (packed_a.z || call.batch == 0)
-            pack_strand(&call, SIDE_A, open_packed(&call, scratch, packed_a), group, groups_deep);
-    } else if (packed_b.z || call.batch == 0) {
-        pack_strand(&call, SIDE_B, open_packed(&call, scratch, packed_b), group - groups_a,
+        if (desc_a.z || call.batch == 0)
+            pack_vec(&call, SIDE_A, open_packed(&call, scratch, desc_a), group, groups_deep);
+    } else if (desc_b.z || call.batch == 0) {
+        pack_vec(&call, SIDE_B, open_packed(&call, scratch, desc_b), group - groups_a,
             groups_deep);
     }
 }
 
 #if MATRIX_UNITS
-EMU_INLINE uint local_address(__local const uint4 *at) { return (uint)(size_t)at; }
-
-EMU_INLINE void copy_strand(__local uint4 *to, __global const uint4 *from) {
+EMU_INLINE void copy_vec(__local uint4 *to, __global const uint4 *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                  :: "r"(local_address(to)), "l"(from) : "memory");
 }
@@ -96,31 +93,24 @@ EMU_INLINE void await_oldest_panel(void) {
     asm volatile("cp.async.wait_group " PANELS_IN_FLIGHT ";" ::: "memory");
 }
 
-/* Four matrices of 8 strands. Each lane names one strand, and gets one word of each matrix. */
-EMU_INLINE void read_matrices(uint *words, __local const uint4 *strand) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(local_address(strand)) : "memory");
-}
+/* A work-item's share of its thread's rows, for 32 k indices. */
+typedef struct { uint a[UNROLL_M / 8][2], b[UNROLL_N / 16][4]; } Fragments;
 
-/* A work-item's share of 32 terms of its thread's rows. */
-typedef struct { uint a[UNROLL_M / 8][2], b[UNROLL_N / 16][4]; } Terms;
-
-EMU_INLINE void read_terms(Terms *terms, __local const uint4 *a, __local const uint4 *b) {
+EMU_INLINE void read_frags(Fragments *frags, __local const uint4 *a, __local const uint4 *b) {
     int lane = LANE;
     UNROLLED for (int x = 0; x < UNROLL_M / 16; x++)
-        read_matrices(terms->a[2 * x], a + lane / 8 % 2 * TILE_M + lane / 16 * 8 + lane % 8
-            + x * 16);
+        READ_MATRICES("", frags->a[2 * x],
+            a + lane / 8 % 2 * TILE_M + lane / 16 * 8 + lane % 8 + x * 16);
     UNROLLED for (int y = 0; y < UNROLL_N / 16; y++)
-        read_matrices(terms->b[y], b + lane / 16 * TILE_N + lane % 16 + y * 16);
+        READ_MATRICES("", frags->b[y], b + lane / 16 * TILE_N + lane % 16 + y * 16);
 }
 
-EMU_INLINE void multiply(uint *sums, const Terms *terms) {
+EMU_INLINE void multiply(uint *sums, const Fragments *frags) {
     UNROLLED for (int y = 0; y < UNROLL_N / 16; y++) {
         UNROLLED for (int step = 0; step < UNROLL_M / 8; step++) {
             int x = y % 2 ? UNROLL_M / 8 - 1 - step : step;
             uint *upper = sums + 2 * y * ITEM_M + 2 * x, *lower = upper + ITEM_M;
-            const uint *a = terms->a[x], *b = terms->b[y];
+            const uint *a = frags->a[x], *b = frags->b[y];
             asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." B_PTX_BYTE "." A_PTX_BYTE ".s32 "
                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                 : "+r"(upper[0]), "+r"(upper[1]), "+r"(lower[0]), "+r"(lower[1])
@@ -129,60 +119,60 @@ EMU_INLINE void multiply(uint *sums, const Terms *terms) {
     }
 }
 #else
-EMU_INLINE void copy_strand(__local uint4 *to, __global const uint4 *from) { *to = *from; }
+EMU_INLINE void copy_vec(__local uint4 *to, __global const uint4 *from) { *to = *from; }
 EMU_INLINE void end_panel(void) {}
 EMU_INLINE void await_oldest_panel(void) {}
 
-/* The same outputs in the same lanes, from all 32 terms of the work-item's own rows. */
-typedef struct { uint4 a[2][ITEM_M], b[2][ITEM_N]; } Terms;
+/* Without tensor cores a lane computes the same outputs, from 32 elements of each of its rows. */
+typedef struct { uint4 a[2][ITEM_M], b[2][ITEM_N]; } Fragments;
 
-EMU_INLINE void read_terms(Terms *terms, __local const uint4 *a, __local const uint4 *b) {
+EMU_INLINE void read_frags(Fragments *frags, __local const uint4 *a, __local const uint4 *b) {
     TILE_LOOP for (int s = 0; s < 2; s++) {
         TILE_LOOP for (int i = 0; i < ITEM_M; i++)
-            terms->a[s][i] = a[s * TILE_M + slot_of_output(LANE, i)];
+            frags->a[s][i] = a[s * TILE_M + slot_of_output(LANE, i)];
         TILE_LOOP for (int j = 0; j < ITEM_N; j++)
-            terms->b[s][j] = b[s * TILE_N + LANE / 4 + j * 8];
+            frags->b[s][j] = b[s * TILE_N + LANE / 4 + j * 8];
     }
 }
 
-EMU_INLINE void multiply(uint *sums, const Terms *terms) {
+EMU_INLINE void multiply(uint *sums, const Fragments *frags) {
     TILE_LOOP for (int s = 0; s < 2; s++) {
         TILE_LOOP for (int e = 0; e < ITEM_M * ITEM_N; e++) {
-            uint4 a = terms->a[s][e % ITEM_M], b = terms->b[s][e / ITEM_M];
-            sums[e] = link(link(link(link(sums[e], a.x, b.x), a.y, b.y), a.z, b.z), a.w, b.w);
+            uint4 a = frags->a[s][e % ITEM_M], b = frags->b[s][e / ITEM_M];
+            sums[e] = madd(madd(madd(madd(sums[e], a.x, b.x), a.y, b.y), a.z, b.z), a.w, b.w);
         }
     }
 }
 #endif
 
-/* The first strand that a work-item copies. Past the last row lie other strands or spare room,
- * whose outputs are never stored. */
-EMU_INLINE __global const uint4 *first_strand(Packed packed, int side, int first_row) {
-    return packed.strands + first_row + THIS_ITEM % TILE(side)
+/* The first vec that a work-item copies. Rows past the end read other vecs or spare room, and their
+ * outputs are never stored. */
+EMU_INLINE __global const uint4 *first_vec(Packed packed, int side, int first_row) {
+    return packed.vecs + first_row + THIS_ITEM % TILE(side)
         + THIS_ITEM / TILE(side) * packed.pitch;
 }
 
 EMU_INLINE void copy_panel(__local uint4 *to, __global const uint4 *from, long pitch, int side) {
-    if (ITEMS > STRANDS * TILE(side) && THIS_ITEM >= STRANDS * TILE(side)) return;
-    TILE_LOOP for (int place = 0; place < STRANDS * TILE(side); place += ITEMS)
-        copy_strand(to + THIS_ITEM + place, from + place / TILE(side) * pitch + place % TILE(side));
+    if (ITEMS > VECS * TILE(side) && THIS_ITEM >= VECS * TILE(side)) return;
+    TILE_LOOP for (int at = 0; at < VECS * TILE(side); at += ITEMS)
+        copy_vec(to + THIS_ITEM + at, from + at / TILE(side) * pitch + at % TILE(side));
 }
 
 __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
     /* Unaligned, the asynchronous copies run at about half speed. */
-    __local uint4 panels[BUFFERS_DEEP * PANEL_STRANDS] __attribute__((aligned(128)));
+    __local uint4 panels[BUFFERS_DEEP * PANEL_VECS] __attribute__((aligned(128)));
     const Call call = THIS_CALL;
     int first_i = call.start_m + GROUP_M * TILE_M, first_j = call.start_n + GROUP_N * TILE_N;
-    Packed a = open_packed(&call, scratch, packed_a), b = open_packed(&call, scratch, packed_b);
-    __global const uint4 *from_a = first_strand(a, SIDE_A, first_i);
-    __global const uint4 *from_b = first_strand(b, SIDE_B, first_j);
+    Packed a = open_packed(&call, scratch, desc_a), b = open_packed(&call, scratch, desc_b);
+    __global const uint4 *from_a = first_vec(a, SIDE_A, first_i);
+    __global const uint4 *from_b = first_vec(b, SIDE_B, first_j);
 
     int count = CEIL_DIV(call.end_k, DEPTH);
     TILE_LOOP for (int panel = 0; panel < BUFFERS_DEEP; panel++) {
         if (panel < count) {
-            copy_panel(panels + panel * PANEL_STRANDS, from_a, a.pitch, SIDE_A);
-            copy_panel(panels + panel * PANEL_STRANDS + STRANDS * TILE_M, from_b, b.pitch, SIDE_B);
-            from_a += STRANDS * a.pitch, from_b += STRANDS * b.pitch;
+            copy_panel(panels + panel * PANEL_VECS, from_a, a.pitch, SIDE_A);
+            copy_panel(panels + panel * PANEL_VECS + VECS * TILE_M, from_b, b.pitch, SIDE_B);
+            from_a += VECS * a.pitch, from_b += VECS * b.pitch;
         }
         if (panel == BUFFERS_DEEP - 1) await_oldest_panel();
         end_panel();
@@ -192,30 +182,30 @@ __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
     barrier(CLK_LOCAL_MEM_FENCE);
 
     __local const uint4 *own_a = panels + THREAD_M * UNROLL_M;
-    __local const uint4 *own_b = panels + STRANDS * TILE_M + THREAD_N * UNROLL_N;
-    Terms terms, next;
+    __local const uint4 *own_b = panels + VECS * TILE_M + THREAD_N * UNROLL_N;
+    Fragments frags, next;
     int current = 0;
-    read_terms(&terms, own_a, own_b);
+    read_frags(&frags, own_a, own_b);
     ROLLED for (int left = count; left > 0; left--) {
-        TILE_LOOP for (int s = 2; s < STRANDS; s += 2) {
-            read_terms(&next, own_a + current + s * TILE_M, own_b + current + s * TILE_N);
-            multiply(sums, &terms);
-            terms = next;
+        TILE_LOOP for (int s = 2; s < VECS; s += 2) {
+            read_frags(&next, own_a + current + s * TILE_M, own_b + current + s * TILE_N);
+            multiply(sums, &frags);
+            frags = next;
         }
         /* After the barrier the next panel is complete, and nobody reads this one any more. */
         await_oldest_panel();
         barrier(CLK_LOCAL_MEM_FENCE);
         __local uint4 *spent = panels + current;
-        current = current == (BUFFERS_DEEP - 1) * PANEL_STRANDS ? 0 : current + PANEL_STRANDS;
-        read_terms(&next, own_a + current, own_b + current);
+        current = current == (BUFFERS_DEEP - 1) * PANEL_VECS ? 0 : current + PANEL_VECS;
+        read_frags(&next, own_a + current, own_b + current);
         if (left > BUFFERS_DEEP) {
             copy_panel(spent, from_a, a.pitch, SIDE_A);
-            copy_panel(spent + STRANDS * TILE_M, from_b, b.pitch, SIDE_B);
-            from_a += STRANDS * a.pitch, from_b += STRANDS * b.pitch;
+            copy_panel(spent + VECS * TILE_M, from_b, b.pitch, SIDE_B);
+            from_a += VECS * a.pitch, from_b += VECS * b.pitch;
         }
         end_panel();
-        multiply(sums, &terms);
-        terms = next;
+        multiply(sums, &frags);
+        frags = next;
     }
 
     Epilogue epilogue;
@@ -227,9 +217,9 @@ __kernel FULL_GROUP void gemm(PARAMETERS, PACKED_PARAMETERS) {
         Slice slice = {i, j + s * SLICE_N * COLUMN_STEP, call.end_m, call.end_n};
         float x[SLICE];
         TILE_LOOP for (int e = 0; e < SLICE; e++) {
-            uint total_a = B_ZERO_POINT ? a.totals[min(output_i(slice, e), call.end_m - 1)] : 0;
-            uint total_b = A_ZERO_POINT ? b.totals[min(output_j(slice, e), call.end_n - 1)] : 0;
-            x[e] = sum_value(centred(sums[s * SLICE + e], points, total_a, total_b));
+            uint row_sum_a = B_ZERO_POINT ? a.row_sums[min(output_i(slice, e), call.end_m - 1)] : 0;
+            uint row_sum_b = A_ZERO_POINT ? b.row_sums[min(output_j(slice, e), call.end_n - 1)] : 0;
+            x[e] = sum_value(with_zero_points(sums[s * SLICE + e], points, row_sum_a, row_sum_b));
         }
         finish(&epilogue, slice, x);
     }

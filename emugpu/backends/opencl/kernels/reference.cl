@@ -1,7 +1,7 @@
-/* The launches of the two reference implementations. A work-item makes one output at a time. */
+/* oneDNN's two reference implementations. A work-item computes one output at a time. */
 
 EMU_INLINE void compute_tile(const Call *call, int first_i, int first_j, int size_m, int size_n) {
-    Factor a = open_factor(call, SIDE_A), b = open_factor(call, SIDE_B);
+    Input a = open_input(call, SIDE_A), b = open_input(call, SIDE_B);
     Epilogue epilogue;
     open_epilogue(&epilogue, call);
     ROLLED for (int j = first_j; j < min(first_j + size_n, call->end_n); j++) {
@@ -9,10 +9,10 @@ EMU_INLINE void compute_tile(const Call *call, int first_i, int first_j, int siz
             Row row_a = open_row(call, a, SIDE_A, i), row_b = open_row(call, b, SIDE_B, j);
             Slice slice = {i, j, call->end_m, call->end_n};
             Value sum;
-            start_sums(call, slice, &sum);
+            init_sums(call, slice, &sum);
             for (int h = 0; h < call->end_k; h++) {
-                sum = link(sum, cell_value(load_cell(call, a, row_a, SIDE_A, h, true)),
-                           cell_value(load_cell(call, b, row_b, SIDE_B, h, true)));
+                sum = madd(sum, unpack(load_packet(call, a, row_a, SIDE_A, h, true)),
+                           unpack(load_packet(call, b, row_b, SIDE_B, h, true)));
             }
             float x = sum_value(sum);
             finish(&epilogue, slice, &x);
@@ -26,7 +26,7 @@ __kernel void gemm(PARAMETERS) {
     compute_tile(&call, 0, get_global_id(1), call.end_m, 1);
 #else
     long along_m = CEIL_DIV(call.end_m, UNROLL_M), along_n = CEIL_DIV(call.end_n, UNROLL_N);
-    long tiles = along_m * along_n * numbers->batch;
+    long tiles = along_m * along_n * info->batch;
     for (long tile = get_global_id(0); tile < tiles; tile += get_global_size(0)) {
         long rest = tile % (along_m * along_n);
         int x = M_FIRST ? rest % along_m : rest / along_n;

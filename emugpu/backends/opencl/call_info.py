@@ -1,6 +1,6 @@
-"""The sizes, strides and scalars of a call, as the struct `Numbers` of `kernels/operands.cl`.
+"""A call's sizes, strides and scalars, packed as the struct `CallInfo` of `kernels/operands.cl`.
 
-They reach a kernel in a buffer, so that other values need no other program.
+They are passed in a buffer, so that one compiled program serves any values.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ import numpy as np
 from emugpu.backends.opencl.binding import (
     Placement,
     Placements,
+    broadcast_strides,
     groups_of,
-    layout_of,
     operand_types,
-    steps_of,
+    strides_of,
 )
 from emugpu.plans.arithmetic import dropout_threshold
 from emugpu.plans.launches import ceil_div
@@ -31,10 +31,10 @@ TYPE_NUMBERS = {type_: number for number, type_ in enumerate(DType)}
 _LAYOUT = struct.Struct(f"{3 + MAX_BATCH_RANK}q{2 * (2 + MAX_BATCH_RANK)}I2i")
 
 
-def pack_numbers(
+def pack_call_info(
     plan: Plan, placements: Placements, operands: int = 0, with_scalars: bool = True
 ) -> bytes:
-    """`operands` is the kernel's OPERANDS, if that is more than the plan has."""
+    """The struct's bytes. Its array of layouts is padded to at least `operands` entries."""
     gemm, window, dropout = plan.gemm, plan.problem.window, plan.problem.attrs.dropout
     integers = [gemm.m, gemm.n, gemm.k]
     integers += (dropout.seed, dropout_threshold(dropout)) if dropout else (0, 0)
@@ -42,7 +42,7 @@ def pack_numbers(
     integers += (gemm.batch, *_padded(plan.problem.dst.shape[-3::-1]))
     if window:
         integers += (*window.output, *window.image, *window.stride, *window.padding)
-        integers += steps_of(placements["src"])[-3:]
+        integers += broadcast_strides(placements["src"])[-3:]
     else:
         integers += [0] * 15
     packed = struct.pack(f"{len(integers)}q", *integers)
@@ -55,10 +55,10 @@ def pack_numbers(
 
 
 def _layout(plan: Plan, name: str, type_: DType, placements: Placements) -> bytes:
-    layout = layout_of(plan, name, placements[name])
+    strides = strides_of(plan, name, placements[name])
     groups = (*groups_of(plan, name), *[1] * MAX_BATCH_RANK)[: 2 + MAX_BATCH_RANK]
     return _LAYOUT.pack(
-        *(layout.offset, layout.i_step, layout.j_step, *_padded(layout.batch_steps)),
+        *(strides.offset, strides.i_step, strides.j_step, *_padded(strides.batch_steps)),
         *(word for group in groups for word in _divisor(group)),
         TYPE_NUMBERS[type_],
         placements[name].packed,
@@ -76,9 +76,9 @@ def _padded(values: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _taps(window: Window, image: Placement, k: int) -> bytes:
-    """For each h: the bytes from the window's corner to its element, and that shift in each dim."""
+    """For each k index, the offset from the window's corner: in bytes, and along each dim."""
     channels = k // math.prod(window.kernel)
-    places = np.indices((channels, *window.kernel), np.int64).reshape(4, -1).T
-    places *= (1, *window.dilation)
-    offsets = (places * steps_of(image)[-4:]).sum(axis=1)
-    return np.column_stack([offsets, places[:, 1:]]).tobytes()
+    taps = np.indices((channels, *window.kernel), np.int64).reshape(4, -1).T
+    taps *= (1, *window.dilation)
+    offsets = (taps * broadcast_strides(image)[-4:]).sum(axis=1)
+    return np.column_stack([offsets, taps[:, 1:]]).tobytes()

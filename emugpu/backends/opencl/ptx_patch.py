@@ -1,7 +1,7 @@
-"""Getting Hopper's own instructions past a driver whose compiler has no option for them.
+"""Patching PTX to use Hopper's own instructions, which no OpenCL build option enables.
 
-The source holds them as marked comments. NVIDIA's driver gives a built program back as PTX text,
-and loads such text as a binary. In between, the comments are restored and the target is changed.
+The source holds them as marked comments. NVIDIA's driver returns a built program as PTX text, and
+accepts such text as a binary. In between, they are uncommented and the target is changed.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _LEAST_VERSION = (8, 6)
 
 
 class PatchRefused(Unsupported):
-    """The driver's PTX cannot be patched, or the driver does not take it back."""
+    """The driver's PTX cannot be patched, or the driver does not load the patched text."""
 
 
 def patched(ptx: str, directives: Sequence[str]) -> str:

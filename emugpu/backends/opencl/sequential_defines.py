@@ -1,11 +1,18 @@
-"""The defines that fit the kernels to a plan's strategy and to the layout of its operands."""
+"""The defines that fit a sequential kernel to a plan's strategy and its operands' layouts."""
 
 from __future__ import annotations
 
 import math
 
-from emugpu.backends.opencl.binding import FACTORS, Layout, Placements, layout_of, operand_types
-from emugpu.backends.opencl.source import Defines
+from emugpu.backends.opencl.binding import (
+    INPUTS,
+    OperandStrides,
+    Placements,
+    operand_types,
+    strides_of,
+)
+from emugpu.backends.opencl.packed import PACK_ROWS, PACK_VECS
+from emugpu.backends.opencl.source import Defines, strategy_defines
 from emugpu.devices.dialect import Dialect
 from emugpu.devices.strategy import panel_depth, uses_slm
 from emugpu.plans.launches import ceil_div, round_up
@@ -14,24 +21,14 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.gemm_desc import is_transposed
 
-PACK_ROWS = 32
-PACK_STRANDS = 8
-
 # A work-item with more outputs than this cannot keep them in any device's registers.
 _LARGEST_UNROLLED_TILE = 256
 
 
 def tiling_defines(plan: Plan, dialect: Dialect, kernel: KernelName) -> Defines:
     strategy = plan.strategy
-    defines: Defines = {
-        "LANES": strategy.subgroup_size,
-        "M_FIRST": strategy.loop_order == "mnk",
-        "UNROLL_M": strategy.unroll_m,
-        "UNROLL_N": strategy.unroll_n,
-        "WG_M": strategy.wg_m,
-        "WG_N": strategy.wg_n,
-        "DEPTH": panel_depth(strategy),
-    }
+    defines = strategy_defines(strategy)
+    defines |= {"M_FIRST": strategy.loop_order == "mnk", "DEPTH": panel_depth(strategy)}
     defines |= _TILINGS[kernel](plan, dialect)
     outputs = int(defines["ITEM_M"]) * int(defines["ITEM_N"])
     return defines | {"UNROLL_TILES": dialect.gpu and outputs <= _LARGEST_UNROLLED_TILE}
@@ -102,59 +99,61 @@ def _packed(plan: Plan, dialect: Dialect) -> Defines:
         "BUFFERS_DEEP": strategy.slm_buffers,
         "PANELS_IN_FLIGHT": f'"{strategy.slm_buffers - 2}"',
         "PACK_ROWS": PACK_ROWS,
-        "PACK_STRANDS": PACK_STRANDS,
+        "PACK_VECS": PACK_VECS,
     }
 
 
 _TILINGS = {"reference": _reference, "direct": _direct, "pipelined": _pipelined, "packed": _packed}
 
 
-def chain_of(plan: Plan, kernel: KernelName) -> str:
-    """The accumulator's type, or "DOT" for 4-byte dot products with zero points subtracted last.
+def accumulator_kind(plan: Plan, kernel: KernelName) -> str:
+    """The accumulator's type, or "DOT4" for 4-byte dot products with zero points subtracted last.
 
-    A convolution's padding is 0 after its zero point, and there may be no byte that stands for it.
+    A convolution's padding is 0 after the zero point is subtracted, which no byte may represent.
     """
     arithmetic = plan.arithmetic
     is_padded = plan.problem.window is not None and arithmetic.src.zero_point is not None
     keeps_bytes = arithmetic.accumulator == DType.S32 and not is_padded
-    return "DOT" if keeps_bytes and kernel in ("direct", "packed") else arithmetic.accumulator.name
+    return "DOT4" if keeps_bytes and kernel in ("direct", "packed") else arithmetic.accumulator.name
 
 
 def access_defines(
     plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName, run_m: int
 ) -> Defines:
-    """Along which axis each factor is read, and which operands move in quads.
+    """Which dim of A and of B is contiguous, and which operands move four elements at a time.
 
-    A CPU gains too little from either to be worth a program for each layout.
+    A CPU gains too little from either to be worth compiling a program for each layout.
     """
     gemm, strategy = plan.gemm, plan.strategy
     types = operand_types(plan)
-    layouts = {name: layout_of(plan, name, placements[name]) for name in types}
-    whole_m = _in_fours(gemm.m, round_up(strategy.block_m, strategy.unroll_m))
-    whole_n = _in_fours(gemm.n, round_up(strategy.block_n, strategy.unroll_n))
-    whole_k = _in_fours(gemm.k, plan.arithmetic.block_k)
+    all_strides = {name: strides_of(plan, name, placements[name]) for name in types}
+    whole_m = _multiples_of_4(gemm.m, round_up(strategy.block_m, strategy.unroll_m))
+    whole_n = _multiples_of_4(gemm.n, round_up(strategy.block_n, strategy.unroll_n))
+    whole_k = _multiples_of_4(gemm.k, plan.arithmetic.block_k)
 
     defines: Defines = {}
-    for side, name, whole_rows in zip("AB", FACTORS, (whole_m, whole_n), strict=True):
-        layout, size = layouts[name], types[name].itemsize
+    for side, name, whole_rows in zip("AB", INPUTS, (whole_m, whole_n), strict=True):
+        strides, size = all_strides[name], types[name].itemsize
         tuned = dialect.gpu and kernel in ("direct", "pipelined")
         tuned = tuned and not (name == "src" and plan.problem.window)
-        along_k = tuned and layout.j_step == size
+        along_k = tuned and strides.j_step == size
         if along_k:
-            layout = layout._replace(i_step=layout.j_step, j_step=layout.i_step)
-        quads = (whole_k if along_k else whole_rows) and _has_quads(layout, size)
+            strides = strides._replace(i_step=strides.j_step, j_step=strides.i_step)
+        vec4 = (whole_k if along_k else whole_rows) and _allows_vec4(strides, size)
         defines[f"{side}_ALONG_K"] = along_k
-        defines[f"{side}_QUADS"] = tuned and kernel == "pipelined" and quads
+        defines[f"{side}_VEC4"] = tuned and kernel == "pipelined" and vec4
     aligned = all(
-        _has_quads(layouts[name], gemm.c_type.itemsize) for name in ("dst", "old") if name in types
+        _allows_vec4(all_strides[name], gemm.c_type.itemsize)
+        for name in ("dst", "old")
+        if name in types
     )
-    return defines | {"C_QUADS": dialect.gpu and run_m % 4 == 0 and whole_m and aligned}
+    return defines | {"C_VEC4": dialect.gpu and run_m % 4 == 0 and whole_m and aligned}
 
 
-def _in_fours(*sizes: int) -> bool:
+def _multiples_of_4(*sizes: int) -> bool:
     return all(size % 4 == 0 for size in sizes)
 
 
-def _has_quads(layout: Layout, size: int) -> bool:
-    starts = (layout.offset, layout.j_step, *layout.batch_steps)
-    return layout.i_step == size and all(start % (4 * size) == 0 for start in starts)
+def _allows_vec4(strides: OperandStrides, size: int) -> bool:
+    starts = (strides.offset, strides.j_step, *strides.batch_steps)
+    return strides.i_step == size and all(start % (4 * size) == 0 for start in starts)

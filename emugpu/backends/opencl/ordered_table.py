@@ -1,4 +1,4 @@
-"""A plan's arithmetic as the words that `kernels/ordered.cl` reads. Its structs name them."""
+"""A plan's arithmetic as the table of words that `kernels/ordered.cl` interprets."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from emugpu.backends.opencl.binding import operand_types
-from emugpu.backends.opencl.numbers import TYPE_NUMBERS
+from emugpu.backends.opencl.call_info import TYPE_NUMBERS
 from emugpu.backends.opencl.source import FORMS, ROUNDINGS, form_of, operand_number, step_names
 from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.plan import Plan
@@ -16,19 +16,23 @@ from emugpu.plans.reduction import Level, Region
 from emugpu.plans.reduction_program import Accumulate, Init, Instruction, program_of
 from emugpu.problem.dtypes import DType
 
-KINDS = ("chain", "first_chain", "open", "join")
+KINDS = ("accumulate", "accumulate_first", "init", "combine")
 MAX_SCALES = 4
 
 _NEGATIVE_ZERO = -(2**31)
 _INDEXED_LIKE = {"weights_scale": 0, "src_scale": 1}  # any other scale is indexed like dst, 2
 
 
-class Table:
-    """`blocks` has the place of each kind of k block: by whether it is first, and last."""
+class OrderedTable:
+    """The table's words, laid out as the structs at the top of `ordered.cl`.
+
+    `blocks` gives the offset of each kind of k block, keyed by (is first, is last). `depth` is the
+    most partial sums that are live at once.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._names = plan, list(operand_types(plan))
-        self._pieces: list[np.ndarray] = []
+        self._arrays: list[np.ndarray] = []
         self._size = 0
         self._levels: dict[tuple[int, ...], int] = {}
         self._orders: dict[object, tuple[int, int, int]] = {}
@@ -48,14 +52,14 @@ class Table:
         self.blocks = {kind: self._block(size, *kind) for kind, size in sizes.items()}
 
     def __bytes__(self) -> bytes:
-        return np.concatenate(self._pieces).tobytes()
+        return np.concatenate(self._arrays).tobytes()
 
     def _add(self, words: Any) -> int:
-        """Returns their place."""
-        place = self._size
-        self._pieces.append(np.asarray(words, np.int32).ravel())
-        self._size += self._pieces[-1].size
-        return place
+        """Append words to the table, and return their offset."""
+        offset = self._size
+        self._arrays.append(np.asarray(words, np.int32).ravel())
+        self._size += self._arrays[-1].size
+        return offset
 
     def _block(self, size_k: int, first: bool, last: bool) -> int:
         arithmetic, gemm = self._plan.arithmetic, self._plan.gemm
@@ -85,23 +89,23 @@ class Table:
         if key not in self._orders:
             order = program_of(arithmetic, size_k, region)
             words = [self._instruction(each, old) for each in order.instructions]
-            terms = 0 if order.k_indices is None else self._add(order.k_indices)
-            self._orders[key] = self._add(words), len(words), terms
+            indices = 0 if order.k_indices is None else self._add(order.k_indices)
+            self._orders[key] = self._add(words), len(words), indices
             self.depth = max(self.depth, order.depth)
         return [*(each.start for each in box), *(each.stop for each in box), *self._orders[key]]
 
     def _instruction(self, instruction: Instruction, old: int) -> tuple[int, int, int]:
         if isinstance(instruction, Accumulate):
-            kind = "first_chain" if instruction.starts else "chain"
+            kind = "accumulate_first" if instruction.starts else "accumulate"
             return KINDS.index(kind), instruction.begin, instruction.end
         if isinstance(instruction, Init):
-            kind, part_type, term = "open", instruction.type, 0
+            kind, part_type, k = "init", instruction.type, 0
         else:
-            kind, part_type, term = "join", instruction.part_type, instruction.k
+            kind, part_type, k = "combine", instruction.part_type, instruction.k
         words = level_words(instruction.level, instruction.type, part_type, self._names, old)
         if words not in self._levels:
             self._levels[words] = self._add(words)
-        return KINDS.index(kind), self._levels[words], term
+        return KINDS.index(kind), self._levels[words], k
 
 
 def staging_words(staging: Staging, names: Sequence[str]) -> tuple[int, ...]:

@@ -1,14 +1,19 @@
-"""The kernels for one chain of plain terms: reference, direct, pipelined and packed."""
+"""Schedules for the sequential kernels: `reference`, `direct`, `pipelined` and `packed`."""
 
 from __future__ import annotations
 
-import struct
+import math
 from collections.abc import Iterator
 
 from emugpu.backends.opencl.binding import Placements, operand_types
-from emugpu.backends.opencl.numbers import pack_numbers
-from emugpu.backends.opencl.packing import plan_packing
+from emugpu.backends.opencl.call_info import pack_call_info
+from emugpu.backends.opencl.packed import plan_packing
 from emugpu.backends.opencl.schedule import Command, Schedule, spans_of, whole_spans
+from emugpu.backends.opencl.sequential_defines import (
+    access_defines,
+    accumulator_kind,
+    tiling_defines,
+)
 from emugpu.backends.opencl.source import (
     Defines,
     Source,
@@ -16,11 +21,10 @@ from emugpu.backends.opencl.source import (
     epilogue_defines,
     operand_number,
 )
-from emugpu.backends.opencl.specialise import access_defines, chain_of, tiling_defines
 from emugpu.devices.dialect import Dialect
 from emugpu.devices.strategy import slm_bytes
 from emugpu.plans.arithmetic import Staging
-from emugpu.plans.opencl_kernel import KernelName
+from emugpu.plans.opencl_kernel import KernelName, group_tile
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
@@ -28,33 +32,32 @@ from emugpu.problem.dtypes import DType
 def schedule(plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName) -> Schedule:
     strategy = plan.strategy
     packing = plan_packing(plan, placements) if kernel == "packed" else None
-    places = tuple(struct.pack("4q", *place) for place in packing.places) if packing else ()
+    descs, whole = packing.descs if packing else (), whole_spans(plan)
 
     def commands() -> Iterator[Command]:
-        if packing and packing.totals:
-            yield Command("clear_totals", whole_spans(plan), (packing.totals, 1, 1), None, places)
+        if packing and packing.row_sums:
+            yield Command("clear_row_sums", whole, (packing.row_sums, 1, 1), None, descs)
         if packing and plan.gemm.k:
-            yield Command("pack", whole_spans(plan), packing.gws, packing.lws, places)
+            yield Command("pack", whole, packing.gws, packing.lws, descs)
         for launch in plan.launches:
-            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, places)
+            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, descs)
 
-    cell = 1 if chain_of(plan, kernel) == "DOT" else plan.arithmetic.accumulator.itemsize
-    sums = strategy.unroll_m * strategy.wg_m * strategy.unroll_n * strategy.wg_n
+    keeps_bytes = accumulator_kind(plan, kernel) == "DOT4"
+    itemsize = 1 if keeps_bytes else plan.arithmetic.accumulator.itemsize
     return Schedule(
         _source(plan, dialect, placements, kernel),
-        pack_numbers(plan, placements),
-        len(operand_types(plan)),
+        pack_call_info(plan, placements),
         commands,
         scratch_bytes=packing.size if packing else None,
-        local_bytes=0 if kernel == "reference" else slm_bytes(strategy, cell),
-        sums_per_group=0 if kernel == "reference" else sums,
+        local_bytes=0 if kernel == "reference" else slm_bytes(strategy, itemsize),
+        sums_per_group=0 if kernel == "reference" else math.prod(group_tile(strategy)),
     )
 
 
 def _source(plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName) -> Source:
-    chain, options = chain_of(plan, kernel), []
-    defines: Defines = {f"CHAIN_{kind}": kind == chain for kind in ("F32", "F16", "S32", "DOT")}
-    if chain == "DOT" and dialect.integer_dot and not dialect.ptx:
+    accumulator, options = accumulator_kind(plan, kernel), []
+    defines: Defines = {f"ACC_{x}": x == accumulator for x in ("F32", "F16", "S32", "DOT4")}
+    if accumulator == "DOT4" and dialect.integer_dot and not dialect.ptx:
         signs = plan.gemm.a_type[0] + plan.gemm.b_type[0]
         defines["INTEGER_DOT"] = f"dot_4x8packed_{signs}_{'uint' if signs == 'uu' else 'int'}"
         options.append("-cl-std=CL3.0")
@@ -62,14 +65,14 @@ def _source(plan: Plan, dialect: Dialect, placements: Placements, kernel: Kernel
     defines |= access_defines(plan, dialect, placements, kernel, int(defines["RUN_M"]))
     defines |= epilogue_defines(plan, bool(defines["UNROLL_TILES"]))
     names = list(operand_types(plan))
-    defines |= _factor_defines("A", plan.gemm.a_type, plan.arithmetic.weights, names)
-    defines |= _factor_defines("B", plan.gemm.b_type, plan.arithmetic.src, names)
-    files = ("chain", "operands", "epilogue", "factors", kernel)
+    defines |= _input_defines("A", plan.gemm.a_type, plan.arithmetic.weights, names)
+    defines |= _input_defines("B", plan.gemm.b_type, plan.arithmetic.src, names)
+    files = ("multiply_add", "operands", "epilogue", "inputs", kernel)
     last = (None, "long4", "long4") if kernel == "packed" else ()
     return assemble(plan, dialect, defines, files, last, options)
 
 
-def _factor_defines(side: str, type_: DType, staging: Staging, names: list[str]) -> Defines:
+def _input_defines(side: str, type_: DType, staging: Staging, names: list[str]) -> Defines:
     defines: Defines = {
         "SIZE": type_.itemsize,
         "ZERO_POINT": operand_number(names, staging.zero_point),
