@@ -1,5 +1,7 @@
 """The whole `emugpu.matmul` call beside `numpy.matmul` in f32, on random data."""
 
+import itertools
+
 import pytest
 from workloads import BERT, LAYERS, THREADS, beside_numpy, random, square
 
@@ -88,3 +90,14 @@ def test_bias_gelu_residual(beside, gelu):
         lambda: emugpu.matmul(src, weights),
         "bias, GELU and residual, beside emugpu's bare product",
     )
+
+
+@pytest.mark.parametrize("device", ["iris-xe-96", "arc-b580", "h100"])
+def test_a_scale_that_changes_on_every_call(beside, device):
+    src, weights = random((1, 256)), random((256, 256))
+
+    def scaled_by(scales):
+        return lambda: emugpu.matmul(src, weights, scales={"src": next(scales)}, device=device)
+
+    changing, fixed = itertools.count(2.0, 1 / 64), itertools.repeat(2.0)
+    beside(scaled_by(changing), scaled_by(fixed), "a changing scale, beside a fixed one", threads=1)

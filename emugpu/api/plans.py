@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from emugpu.api.describe import describe, require_data
@@ -26,7 +27,7 @@ from emugpu.planning.entry import plan_for, with_sizes
 from emugpu.planning.prediction import predict
 from emugpu.plans import plan as planning
 from emugpu.plans.counts import Counts
-from emugpu.problem.problem import Problem, with_values
+from emugpu.problem.problem import Problem, copied, with_values
 from emugpu.problem.tensor import TensorDesc
 from emugpu.reports.plan_report import plan_text
 
@@ -46,14 +47,14 @@ class Plan(planning.Plan):
         Scalars, and post-ops without operands, may be left out: the plan knows them.
         """
         request, arrays, choices = self._bind(src, weights, options)
-        result = prepare(_prepare_run, request, choices, self).run(arrays)
+        result = prepare(_prepare_run, request, choices, self._without_values).run(arrays)
         return returned(result, options.get("out"))
 
     @in_default_float_mode
     def count(self, src: Any, weights: Any, **options: Any) -> Counts:
         """Run in checked mode, and return what it counted. Pass `out` to keep the result."""
         request, arrays, choices = self._bind(src, weights, options | {"backend": "emulator"})
-        bound, counted = _on_data(self, request), []
+        bound, counted = _on_data(self._without_values, request), []
         if choices.resident_on is not None:
             raise InvalidProblem("the emulator cannot read pyopencl arrays; pass NumPy ones")
         count = load_passes(bound, checked.load)
@@ -65,6 +66,11 @@ class Plan(planning.Plan):
     def predict(self) -> Prediction:
         """The time on `target`, from the model. Nothing runs."""
         return predict(self)
+
+    @cached_property
+    def _without_values(self) -> Plan:
+        """The plan without its scalars' values. It is the cache key, so they can change freely."""
+        return copied(self, problem=with_values(self.problem, {}))
 
     def _bind(
         self, src: Any, weights: Any, given: dict[str, Any]
@@ -94,11 +100,11 @@ def plan(src: Any, weights: Any, **options: Any) -> Plan:
     data, choices = split_options("plan", options)
     with DefaultFloatMode():
         request, arrays = collect(src, weights, **data)
-        # The plan remembers its scalars for `run`. In hex they tell 0.0 from -0.0.
-        values = scalar_values(arrays) if request.extras.scalars else None
-        in_hex = tuple([(name, value.hex()) for name, value in values.items()]) if values else ()
-        found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices), in_hex)
-    return found
+        found: Plan = prepare(_prepare_plan, request, resolve_options(arrays, **choices))
+        if not request.extras.scalars:
+            return found
+        problem = with_values(found.problem, scalar_values(arrays))
+    return copied(found, problem=problem, _without_values=found)
 
 
 def public_plan(problem: Problem, options: Options) -> Plan:
@@ -123,9 +129,8 @@ def check_options(options: Options) -> None:
         public_plan(Problem(one, one, one), options._replace(impl=None, strategy=None))
 
 
-def _prepare_plan(request: Request, options: Options, in_hex: tuple[tuple[str, str], ...]) -> Plan:
-    values = {name: float.fromhex(text) for name, text in in_hex}
-    return public_plan(with_values(describe(request), values), options)
+def _prepare_plan(request: Request, options: Options) -> Plan:
+    return public_plan(describe(request), options)
 
 
 def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
@@ -149,6 +154,6 @@ def _on_data(plan: Plan, request: Request) -> planning.Plan:
     require_like(plan.problem, problem)
     if plan.problem.has_runtime_dims:
         return with_sizes(plan, problem)
-    if problem == with_values(plan.problem, {}):
+    if problem == plan.problem:
         return plan
     return plan_for(problem, plan.device, plan.requested_impl, plan.requested)

@@ -39,9 +39,10 @@ def mma_arithmetic(problem: Problem, device: Device) -> Arithmetic:
 
 
 def vector_arithmetic(problem: Problem, device: Device) -> Arithmetic:
-    """f32 FMAs or exact s32 products, whichever dst's type is, accumulating onto the bias."""
-    dot, reduction = vector_dot(problem.dst.type), Reduction(problem.src.shape[-1])
-    return Arithmetic(dot, reduction, start="bias", stores_bits=dot.kind == "integer")
+    """Exact integer products for an s32 dst, or else f32 FMAs, accumulating onto the bias."""
+    is_integer = problem.dst.type == DType.S32
+    dot = vector_dot(DType.S32 if is_integer else DType.F32)
+    return Arithmetic(dot, Reduction(problem.src.shape[-1]), start="bias", stores_bits=is_integer)
 
 
 def _matrix_dot(problem: Problem, device: Device) -> Dot:

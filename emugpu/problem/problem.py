@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import PARAMS, TENSORS, Attributes, Param
@@ -13,6 +14,8 @@ from emugpu.problem.post_ops import Sum
 from emugpu.problem.tags import RUNTIME
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime, varying_dims
 from emugpu.problem.window import Window
+
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,15 @@ class Problem:
 def with_values(problem: Problem, values: Mapping[str, float]) -> Problem:
     """A copy whose scalar scales and zero points have these values. Those left out have none."""
     params = problem.attrs.params().items()
-    scalars = {name: replace(x, value=values.get(name)) for name, x in params if x.scalar}
-    return replace(problem, attrs=replace(problem.attrs, **scalars)) if scalars else problem  # type: ignore[arg-type]
+    scalars = {name: copied(x, value=values.get(name)) for name, x in params if x.scalar}
+    return copied(problem, attrs=copied(problem.attrs, **scalars)) if scalars else problem
+
+
+def copied(record: _Record, **changes: object) -> _Record:
+    """Like `dataclasses.replace`, but fast enough for every call, since it validates nothing."""
+    copy = object.__new__(type(record))
+    copy.__dict__.update(record.__dict__, **changes)
+    return copy
 
 
 def beta_of(problem: Problem) -> float:

@@ -8,6 +8,7 @@ from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
+from emugpu.problem.attributes import Attributes
 from emugpu.reports.vendor_terms import in_vendor_terms
 
 _SHARED_AMONG = {"threads": "within a work-group", "groups": "across work-groups"}
@@ -23,7 +24,7 @@ def arithmetic_fields(plan: Plan) -> dict[str, str]:
     src = _staging_text(arithmetic.src, arithmetic.dot, f"{problem.src.type} src")
     weights = _staging_text(arithmetic.weights, arithmetic.dot, f"{problem.weights.type} weights")
     start = f", starting from the {arithmetic.start}" * bool(arithmetic.start)
-    steps = [_step_text(step, one_block) for step in arithmetic.steps]
+    steps = [_step_text(step, problem.attrs, one_block) for step in arithmetic.steps]
     fields = {
         "staging": f"{src}; {weights}",
         "dot": dot_text(arithmetic.dot),
@@ -95,7 +96,7 @@ def _level_text(level: Level) -> str:
     if level.cuts is not None:
         text = f"{len(level.cuts) + 1} uneven {noun}s"
     elif level.parts is None:
-        text = f"a {noun} for every {level.chunk} products"
+        text = f"a {noun} for every {level.chunk} products" if level.chunk else "one sum of all k"
     else:
         text = f"{level.parts} {noun}{'s' * (level.parts > 1)}"
         text += f" that take k in chunks of {level.chunk}" * bool(level.chunk)
@@ -108,10 +109,16 @@ def _level_text(level: Level) -> str:
     return f"{text} ({', '.join(how)})"
 
 
-def _step_text(step: Step, one_block: bool) -> str:
+def _scalar_text(name: str, attrs: Attributes) -> str:
+    value = attrs.params()[name].value
+    return name if value is None else f"{name}={value:g}"
+
+
+def _step_text(step: Step, attrs: Attributes, one_block: bool) -> str:
     arguments = [step.operand] if step.operand else []
     if step.alpha_from or step.alpha or step.beta:
-        arguments.append(" * ".join(step.alpha_from) or f"{step.alpha:g}")
+        scalars = (_scalar_text(name, attrs) for name in step.alpha_from)
+        arguments.append(" * ".join(scalars) or f"{step.alpha:g}")
     arguments += [f"{step.beta:g}"] * bool(step.beta)
     text = f"{step.op}({', '.join(arguments)})" if arguments else _CONVERSIONS.get(step.op, step.op)
     if step.operand == "dst":

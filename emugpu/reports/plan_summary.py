@@ -42,8 +42,10 @@ def _kernel(plan: Plan) -> str:
         return f"PyTorch runs the {plan.impl} kernel"
     if plan.impl == plan.device.library:
         return f"{library} runs a GEMM kernel"
-    if plan.strategy.kind != "tiled":
+    if plan.impl.startswith("ref_"):
         cause = f"{library} has no fast kernel for this, so " * bool(plan.obstacles)
+        if plan.strategy.kind == "tiled":
+            return f"{cause}the arithmetic of the reference kernel {plan.impl} runs on faster tiles"
         return f"{cause}the slow reference kernel {plan.impl} runs"
     if plan.strategy.catalogue_id is not None:
         return f"{library} runs {plan.impl} kernel {plan.strategy.catalogue_id}"

@@ -93,3 +93,14 @@ def test_numbers_are_rounded_and_written_out():
         *("0 s", "64.11 ns", "12.41 us", "1.461 ms", "54.27 s", "50.13 min", "11,110 h")
     ]
     assert (rounded(123456.7), milliseconds(3007.52884325)) == ("123,500", "3,007,529")
+
+
+def test_a_reference_kernel_is_named_even_on_other_tiles(cli):
+    answer = cli("explain 8x8:8x8 --dt bf16 --device h100+onednn-2.3").splitlines()[0]
+    assert "no fast kernel" in answer
+    assert "reference kernel ref_gemm" in answer
+
+
+def test_a_scale_of_the_whole_sum_has_no_group_size(cli):
+    text = cli("explain 8x8:8x8 --dt f16:u4:f16 --attr-scales src:common:0.5")
+    assert "one sum of all k (times the src scale" in text

@@ -1,5 +1,7 @@
 """A scalar scale or zero point is an operand, so one plan serves all of its values."""
 
+import pickle
+
 import numpy as np
 import oracle
 import pytest
@@ -65,6 +67,17 @@ def test_a_plan_remembers_its_own_scale(rng):
         assert_same_bits(plan.run(src, weights), oracle.matmul(src, weights, output_scale=value))
         other = plan.run(src, weights, output_scale=7.0)
         assert_same_bits(other, oracle.matmul(src, weights, output_scale=7.0))
+
+
+def test_plans_that_differ_only_in_a_scale_share_their_cache_entries(rng):
+    src = random(rng, (4, 4), F32)
+    emugpu.plan(src, src, output_scale=0.5).run(src, src)
+    planned = prepare.cache_info().misses
+    for value in VALUES:
+        plan = pickle.loads(pickle.dumps(emugpu.plan(src, src, output_scale=value)))
+        assert_same_bits(plan.run(src, src), emugpu.gemm(src, src, alpha=value, impl="ref_gemm"))
+        assert f"mul(output_scale={value:g})" in str(plan)
+    assert prepare.cache_info().misses == planned + 1  # that of gemm
 
 
 def test_a_verbose_line_has_the_value_of_its_call(capsys, monkeypatch, rng):

@@ -172,3 +172,18 @@ def test_a_dot_does_not_count_against_a_budget():
         emugpu.matmul(np.ones((1, 1), "f4"), np.ones((1, 1), "f4"), device="h100")
     once = emugpu.plan(*[emugpu.TensorDesc((1, 1), "f32")] * 2, device="h100").predict().seconds
     assert log.violations({"budget_ms": 1.01e3 * once}) == []
+
+
+@triton.jit
+def _into_f16(a, b, out):
+    places = tl.reshape(tl.arange(0, 1024), (32, 32))
+    a, b, zeros = tl.load(a + places), tl.load(b + places), tl.zeros((32, 32), tl.float16)
+    tl.store(out + places, tl.dot(a, b, zeros, input_precision="ieee", out_dtype=tl.float16))
+
+
+def test_f32_blocks_are_summed_in_f32_even_into_f16(rng):
+    a, b = rng.standard_normal((2, 32, 32), np.float32)
+    out = torch.zeros(32, 32, dtype=torch.float16)
+    with emugpu.triton.emulate("h100"):
+        _into_f16[(1,)](torch.from_numpy(a), torch.from_numpy(b), out)
+    assert np.array_equal(out.numpy(), emugpu.matmul(a, b, impl="ref_gemm").astype(np.float16))
