@@ -66,7 +66,7 @@ def install(backend, claimed, real):
         types = [x.replace("tf32", "f32") for x in formats or (plan.gemm.b_type, plan.gemm.a_type)]
         fields = matrix_dot(real, *formats).unit_fields().values() if formats else ()
         soft = {"SOFT_SRC": f"TYPE_{types[0]}", "SOFT_WEIGHTS": f"TYPE_{types[1]}"}
-        return defines(plan, dialect) | soft | {"SOFT_UNIT": f"{{{', '.join(map(str, fields))}}}"}
+        return defines(plan, dialect) | soft | {"SOFT_UNIT": source.initializer(fields)}
 
     source._fixed_text = lambda names: text(names).replace(marker, INSTRUCTION + marker)
     dpas.defines_of = defines_of

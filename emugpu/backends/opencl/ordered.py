@@ -15,6 +15,7 @@ from emugpu.backends.opencl.source import (
     ROUNDINGS,
     Defines,
     assemble,
+    initializer,
     numbered,
     step_names,
 )
@@ -80,7 +81,7 @@ def _dot(plan: Plan, dialect: Dialect) -> tuple[str, Defines]:
         return "dot_vector", defines
     unit = dot.unit_fields()
     defines |= {f"UNIT_{name}": f"({value})" for name, value in unit.items()}
-    defines["UNIT_FIELDS"] = f"{{{', '.join(map(str, unit.values()))}}}"
+    defines["UNIT_FIELDS"] = initializer(unit.values())
     return "dot_unit", defines
 
 

@@ -6,8 +6,9 @@ import struct
 from typing import NamedTuple
 
 from emugpu.backends.opencl.binding import INPUTS, Placements, varies_over_batch
+from emugpu.backends.opencl.schedule import Command, whole_spans
 from emugpu.devices.strategy import panel_depth
-from emugpu.plans.launches import Range3, ceil_div, round_up
+from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.opencl_kernel import group_tile
 from emugpu.plans.plan import Plan
 
@@ -20,11 +21,9 @@ _PERMUTED_ROWS = 16
 
 
 class Packing(NamedTuple):
-    size: int  # in bytes
-    row_sums: int  # how many words at the start must be cleared before packing
-    descs: tuple[bytes, ...]  # the kernel arguments desc_a and desc_b
-    gws: Range3
-    lws: Range3
+    scratch_bytes: int | None = None
+    descs: tuple[bytes, ...] = ()  # the kernel arguments desc_a and desc_b
+    commands: tuple[Command, ...] = ()
 
 
 def plan_packing(plan: Plan, placements: Placements) -> Packing:
@@ -44,4 +43,6 @@ def plan_packing(plan: Plan, placements: Placements) -> Packing:
     across = ceil_div(gemm.m, PACK_ROWS) + ceil_div(gemm.n, PACK_ROWS)
     groups, items = across * ceil_div(vecs, PACK_VECS), PACK_ROWS * PACK_VECS
     size = (start_b + rows_b * vecs + max(group_tile(strategy))) * _VEC_BYTES
-    return Packing(size, row_sums_size // 4, descs, (groups * items, 1, gemm.batch), (items, 1, 1))
+    clear = Command("clear_row_sums", whole_spans(plan), (row_sums_size // 4, 1, 1), None, descs)
+    pack = Command("pack", whole_spans(plan), (groups * items, 1, gemm.batch), (items, 1, 1), descs)
+    return Packing(size, descs, tuple(each for each in (clear, pack) if each.gws[0]))

@@ -53,10 +53,9 @@ class Program:
                 stacklevel=2,
             )
             self._schedule, self._kernels = _build(session, plan, placements)
-        schedule = self._schedule
+        schedule, table = self._schedule, self._schedule.table
         self._info = session.upload(schedule.info, "the table of sizes")
-        tables = [] if schedule.table is None else [schedule.table]
-        self._tables = [session.upload(table, "the order of the sum") for table in tables]
+        self._tables = [] if table is None else [session.upload(table, "the order of the sum")]
         few = len(plan.launches) <= _LAUNCHES_KEPT
         self._commands = list(schedule.commands()) if few else None
 

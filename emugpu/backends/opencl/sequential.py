@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from emugpu.backends.opencl.binding import Placements, operand_types
 from emugpu.backends.opencl.call_info import pack_call_info
-from emugpu.backends.opencl.packed import plan_packing
-from emugpu.backends.opencl.schedule import Command, Schedule, spans_of, whole_spans
+from emugpu.backends.opencl.packed import Packing, plan_packing
+from emugpu.backends.opencl.schedule import Command, Schedule, spans_of
 from emugpu.backends.opencl.sequential_defines import (
     access_defines,
     accumulator_kind,
@@ -31,16 +31,12 @@ from emugpu.problem.dtypes import DType
 
 def schedule(plan: Plan, dialect: Dialect, placements: Placements, kernel: KernelName) -> Schedule:
     strategy = plan.strategy
-    packing = plan_packing(plan, placements) if kernel == "packed" else None
-    descs, whole = packing.descs if packing else (), whole_spans(plan)
+    packing = plan_packing(plan, placements) if kernel == "packed" else Packing()
 
     def commands() -> Iterator[Command]:
-        if packing and packing.row_sums:
-            yield Command("clear_row_sums", whole, (packing.row_sums, 1, 1), None, descs)
-        if packing and plan.gemm.k:
-            yield Command("pack", whole, packing.gws, packing.lws, descs)
+        yield from packing.commands
         for launch in plan.launches:
-            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, descs)
+            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, packing.descs)
 
     keeps_bytes = accumulator_kind(plan, kernel) == "DOT4"
     itemsize = 1 if keeps_bytes else plan.arithmetic.accumulator.itemsize
@@ -48,7 +44,7 @@ def schedule(plan: Plan, dialect: Dialect, placements: Placements, kernel: Kerne
         _source(plan, dialect, placements, kernel),
         pack_call_info(plan, placements),
         commands,
-        scratch_bytes=packing.size if packing else None,
+        scratch_bytes=packing.scratch_bytes,
         local_bytes=0 if kernel == "reference" else slm_bytes(strategy, itemsize),
         sums_per_group=0 if kernel == "reference" else math.prod(group_tile(strategy)),
     )

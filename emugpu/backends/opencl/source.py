@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -91,6 +91,10 @@ def delay_source() -> Source:
 
 def numbered(prefix: str, names: Sequence[str]) -> Defines:
     return {f"{prefix}_{name}": number for number, name in enumerate(names)}
+
+
+def initializer(words: Iterable[int]) -> str:
+    return f"{{{', '.join(map(str, words))}}}"
 
 
 def by_operand(values: Sequence[int | str]) -> str:

@@ -25,6 +25,7 @@ from emugpu.backends.opencl.source import (
     assemble,
     by_operand,
     epilogue_defines,
+    initializer,
     numbered,
     strategy_defines,
 )
@@ -147,10 +148,6 @@ def tensor_schedule(
     source = assemble(plan, dialect, _defines(plan, placements, config), files, last)
     source = source._replace(directives=config.directives)
     return Schedule(source, pack_call_info(plan, placements), commands, size, table.tobytes())
-
-
-def initializer(words: Sequence[int]) -> str:
-    return f"{{{', '.join(map(str, words))}}}"
 
 
 def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Defines:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from emugpu.backends.opencl.binding import INPUTS, Placements, operand_types, strides_of
 from emugpu.backends.opencl.ordered_table import level_words
-from emugpu.backends.opencl.source import Defines
+from emugpu.backends.opencl.source import Defines, initializer
 from emugpu.backends.opencl.split_k import partitions_of
 from emugpu.backends.opencl.tensor_cores import (
     LARGE_LOCAL_BYTES,
     AlignedInput,
     TensorConfig,
     aligned_input,
-    initializer,
     needs_no_conversion,
     ptx_format,
 )
