@@ -22,7 +22,7 @@ class KernelKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class StockKernel:
     """One kernel of the strategy tables: the problems that it is for, and its tiles."""
 
     arch: str
@@ -61,10 +61,10 @@ def kernel_key(arch: str, gemm: GemmDesc, accumulator: DType) -> KernelKey:
 
 
 @cache
-def recipes() -> tuple[Recipe, ...]:
+def stock_kernels() -> tuple[StockKernel, ...]:
     names = [field.name for field in fields(Strategy)]
     return tuple(
-        Recipe(
+        StockKernel(
             *_key(row),
             selectable=bool(row["selectable"]),
             strategy=Strategy(**{name: row[name] for name in names if name in row}),
@@ -75,8 +75,8 @@ def recipes() -> tuple[Recipe, ...]:
 
 
 @cache
-def recipes_for(key: KernelKey) -> tuple[Recipe, ...]:
-    return tuple(r for r in recipes() if (r.arch, r.family, r.transa, r.transb) == key)
+def stock_kernels_for(key: KernelKey) -> tuple[StockKernel, ...]:
+    return tuple(r for r in stock_kernels() if (r.arch, r.family, r.transa, r.transb) == key)
 
 
 @cache
@@ -100,7 +100,7 @@ def candidates(key: KernelKey) -> tuple[SelectionRow, ...]:
 def _named_strategy(key: KernelKey, row: Mapping[str, Any]) -> Strategy:
     """The strategy with a selection row's tile size, and its work-group size if it gives one."""
     names = [name for name in ("unroll_m", "unroll_n", "wg_m", "wg_n") if name in row]
-    strategies = (recipe.strategy for recipe in recipes_for(key))
+    strategies = (entry.strategy for entry in stock_kernels_for(key))
     return next(s for s in strategies if all(getattr(s, name) == row[name] for name in names))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emugpu.devices.catalogue import kernel_key, recipes_for
+from emugpu.devices.catalogue import kernel_key, stock_kernels_for
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, uses_slm
 from emugpu.plans.limits import exceeded_limit
@@ -17,8 +17,8 @@ def legal_strategies(plan: Plan, target: Device) -> tuple[Strategy, ...]:
     if accumulator == DType.S32 and plan.problem.window and not target.architecture.native_nocopy:
         # The int8 kernel packs its operands, which would build the whole im2col matrix.
         accumulator = DType.F32
-    recipes = recipes_for(kernel_key(target.arch, plan.gemm, accumulator))
-    strategies = [recipe.strategy for recipe in recipes]
+    stock_kernels = stock_kernels_for(kernel_key(target.arch, plan.gemm, accumulator))
+    strategies = [entry.strategy for entry in stock_kernels]
     if target.arch == "generic":
         # A CPU has one thread a core. Its local memory is only cache, and its barriers are slow.
         is_gpu = target.hw_threads > target.eu_count

@@ -9,13 +9,13 @@ from conformance.arrays import F16, F32, LAYOUTS, S8, S32, TYPES, U8, pick, rand
 from conformance.checks import IMPLEMENTATIONS, Expectation, agrees, opencl_is_slow, slow_on_opencl
 
 import emugpu
-from emugpu.devices.catalogue import recipes
+from emugpu.devices.catalogue import stock_kernels
 
 KINDS = {kind.__name__: kind for kind in (problems.nocopy, problems.ref_gemm, problems.anything)}
-RECIPES = {
+STOCK_KERNELS = {
     f"{r.arch}-{r.family}-{'NT'[r.transa]}{'NT'[r.transb]}-"
     f"{r.strategy.unroll_m}x{r.strategy.unroll_n}": r
-    for r in recipes()
+    for r in stock_kernels()
     if r.arch in ("gen9", "xe_lp")
 }
 
@@ -44,51 +44,49 @@ def test_every_backend(case, backend):
     expectation(kind, int(seed)).verify(backend=backend)
 
 
-def recipe_call(rng, recipe, m, n, k):
-    """A problem of column-major size m x n x k, forced on to this recipe."""
+def stock_call(rng, entry, m, n, k):
+    """A problem of column-major size m x n x k, forced on to this entry."""
     bytes_ = pick(rng, [S8, U8]), pick(rng, [S8, U8]), S32
-    types = {"f32": [F32] * 3, "f16": [F16] * 3, "int8": bytes_}[recipe.family]
-    src = transposed_if(recipe.transb, random(rng, (n, k), types[0]))
-    weights = transposed_if(recipe.transa, random(rng, (k, m), types[1]))
+    types = {"f32": [F32] * 3, "f16": [F16] * 3, "int8": bytes_}[entry.family]
+    src = transposed_if(entry.transb, random(rng, (n, k), types[0]))
+    weights = transposed_if(entry.transa, random(rng, (k, m), types[1]))
     device = (
-        "h100+onednn-2.3"
-        if recipe.arch == "hopper"
-        else emugpu.Device(arch=recipe.arch, eu_count=24)
+        "h100+onednn-2.3" if entry.arch == "hopper" else emugpu.Device(arch=entry.arch, eu_count=24)
     )
     options = problems.nocopy_options(rng, (n, m), types[2])
-    return Expectation(src, weights, device=device, strategy=recipe.strategy, **options)
+    return Expectation(src, weights, device=device, strategy=entry.strategy, **options)
 
 
 def test_there_are_64_strategies():
-    assert len(RECIPES) == 64
-    assert sum(recipe.selectable for recipe in RECIPES.values()) == 41
+    assert len(STOCK_KERNELS) == 64
+    assert sum(entry.selectable for entry in STOCK_KERNELS.values()) == 41
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", STOCK_KERNELS)
 def test_strategy_with_partial_tiles_and_several_k_blocks(name, rng, cpu_paths):
-    tile = RECIPES[name].strategy
+    tile = STOCK_KERNELS[name].strategy
     m, n = (unroll + int(rng.integers(1, unroll)) for unroll in (tile.unroll_m, tile.unroll_n))
     k = (tile.block_k or 1024) + int(rng.integers(1, 100))
-    call = recipe_call(rng, RECIPES[name], m, n, k)
+    call = stock_call(rng, STOCK_KERNELS[name], m, n, k)
     for label in cpu_paths(threads=[2]):
         call.verify(label)
     call.verify("checked", check=True)
 
 
-@slow_on_opencl(RECIPES)
+@slow_on_opencl(STOCK_KERNELS)
 def test_strategy_around_a_whole_number_of_work_groups(case, backend, rng):
     sizes = (255, 256, 257)
     for m, n in zip(sizes, rng.permutation(sizes).tolist(), strict=True):
         # The same attributes each time, so that OpenCL can keep its kernel.
         attributes = np.random.default_rng(list(case.encode()))
-        recipe_call(attributes, RECIPES[case], m, n, 5).verify(backend=backend)
+        stock_call(attributes, STOCK_KERNELS[case], m, n, 5).verify(backend=backend)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", STOCK_KERNELS)
 def test_strategy_on_cubes(name, rng):
     for size in (255, 256, 257):
-        recipe_call(rng, RECIPES[name], size, size, size).verify()
+        stock_call(rng, STOCK_KERNELS[name], size, size, size).verify()
 
 
 @pytest.mark.parametrize("src", TYPES)
@@ -134,10 +132,10 @@ def test_the_longest_chain_at_the_highest_rank(rng, backend):
 
 def test_every_strategy_of_the_h100(rng):
     """Each serves all four layouts, so one layout of each is drawn."""
-    hopper = [recipe for recipe in recipes() if recipe.arch == "hopper"]
-    for family, strategy in dict.fromkeys((recipe.family, recipe.strategy) for recipe in hopper):
+    hopper = [entry for entry in stock_kernels() if entry.arch == "hopper"]
+    for family, strategy in dict.fromkeys((entry.family, entry.strategy) for entry in hopper):
         layouts = (r for r in hopper if (r.family, r.strategy) == (family, strategy))
-        call = recipe_call(rng, pick(rng, layouts), 257, 255, 19)
+        call = stock_call(rng, pick(rng, layouts), 257, 255, 19)
         call.verify(repr(strategy))
         call.verify(f"{strategy!r}, checked", check=True)
     assert hopper

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import emugpu
-from emugpu.devices.catalogue import recipes
+from emugpu.devices.catalogue import stock_kernels
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "int8": np.int8}
 
@@ -22,16 +22,16 @@ def ones(shape, dtype, transposed=False):
     return array.swapaxes(-1, -2).copy().swapaxes(-1, -2) if transposed else array
 
 
-@pytest.mark.parametrize("index", range(0, len(recipes()), 2))
+@pytest.mark.parametrize("index", range(0, len(stock_kernels()), 2))
 def test_catalogued_kernels(index, rng):
-    recipe = recipes()[index]
+    entry = stock_kernels()[index]
     m, n, k = rng.integers(2, 150, 3)
-    dtype = DTYPES[recipe.family]
+    dtype = DTYPES[entry.family]
     assert_counts_agree(
-        ones((2, m, k), dtype, recipe.transb),
-        ones((k, n), dtype, recipe.transa),
-        device=emugpu.Device(recipe.arch, 4, library="onednn-2.3"),
-        strategy=recipe.strategy,
+        ones((2, m, k), dtype, entry.transb),
+        ones((k, n), dtype, entry.transa),
+        device=emugpu.Device(entry.arch, 4, library="onednn-2.3"),
+        strategy=entry.strategy,
     )
 
 

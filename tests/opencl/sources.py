@@ -1,7 +1,7 @@
 """A plan's OpenCL program, made without a device."""
 
 from emugpu.backends.opencl.binding import described_placements
-from emugpu.backends.opencl.families import schedule_of
+from emugpu.backends.opencl.dispatch import schedule_of
 from emugpu.planning.opencl.kernels import with_kernel
 
 

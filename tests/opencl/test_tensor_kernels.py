@@ -12,7 +12,7 @@ from opencl.sources import schedule_for, source_for
 
 import emugpu
 from emugpu import Strategy, TensorDesc
-from emugpu.backends.opencl import families, program
+from emugpu.backends.opencl import dispatch, program
 from emugpu.backends.opencl.ptx_patch import PatchRefused, patched
 from emugpu.backends.opencl.split_k import partitions_of
 from emugpu.devices.dialect import usual_dialect
@@ -119,7 +119,7 @@ def test_a_refused_patch_warns_once_and_keeps_the_bits(pretend, monkeypatch, rng
     """No driver but NVIDIA's gives PTX, so this one really does refuse."""
 
     def wanting_a_patch(plan, dialect, placements):
-        schedule = families.schedule_of(plan, dialect, placements)
+        schedule = dispatch.schedule_of(plan, dialect, placements)
         source = schedule.source._replace(directives=() if dialect.takes_patches else None)
         return schedule._replace(source=source)
 

@@ -16,7 +16,7 @@ from opencl.sources import source_for
 
 import emugpu
 from emugpu.backends.opencl.offline import compile_offline
-from emugpu.devices.catalogue import recipes
+from emugpu.devices.catalogue import stock_kernels
 from emugpu.devices.dialect import usual_dialect
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.problem.dtypes import DType
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.toolchain
 TESTS = Path(__file__).parents[1]
 INTEL_RUNTIME = TESTS.parent / ".venv-intel/lib/libintelocl.so"
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-SELECTABLE = [recipe for recipe in recipes() if recipe.is_onednn and recipe.selectable]
+SELECTABLE = [entry for entry in stock_kernels() if entry.is_onednn and entry.selectable]
 
 # The runtime has cl_khr_fp16 but does not promise its subnormals, so left to itself emugpu would
 # not use it. An unrolled f16 tile takes it minutes to compile, so only the others are unrolled.
@@ -120,27 +120,27 @@ def test_oclgrind_is_watching(under):
     assert "Invalid write" in log
 
 
-def recipe_name(recipe):
-    layout = "NT"[recipe.transa] + "NT"[recipe.transb]
-    return f"{recipe.arch}-{recipe.family}-{layout}-{strategy_name(recipe.strategy)}"
+def stock_name(entry):
+    layout = "NT"[entry.transa] + "NT"[entry.transb]
+    return f"{entry.arch}-{entry.family}-{layout}-{strategy_name(entry.strategy)}"
 
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
-@pytest.mark.parametrize("recipe", SELECTABLE, ids=recipe_name)
-def test_a_selectable_strategy_compiles(recipe):
-    strategy, dtype = recipe.strategy, recipe.family.replace("int8", "s8")
-    src = emugpu.TensorDesc((512, 4096), dtype, tag="ba" if recipe.transb else "ab")
-    weights = emugpu.TensorDesc((4096, 512), dtype, tag="ba" if recipe.transa else "ab")
-    plan = emugpu.plan(src, weights, device=emugpu.Device(recipe.arch), strategy=strategy)
+@pytest.mark.parametrize("entry", SELECTABLE, ids=stock_name)
+def test_a_selectable_strategy_compiles(entry):
+    strategy, dtype = entry.strategy, entry.family.replace("int8", "s8")
+    src = emugpu.TensorDesc((512, 4096), dtype, tag="ba" if entry.transb else "ab")
+    weights = emugpu.TensorDesc((4096, 512), dtype, tag="ba" if entry.transa else "ab")
+    plan = emugpu.plan(src, weights, device=emugpu.Device(entry.arch), strategy=strategy)
     source = source_for(plan, usual_dialect(plan.device))
-    code = compile_offline(source, recipe.arch)
-    print(recipe_name(recipe), code)
+    code = compile_offline(source, entry.arch)
+    print(stock_name(entry), code)
 
     # Eight lanes of f16 take a whole register, so 32 x 32 of them cannot fit.
     outputs = strategy.unroll_m * strategy.unroll_n // strategy.subgroup_size
     assert (code.spill_bytes > 0) == (outputs >= 128)
     assert code.private_bytes == 0
-    multiply = "mad" if dtype != "s8" else "dp4a" if recipe.arch == "xe_lp" else "mul"
+    multiply = "mad" if dtype != "s8" else "dp4a" if entry.arch == "xe_lp" else "mul"
     assert code.main_loop[multiply] >= outputs
 
 

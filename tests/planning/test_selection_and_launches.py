@@ -8,7 +8,7 @@ import pytest
 
 import emugpu
 from emugpu import Device, Strategy, Sum, TensorDesc
-from emugpu.devices.catalogue import KernelKey, recipes
+from emugpu.devices.catalogue import KernelKey, stock_kernels
 from emugpu.planning.onednn2 import nocopy
 from emugpu.planning.onednn2.selection import select
 from emugpu.planning.overrides import Overrides
@@ -41,7 +41,7 @@ def test_all_kernel_choices():
             int(row["unroll_n"]),
         ), row
         reached.add((*key, strategy))
-    intel = [recipe for recipe in recipes() if recipe.arch in ("gen9", "xe_lp")]
+    intel = [entry for entry in stock_kernels() if entry.arch in ("gen9", "xe_lp")]
     assert len(intel) == 64
     assert reached == {
         (r.arch, r.family, r.transa, r.transb, r.strategy) for r in intel if r.selectable

@@ -43,7 +43,7 @@ class MachineCode:
     dpas: int = 0  # matrix instructions, anywhere in the kernel
 
 
-def obstacle(arch: str) -> str | None:
+def why_unavailable(arch: str) -> str | None:
     """Why ocloc cannot compile for this architecture, or None if it can."""
     if arch not in _OCLOC_DEVICES:
         return f"Intel's offline compiler has no target for {arch}"
@@ -56,7 +56,7 @@ def obstacle(arch: str) -> str | None:
 
 
 def compile_offline(source: Source, arch: str) -> MachineCode:
-    if reason := obstacle(arch):
+    if reason := why_unavailable(arch):
         raise Unsupported(reason)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

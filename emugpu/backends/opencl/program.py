@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
-from emugpu.backends.opencl.families import schedule_of
+from emugpu.backends.opencl.dispatch import schedule_of
 from emugpu.backends.opencl.ptx_patch import PatchRefused
 from emugpu.backends.opencl.schedule import Schedule
 from emugpu.backends.opencl.session import Session

@@ -48,8 +48,8 @@ def command(
     For an Intel GPU, also print the statistics of its machine code.
     """
     from emugpu.backends.opencl.binding import described_placements
-    from emugpu.backends.opencl.families import schedule_of
-    from emugpu.backends.opencl.offline import compile_offline, obstacle
+    from emugpu.backends.opencl.dispatch import schedule_of
+    from emugpu.backends.opencl.offline import compile_offline, why_unavailable
     from emugpu.devices.dialect import usual_dialect
 
     if problem is None and not starter:
@@ -65,7 +65,7 @@ def command(
     plan = for_compiling(plan, dialect)
     assert plan.kernel is not None
     source = schedule_of(plan, dialect, described_placements(plan)).source
-    why_not = obstacle(plan.target.arch)
+    why_not = why_unavailable(plan.target.arch)
     code = None if why_not else compile_offline(source, plan.target.arch)
     facts = {
         "target": plan.target.name,

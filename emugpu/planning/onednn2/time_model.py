@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import log2
 
 from emugpu.devices.architecture import architectures
-from emugpu.devices.catalogue import KernelKey, Recipe, kernel_key, recipes_for
+from emugpu.devices.catalogue import KernelKey, StockKernel, kernel_key, stock_kernels_for
 from emugpu.devices.strategy import Strategy, panel_depth, slm_bytes, tiles_of, uses_slm
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.opencl.kernels import is_plain_sequential
@@ -41,15 +41,15 @@ class NocopyTimeModel(TimeModel):
 @lru_cache(maxsize=4096)
 def _counted_profile(key: KernelKey, strategy: Strategy, aligned: bool) -> KernelProfile | None:
     """None if no kernel was counted. `aligned` says that all rows start on multiples of 4 bytes."""
-    recipes = [each for each in recipes_for(key) if each.facts.get("loop_total")]
-    if not recipes:
+    stock_kernels = [each for each in stock_kernels_for(key) if each.facts.get("loop_total")]
+    if not stock_kernels:
         return None
-    recipe: Recipe = min(recipes, key=lambda each: _distance(each.strategy, strategy))
+    entry: StockKernel = min(stock_kernels, key=lambda each: _distance(each.strategy, strategy))
     arch, family, facts, stock = (
         architectures()[key.arch],
         key.family,
-        recipe.facts,
-        recipe.strategy,
+        entry.facts,
+        entry.strategy,
     )
     depth = facts["loop_k"]
     counted = sum(facts[f"loop_{name}"] for name in ("mad", "dp4a", "int_mul", "int_add"))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from emugpu.devices.architecture import Architecture, architectures
-from emugpu.devices.catalogue import KernelKey, recipes_for
+from emugpu.devices.catalogue import KernelKey, stock_kernels_for
 from emugpu.devices.strategy import Strategy, panel_depth, slm_bytes, uses_slm
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.opencl.kernels import sequential_kernel
@@ -49,8 +49,8 @@ def _profile(
 ) -> KernelProfile:
     arch, family = architectures()[key.arch], key.family
     lanes, depth = strategy.subgroup_size, panel_depth(strategy)
-    stock = (x for x in recipes_for(key) if _main_loop(x.strategy) == _main_loop(strategy))
-    counted = next((recipe.facts.get("registers") for recipe in stock), None)
+    stock = (x for x in stock_kernels_for(key) if _main_loop(x.strategy) == _main_loop(strategy))
+    counted = next((entry.facts.get("registers") for entry in stock), None)
     sums = ceil_div(strategy.unroll_m * strategy.unroll_n, lanes * (2 if family == "f16" else 1))
     registers = round_up(counted or sums + _USUAL_SPARE_REGISTERS, 8)
     if kernel == "packed":

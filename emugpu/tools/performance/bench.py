@@ -14,7 +14,7 @@ from emugpu.backends.opencl.binding import (
     extent,
     operand_types,
 )
-from emugpu.backends.opencl.families import schedule_of
+from emugpu.backends.opencl.dispatch import schedule_of
 from emugpu.backends.opencl.memory import upload
 from emugpu.backends.opencl.program import Program
 from emugpu.backends.opencl.session import Session

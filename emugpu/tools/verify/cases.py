@@ -12,7 +12,7 @@ import numpy as np
 
 from emugpu.api.conv import conv
 from emugpu.api.plans import plan
-from emugpu.devices.catalogue import recipes
+from emugpu.devices.catalogue import stock_kernels
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.planning.stock_tiles import legal_strategies
@@ -63,12 +63,12 @@ def _tiles(target: Device) -> Iterator[Case]:
 
 def _onednn_kernels() -> Iterator[Case]:
     """A case for each strategy that oneDNN selects on an Intel GPU, and its reference kernels."""
-    for recipe in recipes():
-        if recipe.is_onednn and recipe.selectable:
-            layout = "NT"[recipe.transa] + "NT"[recipe.transb]
-            name = f"{recipe.arch}/{recipe.family}/{strategy_name(recipe.strategy)}/{layout}"
-            device = Device(recipe.arch)
-            yield name, partial(_over_edges, recipe.family, recipe.strategy, layout, device)
+    for entry in stock_kernels():
+        if entry.is_onednn and entry.selectable:
+            layout = "NT"[entry.transa] + "NT"[entry.transb]
+            name = f"{entry.arch}/{entry.family}/{strategy_name(entry.strategy)}/{layout}"
+            device = Device(entry.arch)
+            yield name, partial(_over_edges, entry.family, entry.strategy, layout, device)
     for impl, family in itertools.product(("ref_gemm", "ref_matmul"), _FAMILIES):
         yield f"reference/{impl}/{family}", partial(_reference, impl, family)
 

@@ -100,13 +100,19 @@ EMU_INLINE float step_operand(const Call *call, Step step, Tensor operand, int i
     return kept ? 1.0f : 0.0f;
 }
 
+NOINLINE float scalar_of(const Call *call, int operand) {
+    int type = TYPE_OF(operand);
+    long offset = call->info->layouts[operand].offset;
+    return widen(type, load_bits(call->buffers[operand] + offset, size_of(type)));
+}
+
 NOINLINE void finish(
     const Call *call, Block block, __global const Step *steps, MicroTile tile, float *x
 ) {
     ROLLED for (int number = 0; number < block.steps; number++) {
         Step step = steps[number];
-        if (step.alpha_from) step.alpha = value_at(open_tensor(call, step.alpha_from), 0, 0);
-        if (step.alpha_times) step.alpha *= value_at(open_tensor(call, step.alpha_times), 0, 0);
+        if (step.alpha_from) step.alpha = scalar_of(call, step.alpha_from);
+        if (step.alpha_times) step.alpha *= scalar_of(call, step.alpha_times);
         Tensor operand = open_tensor(call, step.operand);
         EACH_OUTPUT(tile) {
             float y = step_operand(call, step, operand, i, j);
