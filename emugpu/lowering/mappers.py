@@ -41,7 +41,7 @@ class Mapper:
         self.__dict__.update(operands=(tuple(a), tuple(b), tuple(c)), kinds=tuple(table.items()))
 
     def with_kind(self, kind: str, *variables: Var) -> Mapper:
-        """A mapper in which `variables`, which have no kind yet, have this one."""
+        """A copy that also classifies `variables` as `kind`. They must have no kind yet."""
         a, b, c = self.operands
         return Mapper(a, b, c, [*self.kinds, *((variable, kind) for variable in variables)])
 

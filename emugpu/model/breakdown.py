@@ -32,6 +32,11 @@ _CAUSES = (
 )
 
 
+def plain_name(cause: str) -> str:
+    """How text names a prediction's `limit`, or a key of its `breakdown`."""
+    return "launch overhead" if cause == "launches" else cause
+
+
 @dataclass(frozen=True)
 class Prediction:
     """The time on the device, from the start of the first launch to the end of the last.
@@ -56,7 +61,7 @@ class Prediction:
         trust = "uncalibrated" if self.error is None else f"+-{self.error:.0%}"
         return (
             f"{duration(self.seconds)} on {self.device} ({trust}), {flop_rate(self.gflops)}, "
-            f"{self.share_of_peak:.0%} of peak, limited by {self.limit}"
+            f"{self.share_of_peak:.0%} of peak, limited by {plain_name(self.limit)}"
         )
 
 

@@ -18,10 +18,10 @@ _DEQUANTIZING_INSTRUCTIONS = 1.5  # to unpack and scale one lane's pair of quant
 
 
 class TimeModel:
-    """A well-tuned library whose instructions were not counted. Subclasses add what is known."""
+    """The default model, which assumes well-tuned kernels. A library subclasses it to say more."""
 
     fitted_on: str | None = None
-    """The GPU whose timings are scaled to predict the library's time on uncalibrated ones."""
+    """The calibrated GPU whose fit is scaled to give the times of the library's other GPUs."""
 
     def profile(self, plan: Plan) -> KernelProfile:
         """The profile of a tiled kernel."""

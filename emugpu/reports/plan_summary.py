@@ -11,7 +11,7 @@ from emugpu.plans.reduction import Level
 from emugpu.reports.vendor_terms import is_nvidia
 
 _CERTAINTY = {
-    "measured": "are measured: they match the real GPU's, with no open doubt",
+    "measured": "are measured: they match the real GPU's",
     "predicted": "are predicted: the arithmetic is measured, but the choice of kernel is a guess",
     "published": "follow measurements that others published; emugpu has not checked them",
     "modelled": "are modelled from the library's code, not measured on this GPU",

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.model.breakdown import Prediction
+from emugpu.model.breakdown import Prediction, plain_name
 from emugpu.planning.libraries import library_of
 from emugpu.planning.prediction import calibration_for, call_of, launch_kind, predict
 from emugpu.planning.strategy_names import strategy_name
@@ -20,7 +20,6 @@ from emugpu.reports.table import printable, table
 from emugpu.reports.vendor_terms import in_vendor_terms
 
 _BAR_WIDTH = 30
-_PLAIN_NAMES = {"launches": "launch overhead"}
 
 
 def trust(plan: Plan) -> str:
@@ -33,8 +32,7 @@ def error_bar(plan: Plan) -> str:
 
 
 def cause_name(cause: str, device: Device) -> str:
-    """The printed name of a prediction's `limit`, or of a key of its `breakdown`."""
-    return in_vendor_terms(_PLAIN_NAMES.get(cause, cause), device)
+    return in_vendor_terms(plain_name(cause), device)
 
 
 def prediction_text(plan: Plan, notes: Sequence[tuple[str, str]], verbose: bool) -> str:

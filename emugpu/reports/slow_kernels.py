@@ -11,7 +11,7 @@ def slow_because(plan: Plan) -> str | None:
     """Why the plan runs a reference kernel, and how to avoid that; None if it runs a fast one."""
     if plan.strategy.kind == "tiled":
         return None
-    slow = f"{plan.impl}, a slow reference kernel, decides the time"
+    slow = f"the slow reference kernel {plan.impl} runs"
     if not plan.obstacles:
         return f"{slow}, since it was asked for; leave out impl"
     fast, obstacles = plan.obstacles[0]

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from emugpu.model.breakdown import plain_name
 from emugpu.problem.tensor import format_shape
 from emugpu.quantities import counted, duration
 from emugpu.reports.table import milliseconds, printable, table
@@ -30,7 +31,7 @@ def report_text(report: Report, by: str | None) -> str:
         kinds = _grouped(layers, lambda layer: layer.kind)
         rows = [[kind, *_figures(same, total)] for kind, same in kinds.items()]
         lines += [*table(["kind", *_FIGURES], rows), "", *map(printable, _remarks(report))]
-        count = counted(sum(layer.calls for layer in layers), "product")
+        count = counted(sum(layer.calls for layer in layers), "matmul")
         label = "" if report.calibrated else " (uncalibrated)"
         lines.append(f"{count} on {printable(report.device)}: {duration(total)} predicted{label}")
     hazards = _grouped_pairs((str(x), layer) for layer in layers for x in layer.hazards)
@@ -64,7 +65,7 @@ def _figures(layers: Sequence[Layer], total: float) -> list[str]:
     errors = [x.relative_error for x in layers if x.relative_error is not None]
     limits: Counter[str] = Counter()
     for layer in layers:
-        limit = "a reference kernel" if layer.slow_because else layer.limit
+        limit = "a reference kernel" if layer.slow_because else plain_name(layer.limit)
         limits[limit] += layer.predicted_seconds  # type: ignore[assignment]
     seconds = limits.total()
     return [
@@ -84,7 +85,7 @@ def _remarks(report: Report) -> Iterator[str]:
     levels = Counter[str]()
     for layer in layers:
         levels[layer.evidence.level] += layer.calls
-    yield "bits: " + ", ".join(f"{x} for {counted(n, 'product')}" for x, n in levels.items())
+    yield "bits: " + ", ".join(f"{x} for {counted(n, 'matmul')}" for x, n in levels.items())
     notes = _grouped_pairs((note, layer) for layer in layers for note in layer.evidence.notes)
     for text, same in notes.items():
         yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"

@@ -66,6 +66,10 @@ def test_a_misspelt_field_is_refused_by_every_command(cli, command):
 @pytest.mark.parametrize("options", ["", "--json", "--device uhd-630 --device iris-xe-96"])
 def test_a_prediction_names_a_slow_kernel_and_the_remedy(cli, options):
     text = cli(f"predict 64x64:64x64 --attr-post-ops gelu_erf {options}")
-    for part in ("a slow reference kernel", "gelu_erf is not supported", "iris-xe-96+onednn-3.13"):
+    for part in (
+        "the slow reference kernel",
+        "gelu_erf is not supported",
+        "iris-xe-96+onednn-3.13",
+    ):
         assert part in text
     assert "reference kernel" not in cli(f"predict 64x64:64x64 {options}")

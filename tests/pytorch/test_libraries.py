@@ -87,7 +87,7 @@ def test_a_long_report_is_grouped_with_totals_and_limits(llama):
     assert len(report.layers) > 100
     assert len(text.splitlines()) < 25
     assert "LlamaForCausalLM.model.layers.*.mlp.up_proj" in text
-    assert "a slow reference kernel, decides the time, since nocopy declines" in text
+    assert "slow reference kernel ref_gemm runs, since nocopy declines" in text
     assert "Remedy: " in text
 
     rows = {row[0]: row for row in map(str.split, report.text("kind").splitlines()) if row}

@@ -87,7 +87,12 @@ def test_only_the_chosen_experts_are_read(predict):
 
 def test_the_text_names_a_slow_kernel_and_its_remedy(predict):
     text = predict(SMALL, "--dt bf16 --device uhd-630 --device h100 --verbose")
-    for part in ("tokens/s", "norms (estimated)", "uhd-630: ref_gemm, a slow reference", "Remedy"):
+    for part in (
+        "tokens/s",
+        "norms (estimated)",
+        "uhd-630: the slow reference kernel ref_gemm",
+        "Remedy",
+    ):
         assert part in text
 
 

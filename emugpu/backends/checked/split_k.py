@@ -59,7 +59,7 @@ def split_among(order: ReductionProgram, span: range, among: str) -> KSplit:
 
 
 def _partitions(order: ReductionProgram, span: range) -> Iterator[range]:
-    """Each partition's instructions in the level that `span` opens, without its `Combine`."""
+    """The instruction range of each partition of the level at `span`, without its `Combine`."""
     start, sums = span.start + 1, 0
     for index in span[1:]:
         sums += -1 if isinstance(order.instructions[index], Combine) else 1

@@ -42,7 +42,7 @@ def fpmath_exclusion(case: Case) -> Exclusion | None:
     """Excludes a case with a float src and 4-bit weights, unless its fpmath has ":true"."""
     is_mixed = DType(case.types[0]).is_float and case.types[1] in ("s4", "u4")
     if is_mixed and not read_fpmath(case["attr-fpmath"]).applies_to_integers:
-        cause = "4-bit weights beside a float src need --attr-fpmath=MODE:true"
+        cause = "4-bit weights with a float src need --attr-fpmath=MODE:true"
         return Exclusion(Reason.INVALID_CASE, cause)
     return None
 

@@ -28,7 +28,7 @@ _TILE_CHOICES = {
     }.items()
 }
 _LEAST_PART = 256
-_WAVE_COST = 1500  # of starting and finishing a tile, in the units of `likely_tiles`
+_WAVE_COST = 1500  # the fixed cost of starting and finishing a tile, in `likely_tiles`
 
 
 def filling_parts(groups: Any, k: int, device: Device) -> Any:

@@ -45,7 +45,8 @@ def staging_of(problem: Problem, tensor: str, format_: str) -> Staging:
         return Staging(zero_point, scale)
     rounding: Any = format_
     if format_ == "f16":
-        # fp8's scales often underflow in f16, a hazard. tf32 has f16's precision, without that.
+        # The real kernel rounds fp8's scales to f16, where they often underflow (a hazard).
+        # Round them to tf32, which has the same precision and does not underflow.
         is_wide = scale is not None and getattr(problem.attrs, scale).desc.type in _WIDE_SCALES
         of_scale: Any = "tf32" if is_wide and stored.is_float and stored.bits == 8 else rounding
         return Staging(zero_point, scale, scale_rounding=of_scale, rounding=rounding)

@@ -175,7 +175,7 @@ def ranked_tensor_tiles(
 
 
 def work_of(plan: Plan, reduction: TensorReduction, tile: TensorTile) -> tuple[int, float]:
-    """The number of tiles, counted once for each split-K partition, and their 128-byte k panels."""
+    """The number of tiles times their split-K partitions, and the 128-byte k panels in each."""
     gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
     parts = reduction.count_parts(gemm.k)
     across = ceil_div(gemm.m, tile.unroll_m * tile.wg_m)

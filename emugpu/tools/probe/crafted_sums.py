@@ -30,7 +30,7 @@ class SumCrafter:
         return wanted if per_call >= wanted else per_call * min(-(-wanted // per_call), 12)
 
     def small_products(self, ends: np.ndarray, depths: np.ndarray) -> np.ndarray:
-        """A column for each sum: `ends` random products near `LARGE / 2**depths`, then zeros."""
+        """Column j has `ends[j]` random products of about `LARGE / 2**depths[j]`, then zeros."""
         index = np.arange(self.subject.k)[:, None]
         products = np.zeros((len(index), len(ends)), np.float32)
         drawn = self.rng.standard_normal((min(ends.max(), len(index)), len(ends)), np.float32)

@@ -212,7 +212,8 @@ INLINE void general_instruction(general_tile *tile, const emu_strip *strip,
         const size_t sign_offset = floors ? 0 : tile->a_signs[row][t];
         const dvec *same_sign = (const dvec *)((const char *)tile->b[0][t] + sign_offset);
         const dvec *other_sign = (const dvec *)((const char *)tile->b[1][t] - sign_offset);
-        __asm__("" : "+r"(same_sign), "+r"(other_sign)); /* or each load recomputes its address */
+        /* Keep both pointers in registers. Otherwise each load recomputes its address. */
+        __asm__("" : "+r"(same_sign), "+r"(other_sign));
         dvec a_value = broadcast_f64(tile->a[row][t]);
         if (!floors) a_value = (dvec)((lvec)a_value & ~F64_SIGN);
         UNROLL for (int half = 0; half < 2 * vectors; half++) {
