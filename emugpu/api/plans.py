@@ -25,7 +25,7 @@ from emugpu.float_mode import DefaultFloatMode, in_default_float_mode
 from emugpu.model.breakdown import Prediction
 from emugpu.planning.entry import plan_for, with_sizes
 from emugpu.planning.prediction import predict
-from emugpu.plans import plan as planning
+from emugpu.plans import plan as base
 from emugpu.plans.counts import Counts
 from emugpu.problem.problem import Problem, copied, with_values
 from emugpu.problem.tensor import TensorDesc
@@ -33,7 +33,7 @@ from emugpu.reports.plan_report import plan_text
 
 
 @dataclass(frozen=True, repr=False)
-class Plan(planning.Plan):
+class Plan(base.Plan):
     """What runs for one problem on one device, and why. Made by `emugpu.plan`."""
 
     backend: str = "emulator"
@@ -141,11 +141,10 @@ def _prepare_run(request: Request, options: Options, plan: Plan) -> Prepared:
     return prepare_plan(bound, options, request.vectors, already_retargeted=retargeted)
 
 
-def _on_data(plan: Plan, request: Request) -> planning.Plan:
+def _on_data(plan: Plan, request: Request) -> base.Plan:
     """The plan itself if the data is exactly what was planned for, and otherwise a new plan.
 
-    A library's choice of kernel also depends on leading dimensions, and on which scalars are 0 or
-    1.
+    A library's choice of kernel also depends on leading dimensions, and on the scalars' kinds.
     """
     at_run_time = {name for name, x in plan.problem.attrs.params().items() if x.scalar is None}
     scalars = tuple(pair for pair in request.extras.scalars if pair[0] not in at_run_time)

@@ -34,7 +34,7 @@ def predict_seconds(plan: Plan, cold: bool = False) -> float:
 
 def call_of(plan: Plan, cold: bool = False) -> CallWork:
     """The work of all the plan's launches, which the device's constants turn into a time."""
-    time_model, launched = library_of(plan.target).time_model, as_launched(plan)
+    time_model, launched = library_of(plan.target).time_model, _as_launched(plan)
     is_tiled = plan.strategy.kind == "tiled"
     profile = time_model.profile(launched) if is_tiled else time_model.reference_profile(launched)
     call = call_work(plan, launched, profile, cold)
@@ -44,7 +44,7 @@ def call_of(plan: Plan, cold: bool = False) -> CallWork:
     return call._replace(correction=factor)
 
 
-def as_launched(plan: Plan) -> Plan:
+def _as_launched(plan: Plan) -> Plan:
     """The plan with its batch folded into M, if the library launches it like that."""
     problem = plan.problem
     if problem.has_runtime_dims:

@@ -7,7 +7,6 @@ import math
 from emugpu.devices.catalogue import vector_family
 from emugpu.devices.strategy import panel_depth
 from emugpu.model.profile import KernelProfile, LoopIteration
-from emugpu.plans.launches import ceil_div
 from emugpu.plans.limits import input_family, loaded_bytes
 from emugpu.plans.plan import Plan
 from emugpu.problem.gemm_desc import folds_batch
@@ -52,10 +51,8 @@ class TimeModel:
         family = vector_family(plan.arithmetic.accumulator)
         rows = 1 if strategy.kind == "rows" else strategy.unroll_m
         lanes, depth = strategy.subgroup_size, strategy.unroll_k
-        loads, passes = (
-            (rows + strategy.unroll_n) * depth,
-            lanes / arch.multiply_adds_per_cycle[family],
-        )
+        loads = (rows + strategy.unroll_n) * depth
+        passes = lanes / arch.multiply_adds_per_cycle[family]
         math_cycles = rows * strategy.unroll_n * depth * max(1, passes)
         port_cycles = loads * (1 + lanes / CACHE_LINES_PER_CYCLE) / 2
         iteration = LoopIteration(math_cycles, 0, port_cycles, loads)
@@ -97,7 +94,7 @@ class TimeModel:
 def _split_k_groups(plan: Plan) -> int:
     k = plan.gemm.k
     return math.prod(
-        level.parts or ceil_div(k, level.chunk or k) or 1
+        level.count_parts(k)
         for level in plan.arithmetic.reduction.levels
         if level.among == "groups" and k
     )

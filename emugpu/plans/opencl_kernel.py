@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from emugpu.devices.strategy import Strategy
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import Dot
-from emugpu.plans.launches import ceil_div
 from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
 
@@ -26,8 +25,7 @@ class TensorReduction(NamedTuple):
     chunks: Level | None
 
     def count_parts(self, k: int) -> int:
-        level = self.split_k or Level()
-        return len(level.cuts) + 1 if level.cuts else level.parts or ceil_div(k, level.chunk or k)
+        return self.split_k.count_parts(k) if self.split_k else 1
 
 
 class OpenClKernel(NamedTuple):

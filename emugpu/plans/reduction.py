@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from emugpu.plans.launches import ceil_div
 from emugpu.problem.dtypes import DType
 
 
@@ -46,6 +47,12 @@ class Level:
     onto: Literal["nothing", "zero", "dst"] = "nothing"
     among: Literal["thread", "threads", "groups"] = "thread"
     race: Literal["none", "all", "after_first"] = "none"
+
+    def count_parts(self, size_k: int) -> int:
+        """The number of partitions into which it divides `size_k` elements, empty ones included."""
+        if self.cuts is not None:
+            return len(self.cuts) + 1
+        return self.parts or (max(1, ceil_div(size_k, self.chunk)) if self.chunk else 1)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 
 from emugpu.planning.libraries import library_of
-from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
-from emugpu.plans.reduction import Level
 from emugpu.reports.vendor_terms import is_nvidia
 
 _CERTAINTY = {
@@ -66,7 +64,7 @@ def _accumulator(plan: Plan) -> str:
 def _split_k(plan: Plan) -> str:
     reduction, k = plan.arithmetic.reduction, plan.gemm.k
     shared = [level for level in reduction.levels if level.among != "thread"]
-    partitions = math.prod(_partitions(level, min(k, reduction.block_k)) for level in shared)
+    partitions = math.prod(level.count_parts(min(k, reduction.block_k)) for level in shared)
     partial_sums = math.prod(level.parts or 1 for level in reduction.levels)
     if reduction.exceptions:
         text = "stream-K (some tiles are split unevenly along k)"
@@ -77,9 +75,3 @@ def _split_k(plan: Plan) -> str:
     else:
         text = "no split-K"
     return text + f", k in blocks of {reduction.block_k}" * (reduction.block_k < k)
-
-
-def _partitions(level: Level, k: int) -> int:
-    if level.cuts is not None:
-        return len(level.cuts) + 1
-    return level.parts or ceil_div(k, level.chunk or 1)

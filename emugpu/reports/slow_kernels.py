@@ -17,6 +17,7 @@ def slow_because(plan: Plan) -> str | None:
     fast, obstacles = plan.obstacles[0]
     reasons = "; ".join(obstacle.reason for obstacle in obstacles)
     remedies = "; ".join(dict.fromkeys(obstacle.remedy for obstacle in obstacles))
-    if (today := f"{plan.device.name}+{library_of(plan.device).successor}") in presets():
+    successor = library_of(plan.device).successor
+    if successor and (today := f"{plan.device.name}+{successor}") in presets():
         remedies += f"; or see what a current oneDNN does, with the device {today}"
     return f"{slow}, since {fast} declines: {reasons}. Remedy: {remedies}"

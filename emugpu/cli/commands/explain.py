@@ -13,11 +13,7 @@ from emugpu.cli.common import (
     VerboseOption,
     print_json,
 )
-from emugpu.cli.problem_options import (
-    ProblemArgument,
-    problem_spec,
-    takes_problem_options,
-)
+from emugpu.cli.problem_options import ProblemArgument, problem_spec, takes_problem_options
 from emugpu.reports.plan_report import plan_json, plan_text
 
 

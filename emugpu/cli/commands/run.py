@@ -36,6 +36,7 @@ from emugpu.cli.problem_options import (
 )
 from emugpu.errors import InvalidProblem
 from emugpu.formats.npy import read_npy, write_npy
+from emugpu.model.roofline import operations
 from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
 from emugpu.quantities import duration, flop_rate
 from emugpu.reports.plan_report import aligned, answer_first, plan_json, plan_rows
@@ -136,7 +137,7 @@ def _outcome_json(outcome: TimedRun, output: Path | None) -> dict[str, Any]:
 
 
 def _answer(plan: emugpu.Plan, outcome: TimedRun, output: Path | None) -> list[str]:
-    gemm, error = plan.gemm, outcome.error
+    error = outcome.error
     computed = f"Computed {plan.problem} with {plan.device.name}'s arithmetic"
     saved = f", and saved it to {output}" if output else ""
     if outcome.overflowed:
@@ -145,7 +146,7 @@ def _answer(plan: emugpu.Plan, outcome: TimedRun, output: Path | None) -> list[s
         accuracy = f"The relative error against float64 is {error.relative:.3g}."
     else:
         accuracy = "It has no error against float64."
-    rate = flop_rate(2e-9 * gemm.batch * gemm.m * gemm.n * gemm.k / outcome.seconds)
+    rate = flop_rate(1e-9 * operations(plan) / outcome.seconds)
     time = f"It took {duration(outcome.seconds)} ({rate}) on {outcome.ran_on}."
     return [f"{computed}{saved}.", f"{accuracy} {time}"]
 

@@ -18,11 +18,7 @@ from emugpu.cli.common import (
     print_json,
 )
 from emugpu.cli.model_options import TargetOption, plan_to_predict
-from emugpu.cli.problem_options import (
-    ProblemArgument,
-    problem_spec,
-    takes_problem_options,
-)
+from emugpu.cli.problem_options import ProblemArgument, problem_spec, takes_problem_options
 from emugpu.reports.plan_report import aligned
 from emugpu.reports.prediction_report import prediction_json, prediction_text
 from emugpu.reports.trace import trace_json

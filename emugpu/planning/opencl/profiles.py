@@ -49,7 +49,7 @@ def _profile(
 ) -> KernelProfile:
     arch, family = architectures()[key.arch], key.family
     lanes, depth = strategy.subgroup_size, panel_depth(strategy)
-    stock = (x for x in stock_kernels_for(key) if _main_loop(x.strategy) == _main_loop(strategy))
+    stock = (x for x in stock_kernels_for(key) if _tile_sizes(x.strategy) == _tile_sizes(strategy))
     counted = next((entry.facts.get("registers") for entry in stock), None)
     sums = ceil_div(strategy.unroll_m * strategy.unroll_n, lanes * (2 if family == "f16" else 1))
     registers = round_up(counted or sums + _USUAL_SPARE_REGISTERS, 8)
@@ -77,7 +77,7 @@ def _profile(
     )
 
 
-def _main_loop(strategy: Strategy) -> tuple[int, ...]:
+def _tile_sizes(strategy: Strategy) -> tuple[int, ...]:
     names = ("unroll_m", "unroll_n", "wg_m", "wg_n", "subgroup_size", "slm_a", "slm_b")
     return panel_depth(strategy), *(getattr(strategy, name) for name in names)
 

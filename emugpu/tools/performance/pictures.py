@@ -13,7 +13,7 @@ import numpy as np
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.model.roofline import least_bytes, operations
 from emugpu.model.timeline import timeline
-from emugpu.planning.prediction import as_launched, call_of, peak_gflops, predict
+from emugpu.planning.prediction import call_of, peak_gflops, predict
 from emugpu.planning.strategy_names import strategy_name
 from emugpu.plans.geometry import along_m_and_n, group_shape
 from emugpu.plans.launches import TiledLaunches
@@ -100,12 +100,12 @@ def sweep_chart(series: Sequence[Sequence[Plan]], sizes: Sequence[int], name: st
 def tile_map(plan: Plan) -> Figure:
     """The work-groups over one batch entry of the result, coloured by when they start."""
     _require_work([[plan]])
-    launched = as_launched(plan)
-    launches, strategy, gemm = launched.launches, plan.strategy, launched.gemm
+    call = call_of(plan)
+    launches, strategy, gemm = call.plan.launches, plan.strategy, call.plan.gemm
     if not isinstance(launches, TiledLaunches):
         raise Unsupported(f"{plan.impl} has no tiles to map; name a strategy to give it some")
     boxes, starts = [], []
-    for work, _, _, spans in timeline(call_of(plan), launches.counts[1] * launches.counts[2]):
+    for work, _, _, spans in timeline(call, launches.counts[1] * launches.counts[2]):
         launch = work.launch
         wg_m, wg_n = group_shape(strategy, launch)
         width, height = wg_m * strategy.unroll_m, wg_n * strategy.unroll_n
