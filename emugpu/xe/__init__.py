@@ -1,0 +1,1 @@
+"""The virtual Intel GPU: it runs Xe machine code, behind an OpenCL driver."""
