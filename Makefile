@@ -18,10 +18,10 @@ demo: build
 	@$(MAKE) --no-print-directory demo-opencl
 
 test: setup
-	$(PYTEST) -n auto --dist worksteal -m "not slow and not toolchain and not install"
+	$(PYTEST) -n auto --dist worksteal -m "not slow and not toolchain and not intel and not install"
 
 test-slow: setup-torch
-	$(PYTEST) $(SAMPLED) -m "slow and not toolchain"
+	$(PYTEST) $(SAMPLED) -m "slow and not toolchain and not intel"
 
 test-install: setup
 	$(PYTEST) -m install
