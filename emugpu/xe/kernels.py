@@ -1,0 +1,214 @@
+"""What a zebin's .ze_info says of each kernel: its resources, parameters and cross-thread data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from emugpu.errors import Unsupported
+from emugpu.xe.document import Node
+from emugpu.xe.records import ParameterKind, PayloadKind, Segment
+from emugpu.xe.zebin import malformed
+
+MOST_KERNELS = 1 << 12
+MOST_PARAMETERS = 1 << 10
+MOST_CROSS_THREAD_BYTES = 1 << 16
+MOST_THREAD_BYTES = 1 << 24  # of scratch, and of private memory
+
+# The compiler adds this kernel to hold a program's symbols, and nobody launches it.
+_SYMBOL_HOLDER = "Intel_Symbol_Table_Void_Program"
+_IMPLICIT = {
+    "local_size": PayloadKind.LOCAL_SIZE,
+    "enqueued_local_size": PayloadKind.ENQUEUED_LOCAL_SIZE,
+    "global_id_offset": PayloadKind.GLOBAL_OFFSET,
+    "global_size": PayloadKind.GLOBAL_SIZE,
+    "group_count": PayloadKind.GROUP_COUNT,
+    "work_dimensions": PayloadKind.WORK_DIMENSIONS,
+    "private_base_stateless": PayloadKind.PRIVATE_BASE,
+}
+# A surface starts at its argument's address, so its offset is 0. Only a failed assertion writes to
+# the assertion buffer, and a write to address 0 fails the launch.
+_ZEROS = ("buffer_offset", "assert_buffer")
+_SEGMENTS = {"const_base": Segment.CONSTANTS, "global_base": Segment.GLOBALS}
+_MODES = {
+    "stateless": PayloadKind.ADDRESS,
+    "bindless": PayloadKind.BINDLESS,
+    "slm": PayloadKind.LOCAL_OFFSET,
+}
+_SPACES = {
+    "global": ParameterKind.GLOBAL,
+    "constant": ParameterKind.CONSTANT,
+    "local": ParameterKind.LOCAL,
+}
+
+
+class Payload(NamedTuple):
+    kind: int
+    offset: int
+    size: int = 0
+    source_offset: int = 0
+    alignment: int = 0
+    argument: int = 0
+
+
+class Parameter(NamedTuple):
+    kind: int = ParameterKind.BY_VALUE
+    size: int = 0
+    name: str = ""
+    type_name: str = ""
+    type_qualifiers: str = ""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    attributes: str
+    payload: list[Payload]
+    parameters: list[Parameter]
+    numbers: dict[str, int | list[int]]  # the fields of `xe_kernel_image` from `entry` on
+
+
+def read_kernels(document: Node, most_slm_bytes: int) -> list[Kernel]:
+    nodes = document.children("kernels")
+    if len(nodes) > MOST_KERNELS:
+        raise Unsupported(f"the program has more than {MOST_KERNELS} kernels")
+    named = {node.text("name"): node for node in nodes}
+    if len(named) < len(nodes):
+        raise malformed("two kernels have the same name")
+    named.pop(_SYMBOL_HOLDER, None)
+    declared = {node.text("name"): node for node in document.children("kernels_misc_info")}
+    kernels = []
+    for name, node in named.items():
+        payload = list(_payload(node))
+        parameters = _parameters(node, declared[name] if name in declared else Node({}, ""))
+        numbers = _numbers(node, most_slm_bytes)
+        kernels.append(Kernel(name, _attributes(node), payload, parameters, numbers))
+    return kernels
+
+
+def _refusal(kernel: Node, need: str) -> Unsupported:
+    name = kernel.text("name")[:200]
+    return Unsupported(f"kernel {name!r} needs {need}, which the virtual GPU does not have")
+
+
+def _index(node: Node, key: str = "arg_index") -> int:
+    return node.number(key, MOST_PARAMETERS - 1)
+
+
+def _span(node: Node) -> tuple[int, int]:
+    return (
+        node.number("offset", MOST_CROSS_THREAD_BYTES),
+        node.number("size", MOST_CROSS_THREAD_BYTES),
+    )
+
+
+def _payload(kernel: Node) -> Iterator[Payload]:
+    if kernel.children("inline_samplers"):
+        raise _refusal(kernel, "a sampler")
+    for node in kernel.children("payload_arguments"):
+        type_ = node.text("arg_type")
+        if type_ in _IMPLICIT:
+            yield Payload(_IMPLICIT[type_], *_span(node))
+        elif type_ == "arg_byvalue":
+            start = node.number("source_offset", MOST_CROSS_THREAD_BYTES, 0)
+            yield Payload(PayloadKind.VALUE, *_span(node), start, argument=_index(node))
+        elif type_ in ("arg_bypointer", "buffer_address"):
+            yield from _pointer(kernel, node, _index(node))
+        elif type_ in _SEGMENTS:
+            yield from _pointer(kernel, node, -1 - _SEGMENTS[type_])
+        elif type_ not in _ZEROS:
+            raise _refusal(kernel, f"the argument {type_[:80]!r}")
+    for node in kernel.children("binding_table_indices"):
+        yield Payload(PayloadKind.BINDING, node.number("bti_value", 255), argument=_index(node))
+
+
+def _pointer(kernel: Node, node: Node, argument: int) -> Iterator[Payload]:
+    mode, space = node.text("addrmode", "stateless"), node.text("addrspace", "global")
+    if space not in _SPACES:
+        raise _refusal(kernel, f"an argument in the address space {space[:80]!r}")
+    if mode not in (*_MODES, "stateful"):
+        raise _refusal(kernel, f"the addressing mode {mode[:80]!r}")
+    if (index := node.number("bti_value", 255, -1)) >= 0:
+        yield Payload(PayloadKind.BINDING, index, argument=argument)
+    offset, size = _span(node)
+    if mode in _MODES and size:
+        alignment = (node.number("slm_alignment", 1 << 16, 0) or 16) * (mode == "slm")
+        yield Payload(_MODES[mode], offset, size, 0, alignment, argument)
+
+
+def _parameters(kernel: Node, declared: Node) -> list[Parameter]:
+    found = {_index(node): Parameter() for node in kernel.children("binding_table_indices")}
+    for node in kernel.children("payload_arguments"):
+        if node.text("arg_type") == "arg_bypointer":
+            space = (
+                "local" if node.text("addrmode", "") == "slm" else node.text("addrspace", "global")
+            )
+            found[_index(node)] = Parameter(_SPACES[space])
+        elif node.text("arg_type") in ("arg_byvalue", "buffer_address"):
+            found.setdefault(_index(node), Parameter())
+    for node in declared.children("args_info"):
+        kind = _SPACES.get(node.text("address_qualifier", "").lstrip("_"), ParameterKind.BY_VALUE)
+        # The payload decides: a SYCL kernel's declared pointers may be passed by value.
+        kind = ParameterKind(found.get(_index(node, "index"), Parameter(kind)).kind)
+        type_name, _, size = node.text("type_name", "").partition(";")
+        has_size = kind == ParameterKind.BY_VALUE and re.fullmatch("[0-9]{1,6}", size)
+        qualifiers = node.text("type_qualifiers", "").replace("NONE", "")
+        found[_index(node, "index")] = Parameter(
+            kind, int(size) if has_size else 0, node.text("name", ""), type_name, qualifiers
+        )
+    return [found.get(index, Parameter()) for index in range(max(found, default=-1) + 1)]
+
+
+def _attributes(kernel: Node) -> str:
+    """The attributes as the source would spell them."""
+    node = kernel.child("user_attributes")
+    if "invalid_kernel" in node.values:
+        reason = node.text("invalid_kernel")[:200]
+        raise Unsupported(f"kernel {kernel.text('name')!r} cannot run on this GPU: {reason!r}")
+    words = []
+    for key, value in node.values.items():
+        parts = map(str, node.triple(key, 1 << 31)) if isinstance(value, list) else [node.text(key)]
+        words.append(f"{key}({','.join(parts)})".replace("\0", ""))
+    return " ".join(words)
+
+
+def _numbers(kernel: Node, most_slm_bytes: int) -> dict[str, int | list[int]]:
+    settings = kernel.child("execution_env")
+    if (simd_size := settings.number("simd_size", 32)) not in (1, 8, 16, 32):
+        raise malformed(f"{settings.path}.simd_size is {simd_size}")
+    local_id_bytes = 0
+    for node in kernel.children("per_thread_payload_arguments"):
+        if node.text("arg_type") != "local_id":
+            raise _refusal(kernel, f"the argument {node.text('arg_type')[:80]!r}")
+        local_id_bytes = node.number("size", 3 * 64)
+    inline_bytes = settings.number("inline_data_payload_size", 64, 0)
+    ends = [sum(_span(node)) for node in kernel.children("payload_arguments")]
+    # The order may name only the dimensions that matter, and is then padded with zeros.
+    order = [*settings.triple("work_group_walk_order_dimensions", 2), 0, 1, 2]
+    return {
+        "entry": settings.number("offset_to_skip_per_thread_data_load", 1 << 31, 0),
+        "simd_size": simd_size,
+        "grf_count": settings.number("grf_count", 256),
+        "barrier_count": settings.number("barrier_count", 32, 0),
+        "local_id_bytes": local_id_bytes,
+        "inline_bytes": inline_bytes,
+        "cross_thread_bytes": -(-max([inline_bytes, *ends]) // 32) * 32,
+        "slm_bytes": settings.number("slm_size", most_slm_bytes, 0),
+        **_thread_memory(kernel, simd_size),
+        "required_size": settings.triple("required_work_group_size", 1 << 16),
+        "walk_order": list(dict.fromkeys(order)),
+    }
+
+
+def _thread_memory(kernel: Node, simd_size: int) -> dict[str, int]:
+    totals = {"scratch": 0, "global": 0}
+    for node in kernel.children("per_thread_memory_buffers"):
+        if (type_ := node.text("type")) not in totals:
+            raise _refusal(kernel, f"a buffer of the type {type_[:80]!r} for each thread")
+        lanes = simd_size if node.text("is_simt_thread", "false") == "true" else 1
+        totals[type_] += lanes * node.number("size", MOST_THREAD_BYTES)
+    if max(totals.values()) > MOST_THREAD_BYTES:
+        raise _refusal(kernel, f"more than {MOST_THREAD_BYTES} bytes for each thread")
+    return {"scratch_bytes": totals["scratch"], "private_bytes": totals["global"]}
