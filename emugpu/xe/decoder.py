@@ -125,7 +125,8 @@ def _basic_source(bits: Bits, name: str, operand: Records) -> Mask:
     value = np.where(log_size == 3, bits["immediate64"], bits["immediate"])
     value[log_size == 1] &= 0xFFFF
     _immediate(operand, is_immediate, type_ + PACKED * (log_size == 0), value)
-    return is_immediate | (width <= 4) & (has_rows | (vstride < len(STRIDES)))
+    has_region: Mask = (width <= 4) & (has_rows | (vstride < len(STRIDES)))
+    return is_immediate | has_region
 
 
 def _basic(bits: Bits, out: Records) -> Mask:
@@ -210,7 +211,12 @@ def _send(bits: Bits, out: Records) -> Mask:
         out[name] = bits[name]
     for name in ("exbso", "exdesc_address"):
         out[name] = bits[name] * bits["exdesc_in_a0"]
-    out["function"], out["exdesc"] = bits["sfid"], bits["exdesc_11_31"] << 11
+    # Those two take bits 15 to 18 of the extended descriptor. From Xe2 on, `ugm` has no exbso, and
+    # the bits that remain are an offset to add to its addresses.
+    has_offset = _named(bits["sfid"], "sfid", "ugm") & (bits.generation.arch in ("xe2", "xe3"))
+    out["exbso"][has_offset] = 0
+    taken = np.where(has_offset, 0x70000, 0x78000) * bits["exdesc_in_a0"]
+    out["function"], out["exdesc"] = bits["sfid"], bits["exdesc_11_31"] << 11 & ~taken
     out["desc"] = bits["desc"] * (1 - bits["desc_in_a0"])
     if bits.generation.arch == "xe3":
         # A gathered payload has no src1, whose length is then the word at which s0's list starts.
