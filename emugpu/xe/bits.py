@@ -64,13 +64,16 @@ def split(code: bytes) -> tuple[Numbers, NDArray[np.uint32], Mask]:
     return starts * 8, stored, is_compacted
 
 
-def expand(compact: Bits, is_ternary: Mask) -> Numbers:
+def expand(compact: Bits, is_ternary: Mask, is_dpas: Mask) -> Numbers:
     """The dwords of the full instructions that compacted ones stand for."""
     generation, tables = compact.generation, _tables(compact.generation.compaction)
 
     def gathered(format_: str, names: tuple[str, ...]) -> Bits:
-        parts = [tables[name][:, compact[f"{name}_index"]] for name in names]
-        full = Bits(np.bitwise_or.reduce(parts), generation, "common", format_)
+        full = Bits(np.zeros_like(compact.dwords), generation, "common", format_)
+        for name in names:
+            index, table = compact[f"{name}_index"], tables[name]
+            for_dpas = tables.get(f"dpas_{name}", table)
+            full.dwords |= np.where(is_dpas, for_dpas[:, index], table[:, index])
         for name in ("opcode", "scoreboard", "dst_register", "src0_register"):
             full.merge(name, compact[name])
         return full

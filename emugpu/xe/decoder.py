@@ -25,8 +25,8 @@ def decode(code: bytes, generation: Generation) -> Records:
     formats = {name: _has_format(opcode, name) for name in _DECODERS}
     if is_compacted.any():
         compact = Bits(dwords[:, is_compacted], generation, "compact")
-        is_ternary = formats["ternary"] | formats["bfn"]
-        dwords[:, is_compacted] = expand(compact, is_ternary[is_compacted])
+        is_ternary = formats["ternary"] | formats["bfn"] | formats["dpas"]
+        dwords[:, is_compacted] = expand(compact, is_ternary[is_compacted], formats["dpas"][is_compacted])
     sizes = np.minimum(np.where(is_compacted, 8, 16), len(code) // 8 * 8 - offsets)
 
     result = np.zeros(len(offsets), INSTRUCTION)
@@ -231,8 +231,8 @@ def _branch(bits: Bits, out: Records) -> Mask:
     out["branch_control"] = bits["branch_control"]
     out["jip"], out["uip"] = bits.signed("jip") * is_immediate, bits.signed("uip") * has_uip
     for name, is_present in ("dst", _is(bits, "call", "calla")), ("src0", ~is_immediate):
-        _basic_register(bits, name, out[name])
-        out[name]["type"] = codes("type")["d"]
+        _direct(bits, name, out[name])
+        out[name]["type"], out[name]["value"] = codes("type")["d"], bits[f"{name}_byte"]
         out[name]["hstride" if name == "dst" else "width"] = 1
         _remove(out[name], ~is_present)
     return is_immediate | _is(bits, "jmpi", "call", "calla", "ret")
@@ -247,7 +247,7 @@ _DECODERS = {
     "basic": (_basic, ("basic",), True),
     "ternary": (_ternary, ("ternary",), True),
     "bfn": (_bfn, ("ternary", "bfn"), True),
-    "dpas": (_dpas, ("ternary", "dpas"), False),
+    "dpas": (_dpas, ("ternary", "dpas"), True),
     "send": (_send, ("send",), False),
     "branch": (_branch, ("basic", "branch"), False),
     "nop": (_nop, (), False),

@@ -97,9 +97,9 @@ def kernel(arch, name, text, parameters=(), simd=16, slm=0, *, scratch=0, privat
     """A kernel's two entries in .ze_info, and its code. `settings` go into its execution_env.
 
     A parameter is declared as in "int n", "float* x", "constant float* c" or "local float* tile".
-    A pointer may be `stateful`, with its index as that in the binding table, or `bindless`. A single
-    word, such as "local_size", is an implicit argument. In the text, `%x` is an argument as a scalar
-    operand, and `%x.1` its second dword.
+    A pointer may be `stateful`, with its index as that in the binding table, or `bindless`. One
+    word, such as "local_size", is an implicit argument. In the text, `%x` is an argument as a
+    scalar operand, and `%x.1` its second dword.
 
     The local ids start at r1. The code ends the thread after the text, unless the text does.
     """

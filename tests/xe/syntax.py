@@ -128,7 +128,7 @@ def _register(parts):
     fields |= {"file": File.GRF if kind == "r" else File.ARF, "number": number}
     if "mme" in element:
         return fields | {"mme": 8 if element == "nomme" else int(element[3:])}
-    return fields | {"value": int(element) * type_size(type_)}
+    return fields | {"value": int(element) * type_size(type_) >> precision}
 
 
 def _region(name, text, format_, lanes, file):
