@@ -8,7 +8,7 @@ SAMPLE ?= 1
 SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
 TORCH_PACKAGES := "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
 ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
-	emugpu/backends/cpu/native/*)
+	emugpu/backends/cpu/native/* emugpu/xe/native/* emugpu/xe/driver/*.[ch] emugpu/xe/driver/*/*.c)
 
 .PHONY: demo test test-slow test-sanitizers test-arm test-install lint bench setup build
 .PHONY: setup-torch clean
@@ -61,6 +61,7 @@ $(VENV)/built: $(ENGINE_SOURCES)
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info emugpu/*.so emugpu/backends/cpu/engine/*.so
+	rm -rf $(VENV) build dist *.egg-info emugpu/*.so emugpu/backends/cpu/engine/*.so \
+		emugpu/xe/*.so emugpu/xe/driver/*.so
 
 -include mk/*.mk

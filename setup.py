@@ -1,6 +1,8 @@
-"""Builds the emulator's extensions. Everything else is in pyproject.toml."""
+"""Builds the extensions and the OpenCL driver. Everything else is in pyproject.toml."""
 
 import os
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
@@ -11,6 +13,13 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 NATIVE = "emugpu/backends/cpu/native"
+XE_SOURCES = [*sorted(glob("emugpu/xe/native/*.c")), f"{NATIVE}/pool.c"]
+DRIVER = "emugpu/xe/driver"
+# Plain shared libraries, with no Python in them.
+LIBRARIES = {
+    "libemugpu_opencl": [*sorted(glob(f"{DRIVER}/*.c")), *XE_SOURCES],
+    "libemugpu_forwarder": [f"{DRIVER}/forwarder/forwarder.c"],
+}
 C_SOURCES = {
     "isa": sorted(glob(f"{NATIVE}/isa_*.c")),
     "_emugpu_engine": [f"{NATIVE}/pool.c", f"{NATIVE}/scratch.c"],
@@ -32,43 +41,61 @@ DIRECTIVES = {
 
 
 class ParallelBuild(build_ext):
-    """Compiles all files in parallel. setuptools compiles each extension's files serially."""
+    """Compiles all files in parallel, and each once, even if several extensions have it."""
+
+    def get_ext_filename(self, name):
+        if name.rpartition(".")[2] in LIBRARIES:
+            return os.path.join(*name.split(".")) + ".so"
+        return super().get_ext_filename(name)
 
     def build_extensions(self):
-        compile_all = self.compiler.compile
+        compile_all, jobs, lock = self.compiler.compile, {}, threading.Lock()
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
 
             def compile_each(sources, **options):
-                jobs = [pool.submit(compile_all, [source], **options) for source in sources]
-                return [built for job in jobs for built in job.result()]
+                with lock:
+                    for source in sources:
+                        if source not in jobs:
+                            jobs[source] = pool.submit(compile_all, [source], **options)
+                return [built for source in sources for built in jobs[source].result()]
 
             self.compiler.compile, self.parallel = compile_each, len(self.extensions)
             super().build_extensions()
 
 
-def extension(source):
-    name = Path(source).stem
+def extension(path, sources, link_flags=()):
     return Extension(
-        source.removesuffix(".pyx").replace("/", "."),
-        sources=[source, *C_SOURCES.get(name, ())],
+        path.replace("/", "."),
+        sources=sources,
         depends=sorted(glob("emugpu/**/*.h", recursive=True)),
-        include_dirs=[NATIVE, "emugpu/numerics", numpy.get_include()],
+        include_dirs=[NATIVE, "emugpu/numerics", "emugpu/xe/native", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,
-        extra_link_args=["-pthread"],
+        extra_link_args=["-pthread", *link_flags],
         libraries=["m"],
     )
+
+
+def module(source):
+    return extension(source.removesuffix(".pyx"), [source, *C_SOURCES.get(Path(source).stem, ())])
+
+
+def library(name):
+    # The ICD loader has functions of the same names, and may unload a driver that has threads.
+    flags = ["-Wl,-Bsymbolic,-z,nodelete", "-ldl"]
+    return extension(f"{DRIVER}/{name}", LIBRARIES[name], flags)
 
 
 # `isa` takes the longest to compile, so it starts first.
 sources = sorted(glob("emugpu/**/*.pyx", recursive=True), key=lambda x: Path(x).stem != "isa")
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sources],
+        [module(source) for source in sources],
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
         quiet=True,
-    ),
+    )
+    + [library(name) for name in LIBRARIES if sys.platform == "linux"],
     cmdclass={"build_ext": ParallelBuild},
 )

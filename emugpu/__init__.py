@@ -13,6 +13,7 @@ from emugpu.api.matmul import gemm, matmul
 from emugpu.api.mma import mma
 from emugpu.api.plans import Plan, plan
 from emugpu.api.reorder import reorder
+from emugpu.api.virtual_gpu import virtual_gpu
 from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import CheckFailed, InvalidProblem, Unsupported
@@ -53,6 +54,7 @@ __all__ = [
     "probe",
     "quantize",
     "reorder",
+    "virtual_gpu",
 ]
 
 

@@ -99,7 +99,7 @@ def prepare_plan(
 def own_plan(problem: Problem, options: Options) -> Plan:
     """The problem's plan on the options' device, whichever back end will run it."""
     if options.race_seed and problem.attrs.race_seed is None:
-        seed = _race_seed_in(options.race_seed)
+        seed = race_seed_in(options.race_seed)
         problem = replace(problem, attrs=replace(problem.attrs, race_seed=seed))
     strategy = options.strategy
     if isinstance(strategy, str):
@@ -160,7 +160,7 @@ def _on_opencl(options: Options) -> bool:
     return on_opencl
 
 
-def _race_seed_in(text: str) -> int:
+def race_seed_in(text: str) -> int:
     try:
         return as_race_seed(int(text), "EMUGPU_RACE_SEED")
     except ValueError:

@@ -1,0 +1,67 @@
+/* The live allocations: the only memory that a kernel may write. */
+#include <sys/mman.h>
+
+#include "driver.h"
+
+/* The unused bytes on each side of new memory, so that a small overrun misses the neighbours.
+ * Their pages are never touched, and cost nothing. */
+enum { GAP = 1 << 16, HUGE_PAGE = 1 << 21 };
+
+static allocation *records;
+static xe_allocation *ranges; /* the same, as the executor takes them */
+static size_t count, capacity;
+
+static bool make_room(void) {
+    if (count < capacity) return true;
+    size_t larger = 2 * capacity + 16;
+    void *grown = realloc(records, larger * sizeof *records);
+    if (!grown) return false;
+    records = grown;
+    if (!(grown = realloc(ranges, larger * sizeof *ranges))) return false;
+    ranges = grown;
+    capacity = larger;
+    return true;
+}
+
+char *allocate(allocation wanted, size_t alignment) {
+    if (!make_room()) return NULL;
+    if (!wanted.start) {
+        size_t size = wanted.size + 2 * GAP + alignment;
+        char *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (mapped == MAP_FAILED) return NULL;
+        /* A huge page would cover the gaps between small allocations. */
+        if (wanted.size < 4 * HUGE_PAGE) madvise(mapped, size, MADV_NOHUGEPAGE);
+        wanted.mapping = (bytes){mapped, size};
+        wanted.start = mapped + GAP;
+        if (alignment) wanted.start += -(uintptr_t)wanted.start % alignment;
+    }
+    records[count] = wanted;
+    ranges[count++] = (xe_allocation){wanted.start, wanted.size};
+    return wanted.start;
+}
+
+void deallocate(const allocation *which) {
+    size_t index = which - records;
+    if (which->mapping.data) munmap(which->mapping.data, which->mapping.size);
+    records[index] = records[--count];
+    ranges[index] = ranges[count];
+}
+
+const allocation *find_buffer(cl_mem buffer) {
+    for (size_t i = count; i--;)
+        if (records[i].buffer == buffer) return &records[i];
+    return NULL;
+}
+
+const allocation *find_usm(const void *pointer) {
+    for (size_t i = count; i--;)
+        if (records[i].usm_type &&
+            (uintptr_t)pointer - (uintptr_t)records[i].start < records[i].size)
+            return &records[i];
+    return NULL;
+}
+
+const xe_allocation *live_allocations(size_t *length) {
+    *length = count;
+    return ranges;
+}

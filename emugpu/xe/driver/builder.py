@@ -1,0 +1,160 @@
+"""The process that compiles and decodes programs for the driver. builder.c starts it.
+
+Its standard input is a socket. A request is an action, the client's working folder, the options
+and the inputs. The reply is the binary's type, the log, the binary, its image, and a warning for
+standard error.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import threading
+from contextlib import suppress
+from enum import IntEnum
+from io import BufferedReader
+from pathlib import Path
+
+from emugpu.devices.device import Device
+from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.system import replacing
+from emugpu.xe.driver.compiler import CompileError, Compiler
+from emugpu.xe.driver.products import product_of
+from emugpu.xe.image import build_image
+
+_SIZE = struct.Struct("Q")
+
+
+class BinaryType(IntEnum):
+    """OpenCL's own codes. A failed build has none."""
+
+    NONE = 0
+    COMPILED_OBJECT = 1
+    LIBRARY = 2
+    EXECUTABLE = 4
+
+
+class Builder:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._said: set[str] = set()
+        self._warning = ""
+        target = ".".join(map(str, product_of(device).ip_version))
+        self._compiler = Compiler(target, device.name, self._say_once)
+
+    def answer(self, *request: bytes) -> list[bytes]:
+        self._warning = ""
+        return [*self._build(*request), self._warning.encode(errors="replace")]
+
+    def _build(self, action: bytes, folder: bytes, options: bytes, *inputs: bytes) -> list[bytes]:
+        try:
+            os.chdir(folder)  # for relative paths in options and in the environment
+            kind, (binary, log) = self._binary(action, os.fsdecode(options), inputs)
+            image = self._load(binary) if kind == BinaryType.EXECUTABLE else b""
+        except CompileError as error:
+            return _failure(str(error))
+        except (InvalidProblem, Unsupported, OSError) as error:
+            self._say_once(str(error))  # since clients such as oneDNN hide the log
+            return _failure(f"emugpu: {error}")
+        return [bytes([kind]), log, binary, image]
+
+    def _binary(
+        self, action: bytes, options: str, inputs: tuple[bytes, ...]
+    ) -> tuple[BinaryType, tuple[bytes, bytes]]:
+        first, compiler = inputs[0], self._compiler
+        match action:
+            case b"load":
+                return BinaryType.EXECUTABLE, (first, b"")
+            case b"keep":
+                return BinaryType.COMPILED_OBJECT, (first, b"")
+            case b"build":
+                return BinaryType.EXECUTABLE, compiler.build(first, options)
+            case b"compile":
+                headers = dict(zip(map(os.fsdecode, inputs[1::2]), inputs[2::2], strict=True))
+                return BinaryType.COMPILED_OBJECT, compiler.compile(first, options, headers)
+        modules = inputs[::2]
+        if "-create-library" in options.split():
+            return BinaryType.LIBRARY, compiler.link(modules)
+        # Machine code is generated only now, so the modules' options still apply.
+        every = dict.fromkeys([options, *map(os.fsdecode, inputs[1::2])])
+        return BinaryType.EXECUTABLE, compiler.generate(modules, " ".join(every).strip())
+
+    def _load(self, zebin: bytes) -> bytes:
+        if folder := os.environ.get("EMUGPU_DUMP_KERNELS"):
+            os.makedirs(folder, exist_ok=True)
+            name = f"{self._device.arch}-{hashlib.sha256(zebin).hexdigest()[:16]}.zebin"
+            with replacing(Path(folder, name)) as file:
+                file.write(zebin)
+        return build_image(zebin, self._device)
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._warning = text
+
+
+def _failure(log: str) -> list[bytes]:
+    return [bytes([BinaryType.NONE]), log.encode(errors="replace"), b"", b""]
+
+
+def _read(stream: BufferedReader, size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise EOFError
+    return data
+
+
+def _read_size(stream: BufferedReader) -> int:
+    return int(_SIZE.unpack(_read(stream, _SIZE.size))[0])
+
+
+def _interrupt_when_closed(channel: socket.socket) -> None:
+    """Stop a build whose client has ended, so that ocloc is stopped and its files are removed."""
+    poller = select.poll()
+    poller.register(channel, select.POLLHUP)
+    poller.poll()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _stop(*_: object) -> None:
+    raise SystemExit
+
+
+def _detach() -> socket.socket:
+    """Stop being the client's child, and let go of its files but for standard error."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return socket.socket(fileno=0)
+
+
+def _serve(builder: Builder, channel: socket.socket) -> None:
+    stream = channel.makefile("rb")
+    while True:
+        request = [_read(stream, _read_size(stream)) for _ in range(_read_size(stream))]
+        reply = builder.answer(*request)
+        channel.sendall(_SIZE.pack(len(reply)))
+        for part in reply:
+            channel.sendall(_SIZE.pack(len(part)))
+            channel.sendall(part)
+
+
+def main(described: str) -> None:
+    channel = _detach()
+    builder = Builder(Device(**json.loads(described)))
+    signal.signal(signal.SIGINT, _stop)
+    threading.Thread(target=_interrupt_when_closed, args=[channel], daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        _serve(builder, channel)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

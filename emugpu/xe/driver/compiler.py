@@ -1,0 +1,121 @@
+"""OpenCL C and SPIR-V to zebins, by the user's ocloc. Each method returns a binary and a log."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from emugpu.errors import Unsupported
+from emugpu.ocloc import INSTALL_ADVICE, find_ocloc, run_ocloc
+from emugpu.xe.driver.cache import Cache, key_of
+
+Output = tuple[bytes, bytes]
+
+_BITCODE = b"BC\xc0\xde"
+_ECHO = re.compile(r"^(Command was: |Build succeeded|Linker execution has succeeded).*\n?", re.M)
+
+
+class CompileError(Exception):
+    """The program does not compile. The text is the compiler's log."""
+
+
+class Compiler:
+    def __init__(self, target: str, device_name: str, warn: Callable[[str], None]) -> None:
+        self._target, self._device_name, self._warn = target, device_name, warn
+
+    def build(self, source: bytes, options: str) -> Output:
+        key = [b"source", source]
+        # ocloc cannot list the files that a source includes. But they all show in its SPIR-V,
+        # which takes a small part of a build's time.
+        if b"include" in re.sub(rb"\\\s*\n", b"", source + os.fsencode(options)):
+            key += self.compile(source, options, {})
+        return self._cached(key, options, lambda: self._compile(source, options, {}))
+
+    def compile(self, source: bytes, options: str, headers: Mapping[str, bytes]) -> Output:
+        return self._compile(source, options, headers, "-spv_only")
+
+    def link(self, modules: Sequence[bytes]) -> Output:
+        with tempfile.TemporaryDirectory(prefix="emugpu-") as name:
+            output = Path(name, "linked")
+            arguments = ["link", "-out_format", "LLVM_BC", "-out", str(output)]
+            for number, module in enumerate(modules):
+                (path := Path(name, f"module{number}")).write_bytes(module)
+                arguments += ["-file", str(path)]
+            return self._run(arguments, output)
+
+    def generate(self, modules: Sequence[bytes], options: str) -> Output:
+        def link_and_generate() -> Output:
+            module = modules[0] if len(modules) == 1 else self.link(modules)[0]
+            kind = "-llvm_input" if module.startswith(_BITCODE) else "-spirv_input"
+            return self._compile(module, options, {}, kind)
+
+        return self._cached([b"modules", *modules], options, link_and_generate)
+
+    def _compile(
+        self, content: bytes, options: str, headers: Mapping[str, bytes], *flags: str
+    ) -> Output:
+        with tempfile.TemporaryDirectory(prefix="emugpu-") as name:
+            (source := Path(name, "program")).write_bytes(content)
+            for header, text in headers.items():
+                _write_header(Path(name, "headers"), header, text)
+            if headers:
+                options = f'-I "{name}/headers" {options}'
+            arguments = ["compile", "-file", str(source), "-device", self._target, *flags]
+            arguments += ["-out_dir", name, "-output", "out", "-output_no_suffix"]
+            arguments += ["--format", "zebin", *(["-options", options] if options else [])]
+            return self._run(
+                arguments, Path(name, "out.spv" if "-spv_only" in flags else "out.bin")
+            )
+
+    def _run(self, arguments: list[str], output: Path) -> Output:
+        done = run_ocloc(self._installation[0], arguments)
+        log = _ECHO.sub("", done.stdout).strip()
+        if done.returncode or not output.exists():
+            raise CompileError(log or f"ocloc gave no output, and the status {done.returncode}")
+        return output.read_bytes(), log.encode()
+
+    def _cached(self, inputs: list[bytes], options: str, make: Callable[[], Output]) -> Output:
+        switches = sorted(f"{k}={v}" for k, v in os.environ.items() if k.startswith("IGC_"))
+        texts = [*self._installation, self._target, options, " ".join(switches)]
+        key = key_of([*map(os.fsencode, texts), *inputs])
+        if self._cache and (stored := self._cache.get(key)):
+            log, _, binary = stored.partition(b"\0")
+            return binary, log
+        binary, log = make()
+        if self._cache:
+            try:
+                self._cache.put(key, log.replace(b"\0", b"") + b"\0" + binary)
+            except OSError as error:
+                self._warn(f"compiled kernels are not cached: {error.strerror}")
+        return binary, log
+
+    @cached_property
+    def _cache(self) -> Cache | None:
+        try:
+            return Cache()
+        except OSError as error:
+            self._warn(f"compiled kernels are not cached: {error}")
+            return None
+
+    @cached_property
+    def _installation(self) -> tuple[str, str]:
+        """ocloc's path, and its version."""
+        path = find_ocloc()
+        version = run_ocloc(path, ["--version"])
+        if version.returncode or run_ocloc(path, ["ids", self._target]).returncode:
+            raise Unsupported(
+                f"{path} is too old to compile for {self._device_name}; {INSTALL_ADVICE}"
+            )
+        return path, version.stdout
+
+
+def _write_header(folder: Path, name: str, text: bytes) -> None:
+    relative = PurePosixPath(name)
+    if relative.is_absolute() or ".." in relative.parts or not relative.parts:
+        raise CompileError(f"the header's name {name!r} must be a relative path without '..'")
+    (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+    (folder / relative).write_bytes(text)

@@ -1,0 +1,209 @@
+/* The OpenCL driver's objects, and what its files share.
+ *
+ * Every entry point starts with LOCKED, so the rest needs no locks. A command runs at once when it
+ * is enqueued, so every event is complete.
+ */
+#ifndef EMUGPU_DRIVER_H
+#define EMUGPU_DRIVER_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "executor.h"
+#include "opencl.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+/* For a function that began as an extension. */
+#define ALSO_AS_KHR(name) extern __typeof__(name) name##KHR __attribute__((alias(#name)))
+
+/* Returns from the calling function if `call` gives an error code. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        cl_int failure = (call);                                                                   \
+        if (failure) return failure;                                                               \
+    } while (0)
+
+typedef struct {
+    char *data;
+    size_t size;
+} bytes;
+
+/* objects.c */
+
+enum kind { RELEASED, PLATFORM, DEVICE, CONTEXT, QUEUE, BUFFER, PROGRAM, KERNEL, EVENT };
+
+typedef struct callback callback;
+typedef void (*any_function)(void);
+
+typedef struct object {
+    const void *dispatch; /* first, where the ICD loader looks for it */
+    enum kind kind;
+    cl_uint references, holds; /* by the client, and by the objects whose parent it is */
+    struct object *parent;
+    cl_context context;
+    void (*destroy)(void *self);
+    callback *destructors;
+} object;
+
+struct context {
+    object base;
+    bytes properties;
+};
+
+struct queue {
+    object base;
+    cl_bitfield flags;
+    bytes properties;
+    cl_ulong command_start; /* in nanoseconds */
+};
+
+struct event {
+    object base; /* its parent is the queue */
+    cl_uint command;
+    cl_ulong start, end;
+};
+
+struct buffer {
+    object base; /* a sub-buffer's parent is its buffer */
+    char *start;
+    size_t size;
+    cl_bitfield flags;
+    cl_uint map_count;
+    bool has_properties;
+};
+
+struct program {
+    object base;
+    bytes source, il, binary, options, log;
+    cl_int status;
+    cl_uint binary_type;
+    xe_program *loaded;
+};
+
+struct kernel {
+    object base; /* its parent is the program */
+    xe_program *loaded;
+    const xe_kernel_image *image;
+    uint32_t number;
+    struct argument *arguments;
+};
+
+typedef struct argument {
+    bool is_set;
+    cl_mem buffer;       /* or else, for a pointer, */
+    const void *pointer; /* an address in unified shared memory */
+    bytes value;         /* local memory has only the size */
+} argument;
+
+int lock_driver(void);
+void unlock_driver(int *unused);
+/* Holds the driver's lock until the block ends, and then runs the callbacks that became due. */
+#define LOCKED __attribute__((cleanup(unlock_driver), unused)) int locked = lock_driver()
+
+/* Whether `handle`, which may be any bits, is a live object of this kind. */
+bool is(const void *handle, enum kind kind);
+void *new_object(enum kind kind, void *parent, void (*destroy)(void *));
+cl_int retain(void *handle, enum kind kind);
+cl_int release(void *handle, enum kind kind);
+cl_int add_destructor(void *handle, enum kind kind, any_function function, void *data);
+/* Call function(handle, data), or function(event, status, data), once the lock is released. */
+cl_int call_later(any_function function, void *handle, cl_int status, void *data);
+
+/* The result of an entry point that creates something. */
+void *created(void *result, cl_int status, cl_int *error);
+/* Replace `to` with a copy of `size` bytes, followed by a zero that does not count. */
+cl_int copy_bytes(bytes *to, const void *data, size_t size);
+/* Print a line on standard error. */
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+/* The last three parameters of every query. */
+typedef struct {
+    size_t room;
+    void *value;
+    size_t *size;
+} reply;
+
+cl_int answer(reply to, const void *data, size_t size);
+cl_int answer_text(reply to, const char *text);
+#define ANSWER(to, type, ...) answer(to, (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}))
+
+/* settings.c: the table that environment.py writes. Its other keys are OpenCL's queries. */
+
+enum setting {
+    BUILDER_COMMAND = 1,
+    BUILDER_ENVIRONMENT,
+    USABLE_CPUS,
+    RACE_SEED,
+    THREADS_PER_SUBSLICE,
+    FIRST_PLATFORM_QUERY = 0x900,
+    FIRST_DEVICE_QUERY = 0x1000,
+};
+
+bool read_settings(void);
+const bytes *setting(cl_uint key); /* or NULL */
+uint64_t setting_number(cl_uint key);
+
+/* dispatch.c and platform.c */
+
+extern const struct dispatch dispatch_table;
+extern object the_platform, the_device;
+any_function extension_function(const char *name);
+cl_int check_devices(cl_uint count, const cl_device_id *devices);
+cl_int match_device_type(cl_bitfield type);
+
+/* event.c. Every command starts with begin_command, and ends with end_command if it succeeds. */
+
+cl_ulong nanoseconds(void);
+cl_int begin_command(cl_command_queue queue, cl_uint count, const cl_event *waits);
+cl_int end_command(cl_command_queue queue, cl_uint command, cl_event *event);
+
+/* allocations.c */
+
+typedef struct {
+    char *start;
+    size_t size;
+    bytes mapping; /* empty if the memory is the client's */
+    cl_mem buffer; /* or NULL for unified shared memory, which has the fields below */
+    cl_uint usm_type;
+    cl_context context;
+    cl_device_id device;
+    cl_bitfield flags;
+} allocation;
+
+/* Add `wanted` to the live allocations, with new memory unless it has a start. NULL on failure. */
+char *allocate(allocation wanted, size_t alignment);
+void deallocate(const allocation *which);
+const allocation *find_buffer(cl_mem buffer);
+const allocation *find_usm(const void *pointer);
+const xe_allocation *live_allocations(size_t *count);
+
+/* transfer.c */
+
+bool is_fill(const void *pattern, size_t pattern_size, uintptr_t offset, size_t size);
+void fill(char *start, size_t size, const void *pattern, size_t pattern_size);
+bool overlap(const char *first, const char *second, size_t size);
+
+/* builder.c */
+
+enum { BUILD_BINARY_TYPE, BUILD_LOG, BUILD_BINARY, BUILD_IMAGE, BUILD_WARNING, BUILD_PARTS };
+
+/* Have builder.py carry out `action`. Returns false, and says why, if it gives no answer. */
+bool ask_builder(const char *action, const char *options, const bytes *inputs, size_t count,
+                 bytes parts[BUILD_PARTS]);
+void forget_builder(void);
+
+/* program.c and build.c */
+
+cl_int new_program(cl_context context, cl_program *program);
+cl_int load_binary(cl_program program);
+bool is_executable(cl_program program);
+
+/* kernel.c and kernel_queries.c */
+
+const xe_parameter *parameters_of(cl_kernel kernel);
+const char *text_of(cl_kernel kernel, xe_table text);
+cl_int check_parameter(cl_kernel kernel, cl_uint index);
+size_t largest_group(cl_kernel kernel);
+
+#endif

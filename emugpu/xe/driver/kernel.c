@@ -1,0 +1,166 @@
+/* Kernels and their arguments. */
+#include "driver.h"
+
+static const void *records_of(cl_kernel kernel, xe_table table) {
+    return xe_records(xe_image_of(kernel->loaded), table);
+}
+
+const xe_parameter *parameters_of(cl_kernel kernel) {
+    return records_of(kernel, kernel->image->parameters);
+}
+
+const char *text_of(cl_kernel kernel, xe_table text) {
+    return text.count ? records_of(kernel, text) : "";
+}
+
+static void destroy_kernel(void *self) {
+    cl_kernel kernel = self;
+    for (uint32_t i = 0; kernel->arguments && i < kernel->image->parameters.count; i++)
+        free(kernel->arguments[i].value.data);
+    free(kernel->arguments);
+}
+
+static cl_int make_kernel(cl_program program, uint32_t number, cl_kernel *result) {
+    cl_kernel kernel = *result = new_object(KERNEL, program, destroy_kernel);
+    if (!kernel) return CL_OUT_OF_HOST_MEMORY;
+    kernel->loaded = program->loaded;
+    kernel->number = number;
+    const xe_kernel_image *kernels = records_of(kernel, xe_image_of(program->loaded)->kernels);
+    kernel->image = &kernels[number];
+    kernel->arguments = calloc(kernel->image->parameters.count + 1, sizeof(argument));
+    if (kernel->arguments) return CL_SUCCESS;
+    release(kernel, KERNEL);
+    return CL_OUT_OF_HOST_MEMORY;
+}
+
+static cl_int check_program(cl_program program) {
+    if (!is(program, PROGRAM)) return CL_INVALID_PROGRAM;
+    return is_executable(program) ? CL_SUCCESS : CL_INVALID_PROGRAM_EXECUTABLE;
+}
+
+static cl_int find_kernel(cl_program program, const char *name, cl_kernel *kernel) {
+    TRY(check_program(program));
+    if (!name) return CL_INVALID_VALUE;
+    const xe_image *image = xe_image_of(program->loaded);
+    const xe_kernel_image *kernels = xe_records(image, image->kernels);
+    for (uint32_t i = 0; i < image->kernels.count; i++)
+        if (!strcmp(name, xe_records(image, kernels[i].name)))
+            return make_kernel(program, i, kernel);
+    return CL_INVALID_KERNEL_NAME;
+}
+
+cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *error) {
+    LOCKED;
+    cl_kernel kernel = NULL;
+    cl_int status = find_kernel(program, name, &kernel);
+    return created(kernel, status, error);
+}
+
+cl_int clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel *kernels,
+                                cl_uint *count) {
+    LOCKED;
+    TRY(check_program(program));
+    uint32_t total = xe_image_of(program->loaded)->kernels.count;
+    if (kernels && room < total) return CL_INVALID_VALUE;
+    for (uint32_t i = 0; kernels && i < total; i++) {
+        cl_int status = make_kernel(program, i, &kernels[i]);
+        if (!status) continue;
+        while (i--) release(kernels[i], KERNEL);
+        return status;
+    }
+    if (count) *count = total;
+    return CL_SUCCESS;
+}
+
+/* Replace an argument with `given`, and copy its value. */
+static cl_int set(argument *target, argument given) {
+    bytes value = {NULL, given.value.size};
+    if (given.value.data) TRY(copy_bytes(&value, given.value.data, given.value.size));
+    free(target->value.data);
+    *target = given;
+    target->value = value;
+    return CL_SUCCESS;
+}
+
+cl_kernel clCloneKernel(cl_kernel original, cl_int *error) {
+    LOCKED;
+    if (!is(original, KERNEL)) return created(NULL, CL_INVALID_KERNEL, error);
+    cl_kernel clone = NULL;
+    cl_int status = make_kernel((cl_program)original->base.parent, original->number, &clone);
+    for (uint32_t i = 0; !status && i < original->image->parameters.count; i++)
+        if ((status = set(&clone->arguments[i], original->arguments[i]))) release(clone, KERNEL);
+    return created(clone, status, error);
+}
+
+cl_int clRetainKernel(cl_kernel kernel) {
+    LOCKED;
+    return retain(kernel, KERNEL);
+}
+
+cl_int clReleaseKernel(cl_kernel kernel) {
+    LOCKED;
+    return release(kernel, KERNEL);
+}
+
+cl_int check_parameter(cl_kernel kernel, cl_uint index) {
+    if (!is(kernel, KERNEL)) return CL_INVALID_KERNEL;
+    return index < kernel->image->parameters.count ? CL_SUCCESS : CL_INVALID_ARG_INDEX;
+}
+
+cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
+    LOCKED;
+    TRY(check_parameter(kernel, index));
+    const xe_parameter *parameter = &parameters_of(kernel)[index];
+    argument given = {.is_set = true};
+    switch (parameter->kind) {
+    case XE_BY_VALUE:
+        if (!value) return CL_INVALID_ARG_VALUE;
+        if (!size || size > setting_number(CL_DEVICE_MAX_PARAMETER_SIZE) ||
+            (parameter->size && size != parameter->size))
+            return CL_INVALID_ARG_SIZE;
+        given.value = (bytes){(char *)value, size};
+        break;
+    case XE_LOCAL_POINTER:
+        if (value) return CL_INVALID_ARG_VALUE;
+        if (!size) return CL_INVALID_ARG_SIZE;
+        given.value.size = size;
+        break;
+    default:
+        if (size != sizeof(cl_mem)) return CL_INVALID_ARG_SIZE;
+        if (value) memcpy(&given.buffer, value, size);
+        if (given.buffer &&
+            !(is(given.buffer, BUFFER) && given.buffer->base.context == kernel->base.context))
+            return CL_INVALID_MEM_OBJECT;
+    }
+    return set(&kernel->arguments[index], given);
+}
+
+cl_int clSetKernelArgMemPointerINTEL(cl_kernel kernel, cl_uint index, const void *pointer) {
+    LOCKED;
+    TRY(check_parameter(kernel, index));
+    const xe_parameter *parameter = &parameters_of(kernel)[index];
+    argument given = {.is_set = true, .pointer = pointer};
+    /* A generated kernel does not say what an unused parameter is. */
+    if (parameter->kind == XE_BY_VALUE && !parameter->size)
+        given.value = (bytes){(char *)&pointer, sizeof pointer};
+    else if (parameter->kind == XE_BY_VALUE || parameter->kind == XE_LOCAL_POINTER)
+        return CL_INVALID_ARG_VALUE;
+    return set(&kernel->arguments[index], given);
+}
+
+/* A kernel can always reach every live allocation, so there is nothing to record. */
+cl_int clSetKernelExecInfo(cl_kernel kernel, cl_uint name, size_t size, const void *value) {
+    LOCKED;
+    if (!is(kernel, KERNEL)) return CL_INVALID_KERNEL;
+    switch (name) {
+    case CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL:
+    case CL_KERNEL_EXEC_INFO_INDIRECT_DEVICE_ACCESS_INTEL:
+    case CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL:
+        return value && size == sizeof(cl_bool) ? CL_SUCCESS : CL_INVALID_VALUE;
+    case CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL:
+        return value && size % sizeof(void *) == 0 ? CL_SUCCESS : CL_INVALID_VALUE;
+    case CL_KERNEL_EXEC_INFO_SVM_PTRS:
+    case CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM: return CL_INVALID_OPERATION;
+    }
+    return CL_INVALID_VALUE;
+}

@@ -1,0 +1,128 @@
+/* Enqueuing a kernel: check its sizes and arguments, and hand it to the executor. */
+#include "driver.h"
+
+enum { MOST_THREADS = 128, USUAL_GROUP = 256 };
+
+/* OpenCL C 1.x, which is the default, needs a global size that is a multiple of the local one. */
+static bool needs_uniform_groups(cl_kernel kernel) {
+    cl_program program = (cl_program)kernel->base.parent;
+    const char *options = program->options.data;
+    if (strstr(options, "-cl-uniform-work-group-size")) return true;
+    return program->source.data && (!strstr(options, "-cl-std=") || strstr(options, "-cl-std=CL1"));
+}
+
+/* The largest sizes that divide the global ones, x first, in whole sub-groups where possible. */
+static void choose_local_size(cl_kernel kernel, xe_launch *launch) {
+    uint32_t room = largest_group(kernel) < USUAL_GROUP ? largest_group(kernel) : USUAL_GROUP;
+    for (int i = 0; i < 3; i++) {
+        uint64_t global = launch->global_size[i];
+        uint32_t lanes = kernel->image->simd_size;
+        uint32_t step = i == 0 && global % lanes == 0 && lanes <= room ? lanes : 1;
+        uint32_t size = room / step * step;
+        while (size > step && global % size) size -= step;
+        launch->local_size[i] = size ? size : 1;
+        room /= launch->local_size[i];
+    }
+}
+
+static cl_int set_sizes(cl_kernel kernel, const size_t *offset, const size_t *global,
+                        const size_t *local, xe_launch *launch) {
+    const uint32_t *required = kernel->image->required_size;
+    if (launch->dimensions < 1 || launch->dimensions > 3) return CL_INVALID_WORK_DIMENSION;
+    for (uint32_t i = 0; i < 3; i++) {
+        bool used = i < launch->dimensions;
+        launch->global_size[i] = !used ? 1 : global ? global[i] : 0;
+        launch->global_offset[i] = used && offset ? offset[i] : 0;
+        if (launch->global_offset[i] > SIZE_MAX - launch->global_size[i])
+            return CL_INVALID_GLOBAL_OFFSET;
+        if (used && local && local[i] > xe_image_of(kernel->loaded)->max_group_size)
+            return CL_INVALID_WORK_ITEM_SIZE;
+        launch->local_size[i] = !used ? 1 : local ? local[i] : required[i];
+    }
+    if (!local && !required[0]) choose_local_size(kernel, launch);
+    uint64_t items = 1;
+    for (int i = 0; i < 3; i++) {
+        uint32_t size = launch->local_size[i];
+        items *= size;
+        if (!size || items > largest_group(kernel) || (required[0] && size != required[i]) ||
+            (launch->global_size[i] % size && needs_uniform_groups(kernel)))
+            return CL_INVALID_WORK_GROUP_SIZE;
+    }
+    return CL_SUCCESS;
+}
+
+static cl_int resolve_arguments(cl_kernel kernel, xe_argument *resolved) {
+    for (uint32_t i = 0; i < kernel->image->parameters.count; i++) {
+        const argument *given = &kernel->arguments[i];
+        if (!given->is_set) return CL_INVALID_KERNEL_ARGS;
+        if (given->value.size) {
+            resolved[i] = (xe_argument){given->value.data, given->value.size};
+        } else if (!given->buffer) {
+            const allocation *found = find_usm(given->pointer);
+            size_t size = found ? found->start + found->size - (const char *)given->pointer : 0;
+            resolved[i] = (xe_argument){given->pointer, size};
+        } else if (is(given->buffer, BUFFER)) {
+            resolved[i] = (xe_argument){given->buffer->start, given->buffer->size};
+        } else {
+            say("argument %u of kernel %s is a buffer that has been released", i,
+                text_of(kernel, kernel->image->name));
+            return CL_INVALID_MEM_OBJECT;
+        }
+    }
+    return CL_SUCCESS;
+}
+
+static cl_int set_threads(xe_launch *launch) {
+    const char *text = getenv("EMUGPU_NUM_THREADS");
+    long long threads = setting_number(USABLE_CPUS);
+    if (text && *text) {
+        char *end;
+        threads = strtoll(text, &end, 10);
+        if (threads < 1 || end[strspn(end, " \t\n")]) {
+            say("EMUGPU_NUM_THREADS is '%s'; expected a positive integer", text);
+            return CL_OUT_OF_RESOURCES;
+        }
+    }
+    launch->threads = threads < MOST_THREADS ? threads : MOST_THREADS;
+    return CL_SUCCESS;
+}
+
+static cl_int run(cl_kernel kernel, xe_launch *launch, xe_argument *arguments) {
+    TRY(resolve_arguments(kernel, arguments));
+    TRY(set_threads(launch));
+    if (!(launch->global_size[0] && launch->global_size[1] && launch->global_size[2]))
+        return CL_SUCCESS;
+    launch->kernel = kernel->number;
+    launch->arguments = arguments;
+    launch->allocations = live_allocations(&launch->allocation_count);
+    launch->shuffles = setting(RACE_SEED) != NULL;
+    launch->race_seed = setting_number(RACE_SEED);
+    launch->isa = getenv("EMUGPU_ISA");
+    xe_error error;
+    enum xe_status status = xe_run(kernel->loaded, launch, &error);
+    if (status == XE_DONE) return CL_SUCCESS;
+    say("%s", error.text);
+    return status == XE_NO_MEMORY ? CL_OUT_OF_HOST_MEMORY : CL_OUT_OF_RESOURCES;
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
+                              const size_t *offset, const size_t *global, const size_t *local,
+                              cl_uint count, const cl_event *waits, cl_event *event) {
+    LOCKED;
+    TRY(begin_command(queue, count, waits));
+    if (!is(kernel, KERNEL)) return CL_INVALID_KERNEL;
+    if (kernel->base.context != queue->base.context) return CL_INVALID_CONTEXT;
+    xe_launch launch = {.dimensions = dimensions};
+    TRY(set_sizes(kernel, offset, global, local, &launch));
+    xe_argument *arguments = calloc(kernel->image->parameters.count + 1, sizeof *arguments);
+    if (!arguments) return CL_OUT_OF_HOST_MEMORY;
+    cl_int status = run(kernel, &launch, arguments);
+    free(arguments);
+    return status ? status : end_command(queue, CL_COMMAND_NDRANGE_KERNEL, event);
+}
+
+cl_int clEnqueueTask(cl_command_queue queue, cl_kernel kernel, cl_uint count, const cl_event *waits,
+                     cl_event *event) {
+    size_t one = 1;
+    return clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, &one, count, waits, event);
+}

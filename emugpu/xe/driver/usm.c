@@ -1,0 +1,131 @@
+/* cl_intel_unified_shared_memory. All three kinds of allocation are the host's memory. */
+#include "driver.h"
+
+enum { LARGEST_ALIGNMENT = 1 << 21 };
+
+static cl_int complete(allocation *wanted, const cl_properties *properties, cl_uint alignment) {
+    if (!is(wanted->context, CONTEXT)) return CL_INVALID_CONTEXT;
+    if (wanted->device || wanted->usm_type == CL_MEM_TYPE_DEVICE_INTEL)
+        TRY(check_devices(1, &wanted->device));
+    for (; properties && *properties; properties += 2) {
+        if (*properties != CL_MEM_ALLOC_FLAGS_INTEL) return CL_INVALID_PROPERTY;
+        wanted->flags = properties[1];
+    }
+    if (alignment & (alignment - 1) || alignment > LARGEST_ALIGNMENT) return CL_INVALID_VALUE;
+    if (!wanted->size || wanted->size > setting_number(CL_DEVICE_MAX_MEM_ALLOC_SIZE))
+        return CL_INVALID_BUFFER_SIZE;
+    return (wanted->start = allocate(*wanted, alignment)) ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
+}
+
+static void *allocate_usm(cl_uint type, cl_context context, cl_device_id device,
+                          const cl_properties *properties, size_t size, cl_uint alignment,
+                          cl_int *error) {
+    LOCKED;
+    allocation wanted = {.size = size, .usm_type = type, .context = context, .device = device};
+    cl_int status = complete(&wanted, properties, alignment);
+    return created(wanted.start, status, error);
+}
+
+void *clHostMemAllocINTEL(cl_context context, const cl_properties *properties, size_t size,
+                          cl_uint alignment, cl_int *error) {
+    return allocate_usm(CL_MEM_TYPE_HOST_INTEL, context, NULL, properties, size, alignment, error);
+}
+
+void *clDeviceMemAllocINTEL(cl_context context, cl_device_id device,
+                            const cl_properties *properties, size_t size, cl_uint alignment,
+                            cl_int *error) {
+    return allocate_usm(CL_MEM_TYPE_DEVICE_INTEL, context, device, properties, size, alignment,
+                        error);
+}
+
+void *clSharedMemAllocINTEL(cl_context context, cl_device_id device,
+                            const cl_properties *properties, size_t size, cl_uint alignment,
+                            cl_int *error) {
+    return allocate_usm(CL_MEM_TYPE_SHARED_INTEL, context, device, properties, size, alignment,
+                        error);
+}
+
+cl_int clMemFreeINTEL(cl_context context, void *pointer) {
+    LOCKED;
+    if (!is(context, CONTEXT)) return CL_INVALID_CONTEXT;
+    if (!pointer) return CL_SUCCESS;
+    const allocation *found = find_usm(pointer);
+    if (!found || found->start != pointer || found->context != context) return CL_INVALID_VALUE;
+    deallocate(found);
+    return CL_SUCCESS;
+}
+
+cl_int clMemBlockingFreeINTEL(cl_context context, void *pointer) {
+    return clMemFreeINTEL(context, pointer);
+}
+
+cl_int clGetMemAllocInfoINTEL(cl_context context, const void *pointer, cl_uint query, size_t room,
+                              void *value, size_t *size) {
+    LOCKED;
+    reply to = {room, value, size};
+    if (!is(context, CONTEXT)) return CL_INVALID_CONTEXT;
+    static const allocation unknown = {.usm_type = CL_MEM_TYPE_UNKNOWN_INTEL};
+    const allocation *found = find_usm(pointer);
+    if (!found || found->context != context) found = &unknown;
+    switch (query) {
+    case CL_MEM_ALLOC_TYPE_INTEL: return ANSWER(to, cl_uint, found->usm_type);
+    case CL_MEM_ALLOC_BASE_PTR_INTEL: return ANSWER(to, void *, found->start);
+    case CL_MEM_ALLOC_SIZE_INTEL: return ANSWER(to, size_t, found->size);
+    case CL_MEM_ALLOC_DEVICE_INTEL: return ANSWER(to, cl_device_id, found->device);
+    case CL_MEM_ALLOC_FLAGS_INTEL: return ANSWER(to, cl_bitfield, found->flags);
+    }
+    return CL_INVALID_VALUE;
+}
+
+/* The host's own memory cannot be checked, but a range that starts in an allocation can. */
+static bool is_range(const void *pointer, size_t size) {
+    const allocation *found = find_usm(pointer);
+    if (!found) return pointer;
+    return size <= found->size - (size_t)((const char *)pointer - found->start);
+}
+
+cl_int clEnqueueMemcpyINTEL(cl_command_queue queue, cl_bool blocking, void *target,
+                            const void *source, size_t size, cl_uint count, const cl_event *waits,
+                            cl_event *event) {
+    LOCKED;
+    TRY(begin_command(queue, count, waits));
+    if (!is_range(target, size) || !is_range(source, size)) return CL_INVALID_VALUE;
+    if (overlap(target, source, size)) return CL_MEM_COPY_OVERLAP;
+    memcpy(target, source, size);
+    return end_command(queue, CL_COMMAND_MEMCPY_INTEL, event);
+}
+
+cl_int clEnqueueMemFillINTEL(cl_command_queue queue, void *target, const void *pattern,
+                             size_t pattern_size, size_t size, cl_uint count,
+                             const cl_event *waits, cl_event *event) {
+    LOCKED;
+    TRY(begin_command(queue, count, waits));
+    if (!is_range(target, size) || !is_fill(pattern, pattern_size, (uintptr_t)target, size))
+        return CL_INVALID_VALUE;
+    fill(target, size, pattern, pattern_size);
+    return end_command(queue, CL_COMMAND_MEMFILL_INTEL, event);
+}
+
+cl_int clEnqueueMemsetINTEL(cl_command_queue queue, void *target, cl_int value, size_t size,
+                            cl_uint count, const cl_event *waits, cl_event *event) {
+    return clEnqueueMemFillINTEL(queue, target, &(char){value}, 1, size, count, waits, event);
+}
+
+static cl_int hint(cl_command_queue queue, cl_uint command, const void *pointer, size_t size,
+                   cl_uint count, const cl_event *waits, cl_event *event) {
+    LOCKED;
+    TRY(begin_command(queue, count, waits));
+    return is_range(pointer, size) ? end_command(queue, command, event) : CL_INVALID_VALUE;
+}
+
+cl_int clEnqueueMigrateMemINTEL(cl_command_queue queue, const void *pointer, size_t size,
+                                cl_bitfield flags, cl_uint count, const cl_event *waits,
+                                cl_event *event) {
+    return hint(queue, CL_COMMAND_MIGRATEMEM_INTEL, pointer, size, count, waits, event);
+}
+
+cl_int clEnqueueMemAdviseINTEL(cl_command_queue queue, const void *pointer, size_t size,
+                               cl_uint advice, cl_uint count, const cl_event *waits,
+                               cl_event *event) {
+    return hint(queue, CL_COMMAND_MEMADVISE_INTEL, pointer, size, count, waits, event);
+}
