@@ -11,10 +11,10 @@ from pathlib import Path
 from emugpu.errors import Unsupported
 
 INSTALL_ADVICE = (
-    "install a current intel-ocloc package, or run `make ocloc` in emugpu's checkout and set "
-    "EMUGPU_OCLOC as it says"
+    "install a current intel-ocloc package, or on Debian run `make ocloc` in emugpu's checkout "
+    "and set EMUGPU_OCLOC as it says"
 )
-_LONGEST_SECONDS = 900
+_LONGEST_SECONDS = 600
 
 
 def find_ocloc() -> str:

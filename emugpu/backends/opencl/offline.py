@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +10,7 @@ from pathlib import Path
 
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
+from emugpu.ocloc import find_ocloc, run_ocloc
 
 _OCLOC_DEVICES = {
     "gen9": "skl",
@@ -22,7 +20,6 @@ _OCLOC_DEVICES = {
     "xe2": "bmg-g21",
     "xe3": "ptl-h",
 }
-_LONGEST_SECONDS = 300
 
 # ocloc 22.43 has these built-ins, and declares them only when told to.
 _DECLARE_DPAS = "-Dcl_intel_subgroup_matrix_multiply_accumulate"
@@ -47,9 +44,10 @@ def why_unavailable(arch: str) -> str | None:
     """Why ocloc cannot compile for this architecture, or None if it can."""
     if arch not in _OCLOC_DEVICES:
         return f"Intel's offline compiler has no target for {arch}"
-    if shutil.which("ocloc") is None:
-        return "ocloc, Intel's offline compiler, is not installed (Debian: intel-opencl-icd)"
-    usage = subprocess.run(["ocloc", "compile", "--help"], capture_output=True, text=True).stdout
+    try:
+        usage = run_ocloc(find_ocloc(), ["compile", "--help"]).stdout
+    except Unsupported as error:
+        return str(error)
     if _OCLOC_DEVICES[arch] not in usage:
         return f"this release of ocloc, Intel's offline compiler, has no target for {arch}"
     return None
@@ -61,26 +59,16 @@ def compile_offline(source: Source, arch: str) -> MachineCode:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "gemm.cl").write_text(source.text, encoding="utf-8")
-        command = ["ocloc", "compile", "-file", "gemm.cl", "-device", _OCLOC_DEVICES[arch]]
+        command = ["compile", "-file", "gemm.cl", "-device", _OCLOC_DEVICES[arch]]
         command += ["-options", " ".join((*source.options, _DECLARE_DPAS))]
         dump = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": str(folder)}
-        try:
-            done = subprocess.run(
-                command,
-                cwd=folder,
-                env=os.environ | dump,
-                capture_output=True,
-                text=True,
-                timeout=_LONGEST_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise Unsupported(f"ocloc took more than {_LONGEST_SECONDS} s") from None
+        done = run_ocloc(find_ocloc(), command, folder, dump)
         # After a spill the compiler may try again, so the last listing is the one that counts.
         files = sorted(folder.glob("*.asm"), key=lambda file: file.stat().st_mtime_ns)
         listings = [file.read_text(encoding="utf-8") for file in files]
     listings = [listing for listing in listings if re.search(r"\.kernel gemm\b", listing)]
     if done.returncode or not listings:
-        raise Unsupported(f"ocloc gave no assembly for {arch}: {done.stdout}{done.stderr}".strip())
+        raise Unsupported(f"ocloc gave no assembly for {arch}: {done.stdout}".strip())
     return read_listing(listings[-1])
 
 

@@ -103,14 +103,15 @@ class Compiler:
 
     @cached_property
     def _installation(self) -> tuple[str, str]:
-        """ocloc's path, and its version."""
+        """ocloc's path, and what identifies its release."""
         path = find_ocloc()
         version = run_ocloc(path, ["--version"])
         if version.returncode or run_ocloc(path, ["ids", self._target]).returncode:
             raise Unsupported(
                 f"{path} is too old to compile for {self._device_name}; {INSTALL_ADVICE}"
             )
-        return path, version.stdout
+        # Its version says nothing of the compiler library that was installed with it.
+        return path, f"{version.stdout} {os.stat(path).st_mtime_ns}"
 
 
 def _write_header(folder: Path, name: str, text: bytes) -> None:
