@@ -15,7 +15,7 @@ from emugpu.devices.files import DeviceLike
 from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import DefaultFloatMode
-from emugpu.problem.dtypes import FROM_NUMPY
+from emugpu.problem.dtypes import types_by_numpy
 from emugpu.problem.post_ops import Dropout, PostOp, Stochastic, Sum, as_f32
 
 
@@ -116,7 +116,7 @@ def gemm_keywords(c: Any, alpha: float, beta: float, data: Mapping[str, Any]) ->
             raise InvalidProblem("alpha and output_scale are the same thing; give only one")
         data["output_scale"] = alpha
     if c is not None and data.get("out") is None and data.get("dtype") is None:
-        data["dtype"] = FROM_NUMPY.get(as_tensor(c, "c").dtype)
+        data["dtype"] = types_by_numpy().get(as_tensor(c, "c").dtype)
     if beta != 0:
         if c is None:
             raise InvalidProblem(f"beta is {beta}, so c must be given")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.dtypes import DType, types_by_numpy
 from emugpu.problem.foreign import from_torch, is_fp4_pairs, is_torch
 from emugpu.problem.foreign import is_resident as is_resident
 from emugpu.problem.packed import Packed
@@ -72,7 +72,7 @@ def as_output(value: Any, name: str) -> Operand:
 def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
     """The operand unchanged if emugpu has its type, or else converted to `otherwise`."""
     tensor = as_tensor(value, name)
-    if tensor.dtype in FROM_NUMPY or not isinstance(tensor, np.ndarray):
+    if tensor.dtype in types_by_numpy() or not isinstance(tensor, np.ndarray):
         return tensor
     return converted(tensor, name, otherwise)
 
@@ -80,7 +80,7 @@ def as_numbers(value: Any, name: str, otherwise: DType = DType.F32) -> Operand:
 def as_condition(value: Any, name: str) -> Operand:
     """A `Select`'s condition in one of emugpu's types. No nonzero element is rounded to zero."""
     tensor = as_tensor(value, name)
-    is_foreign = tensor.dtype not in FROM_NUMPY and tensor.dtype.kind in "biuf"
+    is_foreign = tensor.dtype not in types_by_numpy() and tensor.dtype.kind in "biuf"
     if is_foreign and isinstance(tensor, np.ndarray):
         return np.asarray(tensor if tensor.dtype == bool else tensor != 0).view(np.uint8)
     return as_numbers(tensor, name)
@@ -89,7 +89,7 @@ def as_condition(value: Any, name: str) -> Operand:
 def as_zero_point(value: Any, name: str, of: DType | None = None) -> Operand:
     """A zero point as integers. `of` is its tensor's type, which plain numbers must fit."""
     tensor = as_tensor(value, name)
-    type_ = FROM_NUMPY.get(tensor.dtype)
+    type_ = types_by_numpy().get(tensor.dtype)
     if type_ is not None and not type_.is_float:
         return tensor
     if not isinstance(tensor, np.ndarray):
@@ -107,7 +107,7 @@ def as_zero_point(value: Any, name: str, of: DType | None = None) -> Operand:
 
 def converted(array: np.ndarray, name: str, type_: DType) -> np.ndarray:
     """The array in another type. Floats round, but an integer that would change is refused."""
-    if array.dtype.kind not in "biuf" and array.dtype not in FROM_NUMPY:
+    if array.dtype.kind not in "biuf" and array.dtype not in types_by_numpy():
         raise InvalidProblem(f"{label(name)} has type {array.dtype}; expected real numbers")
     distinct = unbroadcast(array)
     if not np.can_cast(distinct.dtype, type_.numpy, "unsafe"):  # ml_dtypes lacks some casts

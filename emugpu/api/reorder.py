@@ -11,7 +11,7 @@ from emugpu.api.operands import as_tensor, restrided
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.lowering.layout import Layout
-from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.dtypes import DType, types_by_numpy
 from emugpu.problem.tensor import TensorDesc, format_shape
 
 
@@ -63,7 +63,7 @@ def _flat(buffer: Any, desc: TensorDesc) -> np.ndarray:
     array = as_tensor(buffer, "buffer")
     if not isinstance(array, np.ndarray):
         raise InvalidProblem(f"buffer is a {type(buffer).__name__}; expected a NumPy array")
-    if FROM_NUMPY.get(array.dtype) != desc.type:
+    if types_by_numpy().get(array.dtype) != desc.type:
         raise InvalidProblem(f"buffer is {array.dtype}, but from_desc is {desc.dtype}")
     if array.ndim > 1 and not array.flags.c_contiguous:
         raise InvalidProblem(

@@ -25,7 +25,7 @@ from emugpu.api.operands import (
 from emugpu.backends.cpu import Layouts
 from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import PARAMS, SCALES, TENSORS, Attributes, ScalarKind, kind_of
-from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.problem.dtypes import DType, as_dtype, types_by_numpy
 from emugpu.problem.foreign import torch_type
 from emugpu.problem.groups import DynamicScale, Grouped
 from emugpu.problem.post_ops import (
@@ -151,7 +151,7 @@ def result_type(types: Mapping[str, DType | None], dtype: DType | None) -> DType
 
 
 def _types(arrays: Arrays) -> dict[str, DType | None]:
-    return {name: FROM_NUMPY.get(array.dtype) for name, array in arrays.items()}
+    return {name: types_by_numpy().get(array.dtype) for name, array in arrays.items()}
 
 
 def _unwrap_inputs(arrays: Arrays, scales: Any, zero_points: Any) -> tuple[Any, Any]:
@@ -222,7 +222,7 @@ def _add_params(
                 if kind == "scale":
                     params[name] = as_numbers(value, name)
                 else:
-                    of = FROM_NUMPY.get(arrays[tensor].dtype) if tensor in arrays else None
+                    of = types_by_numpy().get(arrays[tensor].dtype) if tensor in arrays else None
                     params[name] = as_zero_point(value, name, of)
     arrays.update(params)
     return tuple([(name, kind_of(x)) for name, x in scalar_values(params).items()]), dynamic
@@ -252,7 +252,7 @@ def _dynamic_scales(scale: DynamicScale, name: str, groups: dict[str, Any]) -> O
 def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
     """The bias as an array. Python numbers become f16 in an f16 problem, as nocopy needs."""
     bias = bias if type(bias) is np.ndarray else as_tensor(bias, "bias")
-    if bias.dtype in FROM_NUMPY:
+    if bias.dtype in types_by_numpy():
         return bias
     types = _types(arrays)
     half = types["src"] == types["weights"] == result_type(types, dtype) == DType.F16
@@ -261,7 +261,7 @@ def _as_bias(bias: Any, arrays: Arrays, dtype: DType | None) -> Operand:
 
 def _as_old(old: Any, type_: DType) -> Operand:
     old = as_tensor(old, "c")
-    if FROM_NUMPY.get(old.dtype) == type_:
+    if types_by_numpy().get(old.dtype) == type_:
         return old
     if not isinstance(old, np.ndarray):
         raise InvalidProblem(f"c is {old.dtype}; expected the result's type, {type_}")

@@ -33,7 +33,7 @@ def _root(
     """Reproduce a GPU's matrix products bit for bit on any CPU, and predict their time."""
 
 
-def _build_app() -> typer.Typer:
+def _build_app(first_argument: str) -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -41,15 +41,17 @@ def _build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    # Loading only the command that was asked for makes it start sooner.
+    for name in [first_argument] if first_argument in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(found.name, cls=WithoutRepeats, context_settings=settings)(module.command)
+        app.command(name, cls=WithoutRepeats, context_settings=settings)(module.command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
-    app = _build_app()
+    app = _build_app(next(iter(sys.argv[1:] if arguments is None else arguments), ""))
     report, errors = PrintableStream(sys.stdout), PrintableStream(sys.stderr)
 
     def report_to_stderr() -> None:

@@ -1,41 +1,50 @@
-"""The element types. `numerics/types.h` defines their conversions, under the same names."""
+"""The element types. `numerics/types.h` defines their conversions, under the same names.
+
+ml_dtypes takes longer to import than all of emugpu, so it is imported when a type first needs it.
+"""
 
 from __future__ import annotations
 
 import math
 from enum import StrEnum
+from functools import cache, cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from emugpu.errors import InvalidProblem
 
 
 class DType(StrEnum):
-    """oneDNN's name of a type, with its size in bits, its kind and its NumPy type."""
+    """oneDNN's name of a type, with its size in bits, its kind and NumPy's name for it."""
 
-    F32 = "f32", 32, "float", np.float32
-    F16 = "f16", 16, "float", np.float16
-    BF16 = "bf16", 16, "float", ml_dtypes.bfloat16
-    S32 = "s32", 32, "integer", np.int32
-    S8 = "s8", 8, "integer", np.int8
-    U8 = "u8", 8, "integer", np.uint8
-    S4 = "s4", 4, "integer", ml_dtypes.int4
-    U4 = "u4", 4, "integer", ml_dtypes.uint4
-    F8_E4M3 = "f8_e4m3", 8, "float", ml_dtypes.float8_e4m3fn
-    F8_E5M2 = "f8_e5m2", 8, "float", ml_dtypes.float8_e5m2
-    F4_E2M1 = "f4_e2m1", 4, "float", ml_dtypes.float4_e2m1fn
-    E8M0 = "e8m0", 8, "float", ml_dtypes.float8_e8m0fnu
+    F32 = "f32", 32, "float", "float32"
+    F16 = "f16", 16, "float", "float16"
+    BF16 = "bf16", 16, "float", "bfloat16"
+    S32 = "s32", 32, "integer", "int32"
+    S8 = "s8", 8, "integer", "int8"
+    U8 = "u8", 8, "integer", "uint8"
+    S4 = "s4", 4, "integer", "int4"
+    U4 = "u4", 4, "integer", "uint4"
+    F8_E4M3 = "f8_e4m3", 8, "float", "float8_e4m3fn"
+    F8_E5M2 = "f8_e5m2", 8, "float", "float8_e5m2"
+    F4_E2M1 = "f4_e2m1", 4, "float", "float4_e2m1fn"
+    E8M0 = "e8m0", 8, "float", "float8_e8m0fnu"
 
     bits: int
     kind: Literal["float", "integer"]
-    numpy: np.dtype[Any]
+    numpy_name: str
 
-    def __new__(cls, name: str, bits: int = 0, kind: Any = None, numpy: Any = None) -> DType:
+    def __new__(cls, name: str, bits: int = 0, kind: Any = None, numpy_name: str = "") -> DType:
         member = str.__new__(cls, name)
-        member._value_, member.bits, member.kind, member.numpy = name, bits, kind, np.dtype(numpy)
+        member._value_, member.bits, member.kind, member.numpy_name = name, bits, kind, numpy_name
         return member
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
 
     @property
     def itemsize(self) -> int:
@@ -54,6 +63,8 @@ class DType(StrEnum):
     @property
     def limits(self) -> Any:
         """NumPy's `finfo` or `iinfo` of the type."""
+        import ml_dtypes
+
         describe: Any = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
         return describe(self.numpy)
 
@@ -69,23 +80,25 @@ class DType(StrEnum):
 
 FP8 = (DType.F8_E4M3, DType.F8_E5M2)
 
-# Both byte orders map to the same type; the code that loads an array handles its byte order.
-FROM_NUMPY: dict[np.dtype[Any], DType] = {
-    spelling: type_ for type_ in DType for spelling in (type_.numpy, type_.numpy.newbyteorder())
-}
+
+@cache
+def types_by_numpy() -> dict[np.dtype[Any], DType]:
+    """Both byte orders map to the same type; the code that loads an array handles its order."""
+    return {each: type_ for type_ in DType for each in (type_.numpy, type_.numpy.newbyteorder())}
 
 
 def as_dtype(value: Any, argument: str = "dtype") -> DType:
     """The type for a oneDNN type name, or for anything that `numpy.dtype` accepts."""
     if isinstance(value, str) and value in tuple(DType):
         return DType(value)
+    known = types_by_numpy()  # first, so that NumPy knows names such as "bfloat16"
     expected = f"expected one of {', '.join(DType)}"
     try:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         raise InvalidProblem(f"{argument}: unknown type {value!r}; {expected}") from None
-    if dtype in FROM_NUMPY:
-        return FROM_NUMPY[dtype]
+    if dtype in known:
+        return known[dtype]
     nearest = "int32" if dtype.kind in "iub" else "float32"
     hint = f"; convert with .astype(numpy.{nearest})" if dtype.kind in "iubf" else ""
     raise InvalidProblem(f"{argument} is {dtype}; {expected}{hint}")

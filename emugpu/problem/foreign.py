@@ -11,7 +11,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
 
 # NumPy and PyTorch give a type the same name.
-_BY_NAME = {f"torch.{type_.numpy.name}": type_ for type_ in DType}
+_BY_NAME = {f"torch.{type_.numpy_name}": type_ for type_ in DType}
 
 
 def is_resident(value: object) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.dtypes import DType, types_by_numpy
 from emugpu.problem.foreign import from_torch, is_resident, is_torch
 from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.tensor import TensorDesc, format_shape, is_runtime, span, view_desc
@@ -92,7 +92,7 @@ class Packed:
 def pack(array: Any) -> Packed:
     """An int4, uint4 or float4_e2m1fn array in half its memory. A transposed one stays so."""
     array = from_torch(array, "pack's array") if is_torch(array) else np.asarray(array)
-    type_ = FROM_NUMPY.get(array.dtype)
+    type_ = types_by_numpy().get(array.dtype)
     if type_ is None or type_.bits != 4:
         raise InvalidProblem(
             f"pack's array is {array.dtype}; expected ml_dtypes.int4, uint4 or float4_e2m1fn"
@@ -114,8 +114,8 @@ def _as_bytes(buffer: Any) -> Any:
         return buffer
     if is_torch(buffer):
         buffer = from_torch(buffer, "the packed buffer")
-    if isinstance(buffer, np.ndarray) and buffer.dtype in FROM_NUMPY:
-        if FROM_NUMPY[buffer.dtype].bits == 4:
+    if isinstance(buffer, np.ndarray) and buffer.dtype in types_by_numpy():
+        if types_by_numpy()[buffer.dtype].bits == 4:
             raise InvalidProblem(f"the packed buffer is {buffer.dtype}; use emugpu.pack on it")
         buffer = buffer.view(f"u{buffer.itemsize}")
     try:

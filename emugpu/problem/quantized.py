@@ -9,7 +9,7 @@ import numpy as np
 
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
-from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.problem.dtypes import DType, as_dtype, types_by_numpy
 from emugpu.problem.foreign import from_torch, is_torch, torch_type
 from emugpu.problem.groups import Grouped, spread
 from emugpu.problem.packed import Packed, pack
@@ -61,7 +61,7 @@ class Quantized:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return FROM_NUMPY[self.values.dtype].numpy
+        return types_by_numpy()[self.values.dtype].numpy
 
     @property
     def nbytes(self) -> int:
@@ -131,7 +131,7 @@ def quantize(
         raise InvalidProblem(f"unknown scheme {scheme!r}; expected one of {', '.join(SCHEMES)}")
     chosen = SCHEMES[scheme]
     array = from_torch(tensor, "the tensor") if is_torch(tensor) else np.asarray(tensor)
-    scale_type = _scale_type(scheme, FROM_NUMPY.get(array.dtype), scale_dtype)
+    scale_type = _scale_type(scheme, types_by_numpy().get(array.dtype), scale_dtype)
     x = _finite_f32(array)
     groups = _groups(x.shape, chosen.group if group is None else group, axis)
     high = np.maximum(_reduce_groups(np.maximum, x, groups), 0).astype(np.float64)
@@ -177,7 +177,7 @@ def _scale_type(scheme: str, own: DType | None, asked: Any) -> DType:
 
 
 def _finite_f32(array: np.ndarray) -> np.ndarray:
-    if not array.ndim or (array.dtype.kind not in "iuf" and array.dtype not in FROM_NUMPY):
+    if not array.ndim or (array.dtype.kind not in "iuf" and array.dtype not in types_by_numpy()):
         raise InvalidProblem(
             f"the tensor is {array.dtype} of shape {array.shape}; expected an array of real numbers"
         )

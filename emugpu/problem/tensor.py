@@ -15,6 +15,7 @@ from emugpu.problem.dtypes import DType, as_dtype
 from emugpu.problem.tags import RUNTIME, InnerBlocks, block_size, dense_strides, parse_tag
 
 MAX_RANK = 12
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -93,7 +94,7 @@ class Strided(NamedTuple):
     dtype: np.dtype[Any]
 
     @classmethod
-    def dense(cls, shape: tuple[int, ...], dtype: np.dtype[Any] = DType.U8.numpy) -> Strided:
+    def dense(cls, shape: tuple[int, ...], dtype: np.dtype[Any] = _BYTE) -> Strided:
         return cls(shape, tuple(dtype.itemsize * step for step in dense_strides(shape)), dtype)
 
     @property

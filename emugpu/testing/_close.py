@@ -22,7 +22,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.dispatch import replan
 from emugpu.plans.plan import Plan
-from emugpu.problem.dtypes import FROM_NUMPY, DType
+from emugpu.problem.dtypes import DType, types_by_numpy
 
 
 @in_default_float_mode
@@ -39,7 +39,7 @@ def assert_close(
         raise InvalidProblem(f"slack is {slack!r}; expected a positive number")
     actual = actual.get() if is_resident(actual) else as_tensor(actual, "actual")
     if options.get("dtype") is None and options.get("out") is None:
-        options["dtype"] = FROM_NUMPY.get(actual.dtype)
+        options["dtype"] = types_by_numpy().get(actual.dtype)
     plan = plans.plan(src, weights, **options)
     evaluation = evaluation_of(src, weights, plan.arithmetic.saturates, **options)
     *batch, rows, columns = evaluation.shape

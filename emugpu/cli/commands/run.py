@@ -37,7 +37,7 @@ from emugpu.cli.problem_options import (
 from emugpu.errors import InvalidProblem
 from emugpu.formats.npy import read_npy, write_npy
 from emugpu.model.roofline import operations
-from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.problem.dtypes import DType, as_dtype, types_by_numpy
 from emugpu.quantities import duration, flop_rate
 from emugpu.reports.plan_report import aligned, answer_first, plan_json, plan_rows
 from emugpu.reports.plan_summary import certainty_sentence, kernel_sentence
@@ -117,7 +117,7 @@ def _read_as(path: str, type_: DType | None) -> np.ndarray:
     array = read_npy(Path(path), type_)
     if type_ is not None:
         return converted(array, path, type_)
-    if array.dtype not in FROM_NUMPY:
+    if array.dtype not in types_by_numpy():
         raise InvalidProblem(
             f"{path} holds {array.dtype}; expected one of {', '.join(DType)}. "
             "Pass --dt f32 to convert it, or save it after .astype(numpy.float32)"

@@ -6,11 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from emugpu.errors import InvalidProblem
-from emugpu.problem.dtypes import FROM_NUMPY, DType, as_dtype
+from emugpu.problem.dtypes import DType, as_dtype, types_by_numpy
 
 Data = Literal["small", "cancelling", "precise", "halfway"]
 
@@ -132,13 +131,15 @@ def _numpy_type(value: Any, name: str) -> np.dtype[Any]:
     )
     if type_.bits < 8 or type_ == DType.E8M0:
         known = ", ".join(
-            dict.fromkeys(x for x in FROM_NUMPY.values() if x.bits >= 8 and x != "e8m0")
+            dict.fromkeys(x for x in types_by_numpy().values() if x.bits >= 8 and x != "e8m0")
         )
         raise InvalidProblem(f"{name} is {type_}; expected f64, {known}")
     return type_.numpy
 
 
 def _digits(dtype: np.dtype[Any]) -> int:
+    import ml_dtypes
+
     describe: Any = ml_dtypes.finfo
     return int(describe(dtype).nmant) + 1
 

@@ -35,7 +35,7 @@ from emugpu.problem.dtypes import DType
 
 cnp.import_array()
 
-cdef dict TYPE_OF_NUMPY = {type_.numpy.num: TYPE_NUMBERS[type_] for type_ in DType}
+cdef dict TYPE_OF_NUMPY = {}  # filled on first use, since it needs ml_dtypes
 
 
 cdef class StoredArithmetic:
@@ -116,6 +116,8 @@ cdef int bind_array(Job *job, int number, cnp.ndarray array) except -1:
     cdef bint is_image = number == SRC and job.arithmetic.settings.has_window
     cdef int own_dims = 5 if is_image else 2
     cdef int dim, batch_dims = job.arithmetic.settings.batch_dims
+    if not TYPE_OF_NUMPY:
+        TYPE_OF_NUMPY.update({type_.numpy.num: TYPE_NUMBERS[type_] for type_ in DType})
     operand.view = View(
         cnp.PyArray_BYTES(array),
         stride_from_end(array, 1),
