@@ -21,6 +21,7 @@ LIBRARIES = {
     "libemugpu_forwarder": [f"{DRIVER}/forwarder/forwarder.c"],
 }
 C_SOURCES = {
+    "executor": XE_SOURCES,
     "isa": sorted(glob(f"{NATIVE}/isa_*.c")),
     "_emugpu_engine": [f"{NATIVE}/pool.c", f"{NATIVE}/scratch.c"],
 }

@@ -1,6 +1,6 @@
-/* The preamble of each isa_*.c file. Such a file defines TARGET, LANES (the words in a vector) and
- * TILE_VECTORS (the width of a register tile), includes this, defines `vec` and its operations, and
- * then includes loops.h. The less obvious operations are:
+/* The preamble of each vec_*.h file. Such a file defines TARGET and LANES (the words in a vector),
+ * includes this, and defines `vec` and its operations. An isa_*.c file defines TILE_VECTORS (the
+ * width of a register tile), and includes it and the kernels. The less obvious operations are:
  *
  * - vec_widen: load LANES contiguous elements as f32 words, or as s32 words if `as_integers`.
  * - vec_widen_square: load and transpose. Lane l of square[i] is element i at `from + l * step`.
@@ -18,7 +18,7 @@
 #define TILE_LANES (TILE_VECTORS * LANES)
 #define UNROLL _Pragma("GCC unroll 16")
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define KERNEL static __attribute__((noinline)) TARGET
+#define KERNEL static __attribute__((noinline, unused)) TARGET
 
 enum { LINE_WORDS = 16 }; /* words in a cache line */
 

@@ -1,0 +1,152 @@
+/* LSC's 2D block messages, which move a rectangle of a row-major matrix. */
+#include "memory.h"
+
+enum { MAX_BLOCK_BYTES = 4096 };
+
+typedef struct {
+    uint64_t base;
+    int64_t surface_bytes, surface_rows, pitch; /* of the matrix */
+    int64_t left, top;                          /* in bytes and rows */
+    unsigned size, width, height, count;        /* `count` blocks lie side by side */
+} rectangle;
+
+static rectangle rectangle_of(const xe_message *message) {
+    uint32_t words[8];
+    memcpy(words, message->payload[0], sizeof words);
+    const int has_offsets = message->thread->kernel->architecture >= XE_2;
+    const unsigned size = 1u << xe_bits(message->desc, 9, 2);
+    const int64_t x = (int32_t)words[5], y = (int32_t)words[6];
+    return (rectangle){
+        .base = words[0] | (uint64_t)words[1] << 32,
+        .surface_bytes = (int64_t)words[2] + 1,
+        .surface_rows = (int64_t)words[3] + 1,
+        .pitch = (int64_t)xe_bits(words[4], 0, 24) + 1,
+        .left = (x + (has_offsets ? xe_signed_bits(message->exdesc, 12, 10) : 0)) * size,
+        .top = y + (has_offsets ? xe_signed_bits(message->exdesc, 22, 10) : 0),
+        .size = size,
+        .width = xe_bits(words[7], 0, 8) + 1,
+        .height = xe_bits(words[7], 8, 8) + 1,
+        .count = xe_bits(words[7], 16, 4) + 1,
+    };
+}
+
+/* The part of one of the rectangle's rows that lies inside the matrix. */
+typedef struct { uint64_t address; size_t skipped, size; } row_part;
+
+static row_part inside(const rectangle *r, unsigned row) {
+    const int64_t y = r->top + row, right = r->left + r->count * r->width * r->size;
+    const int64_t start = r->left > 0 ? r->left : 0;
+    const int64_t end = right < r->surface_bytes ? right : r->surface_bytes;
+    if (y < 0 || y >= r->surface_rows || start >= end) return (row_part){0};
+    return (row_part){r->base + (uint64_t)(y * r->pitch + start), start - r->left, end - start};
+}
+
+EMU_INLINE void copy_rows(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                          unsigned rows, size_t size) {
+    for (unsigned y = 0; y < rows; y++) memcpy(to + y * to_pitch, from + y * pitch, size);
+}
+
+typedef uint32_t four_dwords __attribute__((vector_size(16), aligned(1)));
+
+static void transpose_dwords(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                             unsigned width, unsigned height) {
+    for (unsigned y = 0; y < height; y += 4)
+        for (unsigned x = 0; x < width; x += 4) {
+            four_dwords rows[4], pairs[4];
+            for (int i = 0; i < 4; i++) rows[i] = *(const four_dwords *)(from + (y + i) * pitch + 4 * x);
+            for (int i = 0; i < 4; i += 2) {
+                pairs[i] = (four_dwords){rows[i][0], rows[i + 1][0], rows[i][1], rows[i + 1][1]};
+                pairs[i + 1] = (four_dwords){rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};
+            }
+            for (int i = 0; i < 2; i++) {
+                const four_dwords low = pairs[i], high = pairs[i + 2];
+                uint8_t *column = to + (x + 2 * i) * to_pitch + 4 * y;
+                *(four_dwords *)column = (four_dwords){low[0], low[1], high[0], high[1]};
+                *(four_dwords *)(column + to_pitch) = (four_dwords){low[2], low[3], high[2], high[3]};
+            }
+        }
+}
+
+/* VNNI: each dword gets one column of `4 / size` rows. `height` is a multiple of that. */
+EMU_INLINE void interleave_rows(uint8_t *restrict to, const uint8_t *restrict from, size_t pitch,
+                                size_t width, unsigned height, size_t size) {
+    for (unsigned y = 0; y < height; y += 4 / size, to += 4 * xe_next_power_of_two(width))
+        for (size_t x = 0; x < width; x++)
+            for (size_t i = 0; i < 4 / size; i++)
+                memcpy(to + 4 * x + i * size, from + (y + i) * pitch + x * size, size);
+}
+
+static void arrange(const xe_message *message, const rectangle *r, uint8_t *to, const uint8_t *from,
+                    size_t pitch) {
+    const size_t row_bytes = r->width * r->size;
+    if (xe_bits(message->desc, 15, 1)) {
+        const size_t to_pitch = xe_next_power_of_two(r->height) * r->size;
+        if (r->size == 4 && r->width % 4 == 0 && r->height % 4 == 0)
+            return transpose_dwords(to, to_pitch, from, pitch, r->width, r->height);
+        for (unsigned x = 0; x < r->width; x++)
+            copy_rows(to + x * to_pitch, r->size, from + x * r->size, pitch, r->height, r->size);
+    } else if (xe_bits(message->desc, 7, 1)) {
+        if (r->width == 16 && r->size == 2) interleave_rows(to, from, pitch, 16, r->height, 2);
+        else if (r->width == 16) interleave_rows(to, from, pitch, 16, r->height, 1);
+        else if (r->size == 2) interleave_rows(to, from, pitch, r->width, r->height, 2);
+        else interleave_rows(to, from, pitch, r->width, r->height, 1);
+    } else if (row_bytes == 64) copy_rows(to, 64, from, pitch, r->height, 64);
+    else if (row_bytes == 32) copy_rows(to, 32, from, pitch, r->height, 32);
+    else copy_rows(to, xe_next_power_of_two(row_bytes), from, pitch, r->height, row_bytes);
+}
+
+static int load(const xe_message *message, const rectangle *r) {
+    const int transposes = xe_bits(message->desc, 15, 1), is_vnni = xe_bits(message->desc, 7, 1);
+    const size_t row_bytes = r->count * r->width * r->size, dense = r->width * r->height * r->size;
+    /* In registers a row is padded to a power of two, and a block to whole registers. */
+    const size_t elements = transposes ? r->width * xe_next_power_of_two(r->height)
+                                       : r->height * xe_next_power_of_two(r->width);
+    const size_t block_bytes = xe_round_up(elements * r->size, 64);
+    if (r->count * block_bytes > xe_least(message->response_bytes, MAX_BLOCK_BYTES) ||
+        (is_vnni && (transposes || r->size > 2 || r->height * r->size % 4)))
+        return 0;
+
+    xe_space space = {.is_flat = 1};
+    const row_part first = inside(r, 0), last = inside(r, r->height - 1);
+    const uint8_t *from = NULL;
+    size_t pitch = r->pitch;
+    if (first.size == row_bytes && last.size == row_bytes)
+        from = xe_locate(message->thread, &space, first.address, (r->height - 1) * pitch + row_bytes);
+    uint8_t clipped[MAX_BLOCK_BYTES];
+    if (!from) {
+        from = memset(clipped, 0, r->height * row_bytes), pitch = row_bytes;
+        for (unsigned y = 0; y < r->height; y++) {
+            const row_part part = inside(r, y);
+            if (part.size)
+                xe_read(message->thread, &space, part.address, clipped + y * pitch + part.skipped, part.size);
+        }
+    }
+    if (dense != block_bytes) memset(message->response, 0, r->count * block_bytes);
+    for (unsigned block = 0; block < r->count; block++)
+        arrange(message, r, message->response + block * block_bytes,
+                from + block * r->width * r->size, pitch);
+    return 1;
+}
+
+static int store(const xe_message *message, const rectangle *r) {
+    const size_t pitch = xe_next_power_of_two(r->width) * r->size;
+    if (r->count != 1 || xe_bits(message->desc, 15, 1) || xe_bits(message->desc, 7, 1) ||
+        r->height * pitch > message->payload_bytes[1])
+        return 0;
+    xe_space space = {.is_flat = 1, .is_global = 1};
+    for (unsigned y = 0; y < r->height; y++) {
+        const row_part part = inside(r, y);
+        if (part.size && !xe_write(message, &space, part.address,
+                                   message->payload[1] + y * pitch + part.skipped, part.size))
+            break;
+    }
+    return 1;
+}
+
+int xe_block_2d(const xe_message *message, int stores) {
+    if (message->thread->kernel->architecture == XE_HPG || message->in->function == XE_SLM ||
+        message->payload_bytes[0] < 32 || xe_bits(message->desc, 11, 1) || xe_bits(message->desc, 29, 2))
+        return 0;
+    const rectangle r = rectangle_of(message);
+    return stores ? store(message, &r) : load(message, &r);
+}

@@ -1,0 +1,83 @@
+/* Control flow. A channel that a branch leaves behind is parked at an instruction, and wakes when
+ * the thread gets there. */
+#include "operands.h"
+
+void xe_nothing(xe_thread *thread, const xe_instruction *in) {}
+
+static void go_to(xe_thread *thread, uint32_t pc) {
+    if (pc < thread->pc && --thread->group->loops_left <= 0) thread->state = XE_PAUSED;
+    thread->pc = pc;
+}
+
+static void set_awake(xe_thread *thread, uint32_t channels) {
+    xe_put_bytes(thread->registers + XE_AWAKE_AT, channels, 4);
+}
+
+static void park(xe_thread *thread, uint32_t channels, uint32_t pc) {
+    if (!channels) return;
+    set_awake(thread, xe_dword(thread, XE_AWAKE_AT) & ~channels);
+    uint32_t entry = 0;
+    while (entry < thread->parked_count && thread->parked[entry].pc != pc) entry++;
+    if (entry == thread->parked_count) thread->parked[thread->parked_count++].channels = 0;
+    thread->parked[entry].pc = pc;
+    thread->parked[entry].channels |= channels;
+}
+
+void xe_wake_channels(xe_thread *thread, uint32_t pc) {
+    for (uint32_t entry = 0; entry < thread->parked_count; entry++) {
+        if (thread->parked[entry].pc != pc) continue;
+        set_awake(thread, xe_dword(thread, XE_AWAKE_AT) | thread->parked[entry].channels);
+        thread->parked[entry] = thread->parked[--thread->parked_count];
+        return;
+    }
+}
+
+static int is_loop(const xe_instruction *in, uint32_t pc) {
+    return in->opcode == XE_WHILE || (in->opcode == XE_GOTO && (uint32_t)in->uip <= pc);
+}
+
+/* Where the branch at `pc` parks channels. */
+uint32_t xe_parking_place(const xe_kernel *kernel, uint32_t pc) {
+    const xe_instruction *in = &kernel->code[pc];
+    if (is_loop(in, pc)) return pc + 1;
+    if (in->opcode == XE_BREAK) return (uint32_t)xe_least(in->uip + 1, kernel->count);
+    return in->opcode == XE_IF || in->opcode == XE_ENDIF || in->opcode == XE_JOIN ? in->jip : in->uip;
+}
+
+void xe_branch(xe_thread *thread, const xe_instruction *in) {
+    const uint32_t pc = thread->pc - 1, place = xe_parking_place(thread->kernel, pc);
+    /* A branch of one lane takes all the channels with it. */
+    const uint32_t own = in->lanes == 1 ? ~0u : xe_all_lanes(in->lanes) << in->first_channel;
+    const uint32_t predicate = xe_predicate(thread, in), active = xe_active_channels(thread) & own;
+    const uint32_t taken = active & (in->lanes == 1 ? -(predicate & 1) : predicate << in->first_channel);
+
+    if (is_loop(in, pc)) {
+        if (!taken) return;
+        park(thread, active & ~taken, place);
+        return go_to(thread, in->opcode == XE_WHILE ? in->jip : in->uip);
+    }
+    switch (in->opcode) {
+    case XE_ENDIF:
+    case XE_JOIN: break;
+    case XE_IF: park(thread, active & ~taken, place); break;
+    case XE_ELSE:
+        park(thread, active, place);
+        xe_wake_channels(thread, pc + 1);
+        break;
+    default: park(thread, taken, place);
+    }
+    if (!(xe_active_channels(thread) & own)) go_to(thread, in->jip);
+}
+
+void xe_jump(xe_thread *thread, const xe_instruction *in) {
+    if (!(xe_predicate(thread, in) & 1)) return;
+    if (in->src[0].file == XE_ABSENT) return go_to(thread, in->jip);
+    uint64_t distance[XE_MAX_LANES];
+    xe_read_lanes(thread, in, &in->src[0], distance);
+    const int64_t offset = (int64_t)in->offset + (int32_t)xe_integer_value(distance[0], in->src[0].type);
+    const uint32_t target = xe_instruction_at(thread->kernel, offset);
+    if (target == thread->kernel->count)
+        return xe_fail(thread, in, XE_UNKNOWN_INSTRUCTION,
+                       "it jumps to offset %lld, where no instruction starts", (long long)offset);
+    go_to(thread, target);
+}

@@ -1,0 +1,189 @@
+/* The DPAS micro-op, from the engine's matrix-unit kernels. Their `a` is src2 and their `b` is
+ * src1. A tile is 16 lanes, which is one register of sums on all but Xe-HPG. */
+
+#include "unit_exponents.h"
+#include "unit_int32.h"
+#include "unit_general.h"
+
+#include "unit_dpas.h"
+
+enum { DEPTH = 8, MAX_ROWS = 8, MAX_TERMS = 16, BLOCK_ROWS = 4 };
+
+typedef struct {
+    _Alignas(64) float b[MAX_TERMS][TILE_LANES];
+    _Alignas(64) float a[MAX_ROWS * MAX_TERMS + 4 * LANES];
+    _Alignas(64) float sums[MAX_ROWS][TILE_LANES]; /* only where a vector is wider than a register */
+    _Alignas(64) float b_exponents[MAX_TERMS / 4][TILE_LANES];
+    _Alignas(64) float a_exponents[MAX_ROWS * MAX_TERMS / 4 + LANES];
+    dpas_tile tile;
+    int b_in_range;
+} dpas_operands;
+
+/* Lanes past the register's end are zeros. */
+INLINE uvec load_register(const uint8_t *from, const int lanes) {
+    uvec words = {0};
+    if (lanes >= LANES) return (uvec)vec_load((const emu_word *)from);
+    return memcpy(&words, from, 4 * lanes), words;
+}
+
+INLINE vec truncated_to_tf32(uvec words) { return (vec)(words & ~0x1FFFu); }
+
+INLINE void unpack_b(dpas_operands *x, const emu_strip *strip, const uint8_t *src1, const int format,
+                     const int lanes, const int vectors) {
+    const int registers = format == XE_DPAS_TF32 ? 4 : 2; /* that hold four terms */
+    extremes seen = {(uvec)splat(-1), {0}};
+    for (int h = 0; h < strip->unit.terms; h += 4, src1 += registers * 4 * lanes)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec four[4];
+            UNROLL for (int j = 0; j < registers; j++) {
+                const uvec words = load_register(src1 + 4 * (j * lanes + v * LANES), lanes);
+                if (format == XE_DPAS_TF32) four[j] = truncated_to_tf32(words);
+                else if (format == XE_DPAS_F16) split_f16(words, &four[2 * j]);
+                else four[2 * j] = (vec)(words << 16), four[2 * j + 1] = (vec)(words & 0xFFFF0000u);
+            }
+            UNROLL for (int t = 0; t < 4; t++) vec_store(&x->b[h + t][v * LANES], four[t]);
+            vec_store(&x->b_exponents[h / 4][v * LANES], (vec)scan_four(four, strip->unit.least_b, &seen));
+        }
+    x->b_in_range = all_in_fast_range(seen);
+    widen_b(x->tile.b, strip, strip->b, 0, vectors);
+}
+
+/* src2's rows are contiguous, so they convert as one. Returns whether they are in the fast range. */
+INLINE int unpack_a(dpas_operands *x, const emu_strip *strip, const uint8_t *src2, int rows,
+                    const int format) {
+    const int count = rows * strip->unit.terms;
+    extremes seen = {(uvec)splat(-1), {0}};
+    for (int at = 0; at < count; at += LANES)
+        vec_store(x->a + at,
+                  format == XE_DPAS_TF32
+                      ? truncated_to_tf32(load_register(src2 + 4 * at, LANES))
+                      : vec_widen((const char *)src2 + 2 * at, format == XE_DPAS_F16 ? EMU_f16 : EMU_bf16, 0));
+    if (count % (4 * LANES))
+        UNROLL for (int v = 0; v < 4; v++) vec_store(x->a + count + v * LANES, (vec){0});
+    for (int at = 0; at < count; at += 4 * LANES) {
+        vec four[4];
+        vec_four_words(four, (const char *)(x->a + at), 16);
+        vec_store(x->a_exponents + at / 4, (vec)scan_four(four, strip->unit.least_a, &seen));
+    }
+    return all_in_fast_range(seen);
+}
+
+INLINE void multiply_rows(dpas_tile *tile, emu_strip strip, const int rows, const int vectors) {
+    /* Eight sums at a time hide the latency of an FMA. */
+    const int halves = rows * 2 * vectors > 8 ? 8 / rows : 2 * vectors;
+    strip.rows = rows;
+    load_sums(tile->sums, &strip, 0, vectors);
+    widen_a(tile->a, &strip, 0);
+    UNROLL for (int r = 0; r < rows; r += 2)
+        find_offsets(tile, &strip, strip.b_exponents, r, 0, rows > 1 ? 2 : 1, vectors);
+    for (int half = 0; half < 2 * vectors; half += halves)
+        dpas_instruction(tile, &strip, strip.b, 0, half, rows, halves, 0);
+    store_sums(tile->sums, &strip, 0, vectors);
+}
+
+/* Infinities, NaNs, and values far from 1. */
+KERNEL void multiply_any(dpas_operands *x, emu_strip strip, int vectors) {
+    float *a = (float *)strip.a, *b = x->b[0];
+    for (int i = 0; strip.unit.flushes && i < MAX_TERMS * TILE_LANES; i++) {
+        if (i < strip.rows * strip.depth) a[i] = emu_unit_input(strip.unit, a[i]);
+        b[i] = emu_unit_input(strip.unit, b[i]);
+    }
+    multiply_general(&strip, 0, vectors);
+    for (int r = 0; r < strip.rows; r++)
+        for (int v = 0; v < vectors; v++) {
+            emu_word *out = strip.out + r * strip.out_pitch + v * LANES;
+            const ivec is_nan = vec_load(out) != vec_load(out);
+            vec_store(out, (vec)(((ivec)vec_load(out) & ~is_nan) | (is_nan & 0x7FC00000)));
+        }
+}
+
+INLINE void multiply_floats(dpas_operands *x, const xe_micro_op *op, xe_thread *thread, int keeps_b,
+                            const int format, const int lanes) {
+    const int vectors = (lanes + LANES - 1) / LANES, terms = format == XE_DPAS_TF32 ? 8 : 16;
+    const int rows = op->detail, from_zero = op->src[3] & XE_DPAS_FROM_ZERO;
+    const ptrdiff_t pitch = vectors * LANES;
+    emu_word *out = (emu_word *)(thread->registers + op->dst);
+    const emu_word *in = (const emu_word *)(thread->registers + op->src[0]);
+    emu_strip strip = {.b = x->b[0], .b_exponents = x->b_exponents[0], .a_pitch = terms,
+                       .b_pitch = TILE_LANES, .in_pitch = pitch, .out_pitch = pitch,
+                       .lanes = pitch, .depth = terms,
+                       .unit = thread->group->dispatch->image->units[format]};
+    strip.unit.terms = terms;
+    strip.unit.least_a = strip.unit.least_b = format == XE_DPAS_F16 ? -14 : -126;
+    if (lanes < LANES) {
+        for (int r = 0; r < rows; r++)
+            vec_store(x->sums[r], (vec)load_register((const uint8_t *)(in + r * lanes), lanes));
+        in = out = x->sums[0];
+    }
+    if (!keeps_b) unpack_b(x, &strip, thread->registers + op->src[1], format, lanes, vectors);
+    const int in_range = unpack_a(x, &strip, thread->registers + op->src[2], rows, format) && x->b_in_range;
+    for (int row = 0; row < rows; row += strip.rows) {
+        strip.rows = rows - row >= BLOCK_ROWS ? BLOCK_ROWS : 1;
+        strip.a = x->a + row * terms, strip.a_exponents = x->a_exponents + row * terms / 4;
+        strip.in = from_zero ? NULL : in + row * pitch, strip.out = out + row * pitch;
+        if (!in_range || !sums_in_range(&strip, 0, vectors)) multiply_any(x, strip, vectors);
+        else if (strip.rows == 1) multiply_rows(&x->tile, strip, 1, vectors);
+        else multiply_rows(&x->tile, strip, BLOCK_ROWS, vectors);
+    }
+    for (int r = 0; lanes < LANES && r < rows; r++)
+        memcpy(thread->registers + op->dst + 4 * r * lanes, x->sums[r], 4 * lanes);
+}
+
+/* Bytes 0 and 2 of each word as two s16, or bytes 1 and 3. */
+INLINE vec byte_pairs(uvec words, int odd, int is_signed) {
+    const uvec high = odd ? words : words << 8;
+    return is_signed ? (vec)((shorts)high >> 8) : (vec)(high >> 8 & 0x00FF00FFu);
+}
+
+INLINE void multiply_bytes(const xe_micro_op *op, xe_thread *thread, const int lanes) {
+    const int flags = op->src[3], rows = op->detail;
+    uint8_t *registers = thread->registers;
+    _Alignas(64) float a[2][MAX_ROWS * DEPTH];
+    UNROLL for (int odd = 0; odd < 2; odd++)
+        for (int at = 0; at < rows * DEPTH; at += LANES)
+            vec_store(a[odd] + at, byte_pairs(load_register(registers + op->src[2] + 4 * at, LANES), odd,
+                                              flags & XE_DPAS_SIGNED_SRC2));
+    for (int lane = 0; lane < lanes; lane += LANES) {
+        vec b[DEPTH][2];
+        UNROLL for (int j = 0; j < DEPTH; j++)
+            UNROLL for (int odd = 0; odd < 2; odd++)
+                b[j][odd] = byte_pairs(load_register(registers + op->src[1] + 4 * (j * lanes + lane), lanes),
+                                       odd, flags & XE_DPAS_SIGNED_SRC1);
+        for (int r = 0; r < rows; r++) {
+            const size_t at = 4 * (r * lanes + lane);
+            vec sum = flags & XE_DPAS_FROM_ZERO ? (vec){0} : (vec)load_register(registers + op->src[0] + at, lanes);
+            UNROLL for (int j = 0; j < DEPTH; j++)
+                UNROLL for (int odd = 0; odd < 2; odd++)
+                    sum = madd_s16x2(vec_broadcast(a[odd][r * DEPTH + j]), b[j][odd], sum);
+            if (lanes < LANES) memcpy(registers + op->dst + at, &sum, 4 * lanes);
+            else vec_store((emu_word *)(registers + op->dst + at), sum);
+        }
+    }
+}
+
+#define FLOAT_DPAS(name, format, lanes)                                                          \
+    KERNEL void name(dpas_operands *x, const xe_micro_op *op, xe_thread *thread, int keeps_b) { \
+        multiply_floats(x, op, thread, keeps_b, format, lanes);                                  \
+    }
+FLOAT_DPAS(f16_by_16, XE_DPAS_F16, 16)
+FLOAT_DPAS(f16_by_8, XE_DPAS_F16, 8)
+FLOAT_DPAS(bf16_by_16, XE_DPAS_BF16, 16)
+FLOAT_DPAS(bf16_by_8, XE_DPAS_BF16, 8)
+FLOAT_DPAS(tf32_by_16, XE_DPAS_TF32, 16)
+
+TARGET static const xe_micro_op *dpas(const xe_micro_op *first, xe_thread *thread) {
+    const xe_micro_op *op = first;
+    dpas_operands operands;
+    emu_round_towards(EMU_FLOOR);
+    do {
+        const int keeps_b = op != first && op->src[3] & XE_DPAS_SAME_SRC1, is_16 = op->lanes == 16;
+        switch (op->src[3] & XE_DPAS_FORMAT_MASK) {
+        case XE_DPAS_F16: (is_16 ? f16_by_16 : f16_by_8)(&operands, op, thread, keeps_b); break;
+        case XE_DPAS_BF16: (is_16 ? bf16_by_16 : bf16_by_8)(&operands, op, thread, keeps_b); break;
+        case XE_DPAS_TF32: tf32_by_16(&operands, op, thread, keeps_b); break;
+        default: is_16 ? multiply_bytes(op, thread, 16) : multiply_bytes(op, thread, 8);
+        }
+    } while ((++op)->run == dpas);
+    emu_round_towards(EMU_NEAREST);
+    return op;
+}

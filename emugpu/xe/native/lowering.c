@@ -1,0 +1,73 @@
+/* Turning a kernel into one list of micro-ops, and running a thread through it. */
+#include <stdlib.h>
+
+#include "micro_ops.h"
+
+static const xe_micro_op *call_meaning(const xe_micro_op *op, xe_thread *thread) {
+    const xe_kernel *kernel = thread->kernel;
+    thread->pc = op->pc + 1;
+    kernel->meanings[op->pc](thread, &kernel->code[op->pc]);
+    if (thread->state != XE_READY) return NULL;
+    return thread->pc == op->pc + 1 ? op + 1 : kernel->micro_ops + kernel->first_micro_op[thread->pc];
+}
+
+static const xe_micro_op *wake_channels(const xe_micro_op *op, xe_thread *thread) {
+    if (thread->parked_count) xe_wake_channels(thread, op->pc);
+    return op + 1;
+}
+
+/* `before` is the micro-op that precedes these, if there is one. */
+static void lower_instruction(const xe_kernel *kernel, xe_builder *builder, const xe_micro_op *before) {
+    const xe_meaning meaning = kernel->meanings[builder->pc];
+    xe_micro_op *op = builder->ops;
+    if (meaning == xe_nothing || (meaning == xe_compute && xe_lower_arithmetic(builder))) return;
+    builder->count = 1;
+    if (meaning != xe_dpas || !xe_dpas_micro_op(kernel, builder->in, op))
+        *op = (xe_micro_op){call_meaning, .pc = builder->pc};
+    else if (before && before->run == op->run && before->src[1] == op->src[1] &&
+             !((before->src[3] ^ op->src[3]) & XE_DPAS_FORMAT_MASK))
+        op->src[3] |= XE_DPAS_SAME_SRC1;
+}
+
+int xe_lower(xe_kernel *kernel) {
+    const size_t instructions = kernel->count + 1;
+    size_t count = 0, room = 0;
+    uint8_t *wakes = calloc(instructions, 1);
+    kernel->first_micro_op = malloc(instructions * sizeof *kernel->first_micro_op);
+    int has_memory = wakes && kernel->first_micro_op;
+    for (uint32_t pc = 0; has_memory && pc < kernel->count; pc++)
+        if (kernel->meanings[pc] == xe_branch) wakes[xe_parking_place(kernel, pc)] = 1;
+
+    xe_builder builder = {.table = kernel->isa->table};
+    for (uint32_t pc = 0; has_memory && pc < instructions; pc++) {
+        if (count + XE_MAX_MICRO_OPS + 1 > room) {
+            room = 2 * room + instructions + XE_MAX_MICRO_OPS;
+            xe_micro_op *larger = realloc(kernel->micro_ops, room * sizeof *larger);
+            if (!(has_memory = larger != NULL)) break;
+            kernel->micro_ops = larger;
+        }
+        kernel->first_micro_op[pc] = (uint32_t)count;
+        if (wakes[pc]) kernel->micro_ops[count++] = (xe_micro_op){wake_channels, .pc = pc};
+        builder.in = &kernel->code[pc], builder.pc = pc, builder.count = 0;
+        lower_instruction(kernel, &builder, count ? &kernel->micro_ops[count - 1] : NULL);
+        memcpy(kernel->micro_ops + count, builder.ops, builder.count * sizeof *builder.ops);
+        count += builder.count;
+    }
+    free(wakes);
+    return has_memory;
+}
+
+/* Run until the thread is no longer ready. Writing cr0 pauses it, so the mode holds meanwhile. */
+void xe_run_thread(xe_thread *thread) {
+    const uint32_t usual = XE_KEEPS_F_SUBNORMALS | XE_KEEPS_HF_SUBNORMALS;
+    const xe_kernel *kernel = thread->kernel;
+    if (kernel->isa && (xe_dword(thread, XE_CONTROL_AT) & (usual | 3u << XE_ROUNDING_SHIFT)) == usual) {
+        const xe_micro_op *op = kernel->micro_ops + kernel->first_micro_op[thread->pc];
+        while (op) op = op->run(op, thread);
+    }
+    while (thread->state == XE_READY) {
+        const uint32_t pc = thread->pc++;
+        if (thread->parked_count) xe_wake_channels(thread, pc);
+        kernel->meanings[pc](thread, &kernel->code[pc]);
+    }
+}

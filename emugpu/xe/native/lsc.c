@@ -1,0 +1,98 @@
+/* Messages to the load/store cache (LSC): global memory, surfaces and local memory. */
+#include "memory.h"
+
+enum { LOAD, LOAD_CHANNELS = 2, LOAD_2D, STORE, STORE_CHANNELS = 6, STORE_2D, FENCE = 0x1F };
+enum { FLAT, BINDLESS, SCRATCH, BINDING_TABLE };
+enum { SCOPE_SUBSLICE = 1 };
+
+static xe_space space_of(const xe_message *message) {
+    const xe_thread *thread = message->thread;
+    if (message->in->function == XE_SLM) return xe_local_memory(thread);
+    switch (xe_bits(message->desc, 29, 2)) {
+    case FLAT: return (xe_space){.is_flat = 1, .is_global = 1};
+    case BINDLESS: return xe_bindless_surface(thread, message->exdesc);
+    case SCRATCH: return xe_scratch(thread);
+    default: return xe_bound_surface(thread, message->exdesc >> 24);
+    }
+}
+
+/* From Xe2 on, the instruction can add a constant to every address. */
+static int64_t immediate_offset(const xe_message *message) {
+    const xe_instruction *in = message->in;
+    if (message->thread->kernel->architecture < XE_2) return 0;
+    switch (xe_bits(message->desc, 29, 2)) {
+    case FLAT: return xe_signed_bits(message->exdesc, 12, 20);
+    case BINDING_TABLE: return xe_signed_bits(message->exdesc, 12, 12);
+    default:
+        if (!in->exdesc_in_a0) return 0;
+        return xe_signed_bits(in->exdesc, 19, 13) * 16 + (int64_t)xe_bits(in->exdesc, 12, 4);
+    }
+}
+
+static void read_addresses(const xe_message *message, unsigned size, unsigned count, uint64_t *to) {
+    const uint64_t offset = (uint64_t)immediate_offset(message);
+    /* Local addresses carry a tag in their top bits. */
+    const uint64_t kept = message->in->function == XE_SLM ? 0xFFFFFF : size == 4 ? UINT32_MAX : UINT64_MAX;
+    if (size == 8)
+        for (unsigned i = 0; i < count; i++) to[i] = (xe_bytes_at(message->payload[0] + 8 * i, 8) + offset) & kept;
+    else
+        for (unsigned i = 0; i < count; i++) to[i] = (xe_bytes_at(message->payload[0] + 4 * i, 4) + offset) & kept;
+}
+
+static int block(const xe_message *message, xe_scattered *access, size_t size) {
+    if (access->access == XE_STORE) {
+        if (size > access->data_bytes) return 0;
+        xe_write(message, &access->space, access->addresses[0], access->data, size);
+    } else {
+        if (size > message->response_bytes) return 0;
+        xe_read(message->thread, &access->space, access->addresses[0], message->response, size);
+    }
+    return 1;
+}
+
+/* A single word that is read past the first-level cache is a flag that another work-group sets. */
+static int polls_a_flag(const xe_message *message, const xe_scattered *access, unsigned count) {
+    const unsigned caching = xe_bits(message->desc, 17, 3);
+    return access->space.is_global && message->in->lanes == 1 && count == 1 &&
+           (caching == 1 || caching == 2);
+}
+
+int xe_lsc(const xe_message *message) {
+    static const uint8_t COUNTS[] = {1, 2, 3, 4, 8, 16, 32, 64}, SIZES[] = {0, 0, 4, 8, 1, 2, 0, 0};
+    const uint32_t desc = message->desc, operation = xe_bits(desc, 0, 6);
+    /* Memory is always coherent. But what follows a fence may signal to other work-groups. */
+    if (operation == FENCE) {
+        if (message->in->function != XE_SLM && xe_bits(desc, 9, 3) > SCOPE_SUBSLICE)
+            xe_take_turn(message->thread);
+        return 1;
+    }
+    if (operation <= LOAD_2D && !message->response) return 1; /* a prefetch */
+    if (operation == LOAD_2D || operation == STORE_2D) return xe_block_2d(message, operation == STORE_2D);
+
+    const int has_channels = operation == LOAD_CHANNELS || operation == STORE_CHANNELS;
+    const int is_atomic = operation >= XE_IINC && operation <= XE_ATOMIC_XOR;
+    const int is_block = !has_channels && xe_bits(desc, 15, 1);
+    const unsigned count = has_channels ? 4 : COUNTS[xe_bits(desc, 12, 3)];
+    const unsigned address_size = 1u << xe_bits(desc, 7, 2);
+    const unsigned lanes = is_block ? 1 : message->in->lanes;
+    xe_scattered access;
+    access.access = is_atomic ? XE_ATOMIC : operation >= STORE ? XE_STORE : XE_LOAD;
+    access.atomic = operation;
+    access.size = SIZES[xe_bits(desc, 9, 3)];
+    if (!(operation == LOAD || operation == STORE || has_channels || is_atomic) || !access.size ||
+        address_size < 4 || lanes * address_size > message->payload_bytes[0] ||
+        (is_block ? is_atomic || access.size < 4 : count > (is_atomic ? 1 : 8)))
+        return 0;
+
+    access.space = space_of(message);
+    access.data = message->payload[1], access.data_bytes = message->payload_bytes[1];
+    read_addresses(message, address_size, lanes, access.addresses);
+    if (operation == LOAD && polls_a_flag(message, &access, count) && !xe_take_turn(message->thread))
+        return 1;
+    if (is_block) return block(message, &access, count * access.size);
+    access.slot = access.size == 8 ? 8 : 4;
+    access.components = has_channels ? xe_bits(desc, 12, 4) : xe_all_lanes(count);
+    access.pitch = access.slot * (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
+    xe_access_lanes(message, &access);
+    return 1;
+}

@@ -1,0 +1,165 @@
+/* Address spaces, and checked accesses to them. */
+#include "memory.h"
+
+static xe_space surface(uint8_t *start, size_t size) {
+    return (xe_space){.range = {start, size, 1}};
+}
+
+xe_space xe_local_memory(const xe_thread *thread) {
+    return surface(thread->group->slm, thread->group->dispatch->slm_bytes);
+}
+
+xe_space xe_scratch(const xe_thread *thread) {
+    return surface(thread->scratch, thread->kernel->image->scratch_bytes);
+}
+
+xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
+    const xe_dispatch *dispatch = thread->group->dispatch;
+    if (index != 255) return (xe_space){.is_global = 1, .range = dispatch->bindings[index]};
+    const uint32_t in_registers = thread->kernel->image->inline_bytes;
+    return (xe_space){
+        .range = {thread->cross_thread + in_registers, dispatch->cross_thread_bytes - in_registers}};
+}
+
+xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle) {
+    const xe_dispatch *dispatch = thread->group->dispatch;
+    const uint32_t index = (handle >> XE_HANDLE_SHIFT) - 1;
+    return (xe_space){.is_global = 1,
+                      .range = index < dispatch->surface_count ? dispatch->surfaces[index]
+                                                               : (xe_range){0}};
+}
+
+static int contains(const xe_range *range, uint64_t address, size_t size) {
+    const uint64_t offset = address - (uintptr_t)range->start;
+    return offset < range->size && size <= range->size - offset;
+}
+
+const xe_range *xe_allocation_at(const xe_dispatch *dispatch, uint64_t address) {
+    const xe_range *first = dispatch->ranges;
+    for (size_t count = dispatch->range_count; count > 1; count -= count / 2)
+        first += (uintptr_t)first[count / 2].start <= address ? count / 2 : 0;
+    return dispatch->range_count && contains(first, address, 1) ? first : NULL;
+}
+
+uint8_t *xe_find_range(const xe_thread *thread, xe_space *space, uint64_t address, size_t size) {
+    const xe_range own = {thread->private_memory, thread->kernel->image->private_bytes, 1};
+    const xe_range *found = xe_allocation_at(thread->group->dispatch, address);
+    if (!found) found = &own;
+    if (!contains(found, address, size)) return NULL;
+    space->range = *found;
+    return found->start + (address - (uintptr_t)found->start);
+}
+
+/* A read that is not wholly inside one range. Intel's own kernels make these. */
+void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to,
+                  size_t size) {
+    if (!space->is_flat) {
+        const size_t inside = address < space->range.size ? space->range.size - address : 0;
+        if (inside) memcpy(to, space->range.start + address, inside);
+        memset(to + inside, 0, size - inside);
+        return;
+    }
+    for (size_t at = 0; at < size; at++) {
+        const uint8_t *from = xe_locate(thread, space, address + at, 1);
+        to[at] = from ? *from : XE_POISON;
+    }
+}
+
+/* Returns 0 if the launch has failed. */
+int xe_write(const xe_message *message, xe_space *space, uint64_t address, const uint8_t *from,
+             size_t size) {
+    xe_thread *thread = message->thread;
+    uint8_t *to = xe_locate(thread, space, address, size);
+    if (to && space->range.writable) {
+        memcpy(to, from, size);
+    } else if (space->is_flat) {
+        xe_fail_write(thread, message->in, address, size);
+        return 0;
+    } else if (address < space->range.size && space->range.writable) {
+        memcpy(space->range.start + address, from, space->range.size - address);
+    }
+    thread->group->changes += space->is_global;
+    return 1;
+}
+
+/* `size` and `slot` are constants wherever this is inlined. */
+EMU_INLINE void gather(const xe_message *message, xe_scattered *access, unsigned size, unsigned slot) {
+    const size_t extent = size * (32 - __builtin_clz(access->components));
+    XE_EACH_LANE(lane, message->enabled) {
+        uint8_t edge[8 * 8], *to = message->response + lane * slot;
+        const uint64_t address = access->addresses[lane];
+        const uint8_t *from = xe_locate(message->thread, &access->space, address, extent);
+        if (!from) xe_read_edge(message->thread, &access->space, address, edge, extent), from = edge;
+        XE_EACH_LANE(component, access->components) {
+            xe_put_bytes(to, xe_bytes_at(from + component * size, size), slot);
+            to += access->pitch;
+        }
+    }
+}
+
+EMU_INLINE void scatter(const xe_message *message, xe_scattered *access, unsigned size, unsigned slot) {
+    message->thread->group->changes += access->space.is_global;
+    XE_EACH_LANE(lane, message->enabled) {
+        const uint8_t *from = access->data + lane * slot;
+        XE_EACH_LANE(component, access->components) {
+            const uint64_t address = access->addresses[lane] + component * size;
+            uint8_t *to = xe_locate(message->thread, &access->space, address, size);
+            if (to && access->space.range.writable) memcpy(to, from, size);
+            else if (!xe_write(message, &access->space, address, from, size)) return;
+            from += access->pitch;
+        }
+    }
+}
+
+/* Only the work-group that has the turn gets here for global memory, so the CPU needs no atomics. */
+static void update(const xe_message *message, xe_scattered *access) {
+    xe_thread *thread = message->thread;
+    const unsigned size = access->size, operands = xe_atomic_operands(access->atomic);
+    uint64_t olds[XE_MAX_LANES] = {0};
+    for (uint32_t i = 0; i < message->in->lanes; i++) {
+        const uint32_t lane = (uint32_t)xe_shuffled(thread->group->dispatch->launch,
+                                                    thread->number, i, message->in->lanes);
+        if (!(message->enabled >> lane & 1)) continue;
+        const uint8_t *data = access->data + lane * access->slot;
+        xe_read(thread, &access->space, access->addresses[lane], (uint8_t *)&olds[lane], size);
+        const uint64_t result = xe_atomic_result(
+            access->atomic, size, olds[lane], operands > 0 ? xe_bytes_at(data, size) : 0,
+            operands > 1 ? xe_bytes_at(data + access->pitch, size) : 0);
+        const int exists = xe_locate(thread, &access->space, access->addresses[lane], size) != NULL;
+        if (access->atomic == XE_ATOMIC_LOAD || (exists && !memcmp(&result, &olds[lane], size))) continue;
+        if (!xe_write(message, &access->space, access->addresses[lane], (const uint8_t *)&result, size))
+            return;
+        if (access->space.is_global) thread->group->loops_since_atomic = 0;
+    }
+    if (message->response)
+        XE_EACH_LANE(lane, message->enabled)
+            xe_put_bytes(message->response + lane * access->slot, olds[lane], access->slot);
+}
+
+/* The bytes of registers that `count` components reach. */
+static size_t extent(const xe_message *message, const xe_scattered *access, unsigned count) {
+    return count ? (count - 1) * access->pitch + message->in->lanes * access->slot : 0;
+}
+
+void xe_access_lanes(const xe_message *message, xe_scattered *access) {
+    const unsigned count = __builtin_popcount(access->components);
+    const unsigned sent = access->access == XE_ATOMIC  ? xe_atomic_operands(access->atomic)
+                          : access->access == XE_STORE ? count
+                                                       : 0;
+    const unsigned returned = message->response && access->access != XE_STORE ? count : 0;
+    if (!count || extent(message, access, sent) > access->data_bytes ||
+        extent(message, access, returned) > message->response_bytes)
+        return xe_unknown_message(message);
+
+    if (access->access == XE_ATOMIC) {
+        if (!access->space.is_global || xe_take_turn(message->thread)) update(message, access);
+    } else if (access->access == XE_STORE) {
+        if (access->size == 4) scatter(message, access, 4, 4);
+        else if (access->size == 2) scatter(message, access, 2, 4);
+        else scatter(message, access, access->size, access->slot);
+    } else if (message->response) {
+        if (access->size == 4) gather(message, access, 4, 4);
+        else if (access->size == 2) gather(message, access, 2, 4);
+        else gather(message, access, access->size, access->slot);
+    }
+}

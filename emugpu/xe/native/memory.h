@@ -1,0 +1,89 @@
+/* Messages, and the memory that they reach. LSC and HDC describe the same few kinds of access. */
+#ifndef XE_MEMORY_H
+#define XE_MEMORY_H
+
+#include "operands.h"
+
+/* A send, with its descriptors read. */
+typedef struct {
+    xe_thread *thread;
+    const xe_instruction *in;
+    uint32_t desc, exdesc, enabled;
+    const uint8_t *payload[2]; /* src0 and src1 */
+    size_t payload_bytes[2];   /* how much may be read there */
+    uint8_t *response;         /* NULL if nothing is returned */
+    size_t response_bytes;
+} xe_message;
+
+/* What an address counts from. A surface reads as zeros beyond its end, and drops writes there.
+ * A flat address is the host's own, and must lie in a live allocation. */
+typedef struct {
+    int is_flat, is_global;
+    xe_range range; /* the surface, or the allocation that was last used */
+} xe_space;
+
+enum xe_access { XE_LOAD, XE_STORE, XE_ATOMIC };
+
+/* LSC's codes. */
+enum xe_atomic {
+    XE_IINC = 8, XE_IDEC, XE_ATOMIC_LOAD, XE_ATOMIC_STORE, XE_IADD, XE_ISUB, XE_SMIN, XE_SMAX,
+    XE_UMIN, XE_UMAX, XE_ICAS, XE_FADD, XE_FSUB, XE_FMIN, XE_FMAX, XE_FCAS, XE_ATOMIC_AND,
+    XE_ATOMIC_OR, XE_ATOMIC_XOR,
+};
+
+/* An access with an address for each lane. Bit c of `components` asks for the element that lies c
+ * elements after that address. Each component has its own `pitch` bytes of registers. */
+typedef struct {
+    enum xe_access access;
+    enum xe_atomic atomic;
+    xe_space space;
+    uint64_t addresses[XE_MAX_LANES];
+    unsigned size, slot; /* an element's bytes in memory, and in a register */
+    unsigned components, pitch;
+    const uint8_t *data; /* of a store or an atomic */
+    size_t data_bytes;
+} xe_scattered;
+
+/* send.c */
+void xe_unknown_message(const xe_message *message);
+/* Whether the work-group may act on global memory in order now. If not, the thread is blocked. */
+int xe_take_turn(xe_thread *thread);
+
+/* memory.c */
+xe_space xe_local_memory(const xe_thread *thread);
+xe_space xe_scratch(const xe_thread *thread);
+xe_space xe_bound_surface(const xe_thread *thread, unsigned index);
+xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle);
+const xe_range *xe_allocation_at(const xe_dispatch *dispatch, uint64_t address);
+uint8_t *xe_find_range(const xe_thread *thread, xe_space *space, uint64_t address, size_t size);
+void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to, size_t size);
+int xe_write(const xe_message *message, xe_space *space, uint64_t address, const uint8_t *from,
+             size_t size);
+void xe_access_lanes(const xe_message *message, xe_scattered *access);
+
+/* The host's pointer to `size` bytes, if they all exist. */
+static inline uint8_t *xe_locate(const xe_thread *thread, xe_space *space, uint64_t address,
+                                 size_t size) {
+    const uint64_t offset = address - (space->is_flat ? (uintptr_t)space->range.start : 0);
+    if (offset < space->range.size && size <= space->range.size - offset)
+        return space->range.start + offset;
+    return space->is_flat ? xe_find_range(thread, space, address, size) : NULL;
+}
+
+static inline void xe_read(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to,
+                           size_t size) {
+    const uint8_t *from = xe_locate(thread, space, address, size);
+    if (from) memcpy(to, from, size);
+    else xe_read_edge(thread, space, address, to, size);
+}
+
+/* atomics.c */
+unsigned xe_atomic_operands(enum xe_atomic atomic);
+uint64_t xe_atomic_result(enum xe_atomic atomic, unsigned size, uint64_t old, uint64_t a, uint64_t b);
+
+/* Each returns 0 if it does not know the message. */
+int xe_lsc(const xe_message *message);
+int xe_block_2d(const xe_message *message, int stores);
+int xe_hdc(const xe_message *message);
+
+#endif
