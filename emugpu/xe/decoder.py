@@ -26,7 +26,9 @@ def decode(code: bytes, generation: Generation) -> Records:
     if is_compacted.any():
         compact = Bits(dwords[:, is_compacted], generation, "compact")
         is_ternary = formats["ternary"] | formats["bfn"] | formats["dpas"]
-        dwords[:, is_compacted] = expand(compact, is_ternary[is_compacted], formats["dpas"][is_compacted])
+        dwords[:, is_compacted] = expand(
+            compact, is_ternary[is_compacted], formats["dpas"][is_compacted]
+        )
     sizes = np.minimum(np.where(is_compacted, 8, 16), len(code) // 8 * 8 - offsets)
 
     result = np.zeros(len(offsets), INSTRUCTION)

@@ -10,7 +10,7 @@ from emugpu.xe.generations import Generation
 from emugpu.xe.records import RELOCATION, File, Records, RelocationKind, Segment
 from emugpu.xe.zebin import Relocation, Zebin, malformed
 
-MOST_SEGMENT_BYTES = 1 << 30
+MOST_SEGMENT_BYTES = 1 << 28
 
 _SUFFIXES = {Segment.CONSTANTS: "const", Segment.GLOBALS: "global"}
 _SIZES = {

@@ -12,10 +12,11 @@ A region that is left out is contiguous, or scalar in an instruction with one la
 
 import re
 
-from emugpu.xe.generations import GENERATIONS
 from xe.elf_writer import write_zebin
 from xe.encoder import assemble
 from xe.syntax import type_size
+
+from emugpu.xe.generations import GENERATIONS
 
 ARCHITECTURES = tuple(GENERATIONS)
 ARGUMENTS = 8  # The cross-thread data is loaded into the registers from this one on, before r16.

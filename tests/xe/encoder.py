@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
+from xe.syntax import SOURCES, parse
+
 from emugpu.xe import encoding
 from emugpu.xe.generations import GENERATIONS
 from emugpu.xe.records import ANY_PREDICATE, File
-from xe.syntax import SOURCES, parse
 
 _FORMATS = {each.code: each.format for each in encoding.opcodes().values()}
 _GROUPS = {"bfn": ("ternary", "bfn"), "dpas": ("ternary", "dpas"), "branch": ("basic", "branch")}

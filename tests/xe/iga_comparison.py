@@ -18,11 +18,12 @@ import numpy as np
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
+from xe.syntax import parse
+
 from emugpu.xe.decoder import decode
 from emugpu.xe.generations import GENERATIONS
 from emugpu.xe.records import INSTRUCTION, OPERAND, File
 from emugpu.xe.zebin import read_zebin
-from xe.syntax import parse
 
 PLATFORMS = {"xe_hpg": "12p71", "xe_hpc": "12p72", "xe2": "2", "xe3": "3"}
 
@@ -79,14 +80,14 @@ def differences(arch, record, text):
 
 
 def _is_printed(name, theirs, text):
-    """IGA leaves out the fields that mean nothing in an instruction."""
+    """IGA omits an unused flag, the regions of madm, and the type and region of sync's null."""
     operand, _, field = name.partition(".")
     if name == "flag":
         return name in theirs
-    if field in ("vstride", "width", "hstride") and (".nomme:" in text or ".mme" in text):
-        return "madm" not in text
-    if "sync." in text and field and field not in ("file", "number", "value"):
-        return theirs.get(f"{operand}.file") == File.GRF
+    if "madm" in text:
+        return field not in ("vstride", "width", "hstride")
+    if "sync." in text and theirs.get(f"{operand}.file") == File.ARF:
+        return field in ("file", "number", "value")
     return True
 
 
@@ -109,9 +110,7 @@ def compare(zebin, seen):
 
 def main(folders):
     seen, faults = Counter(), 0
-    files = [
-        path for folder in folders for path in sorted(Path(folder).rglob("*")) if path.is_file()
-    ]
+    files = [path for each in folders for path in sorted(Path(each).rglob("*")) if path.is_file()]
     zebins = [path for path in files if np.fromfile(path, np.uint8, 4).tobytes() == b"\x7fELF"]
     for path in zebins:
         for fault in compare(path.read_bytes(), seen):
