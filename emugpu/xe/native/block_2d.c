@@ -128,6 +128,13 @@ static int load(const xe_message *message, const rectangle *r) {
     return 1;
 }
 
+/* The kernel knows best what it needs next. A prefetch may have any address. */
+static int prefetch(const rectangle *r) {
+    for (unsigned y = 0; y < r->height; y++)
+        __builtin_prefetch((const void *)(uintptr_t)(r->base + (uint64_t)((r->top + y) * r->pitch + r->left)), 0, 2);
+    return 1;
+}
+
 static int store(const xe_message *message, const rectangle *r) {
     const size_t pitch = xe_next_power_of_two(r->width) * r->size;
     if (r->count != 1 || xe_bits(message->desc, 15, 1) || xe_bits(message->desc, 7, 1) ||
@@ -148,5 +155,5 @@ int xe_block_2d(const xe_message *message, int stores) {
         message->payload_bytes[0] < 32 || xe_bits(message->desc, 11, 1) || xe_bits(message->desc, 29, 2))
         return 0;
     const rectangle r = rectangle_of(message);
-    return stores ? store(message, &r) : load(message, &r);
+    return stores ? store(message, &r) : message->response ? load(message, &r) : prefetch(&r);
 }

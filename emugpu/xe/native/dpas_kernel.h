@@ -7,6 +7,8 @@
 
 #include "unit_dpas.h"
 
+#include "vector_floats.h"
+
 enum { DEPTH = 8, MAX_ROWS = 8, MAX_TERMS = 16, BLOCK_ROWS = 4 };
 
 typedef struct {
@@ -16,8 +18,12 @@ typedef struct {
     _Alignas(64) float b_exponents[MAX_TERMS / 4][TILE_LANES];
     _Alignas(64) float a_exponents[MAX_ROWS * MAX_TERMS / 4 + LANES];
     dpas_tile tile;
-    int b_in_range;
+    const emu_unit *unit;
+    int b_in_range, is_b_widened; /* into the tile */
 } dpas_operands;
+
+INLINE int terms_of(int format) { return format == XE_DPAS_TF32 ? 8 : 16; }
+INLINE int least_exponent(int format) { return format == XE_DPAS_F16 ? -14 : -126; }
 
 /* Lanes past the register's end are zeros. */
 INLINE uvec load_register(const uint8_t *from, const int lanes) {
@@ -28,11 +34,11 @@ INLINE uvec load_register(const uint8_t *from, const int lanes) {
 
 INLINE vec truncated_to_tf32(uvec words) { return (vec)(words & ~0x1FFFu); }
 
-INLINE void unpack_b(dpas_operands *x, const emu_strip *strip, const uint8_t *src1, const int format,
+INLINE void unpack_b(dpas_operands *x, const uint8_t *src1, const int format,
                      const int lanes, const int vectors) {
     const int registers = format == XE_DPAS_TF32 ? 4 : 2; /* that hold four terms */
     extremes seen = {(uvec)splat(-1), {0}};
-    for (int h = 0; h < strip->unit.terms; h += 4, src1 += registers * 4 * lanes)
+    for (int h = 0; h < terms_of(format); h += 4, src1 += registers * 4 * lanes)
         UNROLL for (int v = 0; v < vectors; v++) {
             vec four[4];
             UNROLL for (int j = 0; j < registers; j++) {
@@ -42,16 +48,16 @@ INLINE void unpack_b(dpas_operands *x, const emu_strip *strip, const uint8_t *sr
                 else four[2 * j] = (vec)(words << 16), four[2 * j + 1] = (vec)(words & 0xFFFF0000u);
             }
             UNROLL for (int t = 0; t < 4; t++) vec_store(&x->b[h + t][v * LANES], four[t]);
-            vec_store(&x->b_exponents[h / 4][v * LANES], (vec)scan_four(four, strip->unit.least_b, &seen));
+            vec_store(&x->b_exponents[h / 4][v * LANES], (vec)scan_four(four, least_exponent(format), &seen));
         }
     x->b_in_range = all_in_fast_range(seen);
-    widen_b(x->tile.b, strip, strip->b, 0, vectors);
+    x->is_b_widened = 0;
 }
 
 /* src2's rows are contiguous, so they convert as one. Returns whether they are in the fast range. */
-INLINE int unpack_a(dpas_operands *x, const emu_strip *strip, const uint8_t *src2, int rows,
+INLINE int unpack_a(dpas_operands *x, const uint8_t *src2, int rows,
                     const int format) {
-    const int count = rows * strip->unit.terms;
+    const int count = rows * terms_of(format);
     extremes seen = {(uvec)splat(-1), {0}};
     for (int at = 0; at < count; at += LANES)
         vec_store(x->a + at,
@@ -63,68 +69,79 @@ INLINE int unpack_a(dpas_operands *x, const emu_strip *strip, const uint8_t *src
     for (int at = 0; at < count; at += 4 * LANES) {
         vec four[4];
         vec_four_words(four, (const char *)(x->a + at), 16);
-        vec_store(x->a_exponents + at / 4, (vec)scan_four(four, strip->unit.least_a, &seen));
+        vec_store(x->a_exponents + at / 4, (vec)scan_four(four, least_exponent(format), &seen));
     }
     return all_in_fast_range(seen);
 }
 
-INLINE void multiply_rows(dpas_tile *tile, emu_strip strip, const int rows, const int vectors) {
+/* `rows` rows from `row` on. `in` and `out` are the sums of row 0. */
+INLINE emu_strip strip_of(dpas_operands *x, const emu_word *in, emu_word *out, int row, int rows,
+                          int terms, int vectors) {
+    const ptrdiff_t pitch = vectors * LANES;
+    return (emu_strip){
+        .a = x->a + row * terms, .a_exponents = x->a_exponents + row * terms / 4, .a_pitch = terms,
+        .b = x->b[0], .b_exponents = x->b_exponents[0], .b_pitch = TILE_LANES,
+        .in = in ? in + row * pitch : NULL, .in_pitch = pitch,
+        .out = out + row * pitch, .out_pitch = pitch,
+        .rows = rows, .lanes = pitch, .depth = terms,
+        .unit = {.terms = terms, .fraction_bits = x->unit->fraction_bits}};
+}
+
+/* Returns 0, and writes nothing, if the sums are outside the fast range. */
+INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows, const int vectors) {
     /* Eight sums at a time hide the latency of an FMA. */
     const int halves = rows * 2 * vectors > 8 ? 8 / rows : 2 * vectors;
-    strip.rows = rows;
+    dpas_tile *tile = &x->tile;
+    if (!sums_in_range(&strip, 0, vectors)) return 0;
+    if (rows > 1 && !x->is_b_widened) widen_b(tile->b, &strip, strip.b, 0, vectors);
+    x->is_b_widened |= rows > 1;
     load_sums(tile->sums, &strip, 0, vectors);
     widen_a(tile->a, &strip, 0);
     UNROLL for (int r = 0; r < rows; r += 2)
         find_offsets(tile, &strip, strip.b_exponents, r, 0, rows > 1 ? 2 : 1, vectors);
     for (int half = 0; half < 2 * vectors; half += halves)
-        dpas_instruction(tile, &strip, strip.b, 0, half, rows, halves, 0);
+        dpas_instruction(tile, &strip, strip.b, 0, half, rows, halves, rows == 1);
     store_sums(tile->sums, &strip, 0, vectors);
+    return 1;
 }
 
 /* Infinities, NaNs, and values far from 1. */
-KERNEL void multiply_any(dpas_operands *x, emu_strip strip, int vectors) {
-    float *a = (float *)strip.a, *b = x->b[0];
-    for (int i = 0; strip.unit.flushes && i < MAX_TERMS * TILE_LANES; i++) {
-        if (i < strip.rows * strip.depth) a[i] = emu_unit_input(strip.unit, a[i]);
-        b[i] = emu_unit_input(strip.unit, b[i]);
+KERNEL void multiply_any(dpas_operands *x, const emu_word *in, emu_word *out, int row, int rows,
+                         int vectors) {
+    emu_strip strip = strip_of(x, in, out, row, rows, x->unit->terms, vectors);
+    strip.unit = *x->unit;
+    for (int h = 0; strip.unit.flushes && h < strip.depth; h++) {
+        for (float *a = x->a + row * strip.depth + h; a < strip.a + rows * strip.depth; a += strip.depth)
+            *a = emu_unit_input(strip.unit, *a);
+        for (int lane = 0; lane < strip.lanes; lane++)
+            x->b[h][lane] = emu_unit_input(strip.unit, x->b[h][lane]);
     }
     multiply_general(&strip, 0, vectors);
-    for (int r = 0; r < strip.rows; r++)
-        for (int v = 0; v < vectors; v++) {
-            emu_word *out = strip.out + r * strip.out_pitch + v * LANES;
-            const ivec is_nan = vec_load(out) != vec_load(out);
-            vec_store(out, (vec)(((ivec)vec_load(out) & ~is_nan) | (is_nan & 0x7FC00000)));
-        }
+    for (emu_word *sums = strip.out; sums < strip.out + rows * strip.lanes; sums += LANES)
+        vec_store(sums, quiet(vec_load(sums)));
 }
 
 INLINE void multiply_floats(dpas_operands *x, const xe_micro_op *op, xe_thread *thread, int keeps_b,
                             const int format, const int lanes) {
-    const int vectors = (lanes + LANES - 1) / LANES, terms = format == XE_DPAS_TF32 ? 8 : 16;
-    const int rows = op->detail, from_zero = op->src[3] & XE_DPAS_FROM_ZERO;
-    const ptrdiff_t pitch = vectors * LANES;
+    const int vectors = (lanes + LANES - 1) / LANES, terms = terms_of(format), rows = op->detail;
     emu_word *out = (emu_word *)(thread->registers + op->dst);
     const emu_word *in = (const emu_word *)(thread->registers + op->src[0]);
-    emu_strip strip = {.b = x->b[0], .b_exponents = x->b_exponents[0], .a_pitch = terms,
-                       .b_pitch = TILE_LANES, .in_pitch = pitch, .out_pitch = pitch,
-                       .lanes = pitch, .depth = terms,
-                       .unit = thread->group->dispatch->image->units[format]};
-    strip.unit.terms = terms;
-    strip.unit.least_a = strip.unit.least_b = format == XE_DPAS_F16 ? -14 : -126;
+    x->unit = &thread->kernel->units[format];
     if (lanes < LANES) {
         for (int r = 0; r < rows; r++)
             vec_store(x->sums[r], (vec)load_register((const uint8_t *)(in + r * lanes), lanes));
         in = out = x->sums[0];
     }
-    if (!keeps_b) unpack_b(x, &strip, thread->registers + op->src[1], format, lanes, vectors);
-    const int in_range = unpack_a(x, &strip, thread->registers + op->src[2], rows, format) && x->b_in_range;
-    for (int row = 0; row < rows; row += strip.rows) {
-        strip.rows = rows - row >= BLOCK_ROWS ? BLOCK_ROWS : 1;
-        strip.a = x->a + row * terms, strip.a_exponents = x->a_exponents + row * terms / 4;
-        strip.in = from_zero ? NULL : in + row * pitch, strip.out = out + row * pitch;
-        if (!in_range || !sums_in_range(&strip, 0, vectors)) multiply_any(x, strip, vectors);
-        else if (strip.rows == 1) multiply_rows(&x->tile, strip, 1, vectors);
-        else multiply_rows(&x->tile, strip, BLOCK_ROWS, vectors);
-    }
+    if (op->src[3] & XE_DPAS_FROM_ZERO) in = NULL;
+    if (!keeps_b) unpack_b(x, thread->registers + op->src[1], format, lanes, vectors);
+    const int in_range = unpack_a(x, thread->registers + op->src[2], rows, format) && x->b_in_range;
+    int row = 0;
+    for (; row + BLOCK_ROWS <= rows; row += BLOCK_ROWS)
+        if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, BLOCK_ROWS, terms, vectors), BLOCK_ROWS, vectors))
+            multiply_any(x, in, out, row, BLOCK_ROWS, vectors);
+    for (; row < rows; row++)
+        if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, 1, terms, vectors), 1, vectors))
+            multiply_any(x, in, out, row, 1, vectors);
     for (int r = 0; lanes < LANES && r < rows; r++)
         memcpy(thread->registers + op->dst + 4 * r * lanes, x->sums[r], 4 * lanes);
 }

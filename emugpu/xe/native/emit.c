@@ -100,7 +100,7 @@ void xe_emit_store(xe_builder *builder, unsigned value, unsigned width) {
     if (overwrites && value < XE_TEMPORARIES_AT) value = xe_emit(builder, XE_OP_COPY, width, value, 0, 0);
 
     if (is_unmasked && stride > 1 && width >= size && in->lanes * enclosing >= builder->table->vector_bytes) {
-        value = resized(builder, value, width, enclosing, 0);
+        value = resized(builder, value, width, enclosing / 2, 0);
         xe_emit(builder, XE_OP_INSERT, enclosing, value, 8 * (at % enclosing), 0);
         last(builder)->dst = (uint16_t)(at - at % enclosing), last(builder)->detail = (uint8_t)(8 * size);
         return;

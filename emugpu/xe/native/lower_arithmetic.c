@@ -150,7 +150,17 @@ static int lower_mad(xe_builder *builder) {
             return store_f32(builder, xe_emit(builder, XE_OP_FMAD_SCALAR, 4, addend, load_f32(builder, 3 - scalar),
                                               (unsigned)in->src[scalar].value));
     const unsigned b = load_f32(builder, 1), c = load_f32(builder, 2);
-    return store_f32(builder, xe_emit(builder, xe_precision(in) == XE_HF ? XE_OP_FMAD_F16 : XE_OP_FMAD, 4, addend, b, c));
+    return store_f32(builder, xe_emit(builder, XE_OP_FMAD, 4, addend, b, c));
+}
+
+static int lower_half(xe_builder *builder) {
+    const xe_instruction *in = builder->in;
+    const enum xe_micro_kind kind = in->opcode == XE_MAD ? XE_OP_FMAD : in->opcode == XE_MUL ? XE_OP_FMUL : XE_OP_FADD;
+    unsigned x[3] = {0};
+    if (in->saturate) return 0;
+    for (int i = 0; i < sources_of(in); i++) x[i] = load_bits(builder, i);
+    xe_emit_store(builder, xe_emit(builder, kind, 2, x[0], x[1], x[2]), 2);
+    return 1;
 }
 
 static int lower_float(xe_builder *builder) {
@@ -168,6 +178,8 @@ static int lower_float(xe_builder *builder) {
         if (!fits_f32(in->src[i].type)) return 0;
     if (in->opcode != XE_CMP && !fits_f32(type)) return 0;
     if (in->opcode == XE_MOV) return store_f32(builder, load_f32(builder, 0));
+    if (xe_precision(in) == XE_HF && (in->opcode == XE_ADD || in->opcode == XE_MUL || in->opcode == XE_MAD))
+        return lower_half(builder);
     if (in->opcode == XE_MAD) return lower_mad(builder);
     if (sources_of(in) != 2) return 0;
 

@@ -66,8 +66,8 @@ int xe_lsc(const xe_message *message) {
             xe_take_turn(message->thread);
         return 1;
     }
-    if (operation <= LOAD_2D && !message->response) return 1; /* a prefetch */
     if (operation == LOAD_2D || operation == STORE_2D) return xe_block_2d(message, operation == STORE_2D);
+    if (operation <= LOAD_CHANNELS && !message->response) return 1; /* a prefetch */
 
     const int has_channels = operation == LOAD_CHANNELS || operation == STORE_CHANNELS;
     const int is_atomic = operation >= XE_IINC && operation <= XE_ATOMIC_XOR;

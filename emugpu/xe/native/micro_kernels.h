@@ -28,7 +28,6 @@
 #define BLEND(mask, yes, no) (((yes) & (mask)) | ((no) & ~(mask)))
 #define ROW(n) ((U){0} - (__typeof__(a[0]))(own.detail >> (n) & 1))
 #define TWO_ROWS(n) BLEND(a, ROW(n + 1), ROW(n))
-#define FIELD ((((U){0} + 1) << own.detail) - 1)
 
 #define EACH_INTEGER_OP(X, bits)                                                                   \
     X(COPY, bits, a)                                                                               \
@@ -36,7 +35,6 @@
     X(BROADCAST, bits, (U){0} + (uint##bits##_t)xe_bytes_at(thread->registers + own.src[0], bits / 8)) \
     X(EXTRACT, bits, a << own.src[1] >> own.src[2])                                                \
     X(SIGNED_EXTRACT, bits, (S)(a << own.src[1]) >> own.src[2])                                    \
-    X(INSERT, bits, BLEND(FIELD << own.src[1], a << own.src[1], AT(U, own.dst + at)))              \
     X(ADD, bits, a + b) X(ADD3, bits, a + b + c) X(MUL, bits, a * b) X(MAD, bits, a + b * c)       \
     X(NEGATE, bits, -a) X(NOT, bits, ~a) X(AND, bits, a & b) X(OR, bits, a | b) X(XOR, bits, a ^ b) \
     X(BFN, bits, BLEND(c, BLEND(b, TWO_ROWS(6), TWO_ROWS(4)), BLEND(b, TWO_ROWS(2), TWO_ROWS(0)))) \
@@ -58,21 +56,24 @@ EACH_INTEGER(BOTH_FORMS)
 #undef c
 
 /* Changes of width. A step fills one vector of the wider type. */
-#define RESIZE(name, from, to, wide_bits)                                                       \
+#define RESIZE(name, from, to, wide_bits, result)                                                       \
     STEP(name) {                                                                                \
         enum { COUNT = 8 * VECTOR_BYTES / wide_bits };                                          \
         typedef LANES_OF(from, COUNT * sizeof(from)) From;                                      \
         typedef LANES_OF(to, COUNT * sizeof(to)) To;                                            \
         const xe_micro_op own = *op;                                                            \
-        for (size_t lane = 0; lane < own.lanes; lane += COUNT)                                  \
-            AT(To, own.dst + lane * sizeof(to)) =                                               \
-                __builtin_convertvector(AT(From, own.src[0] + lane * sizeof(from)), To);        \
+        for (size_t lane = 0; lane < own.lanes; lane += COUNT) {                                \
+            const To x = __builtin_convertvector(AT(From, own.src[0] + lane * sizeof(from)), To); \
+            To *dst = &AT(To, own.dst + lane * sizeof(to));                                     \
+            *dst = result;                                                                      \
+        }                                                                                       \
         return op + 1;                                                                          \
     }
 #define RESIZES(narrow, wide)                                      \
-    RESIZE(WIDEN_##wide, uint##narrow##_t, uint##wide##_t, wide)   \
-    RESIZE(SIGNED_WIDEN_##wide, int##narrow##_t, int##wide##_t, wide) \
-    RESIZE(NARROW_##narrow, uint##wide##_t, uint##narrow##_t, wide)
+    RESIZE(WIDEN_##wide, uint##narrow##_t, uint##wide##_t, wide, x)   \
+    RESIZE(SIGNED_WIDEN_##wide, int##narrow##_t, int##wide##_t, wide, x) \
+    RESIZE(INSERT_##wide, uint##narrow##_t, uint##wide##_t, wide, BLEND(((To){0} + (uint##wide##_t)((1ull << own.detail) - 1)) << own.src[1], x << own.src[1], *dst)) \
+    RESIZE(NARROW_##narrow, uint##wide##_t, uint##narrow##_t, wide, x)
 RESIZES(8, 16) RESIZES(16, 32) RESIZES(32, 64)
 
 /* The micro-ops that go lane by lane, or that need their instruction. */
@@ -127,24 +128,8 @@ RESIZES(8, 16) RESIZES(16, 32) RESIZES(32, 64)
     }
 BY_LANE(8) BY_LANE(16) BY_LANE(32) BY_LANE(64)
 
-/* Floats, all as f32. */
-INLINE vec blend_floats(ivec mask, vec yes, vec no) { return (vec)BLEND(mask, (ivec)yes, (ivec)no); }
-INLINE vec quiet(vec x) { return blend_floats(x != x, vec_broadcast(EMU_NAN), x); }
-
-INLINE vec fma_f16(vec a, vec b, vec c) {
-    /* The product is exact. The sum is rounded to odd, so that rounding it to f16 is right. */
-    const vec product = a * b, sum = product + c, from_c = sum - product;
-    const vec lost = (product - (sum - from_c)) + (c - from_c);
-    const uvec odd = ((uvec)sum - (((uvec)sum ^ (uvec)lost) >> 31)) | 1u;
-    return blend_floats((lost > 0) | (lost < 0), (vec)odd, sum);
-}
-
-/* `zeros` is the result for two zeros, which compare equal whatever their signs. */
-INLINE vec extreme(ivec is_first, vec zeros, vec a, vec b) {
-    return blend_floats(a == b, zeros, blend_floats(is_first | (b != b), a, b));
-}
-
-INLINE uvec bf16_bits(vec x) { return ((uvec)x + 0x7FFFu + ((uvec)x >> 16 & 1u)) >> 16; }
+/* Floats. */
+#include "vector_floats.h"
 
 #define WORDS(offset) ((emu_word *)(thread->registers + (offset)))
 #define FLOAT_FORM(kind, result)                                         \
@@ -156,23 +141,28 @@ INLINE uvec bf16_bits(vec x) { return ((uvec)x + 0x7FFFu + ((uvec)x >> 16 & 1u))
 #define a vec_load(WORDS(own.src[0] + at))
 #define b vec_load(WORDS(own.src[1] + at))
 #define c vec_load(WORDS(own.src[2] + at))
-#define HALVES(type) vec_widen((const char *)thread->registers + own.src[0] + at / 2, type, 0)
+#define HALVES(number, type) vec_widen((const char *)thread->registers + own.src[number] + at / 2, type, 0)
 #define EACH_FLOAT(X)                                                                          \
     X(FADD, quiet(a + b)) X(FMUL, quiet(a * b)) X(FMAD, quiet(madd_f32(b, c, a)))              \
-    X(FMAD_F16, fma_f16(b, c, a))                                                              \
     X(FSATURATE, blend_floats(a > 1, vec_broadcast(1), (vec)((ivec)a & (a > 0))))              \
     X(FMIN, extreme(a < b, (vec)((uvec)a | (uvec)b), a, b))                                    \
     X(FMAX, extreme(a > b, (vec)((uvec)a & (uvec)b), a, b))                                    \
     X(FEQ, a == b) X(FNE, a != b) X(FLT, a < b) X(FLE, a <= b)                                 \
-    X(FROM_F16, quiet(HALVES(EMU_f16))) X(FROM_BF16, quiet(HALVES(EMU_bf16)))                  \
+    X(FROM_F16, quiet(HALVES(0, EMU_f16))) X(FROM_BF16, quiet(HALVES(0, EMU_bf16)))                  \
     X(FROM_S32, vec_from_integers((ivec)a)) X(FROM_U32, __builtin_convertvector((uvec)a, vec))
 EACH_FLOAT(FLOAT_FORM)
 
-STEP(TO_F16_16) {
-    const xe_micro_op own = *op;
-    EACH_VECTOR(at, 4) store_f16(thread->registers + own.dst + at / 2, quiet(a));
-    return op + 1;
-}
+#define HALF_FORM(kind, result)                                                              \
+    STEP(kind##_16) {                                                                        \
+        const xe_micro_op own = *op;                                                         \
+        EACH_VECTOR(at, 4) store_f16(thread->registers + own.dst + at / 2, quiet(result));   \
+        return op + 1;                                                                       \
+    }
+#define HALF(number) HALVES(number, EMU_f16)
+#define EACH_HALF(X)                                                            \
+    X(TO_F16, a) X(FADD, HALF(0) + HALF(1)) X(FMUL, HALF(0) * HALF(1))          \
+    X(FMAD, fma_f16(HALF(1), HALF(2), HALF(0)))
+EACH_HALF(HALF_FORM)
 
 STEP(TO_BF16_16) {
     typedef LANES_OF(uint16_t, VECTOR_BYTES / 2) Halves;
@@ -205,7 +195,8 @@ STEP(FMAD_SCALAR_32) {
 #define EXACT_ENTRY(kind, bits) [XE_OP_##kind][WIDTH(bits)] = {kind##_##bits, kind##_##bits},
 #define INTEGER_ENTRY(kind, bits, result) [XE_OP_##kind][WIDTH(bits)] = {kind##_##bits, kind##_##bits##_one},
 #define FLOAT_ENTRY(kind, result) ENTRY(kind, 32)
-#define RESIZE_ENTRIES(narrow, wide) ENTRY(WIDEN, wide) ENTRY(SIGNED_WIDEN, wide) ENTRY(NARROW, narrow)
+#define HALF_ENTRY(kind, result) ENTRY(kind, 16)
+#define RESIZE_ENTRIES(narrow, wide) ENTRY(WIDEN, wide) ENTRY(SIGNED_WIDEN, wide) ENTRY(INSERT, wide) ENTRY(NARROW, narrow)
 #define BY_LANE_ENTRIES(bits)                                                           \
     ENTRY(SCALAR, bits) ENTRY(SIGNED_SCALAR, bits) ENTRY(GATHER, bits) ENTRY(STORE, bits) \
     EXACT_ENTRY(SELECT, bits) ENTRY(SET_FLAGS, bits)
@@ -215,5 +206,5 @@ const xe_micro_table TABLE = {
     {EACH_INTEGER(INTEGER_ENTRY) EACH_FLOAT(FLOAT_ENTRY)
      RESIZE_ENTRIES(8, 16) RESIZE_ENTRIES(16, 32) RESIZE_ENTRIES(32, 64)
      BY_LANE_ENTRIES(8) BY_LANE_ENTRIES(16) BY_LANE_ENTRIES(32) BY_LANE_ENTRIES(64)
-     ENTRY(TO_F16, 16) ENTRY(TO_BF16, 16) ENTRY(FMAD_SCALAR, 32)},
+     EACH_HALF(HALF_ENTRY) ENTRY(TO_BF16, 16) ENTRY(FMAD_SCALAR, 32)},
 };

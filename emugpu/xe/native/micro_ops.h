@@ -32,12 +32,12 @@ enum xe_micro_kind {
     XE_OP_SCALAR, XE_OP_SIGNED_SCALAR, /* one element of this width, extended to 64 bits */
     XE_OP_WIDEN, XE_OP_SIGNED_WIDEN, XE_OP_NARROW, /* to twice, or half, the source's width */
     XE_OP_EXTRACT, XE_OP_SIGNED_EXTRACT,           /* a << src[1] >> src[2] */
-    XE_OP_INSERT, /* the low `detail` bits of a replace those of dst from bit src[1] on */
+    XE_OP_INSERT, /* `detail` bits of a, which has half the width, go to dst from bit src[1] on */
     XE_OP_SELECT, XE_OP_SET_FLAGS,
     XE_OP_ADD, XE_OP_ADD3, XE_OP_MUL, XE_OP_MAD, XE_OP_NEGATE,
     XE_OP_NOT, XE_OP_AND, XE_OP_OR, XE_OP_XOR, XE_OP_BFN, XE_OP_SHL, XE_OP_SHR, XE_OP_ASR,
     XE_OP_MIN, XE_OP_MAX, XE_OP_EQ, XE_OP_NE, XE_OP_LT, XE_OP_LE, /* signed */
-    XE_OP_FADD, XE_OP_FMUL, XE_OP_FMAD, XE_OP_FMAD_SCALAR, XE_OP_FMAD_F16, XE_OP_FSATURATE,
+    XE_OP_FADD, XE_OP_FMUL, XE_OP_FMAD, XE_OP_FMAD_SCALAR, XE_OP_FSATURATE,
     XE_OP_FMIN, XE_OP_FMAX, XE_OP_FEQ, XE_OP_FNE, XE_OP_FLT, XE_OP_FLE,
     XE_OP_FROM_F16, XE_OP_FROM_BF16, XE_OP_FROM_S32, XE_OP_FROM_U32, XE_OP_TO_F16, XE_OP_TO_BF16,
     XE_MICRO_KINDS
