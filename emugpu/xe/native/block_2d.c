@@ -53,16 +53,19 @@ static void transpose_dwords(uint8_t *to, size_t to_pitch, const uint8_t *from, 
     for (unsigned y = 0; y < height; y += 4)
         for (unsigned x = 0; x < width; x += 4) {
             four_dwords rows[4], pairs[4];
-            for (int i = 0; i < 4; i++) rows[i] = *(const four_dwords *)(from + (y + i) * pitch + 4 * x);
+            for (int i = 0; i < 4; i++)
+                rows[i] = *(const four_dwords *)(from + (y + i) * pitch + 4 * x);
             for (int i = 0; i < 4; i += 2) {
                 pairs[i] = (four_dwords){rows[i][0], rows[i + 1][0], rows[i][1], rows[i + 1][1]};
-                pairs[i + 1] = (four_dwords){rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};
+                pairs[i + 1] =
+                    (four_dwords){rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};
             }
             for (int i = 0; i < 2; i++) {
                 const four_dwords low = pairs[i], high = pairs[i + 2];
                 uint8_t *column = to + (x + 2 * i) * to_pitch + 4 * y;
                 *(four_dwords *)column = (four_dwords){low[0], low[1], high[0], high[1]};
-                *(four_dwords *)(column + to_pitch) = (four_dwords){low[2], low[3], high[2], high[3]};
+                *(four_dwords *)(column + to_pitch) =
+                    (four_dwords){low[2], low[3], high[2], high[3]};
             }
         }
 }
@@ -111,14 +114,16 @@ static int load(const xe_message *message, const rectangle *r) {
     const uint8_t *from = NULL;
     size_t pitch = r->pitch;
     if (first.size == row_bytes && last.size == row_bytes)
-        from = xe_locate(message->thread, &space, first.address, (r->height - 1) * pitch + row_bytes);
+        from =
+            xe_locate(message->thread, &space, first.address, (r->height - 1) * pitch + row_bytes);
     uint8_t clipped[MAX_BLOCK_BYTES];
     if (!from) {
         from = memset(clipped, 0, r->height * row_bytes), pitch = row_bytes;
         for (unsigned y = 0; y < r->height; y++) {
             const row_part part = inside(r, y);
             if (part.size)
-                xe_read(message->thread, &space, part.address, clipped + y * pitch + part.skipped, part.size);
+                xe_read(message->thread, &space, part.address, clipped + y * pitch + part.skipped,
+                        part.size);
         }
     }
     if (dense != block_bytes) memset(message->response, 0, r->count * block_bytes);
@@ -131,7 +136,9 @@ static int load(const xe_message *message, const rectangle *r) {
 /* The kernel knows best what it needs next. A prefetch may have any address. */
 static int prefetch(const rectangle *r) {
     for (unsigned y = 0; y < r->height; y++)
-        __builtin_prefetch((const void *)(uintptr_t)(r->base + (uint64_t)((r->top + y) * r->pitch + r->left)), 0, 2);
+        __builtin_prefetch(
+            (const void *)(uintptr_t)(r->base + (uint64_t)((r->top + y) * r->pitch + r->left)), 0,
+            2);
     return 1;
 }
 
@@ -152,7 +159,8 @@ static int store(const xe_message *message, const rectangle *r) {
 
 int xe_block_2d(const xe_message *message, int stores) {
     if (message->thread->kernel->architecture == XE_HPG || message->in->function == XE_SLM ||
-        message->payload_bytes[0] < 32 || xe_bits(message->desc, 11, 1) || xe_bits(message->desc, 29, 2))
+        message->payload_bytes[0] < 32 || xe_bits(message->desc, 11, 1) ||
+        xe_bits(message->desc, 29, 2))
         return 0;
     const rectangle r = rectangle_of(message);
     return stores ? store(message, &r) : message->response ? load(message, &r) : prefetch(&r);

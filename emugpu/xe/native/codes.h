@@ -37,7 +37,13 @@ enum xe_math {
     XE_FDIV = 9, XE_POW, XE_IDIV, XE_IQOT, XE_IREM, XE_INVM, XE_RSQTM,
 };
 
-enum xe_sync { XE_SYNC_NOP, XE_SYNC_ALLRD = 2, XE_SYNC_ALLWR, XE_SYNC_FLUSH = 12, XE_SYNC_BAR = 14 };
+enum xe_sync {
+    XE_SYNC_NOP,
+    XE_SYNC_ALLRD = 2,
+    XE_SYNC_ALLWR,
+    XE_SYNC_FLUSH = 12,
+    XE_SYNC_BAR = 14
+};
 
 enum xe_shared_function {
     XE_UGML = 1, XE_GATEWAY = 3, XE_DC0 = 10, XE_DC1 = 12, XE_SLM = 14, XE_UGM = 15,

@@ -117,7 +117,8 @@ static void float_lane(lane_state *lane) {
     }
     if (is_comparison(in)) {
         const int prefers_number = in->opcode == XE_CMPN && x[1] != x[1];
-        lane->flag = prefers_number ? in->condition != XE_NE : floats_hold(in->condition, x[0], x[1]);
+        lane->flag =
+            prefers_number ? in->condition != XE_NE : floats_hold(in->condition, x[0], x[1]);
         lane->result = -(uint64_t)lane->flag;
         return;
     }
@@ -154,8 +155,10 @@ static void write_accumulator(xe_thread *thread, size_t at, unsigned type, uint6
 
 /* The implicit accumulator lies at the destination's offset within its register. */
 static size_t implicit_accumulator(const xe_thread *thread, const xe_instruction *in, size_t lane) {
-    const size_t start = in->dst.file == XE_GRF ? in->dst.value % thread->kernel->register_bytes : 0;
-    return XE_ACC_AT + (start + lane * in->dst.hstride * xe_size(in->dst.type)) % (XE_ACC_BYTES / 2);
+    const size_t start =
+        in->dst.file == XE_GRF ? in->dst.value % thread->kernel->register_bytes : 0;
+    return XE_ACC_AT +
+           (start + lane * in->dst.hstride * xe_size(in->dst.type)) % (XE_ACC_BYTES / 2);
 }
 
 static int is_early_out(const xe_instruction *in) {
@@ -166,7 +169,8 @@ static void run_lanes(xe_thread *thread, const xe_instruction *in, uint32_t enab
                       uint32_t control) {
     lane_state lane = {.in = in, .signature = xe_signature_of(in), .control = control};
     uint64_t sources[3][XE_MAX_LANES], results[XE_MAX_LANES];
-    for (int i = 0; i < lane.signature.sources; i++) xe_read_lanes(thread, in, &in->src[i], sources[i]);
+    for (int i = 0; i < lane.signature.sources; i++)
+        xe_read_lanes(thread, in, &in->src[i], sources[i]);
 
     const unsigned opcode = in->opcode;
     const int reads_accumulator = opcode == XE_MAC || opcode == XE_MACH || opcode == XE_MACL;

@@ -60,7 +60,8 @@ uint64_t xe_float_bits(double x, unsigned type, uint32_t control) {
         if (rounding(control) == XE_NEAREST || (float)x == x) x = (float)x;
         else x = narrowed(x, F, rounding(control));
         return emu_bits((float)flushed(x, type, control));
-    case XE_HF: return emu_to_f16((float)flushed(narrowed(x, HF, rounding(control)), type, control));
+    case XE_HF:
+        return emu_to_f16((float)flushed(narrowed(x, HF, rounding(control)), type, control));
     case XE_BF: return emu_bits(narrowed(x, BF, XE_NEAREST)) >> 16;
     case XE_BF8: return emu_to_f8_e5m2(narrowed(x, BF8, XE_NEAREST));
     case XE_HF8: return emu_to_f8_e4m3(narrowed(x, HF8, XE_NEAREST));
@@ -73,7 +74,8 @@ xe_wide xe_float_to_integer(double x, uint32_t control) {
     if (x != x) return 0;
     const double whole = to_whole(x, control & XE_ROUNDS_TO_INTEGER ? rounding(control) : XE_ZERO);
     if (fabs(whole) < 0x1p63) return (int64_t)whole;
-    return whole > 0 && whole < 0x1p64 ? (uint64_t)whole : (whole > 0 ? 1 : -1) * ((xe_wide)1 << 64);
+    return whole > 0 && whole < 0x1p64 ? (uint64_t)whole
+                                       : (whole > 0 ? 1 : -1) * ((xe_wide)1 << 64);
 }
 
 uint64_t xe_saturated(xe_wide value, unsigned type) {

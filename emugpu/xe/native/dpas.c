@@ -10,7 +10,10 @@ enum { SUMS_AT = XE_TEMPORARIES_AT, JOINED_AT = SUMS_AT + 8 * 64 };
 
 static int format_of(const xe_instruction *in) {
     const unsigned type = in->src[1].type;
-    return type == XE_HF ? XE_DPAS_F16 : type == XE_BF ? XE_DPAS_BF16 : type == XE_TF32 ? XE_DPAS_TF32 : XE_DPAS_BYTES;
+    return type == XE_HF     ? XE_DPAS_F16
+           : type == XE_BF   ? XE_DPAS_BF16
+           : type == XE_TF32 ? XE_DPAS_TF32
+                             : XE_DPAS_BYTES;
 }
 
 static unsigned term_bits(const xe_operand *source) {
@@ -18,10 +21,13 @@ static unsigned term_bits(const xe_operand *source) {
 }
 
 static unsigned terms_of(const xe_instruction *in) {
-    return DEPTH * (unsigned)xe_least(32 / xe_most(term_bits(&in->src[1]), term_bits(&in->src[2])), 8);
+    return DEPTH *
+           (unsigned)xe_least(32 / xe_most(term_bits(&in->src[1]), term_bits(&in->src[2])), 8);
 }
 
-static unsigned row_bytes(const xe_instruction *in) { return terms_of(in) * term_bits(&in->src[2]) / 8; }
+static unsigned row_bytes(const xe_instruction *in) {
+    return terms_of(in) * term_bits(&in->src[2]) / 8;
+}
 
 static int fits(const xe_kernel *kernel, const xe_operand *operand, size_t bytes) {
     return operand->file == XE_GRF && operand->value + bytes <= kernel->grf_bytes;
@@ -30,18 +36,23 @@ static int fits(const xe_kernel *kernel, const xe_operand *operand, size_t bytes
 int xe_is_dpas(const xe_kernel *kernel, const xe_instruction *in) {
     const int format = format_of(in);
     if (in->depth != DEPTH || in->repeat < 1 || in->repeat > 8 || in->saturate ||
-        in->lanes != kernel->register_bytes / 4 || (in->opcode == XE_DPASW && kernel->architecture != XE_HPG))
+        in->lanes != kernel->register_bytes / 4 ||
+        (in->opcode == XE_DPASW && kernel->architecture != XE_HPG))
         return 0;
     for (int i = 1; i < 3; i++)
-        if (format == XE_DPAS_BYTES ? (in->src[i].type != XE_B && in->src[i].type != XE_UB) || in->src[i].precision > 2
-                                    : in->src[i].type != in->src[1].type || !kernel->units[format].terms)
+        if (format == XE_DPAS_BYTES
+                ? (in->src[i].type != XE_B && in->src[i].type != XE_UB) || in->src[i].precision > 2
+                : in->src[i].type != in->src[1].type || !kernel->units[format].terms)
             return 0;
     for (int i = 0; i < 2; i++) {
         const xe_operand *sums = i ? &in->src[0] : &in->dst;
         if (i && sums->file == XE_ABSENT) continue;
-        const int has_sum_type = format == XE_DPAS_BYTES ? sums->type == XE_D || sums->type == XE_UD
-                                                         : sums->type == XE_F || sums->type == XE_HF || sums->type == XE_BF;
-        if (!has_sum_type || !fits(kernel, sums, in->repeat * in->lanes * xe_size(sums->type))) return 0;
+        const int has_sum_type =
+            format == XE_DPAS_BYTES
+                ? sums->type == XE_D || sums->type == XE_UD
+                : sums->type == XE_F || sums->type == XE_HF || sums->type == XE_BF;
+        if (!has_sum_type || !fits(kernel, sums, in->repeat * in->lanes * xe_size(sums->type)))
+            return 0;
     }
     const unsigned own_rows = in->opcode == XE_DPASW ? (in->repeat + 1) / 2 : in->repeat;
     return fits(kernel, &in->src[1], terms_of(in) * term_bits(&in->src[1]) / 8 * in->lanes) &&
@@ -83,15 +94,19 @@ int xe_dpas_micro_op(const xe_kernel *kernel, const xe_instruction *in, xe_micro
     return 1;
 }
 
-static uint32_t term(const uint8_t *start, size_t dword_pitch, const xe_operand *source, unsigned k) {
+static uint32_t term(const uint8_t *start, size_t dword_pitch, const xe_operand *source,
+                     unsigned k) {
     const unsigned bits = term_bits(source), at = k * bits;
     const uint32_t word = (uint32_t)xe_bytes_at(start + at / 32 * dword_pitch, 4);
     if (bits == 32) return word;
-    return source->type == XE_B ? (uint32_t)xe_signed_bits(word, at % 32, bits) : xe_bits(word, at % 32, bits);
+    return source->type == XE_B ? (uint32_t)xe_signed_bits(word, at % 32, bits)
+                                : xe_bits(word, at % 32, bits);
 }
 
 static float unit_input(const xe_kernel *kernel, int format, uint32_t bits) {
-    const float value = format == XE_DPAS_F16 ? emu_from_f16(bits) : format == XE_DPAS_BF16 ? emu_from_bf16(bits) : emu_float(bits);
+    const float value = format == XE_DPAS_F16    ? emu_from_f16(bits)
+                        : format == XE_DPAS_BF16 ? emu_from_bf16(bits)
+                                                 : emu_float(bits);
     return emu_unit_input(kernel->units[format], value);
 }
 
@@ -101,7 +116,8 @@ static uint32_t dot(const xe_kernel *kernel, const xe_instruction *in, const uin
     const int format = format_of(in), terms = (int)terms_of(in);
     float a[MAX_TERMS], b[MAX_TERMS];
     for (int k = 0; k < terms; k++) {
-        const uint32_t x = term(row, 4, &in->src[2], k), y = term(column, kernel->register_bytes, &in->src[1], k);
+        const uint32_t x = term(row, 4, &in->src[2], k),
+                       y = term(column, kernel->register_bytes, &in->src[1], k);
         if (format == XE_DPAS_BYTES) sum += x * y;
         else a[k] = unit_input(kernel, format, x), b[k] = unit_input(kernel, format, y);
     }
@@ -125,7 +141,10 @@ static void multiply(xe_thread *thread, const xe_instruction *in, size_t src2) {
     if (in->src[0].file == XE_ABSENT) memset(sums, 0, 4 * count);
     else if (xe_size(in->src[0].type) == 4) memcpy(sums, src0, 4 * count);
     else for (size_t i = 0; i < count; i++)
-        xe_put_bytes(sums + 4 * i, emu_bits((float)xe_float_value(xe_bytes_at(src0 + 2 * i, 2), in->src[0].type, ieee)), 4);
+            xe_put_bytes(sums + 4 * i,
+                         emu_bits((float)xe_float_value(xe_bytes_at(src0 + 2 * i, 2),
+                                                        in->src[0].type, ieee)),
+                         4);
 
     if (has_kernel(kernel, in)) {
         xe_micro_op ops[2] = {micro_op(kernel, in)};
@@ -134,7 +153,8 @@ static void multiply(xe_thread *thread, const xe_instruction *in, size_t src2) {
     } else for (size_t i = 0; i < count; i++) {
         const uint8_t *row = registers + src2 + i / in->lanes * row_bytes(in);
         const uint8_t *column = registers + in->src[1].value + i % in->lanes * 4;
-        xe_put_bytes(sums + 4 * i, dot(kernel, in, row, column, (uint32_t)xe_bytes_at(sums + 4 * i, 4)), 4);
+        xe_put_bytes(sums + 4 * i,
+                     dot(kernel, in, row, column, (uint32_t)xe_bytes_at(sums + 4 * i, 4)), 4);
     }
 
     const unsigned size = xe_size(in->dst.type);
@@ -143,11 +163,14 @@ static void multiply(xe_thread *thread, const xe_instruction *in, size_t src2) {
     else for (size_t i = 0; i < count; i++) {
         const uint32_t sum = (uint32_t)xe_bytes_at(sums + 4 * i, 4);
         if (enabled >> i % in->lanes & 1)
-            xe_put_bytes(dst + size * i, size == 4 ? sum : xe_float_bits(emu_float(sum), in->dst.type, ieee), size);
+            xe_put_bytes(dst + size * i,
+                         size == 4 ? sum : xe_float_bits(emu_float(sum), in->dst.type, ieee), size);
     }
 }
 
-void xe_dpas(xe_thread *thread, const xe_instruction *in) { multiply(thread, in, in->src[2].value); }
+void xe_dpas(xe_thread *thread, const xe_instruction *in) {
+    multiply(thread, in, in->src[2].value);
+}
 
 /* Threads 2t and 2t + 1 share src2: the even one has the first half of its rows, and the odd one
  * the rest. The first to arrive waits, and the second runs the instruction for both. */
@@ -157,8 +180,8 @@ void xe_dpasw(xe_thread *thread, const xe_instruction *in) {
         return xe_block(thread, XE_AT_DPASW);
     const xe_instruction *partners = &thread->kernel->code[partner->pc];
     if (partners->repeat != in->repeat || row_bytes(partners) != row_bytes(in))
-        return xe_fail(thread, in, XE_DEADLOCK, "its partner waits at a dpasw of another shape, at 0x%x",
-                       partners->offset);
+        return xe_fail(thread, in, XE_DEADLOCK,
+                       "its partner waits at a dpasw of another shape, at 0x%x", partners->offset);
     const int is_odd = thread->number % 2;
     const uint8_t *own = thread->registers + in->src[2].value;
     const uint8_t *other = partner->registers + partners->src[2].value;

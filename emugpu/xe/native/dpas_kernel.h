@@ -14,7 +14,8 @@ enum { DEPTH = 8, MAX_ROWS = 8, MAX_TERMS = 16, BLOCK_ROWS = 4 };
 typedef struct {
     _Alignas(64) float b[MAX_TERMS][TILE_LANES];
     _Alignas(64) float a[MAX_ROWS * MAX_TERMS + 4 * LANES];
-    _Alignas(64) float sums[MAX_ROWS][TILE_LANES]; /* only where a vector is wider than a register */
+    _Alignas(
+        64) float sums[MAX_ROWS][TILE_LANES]; /* only where a vector is wider than a register */
     _Alignas(64) float b_exponents[MAX_TERMS / 4][TILE_LANES];
     _Alignas(64) float a_exponents[MAX_ROWS * MAX_TERMS / 4 + LANES];
     dpas_tile tile;
@@ -48,22 +49,24 @@ INLINE void unpack_b(dpas_operands *x, const uint8_t *src1, const int format,
                 else four[2 * j] = (vec)(words << 16), four[2 * j + 1] = (vec)(words & 0xFFFF0000u);
             }
             UNROLL for (int t = 0; t < 4; t++) vec_store(&x->b[h + t][v * LANES], four[t]);
-            vec_store(&x->b_exponents[h / 4][v * LANES], (vec)scan_four(four, least_exponent(format), &seen));
+            vec_store(&x->b_exponents[h / 4][v * LANES],
+                      (vec)scan_four(four, least_exponent(format), &seen));
         }
     x->b_in_range = all_in_fast_range(seen);
     x->is_b_widened = 0;
 }
 
-/* src2's rows are contiguous, so they convert as one. Returns whether they are in the fast range. */
+/* src2's rows are contiguous, so they convert as one. Returns whether they are in the fast range.
+ */
 INLINE int unpack_a(dpas_operands *x, const uint8_t *src2, int rows,
                     const int format) {
     const int count = rows * terms_of(format);
     extremes seen = {(uvec)splat(-1), {0}};
     for (int at = 0; at < count; at += LANES)
-        vec_store(x->a + at,
-                  format == XE_DPAS_TF32
-                      ? truncated_to_tf32(load_register(src2 + 4 * at, LANES))
-                      : vec_widen((const char *)src2 + 2 * at, format == XE_DPAS_F16 ? EMU_f16 : EMU_bf16, 0));
+        vec_store(x->a + at, format == XE_DPAS_TF32
+                                 ? truncated_to_tf32(load_register(src2 + 4 * at, LANES))
+                                 : vec_widen((const char *)src2 + 2 * at,
+                                             format == XE_DPAS_F16 ? EMU_f16 : EMU_bf16, 0));
     if (count % (4 * LANES))
         UNROLL for (int v = 0; v < 4; v++) vec_store(x->a + count + v * LANES, (vec){0});
     for (int at = 0; at < count; at += 4 * LANES) {
@@ -88,7 +91,8 @@ INLINE emu_strip strip_of(dpas_operands *x, const emu_word *in, emu_word *out, i
 }
 
 /* Returns 0, and writes nothing, if the sums are outside the fast range. */
-INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows, const int vectors) {
+INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows,
+                         const int vectors) {
     /* Eight sums at a time hide the latency of an FMA. */
     const int halves = rows * 2 * vectors > 8 ? 8 / rows : 2 * vectors;
     dpas_tile *tile = &x->tile;
@@ -111,7 +115,8 @@ KERNEL void multiply_any(dpas_operands *x, const emu_word *in, emu_word *out, in
     emu_strip strip = strip_of(x, in, out, row, rows, x->unit->terms, vectors);
     strip.unit = *x->unit;
     for (int h = 0; strip.unit.flushes && h < strip.depth; h++) {
-        for (float *a = x->a + row * strip.depth + h; a < strip.a + rows * strip.depth; a += strip.depth)
+        for (float *a = x->a + row * strip.depth + h; a < strip.a + rows * strip.depth;
+             a += strip.depth)
             *a = emu_unit_input(strip.unit, *a);
         for (int lane = 0; lane < strip.lanes; lane++)
             x->b[h][lane] = emu_unit_input(strip.unit, x->b[h][lane]);
@@ -137,10 +142,12 @@ INLINE void multiply_floats(dpas_operands *x, const xe_micro_op *op, xe_thread *
     const int in_range = unpack_a(x, thread->registers + op->src[2], rows, format) && x->b_in_range;
     int row = 0;
     for (; row + BLOCK_ROWS <= rows; row += BLOCK_ROWS)
-        if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, BLOCK_ROWS, terms, vectors), BLOCK_ROWS, vectors))
+        if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, BLOCK_ROWS, terms, vectors),
+                                        BLOCK_ROWS, vectors))
             multiply_any(x, in, out, row, BLOCK_ROWS, vectors);
     for (; row < rows; row++)
-        if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, 1, terms, vectors), 1, vectors))
+        if (!in_range ||
+            !multiply_rows(x, strip_of(x, in, out, row, 1, terms, vectors), 1, vectors))
             multiply_any(x, in, out, row, 1, vectors);
     for (int r = 0; lanes < LANES && r < rows; r++)
         memcpy(thread->registers + op->dst + 4 * r * lanes, x->sums[r], 4 * lanes);
@@ -158,17 +165,20 @@ INLINE void multiply_bytes(const xe_micro_op *op, xe_thread *thread, const int l
     _Alignas(64) float a[2][MAX_ROWS * DEPTH];
     UNROLL for (int odd = 0; odd < 2; odd++)
         for (int at = 0; at < rows * DEPTH; at += LANES)
-            vec_store(a[odd] + at, byte_pairs(load_register(registers + op->src[2] + 4 * at, LANES), odd,
-                                              flags & XE_DPAS_SIGNED_SRC2));
+            vec_store(a[odd] + at, byte_pairs(load_register(registers + op->src[2] + 4 * at, LANES),
+                                              odd, flags & XE_DPAS_SIGNED_SRC2));
     for (int lane = 0; lane < lanes; lane += LANES) {
         vec b[DEPTH][2];
         UNROLL for (int j = 0; j < DEPTH; j++)
             UNROLL for (int odd = 0; odd < 2; odd++)
-                b[j][odd] = byte_pairs(load_register(registers + op->src[1] + 4 * (j * lanes + lane), lanes),
-                                       odd, flags & XE_DPAS_SIGNED_SRC1);
+                b[j][odd] = byte_pairs(
+                    load_register(registers + op->src[1] + 4 * (j * lanes + lane), lanes), odd,
+                    flags & XE_DPAS_SIGNED_SRC1);
         for (int r = 0; r < rows; r++) {
             const size_t at = 4 * (r * lanes + lane);
-            vec sum = flags & XE_DPAS_FROM_ZERO ? (vec){0} : (vec)load_register(registers + op->src[0] + at, lanes);
+            vec sum = flags & XE_DPAS_FROM_ZERO
+                          ? (vec){0}
+                          : (vec)load_register(registers + op->src[0] + at, lanes);
             UNROLL for (int j = 0; j < DEPTH; j++)
                 UNROLL for (int odd = 0; odd < 2; odd++)
                     sum = madd_s16x2(vec_broadcast(a[odd][r * DEPTH + j]), b[j][odd], sum);

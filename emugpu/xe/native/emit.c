@@ -4,15 +4,17 @@
 static xe_micro_op *last(xe_builder *builder) { return &builder->ops[builder->count - 1]; }
 
 /* Each micro-op has a temporary of its own. */
-unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, unsigned a, unsigned b,
-                 unsigned c) {
+unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, unsigned a,
+                 unsigned b, unsigned c) {
     const xe_forms forms = builder->table->forms[kind][__builtin_ctz(width)];
-    const unsigned lanes = builder->in->lanes, dst = XE_TEMPORARIES_AT + builder->count * XE_TEMPORARY_BYTES;
+    const unsigned lanes = builder->in->lanes,
+                   dst = XE_TEMPORARIES_AT + builder->count * XE_TEMPORARY_BYTES;
     const int is_single = lanes == 1 && forms.one;
-    builder->ops[builder->count++] =
-        (xe_micro_op){is_single ? forms.one : forms.vector, dst, lanes, .pc = builder->pc, .src = {a, b, c}};
-    builder->last_is_exact = kind != XE_OP_SCALAR && kind != XE_OP_SIGNED_SCALAR &&
-                             (is_single || (lanes >= 8 && lanes * width >= builder->table->vector_bytes));
+    builder->ops[builder->count++] = (xe_micro_op){is_single ? forms.one : forms.vector, dst, lanes,
+                                                   .pc = builder->pc, .src = {a, b, c}};
+    builder->last_is_exact =
+        kind != XE_OP_SCALAR && kind != XE_OP_SIGNED_SCALAR &&
+        (is_single || (lanes >= 8 && lanes * width >= builder->table->vector_bytes));
     return dst;
 }
 
@@ -22,11 +24,15 @@ unsigned xe_emit_constant(xe_builder *builder, uint64_t bits, unsigned width) {
     return result;
 }
 
-static unsigned resized(xe_builder *builder, unsigned value, unsigned from, unsigned to, int is_signed) {
+static unsigned resized(xe_builder *builder, unsigned value, unsigned from, unsigned to,
+                        int is_signed) {
     if (builder->in->lanes == 1)
-        return from >= to ? value : xe_emit(builder, is_signed ? XE_OP_SIGNED_SCALAR : XE_OP_SCALAR, from, value, 0, 0);
+        return from >= to ? value
+                          : xe_emit(builder, is_signed ? XE_OP_SIGNED_SCALAR : XE_OP_SCALAR, from,
+                                    value, 0, 0);
     for (; from < to; from *= 2)
-        value = xe_emit(builder, is_signed ? XE_OP_SIGNED_WIDEN : XE_OP_WIDEN, 2 * from, value, 0, 0);
+        value =
+            xe_emit(builder, is_signed ? XE_OP_SIGNED_WIDEN : XE_OP_WIDEN, 2 * from, value, 0, 0);
     for (; from > to; from /= 2) value = xe_emit(builder, XE_OP_NARROW, from / 2, value, 0, 0);
     return value;
 }
@@ -38,10 +44,12 @@ int xe_stride(const xe_operand *source, unsigned lanes) {
     return source->vstride == source->width * stride ? (int)stride : -1;
 }
 
-/* A strided element is a field of a wider lane. Returns that lane's bytes, or 0 if there is none. */
+/* A strided element is a field of a wider lane. Returns that lane's bytes, or 0 if there is none.
+ */
 static unsigned enclosing_width(const xe_operand *operand, int stride) {
     const unsigned size = xe_size(operand->type), width = size * (unsigned)stride;
-    return stride > 0 && width <= 8 && !(width & (width - 1)) && operand->value % size == 0 ? width : 0;
+    return stride > 0 && width <= 8 && !(width & (width - 1)) && operand->value % size == 0 ? width
+                                                                                            : 0;
 }
 
 /* A source's bits, extended or truncated to `width`, without its modifiers. */
@@ -55,8 +63,11 @@ unsigned xe_emit_load(xe_builder *builder, int number, unsigned width, int is_si
     const int stride = xe_stride(source, builder->in->lanes);
     if (stride == 0) {
         const unsigned scalar =
-            size < width ? xe_emit(builder, is_signed ? XE_OP_SIGNED_SCALAR : XE_OP_SCALAR, size, at, 0, 0) : at;
-        return builder->in->lanes == 1 ? scalar : xe_emit(builder, XE_OP_BROADCAST, width, scalar, 0, 0);
+            size < width
+                ? xe_emit(builder, is_signed ? XE_OP_SIGNED_SCALAR : XE_OP_SCALAR, size, at, 0, 0)
+                : at;
+        return builder->in->lanes == 1 ? scalar
+                                       : xe_emit(builder, XE_OP_BROADCAST, width, scalar, 0, 0);
     }
     if (stride == 1) return resized(builder, at, size, width, is_signed);
 
@@ -77,11 +88,13 @@ unsigned xe_emit_load(xe_builder *builder, int number, unsigned width, int is_si
 /* Whether writing the first lanes could change what later lanes read. */
 static int overwrites_a_source(const xe_instruction *in) {
     const xe_operand *dst = &in->dst;
-    const int64_t size = xe_size(dst->type), end = dst->value + ((in->lanes - 1) * dst->hstride + 1) * size;
+    const int64_t size = xe_size(dst->type),
+                  end = dst->value + ((in->lanes - 1) * dst->hstride + 1) * size;
     for (int i = 0; i < 3 && in->lanes > 1; i++) {
         const xe_operand *source = &in->src[i];
         if (source->file != XE_GRF) continue;
-        const int64_t source_end = source->value + (xe_element(source, in->lanes - 1) + 1) * xe_size(source->type);
+        const int64_t source_end =
+            source->value + (xe_element(source, in->lanes - 1) + 1) * xe_size(source->type);
         const int is_dst = source->value == dst->value && xe_size(source->type) == size &&
                            xe_stride(source, in->lanes) == dst->hstride;
         if (!is_dst && source->value < end && dst->value < source_end) return 1;
@@ -97,22 +110,27 @@ void xe_emit_store(xe_builder *builder, unsigned value, unsigned width) {
     const unsigned enclosing = enclosing_width(&in->dst, (int)stride);
     const int is_unmasked = in->no_mask && (!in->predicate || in->opcode == XE_SEL);
     const int overwrites = overwrites_a_source(in);
-    if (overwrites && value < XE_TEMPORARIES_AT) value = xe_emit(builder, XE_OP_COPY, width, value, 0, 0);
+    if (overwrites && value < XE_TEMPORARIES_AT)
+        value = xe_emit(builder, XE_OP_COPY, width, value, 0, 0);
 
-    if (is_unmasked && stride > 1 && width >= size && in->lanes * enclosing >= builder->table->vector_bytes) {
+    if (is_unmasked && stride > 1 && width >= size &&
+        in->lanes * enclosing >= builder->table->vector_bytes) {
         value = resized(builder, value, width, enclosing / 2, 0);
         xe_emit(builder, XE_OP_INSERT, enclosing, value, 8 * (at % enclosing), 0);
-        last(builder)->dst = (uint16_t)(at - at % enclosing), last(builder)->detail = (uint8_t)(8 * size);
+        last(builder)->dst = (uint16_t)(at - at % enclosing),
+        last(builder)->detail = (uint8_t)(8 * size);
         return;
     }
     value = resized(builder, value, width, size, 1);
-    const int is_plain = is_unmasked && stride == 1 && (in->lanes == 1 || in->lanes * size >= builder->table->vector_bytes);
+    const int is_plain = is_unmasked && stride == 1 &&
+                         (in->lanes == 1 || in->lanes * size >= builder->table->vector_bytes);
     if (!is_plain) {
         xe_emit(builder, XE_OP_STORE, size, value, 0, 0);
     } else {
         /* The micro-op that made the value can write it in place, unless the flags need it too. */
-        const int in_place = builder->count && last(builder)->dst == value && builder->last_is_exact &&
-                             (in->lanes > 1 || width == size) && !overwrites && in->opcode != XE_CMP;
+        const int in_place = builder->count && last(builder)->dst == value &&
+                             builder->last_is_exact && (in->lanes > 1 || width == size) &&
+                             !overwrites && in->opcode != XE_CMP;
         if (!in_place) xe_emit(builder, XE_OP_COPY, size, value, 0, 0);
     }
     last(builder)->dst = (uint16_t)at;

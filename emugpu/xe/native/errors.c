@@ -33,10 +33,12 @@ void xe_fail(xe_thread *thread, const xe_instruction *in, enum xe_status status,
 
 void xe_unknown_instruction(xe_thread *thread, const xe_instruction *in) {
     if (in == thread->kernel->code + thread->kernel->count)
-        return xe_fail(thread, in, XE_UNKNOWN_INSTRUCTION,
-                       "the thread ran off the code's end, or branched to where no instruction starts");
+        return xe_fail(
+            thread, in, XE_UNKNOWN_INSTRUCTION,
+            "the thread ran off the code's end, or branched to where no instruction starts");
     char bytes[2 * sizeof in->bits + 1] = "";
-    for (int at = 0; at < (in->size == 8 ? 8 : 16); at++) snprintf(bytes + 2 * at, 3, "%02x", in->bits[at]);
+    for (int at = 0; at < (in->size == 8 ? 8 : 16); at++)
+        snprintf(bytes + 2 * at, 3, "%02x", in->bits[at]);
     xe_fail(thread, in, XE_UNKNOWN_INSTRUCTION, "unknown instruction, whose bytes are %s", bytes);
 }
 
@@ -62,14 +64,16 @@ void xe_fail_write(xe_thread *thread, const xe_instruction *in, uint64_t address
     const ptrdiff_t argument = nearest - dispatch->surfaces - XE_SEGMENTS;
     char name[160];
     if (argument < 0) {
-        snprintf(name, sizeof name, "the program's %s", nearest->writable ? "globals" : "constants");
+        snprintf(name, sizeof name, "the program's %s",
+                 nearest->writable ? "globals" : "constants");
     } else {
-        const xe_parameter *parameters = xe_records(dispatch->image, thread->kernel->image->parameters);
+        const xe_parameter *parameters =
+            xe_records(dispatch->image, thread->kernel->image->parameters);
         const char *declared = xe_records(dispatch->image, parameters[argument].name);
         snprintf(name, sizeof name, *declared ? "argument %td (%.100s)" : "argument %td", argument,
                  declared);
     }
-    xe_fail(thread, in, XE_BAD_ACCESS, "it writes %zu bytes at offset %lld of %s, %s %zu bytes", size,
-            (long long)(address - (uintptr_t)nearest->start), name,
+    xe_fail(thread, in, XE_BAD_ACCESS, "it writes %zu bytes at offset %lld of %s, %s %zu bytes",
+            size, (long long)(address - (uintptr_t)nearest->start), name,
             nearest->writable ? "outside its buffer of" : "a read-only buffer of", nearest->size);
 }

@@ -71,7 +71,8 @@ static int repeats(cycle_search *search, const xe_group *group) {
     const uint64_t state = state_of(group);
     if (search->checks && state == search->saved) return 1;
     search->checks++;
-    if (!(search->checks & (search->checks - 1))) search->saved = state, search->had_turn = xe_has_turn(group);
+    if (!(search->checks & (search->checks - 1)))
+        search->saved = state, search->had_turn = xe_has_turn(group);
     return 0;
 }
 
@@ -85,7 +86,8 @@ static void run_thread(xe_group *group) {
             thread->state = XE_READY;
             if (group->loops_left > 0) continue;
         }
-        if (thread->state != XE_AT_DPASW || (thread->number ^ 1) >= group->thread_count || partner->state != XE_READY)
+        if (thread->state != XE_AT_DPASW || (thread->number ^ 1) >= group->thread_count ||
+            partner->state != XE_READY)
             return;
         group->running = partner;
     }
@@ -94,18 +96,19 @@ static void run_thread(xe_group *group) {
 static void report_deadlock(xe_group *group) {
     xe_thread *waiting = group->threads;
     while (waiting->state == XE_ENDED) waiting++;
-    xe_fail(waiting, &waiting->kernel->code[waiting->pc], XE_DEADLOCK,
-            "deadlock: it waits %s, and no thread of the work-group can go on (%u of %u have ended)",
-            waiting->state == XE_AT_BARRIER ? "at a barrier" : "for its partner in a dpasw", group->ended,
-            group->thread_count);
+    xe_fail(
+        waiting, &waiting->kernel->code[waiting->pc], XE_DEADLOCK,
+        "deadlock: it waits %s, and no thread of the work-group can go on (%u of %u have ended)",
+        waiting->state == XE_AT_BARRIER ? "at a barrier" : "for its partner in a dpasw",
+        group->ended, group->thread_count);
 }
 
 /* Run the rest of the round. Returns 0 if a thread has failed or needs the turn. */
 static int finish_round(xe_group *group) {
     for (; group->next_in_round < group->thread_count; group->next_in_round++) {
         if (!group->running) {
-            xe_thread *next = &group->threads[xe_shuffled(group->dispatch->launch, group->id[0],
-                                                          group->next_in_round, group->thread_count)];
+            xe_thread *next = &group->threads[xe_shuffled(
+                group->dispatch->launch, group->id[0], group->next_in_round, group->thread_count)];
             if (next->state != XE_READY) continue;
             group->running = next, group->loops_left = LOOPS_PER_ROUND, group->progressed = 1;
         }
@@ -128,7 +131,8 @@ enum xe_outcome xe_run_group(xe_group *group) {
             group->loops_since_atomic = 0;
             return XE_YIELDS;
         }
-        if (!finish_round(group)) return group->running->state == XE_FAILED ? XE_FAULTED : XE_NEEDS_TURN;
+        if (!finish_round(group))
+            return group->running->state == XE_FAILED ? XE_FAULTED : XE_NEEDS_TURN;
         if (!group->progressed) return report_deadlock(group), XE_FAULTED;
         group->progressed = 0;
         if (group->loops_since_check >= LOOPS_PER_ROUND * group->thread_count) {

@@ -48,8 +48,11 @@ static int block(joined *j, int writes, uint64_t address, size_t size) {
     address = untagged(j, address);
     for (size_t at = 0; at < size; at += step) {
         if (is_masked && !(message->enabled >> at / 4 % lanes & 1)) continue;
-        if (!writes) xe_read(message->thread, &j->space, address + at, message->response + at, step);
-        else if (!xe_write(message, &j->space, address + at, j->payload + j->header_bytes + at, step)) break;
+        if (!writes)
+            xe_read(message->thread, &j->space, address + at, message->response + at, step);
+        else if (!xe_write(message, &j->space, address + at, j->payload + j->header_bytes + at,
+                           step))
+            break;
     }
     return 1;
 }
@@ -68,7 +71,8 @@ static int scattered(joined *j, xe_scattered access, unsigned scale) {
     if (data_at > j->size || (j->header_bytes && message->in->function == XE_DC1)) return 0;
     const uint64_t base = j->header_bytes ? xe_bytes_at(j->payload + 8, 4) : 0;
     for (unsigned lane = 0; lane < lanes; lane++) {
-        const uint64_t address = xe_bytes_at(j->payload + j->header_bytes + lane * address_size, address_size);
+        const uint64_t address =
+            xe_bytes_at(j->payload + j->header_bytes + lane * address_size, address_size);
         access.addresses[lane] = untagged(j, (base + address) * scale);
     }
     access.space = j->space;
@@ -80,7 +84,9 @@ static int scattered(joined *j, xe_scattered access, unsigned scale) {
 }
 
 static int elements(joined *j, int writes, unsigned size, unsigned components, unsigned scale) {
-    return scattered(j, (xe_scattered){writes ? XE_STORE : XE_LOAD, .size = size, .components = components}, scale);
+    return scattered(
+        j, (xe_scattered){writes ? XE_STORE : XE_LOAD, .size = size, .components = components},
+        scale);
 }
 
 static int atomic(joined *j, int is_float) {
@@ -91,7 +97,8 @@ static int atomic(joined *j, int is_float) {
     const uint32_t desc = j->message->desc;
     const enum xe_atomic operation = (is_float ? FLOATS : INTEGERS)[xe_bits(desc, 8, 4)];
     const unsigned size = j->space.is_flat && !is_float && xe_bits(desc, 12, 1) ? 8 : 4;
-    return operation && scattered(j, (xe_scattered){XE_ATOMIC, operation, .size = size, .components = 1}, 1);
+    return operation &&
+           scattered(j, (xe_scattered){XE_ATOMIC, operation, .size = size, .components = 1}, 1);
 }
 
 static int dc0(joined *j, uint32_t desc, unsigned type) {
@@ -119,9 +126,11 @@ static int dc0(joined *j, uint32_t desc, unsigned type) {
 }
 
 static int dc1(joined *j, uint32_t desc, unsigned type) {
-    const unsigned log_count = xe_bits(desc, 10, 2), kind = xe_bits(desc, 8, 2), writes = xe_bits(type, 3, 1);
+    const unsigned log_count = xe_bits(desc, 10, 2), kind = xe_bits(desc, 8, 2),
+                   writes = xe_bits(type, 3, 1);
     const size_t size = block_bytes(desc, xe_bits(desc, 11, 2) == 3);
-    if (type >= A64_GATHER && type != FLOAT_ATOMIC) j->space = (xe_space){.is_flat = 1, .is_global = 1};
+    if (type >= A64_GATHER && type != FLOAT_ATOMIC)
+        j->space = (xe_space){.is_flat = 1, .is_global = 1};
     switch (type) {
     case SURFACE_READ:
     case SURFACE_WRITE:
@@ -132,7 +141,8 @@ static int dc1(joined *j, uint32_t desc, unsigned type) {
         if (kind == 0) return log_count < 3 && elements(j, writes, 1u << log_count, 1, 1);
         return kind < 3 && elements(j, writes, 4 * kind, xe_all_lanes(1u << log_count), 1);
     case A64_BLOCK_READ:
-    case A64_BLOCK_WRITE: return size && block(j, type == A64_BLOCK_WRITE, xe_bytes_at(j->payload, 8), size);
+    case A64_BLOCK_WRITE:
+        return size && block(j, type == A64_BLOCK_WRITE, xe_bytes_at(j->payload, 8), size);
     case ATOMIC:
     case A64_ATOMIC: return atomic(j, 0);
     case FLOAT_ATOMIC:
@@ -146,7 +156,8 @@ int xe_hdc(const xe_message *message) {
     const uint32_t desc = message->desc;
     const size_t size = message->thread->kernel->register_bytes;
     const size_t first = size * xe_bits(desc, 25, 4);
-    const size_t second = size * (in->exdesc_in_a0 && !in->exbso ? xe_bits(message->exdesc, 6, 5) : in->src1_length);
+    const size_t second =
+        size * (in->exdesc_in_a0 && !in->exbso ? xe_bits(message->exdesc, 6, 5) : in->src1_length);
     joined j;
     if (!first || first > message->payload_bytes[0] || second > message->payload_bytes[1] ||
         first + second > sizeof j.payload)

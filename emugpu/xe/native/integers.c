@@ -20,14 +20,16 @@ static uint32_t reversed(uint32_t x) {
 static xe_wide truth_table(unsigned table, xe_wide a, xe_wide b, xe_wide c) {
     xe_wide result = 0;
     for (int row = 0; row < 8; row++)
-        if (table >> row & 1) result |= (row & 1 ? a : ~a) & (row & 2 ? b : ~b) & (row & 4 ? c : ~c);
+        if (table >> row & 1)
+            result |= (row & 1 ? a : ~a) & (row & 2 ? b : ~b) & (row & 4 ? c : ~c);
     return result;
 }
 
 static xe_wide bit_field(xe_wide x, unsigned width, unsigned offset, int is_signed) {
     if (width + offset >= 32) return x >> offset;
     if (width == 0) return 0;
-    return is_signed ? xe_signed_bits((uint32_t)x, offset, width) : (xe_wide)xe_bits(x, offset, width);
+    return is_signed ? xe_signed_bits((uint32_t)x, offset, width)
+                     : (xe_wide)xe_bits(x, offset, width);
 }
 
 static xe_wide dot_of_bytes(const xe_instruction *in, uint32_t a, uint32_t b) {

@@ -36,7 +36,8 @@ void xe_unwatch_interrupts(void) {
     pthread_mutex_lock(&lock);
     struct sigaction current;
     /* The program may have set another handler meanwhile. */
-    if (!--launches && is_installed && !sigaction(SIGINT, NULL, &current) && current.sa_sigaction == note_interrupt)
+    if (!--launches && is_installed && !sigaction(SIGINT, NULL, &current) &&
+        current.sa_sigaction == note_interrupt)
         sigaction(SIGINT, &programs, NULL);
     pthread_mutex_unlock(&lock);
 }

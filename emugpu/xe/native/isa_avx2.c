@@ -13,7 +13,8 @@ INLINE void store_f16(uint8_t *to, vec x) {
 INLINE void split_f16(uvec words, vec halves[2]) {
     const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
     const __m256i grouped = _mm256_shuffle_epi8((__m256i)words, _mm256_set_m128i(order, order));
-    const __m128i low = _mm256_castsi256_si128(grouped), high = _mm256_extracti128_si256(grouped, 1);
+    const __m128i low = _mm256_castsi256_si128(grouped),
+                  high = _mm256_extracti128_si256(grouped, 1);
     halves[0] = _mm256_cvtph_ps(_mm_unpacklo_epi64(low, high));
     halves[1] = _mm256_cvtph_ps(_mm_unpackhi_epi64(low, high));
 }

@@ -17,7 +17,8 @@ static const xe_isa *const ISAS[] = {
 /* The engine's avx512_vnni and neon_dot are avx512 and neon here. */
 static const xe_isa *named_isa(const char *name) {
     for (const xe_isa *const *isa = ISAS; *isa; isa++)
-        if ((*isa)->usable() && (!*name || !strncmp(name, (*isa)->name, strlen((*isa)->name)))) return *isa;
+        if ((*isa)->usable() && (!*name || !strncmp(name, (*isa)->name, strlen((*isa)->name))))
+            return *isa;
     return NULL;
 }
 
@@ -29,33 +30,43 @@ static enum xe_status count_groups(xe_dispatch *dispatch, xe_error *error) {
     const xe_launch *launch = dispatch->launch;
     const xe_kernel_image *kernel = dispatch->kernel->image;
     const uint32_t *local = launch->local_size, *required = kernel->required_size;
-    const uint64_t most = xe_least(xe_least(dispatch->image->max_group_size, UINT16_MAX), XE_MAX_THREADS * kernel->simd_size);
+    const uint64_t most = xe_least(xe_least(dispatch->image->max_group_size, UINT16_MAX),
+                                   XE_MAX_THREADS * kernel->simd_size);
     const unsigned __int128 items = (unsigned __int128)local[0] * local[1] * local[2];
     if (!items || items > most)
-        return xe_report(error, XE_BAD_LAUNCH, "kernel %.100s: a work-group of %u x %u x %u is not between 1 and %llu work-items",
-                         name_of(dispatch), local[0], local[1], local[2], (unsigned long long)most);
+        return xe_report(
+            error, XE_BAD_LAUNCH,
+            "kernel %.100s: a work-group of %u x %u x %u is not between 1 and %llu work-items",
+            name_of(dispatch), local[0], local[1], local[2], (unsigned long long)most);
     if (required[0] && memcmp(required, local, sizeof launch->local_size))
-        return xe_report(error, XE_BAD_LAUNCH, "kernel %.100s needs work-groups of %u x %u x %u, not %u x %u x %u",
-                         name_of(dispatch), required[0], required[1], required[2], local[0], local[1], local[2]);
+        return xe_report(error, XE_BAD_LAUNCH,
+                         "kernel %.100s needs work-groups of %u x %u x %u, not %u x %u x %u",
+                         name_of(dispatch), required[0], required[1], required[2], local[0],
+                         local[1], local[2]);
     dispatch->threads_per_group = (uint32_t)(items + kernel->simd_size - 1) / kernel->simd_size;
     dispatch->groups = 1;
     for (int axis = 0; axis < 3; axis++) {
         const uint64_t size = launch->global_size[axis];
         dispatch->group_counts[axis] = size / local[axis] + (size % local[axis] != 0);
         if (dispatch->group_counts[axis] > UINT32_MAX ||
-            __builtin_mul_overflow(dispatch->groups, dispatch->group_counts[axis], &dispatch->groups))
-            return xe_report(error, XE_BAD_LAUNCH, "kernel %.100s: the launch has too many work-groups", name_of(dispatch));
+            __builtin_mul_overflow(dispatch->groups, dispatch->group_counts[axis],
+                                   &dispatch->groups))
+            return xe_report(error, XE_BAD_LAUNCH,
+                             "kernel %.100s: the launch has too many work-groups",
+                             name_of(dispatch));
     }
     return XE_DONE;
 }
 
 static int by_start(const void *a, const void *b) {
-    const uintptr_t x = (uintptr_t)((const xe_range *)a)->start, y = (uintptr_t)((const xe_range *)b)->start;
+    const uintptr_t x = (uintptr_t)((const xe_range *)a)->start,
+                    y = (uintptr_t)((const xe_range *)b)->start;
     return (x > y) - (x < y);
 }
 
 static xe_range segment(const xe_program *program, int kind) {
-    return (xe_range){(uint8_t *)program->segments[kind].start, program->segments[kind].size, kind == XE_GLOBALS};
+    return (xe_range){(uint8_t *)program->segments[kind].start, program->segments[kind].size,
+                      kind == XE_GLOBALS};
 }
 
 /* Sort the allocations, and join those that overlap. */
@@ -65,10 +76,12 @@ static void list_ranges(xe_dispatch *dispatch, const xe_program *program) {
     size_t count = 0, kept = 0;
     for (int kind = 0; kind < XE_SEGMENTS; kind++) ranges[count++] = segment(program, kind);
     for (size_t i = 0; i < launch->allocation_count; i++)
-        ranges[count++] = (xe_range){(uint8_t *)launch->allocations[i].start, launch->allocations[i].size, 1};
+        ranges[count++] =
+            (xe_range){(uint8_t *)launch->allocations[i].start, launch->allocations[i].size, 1};
     qsort(ranges, count, sizeof *ranges, by_start);
     for (size_t i = 0; i < count; i++) {
-        const size_t from_last = kept ? (uintptr_t)ranges[i].start - (uintptr_t)ranges[kept - 1].start : 0;
+        const size_t from_last =
+            kept ? (uintptr_t)ranges[i].start - (uintptr_t)ranges[kept - 1].start : 0;
         if (kept && from_last < ranges[kept - 1].size)
             ranges[kept - 1].size = xe_most(ranges[kept - 1].size, from_last + ranges[i].size);
         else if (ranges[i].size) ranges[kept++] = ranges[i];
@@ -80,13 +93,16 @@ static void list_ranges(xe_dispatch *dispatch, const xe_program *program) {
 static void list_surfaces(xe_dispatch *dispatch, const xe_program *program) {
     const xe_table table = dispatch->kernel->image->parameters;
     const xe_parameter *parameters = xe_records(dispatch->image, table);
-    for (int kind = 0; kind < XE_SEGMENTS; kind++) dispatch->surfaces[kind] = segment(program, kind);
+    for (int kind = 0; kind < XE_SEGMENTS; kind++)
+        dispatch->surfaces[kind] = segment(program, kind);
     for (uint32_t i = 0; i < table.count; i++) {
         const xe_argument *argument = &dispatch->launch->arguments[i];
         const xe_range *live = xe_allocation_at(dispatch, (uintptr_t)argument->data);
         if (parameters[i].kind == XE_BY_VALUE || parameters[i].kind == XE_LOCAL_POINTER) continue;
-        const size_t left = live ? live->size - ((uintptr_t)argument->data - (uintptr_t)live->start) : 0;
-        dispatch->surfaces[XE_SEGMENTS + i] = (xe_range){(uint8_t *)argument->data, xe_least(argument->size, left), live && live->writable};
+        const size_t left =
+            live ? live->size - ((uintptr_t)argument->data - (uintptr_t)live->start) : 0;
+        dispatch->surfaces[XE_SEGMENTS + i] = (xe_range){
+            (uint8_t *)argument->data, xe_least(argument->size, left), live && live->writable};
     }
 }
 
@@ -96,7 +112,8 @@ static enum xe_status fill_payload(xe_dispatch *dispatch, xe_error *error) {
     const xe_payload *each = xe_records(dispatch->image, kernel->payload);
     uint64_t slm_bytes = kernel->slm_bytes;
     for (uint32_t i = 0; i < kernel->payload.count; i++, each++) {
-        const int64_t surface = each->argument < 0 ? -1 - (int64_t)each->argument : XE_SEGMENTS + (int64_t)each->argument;
+        const int64_t surface = each->argument < 0 ? -1 - (int64_t)each->argument
+                                                   : XE_SEGMENTS + (int64_t)each->argument;
         uint32_t dwords[3] = {0};
         uint64_t address;
         switch (each->kind) {
@@ -105,9 +122,12 @@ static enum xe_status fill_payload(xe_dispatch *dispatch, xe_error *error) {
             /* Generated kernels give a small value a whole dword. */
             if (!value->data || each->source_offset >= value->size ||
                 (uint64_t)each->source_offset + each->size > xe_round_up(value->size, 4))
-                return xe_report(error, XE_BAD_LAUNCH, "kernel %.100s: argument %d has %zu bytes, and needs %llu",
-                                 name_of(dispatch), each->argument, value->size, (unsigned long long)each->source_offset + each->size);
-            memcpy(dispatch->cross_thread + each->offset, (const char *)value->data + each->source_offset,
+                return xe_report(error, XE_BAD_LAUNCH,
+                                 "kernel %.100s: argument %d has %zu bytes, and needs %llu",
+                                 name_of(dispatch), each->argument, value->size,
+                                 (unsigned long long)each->source_offset + each->size);
+            memcpy(dispatch->cross_thread + each->offset,
+                   (const char *)value->data + each->source_offset,
                    xe_least(each->size, value->size - each->source_offset));
             continue;
         }
@@ -125,22 +145,26 @@ static enum xe_status fill_payload(xe_dispatch *dispatch, xe_error *error) {
         case XE_WORK_DIMENSIONS: dwords[0] = launch->dimensions; break;
         default: /* threads.c fills in what differs between groups and threads. */
             for (int axis = 0; axis < 3; axis++)
-                dwords[axis] = (uint32_t)(each->kind == XE_GLOBAL_OFFSET ? launch->global_offset[axis]
-                                          : each->kind == XE_GLOBAL_SIZE ? launch->global_size[axis]
-                                          : each->kind == XE_GROUP_COUNT ? dispatch->group_counts[axis]
-                                                                         : launch->local_size[axis]);
+                dwords[axis] =
+                    (uint32_t)(each->kind == XE_GLOBAL_OFFSET ? launch->global_offset[axis]
+                               : each->kind == XE_GLOBAL_SIZE ? launch->global_size[axis]
+                               : each->kind == XE_GROUP_COUNT ? dispatch->group_counts[axis]
+                                                              : launch->local_size[axis]);
         }
         memcpy(dispatch->cross_thread + each->offset, dwords, xe_least(each->size, sizeof dwords));
     }
     if (slm_bytes > dispatch->image->max_slm_bytes)
-        return xe_report(error, XE_BAD_LAUNCH, "kernel %.100s needs %llu bytes of local memory, and the GPU has %u",
-                         name_of(dispatch), (unsigned long long)slm_bytes, dispatch->image->max_slm_bytes);
+        return xe_report(error, XE_BAD_LAUNCH,
+                         "kernel %.100s needs %llu bytes of local memory, and the GPU has %u",
+                         name_of(dispatch), (unsigned long long)slm_bytes,
+                         dispatch->image->max_slm_bytes);
     /* The hardware allocates more than is asked, and Intel's own kernels use some of the rest. */
     dispatch->slm_bytes = slm_bytes ? xe_next_power_of_two((uint32_t)xe_most(slm_bytes, 1024)) : 0;
     return XE_DONE;
 }
 
-static enum xe_status dispatch_kernel(xe_dispatch *dispatch, const xe_program *program, xe_error *error) {
+static enum xe_status dispatch_kernel(xe_dispatch *dispatch, const xe_program *program,
+                                      xe_error *error) {
     if (count_groups(dispatch, error)) return error->status;
     list_ranges(dispatch, program);
     list_surfaces(dispatch, program);
@@ -155,22 +179,26 @@ enum xe_status xe_run(xe_program *program, const xe_launch *launch, xe_error *er
     const char *wanted = launch->isa ? launch->isa : "";
     const xe_isa *isa = named_isa(wanted);
     if (!isa && strcmp(wanted, "scalar"))
-        return xe_report(error, XE_BAD_LAUNCH, "this CPU has no instruction set '%.40s'; see EMUGPU_ISA", wanted);
+        return xe_report(error, XE_BAD_LAUNCH,
+                         "this CPU has no instruction set '%.40s'; see EMUGPU_ISA", wanted);
     if (launch->kernel >= program->image->kernels.count)
         return xe_report(error, XE_BAD_LAUNCH, "the program has no kernel %u", launch->kernel);
 
-    xe_dispatch dispatch = {launch, program->image, xe_prepared_kernel(program, launch->kernel, isa)};
+    xe_dispatch dispatch = {launch, program->image,
+                            xe_prepared_kernel(program, launch->kernel, isa)};
     if (dispatch.kernel) {
         const xe_kernel_image *kernel = dispatch.kernel->image;
         dispatch.surface_count = XE_SEGMENTS + (size_t)kernel->parameters.count;
-        dispatch.cross_thread_bytes = (uint32_t)xe_most(kernel->cross_thread_bytes, kernel->inline_bytes);
+        dispatch.cross_thread_bytes =
+            (uint32_t)xe_most(kernel->cross_thread_bytes, kernel->inline_bytes);
         dispatch.ranges = malloc((XE_SEGMENTS + launch->allocation_count) * sizeof(xe_range));
         dispatch.surfaces = calloc(dispatch.surface_count, sizeof(xe_range));
         dispatch.cross_thread = calloc(dispatch.cross_thread_bytes + 1, 1);
     }
-    const enum xe_status status = dispatch.ranges && dispatch.surfaces && dispatch.cross_thread
-                                      ? dispatch_kernel(&dispatch, program, error)
-                                      : xe_report(error, XE_NO_MEMORY, "there is not enough memory to launch the kernel");
+    const enum xe_status status =
+        dispatch.ranges && dispatch.surfaces && dispatch.cross_thread
+            ? dispatch_kernel(&dispatch, program, error)
+            : xe_report(error, XE_NO_MEMORY, "there is not enough memory to launch the kernel");
     free(dispatch.ranges);
     free(dispatch.surfaces);
     free(dispatch.cross_thread);

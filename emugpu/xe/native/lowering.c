@@ -8,7 +8,8 @@ static const xe_micro_op *call_meaning(const xe_micro_op *op, xe_thread *thread)
     thread->pc = op->pc + 1;
     kernel->meanings[op->pc](thread, &kernel->code[op->pc]);
     if (thread->state != XE_READY) return NULL;
-    return thread->pc == op->pc + 1 ? op + 1 : kernel->micro_ops + kernel->first_micro_op[thread->pc];
+    return thread->pc == op->pc + 1 ? op + 1
+                                    : kernel->micro_ops + kernel->first_micro_op[thread->pc];
 }
 
 static const xe_micro_op *wake_channels(const xe_micro_op *op, xe_thread *thread) {
@@ -17,7 +18,8 @@ static const xe_micro_op *wake_channels(const xe_micro_op *op, xe_thread *thread
 }
 
 /* `before` is the micro-op that precedes these, if there is one. */
-static void lower_instruction(const xe_kernel *kernel, xe_builder *builder, const xe_micro_op *before) {
+static void lower_instruction(const xe_kernel *kernel, xe_builder *builder,
+                              const xe_micro_op *before) {
     const xe_meaning meaning = kernel->meanings[builder->pc];
     xe_micro_op *op = builder->ops;
     if (meaning == xe_nothing || (meaning == xe_compute && xe_lower_arithmetic(builder))) return;
@@ -61,7 +63,8 @@ int xe_lower(xe_kernel *kernel) {
 void xe_run_thread(xe_thread *thread) {
     const uint32_t usual = XE_KEEPS_F_SUBNORMALS | XE_KEEPS_HF_SUBNORMALS;
     const xe_kernel *kernel = thread->kernel;
-    if (kernel->isa && (xe_dword(thread, XE_CONTROL_AT) & (usual | 3u << XE_ROUNDING_SHIFT)) == usual) {
+    if (kernel->isa &&
+        (xe_dword(thread, XE_CONTROL_AT) & (usual | 3u << XE_ROUNDING_SHIFT)) == usual) {
         const xe_micro_op *op = kernel->micro_ops + kernel->first_micro_op[thread->pc];
         while (op) op = op->run(op, thread);
     }

@@ -32,11 +32,15 @@ static int64_t immediate_offset(const xe_message *message) {
 static void read_addresses(const xe_message *message, unsigned size, unsigned count, uint64_t *to) {
     const uint64_t offset = (uint64_t)immediate_offset(message);
     /* Local addresses carry a tag in their top bits. */
-    const uint64_t kept = message->in->function == XE_SLM ? 0xFFFFFF : size == 4 ? UINT32_MAX : UINT64_MAX;
+    const uint64_t kept = message->in->function == XE_SLM ? 0xFFFFFF
+                          : size == 4                     ? UINT32_MAX
+                                                          : UINT64_MAX;
     if (size == 8)
-        for (unsigned i = 0; i < count; i++) to[i] = (xe_bytes_at(message->payload[0] + 8 * i, 8) + offset) & kept;
+        for (unsigned i = 0; i < count; i++)
+            to[i] = (xe_bytes_at(message->payload[0] + 8 * i, 8) + offset) & kept;
     else
-        for (unsigned i = 0; i < count; i++) to[i] = (xe_bytes_at(message->payload[0] + 4 * i, 4) + offset) & kept;
+        for (unsigned i = 0; i < count; i++)
+            to[i] = (xe_bytes_at(message->payload[0] + 4 * i, 4) + offset) & kept;
 }
 
 static int block(const xe_message *message, xe_scattered *access, size_t size) {
@@ -66,7 +70,8 @@ int xe_lsc(const xe_message *message) {
             xe_take_turn(message->thread);
         return 1;
     }
-    if (operation == LOAD_2D || operation == STORE_2D) return xe_block_2d(message, operation == STORE_2D);
+    if (operation == LOAD_2D || operation == STORE_2D)
+        return xe_block_2d(message, operation == STORE_2D);
     if (operation <= LOAD_CHANNELS && !message->response) return 1; /* a prefetch */
 
     const int has_channels = operation == LOAD_CHANNELS || operation == STORE_CHANNELS;
@@ -87,12 +92,14 @@ int xe_lsc(const xe_message *message) {
     access.space = space_of(message);
     access.data = message->payload[1], access.data_bytes = message->payload_bytes[1];
     read_addresses(message, address_size, lanes, access.addresses);
-    if (operation == LOAD && polls_a_flag(message, &access, count) && !xe_take_turn(message->thread))
+    if (operation == LOAD && polls_a_flag(message, &access, count) &&
+        !xe_take_turn(message->thread))
         return 1;
     if (is_block) return block(message, &access, count * access.size);
     access.slot = access.size == 8 ? 8 : 4;
     access.components = has_channels ? xe_bits(desc, 12, 4) : xe_all_lanes(count);
-    access.pitch = access.slot * (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
+    access.pitch =
+        access.slot * (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
     xe_access_lanes(message, &access);
     return 1;
 }

@@ -119,7 +119,7 @@ struct xe_thread {
     _Alignas(64) uint8_t registers[XE_REGISTER_BYTES];
     uint32_t pc;
     enum xe_thread_state state;
-    uint32_t released;                                  /* a bit for each barrier that it may pass */
+    uint32_t released; /* a bit for each barrier that it may pass */
     uint32_t parked_count;                              /* Each channel is in one entry at most. */
     struct { uint32_t pc, channels; } parked[XE_MAX_LANES];
     uint32_t number;
@@ -184,7 +184,9 @@ static inline int32_t xe_signed_bits(uint32_t word, int low, int count) {
 }
 
 static inline uint32_t xe_all_lanes(unsigned lanes) { return (uint32_t)((1ull << lanes) - 1); }
-static inline uint64_t xe_round_up(uint64_t x, uint64_t unit) { return (x + unit - 1) / unit * unit; }
+static inline uint64_t xe_round_up(uint64_t x, uint64_t unit) {
+    return (x + unit - 1) / unit * unit;
+}
 static inline uint64_t xe_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t xe_most(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
@@ -192,8 +194,9 @@ static inline uint32_t xe_next_power_of_two(uint32_t x) {
     return x < 2 ? 1 : 2u << (31 - __builtin_clz(x - 1));
 }
 
-#define XE_EACH_LANE(lane, mask) \
-    for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
+#define XE_EACH_LANE(lane, mask)                                                                   \
+    for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1);                 \
+         left_ &= left_ - 1)
 
 static inline int xe_has_turn(const xe_group *group) {
     return atomic_load_explicit(&group->dispatch->turn, memory_order_acquire) == group->ticket;
@@ -208,7 +211,8 @@ static inline void xe_block(xe_thread *thread, enum xe_thread_state state) {
 #define XE_PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 
 /* errors.c */
-XE_PRINTF(3) enum xe_status xe_report(xe_error *error, enum xe_status status, const char *format, ...);
+XE_PRINTF(3)
+enum xe_status xe_report(xe_error *error, enum xe_status status, const char *format, ...);
 /* Fail the launch, naming the kernel, the instruction and the work-group. */
 XE_PRINTF(4) void xe_fail(xe_thread *thread, const xe_instruction *instruction,
                           enum xe_status status, const char *format, ...);

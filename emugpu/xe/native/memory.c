@@ -17,8 +17,8 @@ xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     if (index != 255) return (xe_space){.is_global = 1, .range = dispatch->bindings[index]};
     const uint32_t in_registers = thread->kernel->image->inline_bytes;
-    return (xe_space){
-        .range = {thread->cross_thread + in_registers, dispatch->cross_thread_bytes - in_registers}};
+    return (xe_space){.range = {thread->cross_thread + in_registers,
+                                dispatch->cross_thread_bytes - in_registers}};
 }
 
 xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle) {
@@ -83,13 +83,15 @@ int xe_write(const xe_message *message, xe_space *space, uint64_t address, const
 }
 
 /* `size` and `slot` are constants wherever this is inlined. */
-EMU_INLINE void gather(const xe_message *message, xe_scattered *access, unsigned size, unsigned slot) {
+EMU_INLINE void gather(const xe_message *message, xe_scattered *access, unsigned size,
+                       unsigned slot) {
     const size_t extent = size * (32 - __builtin_clz(access->components));
     XE_EACH_LANE(lane, message->enabled) {
         uint8_t edge[8 * 8], *to = message->response + lane * slot;
         const uint64_t address = access->addresses[lane];
         const uint8_t *from = xe_locate(message->thread, &access->space, address, extent);
-        if (!from) xe_read_edge(message->thread, &access->space, address, edge, extent), from = edge;
+        if (!from)
+            xe_read_edge(message->thread, &access->space, address, edge, extent), from = edge;
         XE_EACH_LANE(component, access->components) {
             xe_put_bytes(to, xe_bytes_at(from + component * size, size), slot);
             to += access->pitch;
@@ -97,7 +99,8 @@ EMU_INLINE void gather(const xe_message *message, xe_scattered *access, unsigned
     }
 }
 
-EMU_INLINE void scatter(const xe_message *message, xe_scattered *access, unsigned size, unsigned slot) {
+EMU_INLINE void scatter(const xe_message *message, xe_scattered *access, unsigned size,
+                        unsigned slot) {
     message->thread->group->changes += access->space.is_global;
     XE_EACH_LANE(lane, message->enabled) {
         const uint8_t *from = access->data + lane * slot;
@@ -111,7 +114,8 @@ EMU_INLINE void scatter(const xe_message *message, xe_scattered *access, unsigne
     }
 }
 
-/* Only the work-group that has the turn gets here for global memory, so the CPU needs no atomics. */
+/* Only the work-group that has the turn gets here for global memory, so the CPU needs no atomics.
+ */
 static void update(const xe_message *message, xe_scattered *access) {
     xe_thread *thread = message->thread;
     const unsigned size = access->size, operands = xe_atomic_operands(access->atomic);
@@ -126,8 +130,10 @@ static void update(const xe_message *message, xe_scattered *access) {
             access->atomic, size, olds[lane], operands > 0 ? xe_bytes_at(data, size) : 0,
             operands > 1 ? xe_bytes_at(data + access->pitch, size) : 0);
         const int exists = xe_locate(thread, &access->space, access->addresses[lane], size) != NULL;
-        if (access->atomic == XE_ATOMIC_LOAD || (exists && !memcmp(&result, &olds[lane], size))) continue;
-        if (!xe_write(message, &access->space, access->addresses[lane], (const uint8_t *)&result, size))
+        if (access->atomic == XE_ATOMIC_LOAD || (exists && !memcmp(&result, &olds[lane], size)))
+            continue;
+        if (!xe_write(message, &access->space, access->addresses[lane], (const uint8_t *)&result,
+                      size))
             return;
         if (access->space.is_global) thread->group->loops_since_atomic = 0;
     }

@@ -56,7 +56,8 @@ xe_space xe_bound_surface(const xe_thread *thread, unsigned index);
 xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle);
 const xe_range *xe_allocation_at(const xe_dispatch *dispatch, uint64_t address);
 uint8_t *xe_find_range(const xe_thread *thread, xe_space *space, uint64_t address, size_t size);
-void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to, size_t size);
+void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to,
+                  size_t size);
 int xe_write(const xe_message *message, xe_space *space, uint64_t address, const uint8_t *from,
              size_t size);
 void xe_access_lanes(const xe_message *message, xe_scattered *access);
@@ -79,7 +80,8 @@ static inline void xe_read(const xe_thread *thread, xe_space *space, uint64_t ad
 
 /* atomics.c */
 unsigned xe_atomic_operands(enum xe_atomic atomic);
-uint64_t xe_atomic_result(enum xe_atomic atomic, unsigned size, uint64_t old, uint64_t a, uint64_t b);
+uint64_t xe_atomic_result(enum xe_atomic atomic, unsigned size, uint64_t old, uint64_t a,
+                          uint64_t b);
 
 /* Each returns 0 if it does not know the message. */
 int xe_lsc(const xe_message *message);

@@ -87,8 +87,8 @@ typedef struct {
 } xe_builder;
 
 /* `width` is in bytes. These return the offset of the result. */
-unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, unsigned a, unsigned b,
-                 unsigned c);
+unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, unsigned a,
+                 unsigned b, unsigned c);
 unsigned xe_emit_constant(xe_builder *builder, uint64_t bits, unsigned width);
 unsigned xe_emit_load(xe_builder *builder, int source, unsigned width, int is_signed);
 void xe_emit_store(xe_builder *builder, unsigned value, unsigned width);

@@ -38,7 +38,8 @@ static inline uint32_t xe_element(const xe_operand *source, uint32_t lane) {
 }
 
 static inline int xe_is_accumulator(const xe_operand *operand) {
-    return operand->file == XE_GRF && operand->value >= XE_ACC_AT && operand->value < XE_ACC_HIGH_AT;
+    return operand->file == XE_GRF && operand->value >= XE_ACC_AT &&
+           operand->value < XE_ACC_HIGH_AT;
 }
 
 /* Masks have the instruction's first lane in bit 0. */

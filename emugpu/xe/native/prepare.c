@@ -20,10 +20,12 @@ uint32_t xe_instruction_at(const xe_kernel *kernel, int64_t offset) {
 typedef struct { uint32_t start, pitch, bytes; } register_file;
 
 static register_file file_of(const xe_kernel *kernel, const xe_operand *operand) {
-    if (operand->file == XE_GRF) return (register_file){0, kernel->register_bytes, kernel->grf_bytes};
+    if (operand->file == XE_GRF)
+        return (register_file){0, kernel->register_bytes, kernel->grf_bytes};
     switch (operand->number >> 4) {
     case XE_A: return (register_file){XE_ADDRESS_AT, 64, 64};
-    case XE_ACC: return (register_file){XE_ACC_AT, kernel->register_bytes, 16 * kernel->register_bytes};
+    case XE_ACC:
+        return (register_file){XE_ACC_AT, kernel->register_bytes, 16 * kernel->register_bytes};
     case XE_FLAG: return (register_file){XE_FLAGS_AT, 4, 16};
     case XE_CE: return (register_file){XE_AWAKE_AT, 4, 4};
     case XE_MSG: return (register_file){XE_MESSAGE_AT, 16, 64};
@@ -36,15 +38,19 @@ static register_file file_of(const xe_kernel *kernel, const xe_operand *operand)
 }
 
 static int is_null(const xe_operand *operand) {
-    return operand->file == XE_ABSENT || (operand->file == XE_ARF && operand->number >> 4 == XE_NULL);
+    return operand->file == XE_ABSENT ||
+           (operand->file == XE_ARF && operand->number >> 4 == XE_NULL);
 }
 
 /* Give a direct operand its offset in the thread's registers, if its `bytes` lie in its file. */
 static int place(const xe_kernel *kernel, xe_operand *operand, uint64_t bytes) {
     if (is_null(operand)) return operand->file = XE_ABSENT, operand->value = 0, 1;
-    if ((operand->file != XE_GRF && operand->file != XE_ARF) || (uint64_t)operand->value > 64) return 0;
+    if ((operand->file != XE_GRF && operand->file != XE_ARF) || (uint64_t)operand->value > 64)
+        return 0;
     const register_file file = file_of(kernel, operand);
-    const uint64_t at = (operand->file == XE_GRF ? operand->number : operand->number & 15) * file.pitch + operand->value;
+    const uint64_t at =
+        (operand->file == XE_GRF ? operand->number : operand->number & 15) * file.pitch +
+        operand->value;
     operand->file = XE_GRF, operand->value = file.start + at;
     return at + bytes <= file.bytes;
 }
@@ -72,16 +78,20 @@ static int prepare_destination(const xe_kernel *kernel, xe_operand *dst, unsigne
 static int prepare_arithmetic(const xe_kernel *kernel, xe_instruction *in) {
     const xe_signature signature = xe_signature_of(in);
     const int is_float = xe_is_float(in->src[0].type);
-    if (!signature.sources || !(signature.takes & (is_float ? XE_TAKES_FLOATS : XE_TAKES_INTEGERS)) ||
+    if (!signature.sources ||
+        !(signature.takes & (is_float ? XE_TAKES_FLOATS : XE_TAKES_INTEGERS)) ||
         !prepare_destination(kernel, &in->dst, in->lanes) ||
         (in->condition > XE_LE && in->condition != XE_UN && (in->condition != XE_OV || is_float)))
         return 0;
     for (int i = 0; i < 3; i++) {
         if (i >= signature.sources) in->src[i] = (xe_operand){XE_ABSENT};
-        else if (xe_is_float(in->src[i].type) != is_float || !prepare_source(kernel, &in->src[i], in->lanes)) return 0;
+        else if (xe_is_float(in->src[i].type) != is_float ||
+                 !prepare_source(kernel, &in->src[i], in->lanes))
+            return 0;
     }
     /* With 32-byte registers, mach gives the high half only if it also writes the accumulator. */
-    if (in->opcode == XE_MACH && kernel->architecture == XE_HPG && !in->acc_write) in->opcode = XE_MACL;
+    if (in->opcode == XE_MACH && kernel->architecture == XE_HPG && !in->acc_write)
+        in->opcode = XE_MACL;
     return 1;
 }
 
@@ -90,7 +100,9 @@ static int prepare_registers(const xe_kernel *kernel, xe_instruction *in) {
     for (int i = -1; i < 3; i++) {
         xe_operand *operand = i < 0 ? &in->dst : &in->src[i];
         const int may_gather = i == 0 && (in->opcode == XE_SEND || in->opcode == XE_SENDC);
-        if (operand->file == XE_ARF && !is_null(operand) && !(may_gather && operand->number >> 4 == XE_S)) return 0;
+        if (operand->file == XE_ARF && !is_null(operand) &&
+            !(may_gather && operand->number >> 4 == XE_S))
+            return 0;
         if (!place(kernel, operand, 1)) return 0;
     }
     return 1;
@@ -119,8 +131,8 @@ static xe_meaning prepare_sync(const xe_kernel *kernel, xe_instruction *in) {
 /* Returns NULL if the instruction is not one that the executor knows. */
 static xe_meaning prepare_instruction(const xe_kernel *kernel, xe_instruction *in) {
     if (in->opcode == XE_NOP) return xe_nothing;
-    if (!is_power_of_two(in->lanes, XE_MAX_LANES) || in->first_channel >= XE_MAX_LANES || in->flag > 7 ||
-        in->predicate > XE_ALL)
+    if (!is_power_of_two(in->lanes, XE_MAX_LANES) || in->first_channel >= XE_MAX_LANES ||
+        in->flag > 7 || in->predicate > XE_ALL)
         return NULL;
     in->jip = (int32_t)xe_instruction_at(kernel, (int64_t)in->offset + in->jip);
     in->uip = (int32_t)xe_instruction_at(kernel, (int64_t)in->offset + in->uip);
@@ -130,6 +142,12 @@ static xe_meaning prepare_instruction(const xe_kernel *kernel, xe_instruction *i
         if (in->src[0].file == XE_ABSENT) return xe_jump;
         in->src[0].width = 1, in->src[0].vstride = 0;
         return prepare_source(kernel, &in->src[0], in->lanes) ? xe_jump : NULL;
+    case XE_CALL:
+        return in->src[0].file == XE_ABSENT && in->dst.file == XE_GRF && place(kernel, &in->dst, 8)
+                   ? xe_branch
+                   : NULL;
+    case XE_RET:
+        return in->src[0].file == XE_GRF && place(kernel, &in->src[0], 8) ? xe_branch : NULL;
     case XE_IF:
     case XE_ELSE:
     case XE_ENDIF:
@@ -155,7 +173,8 @@ static void relocate(xe_kernel *kernel, const xe_program *program) {
     for (uint32_t i = 0; i < kernel->image->relocations.count; i++)
         for (int source = 0; source < 3; source++) {
             xe_operand *operand = &kernel->code[relocations[i].place].src[source];
-            if (operand->file == XE_IMMEDIATE) operand->value = (int64_t)xe_relocated(program, &relocations[i]);
+            if (operand->file == XE_IMMEDIATE)
+                operand->value = (int64_t)xe_relocated(program, &relocations[i]);
         }
 }
 
@@ -169,8 +188,10 @@ int xe_prepare(xe_kernel *kernel, const xe_program *program) {
     kernel->code = malloc((count + 1ull) * sizeof *kernel->code);
     kernel->meanings = malloc((count + 1ull) * sizeof *kernel->meanings);
     if (!kernel->code || !kernel->meanings) return 0;
-    memcpy(kernel->code, xe_records(program->image, kernel->image->instructions), count * sizeof *kernel->code);
-    kernel->code[count] = (xe_instruction){.offset = count ? kernel->code[count - 1].offset + kernel->code[count - 1].size : 0};
+    memcpy(kernel->code, xe_records(program->image, kernel->image->instructions),
+           count * sizeof *kernel->code);
+    kernel->code[count] = (xe_instruction){
+        .offset = count ? kernel->code[count - 1].offset + kernel->code[count - 1].size : 0};
     kernel->entry = xe_instruction_at(kernel, kernel->image->entry);
     relocate(kernel, program);
     for (uint32_t pc = 0; pc <= count; pc++) {

@@ -27,7 +27,8 @@ static int holds(bounds in, xe_table table, size_t record) {
 }
 
 static int holds_text(bounds in, xe_table text) {
-    return text.count && holds(in, text, 1) && !((const char *)xe_records(in.image, text))[text.count - 1];
+    return text.count && holds(in, text, 1) &&
+           !((const char *)xe_records(in.image, text))[text.count - 1];
 }
 
 static int is_between(int value, int least, int most) { return least <= value && value <= most; }
@@ -49,31 +50,39 @@ static int holds_relocations(bounds in, xe_table table, const xe_kernel_image *k
     if (!holds(in, table, sizeof(xe_relocation))) return 0;
     const xe_relocation *each = xe_records(in.image, table);
     for (uint32_t i = 0; i < table.count; i++, each++)
-        if (!is_between(each->kind, XE_ADDRESS_64, XE_ADDRESS_HIGH) || each->segment >= XE_SEGMENTS ||
+        if (!is_between(each->kind, XE_ADDRESS_64, XE_ADDRESS_HIGH) ||
+            each->segment >= XE_SEGMENTS ||
             (kernel ? each->place >= kernel->instructions.count
-                    : each->into >= XE_SEGMENTS || each->place + relocation_bytes(each) > in.image->segments[each->into].size))
+                    : each->into >= XE_SEGMENTS || each->place + relocation_bytes(each) >
+                                                       in.image->segments[each->into].size))
             return 0;
     return 1;
 }
 
 static int holds_arguments(bounds in, const xe_kernel_image *kernel) {
-    if (!holds(in, kernel->parameters, sizeof(xe_parameter)) || !holds(in, kernel->payload, sizeof(xe_payload)))
+    if (!holds(in, kernel->parameters, sizeof(xe_parameter)) ||
+        !holds(in, kernel->payload, sizeof(xe_payload)))
         return 0;
     const xe_parameter *parameters = xe_records(in.image, kernel->parameters);
     for (uint32_t i = 0; i < kernel->parameters.count; i++)
         if (parameters[i].kind > XE_LOCAL_POINTER || !holds_text(in, parameters[i].name) ||
-            !holds_text(in, parameters[i].type_name) || !holds_text(in, parameters[i].type_qualifiers))
+            !holds_text(in, parameters[i].type_name) ||
+            !holds_text(in, parameters[i].type_qualifiers))
             return 0;
     const xe_payload *each = xe_records(in.image, kernel->payload);
     for (uint32_t i = 0; i < kernel->payload.count; i++, each++) {
         if (each->kind >= XE_PAYLOAD_KINDS ||
-            (each->kind == XE_BINDING ? each->offset >= XE_BINDINGS
-                                      : (uint64_t)each->offset + each->size > kernel->cross_thread_bytes))
+            (each->kind == XE_BINDING
+                 ? each->offset >= XE_BINDINGS
+                 : (uint64_t)each->offset + each->size > kernel->cross_thread_bytes))
             return 0;
         if (each->kind > XE_LOCAL_OFFSET) continue;
-        if (each->argument < -XE_SEGMENTS || each->argument >= (int64_t)kernel->parameters.count) return 0;
-        const unsigned kind = each->argument < 0 ? XE_GLOBAL_POINTER : parameters[each->argument].kind;
-        if ((each->kind == XE_VALUE) != (kind == XE_BY_VALUE) || (each->kind == XE_LOCAL_OFFSET) != (kind == XE_LOCAL_POINTER))
+        if (each->argument < -XE_SEGMENTS || each->argument >= (int64_t)kernel->parameters.count)
+            return 0;
+        const unsigned kind =
+            each->argument < 0 ? XE_GLOBAL_POINTER : parameters[each->argument].kind;
+        if ((each->kind == XE_VALUE) != (kind == XE_BY_VALUE) ||
+            (each->kind == XE_LOCAL_OFFSET) != (kind == XE_LOCAL_POINTER))
             return 0;
     }
     return 1;
@@ -83,17 +92,23 @@ static const char *fault_in_kernel(bounds in, const xe_kernel_image *kernel) {
     const uint32_t simd = kernel->simd_size, *order = kernel->walk_order;
     const uint64_t register_bytes = in.image->architecture == XE_HPG ? 32 : 64;
     if (!holds_text(in, kernel->name) || !holds_text(in, kernel->attributes) ||
-        !holds(in, kernel->instructions, sizeof(xe_instruction)) || !holds_relocations(in, kernel->relocations, kernel))
+        !holds(in, kernel->instructions, sizeof(xe_instruction)) ||
+        !holds_relocations(in, kernel->relocations, kernel))
         return "a kernel's tables are damaged";
     if (!holds_arguments(in, kernel)) return "a kernel's arguments are inconsistent";
-    if (simd != 1 && simd != 8 && simd != 16 && simd != 32) return "a kernel's SIMD size is not 1, 8, 16 or 32";
-    if (kernel->grf_count > 256 || register_bytes + xe_round_up(kernel->local_id_bytes, register_bytes) + kernel->inline_bytes >
+    if (simd != 1 && simd != 8 && simd != 16 && simd != 32)
+        return "a kernel's SIMD size is not 1, 8, 16 or 32";
+    if (kernel->grf_count > 256 || register_bytes +
+                                           xe_round_up(kernel->local_id_bytes, register_bytes) +
+                                           kernel->inline_bytes >
                                        kernel->grf_count * register_bytes)
         return "a kernel has over 256 registers, or too few for its payload";
-    if (kernel->cross_thread_bytes > MAX_CROSS_THREAD_BYTES) return "a kernel has over 64 KiB of arguments";
+    if (kernel->cross_thread_bytes > MAX_CROSS_THREAD_BYTES)
+        return "a kernel has over 64 KiB of arguments";
     if (kernel->scratch_bytes > MAX_THREAD_MEMORY || kernel->private_bytes > MAX_THREAD_MEMORY)
         return "a kernel needs over 64 MiB of private memory for each thread";
-    if (order[0] > 2 || order[1] > 2 || order[2] > 2 || (1 << order[0] | 1 << order[1] | 1 << order[2]) != 7)
+    if (order[0] > 2 || order[1] > 2 || order[2] > 2 ||
+        (1 << order[0] | 1 << order[1] | 1 << order[2]) != 7)
         return "a kernel's walk order is not an order of the three dimensions";
     return NULL;
 }
@@ -101,24 +116,32 @@ static const char *fault_in_kernel(bounds in, const xe_kernel_image *kernel) {
 static const char *fault_in(bounds in) {
     const xe_image *image = in.image;
     if (in.size < sizeof *image) return "it is cut short";
-    if (image->architecture >= XE_ARCHITECTURES || !image->hw_threads || image->max_slm_bytes > MAX_SLM_BYTES)
+    if (image->architecture >= XE_ARCHITECTURES || !image->hw_threads ||
+        image->max_slm_bytes > MAX_SLM_BYTES)
         return "it describes no known GPU";
     for (int format = 0; format < XE_DPAS_FORMATS; format++)
-        if (!is_unit(&image->units[format], format == XE_DPAS_TF32 ? 8 : 16)) return "it describes no known matrix unit";
+        if (!is_unit(&image->units[format], format == XE_DPAS_TF32 ? 8 : 16))
+            return "it describes no known matrix unit";
     for (const xe_segment *each = image->segments; each < image->segments + XE_SEGMENTS; each++)
-        if (!holds(in, each->data, 1) || each->data.count > each->size || each->size > MAX_SEGMENT_BYTES)
+        if (!holds(in, each->data, 1) || each->data.count > each->size ||
+            each->size > MAX_SEGMENT_BYTES)
             return "its constants or globals are damaged, or exceed 1 GiB";
-    if (!holds_relocations(in, image->relocations, NULL) || !holds(in, image->kernels, sizeof(xe_kernel_image)))
+    if (!holds_relocations(in, image->relocations, NULL) ||
+        !holds(in, image->kernels, sizeof(xe_kernel_image)))
         return "its tables are damaged";
     const xe_kernel_image *kernels = xe_records(image, image->kernels);
     const char *fault = NULL;
-    for (uint32_t i = 0; !fault && i < image->kernels.count; i++) fault = fault_in_kernel(in, &kernels[i]);
+    for (uint32_t i = 0; !fault && i < image->kernels.count; i++)
+        fault = fault_in_kernel(in, &kernels[i]);
     return fault;
 }
 
 uint64_t xe_relocated(const xe_program *program, const xe_relocation *relocation) {
-    const uint64_t address = (uintptr_t)program->segments[relocation->segment].start + relocation->addend;
-    return relocation->kind == XE_ADDRESS_64 ? address : (uint32_t)(address >> (relocation->kind == XE_ADDRESS_HIGH ? 32 : 0));
+    const uint64_t address =
+        (uintptr_t)program->segments[relocation->segment].start + relocation->addend;
+    return relocation->kind == XE_ADDRESS_64
+               ? address
+               : (uint32_t)(address >> (relocation->kind == XE_ADDRESS_HIGH ? 32 : 0));
 }
 
 static int make_segments(xe_program *program) {
@@ -129,12 +152,14 @@ static int make_segments(xe_program *program) {
         if (!segment->size) continue;
         /* Kernels may rely on the alignment that the real driver gives. */
         if (posix_memalign(&start, 4096, segment->size)) return 0;
-        memcpy(memset(start, 0, segment->size), xe_records(image, segment->data), segment->data.count);
+        memcpy(memset(start, 0, segment->size), xe_records(image, segment->data),
+               segment->data.count);
         program->segments[i] = (xe_allocation){start, segment->size};
     }
     const xe_relocation *each = xe_records(image, image->relocations);
     for (uint32_t i = 0; i < image->relocations.count; i++, each++)
-        xe_put_bytes(program->segments[each->into].start + each->place, xe_relocated(program, each), relocation_bytes(each));
+        xe_put_bytes(program->segments[each->into].start + each->place, xe_relocated(program, each),
+                     relocation_bytes(each));
     return 1;
 }
 
@@ -176,7 +201,8 @@ const xe_image *xe_image_of(const xe_program *program) { return program->image; 
 
 /* Returns NULL if memory runs out. */
 const xe_kernel *xe_prepared_kernel(xe_program *program, uint32_t number, const xe_isa *isa) {
-    const xe_kernel_image *image = (const xe_kernel_image *)xe_records(program->image, program->image->kernels) + number;
+    const xe_kernel_image *image =
+        (const xe_kernel_image *)xe_records(program->image, program->image->kernels) + number;
     pthread_mutex_lock(&program->lock);
     struct xe_prepared *found = program->prepared;
     while (found && (found->kernel.image != image || found->kernel.isa != isa)) found = found->next;

@@ -47,7 +47,8 @@ static void admit(scheduler *s) {
     if (s->admitted == s->dispatch->groups) return;
     const uint64_t first = s->admitted / s->capacity * s->capacity;
     const uint64_t count = xe_least(s->capacity, s->dispatch->groups - first);
-    *place_of(s, s->back++) = (place){first + xe_shuffled(s->dispatch->launch, ~first, s->admitted++ - first, count)};
+    *place_of(s, s->back++) =
+        (place){first + xe_shuffled(s->dispatch->launch, ~first, s->admitted++ - first, count)};
 }
 
 static void pass_turn(scheduler *s) {
@@ -59,9 +60,12 @@ static void report_deadlock(scheduler *s, xe_group *group) {
     xe_thread *thread = group->threads;
     while (thread < group->threads + group->thread_count - 1 && thread->state != XE_READY) thread++;
     const char *format = s->admitted < s->dispatch->groups
-        ? "deadlock: it loops until memory changes, and so does each of the %llu work-groups that fit on the GPU at once"
-        : "deadlock: it loops until memory changes, and so does every work-group that is left (%llu)";
-    xe_fail(thread, &thread->kernel->code[thread->pc], XE_DEADLOCK, format, (unsigned long long)(s->back - s->front));
+                             ? "deadlock: it loops until memory changes, and so does each of the "
+                               "%llu work-groups that fit on the GPU at once"
+                             : "deadlock: it loops until memory changes, and so does every "
+                               "work-group that is left (%llu)";
+    xe_fail(thread, &thread->kernel->code[thread->pc], XE_DEADLOCK, format,
+            (unsigned long long)(s->back - s->front));
     stop(s, &group->error);
 }
 
@@ -107,10 +111,12 @@ static void run(scheduler *s, uint64_t ticket) {
     place *own = place_of(s, ticket);
     const int is_new = !own->group;
     const uint64_t number = own->number;
-    if (is_new && s->free_groups) own->group = s->free_groups, s->free_groups = own->group->next_free;
+    if (is_new && s->free_groups)
+        own->group = s->free_groups, s->free_groups = own->group->next_free;
     else if (is_new) own->group = xe_new_group(s->dispatch);
     xe_group *group = own->group;
-    if (!group) return stop(s, &(xe_error){XE_NO_MEMORY, "there is not enough memory for a work-group"});
+    if (!group)
+        return stop(s, &(xe_error){XE_NO_MEMORY, "there is not enough memory for a work-group"});
     if (group->error.status) return stop(s, &group->error);
     own->state = RUNNING, group->ticket = ticket;
     pthread_mutex_unlock(&s->lock);
@@ -149,7 +155,8 @@ enum xe_status xe_run_groups(xe_dispatch *dispatch, xe_error *error) {
     scheduler s = {dispatch, error, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                    .capacity = xe_least(xe_least(resident, MAX_QUEUE), dispatch->groups)};
     const int wanted = dispatch->launch->threads;
-    const int threads = (int)xe_least(xe_least(wanted > 1 ? wanted : 1, EMU_MAX_THREADS), s.capacity);
+    const int threads =
+        (int)xe_least(xe_least(wanted > 1 ? wanted : 1, EMU_MAX_THREADS), s.capacity);
     if (!dispatch->groups) return XE_DONE;
     if (!(s.queue = malloc(s.capacity * sizeof *s.queue)))
         return xe_report(error, XE_NO_MEMORY, "there is not enough memory to launch the kernel");
@@ -158,7 +165,8 @@ enum xe_status xe_run_groups(xe_dispatch *dispatch, xe_error *error) {
     emu_run_parallel(work, do_nothing, &s, threads);
 
     for (uint64_t ticket = s.front; ticket < s.back; ticket++) free(place_of(&s, ticket)->group);
-    for (xe_group *next, *group = s.free_groups; group; group = next) next = group->next_free, free(group);
+    for (xe_group *next, *group = s.free_groups; group; group = next)
+        next = group->next_free, free(group);
     free(s.queue);
     pthread_cond_destroy(&s.changed);
     pthread_mutex_destroy(&s.lock);

@@ -39,12 +39,15 @@ static void deliver(const xe_message *message) {
 /* On Xe3, the bytes of s0 can list the payload's registers. Those of the addresses come first. */
 static void deliver_gathered(xe_message *message) {
     const xe_kernel *kernel = message->thread->kernel;
-    const uint8_t *registers = message->thread->registers, *list = registers + message->in->src[0].value;
+    const uint8_t *registers = message->thread->registers,
+                  *list = registers + message->in->src[0].value;
     const size_t size = kernel->register_bytes, count = xe_bits(message->desc, 25, 4);
     uint8_t payload[MAX_GATHERED_REGISTERS * 64];
-    for (size_t i = 0; i < count; i++) memcpy(payload + i * size, registers + list[i] * size % kernel->grf_bytes, size);
+    for (size_t i = 0; i < count; i++)
+        memcpy(payload + i * size, registers + list[i] * size % kernel->grf_bytes, size);
     const size_t address_bytes = xe_bits(message->desc, 7, 2) == 3 ? 8 : 4;
-    const size_t head = xe_least(xe_round_up(message->in->lanes * address_bytes, size), count * size);
+    const size_t head =
+        xe_least(xe_round_up(message->in->lanes * address_bytes, size), count * size);
     message->payload[0] = payload, message->payload_bytes[0] = count * size;
     message->payload[1] = payload + head, message->payload_bytes[1] = count * size - head;
     deliver(message);

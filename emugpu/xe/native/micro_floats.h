@@ -1,0 +1,66 @@
+/* Micro-ops on floats. They all compute in f32. a, b and c are vectors of f32 sources. */
+#include "vector_floats.h"
+
+#define WORDS(offset) ((emu_word *)(thread->registers + (offset)))
+#define a vec_load(WORDS(own.src[0] + at))
+#define b vec_load(WORDS(own.src[1] + at))
+#define c vec_load(WORDS(own.src[2] + at))
+#define WIDENED(number, type) vec_widen((const char *)WORDS(own.src[number] + at / 2), type, 0)
+#define HALF(number) WIDENED(number, EMU_f16)
+
+#define AS_F32(result) vec_store(WORDS(own.dst + at), (vec)(result))
+#define AS_F16(result) store_f16(thread->registers + own.dst + at / 2, quiet(result))
+#define AS_BF16(result) \
+    AT(Halves, own.dst + at / 2) = __builtin_convertvector(bf16_bits(quiet(result)), Halves)
+typedef LANES_OF(uint16_t, VECTOR_BYTES / 2) Halves;
+
+#define EACH_FLOAT(X)                                                                         \
+    X(FADD, 32, AS_F32(quiet(a + b)))                                                         \
+    X(FMUL, 32, AS_F32(quiet(a * b)))                                                         \
+    X(FMAD, 32, AS_F32(quiet(madd_f32(b, c, a))))                                             \
+    X(FADD, 16, AS_F16(HALF(0) + HALF(1)))                                                    \
+    X(FMUL, 16, AS_F16(HALF(0) * HALF(1)))                                                    \
+    X(FMAD, 16, AS_F16(fma_f16(HALF(1), HALF(2), HALF(0))))                                   \
+    X(FSATURATE, 32, AS_F32(blend_floats(a > 1, vec_broadcast(1), (vec)((ivec)a & (a > 0))))) \
+    X(FMIN, 32, AS_F32(extreme(a < b, (vec)((uvec)a | (uvec)b), a, b)))                       \
+    X(FMAX, 32, AS_F32(extreme(a > b, (vec)((uvec)a & (uvec)b), a, b)))                       \
+    X(FEQ, 32, AS_F32(a == b))                                                                \
+    X(FNE, 32, AS_F32(a != b))                                                                \
+    X(FLT, 32, AS_F32(a < b))                                                                 \
+    X(FLE, 32, AS_F32(a <= b))                                                                \
+    X(FROM_F16, 32, AS_F32(quiet(HALF(0))))                                                   \
+    X(FROM_BF16, 32, AS_F32(quiet(WIDENED(0, EMU_bf16))))                                     \
+    X(FROM_S32, 32, AS_F32(vec_from_integers((ivec)a)))                                       \
+    X(FROM_U32, 32, AS_F32(__builtin_convertvector((uvec)a, vec)))                            \
+    X(TO_F16, 16, AS_F16(a))                                                                  \
+    X(TO_BF16, 16, AS_BF16(a))
+
+#define FLOAT_FORM(kind, bits, statement)                                            \
+    STEP(kind##_##bits) {                                                            \
+        const xe_micro_op own = *op;                                                 \
+        for (size_t at = 0; at < 4u * own.lanes; at += VECTOR_BYTES) statement;      \
+        return op + 1;                                                               \
+    }
+EACH_FLOAT(FLOAT_FORM)
+
+/* a + b * c for a scalar c. An f32 GEMM is long runs of these, so a run is one call. */
+INLINE void fmad_scalar(xe_micro_op own, xe_thread *thread, size_t lanes) {
+    const vec factor = vec_broadcast(*WORDS(own.src[2]));
+    UNROLL for (size_t at = 0; at < 4 * lanes; at += VECTOR_BYTES)
+        AS_F32(quiet(madd_f32(b, factor, a)));
+}
+
+STEP(FMAD_SCALAR_32) {
+    do {
+        if (op->lanes == 16) fmad_scalar(*op, thread, 16);
+        else if (op->lanes == 32) fmad_scalar(*op, thread, 32);
+        else fmad_scalar(*op, thread, 8);
+    } while ((++op)->run == FMAD_SCALAR_32);
+    return op;
+}
+#undef a
+#undef b
+#undef c
+
+#define FLOAT_ENTRY(kind, bits, statement) ENTRY(kind, bits)
+#define FLOAT_ENTRIES EACH_FLOAT(FLOAT_ENTRY) ENTRY(FMAD_SCALAR, 32)
