@@ -14,6 +14,7 @@ from emugpu.xe.zebin import malformed
 
 MOST_KERNELS = 1 << 12
 MOST_PARAMETERS = 1 << 10
+MOST_PROGRAM_PARAMETERS = 1 << 18
 MOST_CROSS_THREAD_BYTES = 1 << 16
 MOST_THREAD_BYTES = 1 << 24  # of scratch, and of private memory
 
@@ -79,10 +80,12 @@ def read_kernels(document: Node, most_slm_bytes: int) -> list[Kernel]:
         raise malformed("two kernels have the same name")
     named.pop(_SYMBOL_HOLDER, None)
     declared = {node.text("name"): node for node in document.children("kernels_misc_info")}
-    kernels = []
+    kernels, parameter_count = [], 0
     for name, node in named.items():
         payload = list(_payload(node))
         parameters = _parameters(node, declared[name] if name in declared else Node({}, ""))
+        if (parameter_count := parameter_count + len(parameters)) > MOST_PROGRAM_PARAMETERS:
+            raise Unsupported(f"the program has more than {MOST_PROGRAM_PARAMETERS} parameters")
         numbers = _numbers(node, most_slm_bytes)
         kernels.append(Kernel(name, _attributes(node), payload, parameters, numbers))
     return kernels
@@ -158,7 +161,8 @@ def _parameters(kernel: Node, declared: Node) -> list[Parameter]:
         found[_index(node, "index")] = Parameter(
             kind, int(size) if has_size else 0, node.text("name", ""), type_name, qualifiers
         )
-    return [found.get(index, Parameter()) for index in range(max(found, default=-1) + 1)]
+    unnamed = Parameter()
+    return [found.get(index, unnamed) for index in range(max(found, default=-1) + 1)]
 
 
 def _attributes(kernel: Node) -> str:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import io
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.relocation import RelocationSection
-from elftools.elf.sections import SymbolTableSection
+from elftools.construct import ConstructError
+from elftools.elf.structs import ELFStructs
 
 from emugpu.errors import InvalidProblem, Unsupported
 
 MOST_SECTIONS = 1 << 14
+MOST_RELOCATIONS = 1 << 17
+MOST_NAME_BYTES = 1 << 26  # counted at each use, since names may overlap
 _MACHINE = 205
 _PATCH_TOKEN_TYPE = b"\x04\xff"  # the ELF type of the older container
 _CORE_FAMILY_NOTE = 2
@@ -35,7 +37,7 @@ class Zebin:
 
     def core_family(self) -> int:
         """The architecture that the compatibility notes name, or 0."""
-        notes, at = self.sections.get(".note.intelgt.compat", b""), 0
+        notes, at = self.sections.get(".note.intelgt.compat", b"")[:4096], 0
         while at + 12 <= len(notes):
             name_size, size, type_ = struct.unpack_from("<3I", notes, at)
             start = at + 12 + -(-name_size // 4) * 4
@@ -61,46 +63,88 @@ def read_zebin(data: bytes) -> Zebin:
     if (machine := int.from_bytes(data[18:20], "little")) != _MACHINE:
         raise malformed(f"its ELF machine is {machine}, and an Intel GPU's is {_MACHINE}")
     try:
-        return _read(data)
-    except (InvalidProblem, Unsupported):
-        raise
-    except Exception as error:  # pyelftools raises many built-in kinds on a damaged file
-        raise malformed(f"its ELF tables are damaged ({str(error)[:200]!r})") from error
+        return _Reader(data).zebin()
+    except ConstructError as error:
+        raise malformed("its ELF tables are damaged") from error
 
 
-def _read(data: bytes) -> Zebin:
-    elf = ELFFile(io.BytesIO(data))
-    if elf.num_sections() > MOST_SECTIONS:
-        raise Unsupported(f"the program has more than {MOST_SECTIONS} sections")
-    sections, zebin = list(elf.iter_sections()), Zebin({}, {}, {})
-    unread = len(data)  # Tables that overlap could otherwise ask for any amount of work.
-    for section in sections:
-        start, size = section["sh_offset"], section["sh_size"]
-        if section["sh_type"] == "SHT_NOBITS":
-            zebin.zeroed_sizes[section.name] = size
-        elif section["sh_type"] != "SHT_NULL":
-            if start + size > len(data):
-                raise malformed(f"its section {section.name[:80]!r} runs past the end of the file")
-            zebin.sections[section.name] = memoryview(data)[start : start + size]
-        if not isinstance(section, RelocationSection):
-            continue
-        target, symbols = sections[section["sh_info"]].name, sections[section["sh_link"]]
-        if not target.startswith((".text", ".data")):
-            continue
-        if (unread := unread - size) < 0 or not isinstance(symbols, SymbolTableSection):
-            raise malformed(f"its relocations for {target[:80]!r} are damaged")
-        for entry in section.iter_relocations():
-            if entry["r_info_sym"] >= symbols.num_symbols():
-                raise malformed(f"a relocation in {target[:80]!r} has no symbol")
-            symbol = symbols.get_symbol(entry["r_info_sym"])
-            home = symbol["st_shndx"]
-            zebin.relocations.setdefault(target, []).append(
-                Relocation(
-                    entry["r_offset"],
-                    entry["r_info_type"],
-                    symbol.name[:200],
-                    sections[home].name if isinstance(home, int) else "",
-                    symbol["st_value"] + (entry["r_addend"] if entry.is_RELA() else 0),
-                )
+@cache
+def _structs() -> Any:
+    structs: Any = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    return structs
+
+
+class _Reader:
+    """Reads only the records that a zebin needs.
+
+    pyelftools's ELFFile interprets every kind of section, and a small damaged file can make it work
+    or allocate without bound.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._name_bytes, self._relocation_count = data, 0, 0
+        header = _structs().Elf_Ehdr.parse(data[:64])
+        if header.e_shnum > MOST_SECTIONS:
+            raise Unsupported(f"the program has more than {MOST_SECTIONS} sections")
+        table = memoryview(data)[header.e_shoff :]
+        self._headers = [_record(_structs().Elf_Shdr, table, n) for n in range(header.e_shnum)]
+        self._names = [self._name(header.e_shstrndx, each.sh_name) for each in self._headers]
+
+    def zebin(self) -> Zebin:
+        zebin = Zebin({}, {}, {})
+        for index, (name, header) in enumerate(zip(self._names, self._headers, strict=True)):
+            if header.sh_type == "SHT_NOBITS":
+                zebin.zeroed_sizes[name] = header.sh_size
+            elif header.sh_type in ("SHT_REL", "SHT_RELA"):
+                target = self._names[self._checked(header.sh_info)]
+                if target.startswith((".text", ".data")):
+                    zebin.relocations.setdefault(target, []).extend(self._relocations(index))
+            elif header.sh_type != "SHT_NULL":
+                zebin.sections[name] = self._contents(index)
+        return zebin
+
+    def _checked(self, index: int) -> int:
+        if index >= len(self._headers):
+            raise malformed(f"it refers to section {index}, and has only {len(self._headers)}")
+        return index
+
+    def _contents(self, index: int) -> memoryview:
+        header = self._headers[self._checked(index)]
+        if header.sh_offset + header.sh_size > len(self._data):
+            raise malformed(f"its section {index} runs past the end of the file")
+        return memoryview(self._data)[header.sh_offset :][: header.sh_size]
+
+    def _name(self, table: int, offset: int) -> str:
+        size, start = len(self._contents(table)), self._headers[table].sh_offset
+        end = self._data.find(0, start + offset, start + size)
+        if end < 0:
+            raise malformed("a name runs past the end of its table")
+        self._name_bytes += end - start - offset
+        if self._name_bytes > MOST_NAME_BYTES:
+            raise Unsupported(f"the program's names take more than {MOST_NAME_BYTES} bytes")
+        return self._data[start + offset : end].decode(errors="replace")
+
+    def _relocations(self, index: int) -> Iterator[Relocation]:
+        header, table = self._headers[index], self._contents(index)
+        form = _structs().Elf_Rela if header.sh_type == "SHT_RELA" else _structs().Elf_Rel
+        count = len(table) // form.sizeof()
+        self._relocation_count += count
+        if self._relocation_count > MOST_RELOCATIONS:
+            raise Unsupported(f"the program has more than {MOST_RELOCATIONS} relocations")
+        for entry in (_record(form, table, number) for number in range(count)):
+            symbol = _record(_structs().Elf_Sym, self._contents(header.sh_link), entry.r_info_sym)
+            home = symbol.st_shndx  # pyelftools gives the special indices as text
+            yield Relocation(
+                entry.r_offset,
+                entry.r_info_type,
+                self._name(self._headers[header.sh_link].sh_link, symbol.st_name)[:200],
+                self._names[self._checked(home)] if isinstance(home, int) else "",
+                symbol.st_value + getattr(entry, "r_addend", 0),
             )
-    return zebin
+
+
+def _record(form: Any, table: memoryview, index: int) -> Any:
+    size = form.sizeof()
+    return form.parse(bytes(table[index * size :][:size]))

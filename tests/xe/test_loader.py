@@ -154,7 +154,29 @@ def _relocated(*relocation):
     return program("xe2", [parts], SECTIONS, [(".text.k", *relocation, 0)])
 
 
+def _with_overlapping_names():
+    data = bytearray(program("xe2", [], {"n" * 200_000: b""}))
+    data += data[-64:] * 1000
+    data[60:62] = (data[60] + 1000).to_bytes(2, "little")
+    return bytes(data)
+
+
+def _with_many_parameters():
+    last = {"arg_type": "arg_byvalue", "arg_index": 1023, "offset": 0, "size": 4}
+    kernels = [
+        {
+            "name": f"k{index}",
+            "execution_env": {"grf_count": 128, "simd_size": 16},
+            "payload_arguments": [dict(last)],
+        }
+        for index in range(300)
+    ]
+    return write_zebin("xe2", {"kernels": kernels}, {})
+
+
 UNSUPPORTED = {
+    "names take more than": _with_overlapping_names(),
+    "more than 262144 parameters": _with_many_parameters(),
     "built for Xe-HPG, and xe2-24 is Xe2": zebin("xe_hpg", "k", ""),
     "patch-token": b"CTNI" + bytes(60),
     "'k' needs an argument in the address space 'image'": _argument(addrspace="image"),
