@@ -29,7 +29,7 @@ cdef extern from "executor.h" nogil:
         uint32_t count
 
     ctypedef struct xe_parameter:
-        uint32_t kind
+        uint32_t kind, size
 
     ctypedef struct xe_kernel_image:
         xe_table name, parameters
@@ -118,8 +118,11 @@ cdef class Program:
         checked = []
         for index, given in enumerate(arguments):
             if parameters[<size_t>index].kind == XE_BY_VALUE:
-                expected, fits = "a NumPy scalar or bytes", isinstance(given, (np.generic, bytes))
+                size = parameters[<size_t>index].size
+                expected = "a NumPy scalar or bytes" + (f", of size {size}" if size else "")
+                fits = isinstance(given, (np.generic, bytes))
                 given = np.frombuffer(np.asarray(given).tobytes(), np.uint8)
+                fits = fits and size in (0, given.size)
             elif parameters[<size_t>index].kind == XE_LOCAL_POINTER:
                 expected, fits = "a size of local memory", isinstance(given, int) and given >= 0
             else:

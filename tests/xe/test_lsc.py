@@ -16,6 +16,8 @@ from xe.harness import (
     with_wide_registers,
 )
 
+from emugpu.errors import CheckFailed
+
 # The type of an element in memory, and in a lane.
 DATA = {"d8u32": ("u1", "ud"), "d16u32": ("u2", "ud"), "d32": ("u4", "ud"), "d64": ("u8", "uq")}
 
@@ -124,7 +126,13 @@ def test_a_surface_ends_at_its_buffers_end(arch, mode):
     """
     offsets = 4 * np.arange(16, dtype="u4")
     inputs = {"a": offsets, "b": np.where(offsets == 40, 0, offsets)}
-    slots = run(arch, text, inputs, buffers={f"{mode} char* x": whole[:42]})
+    buffers = {f"{mode} char* x": whole[:42]}
+    if mode == "bindless":
+        with pytest.raises(CheckFailed, match=r"at offset 44 of argument 1 \(x\)"):
+            run(arch, text, inputs, buffers=buffers)
+        assert_array_equal(whole[40:], np.arange(41, 101))
+        whole[:40], inputs["b"] = np.arange(1, 41), np.where(offsets >= 40, 0, offsets)
+    slots = run(arch, text, inputs, buffers=buffers)
     assert_array_equal(slots("c", "ub", 64)[0], np.pad(np.arange(1, 43), (0, 22)))
     assert_array_equal(whole, np.pad(np.arange(41, 101), (40, 0)))
 

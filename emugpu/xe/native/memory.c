@@ -25,6 +25,7 @@ xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     const uint32_t index = (handle >> XE_HANDLE_SHIFT) - 1;
     return (xe_space){.is_global = 1,
+                      .is_bindless = 1,
                       .range = index < dispatch->surface_count ? dispatch->surfaces[index]
                                                                : (xe_range){0}};
 }
@@ -72,7 +73,8 @@ int xe_write(const xe_message *message, xe_space *space, uint64_t address, const
     uint8_t *to = xe_locate(thread, space, address, size);
     if (to && space->range.writable) {
         memcpy(to, from, size);
-    } else if (space->is_flat) {
+    } else if (space->is_flat || space->is_bindless) {
+        if (space->is_bindless) address = (uintptr_t)space->range.start + (int32_t)address;
         xe_fail_write(thread, message->in, address, size);
         return 0;
     } else if (address < space->range.size && space->range.writable) {

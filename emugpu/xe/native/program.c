@@ -1,5 +1,6 @@
 /* Loading an image: checking its tables, and making the program's own memory. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "machine.h"
 
@@ -148,11 +149,12 @@ static int make_segments(xe_program *program) {
     const xe_image *image = program->image;
     for (int i = 0; i < XE_SEGMENTS; i++) {
         const xe_segment *segment = &image->segments[i];
-        void *start;
         if (!segment->size) continue;
-        /* Kernels may rely on the alignment that the real driver gives. */
-        if (posix_memalign(&start, 4096, segment->size)) return 0;
-        memcpy(memset(start, 0, segment->size), xe_records(image, segment->data),
+        /* Pages have the alignment that the real driver gives, and cost nothing until used. */
+        void *start =
+            mmap(NULL, segment->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (start == MAP_FAILED) return 0;
+        memcpy(start, xe_records(image, segment->data),
                segment->data.count);
         program->segments[i] = (xe_allocation){start, segment->size};
     }
@@ -191,7 +193,9 @@ void xe_unload(xe_program *program) {
         next = each->next;
         free_prepared(each);
     }
-    for (int i = 0; i < XE_SEGMENTS; i++) free(program->segments[i].start);
+    for (int i = 0; i < XE_SEGMENTS; i++)
+        if (program->segments[i].size)
+            munmap(program->segments[i].start, program->segments[i].size);
     pthread_mutex_destroy(&program->lock);
     free(program->image);
     free(program);
