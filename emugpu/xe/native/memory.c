@@ -15,7 +15,9 @@ xe_space xe_scratch(const xe_thread *thread) {
 
 xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
     const xe_dispatch *dispatch = thread->group->dispatch;
-    if (index != 255) return (xe_space){.is_global = 1, .range = dispatch->bindings[index]};
+    /* 253 is 255 without coherence. The compiler reads Xe-HPG's cross-thread data through it. */
+    if (index != 255 && index != 253)
+        return (xe_space){.is_global = 1, .range = dispatch->bindings[index]};
     const uint32_t in_registers = thread->kernel->image->inline_bytes;
     return (xe_space){.range = {thread->cross_thread + in_registers,
                                 dispatch->cross_thread_bytes - in_registers}};
