@@ -4,6 +4,7 @@
  */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -79,9 +80,12 @@ static bool start_builder(void) {
         error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? errno : 0;
     if (!error) {
         struct stat own;
-        fstat(channel = ends[0], &own);
+        fstat(ends[0], &own);
         channel_inode = own.st_ino;
-        if ((error = spawn(command, environment, ends[1]))) forget_builder();
+        /* A host that has closed a standard stream would write its text into the socket. */
+        channel = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        if ((error = channel < 0 ? errno : spawn(command, environment, ends[1]))) forget_builder();
+        close(ends[0]);
         close(ends[1]);
     }
     if (error) say("cannot start %s: %s", setting(BUILDER_COMMAND)->data, strerror(error));

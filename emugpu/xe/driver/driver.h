@@ -100,6 +100,9 @@ int lock_driver(void);
 void unlock_driver(int *unused);
 /* Holds the driver's lock until the block ends, and then runs the callbacks that became due. */
 #define LOCKED __attribute__((cleanup(unlock_driver), unused)) int locked = lock_driver()
+/* Whether a signal's handler has called us from inside a command, as exit() does through a client's
+ * destructors. The command's memory is still in use, so nothing may be freed. */
+bool is_reentered(void);
 
 /* Whether `handle`, which may be any bits, is a live object of this kind. */
 bool is(const void *handle, enum kind kind);

@@ -1,4 +1,6 @@
 /* Enqueuing a kernel: check its sizes and arguments, and hand it to the executor. */
+#include <inttypes.h>
+
 #include "driver.h"
 
 enum { MOST_THREADS = 128, USUAL_GROUP = 256 };
@@ -87,6 +89,16 @@ static cl_int set_threads(xe_launch *launch) {
     return CL_SUCCESS;
 }
 
+static void log_launch(cl_kernel kernel, const xe_launch *launch) {
+    const char *verbose = getenv("EMUGPU_VERBOSE");
+    if (!verbose || strtol(verbose, NULL, 10) < 1) return;
+    const uint64_t *global = launch->global_size;
+    const uint32_t *local = launch->local_size;
+    say("launch %s, global %" PRIu64 "x%" PRIu64 "x%" PRIu64 ", local %ux%ux%u",
+        text_of(kernel, kernel->image->name), global[0], global[1], global[2], local[0], local[1],
+        local[2]);
+}
+
 static cl_int run(cl_kernel kernel, xe_launch *launch, xe_argument *arguments) {
     TRY(resolve_arguments(kernel, arguments));
     TRY(set_threads(launch));
@@ -98,6 +110,7 @@ static cl_int run(cl_kernel kernel, xe_launch *launch, xe_argument *arguments) {
     launch->shuffles = setting(RACE_SEED) != NULL;
     launch->race_seed = setting_number(RACE_SEED);
     launch->isa = getenv("EMUGPU_ISA");
+    log_launch(kernel, launch);
     xe_error error;
     enum xe_status status = xe_run(kernel->loaded, launch, &error);
     if (status == XE_DONE) return CL_SUCCESS;

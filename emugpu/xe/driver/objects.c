@@ -36,10 +36,11 @@ static slot *oldest_released, *newest_released;
 static size_t released_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int depth; /* how many entry points this thread is inside */
 static callback *due, **end_of_due = &due;
 
-static void before_fork(void) { pthread_mutex_lock(&lock); }
-static void after_fork(void) { pthread_mutex_unlock(&lock); }
+static void before_fork(void) { lock_driver(); }
+static void after_fork(void) { unlock_driver(NULL); }
 static void after_fork_in_child(void) {
     forget_builder();
     after_fork();
@@ -49,9 +50,12 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
-int lock_driver(void) { return pthread_mutex_lock(&lock); }
+int lock_driver(void) { return depth++ ? 0 : pthread_mutex_lock(&lock); }
+
+bool is_reentered(void) { return depth > 1; }
 
 void unlock_driver(int *unused) {
+    if (--depth) return;
     callback *next = due;
     due = NULL;
     end_of_due = &due;
@@ -134,6 +138,7 @@ cl_int retain(void *handle, enum kind kind) {
 cl_int release(void *handle, enum kind kind) {
     object *self = handle;
     if (!is(handle, kind) || !self->references) return invalid(kind);
+    if (is_reentered()) return CL_SUCCESS;
     self->references--;
     while (self && !self->references && !self->holds) {
         if (self->destroy) self->destroy(self);

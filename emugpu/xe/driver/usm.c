@@ -51,7 +51,7 @@ cl_int clMemFreeINTEL(cl_context context, void *pointer) {
     if (!pointer) return CL_SUCCESS;
     const allocation *found = find_usm(pointer);
     if (!found || found->start != pointer || found->context != context) return CL_INVALID_VALUE;
-    deallocate(found);
+    if (!is_reentered()) deallocate(found);
     return CL_SUCCESS;
 }
 
