@@ -30,7 +30,9 @@ OPTIONAL = {
     "triton": "triton",
     "config.json": "transformers",
 }
-PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}
+PROGRAMS = {"python": [sys.executable]} | {
+    name: [sys.executable, "-m", name] for name in ("pytest", "emugpu")
+}
 
 
 def examples(page):
@@ -59,7 +61,8 @@ def as_case(page):
 
 def run_command(line, capsys):
     program, *words = shlex.split(line, comments=True)
-    if program != "emugpu":
+    if program != "emugpu" or words[0] == "exec":  # which replaces its process
+        words = [sys.executable if word == "python" else word for word in words]
         subprocess.run([*PROGRAMS[program], *words], check=True)
         return
     redirected = words.index(">") if ">" in words else None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from driver.programs import COUNT, build_c_program
 
 import emugpu
 
@@ -44,6 +45,10 @@ def test_installs_and_multiplies(sources, kind, tmp_path, rng):
         report = json.loads(call("env/bin/emugpu", *arguments.split(), cwd=tmp_path))
         assert report["impl"] == "nocopy"
         assert np.array_equal(np.load(tmp_path / "C.npy"), emugpu.matmul(a, b, device="uhd-630"))
+    (tmp_path / "count.zebin").write_bytes(COUNT)
+    program = (build_c_program(tmp_path), "count.zebin", 32)
+    printed = call("env/bin/emugpu", "exec", "--device=arc-b580", "--", *program, cwd=tmp_path)
+    assert printed.endswith("100 ... 131\n")
     assert "uhd-630" in call(
         "env/bin/emugpu", "predict", "64x64:64x64", "--device=uhd-630", cwd=tmp_path
     )

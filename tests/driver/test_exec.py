@@ -1,0 +1,188 @@
+"""`emugpu exec` and `emugpu.virtual_gpu`, in processes of their own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from driver.programs import COUNT, ENDLESS, MockOcloc, build_c_program, under_exec
+
+import emugpu
+from emugpu.api.virtual_gpu import virtual_environment
+
+
+def run(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def has_ended(pid):
+    try:
+        return ") Z" in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
+
+
+@pytest.fixture(scope="module")
+def c_program(tmp_path_factory):
+    program = build_c_program(tmp_path_factory.mktemp("c"))
+    program.with_name("count.zebin").write_bytes(COUNT)
+    program.with_name("endless.zebin").write_bytes(ENDLESS)
+    return program
+
+
+def test_a_c_program_runs_a_kernel(c_program, tmp_path):
+    """It needs no compiler, and its own settings for Python and for libraries do no harm."""
+    foreign = ["PYTHONHOME=/nowhere", "PYTHONPATH=", "LD_LIBRARY_PATH=/nowhere", "PATH=/nowhere"]
+    command = under_exec("env", *foreign, c_program, c_program.with_name("count.zebin"), 32)
+    done = run(command, env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == "1 platform: Virtual Intel GPU arc-b580 (emugpu)\n100 ... 131\n"
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_host_may_ignore_its_children_and_close_its_streams(c_program):
+    closing = ["env", "--ignore-signal=CHLD", "bash", "-c", 'exec "$@" <&- 2>&-', "bash"]
+    command = [*closing, c_program, c_program.with_name("count.zebin"), "32"]
+    done = run(command, env=os.environ | virtual_environment("arc-b580", None))
+    assert done.stdout.endswith("100 ... 131\n")
+
+
+def test_streams_arguments_and_status_pass_through():
+    script = 'cat; printf "%s|" "$@"; echo error >&2; exit 7'
+    done = run(under_exec("sh", "-c", script, "sh", "--device", "\x1b $x"), input="in|")
+    assert (done.returncode, done.stdout, done.stderr) == (7, "in|--device|\x1b $x|", "error\n")
+
+
+def test_signals_pass_through():
+    assert run(under_exec("sh", "-c", "kill -PIPE $$")).returncode == -signal.SIGPIPE
+
+
+def test_exec_starts_without_the_slowest_import():
+    command = under_exec("true")
+    imported = run([command[0], "-X", "importtime", *command[1:]]).stderr
+    assert "numpy" in imported
+    assert "ml_dtypes" not in imported
+
+
+@pytest.mark.parametrize(
+    ("device", "program", "status", "message"),
+    [
+        ("h100", "true", 2, "runs only Intel's Xe-HPG"),
+        ("iris-xe-96", "true", 2, "iris-xe-96 is a xe_lp GPU"),
+        ("arc-b580", "no-such-program", 127, "cannot run 'no-such-program': No such file"),
+    ],
+)
+def test_refusals(device, program, status, message):
+    done = run(under_exec(program, options=["--device", device]))
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in done.stderr
+
+
+def test_bad_settings_are_refused_before_anything_changes(monkeypatch):
+    before = dict(os.environ)
+    with pytest.raises(emugpu.InvalidProblem, match="race_seed"):
+        emugpu.virtual_gpu("arc-b580", race_seed=2**64)
+    with pytest.raises(emugpu.Unsupported, match="integrated xe_hpc"):
+        emugpu.virtual_gpu(emugpu.Device("xe_hpc", 64, integrated=True))
+    assert dict(os.environ) == before
+    monkeypatch.setenv("EMUGPU_NUM_THREADS", "many")
+    with pytest.raises(emugpu.InvalidProblem, match="EMUGPU_NUM_THREADS"):
+        emugpu.virtual_gpu("arc-b580")
+
+
+IN_PROCESS = """
+import sys, numpy as np, pyopencl as cl, emugpu
+emugpu.virtual_gpu("arc-140v")
+(platform,) = cl.get_platforms()
+context = cl.Context(platform.get_devices())
+queue, result = cl.CommandQueue(context), np.zeros(48, np.int32)
+program = cl.Program(context, context.devices, [open(sys.argv[1], "rb").read()]).build()
+buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, result.nbytes)
+program.count(queue, (48,), None, buffer, np.int32(5))
+cl.enqueue_copy(queue, result, buffer)
+print(context.devices[0].name, result.sum())
+emugpu.virtual_gpu("arc-a770")
+"""
+
+
+def test_virtual_gpu_serves_pyopencl_once(c_program):
+    done = run([sys.executable, "-c", IN_PROCESS, c_program.with_name("count.zebin")])
+    assert done.stdout == f"Virtual Intel GPU arc-140v (emugpu) {sum(range(5, 53))}\n", done.stderr
+    assert "Unsupported: OpenCL has already listed its platforms" in done.stderr
+
+
+def test_virtual_gpu_is_too_late_once_platforms_are_listed():
+    script = """
+import contextlib, os, pyopencl as cl, emugpu
+with contextlib.suppress(cl.Error):
+    cl.get_platforms()
+try:
+    emugpu.virtual_gpu("arc-b580")
+except emugpu.Unsupported:
+    print("refused", "EMUGPU_VIRTUAL_GPU" in os.environ)
+"""
+    assert run([sys.executable, "-c", script]).stdout == "refused False\n"
+
+
+def status_after(number, command):
+    """Signal a program whose kernel has been running for a while."""
+
+    def ticks():
+        return int(Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11])
+
+    environment = os.environ | virtual_environment("arc-b580", None)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        try:
+            assert process.stdout.readline()
+            start = ticks()
+            wait_until(lambda: ticks() > start + 10)
+            process.send_signal(number)
+            return process.wait(60)
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_stops_an_endless_kernel_in_python(c_program):
+    script = """
+import signal, sys, numpy as np, pyopencl as cl
+signal.signal(signal.SIGINT, lambda *_: sys.exit(3))
+context = cl.create_some_context(False)
+kernel = cl.Program(context, context.devices, [open(sys.argv[1], "rb").read()]).build().count
+kernel.set_args(None, np.int32(0))
+print(flush=True)
+try:
+    cl.enqueue_nd_range_kernel(cl.CommandQueue(context), kernel, (16,), None)
+finally:
+    print()
+"""
+    command = [sys.executable, "-c", script, c_program.with_name("endless.zebin")]
+    assert status_after(signal.SIGINT, command) == 3
+
+
+def test_a_handler_may_exit_during_a_launch(c_program):
+    command = [c_program, c_program.with_name("endless.zebin"), "64"]
+    assert status_after(signal.SIGTERM, command) == signal.SIGTERM
+
+
+def test_a_build_ends_with_its_client(tmp_path):
+    ocloc, temporary = MockOcloc(tmp_path), tmp_path / "tmp"
+    temporary.mkdir()
+    script = "import pyopencl as cl; cl.Program(cl.create_some_context(False), 'slow').build()"
+    variables = {"EMUGPU_OCLOC": ocloc.path, "TMPDIR": temporary, "XDG_CACHE_HOME": tmp_path}
+    environment = os.environ | virtual_environment("arc-b580", None) | variables
+    with subprocess.Popen([sys.executable, "-c", script], env=environment) as client:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        assert any(temporary.iterdir())
+        client.kill()
+    wait_until(lambda: has_ended(int((tmp_path / "pid").read_text())))
+    wait_until(lambda: not any(temporary.iterdir()))

@@ -1,0 +1,258 @@
+"""OpenCL C and SPIR-V through the real ocloc, on every architecture."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from driver.client import Client, sizes, status_of
+
+import emugpu
+from emugpu.devices.files import as_device
+from emugpu.ocloc import find_ocloc
+from emugpu.xe.driver.products import extensions_of, product_of
+
+pytestmark = pytest.mark.intel
+
+COUNT, GROUP = 256, 128
+DEVICES = ["arc-b580", "arc-b390", "max-1550", "arc-a770"]
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def cl(request, tmp_path_factory):
+    client = Client(request.param, tmp_path_factory.mktemp("client"))
+    client.gpu = as_device(request.param)
+    return client
+
+
+@pytest.fixture(scope="module")
+def program(cl):
+    program = cl.from_source(Path(__file__).with_name("kernels.cl").read_text())
+    lanes = cl.gpu.architecture.subgroup_size
+    options = f"-cl-std=CL3.0 -cl-fp32-correctly-rounded-divide-sqrt -DLANES={lanes}"
+    assert status_of(cl.build, program, options) == 0, cl.log(program)
+    return program
+
+
+@pytest.fixture
+def run(cl, program):
+    def run(name, x, *more, columns=None, dtype=None):
+        y = np.zeros((COUNT, columns) if columns else COUNT, dtype or x.dtype)
+        cl.run(cl.kernel(program, name), [COUNT], [GROUP], x, y, *more)
+        return y.T
+
+    return run
+
+
+@pytest.fixture
+def x(rng):
+    return rng.integers(-1000, 1000, COUNT, np.int32)
+
+
+def assert_rows_equal(actual, expected):
+    for number, (row, wanted) in enumerate(zip(actual, expected, strict=True)):
+        np.testing.assert_array_equal(row, np.ravel(wanted), f"result {number}")
+
+
+def test_barriers(run, x):
+    expected = x.reshape(-1, GROUP)[:, ::-1].cumsum(1)
+    assert_rows_equal([run("barriers", x, range(4 * GROUP))], [expected])
+
+
+def test_collectives(run, x):
+    groups = x.reshape(-1, GROUP)
+    expected = [groups.cumsum(1), groups.max(1).repeat(GROUP)]
+    assert_rows_equal(run("collectives", x, columns=2), expected)
+
+
+@pytest.mark.parametrize("size", [16, 32])
+def test_sub_groups(run, x, size):
+    rows = x.reshape(-1, size)
+    expected = [
+        rows.sum(1).repeat(size),
+        np.maximum.accumulate(rows, 1),
+        rows[:, 3].repeat(size),
+        np.take_along_axis(rows, rows % size, 1),
+        x,
+        ((rows > 0) << np.arange(size)).sum(1).astype(np.int32).repeat(size),
+    ]
+    assert_rows_equal(run(f"sub_groups_{size}", x, columns=6), expected)
+
+
+def test_atomics(run, x):
+    wide, total = np.zeros(1, np.int64), np.zeros(1, np.float32)
+    expected = [*np.bincount(x % 4), x.max(), x.min(), np.bitwise_xor.reduce(x), x.sum()]
+    assert list(run("atomics", x, wide, total)[:8]) == expected
+    assert (wide[0], total[0]) == (int(x.sum()) << 30, x.sum())
+
+
+@pytest.mark.parametrize("length", [8, 1024])
+def test_private_arrays(run, x, length):
+    items, picked = np.arange(COUNT), x % length
+    expected = np.where(picked == items % length, -1, x[picked % 256] + items)
+    assert_rows_equal([run(f"private_{length}", x)], [expected])
+
+
+def test_constants_and_a_structure(run, x):
+    layout = {"names": list("abc"), "formats": ["i1", "i8", "4f4"], "offsets": [0, 8, 16]}
+    record = np.array((-3, 500 << 32, (0, 0, 0, 7000)), np.dtype(layout))[()]
+    expected = np.array([2, 3, 5, 7, 11, 13, 17, 19])[x % 8] + 7497
+    assert_rows_equal([run("constants", x, record)], [expected])
+
+
+def test_a_global_variable_outlives_a_launch(cl, program):
+    y = np.zeros(1, np.int32)
+    for expected in (41, 42):
+        cl.run(cl.kernel(program, "globals"), [1], None, y)
+        assert y[0] == expected
+
+
+def test_divergence(run, x):
+    def steps(n):
+        for count in range(60):
+            if n == 1:
+                return count
+            n = 3 * n + 1 if n & 1 else n // {0: 8, 4: 4}.get(n & 6, 2)
+        return 60
+
+    assert list(run("divergence", x)) == [steps(abs(int(value)) + 1) for value in x]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    dict(char="i1", ushort="u2", int="i4", uint="u4", long="i8", ulong="u8").items(),  # noqa: C408
+)
+def test_integers(run, rng, name, dtype):
+    limits = np.iinfo(dtype)
+    bits, mask = limits.bits, 2**limits.bits - 1
+    x = rng.integers(limits.min + 1, limits.max, (COUNT, 2), dtype, endpoint=True)
+    x >>= rng.integers(0, bits, x.shape).astype(dtype)
+    x[x == 0] = 1
+
+    def results(a, b):
+        quotient, turn = abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1), b % bits
+        return [
+            *(quotient, a - quotient * b, a * b, a * b >> bits),
+            *(min(max(each, limits.min), limits.max) for each in (a + b, a - b)),
+            *(a >> (b & 7), (a & mask).bit_count(), bits - (a & mask).bit_length()),
+            a << turn | (a & mask) >> (bits - turn),
+        ]
+
+    expected = np.array([[y & mask for y in results(*pair)] for pair in x.tolist()], np.uint64)
+    assert_rows_equal(run(f"integers_{name}", x, columns=10), expected.astype(dtype).T)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("half", "f2"), ("float", "f4"), ("double", "f8")])
+def test_floats(cl, program, run, rng, name, dtype):
+    if name == "double" and "cl_khr_fp64" not in extensions_of(cl.gpu):
+        assert status_of(cl.kernel, program, "exact_double") == -46
+        return
+    x = (rng.uniform(0.2, 5, (COUNT, 2)) * rng.choice([-1, 1], (COUNT, 2))).astype(dtype)
+    a, b = x.T
+    exact = [a + b, a * b, np.fmin(a, b), np.floor(a), np.rint(b), np.trunc(a)]
+    actual = run(f"exact_{name}", x, columns=8)
+    assert_rows_equal(actual[:6], exact)
+    # OpenCL allows these errors: 1 ulp in half's division and root, and up to 16 in a function.
+    np.testing.assert_array_max_ulp(actual[6:], np.array([a / b, abs(a) ** 0.5]), name == "half")
+    a, b = x.T.astype(np.longdouble)
+    near = [np.exp(a), np.log(abs(a)), np.sin(a), np.cos(b), np.tanh(a), abs(a) ** b]
+    near = np.array([*near, np.arctan2(a, b), abs(b) ** -0.5]).astype(dtype)
+    np.testing.assert_array_max_ulp(run(f"functions_{name}", x, columns=8), near, 16)
+
+
+def test_conversions(run, rng):
+    x = (rng.standard_normal(COUNT) * 2.0 ** rng.integers(-20, 40, COUNT)).astype(np.float32)
+    x[:4] = 0.5, 1.5, -2.5, 255.5
+    wide, floor = x.astype(np.float64), np.floor(x).astype(np.int64)
+    with np.errstate(over="ignore"):
+        half = x.astype(np.float16).view(np.uint16)
+    expected = [
+        *(np.rint(wide).clip(-(2**31), 2**31 - 1), np.trunc(wide).clip(0, 255), floor, half),
+        *((floor * 12345).astype(np.float32).view(np.int32), np.ceil(wide).clip(-32768, 32767)),
+    ]
+    assert_rows_equal(run("conversions", x, columns=6, dtype=np.int64), expected)
+
+
+def test_indices_with_an_offset_and_smaller_last_groups(cl, program):
+    shape, local, offset = np.array([[10, 7, 3], [4, 3, 2], [5, 0, 2]])
+    kernel, buffer = cl.kernel(program, "indices"), cl.buffer(np.zeros(210 * 4, np.int32))
+    cl.set_arguments(kernel, buffer)
+    cl.launch(kernel, *(each.tolist() for each in (shape, local, offset)))
+    item = np.indices(shape[::-1]).reshape(3, -1)[::-1].T
+    group, inside = np.divmod(item, local)
+    size = np.minimum(local, shape - group * local)
+    expected = (item + offset + 100 * inside + 10**4 * group + 10**6 * size).T
+    assert_rows_equal(cl.read(buffer).reshape(-1, 4).T, [*expected, np.full(210, 333)])
+
+
+def test_dpas_is_the_matrix_units_model(cl, program, rng):
+    lanes = cl.gpu.architecture.subgroup_size
+    a, b = (rng.standard_normal(shape).astype(np.float16) for shape in [(8, 16), (16, lanes)])
+    y = np.zeros((8, lanes), np.float32)
+    cl.run(cl.kernel(program, "dpas"), [lanes], [lanes], a, b, y)
+    assert np.array_equal(y, emugpu.mma(a, b, device=cl.gpu))
+
+
+def first_of(cl, program):
+    y = np.zeros(1, np.int32)
+    cl.run(cl.kernel(program, "k"), [1], None, y)
+    return y[0]
+
+
+def compiled(cl, text, headers=None):
+    program, headers = cl.from_source(text), headers or {}
+    names = (ctypes.c_char_p * len(headers))(*map(str.encode, headers))
+    included = sizes(*map(cl.from_source, headers.values()))
+    cl.call("CompileProgram", program, 0, None, None, len(headers), included, names, None, None)
+    return program
+
+
+def linked(cl, options, *programs):
+    modules = (len(programs), sizes(*programs))
+    return cl.create("LinkProgram", cl.context, 0, None, options, *modules, None, None)
+
+
+def test_spirv(cl):
+    spirv = cl.binary(compiled(cl, "kernel void k(global int *y) { *y = 17; }"))
+    program = cl.create("CreateProgramWithIL", cl.context, spirv, len(spirv))
+    assert first_of(cl, cl.build(program)) == 17
+    assert first_of(cl, cl.build(cl.from_binary(cl.binary(program)))) == 17
+
+
+def test_compile_and_link(cl):
+    text = '#include "my/f.h"\nkernel void k(global int *y) { *y = f(5); }'
+    caller = compiled(cl, text, {"my/f.h": "int f(int);"})
+    callee = compiled(cl, "int f(int x) { return x * x; }")
+    assert first_of(cl, linked(cl, None, caller, callee)) == 25
+    library = cl.from_binary(cl.binary(linked(cl, b"-create-library", callee)))
+    assert first_of(cl, linked(cl, b"-cl-fast-relaxed-math", caller, library)) == 25
+    assert status_of(linked, cl, None, caller) == -17
+
+
+def test_an_edited_header_is_compiled_again(cl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine").mkdir()
+    text = '#include "value.h"\nkernel void k(global int *y) { *y = VALUE; }'
+    for value in (1, 2):
+        Path("mine/value.h").write_text(f"#define VALUE {value}")
+        assert first_of(cl, cl.build(cl.from_source(text), "-I mine")) == value
+    program = cl.from_source(text)
+    assert status_of(cl.build, program) == -11
+    assert "'value.h' file not found" in cl.log(program)
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("name", [*DEVICES, "arc-140t", "arc-140v", "arc-a380", "arc-mtl-128"])
+def test_ocloc_agrees_about_the_product(name, tmp_path):
+    def real_extensions(target):
+        command = [find_ocloc(), "query", "CL_DEVICE_EXTENSIONS", "-device", target]
+        words = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+        return {word for word in words if word.startswith("cl_")}
+
+    device = as_device(name)
+    real = real_extensions(".".join(map(str, product_of(device).ip_version)))
+    assert real_extensions(hex(product_of(device).device_id)) == real
+    offered = set(extensions_of(device))
+    assert offered <= real
+    assert not [each for each in real - offered if "subgroup" in each or "_fp" in each]
