@@ -108,13 +108,14 @@ def _lanes(arch):
     return GENERATIONS[arch].register_bytes // 4
 
 
-def compiled(arch):
-    """The zebin of kernels.cl."""
-    source = Path(__file__).with_name("kernels.cl")
-    command = [os.environ["EMUGPU_OCLOC"], "compile", "-file", source, "-q"]
+def compiled(arch, source=None, options=""):
+    """The zebin of some OpenCL C, by default that of kernels.cl."""
+    command = [os.environ["EMUGPU_OCLOC"], "compile", "-file", "kernels.cl", "-q"]
     command += ["-device", _OCLOC_DEVICES[arch], "-output", "kernels", "-output_no_suffix"]
-    command += ["-options", f"-cl-std=CL2.0 -DLANES={_lanes(arch)}"]
+    command += ["-options", f"-cl-std=CL2.0 -DLANES={_lanes(arch)} {options}"]
     with tempfile.TemporaryDirectory() as folder:
+        source = source or Path(__file__).with_name("kernels.cl").read_text()
+        Path(folder, "kernels.cl").write_text(source)
         subprocess.run(command, cwd=folder, check=True)
         return Path(folder, "kernels.bin").read_bytes()
 

@@ -102,3 +102,19 @@ def test_jmpi(arch):
     """
     slots = run(arch, text, {"a": np.int32([[1], [5], [7]]), "b": np.int32([[16], [32], [48]])})
     assert slots("c", "d")[:, 0].tolist() == [1103, 1015, 21]
+
+
+def test_a_subroutine_that_some_lanes_call_and_leave_early(arch, rng):
+    text = """
+        cmp (16) (lt)f0.0 null:d @a:d 8:w
+        (f0.0) call (16) r20.0 subroutine
+        (W) jmpi end
+        subroutine:
+        add (16) @b:d @b:d 1:w
+        cmp (16) (lt)f0.0 null:d @a:d 3:w
+        (f0.0) ret (16) r20.0
+        add (16) @b:d @b:d 10:w
+        ret (16) r20.0
+        end:
+    """
+    _check(arch, rng, text, lambda x: (x < 8) + 10 * (3 <= x < 8))

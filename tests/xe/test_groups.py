@@ -59,6 +59,13 @@ def test_named_barriers_with_a_producer_and_a_consumer(arch, wait):
     assert_array_equal(slots("b", "ud", 1).ravel(), thread | 1)
 
 
+def test_polling_n0_before_the_wait_of_a_barrier():
+    poll = "again:\n(W) and (1) (eq)f0.0 null:ud n0.0:ud 1:ud\n(W&f0.0) while (1) again\n"
+    text = f"{LOCAL_STORE}\n{barrier()}\n{LOCAL_LOAD}".replace("(W) sync", f"{poll}(W) sync")
+    inputs = {"a": column([0, 4]), "b": column([1, 2]), "c": column([4, 0])}
+    assert run("xe_hpc", text, inputs, items=32, slm=8)("b", "ud", 1).tolist() == [[2], [1]]
+
+
 def _tickets(arch, **launch):
     """The order in which 40 work-groups reach an atomic, and their sum in floats."""
     x, terms = np.zeros(2, "u4"), (10 * np.random.default_rng(1).normal(size=40) ** 5).astype("f4")

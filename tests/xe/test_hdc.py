@@ -32,6 +32,12 @@ def test_oword_blocks(rng, code, size):
     assert_array_equal(x, before)
 
 
+@pytest.mark.parametrize("surface", [253, 255])
+def test_the_cross_thread_data_has_two_surfaces(surface):
+    text = f"(W) send.dc0 (8) @b @a null:0 0 {hdc(1, 2, surface, returned=1, header=True)}"
+    assert run("xe_hpg", text, buffers={"int n": np.int32(77)})("b", "d")[0, 0] == 77
+
+
 def test_a_predicated_block_is_masked_dword_by_dword():
     x = np.zeros(16, "u4")
     text = f"""

@@ -60,6 +60,9 @@ static int is_power_of_two(unsigned x, unsigned most) { return x && x <= most &&
 static int prepare_source(const xe_kernel *kernel, xe_operand *source, unsigned lanes) {
     if (!xe_size(source->type) || source->modifier > 3) return 0;
     if (is_null(source)) *source = (xe_operand){XE_IMMEDIATE, source->type};
+    /* Code for Xe-HPC may poll n0 for a barrier's end. The sync.bar after it does the waiting. */
+    if (source->file == XE_ARF && source->number == XE_N << 4)
+        *source = (xe_operand){XE_IMMEDIATE, source->type, .value = UINT32_MAX};
     if (source->file == XE_IMMEDIATE) return source->modifier = 0, 1;
     if (xe_is_packed(source->type) || !is_power_of_two(source->width, XE_MAX_LANES)) return 0;
     if (source->file == XE_INDIRECT || source->file == XE_INDIRECT_ROWS) return source->number < 32;
