@@ -40,7 +40,7 @@ lint: build
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: setup
+bench: setup bench-virtual-gpu
 	$(PYTEST) benchmarks -q
 
 setup: build setup-driver

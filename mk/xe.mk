@@ -7,7 +7,7 @@ ONEDNN := .venv-onednn
 ONEDNN_PACKAGES := onednn==2026.1.0 tbb==2023.2.0 umf==1.2.0 tcmlib==1.6.0 \
 	$(addsuffix ==2026.2.1,intel-sycl-rt intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lib-ur)
 
-.PHONY: ocloc test-clients
+.PHONY: ocloc test-clients bench-virtual-gpu
 
 ocloc: $(OCLOC)/bin/ocloc
 	@echo "export EMUGPU_OCLOC='$(abspath $<)'"
@@ -18,6 +18,10 @@ $(OCLOC)/bin/ocloc:
 test-clients: setup $(OCLOC)/bin/ocloc $(ONEDNN)/installed
 	EMUGPU_OCLOC="$(abspath $(OCLOC))/bin/ocloc" EMUGPU_TEST_ONEDNN="$(abspath $(ONEDNN))/lib" \
 		$(PYTEST) $(SAMPLED) -m intel
+
+bench-virtual-gpu: build $(ONEDNN)/installed
+	EMUGPU_TEST_ONEDNN="$(abspath $(ONEDNN))/lib" LD_LIBRARY_PATH="$(abspath $(ONEDNN))/lib" \
+		$(VENV)/bin/emugpu exec --device arc-b580 -- $(PYTEST) benchmarks/test_virtual_gpu.py -q
 
 $(ONEDNN)/installed: | build
 	$(PYTHON) -m venv $(ONEDNN)

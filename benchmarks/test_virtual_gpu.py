@@ -1,0 +1,77 @@
+"""The real oneDNN on the virtual GPU, with its kernels already built.
+
+`make bench-virtual-gpu` runs these, under `emugpu exec`.
+"""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from clients import onednn
+from workloads import THREADS, random
+
+import emugpu
+
+DEVICE = "arc-b580"
+
+pytestmark = pytest.mark.skipif(
+    "EMUGPU_TEST_ONEDNN" not in os.environ, reason="run by make bench-virtual-gpu"
+)
+
+
+def square(size, dtype):
+    return random((size, size), dtype), random((size, size), dtype)
+
+
+def row_by_u4():
+    weights = emugpu.quantize(random((4096, 4096), "f16"), "u4", axis=-1, group=128).T
+    return random((1, 4096), "f16"), weights
+
+
+WORK = {
+    "f16-1024": lambda: square(1024, "f16"),
+    "bf16-1024": lambda: square(1024, "bf16"),
+    "s8-1024": lambda: square(1024, "s8"),
+    "f16-by-u4-1x4096x4096": row_by_u4,
+}
+
+
+def on_threads(count, primitive, monkeypatch):
+    """The driver reads the variable at each launch."""
+
+    def execute():
+        with monkeypatch.context() as patch:
+            patch.setenv("EMUGPU_NUM_THREADS", str(count))
+            primitive.execute()
+
+    return execute
+
+
+@THREADS
+@pytest.mark.parametrize("work", WORK)
+def test_beside_the_plan(beside, monkeypatch, work, threads):
+    src, weights = WORK[work]()
+    ours = on_threads(threads, onednn.Matmul(src, weights), monkeypatch)
+    group = f"virtual GPU, {work}, beside emugpu.matmul"
+    beside(ours, lambda: emugpu.matmul(src, weights, device=DEVICE), group, threads)
+
+
+@THREADS
+def test_f32_beside_numpy(beside, monkeypatch, threads):
+    src, weights = square(768, "f32")
+    ours = on_threads(threads, onednn.Matmul(src, weights), monkeypatch)
+    beside(ours, lambda: src @ weights, "virtual GPU, f32-768, beside NumPy", threads)
+
+
+@pytest.mark.parametrize("work", [*WORK, "f32-768"])
+def test_two_threads_beside_one(beside, monkeypatch, work):
+    primitive = onednn.Matmul(*(WORK[work]() if work in WORK else square(768, "f32")))
+    two, one = (on_threads(count, primitive, monkeypatch) for count in (2, 1))
+    beside(two, one, "virtual GPU, two threads beside one")
+
+
+def test_the_time_that_exec_adds(benchmark):
+    command = [sys.executable, "-m", "emugpu", "exec", "--device", DEVICE, "--", "true"]
+    benchmark.group = "emugpu exec -- true"
+    benchmark.pedantic(lambda: subprocess.run(command, check=True), rounds=10)
