@@ -56,10 +56,8 @@ INLINE void unpack_b(dpas_operands *x, const uint8_t *src1, const int format,
     x->is_b_widened = 0;
 }
 
-/* src2's rows are contiguous, so they convert as one. Returns whether they are in the fast range.
- */
-INLINE int unpack_a(dpas_operands *x, const uint8_t *src2, int rows,
-                    const int format) {
+/* src2's rows are contiguous, so they convert as one. Returns whether all are in the fast range. */
+INLINE int unpack_a(dpas_operands *x, const uint8_t *src2, int rows, const int format) {
     const int count = rows * terms_of(format);
     extremes seen = {(uvec)splat(-1), {0}};
     for (int at = 0; at < count; at += LANES)
@@ -105,7 +103,9 @@ INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows
         find_offsets(tile, &strip, strip.b_exponents, r, 0, rows > 1 ? 2 : 1, vectors);
     for (int half = 0; half < 2 * vectors; half += halves)
         dpas_instruction(tile, &strip, strip.b, 0, half, rows, halves, rows == 1);
-    store_sums(tile->sums, &strip, 0, vectors);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int half = 0; half < 2 * vectors; half++)
+            store_f32(strip.out + r * strip.out_pitch + half * LANES / 2, tile->sums[r][half]);
     return 1;
 }
 

@@ -23,7 +23,7 @@ INLINE dvec add_and_round(dvec sum, dvec total, dvec offset) {
     /* The sum of the two neighbours' bits is odd if they differ, and so is never a false tie. */
     lvec doubled = (below & ~F64_SIGN) + (above & ~F64_SIGN);
     lvec rounded = (doubled + ((UINT64_C(1) << 29) - 1) + (doubled >> 30 & 1)) >> 30 << 29;
-    return (dvec)(rounded | (below & F64_SIGN));
+    return (dvec)(rounded | (~above & F64_SIGN)); /* `above` is -0 for a zero sum, so it is +0. */
 }
 
 /* Find each output's offset: a constant whose ulp is the lowest bit that the unit keeps. */
