@@ -118,3 +118,28 @@ def test_a_subroutine_that_some_lanes_call_and_leave_early(arch, rng):
         end:
     """
     _check(arch, rng, text, lambda x: (x < 8) + 10 * (3 <= x < 8))
+
+
+def test_a_recursion_whose_lanes_stop_at_different_depths(arch, rng):
+    """`@h` counts the depth. All calls but the first return to one place, so there is no stack."""
+    text = """
+        call (16) r20.0 outer
+        (W) jmpi end
+        outer:
+        (W) mov (2) r21:ud r20:ud
+        subroutine:
+        cmp (16) (le)f0.0 null:d @a:d 0:w
+        (f0.0) goto (16) bottom bottom
+        add (16) @a:d @a:d -1:w
+        (W) add (1) @h:d @h:d 1:w
+        call (16) r20.0 subroutine
+        (W) add (1) @h:d @h:d -1:w
+        bottom:
+        join (16) 16
+        add (16) @b:d @b:d 1:w
+        (W) cmp (2) (eq)f1.0 null:d @h<0;1,0>:d 0:w
+        (W&f1.0) mov (2) r20:ud r21:ud
+        ret (16) r20.0
+        end:
+    """
+    _check(arch, rng, text, lambda x: x + 1)

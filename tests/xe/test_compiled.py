@@ -130,6 +130,8 @@ __attribute__((noinline)) int collatz(int n) {
     return steps;
 }
 
+int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+
 kernel void mixture(const global int *x, global int *y, local int *tile, pair p, int n) {
     int i = get_global_id(0), lane = get_local_id(0), size = get_global_size(0), table[700];
     for (int j = 0; j < n; j++)
@@ -141,6 +143,7 @@ kernel void mixture(const global int *x, global int *y, local int *tile, pair p,
     y[i + 2 * size] = tile[get_local_size(0) - 1 - lane];
     y[i + 3 * size] = work_group_scan_inclusive_add(x[i]);
     y[i + 4 * size] = intel_sub_group_shuffle_xor(x[i], 5);
+    y[i + 6 * size] = fibonacci(x[i] & 7);
     atomic_add(y + 5 * size + (x[i] & 3), i);
 }
 """
@@ -163,9 +166,10 @@ def test_calls_private_arrays_and_work_group_functions(arch, rng, options):
         groups.cumsum(1).ravel(),
         x[i ^ 5],
         np.bincount(x & 3, i, ITEMS),
+        np.take([0, 1, 1, 2, 3, 5, 8, 13], x & 7),
     ]
     program, pair = load(arch, compiled(arch, PROGRAM, options)), np.int64([-3, 100]).tobytes()
     for isa, threads in zip(ISAS, (1, 2, 5), strict=True):
-        arguments = [x, y := np.zeros((6, ITEMS), "i4"), 4 * GROUP, pair, np.int32(700)]
+        arguments = [x, y := np.zeros((7, ITEMS), "i4"), 4 * GROUP, pair, np.int32(700)]
         program.run("mixture", [ITEMS], [GROUP], arguments, isa=isa, threads=threads)
         assert_array_equal(y, expected)

@@ -13,23 +13,29 @@ static void set_awake(xe_thread *thread, uint32_t channels) {
     xe_put_bytes(thread->registers + XE_AWAKE_AT, channels, 4);
 }
 
+/* The entry of the channels that wait at `pc` in the current call, or `parked_count`. */
+static uint32_t parked_at(const xe_thread *thread, uint32_t pc) {
+    uint32_t entry = 0;
+    while (entry < thread->parked_count &&
+           (thread->parked[entry].pc != pc || thread->parked[entry].depth != thread->depth))
+        entry++;
+    return entry;
+}
+
 static void park(xe_thread *thread, uint32_t channels, uint32_t pc) {
     if (!channels) return;
     set_awake(thread, xe_dword(thread, XE_AWAKE_AT) & ~channels);
-    uint32_t entry = 0;
-    while (entry < thread->parked_count && thread->parked[entry].pc != pc) entry++;
+    const uint32_t entry = parked_at(thread, pc);
     if (entry == thread->parked_count) thread->parked[thread->parked_count++].channels = 0;
-    thread->parked[entry].pc = pc;
+    thread->parked[entry].pc = pc, thread->parked[entry].depth = thread->depth;
     thread->parked[entry].channels |= channels;
 }
 
 void xe_wake_channels(xe_thread *thread, uint32_t pc) {
-    for (uint32_t entry = 0; entry < thread->parked_count; entry++) {
-        if (thread->parked[entry].pc != pc) continue;
-        set_awake(thread, xe_dword(thread, XE_AWAKE_AT) | thread->parked[entry].channels);
-        thread->parked[entry] = thread->parked[--thread->parked_count];
-        return;
-    }
+    const uint32_t entry = parked_at(thread, pc);
+    if (entry == thread->parked_count) return;
+    set_awake(thread, xe_dword(thread, XE_AWAKE_AT) | thread->parked[entry].channels);
+    thread->parked[entry] = thread->parked[--thread->parked_count];
 }
 
 /* A branch of one lane takes all the channels with it. */
@@ -56,8 +62,13 @@ static void leave_subroutine(xe_thread *thread, const xe_instruction *in, uint32
     const uint32_t call = xe_instruction_at(kernel, xe_dword(thread, in->src[0].value));
     if (kernel->code[call].opcode != XE_CALL || kernel->meanings[call] != xe_branch)
         return xe_fail(thread, in, XE_UNKNOWN_INSTRUCTION, "it returns to where no call was made");
+    int is_finished = !(xe_active_channels(thread) & own_channels(in) & ~taken);
+    for (uint32_t entry = 0; entry < thread->parked_count; entry++)
+        is_finished &= thread->parked[entry].depth != thread->depth;
+    thread->depth--;
     park(thread, taken, call + 1);
-    if (!(xe_active_channels(thread) & own_channels(in))) go_to(thread, call + 1);
+    if (is_finished) return go_to(thread, call + 1);
+    thread->depth++;
 }
 
 void xe_branch(xe_thread *thread, const xe_instruction *in) {
@@ -72,6 +83,7 @@ void xe_branch(xe_thread *thread, const xe_instruction *in) {
         if (in->opcode == XE_CALL)
             xe_put_bytes(thread->registers + in->dst.value, in->offset | (uint64_t)taken << 32, 8);
         park(thread, active & ~taken, place);
+        thread->depth += in->opcode == XE_CALL;
         return go_to(thread, in->opcode == XE_GOTO ? in->uip : in->jip);
     }
     switch (in->opcode) {

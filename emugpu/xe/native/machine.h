@@ -121,7 +121,8 @@ struct xe_thread {
     enum xe_thread_state state;
     uint32_t released; /* a bit for each barrier that it may pass */
     uint32_t parked_count;                              /* Each channel is in one entry at most. */
-    struct { uint32_t pc, channels; } parked[XE_MAX_LANES];
+    struct { uint32_t pc, depth, channels; } parked[XE_MAX_LANES];
+    uint32_t depth; /* of calls. In a recursion, channels wait at one instruction at many depths. */
     uint32_t number;
     const xe_kernel *kernel;
     xe_group *group;

@@ -89,7 +89,7 @@ static void start_thread(xe_thread *thread, const uint32_t sizes[3], uint32_t id
                  kernel->image->simd_size == 1 ? ~0u : xe_all_lanes(lanes), 4);
     thread->pc = kernel->entry;
     thread->state = XE_READY;
-    thread->released = thread->parked_count = 0;
+    thread->released = thread->parked_count = thread->depth = 0;
 }
 
 /* Groups are numbered with x fastest. */
