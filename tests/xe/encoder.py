@@ -1,6 +1,7 @@
 """Turns lines of IGA's syntax, with labels, into 16-byte instructions."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 from xe.syntax import SOURCES, parse
 
@@ -22,16 +23,18 @@ def assemble(arch, text):
             lines.append(line)
     code = []
     for number, line in enumerate(lines):
-
-        def target(word, here=16 * number):
-            return labels[word] - here if word in labels else int(word, 0)
-
+        words = [str(labels[w] - 16 * number) if w in labels else w for w in line.split()]
         try:
-            code.append(encode(parse(line, register_bytes, target), register_bytes))
+            code.append(_encoded(" ".join(words), register_bytes))
         except Exception as error:
             error.add_note(f"while assembling {line!r} for {arch}")
             raise
     return b"".join(code)
+
+
+@lru_cache(4096)  # Test kernels share most of their lines.
+def _encoded(line, register_bytes):
+    return encode(parse(line, register_bytes), register_bytes)
 
 
 class _Word:

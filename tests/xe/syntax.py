@@ -33,8 +33,8 @@ def type_size(name):
     return 4 if name in ("uv", "v", "vf") else 1 << (codes("type")[name] & 3)
 
 
-def parse(line, register_bytes, target=int):
-    """`target` turns a branch's label into bytes from this instruction."""
+def parse(line, register_bytes):
+    """A branch's targets are numbers: bytes from this instruction."""
     parts = _INSTRUCTION.fullmatch(line.split("//")[0].strip())
     opcode, function = opcodes()[parts["name"]], parts["function"]
     words = re.sub(r",\s+", ",", parts["operands"]).split()
@@ -49,7 +49,7 @@ def parse(line, register_bytes, target=int):
         fields |= _send(function, words)
     elif opcode.format == "branch":
         fields["branch_control"] = int(function == "b")
-        fields |= _branch(parts["name"], words, target)
+        fields |= _branch(parts["name"], words)
     else:
         if opcode.format == "dpas":
             fields["depth"], fields["repeat"] = map(int, function.split("x"))
@@ -162,7 +162,7 @@ def _send(function, words):
     return fields | ({"desc_in_a0": 1} if desc.startswith("a0") else {"desc": int(desc, 0)})
 
 
-def _branch(mnemonic, words, target):
+def _branch(mnemonic, words):
     fields, scalar = {}, {"type": codes("type")["d"]}
     if mnemonic in ("call", "calla"):
         register = _register(_REGISTER.fullmatch(re.split("[<:]", words.pop(0))[0] + ":d"))
@@ -170,7 +170,7 @@ def _branch(mnemonic, words, target):
     if re.match(r"(r\d+|acc\d)\b|r\[", words[0]):
         register = _register(_REGISTER.fullmatch(re.split("[<:]", words[0])[0] + ":d"))
         return fields | {f"src0.{k}": v for k, v in (register | scalar | {"width": 1}).items()}
-    return fields | dict(zip(("jip", "uip"), map(target, words), strict=False))
+    return fields | dict(zip(("jip", "uip"), map(int, words), strict=False))
 
 
 def _scoreboard(options, format_, register_bytes):
