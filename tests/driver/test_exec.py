@@ -63,6 +63,14 @@ def test_streams_arguments_and_status_pass_through():
     assert (done.returncode, done.stdout, done.stderr) == (7, "in|--device|\x1b $x|", "error\n")
 
 
+def test_exec_takes_a_device_and_a_race_seed():
+    options = ["--device", "max-1550", "--race-seed", "-7"]
+    printed = run(under_exec("printenv", "EMUGPU_VIRTUAL_GPU", options=options)).stdout
+    entries = dict(entry.split("=") for entry in printed.strip().split(","))
+    assert b"max-1550" in bytes.fromhex(entries["102b"])
+    assert entries["4"] == (-7).to_bytes(8, "little", signed=True).hex()
+
+
 def test_signals_pass_through():
     assert run(under_exec("sh", "-c", "kill -PIPE $$")).returncode == -signal.SIGPIPE
 
@@ -77,7 +85,6 @@ def test_exec_starts_without_the_slowest_import():
 @pytest.mark.parametrize(
     ("device", "program", "status", "message"),
     [
-        ("h100", "true", 2, "runs only Intel's Xe-HPG"),
         ("iris-xe-96", "true", 2, "iris-xe-96 is a xe_lp GPU"),
         ("arc-b580", "no-such-program", 127, "cannot run 'no-such-program': No such file"),
     ],
@@ -90,6 +97,8 @@ def test_refusals(device, program, status, message):
 
 def test_bad_settings_are_refused_before_anything_changes(monkeypatch):
     before = dict(os.environ)
+    with pytest.raises(emugpu.Unsupported, match="runs only Intel's Xe-HPG"):
+        emugpu.virtual_gpu("h100")
     with pytest.raises(emugpu.InvalidProblem, match="race_seed"):
         emugpu.virtual_gpu("arc-b580", race_seed=2**64)
     with pytest.raises(emugpu.Unsupported, match="integrated xe_hpc"):
@@ -163,7 +172,7 @@ print(flush=True)
 try:
     cl.enqueue_nd_range_kernel(cl.CommandQueue(context), kernel, (16,), None)
 finally:
-    print()
+    print()  # Python runs its handler here.
 """
     command = [sys.executable, "-c", script, c_program.with_name("endless.zebin")]
     assert status_after(signal.SIGINT, command) == 3

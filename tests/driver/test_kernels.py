@@ -158,6 +158,7 @@ def test_events(cl, count):
 
     cl.call("SetEventCallback", launch, 0, note, 9)
     assert seen == [(0x11F0, 0, 9)]
+    assert cl.raw("EnqueueMarkerWithWaitList", cl.queue, 0, events, None) == -57
     cl.call("ReleaseEvent", launch)
     assert cl.raw("WaitForEvents", 1, events) == -58
     assert cl.raw("EnqueueMarkerWithWaitList", cl.queue, 1, events, None) == -57

@@ -213,6 +213,24 @@ def linked(cl, options, *programs):
     return cl.create("LinkProgram", cl.context, 0, None, options, *modules, None, None)
 
 
+@pytest.mark.parametrize("options", ["", "-cl-opt-disable", "-cl-intel-256-GRF-per-thread"])
+def test_calls_through_generic_pointers(cl, options):
+    text = """
+        __attribute__((noinline)) void count(int *to, int n) { for (*to = 0; n; n--) *to += n; }
+        kernel void k(global int *y) {
+            local int shared[64];
+            int i = get_global_id(0), own, *places[] = {y + i, shared + i, &own};
+            for (int j = i; j < i + 3; j++) count(places[j % 3], i + j % 3);
+            y[i] += shared[i] + own;
+        }
+    """
+    y = np.zeros(64, np.int32)
+    cl.run(
+        cl.kernel(cl.build(cl.from_source(text), f"-cl-std=CL3.0 {options}"), "k"), [64], [64], y
+    )
+    assert list(y) == [sum(n * (n + 1) // 2 for n in range(i, i + 3)) for i in range(64)]
+
+
 def test_spirv(cl):
     spirv = cl.binary(compiled(cl, "kernel void k(global int *y) { *y = 17; }"))
     program = cl.create("CreateProgramWithIL", cl.context, spirv, len(spirv))

@@ -89,6 +89,7 @@ def test_a_difference_is_one_of_bits():
 
 def test_compile_without_the_offline_compiler(run, monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("EMUGPU_OCLOC", raising=False)
     status, out, _ = run("compile 512x768:768x3072 --device uhd-630")
     assert status == 0
     assert "#define UNROLL_M 32\n" in out

@@ -53,8 +53,10 @@ class Builder:
         return [*self._build(*request), self._warning.encode(errors="replace")]
 
     def _build(self, action: bytes, folder: bytes, options: bytes, *inputs: bytes) -> list[bytes]:
+        with suppress(OSError):  # Only relative paths, in options and variables, need it.
+            os.chdir("/")
+            os.chdir(folder)
         try:
-            os.chdir(folder)  # for relative paths in options and in the environment
             kind, (binary, log) = self._binary(action, os.fsdecode(options), inputs)
             image = self._load(binary) if kind == BinaryType.EXECUTABLE else b""
         except CompileError as error:

@@ -11,8 +11,7 @@ cl_ulong nanoseconds(void) {
 
 cl_int begin_command(cl_command_queue queue, cl_uint count, const cl_event *waits) {
     if (!is(queue, QUEUE)) return CL_INVALID_COMMAND_QUEUE;
-    /* SYCL's runtime passes an empty list that is not NULL. */
-    if (count && !waits) return CL_INVALID_EVENT_WAIT_LIST;
+    if (!count != !waits) return CL_INVALID_EVENT_WAIT_LIST;
     for (cl_uint i = 0; i < count; i++) {
         if (!is(waits[i], EVENT)) return CL_INVALID_EVENT_WAIT_LIST;
         if (waits[i]->base.context != queue->base.context) return CL_INVALID_CONTEXT;
