@@ -74,11 +74,6 @@ cdef fail(xe_error *error):
     raise _EXCEPTIONS.get(error.status, InvalidProblem)(error.text.decode())
 
 
-cdef pairs(found):
-    """(address, size) pairs, as an array of xe_argument or xe_allocation."""
-    return np.array(found, np.uintp).reshape(-1, 2)
-
-
 cdef const void *address_of(array):
     return <const void *><uintptr_t>array.ctypes.data
 
@@ -126,10 +121,8 @@ cdef class Program:
             elif parameters[<size_t>index].kind == XE_LOCAL_POINTER:
                 expected, fits = "a size of local memory", isinstance(given, int) and given >= 0
             else:
-                expected = "a contiguous, writable array or None"
-                fits = given is None or (
-                    isinstance(given, np.ndarray) and given.flags.forc and given.flags.writeable
-                )
+                expected = "a contiguous array or None"
+                fits = given is None or (isinstance(given, np.ndarray) and given.flags.forc)
             if not fits:
                 raise InvalidProblem(f"argument {index} must be {expected}")
             checked.append(given)
@@ -151,13 +144,15 @@ cdef class Program:
         launch.local_size = [*local_size, 1, 1][:3]
 
         checked = self.checked_arguments(launch.kernel, arguments)
-        passed = pairs([
+        passed = np.array([
             (each.ctypes.data, each.nbytes) if isinstance(each, np.ndarray) else (0, each or 0)
             for each in checked
-        ])
-        buffers = pairs([
-            (each.ctypes.data, each.nbytes) for each in arguments if isinstance(each, np.ndarray)
-        ])
+        ], np.uintp)
+        buffers = np.array([
+            (each.ctypes.data, each.nbytes, not each.flags.writeable)
+            for each in arguments
+            if isinstance(each, np.ndarray)
+        ], np.uintp)
         launch.arguments = <const xe_argument *>address_of(passed)
         launch.allocations = <const xe_allocation *>address_of(buffers)
         launch.allocation_count = len(buffers)

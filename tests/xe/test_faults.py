@@ -1,5 +1,6 @@
 """A kernel that goes wrong is reported, and harms nothing."""
 
+import mmap
 import subprocess
 import sys
 
@@ -151,3 +152,21 @@ def test_ctrl_c_stops_an_endless_loop():
     command = [sys.executable, "-c", INTERRUPTED]
     done = subprocess.run(command, input=image, capture_output=True, timeout=120, check=False)
     assert done.stdout.strip() == b"stopped", done.stderr
+
+
+def test_a_write_to_read_only_memory_fails():
+    text = f"""
+        (W) mov (1) r21:uq %out
+        (W) send.ugm (1) null r21 r0:1 0 {lsc("store")}
+    """
+    loaded = load("xe2", zebin("xe2", "k", text, ["int* out"]))
+    page = mmap.mmap(-1, 4096, prot=mmap.PROT_READ)
+    with pytest.raises(CheckFailed, match="a read-only buffer of 4096 bytes"):
+        loaded.run("k", [1], [1], [np.frombuffer(page, "u4")])
+
+
+@pytest.mark.parametrize(("space", "exdesc"), [("table", 7 << 24), ("bindless", 1 << 20)])
+def test_a_surface_that_the_kernel_does_not_have_is_an_error(space, exdesc):
+    desc = lsc("load", returned=1, address_bits=32, space=space)
+    with pytest.raises(Unsupported, match=f"{desc:#010x}"):
+        run("xe2", f"(W) mov (1) a0.2:ud {exdesc}:ud\nsend.ugm (16) @c @a null:0 a0.2 {desc}")

@@ -36,7 +36,9 @@ char *allocate(allocation wanted, size_t alignment) {
         if (alignment) wanted.start += -(uintptr_t)wanted.start % alignment;
     }
     records[count] = wanted;
-    ranges[count++] = (xe_allocation){wanted.start, wanted.size};
+    /* A program may make a read-only buffer of memory that the CPU cannot write either. */
+    bool is_read_only = !wanted.mapping.data && wanted.buffer->flags & CL_MEM_READ_ONLY;
+    ranges[count++] = (xe_allocation){wanted.start, wanted.size, is_read_only};
     return wanted.start;
 }
 

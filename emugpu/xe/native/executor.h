@@ -41,6 +41,7 @@ static inline const void *xe_records(const xe_image *image, xe_table table) {
 typedef struct {
     char *start;
     size_t size;
+    size_t is_read_only; /* if the host's pages may be */
 } xe_allocation;
 
 /* By the parameter's kind: a value's bytes; a pointer, with the bytes from there to the end of its

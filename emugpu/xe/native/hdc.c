@@ -39,8 +39,8 @@ static uint64_t untagged(const joined *j, uint64_t address) {
 /* Lane i of a predicate masks dword i of the block, and of each further `lanes` dwords. */
 static int block(joined *j, int writes, uint64_t address, size_t size) {
     const xe_message *message = j->message;
-    if (!j->header_bytes) return 0;
     if (!writes && !message->response) return 1;
+    if (!j->header_bytes || j->space.is_unbound) return 0;
     if (size > (writes ? j->size - j->header_bytes : message->response_bytes)) return 0;
     const uint32_t lanes = message->in->lanes;
     const int is_masked = message->in->predicate && message->enabled != xe_all_lanes(lanes);
@@ -69,6 +69,7 @@ static int scattered(joined *j, xe_scattered access, unsigned scale) {
     const unsigned padded = (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
     const size_t data_at = j->header_bytes + padded * address_size;
     if (data_at > j->size || (j->header_bytes && message->in->function == XE_DC1)) return 0;
+    if (j->space.is_unbound) return 0;
     const uint64_t base = j->header_bytes ? xe_bytes_at(j->payload + 8, 4) : 0;
     for (unsigned lane = 0; lane < lanes; lane++) {
         const uint64_t address =

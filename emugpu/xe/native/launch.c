@@ -64,9 +64,8 @@ static int by_start(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static xe_range segment(const xe_program *program, int kind) {
-    return (xe_range){(uint8_t *)program->segments[kind].start, program->segments[kind].size,
-                      kind == XE_GLOBALS};
+static xe_range range_of(xe_allocation allocation) {
+    return (xe_range){(uint8_t *)allocation.start, allocation.size, !allocation.is_read_only};
 }
 
 /* Sort the allocations, and join those that overlap. */
@@ -74,17 +73,20 @@ static void list_ranges(xe_dispatch *dispatch, const xe_program *program) {
     const xe_launch *launch = dispatch->launch;
     xe_range *ranges = dispatch->ranges;
     size_t count = 0, kept = 0;
-    for (int kind = 0; kind < XE_SEGMENTS; kind++) ranges[count++] = segment(program, kind);
+    for (int kind = 0; kind < XE_SEGMENTS; kind++)
+        ranges[count++] = range_of(program->segments[kind]);
     for (size_t i = 0; i < launch->allocation_count; i++)
-        ranges[count++] =
-            (xe_range){(uint8_t *)launch->allocations[i].start, launch->allocations[i].size, 1};
+        ranges[count++] = range_of(launch->allocations[i]);
     qsort(ranges, count, sizeof *ranges, by_start);
     for (size_t i = 0; i < count; i++) {
-        const size_t from_last =
-            kept ? (uintptr_t)ranges[i].start - (uintptr_t)ranges[kept - 1].start : 0;
-        if (kept && from_last < ranges[kept - 1].size)
-            ranges[kept - 1].size = xe_most(ranges[kept - 1].size, from_last + ranges[i].size);
-        else if (ranges[i].size) ranges[kept++] = ranges[i];
+        xe_range *last = &ranges[kept ? kept - 1 : 0];
+        const size_t from_last = (uintptr_t)ranges[i].start - (uintptr_t)last->start;
+        if (kept && from_last < last->size) {
+            last->size = xe_most(last->size, from_last + ranges[i].size);
+            last->writable &= ranges[i].writable;
+        } else if (ranges[i].size) {
+            ranges[kept++] = ranges[i];
+        }
     }
     dispatch->range_count = kept;
 }
@@ -94,7 +96,7 @@ static void list_surfaces(xe_dispatch *dispatch, const xe_program *program) {
     const xe_table table = dispatch->kernel->image->parameters;
     const xe_parameter *parameters = xe_records(dispatch->image, table);
     for (int kind = 0; kind < XE_SEGMENTS; kind++)
-        dispatch->surfaces[kind] = segment(program, kind);
+        dispatch->surfaces[kind] = range_of(program->segments[kind]);
     for (uint32_t i = 0; i < table.count; i++) {
         const xe_argument *argument = &dispatch->launch->arguments[i];
         const xe_range *live = xe_allocation_at(dispatch, (uintptr_t)argument->data);
@@ -131,7 +133,7 @@ static enum xe_status fill_payload(xe_dispatch *dispatch, xe_error *error) {
                    xe_least(each->size, value->size - each->source_offset));
             continue;
         }
-        case XE_BINDING: dispatch->bindings[each->offset] = dispatch->surfaces[surface]; continue;
+        case XE_BINDING: dispatch->bindings[each->offset] = &dispatch->surfaces[surface]; continue;
         case XE_ADDRESS:
             address = (uintptr_t)dispatch->surfaces[surface].start;
             memcpy(dwords, &address, sizeof address);

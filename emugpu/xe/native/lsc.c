@@ -90,6 +90,7 @@ int xe_lsc(const xe_message *message) {
         return 0;
 
     access.space = space_of(message);
+    if (access.space.is_unbound) return 0;
     access.data = message->payload[1], access.data_bytes = message->payload_bytes[1];
     read_addresses(message, address_size, lanes, access.addresses);
     if (operation == LOAD && polls_a_flag(message, &access, count) &&

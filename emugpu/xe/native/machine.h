@@ -98,7 +98,7 @@ typedef struct {
     size_t range_count;
     xe_range *surfaces; /* the program's segments, then the arguments */
     size_t surface_count;
-    xe_range bindings[XE_BINDINGS];
+    const xe_range *bindings[XE_BINDINGS];
     uint8_t *cross_thread;
     uint32_t cross_thread_bytes;
     _Alignas(128) atomic_uint_fast64_t turn; /* the ticket of the group that may do atomics */

@@ -13,11 +13,15 @@ xe_space xe_scratch(const xe_thread *thread) {
     return surface(thread->scratch, thread->kernel->image->scratch_bytes);
 }
 
+static xe_space global_surface(const xe_range *range, int is_bindless) {
+    if (!range) return (xe_space){.is_unbound = 1};
+    return (xe_space){.is_global = 1, .is_bindless = is_bindless, .range = *range};
+}
+
 xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     /* 253 is 255 without coherence. The compiler reads Xe-HPG's cross-thread data through it. */
-    if (index != 255 && index != 253)
-        return (xe_space){.is_global = 1, .range = dispatch->bindings[index]};
+    if (index != 255 && index != 253) return global_surface(dispatch->bindings[index], 0);
     const uint32_t in_registers = thread->kernel->image->inline_bytes;
     return (xe_space){.range = {thread->cross_thread + in_registers,
                                 dispatch->cross_thread_bytes - in_registers}};
@@ -26,10 +30,7 @@ xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
 xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     const uint32_t index = (handle >> XE_HANDLE_SHIFT) - 1;
-    return (xe_space){.is_global = 1,
-                      .is_bindless = 1,
-                      .range = index < dispatch->surface_count ? dispatch->surfaces[index]
-                                                               : (xe_range){0}};
+    return global_surface(index < dispatch->surface_count ? &dispatch->surfaces[index] : NULL, 1);
 }
 
 static int contains(const xe_range *range, uint64_t address, size_t size) {

@@ -19,8 +19,8 @@ typedef struct {
  * A flat address is the host's own, and must lie in a live allocation. */
 typedef struct {
     int is_flat, is_global;
-    int is_bindless; /* Only compilers use these, so a write beyond the end is a bug in the source.
-                      */
+    int is_bindless; /* Only compilers use these, so a write beyond the end fails the launch. */
+    int is_unbound;  /* The kernel has no such surface. */
     xe_range range; /* the surface, or the allocation that was last used */
 } xe_space;
 

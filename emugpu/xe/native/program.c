@@ -156,7 +156,7 @@ static int make_segments(xe_program *program) {
         if (start == MAP_FAILED) return 0;
         memcpy(start, xe_records(image, segment->data),
                segment->data.count);
-        program->segments[i] = (xe_allocation){start, segment->size};
+        program->segments[i] = (xe_allocation){start, segment->size, i == XE_CONSTANTS};
     }
     const xe_relocation *each = xe_records(image, image->relocations);
     for (uint32_t i = 0; i < image->relocations.count; i++, each++)
