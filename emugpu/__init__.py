@@ -1,4 +1,4 @@
-"""Computes a GPU's matrix multiplications on a CPU, with the GPU's own rounding.
+"""Runs a GPU's work on a CPU, with the GPU's own rounding.
 
 The public interface is `__all__` and the modules `bmnk`, `testing`, `torch` and `triton`.
 Everything else is private and may change.
