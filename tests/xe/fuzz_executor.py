@@ -3,7 +3,8 @@
     python tests/xe/fuzz_executor.py --seconds 600
 
 All must leave the same registers and memory, or fail in the same words, and none may write outside
-its buffers. Branches go only forwards, so every kernel ends.
+its buffers. Branches go only forwards, so every kernel ends. Some cases instead launch a sound
+kernel whose .ze_info has other numbers.
 """
 
 import random
@@ -17,11 +18,12 @@ if __name__ == "__main__":
 
 from xe.assembler import ARCHITECTURES, kernel, program
 from xe.encoder import assemble
-from xe.fuzz_loader import fuzz
+from xe.fuzz_loader import NUMBERS, fuzz
 from xe.harness import DTYPES, SLOT_BYTES, SLOTS, addresses, load, random_bits, with_slots
+from xe.programs import SECTIONS, kernels
 from xe.random_instructions import Writer
 
-from emugpu import CheckFailed, Unsupported
+from emugpu import CheckFailed, InvalidProblem, Unsupported
 from emugpu.backends.cpu import available_isas
 from emugpu.xe.decoder import decode
 from emugpu.xe.encoding import codes, opcodes
@@ -73,7 +75,7 @@ def _damaged(arch, code, rng):
 
 
 def _contents(rng, rows, writer, memory):
-    """Slots of numbers, one of pointers, one of offsets, and one that the text does not name."""
+    """Slots of numbers, and of the addresses and payloads that `Writer` expects."""
     numbers, slots = np.random.default_rng(rng.getrandbits(32)), []
     for type_ in rng.choices(("ud", "uw", "ub", "uq", "f", "hf", "bf", "df"), k=len(SLOTS)):
         shape = rows, SLOT_BYTES // DTYPES[type_].itemsize
@@ -92,8 +94,30 @@ def _contents(rng, rows, writer, memory):
     return np.stack(slots, 1)
 
 
+def _launch_with_other_numbers(rng):
+    arch = rng.choice(ARCHITECTURES)
+    (entry, declared, code), _ = kernels(arch)
+    entry["execution_env"] |= {"inline_data_payload_size": 32, "required_work_group_size": [0] * 3}
+    lists = "payload_arguments", "per_thread_payload_arguments", "per_thread_memory_buffers"
+    nodes = [entry["execution_env"]] * 6 + [node for name in lists for node in entry[name]]
+    for node in rng.choices(nodes + entry["binding_table_indices"], k=rng.choice((1, 2, 4))):
+        keys = [key for key, value in node.items() if type(value) is int]
+        key = rng.choice([*keys, *["source_offset", "slm_alignment"] * ("arg_index" in node)])
+        node[key] = rng.choice((*NUMBERS[:15], rng.randrange(200)))
+    buffers = [np.zeros(16, "u4") for _ in range(4)]
+    arguments = [*buffers[:2], 64, np.int8(1), np.int64(2), *buffers[2:]]
+    try:
+        loaded = load(arch, program(arch, [(entry, declared, code)], SECTIONS))
+        loaded.run("no", [100], [rng.choice((1, 20, 100))], arguments, threads=2)
+    except (InvalidProblem, CheckFailed, Unsupported):
+        return "other numbers, refused"
+    return "other numbers, ran"
+
+
 def run_case(seed):
     rng = random.Random(seed)
+    if seed % 8 == 7:
+        return _launch_with_other_numbers(rng)
     arch, simd = rng.choice(ARCHITECTURES), rng.choice((16, 32, 32))
     writer, is_damaged = Writer(arch, rng), rng.random() < 0.3
     text = writer.text(rng.choice((1, 2, 4, 10)))
