@@ -40,6 +40,7 @@ class EpilogueStep(NamedTuple):
     function: Callable[[Any, Any], Any]
     y: Any = 0.0
     turns: tuple[float, ...] = ()  # its turning points, besides 0 and y
+    eltwise: Eltwise | None = None
 
 
 class Evaluation:
@@ -199,6 +200,6 @@ def _eltwise(op: Eltwise) -> Iterator[EpilogueStep]:
         yield from (_binary("mul", op.alpha), _binary("add", op.beta))
     else:
         function, turns = ELTWISE[op.alg], turning_points(op.alg, op.alpha, op.beta)
-        yield EpilogueStep(op.alg, lambda x, _: function(x, op.alpha, op.beta), turns=turns)
+        yield EpilogueStep(op.alg, lambda x, _: function(x, op.alpha, op.beta), 0.0, turns, op)
     if op.scale != 1:
         yield _binary("mul", op.scale)

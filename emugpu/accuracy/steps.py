@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from emugpu.problem.post_ops import Eltwise
+
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
@@ -81,6 +83,20 @@ def turning_points(alg: str, alpha: float, beta: float) -> tuple[float, ...]:
         return -beta / alpha, -beta / (2 * alpha), (1 - beta) / alpha
     dips = {"gelu_erf": (-0.751791525,), "gelu_tanh": (-0.752461422,), "mish": (-1.192431215,)}
     return dips.get(alg, ())
+
+
+def instruction_error(op: Eltwise, size: Any) -> Any:
+    """The absolute error that Intel's short sequences add for an x of this size, in f32 epsilons.
+
+    Most of them add 1 to a small number, or take it away. `pow` rounds a logarithm.
+    """
+    if op.alg == "pow":
+        power = np.float_power(size, op.beta)
+        return np.nan_to_num(abs(op.alpha) * power * np.abs(np.log2(power)), posinf=0.0)
+    if op.alg in ("mish", "gelu_erf"):
+        return 4 * np.minimum(size, 32)
+    factors = {"tanh": 1, "logsigmoid": 1, "elu": op.alpha, "soft_relu": 1 / (op.alpha or 1)}
+    return 2 * abs(factors.get(op.alg, 0))
 
 
 def kept(positions: Any, p: float, seed: int) -> np.ndarray:

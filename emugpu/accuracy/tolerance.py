@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emugpu.accuracy.float64 import Block, EpilogueStep, Evaluation
-from emugpu.accuracy.steps import BINARY, ELTWISE
+from emugpu.accuracy.steps import BINARY, ELTWISE, instruction_error
 from emugpu.devices.units import Adder
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
@@ -38,6 +38,7 @@ class Precision(NamedTuple):
     divides: bool  # dst's scale is applied by a true division, not by its reciprocal
     by_reciprocal: bool  # a division post-op multiplies by the reciprocal
     early_rounding: DType | None  # the sum is rounded to this type before an epilogue addition
+    by_instructions: bool  # eltwise functions are the short sequences of `numerics/xe_eltwise.h`
 
     @property
     def conversion_error(self) -> float:
@@ -85,6 +86,7 @@ def precision_of(plan: Plan) -> Precision:
         and plan.problem.attrs.dynamic_scale is None,
         any(x.op == "mul_reciprocal" and x.operand != "dst_scale" for x in arithmetic.steps),
         None if in_f16 else early_rounding,
+        any(op.startswith("xe_") for op in ops),
     )
 
 
@@ -176,6 +178,8 @@ def bounds(
         undecided |= nans.any(axis=0) & ~nans.all(axis=0)
         # 1 + tanh and 1 + erf lose their low bits where x is negative.
         lost = np.minimum(np.abs(low), 16) * 2 * _F32_ULP if "gelu" in stage.name else 0.0
+        if precision.by_instructions and stage.eltwise is not None:
+            lost = lost + _F32_ULP * instruction_error(stage.eltwise, np.fmax(-low, high))
         low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
         if is_approximate:
             low, high = _widened(low, high, 8 * _F32_ULP, lost + 2.0**-126)

@@ -80,7 +80,7 @@ def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footpr
         passes = launch.size_m
     elif strategy.kind == "strided":
         tiles = ceil_div(launch.size_m, strategy.unroll_m) * gemm.batch
-        passes = ceil_div(tiles * ceil_div(launch.size_n, strategy.unroll_n), launch.gws[0])
+        passes = ceil_div(tiles * ceil_div(launch.size_n, strategy.unroll_n), launch.grid.gws[0])
         outputs *= passes
     else:
         passes, outputs = 1, ceil_div(outputs, strategy.subgroup_size)
@@ -95,7 +95,7 @@ def work_of(plan: Plan, launch: Launch, kernel: KernelProfile, footprint: Footpr
     width = 4 if stores_in_fours else 1
     steps = plan.arithmetic.steps_of_block(launch.start_k == 0, launch.last_k_block)
     operands = [plan.arithmetic.start, *(step.operand for step in steps)]
-    lengths = [_STEP_INSTRUCTIONS.get(step.op, 2) for step in steps]
+    lengths = [_STEP_INSTRUCTIONS.get(step.function, 2) for step in steps]
     rolled = kernel.loops_over_epilogue and max(lengths, default=0) >= _LONG_STEP
     # Split-K partial sums go through memory as f32: each is written, and read again.
     partial_sums = (shares > 1) * 2 * shares * 32 / gemm.c_type.bits

@@ -9,6 +9,7 @@
 #ifdef __OPENCL_VERSION__
 #pragma OPENCL FP_CONTRACT OFF
 #define EMU_INLINE static inline __attribute__((always_inline))
+#define EMU_TABLE __constant
 typedef uint emu_u32;
 typedef int emu_s32;
 typedef ulong emu_u64;
@@ -19,9 +20,11 @@ EMU_INLINE float emu_float(emu_u32 bits) { return as_float(bits); }
 EMU_INLINE float emu_fma(float a, float b, float c) { return fma(a, b, c); }
 EMU_INLINE float emu_sqrt(float x) { return sqrt(x); }
 EMU_INLINE emu_u32 emu_mul_hi(emu_u32 a, emu_u32 b) { return mul_hi(a, b); }
+EMU_INLINE emu_u64 emu_mul_hi64(emu_u64 a, emu_u64 b) { return mul_hi(a, b); }
 #else
 #include <stdint.h>
 #define EMU_INLINE static inline __attribute__((always_inline))
+#define EMU_TABLE static const
 typedef uint32_t emu_u32;
 typedef int32_t emu_s32;
 typedef uint64_t emu_u64;
@@ -33,6 +36,7 @@ EMU_INLINE float emu_float(emu_u32 bits) { return (emu_pun){.bits = bits}.value;
 EMU_INLINE float emu_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 EMU_INLINE float emu_sqrt(float x) { return __builtin_sqrtf(x); }
 EMU_INLINE emu_u32 emu_mul_hi(emu_u32 a, emu_u32 b) { return (emu_u32)(((uint64_t)a * b) >> 32); }
+EMU_INLINE emu_u64 emu_mul_hi64(emu_u64 a, emu_u64 b) { return (unsigned __int128)a * b >> 64; }
 #endif
 
 #define EMU_SIGN 0x80000000u

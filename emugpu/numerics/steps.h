@@ -13,6 +13,7 @@ EMU_STEP(step_sub) { return x - y; }
 EMU_STEP(step_mul) { return x * y; }
 /* Adding +0 turns a product of -0 into +0. A positive scalar, given as alpha, only multiplies. */
 EMU_STEP(step_mul_add_zero) { return alpha > 0.0f ? x * y : emu_fma(x, y, 0.0f); }
+EMU_STEP(step_mul_scaled) { return x * (alpha * y); }
 EMU_STEP(step_div) { return x / y; }
 EMU_STEP(step_min) { return y < x ? y : x; }
 EMU_STEP(step_max) { return x < y ? y : x; }
@@ -90,6 +91,13 @@ EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
     X(step_clip_v2) X(step_bounded_relu) X(step_sqrt) X(step_exp) X(step_log) X(step_tanh) \
     X(step_pow) X(step_elu) X(step_logistic) X(step_swish) X(step_soft_relu) \
     X(step_logsigmoid) X(step_mish) X(step_hardsigmoid) X(step_hardswish) \
-    X(step_gelu_tanh) X(step_gelu_erf) X(step_mul_add_zero) X(step_attach_scale)
+    X(step_gelu_tanh) X(step_gelu_erf) X(step_mul_add_zero) X(step_attach_scale) \
+    X(step_mul_scaled) X(step_igc_exp) X(step_igc_logistic) X(step_igc_swish) \
+    X(step_igc_gelu_tanh) X(step_igc_gelu_erf) X(step_igc_linear) X(step_igc_hardsigmoid) \
+    X(step_igc_hardswish) \
+    X(step_xe_min) X(step_xe_max) X(step_xe_relu) X(step_xe_hardsigmoid) X(step_xe_hardswish) \
+    X(step_xe_exp) X(step_xe_log) X(step_xe_elu) X(step_xe_logistic) X(step_xe_swish) \
+    X(step_xe_gelu_tanh) X(step_xe_tanh) X(step_xe_soft_relu) X(step_xe_mish) \
+    X(step_xe_gelu_erf) X(step_xe_pow)
 
 #endif

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 from emugpu.devices.device import Device
 from emugpu.planning.overrides import Overrides
 from emugpu.planning.time_model import TimeModel
+from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.evidence import Evidence, EvidenceLevel
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
@@ -40,6 +41,8 @@ class Library:
     """In the order in which they are tried. The reference kernel follows the last of them."""
     reference_evidence: Callable[[Device], Evidence]
     """How well the bits are known when the reference kernel runs."""
+    own_reference: Callable[[Problem, Device], tuple[Arithmetic, Evidence] | None] = lambda *_: None
+    """Its own reference kernel's arithmetic, for the problems for which that is known."""
     best_evidence: Callable[[Device], EvidenceLevel] = lambda device: "modelled"
     """The strongest level that a plan on the device can have."""
     time_model: TimeModel = field(default_factory=TimeModel)
@@ -52,8 +55,6 @@ class Library:
     """The planner that a strategy's `catalogue_id` refers to."""
     catalogue_ids: Callable[[Plan], Iterable[int]] = lambda plan: ()
     """The catalogue's kernels that could run a plan's problem, for `tune` to compare."""
-    real_obstacles: FindObstacles = lambda problem, device: ()
-    """Why the real library would run its reference kernel where the planners add a second pass."""
     has_stand_in_kernels: bool = False
     """Whether emugpu's OpenCL kernels stand in for the library's on a GPU that it has none for."""
     successor: str | None = None

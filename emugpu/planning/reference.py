@@ -40,12 +40,14 @@ class ReferencePlanner:
         return iter(())
 
     def plan(self, problem: Problem, device: Device, overrides: Overrides) -> Plan:
-        arithmetic = _arithmetic(GemmDesc(problem), self.library.saturates_fp8)
+        arithmetic, evidence = self.library.own_reference(problem, device) or (
+            _arithmetic(GemmDesc(problem), self.library.saturates_fp8),
+            self.library.reference_evidence(device),
+        )
         why = "each work-item strides over 4x2 tiles of the result"
         plan = Plan(
             problem, device, device, "ref_matmul", arithmetic, *_schedule(problem, device), why
         )
-        evidence = self.library.reference_evidence(device)
         return with_overrides(replace(plan, evidence=evidence), overrides)
 
 

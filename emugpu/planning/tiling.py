@@ -9,7 +9,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.strategy import Strategy, split_k_fields
 from emugpu.errors import Unsupported
 from emugpu.planning.overrides import Overrides, SplitK
-from emugpu.plans.launches import TiledLaunches
+from emugpu.plans.launches import TiledLaunches, WorkSizes
 from emugpu.plans.limits import exceeded_limit
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level
@@ -18,13 +18,13 @@ from emugpu.problem.problem import beta_of
 MAX_SPLIT = 2**16
 
 
-def with_launches(plan: Plan) -> Plan:
+def with_launches(plan: Plan, enqueued: WorkSizes | None = None) -> Plan:
     """The plan with the launches that its tiled strategy needs. Run-time dims give none."""
     if plan.problem.has_runtime_dims:
         return plan
     block_k = plan.arithmetic.block_k
     strategy = replace(plan.strategy, block_k=block_k)
-    launches = TiledLaunches(plan.gemm, strategy, block_k, beta_of(plan.problem))
+    launches = TiledLaunches(plan.gemm, strategy, block_k, beta_of(plan.problem), enqueued)
     return replace(plan, strategy=strategy, launches=launches)
 
 

@@ -19,6 +19,12 @@ Blocks = Literal["all", "first", "later", "last"]
 Rounding = Literal["f32", "tf32", "f16", "bf16"]
 """A format to round to, with ties to even. `emu_round_<name>` in `numerics/` does it."""
 
+TRANSCENDENTAL = {
+    *("exp", "log", "tanh", "pow", "elu", "logistic", "swish", "soft_relu", "logsigmoid", "mish"),
+    *("gelu_tanh", "gelu_erf"),
+}
+"""The steps that a GPU only approximates."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -37,6 +43,11 @@ class Step:
     beta: float = 0.0
     blocks: Blocks = "all"
     alpha_from: tuple[str, ...] = ()
+
+    @property
+    def function(self) -> str:
+        """`op`, without a prefix that says whose sequence of instructions computes it."""
+        return self.op.removeprefix("xe_").removeprefix("igc_")
 
 
 @dataclass(frozen=True)

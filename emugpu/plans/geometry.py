@@ -20,12 +20,12 @@ class ThreadTile(NamedTuple):
 
 
 def group_grid(launch: Launch) -> Range3:
-    x, y, z = (size // local for size, local in zip(launch.gws, launch.lws, strict=True))
+    x, y, z = (size // local for size, local in zip(*launch.grid, strict=True))
     return x, y, z
 
 
 def threads_per_group(strategy: Strategy, launch: Launch) -> int:
-    return ceil_div(math.prod(launch.lws), strategy.subgroup_size)
+    return ceil_div(math.prod(launch.grid.lws), strategy.subgroup_size)
 
 
 def groups_per_wave(hw_threads: int, strategy: Strategy, launch: Launch) -> int:
@@ -41,12 +41,12 @@ def along_m_and_n(strategy: Strategy, along_0: int, along_1: int) -> tuple[int, 
 def group_shape(strategy: Strategy, launch: Launch) -> tuple[int, int]:
     """How many tiles one work-group has along m and along n."""
     lanes = 1 if strategy.kind == "rows" else strategy.subgroup_size
-    return along_m_and_n(strategy, launch.lws[0] // lanes, launch.lws[1])
+    return along_m_and_n(strategy, launch.grid.lws[0] // lanes, launch.grid.lws[1])
 
 
 def place_in_group(strategy: Strategy, launch: Launch, thread: int) -> tuple[int, int]:
     """Where along m and n a thread of a tiled launch lies in its work-group."""
-    y, x = divmod(thread, launch.lws[0] // strategy.subgroup_size)
+    y, x = divmod(thread, launch.grid.lws[0] // strategy.subgroup_size)
     return along_m_and_n(strategy, x, y)
 
 
@@ -55,16 +55,16 @@ def tiles_of_thread(
 ) -> Iterator[ThreadTile]:
     """The thread's one tile in a tiled launch, or all its work-items' tiles in a reference one."""
     lanes = strategy.subgroup_size
-    items = range(thread * lanes, min((thread + 1) * lanes, math.prod(launch.lws)))
+    items = range(thread * lanes, min((thread + 1) * lanes, math.prod(launch.grid.lws)))
     if strategy.kind == "rows":
         for item in items:
-            yield _tile(strategy, launch, group[2], 0, group[1] * launch.lws[1] + item)
+            yield _tile(strategy, launch, group[2], 0, group[1] * launch.grid.lws[1] + item)
     elif strategy.kind == "strided":
         along_m = ceil_div(launch.size_m, strategy.unroll_m)
         along_n = ceil_div(launch.size_n, strategy.unroll_n)
         for item in items:
-            first = group[0] * launch.lws[0] + item
-            for number in range(first, gemm.batch * along_m * along_n, launch.gws[0]):
+            first = group[0] * launch.grid.lws[0] + item
+            for number in range(first, gemm.batch * along_m * along_n, launch.grid.gws[0]):
                 batch, rest = divmod(number, along_m * along_n)
                 if is_transposed(gemm.problem.dst):
                     yield _tile(strategy, launch, batch, rest // along_n, rest % along_n)
@@ -92,7 +92,7 @@ def owner_of(
     if strategy.kind == "rows":
         return (group_m, group_n, batch), local_n // strategy.subgroup_size
     x, y = along_m_and_n(strategy, local_m, local_n)
-    thread = x + y * (launch.lws[0] // strategy.subgroup_size)
+    thread = x + y * (launch.grid.lws[0] // strategy.subgroup_size)
     return (*along_m_and_n(strategy, group_m, group_n), batch), thread
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import NamedTuple, overload
 
 from emugpu.devices.strategy import Strategy, uses_slm
 from emugpu.errors import Unsupported
@@ -22,9 +22,20 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
+class WorkSizes(NamedTuple):
+    """OpenCL's global and local work sizes."""
+
+    gws: Range3
+    lws: Range3
+
+
 @dataclass(frozen=True)
 class Launch:
-    """One kernel launch: a block of C in every batch entry, for one block of k. Column-major."""
+    """One kernel launch: a block of C in every batch entry, for one block of k. Column-major.
+
+    `gws` and `lws` are what the library enqueues. If that is not one thread for each tile of C, as
+    with a split-K or persistent work-groups, `tile_grid` has the sizes that would be.
+    """
 
     start_m: int
     start_n: int
@@ -39,19 +50,27 @@ class Launch:
     last_k_block: bool
     gws: Range3
     lws: Range3
+    tile_grid: WorkSizes | None = None
+
+    @property
+    def grid(self) -> WorkSizes:
+        """The sizes from which emugpu's back ends find each thread's outputs."""
+        return self.tile_grid or WorkSizes(self.gws, self.lws)
 
 
 @dataclass(frozen=True, repr=False)
 class TiledLaunches(Sequence[Launch]):
     """The launches of oneDNN's loop over blocks: k outermost, then m, then n.
 
-    They are made on demand, since a long k gives very many.
+    They are made on demand, since a long k gives very many. `enqueued` is the library's own size of
+    every launch, if it is known not to follow from the tiles.
     """
 
     gemm: GemmDesc
     strategy: Strategy
     block_k: int
     beta: float
+    enqueued: WorkSizes | None = None
 
     @property
     def block_m(self) -> int:
@@ -90,7 +109,8 @@ class TiledLaunches(Sequence[Launch]):
         gemm = self.gemm
         i, j, h = index_m * self.block_m, index_n * self.block_n, index_k * self.block_k
         size_m, size_n = min(self.block_m, gemm.m - i), min(self.block_n, gemm.n - j)
-        gws, lws = work_sizes(self.strategy, size_m, size_n, gemm.batch)
+        grid = work_sizes(self.strategy, size_m, size_n, gemm.batch)
+        gws, lws = self.enqueued or grid
         return Launch(
             start_m=i,
             start_n=j,
@@ -105,6 +125,7 @@ class TiledLaunches(Sequence[Launch]):
             last_k_block=gemm.k - h <= self.block_k,
             gws=gws,
             lws=lws,
+            tile_grid=None if (gws, lws) == grid else grid,
         )
 
     def __repr__(self) -> str:
@@ -112,7 +133,7 @@ class TiledLaunches(Sequence[Launch]):
         return f"[{', '.join(shown)}{f', ... {len(self)} in all' if len(self) > 3 else ''}]"
 
 
-def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> tuple[Range3, Range3]:
+def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> WorkSizes:
     """OpenCL's global and local work sizes for one block of C."""
     threads = [ceil_div(size_m, strategy.unroll_m), ceil_div(size_n, strategy.unroll_n)]
     group = [strategy.wg_m, strategy.wg_n]
@@ -127,7 +148,7 @@ def work_sizes(strategy: Strategy, size_m: int, size_n: int, batch: int) -> tupl
         else:
             group[dim] = threads[dim]
     lanes = strategy.subgroup_size
-    return (lanes * threads[0], threads[1], batch), (lanes * group[0], group[1], 1)
+    return WorkSizes((lanes * threads[0], threads[1], batch), (lanes * group[0], group[1], 1))
 
 
 def whole_launch(gemm: GemmDesc, beta: float, gws: Range3, lws: Range3) -> tuple[Launch, ...]:

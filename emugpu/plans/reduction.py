@@ -18,7 +18,8 @@ class Level:
     with their length rounded up to a `multiple`. `cuts` replaces all three fields by the positions
     at which partitions begin. The next level divides each partition again. After the last level,
     each is accumulated sequentially from +0. So a reduction tree is several levels of two
-    partitions.
+    partitions. With a `remainder` of (unroll, step), what follows the range's last whole unroll is
+    cut every step, and not every `chunk`.
 
     **The combine step.** With t a partial sum, and x initialised to what `onto` names:
 
@@ -28,7 +29,8 @@ class Level:
         x = x + t in f32, rounded to `type`       # for s32, t is rounded and the sum wraps
 
     `fused` makes the last scale and the addition one fused multiply-add. A `type` of None keeps t's
-    type. If `onto` is "nothing", the first t becomes x. An empty partition gives +0.
+    type. If `onto` is "nothing", the first t becomes x. An empty partition gives +0. With a
+    `beta`, the first addition is the fused multiply-add x = x * beta + t.
 
     `among` says who computes the partitions on the GPU: one "thread", the "threads" of a work-group
     through local memory, or several work-"groups" through global memory. `race` says which partial
@@ -40,11 +42,13 @@ class Level:
     chunk: int | None = None
     multiple: int = 1
     cuts: tuple[int, ...] | None = None
+    remainder: tuple[int, int] | None = None
     scales: tuple[str, ...] = ()
     fused: bool = False
     stored_as: DType | None = None
     type: DType | None = None
     onto: Literal["nothing", "zero", "dst"] = "nothing"
+    beta: float = 1.0
     among: Literal["thread", "threads", "groups"] = "thread"
     race: Literal["none", "all", "after_first"] = "none"
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -100,10 +100,13 @@ def program_of(
         if level.race != "none" and reduction.race_seed is not None:
             fixed, salt = int(level.race == "after_first"), (reduction.race_seed, box, position)
             parts[fixed:] = sorted(parts[fixed:], key=lambda part: _shuffled(salt, part[0]))
-        for number, part in parts:
+        later = level if level.beta == 1 else replace(level, beta=1.0)
+        for place, (number, part) in enumerate(parts):
             flatten(part, levels[1:])
             first_k = int(part[0]) if len(part) else 0
-            instructions.append(Combine(level, part_type, type_, first_k, number))
+            instructions.append(
+                Combine(later if place else level, part_type, type_, first_k, number)
+            )
 
     flatten(range(size_k), reduction.levels if region is None else region.levels)
     return ReductionProgram(tuple(instructions), _listed(accumulations))
@@ -117,10 +120,14 @@ def _parts(indices: _Indices, level: Level) -> Iterator[_Indices]:
     """Each partition's k indices. Only one empty partition is given: a second +0 adds nothing."""
     size = len(indices)
     if level.cuts is not None:
-        edges = (0, *(cut for cut in level.cuts if 0 < cut < size), size)
+        edges = (0, *(cut for cut in level.cuts if cut < size), size)
         yield from (indices[begin:end] for begin, end in pairwise(edges))
         return
     chunk = level.chunk or round_up(max(ceil_div(size, level.parts or 1), 1), level.multiple)
+    if level.remainder is not None and (tail := size % level.remainder[0]):
+        starts = (*range(0, size - tail, chunk), *range(size - tail, size, level.remainder[1]))
+        yield from (indices[begin:end] for begin, end in pairwise((*starts, size)))
+        return
     chunks = ceil_div(size, chunk)
     parts = level.parts or max(chunks, 1)
     _check_count(min(parts, chunks))

@@ -100,11 +100,14 @@ def _level_text(level: Level) -> str:
     else:
         text = f"{level.parts} {noun}{'s' * (level.parts > 1)}"
         text += f" that take k in chunks of {level.chunk}" * bool(level.chunk)
+    if level.remainder is not None:
+        text += ", or every {1} after the last multiple of {0}".format(*level.remainder)
     if level.among != "thread":
         text = f"split-K {_SHARED_AMONG[level.among]}, {text}"
     how = [f"times the {name.replace('_', ' ')}" for name in level.scales]
     how += [f"stored as {level.stored_as}"] * bool(level.stored_as)
-    onto = " to the old dst" * (level.onto == "dst") + f" in {level.type}" * bool(level.type)
+    onto = " to the old dst" * (level.onto == "dst") + f" times {level.beta:g}" * (level.beta != 1)
+    onto += f" in {level.type}" * bool(level.type)
     how.append(f"added{onto} {_ORDERS[level.race]}")
     return f"{text} ({', '.join(how)})"
 

@@ -67,10 +67,11 @@ def test_codes_round_to_f16_under_every_scale(rng, cpu_paths, reach, transposed)
     identity = np.eye(k, dtype=np.float16)
     with np.errstate(over="ignore", invalid="ignore"):
         factors = ((codes - points) * scales.astype(np.float64)).astype(np.float16)
-        expected = np.einsum("ik,kj", identity.astype(np.float32), factors.astype(np.float32))
+        expected = -np.einsum("ik,kj", identity.astype(np.float32), factors.astype(np.float32))
     options = {
         "scales": {"weights": emugpu.Grouped(np.tile(scales, (2, 1)), (k // 2, 1))},
         "zero_points": {"weights": points},
+        "output_scale": -1,  # oneDNN 3 has none, so emugpu keeps to a fast kernel
         "device": "arc-b580",
         "dtype": "f32",
     }

@@ -21,6 +21,7 @@ from numpy.lib.stride_tricks import as_strided
 import emugpu
 from emugpu.api.describe import describe
 from emugpu.api.request import collect
+from emugpu.planning.onednn3.describe import matmul_of, zero_point_type
 from emugpu.problem.dtypes import as_dtype
 from emugpu.problem.post_ops import condition_name, post_op_name
 from emugpu.problem.tags import dense_strides
@@ -168,19 +169,20 @@ class Matmul:
         if attrs.output_scale or attrs.dropout or attrs.rounding or attrs.dynamic_scale:
             raise NotImplementedError("no output scale, dropout, rounding or dynamic scale")
         handle = self._own("primitive_attr", "primitive_attr_create")
-        fpmath = FPMATH[attrs.fpmath or "strict"]
-        to_int = self.problem.src.type.is_float and not self.problem.weights.type.is_float
+        problem, fpmath = self.problem, FPMATH[matmul_of(self.problem).fpmath]
+        to_int = problem.src.type.is_float and not problem.weights.type.is_float
         _call("primitive_attr_set_fpmath_mode_v2", handle, fpmath, int(to_int))
         accumulation = ACCUMULATION[attrs.accumulate or "strict"]
         _call("primitive_attr_set_accumulation_mode", handle, accumulation)
         _call("primitive_attr_set_deterministic", handle, int(attrs.deterministic))
         for name, param in attrs.params().items():
             tensor, kind = name.split("_", 1)
-            groups = [param.group(axis) or 1 for axis in (-2, -1)] if param.has_groups else []
-            layout = (_mask(param.desc), len(groups), _dims(groups), TYPES[param.desc.type])
+            type_ = param.desc.type if kind == "scale" else zero_point_type(problem, tensor)
+            mask, groups = _mask_and_groups(name, param, getattr(problem, tensor).shape)
+            layout = (mask, len(groups), _dims(groups), TYPES[type_])
             _call(f"primitive_attr_set_{kind}s", handle, ARGUMENTS[tensor], *layout)
             self._numbers[name] = ARGUMENTS[tensor] | (SCALES if kind == "scale" else ZERO_POINTS)
-            self._descs[name] = emugpu.TensorDesc(param.desc.shape, param.desc.type)
+            self._descs[name] = emugpu.TensorDesc(param.desc.shape, type_)
         post_ops = self._own("post_ops", "post_ops_create")
         for index, op in enumerate(attrs.post_ops):
             self._append(post_ops, index, op)
@@ -214,6 +216,16 @@ class Matmul:
 
 def _mask(desc):
     return sum(1 << axis for axis, size in enumerate(desc.shape) if size > 1)
+
+
+def _mask_and_groups(name, param, shape):
+    """As in frameworks, anything but a plain vector is grouped, over whole dims if need be."""
+    mask, rank = _mask(param.desc), len(shape)
+    vector = 1 << rank - 2 if name == "src_scale" else 1 << rank - 1
+    if mask in (0, vector) and not param.has_groups:
+        return mask, []
+    batch = (1 << rank - 2) - 1 if mask % (1 << rank - 2) else 0
+    return batch | 3 << rank - 2, [param.group(axis) or shape[axis] for axis in (-2, -1)]
 
 
 def _view(elements, desc):

@@ -79,7 +79,7 @@ def test_bad_devices(name, error, message):
         (lambda: linear(64, 512, 512, device="a100"), "published", "an H100's"),
         (lambda: linear(64, 512, 512, device="h100+onednn-2.3"), "modelled", "no vendor"),
         (lambda: linear(64, 512, 512, device="max-1550"), "modelled", "is assumed to work"),
-        (lambda: linear(4160, 64, 4096, device="arc-a770"), "assumed", "all of k in order"),
+        (lambda: linear(4160, 64, 4096, device="arc-a770"), "modelled", "machine code"),
     ],
 )
 def test_the_evidence_names_what_is_not_measured(plan, level, note):
@@ -132,11 +132,11 @@ def test_run_time_dims(device):
 
 
 def test_a_problem_outside_the_selection_spec_runs_and_says_so():
-    a, options = np.ones((16, 32), np.int8), {"device": "arc-b580", "zero_points": {"src": 3}}
-    assert np.all(emugpu.matmul(a, a.T, **options) == -64)
+    a, options = np.ones((16, 32), np.int8), {"device": "arc-b580", "output_scale": 3}
+    assert np.all(emugpu.matmul(a, a.T, **options) == 96)
     evidence = emugpu.plan(a, a.T, **options).evidence
     assert evidence.level == "assumed"
-    assert "not modelled for the src zero point" in " ".join(evidence.notes)
+    assert "not modelled for the output scale" in " ".join(evidence.notes)
 
 
 def test_the_plan_shows_the_runners_up():

@@ -105,7 +105,7 @@ def test_stacked_rows_cost_what_one_matrix_does_and_cold_weights_more(device):
 def test_an_edit_that_changes_no_launch_changes_no_time(device):
     stock = linear(2048, 2048, 2048, "f32", device)
     edited = linear(2048, 2048, 2048, "f32", device, strategy=replace(stock.strategy, block_m=8192))
-    assert list(edited.launches) == list(stock.launches)
+    assert [x.grid for x in edited.launches] == [x.grid for x in stock.launches]
     assert edited.predict() == stock.predict()
 
 

@@ -102,7 +102,7 @@ def _coverage(plan: Plan, launch: Launch) -> tuple[range, list[range], tuple[int
         groups, threads = along_m_and_n(strategy, x, y), group_shape(strategy, launch)
         unrolls = strategy.unroll_m, strategy.unroll_n
     elif strategy.kind == "rows":
-        groups, threads, unrolls = (x, y), (strategy.unroll_m, launch.lws[1]), (1, 1)
+        groups, threads, unrolls = (x, y), (strategy.unroll_m, launch.grid.lws[1]), (1, 1)
     else:  # Work-items stride over the tiles, so any number of them covers every one.
         groups, threads, unrolls = (min(x, 1), 1), (launch.size_m, launch.size_n), (1, 1)
         batch = gemm.batch

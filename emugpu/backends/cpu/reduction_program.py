@@ -117,9 +117,11 @@ def _combine_rule(instruction: Init | Combine, numbers: Numbers) -> Record:
     from_s32 = of_integers and bool(not in_integers or level.scales or stored_as)
     to_s32 = in_integers and (from_s32 or not of_integers)
     add = "add_s32" if in_integers else "add" if stored_as else None
+    add = add if level.beta == 1 else "fused_scale"
     return {
         "starts_from_dst": level.onto == "dst",
         "initial": -0.0 if level.onto == "nothing" and not in_integers else 0.0,
+        "beta": level.beta,
         "sums_integers": in_integers,
         "from_s32": from_s32,
         "fused": level.fused,

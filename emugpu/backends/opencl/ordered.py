@@ -63,7 +63,7 @@ def schedule(plan: Plan, dialect: Dialect, placements: Placements) -> Schedule:
         yield Command("pack", whole_spans(plan), *sizes, (*values, 0))
         for launch in plan.launches:
             block = table.blocks[launch.start_k == 0, launch.last_k_block]
-            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, (*values, block))
+            yield Command("gemm", spans_of(launch), *launch.grid, (*values, block))
 
     info = pack_call_info(plan, placements, operands, with_scalars=False)
     return Schedule(source, info, commands, 4 * words, bytes(table), min_buffers=operands)

@@ -128,4 +128,5 @@ def level_words(
         *(_INDEXED_LIKE.get(name, 2) for name in level.scales),
         *unused,
         _NEGATIVE_ZERO if level.onto == "nothing" and type_.is_float else 0,
+        int(np.float32(level.beta).view(np.int32)),
     )

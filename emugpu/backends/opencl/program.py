@@ -103,7 +103,7 @@ def _require_limits(session: Session, plan: Plan, schedule: Schedule) -> None:
     """Check the real device's limits. Planning checked only those of `plan.target`."""
     device = session.device
     for need, limit, unit in (
-        (math.prod(plan.launches[0].lws), device.max_work_group_size, "work-items"),
+        (math.prod(plan.launches[0].grid.lws), device.max_work_group_size, "work-items"),
         (schedule.local_bytes, device.local_mem_size, "bytes of local memory"),
         (schedule.sums_per_group, _MOST_SUMS_PER_GROUP, "outputs"),
     ):

@@ -36,7 +36,7 @@ def schedule(plan: Plan, dialect: Dialect, placements: Placements, kernel: Kerne
     def commands() -> Iterator[Command]:
         yield from packing.commands
         for launch in plan.launches:
-            yield Command("gemm", spans_of(launch), launch.gws, launch.lws, packing.descs)
+            yield Command("gemm", spans_of(launch), *launch.grid, packing.descs)
 
     keeps_bytes = accumulator_kind(plan, kernel) == "DOT4"
     itemsize = 1 if keeps_bytes else plan.arithmetic.accumulator.itemsize

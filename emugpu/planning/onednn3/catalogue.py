@@ -83,7 +83,18 @@ class CatalogueEntry:
     k_align: int
     interleave: int
     block_k: int
+    built_wg_n: int
+    built_wg_k: int
+    built_wg_expand: int
+    built_grf: int
+    keeps_walk: bool
+    first_dim: str
     walk: str
+    persistent: bool
+    warms_tlb: bool
+    k_unroll: int
+    k_repack: int
+    repacks_whole: bool
 
 
 _READERS: dict[str, Any] = {

@@ -51,8 +51,7 @@ def grid_of(entry: CatalogueEntry, query: Query) -> Grid:
         groups_n = round_up(groups_n, 64 // query.dst_bytes)
     per_group = wg_m * wg_n * entry.wg_expand * (1 if entry.k_stream else entry.wg_k)
     threads = groups_m * groups_n * per_group * query.matmul.batch
-    capacity = gpu.eus * ((896 if gpu.hw == "xe_lp" else 1024) // entry.grf)
-    wave = per_group * max(gpu.eus // gpu.eus_per_core, 1)
+    capacity, wave = gpu.capacity(entry.grf), per_group * gpu.cores
     return Grid(groups_m, groups_n, wg_m, wg_n, threads, capacity, wave, -(-capacity // wave))
 
 
@@ -103,7 +102,7 @@ def _best_global(entry: CatalogueEntry, query: Query, grid: Grid) -> ScoredSplit
     best = _timed(entry, query, grid, threads, global_k0=k0)
     if finer_k0 != k0:  # oneDNN scores the finer split-K as if there were none
         best = _better(best, _timed(entry, query, grid, more_threads))
-    if not query.beta:  # a first launch clears dst
+    if query.beta != 1:  # a first launch clears or scales dst
         clearing = _timed(entry, query._replace(k=0), grid, grid.threads)
         best = best._replace(score=best.score + clearing.score)
     return best
@@ -114,7 +113,8 @@ def _best_stream(entry: CatalogueEntry, query: Query, grid: Grid) -> ScoredSplit
     best = _timed(entry, query, grid, threads)
     if best.wg_k > 1:
         best = _better(best, _timed(entry, query, grid, threads, alone=True))
-    if query.matmul.batch > 1 or threads % capacity == 0 or (deterministic and threads <= capacity):
+    is_even = threads % capacity == 0
+    if query.matmul.batch_dims or is_even or (deterministic and threads <= capacity):
         return best
     streamed = _timed(entry, query, grid, threads, stream=True)
     if not streamed.score < best.score:
@@ -163,14 +163,15 @@ def _timed(
         if not atomic:
             size_k = k0 = max(round_up(-(-k // wg_k), entry.k_step), 2 * entry.k_step)
     finishes = query.converts or bool(query.matmul.epilogue)
-    per_output = entry.Mc if not query.beta or (entry.auto_atomic and not finishes) else entry.Mcu
+    only_stores = not query.beta or (query.beta == 1 and entry.auto_atomic and not finishes)
+    per_output = entry.Mc if only_stores else entry.Mcu
     if atomic:
         finishes = finishes and entry.fused_post
         if finishes and entry.fused_beta:
             fixed += entry.Cb1
         elif finishes:
             per_output += entry.Mcu
-        if entry.fused_beta and (finishes or not query.beta):
+        if entry.fused_beta and (finishes or query.beta != 1):
             fixed += entry.Cb0
 
     wave, resident = grid.wave, grid.waves_resident

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 
 from emugpu.devices.device import Device
-from emugpu.planning.onednn3.query import Gpu, Matmul
+from emugpu.planning.onednn3.layout import gemm_rank, layout_of, merged
+from emugpu.planning.onednn3.query import Gpu, Input, Matmul
 from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped
-from emugpu.problem.dtypes import FP8, DType
-from emugpu.problem.gemm_desc import GemmDesc, folds_batch
-from emugpu.problem.post_ops import Binary, Eltwise, Sum
-from emugpu.problem.problem import Problem
-from emugpu.problem.tensor import varying_dims
-
-_GROUPED = (*INPUT_SCALES, "src_zero_point", "weights_zero_point")
+from emugpu.problem.attributes import Param
+from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Eltwise, Sum
+from emugpu.problem.problem import Problem, beta_of
 
 
 def gpu_of(device: Device) -> Gpu:
@@ -22,63 +20,67 @@ def gpu_of(device: Device) -> Gpu:
 
 
 def matmul_of(problem: Problem) -> Matmul:
-    gemm, attrs, folded = GemmDesc(problem), problem.attrs, folds_batch(problem)
+    attrs, rank = problem.attrs, gemm_rank(problem)
+    dst = merged(problem.dst, rank)
     epilogue = ["scale" for x in INPUT_SCALES if given(problem, x) and not is_grouped(problem, x)]
     epilogue += ["bias"] * (problem.bias is not None)
     epilogue += [{Sum: "sum", Eltwise: "eltwise"}.get(type(op), "binary") for op in attrs.post_ops]
-    groups = _groups(problem)
-    zero_point = attrs.weights_zero_point
+    epilogue += ["dst_scale"] * (attrs.dst_scale is not None)
     return Matmul(
-        src=str(gemm.b_type),
-        weights=str(gemm.a_type),
-        dst=str(gemm.c_type),
-        m=gemm.n * gemm.batch if folded else gemm.n,
-        n=gemm.m,
-        k=gemm.k,
-        batch=1 if folded else gemm.batch,
-        trans_src=gemm.transb and not folded,
-        trans_weights=gemm.transa,
-        fpmath=attrs.fpmath or "strict",
+        src=_input(problem, "src", rank),
+        weights=_input(problem, "weights", rank),
+        dst=dst.type,
+        dst_layout=layout_of(dst),
+        m=dst.shape[-2],
+        n=dst.shape[-1],
+        k=problem.src.shape[-1],
+        batch=math.prod(dst.shape[:-2]),
+        batch_dims=rank - 2,
+        fpmath=attrs.fpmath or _usual_fpmath(problem),
         accumulate=attrs.accumulate or "strict",
         deterministic=bool(attrs.deterministic),
-        group=min(groups) if groups and min(groups) % 16 == 0 else 0,
-        zero_point_bits=0 if zero_point is None else zero_point.desc.type.bits,
-        zero_point_is_vector=zero_point is not None and bool(varying_dims(zero_point.desc)),
         epilogue=tuple(epilogue),
-        bias_type=None if gemm.bias_type is None else str(gemm.bias_type),
+        beta=beta_of(problem),
+        has_dst_zero_point=attrs.dst_zero_point is not None,
     )
 
 
-def beyond_scope(problem: Problem) -> Iterator[str]:
-    """The features of the problem for which emugpu's choice of kernel was not checked."""
-    attrs, src, weights = problem.attrs, problem.src.type, problem.weights.type
-    decompresses = src.is_float and src.bits >= 16 and weights.bits < 16
-    plain = src == weights or (src.is_8bit and weights.is_8bit) or {src, weights} <= set(FP8)
-    types = (src, weights, problem.dst.type)
-    if not (plain or decompresses) or DType.F4_E2M1 in types or problem.dst.type.bits < 8:
-        yield f"the types {src} x {weights} -> {problem.dst.type}"
-    if weights.bits == 4 and (problem.weights.shape[-1] % 2 or problem.weights.shape[-2] % 2):
-        yield "4-bit weights with an odd size"
-    if sum(size > 1 for size in problem.dst.shape[:-2]) > 1 and not folds_batch(problem):
-        yield "several batch dims"
-    for name in ("output_scale", "dst_scale", "src_zero_point", "dst_zero_point", "dropout"):
-        if getattr(attrs, name) is not None:
-            yield f"the {name.replace('_', ' ')}"
-    if attrs.rounding is not None:
-        yield "stochastic rounding"
-    if attrs.weights_zero_point is not None and not decompresses:
-        yield "the weights' zero point"
-    groups, k = _groups(problem), problem.src.shape[-1]
-    regular = decompresses and len(groups) == 1 and k % min(groups) == min(groups) % 16 == 0
-    sum_scales = [name for name in INPUT_SCALES if is_grouped(problem, name)]
-    if (groups or sum_scales) and (not regular or "src_scale" in sum_scales):
-        yield "these groups"
-    sums = [op for op in attrs.post_ops if isinstance(op, Sum)]
-    if sums not in ([], [Sum()]):
-        yield "a sum with a scale or a zero point, or several sums"
-    if not all(isinstance(op, Sum | Eltwise | Binary) for op in attrs.post_ops):
-        yield "a PRelu or a Select"
+def _usual_fpmath(problem: Problem) -> str:
+    """oneDNN has kernels for fp4 weights only in a 16-bit mode, so a framework would set one."""
+    src = problem.src.type
+    return src if problem.weights.type == DType.F4_E2M1 and src.bits == 16 else "strict"
 
 
-def _groups(problem: Problem) -> set[int]:
-    return {problem.attrs.group_along_k(name) for name in _GROUPED} - {0}
+def _input(problem: Problem, tensor: str, rank: int) -> Input:
+    desc, names = getattr(problem, tensor), (f"{tensor}_scale", f"{tensor}_zero_point")
+    scale, zero_point = (_dims(problem, name) for name in names)
+    k = problem.src.shape[-1]
+    groups = [problem.attrs.group_along_k(x) or k for x in names if is_grouped(problem, x)]
+    group = min(groups, default=0)
+    return Input(
+        desc.type,
+        layout_of(merged(desc, rank)),
+        group if group % 16 == 0 else 0,
+        scale == 2,
+        zero_point,
+        zero_point_type(problem, tensor),
+    )
+
+
+def _dims(problem: Problem, name: str) -> int | None:
+    """0 for a single value, 1 for a vector, and 2 for groups. Batch dims do not count."""
+    param: Param | None = getattr(problem.attrs, name)
+    if param is None:
+        return None
+    return 2 if is_grouped(problem, name) else sum(size > 1 for size in param.desc.shape[-2:])
+
+
+def zero_point_type(problem: Problem, tensor: str) -> DType | None:
+    """One number for weights that are converted is passed in 8 bits, as fast kernels need."""
+    param: Param | None = getattr(problem.attrs, f"{tensor}_zero_point")
+    if param is None:
+        return None
+    converts = tensor == "weights" and problem.weights.type.bits < problem.src.type.bits
+    if converts and param.scalar and param.desc.type.bits != 8:
+        return DType.U8 if problem.weights.type == DType.U8 else DType.S8
+    return param.desc.type

@@ -2,7 +2,8 @@
 
 from emugpu.planning.intel_evidence import reference_evidence
 from emugpu.planning.library import Library
-from emugpu.planning.onednn3 import fallback, gemmstone, systolic
+from emugpu.planning.onednn3 import gemmstone, systolic
+from emugpu.planning.onednn3.reference import real_reference
 from emugpu.planning.onednn3.time_model import GemmstoneTimeModel
 
 ONEDNN_3 = Library(
@@ -10,10 +11,10 @@ ONEDNN_3 = Library(
     title="oneDNN 3.13",
     planners={"systolic": systolic, "gemmstone": gemmstone},
     reference_evidence=reference_evidence,
+    own_reference=real_reference,
     time_model=GemmstoneTimeModel(),
     special_cases=("systolic",),
     catalogue_planner="gemmstone",
     catalogue_ids=gemmstone.suitable_ids,
-    real_obstacles=fallback.obstacles,
     pytorch_backend="xpu",
 )

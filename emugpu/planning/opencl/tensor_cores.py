@@ -120,7 +120,7 @@ def _adds_in_f32(level: Level) -> bool:
 
 
 def _is_chunks(level: Level) -> bool:
-    return level.chunk is not None and level.parts is None and level.cuts is None
+    return level.chunk is not None and (level.parts, level.cuts, level.remainder) == (None,) * 3
 
 
 def _wgmma_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction) -> bool:

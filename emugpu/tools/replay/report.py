@@ -21,9 +21,7 @@ from emugpu.formats.benchdnn.writer import benchdnn_text
 from emugpu.formats.verbose.problems import RuntimeSizedProblem, sized
 from emugpu.formats.verbose.writer import call_fields
 from emugpu.planning.entry import with_sizes
-from emugpu.planning.libraries import library_of
 from emugpu.planning.prediction import predict
-from emugpu.plans.obstacles import join_reasons
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import format_shape
@@ -38,14 +36,7 @@ ReportJson = dict[str, Any]
 def plan_of(logged: Problem | RuntimeSizedProblem, options: Options) -> Plan:
     if isinstance(logged, RuntimeSizedProblem):
         return with_sizes(own_plan(logged.declared, options), logged.problem)
-    device = as_device(options.device)
-    library = library_of(device)
-    if logged.window is not None or not (found := tuple(library.real_obstacles(logged, device))):
-        return own_plan(logged, options)
-    if options.impl not in (None, "ref_matmul"):
-        raise Unsupported(f"{options.impl} declines {logged}: {join_reasons(found)}")
-    reference = own_plan(logged, options._replace(impl="ref_matmul"))
-    return replace(reference, obstacles=((library.catalogue_planner or library.name, found),))
+    return own_plan(logged, options)
 
 
 def build_report(

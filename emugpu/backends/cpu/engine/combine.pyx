@@ -86,5 +86,5 @@ cdef void combine_partial(
     if args.sum == NULL:
         apply_unary(entry, rule.partial_steps[0], partial)
         apply_unary(entry, rule.partial_steps[1], partial)
-        entry.job.kernels.apply(rule.add_step, &total, partial.data, partial.pitch, 0, 0)
+        entry.job.kernels.apply(rule.add_step, &total, partial.data, partial.pitch, rule.beta, 1)
     apply_unary(entry, rule.round_step, &total)

@@ -102,6 +102,7 @@ ctypedef struct CombineRule:
     # are step numbers or NONE. If `add_step` is NONE, the combine kernel does the addition.
     bint starts_from_dst, sums_integers, from_s32, fused
     float initial
+    float beta  # `add_step`'s alpha; its beta is 1
     int src_scale, weights_scale
     bint src_scale_is_first
     int partial_steps[2]

@@ -106,6 +106,7 @@ EMU_INLINE float converted_element(
 typedef struct {
     int type, partial_type, stored_as, onto, fused, scales, scale[MAX_SCALES], along[MAX_SCALES];
     int initial; /* the bits of the sum before any partial sum is added */
+    int beta;    /* the bits of the sum's factor in this addition */
 } Level;
 
 EMU_INLINE float initial_from_dst(Level level, Tensor old, int i, int j) {
@@ -133,5 +134,6 @@ EMU_INLINE float combined(Level level, float x, float t, float fused_scale) {
     if (stays_integer(level)) return emu_float(emu_bits(x) + emu_bits(t));
     t = widen(level.stored_as, narrow(level.stored_as, t));
     if (level.type == TYPE_s32) return emu_float(emu_bits(x) + (uint)emu_to_s32(t * fused_scale));
+    if (as_float(level.beta) != 1.0f) return emu_fma(x, as_float(level.beta), t);
     return widen(level.type, narrow(level.type, level.fused ? emu_fma(t, fused_scale, x) : x + t));
 }

@@ -1,0 +1,72 @@
+"""How well the bits of oneDNN 3.13's implementations are known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from emugpu.devices.device import Device
+from emugpu.planning.intel_evidence import NOT_ON_INTEL, dpas_notes
+from emugpu.planning.onednn3.choice import Choice
+from emugpu.planning.onednn3.hazards import reads_beyond_k
+from emugpu.planning.onednn3.route import Route
+from emugpu.plans.arithmetic import TRANSCENDENTAL, Arithmetic
+from emugpu.plans.evidence import Evidence
+from emugpu.problem.problem import Problem
+from emugpu.problem.tensor import varying_dims
+
+
+def evidence_of(
+    problem: Problem, device: Device, arithmetic: Arithmetic, route: Route | None = None
+) -> Evidence:
+    """That of a generated kernel's `route`, or else of the reference kernel."""
+    how = "the kernel and its arithmetic are tested against oneDNN's machine code, on a virtual GPU"
+    if device.arch == "xe_lp":
+        how = (
+            "the choice of kernel is checked against oneDNN's code; its arithmetic is read from it"
+        )
+    if route is not None and not route.is_real:
+        note = f"a kernel sums and a second pass applies the epilogue, since {route.second_pass}"
+        evidence = Evidence("assumed", (note, *dpas_notes(arithmetic, device), NOT_ON_INTEL))
+    else:
+        evidence = Evidence("modelled", (how, *dpas_notes(arithmetic, device), NOT_ON_INTEL))
+        for doubt in _doubts(problem, device, arithmetic, route):
+            evidence = evidence.weakened("assumed", doubt)
+    if problem.window is not None:
+        evidence = evidence.weakened("assumed", "oneDNN has other kernels for convolutions")
+    if any(x.op != x.function and x.function in TRANSCENDENTAL for x in arithmetic.steps):
+        note = "the GPU's exp, log and reciprocal instructions are assumed to round correctly"
+        evidence = evidence.weakened(evidence.level, note)
+    if arithmetic.reduction.races:
+        note = "atomic sums make the real kernel's bits vary from run to run; see race_seed"
+        evidence = evidence.weakened(evidence.level, note)
+    return evidence
+
+
+def _doubts(
+    problem: Problem, device: Device, arithmetic: Arithmetic, route: Route | None
+) -> Iterator[str]:
+    if functions := sorted({step.op for step in arithmetic.steps} & TRANSCENDENTAL):
+        yield f"how Intel's compiler builds {', '.join(functions)} for this kernel is not modelled"
+    if device.arch == "xe_lp" and (route is None or route.second_pass):
+        yield "what Intel's compiler makes of this kernel's OpenCL C was not checked on Xe-LP"
+    point = problem.attrs.dst_zero_point
+    if route is not None and route.second_pass and point and varying_dims(point.desc):
+        yield "the real second pass reads only the first of dst's zero points"
+    if route is not None and route.choice is not None and route.matmul is not None:
+        yield from _gemmstone_doubts(route.choice, arithmetic)
+
+
+def _gemmstone_doubts(choice: Choice, arithmetic: Arithmetic) -> Iterator[str]:
+    matmul = choice.query.matmul
+    is_late = any(map(matmul.subtracts_late, (matmul.src, matmul.weights)))
+    if is_late and choice.accumulator.is_float:
+        yield "the real kernel applies this zero point to its float sums, and not to the input"
+    if reads_beyond_k(choice):
+        yield "the real kernel's result depends on the byte after the weights"
+    if choice.entry.c_interleave and arithmetic.reduction.exceptions:
+        yield "this kernel's tiles are not rectangles, so stream-K splits other outputs than these"
+    is_finished = matmul.has_dst_zero_point or "dst_scale" in matmul.epilogue
+    if choice.split == "global" and choice.entry.k_global and is_finished:
+        yield "the real kernel applies dst's scale and zero point to each work-group's sum"
+    if matmul.has_dst_zero_point and matmul.group:
+        yield "beside groups, the real kernel reads dst's zero point as if it had dst's type"
