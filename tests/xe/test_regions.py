@@ -82,11 +82,12 @@ def test_indirect_operands(arch, rng):
 
 
 @everywhere
-def test_movi_takes_the_register_from_the_first_address(arch, rng):
+@pytest.mark.parametrize("region", ["1,0", "8;8,1"])
+def test_movi_takes_the_register_from_the_first_address(arch, region, rng):
     a, size = random_bits(rng, "ud", 64), register_bytes(arch)
     picks = rng.integers(0, size // 4, 8)
     others = np.array([slot_register(arch, "a"), *rng.integers(0, 100, 7)])
-    text = "mov (8) a0:uw @b:uw\nmovi (8) @c:ud r[a0.0]<1,0>:ud null:ud"
+    text = f"mov (8) a0:uw @b:uw\nmovi (8) @c:ud r[a0.0]<{region}>:ud null:ud"
     slots = run(arch, text, {"a": a, "b": (others * size + 4 * picks).astype("u2")})
     assert_array_equal(slots("c", "ud", 8)[0], a[picks])
 

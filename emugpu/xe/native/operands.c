@@ -37,14 +37,16 @@ static int64_t indirect_start(const xe_thread *thread, const xe_operand *operand
 static int64_t indirect_offset(const xe_thread *thread, const xe_instruction *in,
                                const xe_operand *source, uint32_t lane) {
     const int64_t size = xe_size(source->type);
+    if (in->opcode == XE_MOVI) {
+        /* Whatever the region, the first address gives the register, and the lane's the place. */
+        const int64_t within = thread->kernel->register_bytes - 1;
+        return (indirect_start(thread, source, 0) & ~within) |
+               (indirect_start(thread, source, lane) & within);
+    }
     if (source->file == XE_INDIRECT)
         return indirect_start(thread, source, 0) + xe_element(source, lane) * size;
-    const int64_t at = indirect_start(thread, source, lane / source->width) +
-                       lane % source->width * source->hstride * size;
-    if (in->opcode != XE_MOVI) return at;
-    /* movi takes the register from the first address, and only the place in it from the lane's. */
-    const int64_t within = thread->kernel->register_bytes - 1;
-    return (indirect_start(thread, source, 0) & ~within) | (at & within);
+    return indirect_start(thread, source, lane / source->width) +
+           lane % source->width * source->hstride * size;
 }
 
 void xe_read_lanes(xe_thread *thread, const xe_instruction *in, const xe_operand *source,
