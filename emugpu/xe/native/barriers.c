@@ -10,12 +10,11 @@ static void release_if_complete(xe_group *group, unsigned id) {
         barrier->consumed + excused < barrier->consumers)
         return;
     barrier->produced -= xe_least(barrier->produced, barrier->producers);
-    barrier->consumed = 0;
     for (uint32_t number = 0; number < group->thread_count; number++) {
         xe_thread *thread = &group->threads[number];
-        if (!barrier->has_consumed[number]) continue;
-        barrier->has_consumed[number] = 0;
-        thread->released |= 1u << id;
+        if (!barrier->signals[number]) continue;
+        barrier->consumed -= --barrier->signals[number] == 0;
+        thread->released[id]++;
         if (thread->state == XE_AT_BARRIER) thread->state = XE_READY;
     }
 }
@@ -30,10 +29,7 @@ void xe_signal_barrier(xe_thread *thread, uint32_t payload) {
     barrier->producers = xe_bits(payload, 16, 8);
     barrier->consumers = xe_bits(payload, 24, 8);
     if (role != CONSUMER_ONLY) barrier->produced++;
-    if (role != PRODUCER_ONLY) {
-        barrier->consumed++;
-        barrier->has_consumed[thread->number] = 1;
-    }
+    if (role != PRODUCER_ONLY) barrier->consumed += barrier->signals[thread->number]++ == 0;
     release_if_complete(thread->group, id);
 }
 
@@ -41,8 +37,8 @@ void xe_wait_at_barrier(xe_thread *thread, const xe_instruction *in) {
     if (!(xe_predicate(thread, in) & 1)) return;
     uint64_t id[XE_MAX_LANES];
     xe_read_lanes(thread, in, &in->src[0], id);
-    const uint32_t bit = 1u << id[0] % XE_BARRIERS;
-    if (thread->released & bit) thread->released &= ~bit;
+    uint8_t *released = &thread->released[id[0] % XE_BARRIERS];
+    if (*released) --*released;
     else xe_block(thread, XE_AT_BARRIER);
 }
 

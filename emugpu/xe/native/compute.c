@@ -17,7 +17,7 @@ typedef struct {
     int flag;
 } lane_state;
 
-static int holds(unsigned condition, int below, int equal, int unordered) {
+static int meets_condition(unsigned condition, int below, int equal, int unordered) {
     switch (condition) {
     case XE_EQ: return equal;
     case XE_NE: return !equal;
@@ -30,8 +30,8 @@ static int holds(unsigned condition, int below, int equal, int unordered) {
     }
 }
 
-static int floats_hold(unsigned condition, double a, double b) {
-    return holds(condition, a < b, a == b, a != a || b != b);
+static int compare_floats(unsigned condition, double a, double b) {
+    return meets_condition(condition, a < b, a == b, a != a || b != b);
 }
 
 static int is_comparison(const xe_instruction *in) {
@@ -49,7 +49,7 @@ static void store_float(lane_state *lane, double value) {
         lane->result = xe_float_bits(value, type, lane->control);
         if (in->condition) value = xe_float_value(lane->result, type, lane->control);
     }
-    lane->flag = floats_hold(in->condition, value, 0);
+    lane->flag = compare_floats(in->condition, value, 0);
 }
 
 /* A condition sees the sign of the exact result, and whether the stored one is zero. */
@@ -63,7 +63,7 @@ static void store_integer(lane_state *lane, xe_wide exact) {
     const xe_wide stored = xe_integer_value(lane->result, type);
     lane->flag = in->condition == XE_OV
                      ? xe_integer_value((uint64_t)exact, type) != exact
-                     : holds(in->condition, exact < 0 && stored != 0, stored == 0, 0);
+                     : meets_condition(in->condition, exact < 0 && stored != 0, stored == 0, 0);
 }
 
 static void integer_lane(lane_state *lane) {
@@ -79,14 +79,15 @@ static void integer_lane(lane_state *lane) {
         }
     }
     if (is_comparison(in)) {
-        lane->flag = holds(in->condition, x[0] < x[1], x[0] == x[1], 0);
+        lane->flag = meets_condition(in->condition, x[0] < x[1], x[0] == x[1], 0);
         lane->result = -(uint64_t)lane->flag;
     } else if (in->opcode == XE_SEL) {
-        const int first = in->condition ? holds(in->condition, x[0] < x[1], x[0] == x[1], 0)
-                                        : lane->predicate;
+        const int first = in->condition
+                              ? meets_condition(in->condition, x[0] < x[1], x[0] == x[1], 0)
+                              : lane->predicate;
         store_integer(lane, x[!first]);
     } else if (in->opcode == XE_CSEL) {
-        store_integer(lane, x[!holds(in->condition, x[2] < 0, x[2] == 0, 0)]);
+        store_integer(lane, x[!meets_condition(in->condition, x[2] < 0, x[2] == 0, 0)]);
     } else {
         store_integer(lane, xe_integer_result(in, x, &lane->accumulator));
     }
@@ -96,14 +97,14 @@ static void integer_lane(lane_state *lane) {
 static int chosen_source(const lane_state *lane, const double x[3]) {
     const xe_instruction *in = lane->in;
     if (in->opcode == XE_MOV || in->opcode == XE_MOVI) return 0;
-    if (in->opcode == XE_CSEL) return !floats_hold(in->condition, x[2], 0);
+    if (in->opcode == XE_CSEL) return !compare_floats(in->condition, x[2], 0);
     if (in->opcode != XE_SEL) return -1;
     if (!in->condition) return !lane->predicate;
     /* A minimum or maximum prefers a number to a NaN, and takes -0 to be less than +0. */
     if (x[1] != x[1]) return 0;
     if (x[0] == 0 && x[1] == 0)
-        return !floats_hold(in->condition, copysign(1, x[0]), copysign(1, x[1]));
-    return !floats_hold(in->condition, x[0], x[1]);
+        return !compare_floats(in->condition, copysign(1, x[0]), copysign(1, x[1]));
+    return !compare_floats(in->condition, x[0], x[1]);
 }
 
 static void float_lane(lane_state *lane) {
@@ -118,7 +119,7 @@ static void float_lane(lane_state *lane) {
     if (is_comparison(in)) {
         const int prefers_number = in->opcode == XE_CMPN && x[1] != x[1];
         lane->flag =
-            prefers_number ? in->condition != XE_NE : floats_hold(in->condition, x[0], x[1]);
+            prefers_number ? in->condition != XE_NE : compare_floats(in->condition, x[0], x[1]);
         lane->result = -(uint64_t)lane->flag;
         return;
     }

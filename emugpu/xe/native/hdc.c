@@ -32,15 +32,14 @@ static xe_space surface(const xe_message *message) {
 }
 
 static uint64_t untagged(const joined *j, uint64_t address) {
-    return !j->space.is_flat && xe_bits(j->message->desc, 0, 8) == LOCAL_MEMORY ? address & 0xFFFFFF
-                                                                               : address;
+    return j->space.kind == XE_LOCAL ? address & 0xFFFFFF : address;
 }
 
 /* Lane i of a predicate masks dword i of the block, and of each further `lanes` dwords. */
 static int block(joined *j, int writes, uint64_t address, size_t size) {
     const xe_message *message = j->message;
     if (!writes && !message->response) return 1;
-    if (!j->header_bytes || j->space.is_unbound) return 0;
+    if (!j->header_bytes || j->space.kind == XE_NO_SPACE) return 0;
     if (size > (writes ? j->size - j->header_bytes : message->response_bytes)) return 0;
     const uint32_t lanes = message->in->lanes;
     const int is_masked = message->in->predicate && message->enabled != xe_all_lanes(lanes);
@@ -65,11 +64,11 @@ static size_t block_bytes(uint32_t desc, int in_hwords) {
 /* `scale` is the unit of an address. */
 static int scattered(joined *j, xe_scattered access, unsigned scale) {
     const xe_message *message = j->message;
-    const unsigned lanes = message->in->lanes, address_size = j->space.is_flat ? 8 : 4;
+    const unsigned lanes = message->in->lanes, address_size = j->space.kind == XE_FLAT ? 8 : 4;
     const unsigned padded = (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
     const size_t data_at = j->header_bytes + padded * address_size;
     if (data_at > j->size || (j->header_bytes && message->in->function == XE_DC1)) return 0;
-    if (j->space.is_unbound) return 0;
+    if (j->space.kind == XE_NO_SPACE) return 0;
     const uint64_t base = j->header_bytes ? xe_bytes_at(j->payload + 8, 4) : 0;
     for (unsigned lane = 0; lane < lanes; lane++) {
         const uint64_t address =
@@ -97,7 +96,7 @@ static int atomic(joined *j, int is_float) {
     static const uint8_t FLOATS[16] = {0, XE_FMAX, XE_FMIN, XE_FCAS, XE_FADD, XE_FSUB};
     const uint32_t desc = j->message->desc;
     const enum xe_atomic operation = (is_float ? FLOATS : INTEGERS)[xe_bits(desc, 8, 4)];
-    const unsigned size = j->space.is_flat && !is_float && xe_bits(desc, 12, 1) ? 8 : 4;
+    const unsigned size = j->space.kind == XE_FLAT && !is_float && xe_bits(desc, 12, 1) ? 8 : 4;
     return operation &&
            scattered(j, (xe_scattered){XE_ATOMIC, operation, .size = size, .components = 1}, 1);
 }
@@ -131,7 +130,7 @@ static int dc1(joined *j, uint32_t desc, unsigned type) {
                    writes = xe_bits(type, 3, 1);
     const size_t size = block_bytes(desc, xe_bits(desc, 11, 2) == 3);
     if (type >= A64_GATHER && type != FLOAT_ATOMIC)
-        j->space = (xe_space){.is_flat = 1, .is_global = 1};
+        j->space = (xe_space){.kind = XE_FLAT, .is_global = 1};
     switch (type) {
     case SURFACE_READ:
     case SURFACE_WRITE:

@@ -10,22 +10,22 @@ static const double GRACE_SECONDS = 1;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int launches, is_installed;
-static struct sigaction programs;
+static struct sigaction previous; /* the program's own handler */
 static _Atomic double deadline; /* 0 until a signal comes */
 
 static void note_interrupt(int signal, siginfo_t *information, void *context) {
     if (atomic_load(&deadline) == 0) atomic_store(&deadline, emu_seconds() + GRACE_SECONDS);
-    if (programs.sa_flags & SA_SIGINFO) programs.sa_sigaction(signal, information, context);
-    else programs.sa_handler(signal);
+    if (previous.sa_flags & SA_SIGINFO) previous.sa_sigaction(signal, information, context);
+    else previous.sa_handler(signal);
 }
 
 void xe_watch_interrupts(void) {
     pthread_mutex_lock(&lock);
     if (!launches++) {
         atomic_store(&deadline, 0);
-        sigaction(SIGINT, NULL, &programs);
-        is_installed = programs.sa_handler != SIG_DFL && programs.sa_handler != SIG_IGN;
-        struct sigaction own = programs;
+        sigaction(SIGINT, NULL, &previous);
+        is_installed = previous.sa_handler != SIG_DFL && previous.sa_handler != SIG_IGN;
+        struct sigaction own = previous;
         own.sa_flags |= SA_SIGINFO, own.sa_sigaction = note_interrupt;
         if (is_installed) sigaction(SIGINT, &own, NULL);
     }
@@ -38,7 +38,7 @@ void xe_unwatch_interrupts(void) {
     /* The program may have set another handler meanwhile. */
     if (!--launches && is_installed && !sigaction(SIGINT, NULL, &current) &&
         current.sa_sigaction == note_interrupt)
-        sigaction(SIGINT, &programs, NULL);
+        sigaction(SIGINT, &previous, NULL);
     pthread_mutex_unlock(&lock);
 }
 

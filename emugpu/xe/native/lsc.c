@@ -9,7 +9,7 @@ static xe_space space_of(const xe_message *message) {
     const xe_thread *thread = message->thread;
     if (message->in->function == XE_SLM) return xe_local_memory(thread);
     switch (xe_bits(message->desc, 29, 2)) {
-    case FLAT: return (xe_space){.is_flat = 1, .is_global = 1};
+    case FLAT: return (xe_space){.kind = XE_FLAT, .is_global = 1};
     case BINDLESS: return xe_bindless_surface(thread, message->exdesc);
     case SCRATCH: return xe_scratch(thread);
     default: return xe_bound_surface(thread, message->exdesc >> 24);
@@ -90,12 +90,15 @@ int xe_lsc(const xe_message *message) {
         return 0;
 
     access.space = space_of(message);
-    if (access.space.is_unbound) return 0;
+    if (access.space.kind == XE_NO_SPACE) return 0;
     access.data = message->payload[1], access.data_bytes = message->payload_bytes[1];
     read_addresses(message, address_size, lanes, access.addresses);
-    if (operation == LOAD && polls_a_flag(message, &access, count) &&
-        !xe_take_turn(message->thread))
-        return 1;
+    if (operation == LOAD && polls_a_flag(message, &access, count)) {
+        uint64_t flag = 0;
+        if (!xe_take_turn(message->thread)) return 1;
+        xe_read(message->thread, &access.space, access.addresses[0], (uint8_t *)&flag, access.size);
+        xe_note_poll(message->thread, access.addresses, &flag, 1);
+    }
     if (is_block) return block(message, &access, count * access.size);
     access.slot = access.size == 8 ? 8 : 4;
     access.components = has_channels ? xe_bits(desc, 12, 4) : xe_all_lanes(count);

@@ -10,6 +10,7 @@
 #include "executor.h"
 
 enum { XE_MAX_LANES = 32, XE_MAX_THREADS = 255, XE_BARRIERS = 32, XE_BINDINGS = 256 };
+enum { XE_POLLS = 4 };
 
 /* A bindless surface's handle is its number, plus 1, shifted by this. */
 enum { XE_HANDLE_SHIFT = 12 };
@@ -119,10 +120,12 @@ struct xe_thread {
     _Alignas(64) uint8_t registers[XE_REGISTER_BYTES];
     uint32_t pc;
     enum xe_thread_state state;
-    uint32_t released; /* a bit for each barrier that it may pass */
-    uint32_t parked_count;                              /* Each channel is in one entry at most. */
+    uint8_t released[XE_BARRIERS]; /* how often it may pass each barrier */
+    uint32_t parked_count;         /* Each channel is in one entry at most. */
     struct { uint32_t pc, depth, channels; } parked[XE_MAX_LANES];
     uint32_t depth; /* of calls. In a recursion, channels wait at one instruction at many depths. */
+    uint64_t polls[XE_POLLS]; /* hashes of the last things that it read in order */
+    uint32_t poll_count, repeated_polls;
     uint32_t number;
     const xe_kernel *kernel;
     xe_group *group;
@@ -130,10 +133,13 @@ struct xe_thread {
 };
 
 typedef struct {
-    uint32_t produced, consumed, producers, consumers;
+    uint32_t produced, consumed, producers, consumers; /* `consumed` counts each thread once */
     uint32_t counts_ended; /* whether threads that have ended count as arrived */
-    uint8_t has_consumed[XE_MAX_THREADS + 1];
+    uint8_t signals[XE_MAX_THREADS + 1]; /* of each consumer; it may signal again before it waits */
 } xe_barrier;
+
+/* Brent's search for a cycle in a sequence of states. */
+typedef struct { uint64_t count, saved; } xe_cycle_search;
 
 struct xe_group {
     xe_dispatch *dispatch;
@@ -147,13 +153,18 @@ struct xe_group {
     xe_thread *running;
     int loops_left; /* backward branches, before the next thread runs */
     uint64_t changes; /* how often it has changed global memory */
-    uint64_t loops_since_check, loops_since_atomic;
+    uint64_t polls, loops_since_check, loops_in_slice;
+    int is_waiting; /* for another group, by the look of a thread's polls */
+    /* The scheduler's proof that it cannot go on, which holds for one epoch. */
+    xe_cycle_search turns;
+    uint64_t epoch;
+    int is_stuck;
     xe_error error;
     xe_group *next_free;
 };
 
 /* Why a work-group stopped running. */
-enum xe_outcome { XE_FINISHED, XE_NEEDS_TURN, XE_SPINS, XE_YIELDS, XE_FAULTED, XE_STOPPED };
+enum xe_outcome { XE_FINISHED, XE_NEEDS_TURN, XE_WAITS, XE_YIELDS, XE_FAULTED, XE_STOPPED };
 
 static inline uint64_t xe_bytes_at(const void *from, size_t size) {
     uint16_t two;
@@ -195,9 +206,18 @@ static inline uint32_t xe_next_power_of_two(uint32_t x) {
     return x < 2 ? 1 : 2u << (31 - __builtin_clz(x - 1));
 }
 
+static inline uint64_t xe_mixed(uint64_t x) {
+    x = (x ^ x >> 32) * 0x9E3779B97F4A7C15ull;
+    return (x ^ x >> 29) * 0xBF58476D1CE4E5B9ull;
+}
+
 #define XE_EACH_LANE(lane, mask)                                                                   \
     for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1);                 \
          left_ &= left_ - 1)
+
+static inline uint32_t xe_register_bytes(const xe_image *image) {
+    return image->architecture == XE_HPG ? 32 : 64;
+}
 
 static inline int xe_has_turn(const xe_group *group) {
     return atomic_load_explicit(&group->dispatch->turn, memory_order_acquire) == group->ticket;
@@ -245,6 +265,12 @@ void xe_wake_channels(xe_thread *thread, uint32_t pc);
 uint32_t xe_parking_place(const xe_kernel *kernel, uint32_t pc);
 void xe_signal_barrier(xe_thread *thread, uint32_t payload);
 void xe_end_thread(xe_thread *thread);
+
+/* waiting.c */
+void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *values,
+                  uint32_t lanes);
+uint64_t xe_state_of(const xe_group *group);
+int xe_closes_cycle(xe_cycle_search *search, uint64_t state);
 
 /* threads.c, group.c, scheduler.c and interrupts.c */
 xe_group *xe_new_group(xe_dispatch *dispatch);

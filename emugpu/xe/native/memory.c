@@ -1,36 +1,35 @@
 /* Address spaces, and checked accesses to them. */
 #include "memory.h"
 
-static xe_space surface(uint8_t *start, size_t size) {
-    return (xe_space){.range = {start, size, 1}};
-}
-
 xe_space xe_local_memory(const xe_thread *thread) {
-    return surface(thread->group->slm, thread->group->dispatch->slm_bytes);
+    return (xe_space){XE_LOCAL,
+                      .range = {thread->group->slm, thread->group->dispatch->slm_bytes, 1}};
 }
 
 xe_space xe_scratch(const xe_thread *thread) {
-    return surface(thread->scratch, thread->kernel->image->scratch_bytes);
+    return (xe_space){XE_SCRATCH,
+                      .range = {thread->scratch, thread->kernel->image->scratch_bytes, 1}};
 }
 
-static xe_space global_surface(const xe_range *range, int is_bindless) {
-    if (!range) return (xe_space){.is_unbound = 1};
-    return (xe_space){.is_global = 1, .is_bindless = is_bindless, .range = *range};
+static xe_space global_surface(enum xe_space_kind kind, const xe_range *range) {
+    return range ? (xe_space){kind, .is_global = 1, .range = *range} : (xe_space){XE_NO_SPACE};
 }
 
 xe_space xe_bound_surface(const xe_thread *thread, unsigned index) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     /* 253 is 255 without coherence. The compiler reads Xe-HPG's cross-thread data through it. */
-    if (index != 255 && index != 253) return global_surface(dispatch->bindings[index], 0);
+    if (index != 255 && index != 253)
+        return global_surface(XE_TABLE_SURFACE, dispatch->bindings[index]);
     const uint32_t in_registers = thread->kernel->image->inline_bytes;
-    return (xe_space){.range = {thread->cross_thread + in_registers,
+    return (xe_space){XE_TABLE_SURFACE, .range = {thread->cross_thread + in_registers,
                                 dispatch->cross_thread_bytes - in_registers}};
 }
 
 xe_space xe_bindless_surface(const xe_thread *thread, uint32_t handle) {
     const xe_dispatch *dispatch = thread->group->dispatch;
     const uint32_t index = (handle >> XE_HANDLE_SHIFT) - 1;
-    return global_surface(index < dispatch->surface_count ? &dispatch->surfaces[index] : NULL, 1);
+    return global_surface(XE_BINDLESS_SURFACE,
+                          index < dispatch->surface_count ? &dispatch->surfaces[index] : NULL);
 }
 
 static int contains(const xe_range *range, uint64_t address, size_t size) {
@@ -57,7 +56,7 @@ uint8_t *xe_find_range(const xe_thread *thread, xe_space *space, uint64_t addres
 /* A read that is not wholly inside one range. Intel's own kernels make these. */
 void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to,
                   size_t size) {
-    if (!space->is_flat) {
+    if (space->kind != XE_FLAT) {
         const size_t inside = address < space->range.size ? space->range.size - address : 0;
         if (inside) memcpy(to, space->range.start + address, inside);
         memset(to + inside, 0, size - inside);
@@ -69,6 +68,17 @@ void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, ui
     }
 }
 
+static void fail_write(const xe_message *message, const xe_space *space, uint64_t address,
+                       size_t size) {
+    if (space->kind == XE_BINDLESS_SURFACE)
+        address = (uintptr_t)space->range.start + (int32_t)address;
+    if (space->is_global) return xe_fail_write(message->thread, message->in, address, size);
+    xe_fail(message->thread, message->in, XE_BAD_ACCESS,
+            "it writes %zu bytes at offset %llu, outside its %zu bytes of %s memory", size,
+            (unsigned long long)address, space->range.size,
+            space->kind == XE_LOCAL ? "local" : "private");
+}
+
 /* Returns 0 if the launch has failed. */
 int xe_write(const xe_message *message, xe_space *space, uint64_t address, const uint8_t *from,
              size_t size) {
@@ -76,9 +86,8 @@ int xe_write(const xe_message *message, xe_space *space, uint64_t address, const
     uint8_t *to = xe_locate(thread, space, address, size);
     if (to && space->range.writable) {
         memcpy(to, from, size);
-    } else if (space->is_flat || space->is_bindless) {
-        if (space->is_bindless) address = (uintptr_t)space->range.start + (int32_t)address;
-        xe_fail_write(thread, message->in, address, size);
+    } else if (space->kind != XE_TABLE_SURFACE) {
+        fail_write(message, space, address, size);
         return 0;
     } else if (address < space->range.size && space->range.writable) {
         memcpy(space->range.start + address, from, space->range.size - address);
@@ -140,11 +149,11 @@ static void update(const xe_message *message, xe_scattered *access) {
         if (!xe_write(message, &access->space, access->addresses[lane], (const uint8_t *)&result,
                       size))
             return;
-        if (access->space.is_global) thread->group->loops_since_atomic = 0;
     }
-    if (message->response)
-        XE_EACH_LANE(lane, message->enabled)
-            xe_put_bytes(message->response + lane * access->slot, olds[lane], access->slot);
+    if (!message->response) return;
+    XE_EACH_LANE(lane, message->enabled)
+        xe_put_bytes(message->response + lane * access->slot, olds[lane], access->slot);
+    if (access->space.is_global) xe_note_poll(thread, access->addresses, olds, message->enabled);
 }
 
 /* The bytes of registers that `count` components reach. */

@@ -15,12 +15,22 @@ typedef struct {
     size_t response_bytes;
 } xe_message;
 
-/* What an address counts from. A surface reads as zeros beyond its end, and drops writes there.
- * A flat address is the host's own, and must lie in a live allocation. */
+/* A flat address is the host's own, and must lie in a live allocation. The other spaces read as
+ * zeros beyond their end. A write there fails the launch, except in a surface of the binding table,
+ * which drops it: generated kernels may rely on the hardware for that. */
+enum xe_space_kind {
+    XE_NO_SPACE,
+    XE_FLAT,
+    XE_TABLE_SURFACE,
+    XE_BINDLESS_SURFACE,
+    XE_LOCAL,
+    XE_SCRATCH
+};
+
+/* What an address counts from. */
 typedef struct {
-    int is_flat, is_global;
-    int is_bindless; /* Only compilers use these, so a write beyond the end fails the launch. */
-    int is_unbound;  /* The kernel has no such surface. */
+    enum xe_space_kind kind;
+    int is_global;
     xe_range range; /* the surface, or the allocation that was last used */
 } xe_space;
 
@@ -67,10 +77,10 @@ void xe_access_lanes(const xe_message *message, xe_scattered *access);
 /* The host's pointer to `size` bytes, if they all exist. */
 static inline uint8_t *xe_locate(const xe_thread *thread, xe_space *space, uint64_t address,
                                  size_t size) {
-    const uint64_t offset = address - (space->is_flat ? (uintptr_t)space->range.start : 0);
+    const uint64_t offset = address - (space->kind == XE_FLAT ? (uintptr_t)space->range.start : 0);
     if (offset < space->range.size && size <= space->range.size - offset)
         return space->range.start + offset;
-    return space->is_flat ? xe_find_range(thread, space, address, size) : NULL;
+    return space->kind == XE_FLAT ? xe_find_range(thread, space, address, size) : NULL;
 }
 
 static inline void xe_read(const xe_thread *thread, xe_space *space, uint64_t address, uint8_t *to,

@@ -186,7 +186,7 @@ int xe_prepare(xe_kernel *kernel, const xe_program *program) {
     const uint32_t count = kernel->count = kernel->image->instructions.count;
     kernel->architecture = program->image->architecture;
     kernel->units = program->image->units;
-    kernel->register_bytes = kernel->architecture == XE_HPG ? 32 : 64;
+    kernel->register_bytes = xe_register_bytes(program->image);
     kernel->grf_bytes = kernel->image->grf_count * kernel->register_bytes;
     kernel->code = malloc((count + 1ull) * sizeof *kernel->code);
     kernel->meanings = malloc((count + 1ull) * sizeof *kernel->meanings);

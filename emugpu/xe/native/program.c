@@ -23,12 +23,12 @@ typedef struct {
     size_t size;
 } bounds;
 
-static int holds(bounds in, xe_table table, size_t record) {
+static int has_table(bounds in, xe_table table, size_t record) {
     return table.offset % 8 == 0 && table.offset + (uint64_t)table.count * record <= in.size;
 }
 
-static int holds_text(bounds in, xe_table text) {
-    return text.count && holds(in, text, 1) &&
+static int has_text(bounds in, xe_table text) {
+    return text.count && has_table(in, text, 1) &&
            !((const char *)xe_records(in.image, text))[text.count - 1];
 }
 
@@ -47,8 +47,8 @@ static size_t relocation_bytes(const xe_relocation *relocation) {
 }
 
 /* Those of a kernel's table name one of its instructions. */
-static int holds_relocations(bounds in, xe_table table, const xe_kernel_image *kernel) {
-    if (!holds(in, table, sizeof(xe_relocation))) return 0;
+static int has_valid_relocations(bounds in, xe_table table, const xe_kernel_image *kernel) {
+    if (!has_table(in, table, sizeof(xe_relocation))) return 0;
     const xe_relocation *each = xe_records(in.image, table);
     for (uint32_t i = 0; i < table.count; i++, each++)
         if (!is_between(each->kind, XE_ADDRESS_64, XE_ADDRESS_HIGH) ||
@@ -60,15 +60,15 @@ static int holds_relocations(bounds in, xe_table table, const xe_kernel_image *k
     return 1;
 }
 
-static int holds_arguments(bounds in, const xe_kernel_image *kernel) {
-    if (!holds(in, kernel->parameters, sizeof(xe_parameter)) ||
-        !holds(in, kernel->payload, sizeof(xe_payload)))
+static int has_valid_arguments(bounds in, const xe_kernel_image *kernel) {
+    if (!has_table(in, kernel->parameters, sizeof(xe_parameter)) ||
+        !has_table(in, kernel->payload, sizeof(xe_payload)))
         return 0;
     const xe_parameter *parameters = xe_records(in.image, kernel->parameters);
     for (uint32_t i = 0; i < kernel->parameters.count; i++)
-        if (parameters[i].kind > XE_LOCAL_POINTER || !holds_text(in, parameters[i].name) ||
-            !holds_text(in, parameters[i].type_name) ||
-            !holds_text(in, parameters[i].type_qualifiers))
+        if (parameters[i].kind > XE_LOCAL_POINTER || !has_text(in, parameters[i].name) ||
+            !has_text(in, parameters[i].type_name) ||
+            !has_text(in, parameters[i].type_qualifiers))
             return 0;
     const xe_payload *each = xe_records(in.image, kernel->payload);
     for (uint32_t i = 0; i < kernel->payload.count; i++, each++) {
@@ -91,12 +91,12 @@ static int holds_arguments(bounds in, const xe_kernel_image *kernel) {
 
 static const char *fault_in_kernel(bounds in, const xe_kernel_image *kernel) {
     const uint32_t simd = kernel->simd_size, *order = kernel->walk_order;
-    const uint64_t register_bytes = in.image->architecture == XE_HPG ? 32 : 64;
-    if (!holds_text(in, kernel->name) || !holds_text(in, kernel->attributes) ||
-        !holds(in, kernel->instructions, sizeof(xe_instruction)) ||
-        !holds_relocations(in, kernel->relocations, kernel))
+    const uint64_t register_bytes = xe_register_bytes(in.image);
+    if (!has_text(in, kernel->name) || !has_text(in, kernel->attributes) ||
+        !has_table(in, kernel->instructions, sizeof(xe_instruction)) ||
+        !has_valid_relocations(in, kernel->relocations, kernel))
         return "a kernel's tables are damaged";
-    if (!holds_arguments(in, kernel)) return "a kernel's arguments are inconsistent";
+    if (!has_valid_arguments(in, kernel)) return "a kernel's arguments are inconsistent";
     if (simd != 1 && simd != 8 && simd != 16 && simd != 32)
         return "a kernel's SIMD size is not 1, 8, 16 or 32";
     if (kernel->grf_count > 256 || register_bytes +
@@ -124,11 +124,11 @@ static const char *fault_in(bounds in) {
         if (!is_unit(&image->units[format], format == XE_DPAS_TF32 ? 8 : 16))
             return "it describes no known matrix unit";
     for (const xe_segment *each = image->segments; each < image->segments + XE_SEGMENTS; each++)
-        if (!holds(in, each->data, 1) || each->data.count > each->size ||
+        if (!has_table(in, each->data, 1) || each->data.count > each->size ||
             each->size > MAX_SEGMENT_BYTES)
             return "its constants or globals are damaged, or exceed 1 GiB";
-    if (!holds_relocations(in, image->relocations, NULL) ||
-        !holds(in, image->kernels, sizeof(xe_kernel_image)))
+    if (!has_valid_relocations(in, image->relocations, NULL) ||
+        !has_table(in, image->kernels, sizeof(xe_kernel_image)))
         return "its tables are damaged";
     const xe_kernel_image *kernels = xe_records(image, image->kernels);
     const char *fault = NULL;

@@ -12,7 +12,7 @@
 
 enum { MAX_QUEUE = 1 << 14 };
 
-enum place_state { CAN_RUN, RUNNING, AWAITS_TURN, SPINS, FINISHED };
+enum place_state { CAN_RUN, RUNNING, AWAITS_TURN, WAITS, FINISHED };
 
 typedef struct {
     uint64_t number;
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t capacity, front, back, offered; /* tickets below `offered` have been handed out */
     uint64_t admitted;                       /* groups that have joined the queue */
     uint64_t awaiting, most_awaiting;        /* each holds its memory meanwhile */
-    uint64_t fruitless_turns;
+    uint64_t epoch, stuck;                   /* An epoch ends whenever a group makes progress. */
     int sleepers;
     xe_group *free_groups;
 } scheduler;
@@ -69,22 +69,32 @@ static void report_deadlock(scheduler *s, xe_group *group) {
     stop(s, &group->error);
 }
 
+/* A waiting group is stuck once its turns form a cycle, with no progress by any group meanwhile. */
+static void look_for_deadlock(scheduler *s, xe_group *group) {
+    if (group->epoch != s->epoch) {
+        group->epoch = s->epoch, group->is_stuck = 0, group->turns = (xe_cycle_search){0};
+    } else if (!group->is_stuck && xe_closes_cycle(&group->turns, xe_state_of(group))) {
+        group->is_stuck = 1;
+        if (++s->stuck == s->back - s->front) report_deadlock(s, group);
+    }
+}
+
 /* Record why a group stopped. One that has failed reports it in its turn, like an atomic. */
 static void put_back(scheduler *s, uint64_t ticket, enum xe_outcome outcome, int changed_memory) {
     place *own = place_of(s, ticket);
     xe_group *group = own->group;
-    s->fruitless_turns = outcome == XE_SPINS && !changed_memory ? s->fruitless_turns + 1 : 0;
+    if (outcome != XE_WAITS || changed_memory) s->epoch++, s->stuck = 0;
     switch (outcome) {
     case XE_FINISHED:
         *own = (place){.state = FINISHED};
         group->next_free = s->free_groups, s->free_groups = group;
         break;
-    case XE_SPINS:
+    case XE_WAITS:
     case XE_YIELDS: {
-        const place moved = {own->number, group, outcome == XE_SPINS ? SPINS : CAN_RUN};
+        const place moved = {own->number, group, outcome == XE_WAITS ? WAITS : CAN_RUN};
         s->front++;
         *place_of(s, s->back++) = moved;
-        if (s->fruitless_turns > 2 * (s->back - s->front)) report_deadlock(s, group);
+        if (outcome == XE_WAITS) look_for_deadlock(s, group);
         break;
     }
     case XE_STOPPED:
@@ -136,8 +146,11 @@ static void work(void *context, int index, int is_caller) {
     pthread_mutex_lock(&s->lock);
     for (uint64_t ticket; s->front < s->back && !atomic_load(&s->dispatch->stopped);) {
         if (take(s, &ticket)) {
+            const uint64_t epoch = s->epoch;
             run(s, ticket);
-            if (s->sleepers) pthread_cond_broadcast(&s->changed);
+            /* While waiting groups only pass the turn round, one thread is enough. */
+            if (s->sleepers && (s->epoch != epoch || atomic_load(&s->dispatch->stopped)))
+                pthread_cond_broadcast(&s->changed);
         } else {
             s->sleepers++;
             pthread_cond_wait(&s->changed, &s->lock);
@@ -160,7 +173,7 @@ enum xe_status xe_run_groups(xe_dispatch *dispatch, xe_error *error) {
     if (!dispatch->groups) return XE_DONE;
     if (!(s.queue = malloc(s.capacity * sizeof *s.queue)))
         return xe_report(error, XE_NO_MEMORY, "there is not enough memory to launch the kernel");
-    s.most_awaiting = (uint64_t)threads;
+    s.most_awaiting = (uint64_t)threads, s.epoch = 1;
     while (s.back < s.capacity) admit(&s);
     emu_run_parallel(work, do_nothing, &s, threads);
 

@@ -89,7 +89,9 @@ static void start_thread(xe_thread *thread, const uint32_t sizes[3], uint32_t id
                  kernel->image->simd_size == 1 ? ~0u : xe_all_lanes(lanes), 4);
     thread->pc = kernel->entry;
     thread->state = XE_READY;
-    thread->released = thread->parked_count = thread->depth = 0;
+    thread->parked_count = thread->depth = thread->poll_count = thread->repeated_polls = 0;
+    memset(thread->released, 0, sizeof thread->released);
+    memset(thread->polls, 0, sizeof thread->polls);
 }
 
 /* Groups are numbered with x fastest. */
@@ -107,7 +109,8 @@ void xe_start_group(xe_group *group, uint64_t number) {
                    simd = dispatch->kernel->image->simd_size;
     group->thread_count = (items + simd - 1) / simd;
     group->ended = group->next_in_round = group->progressed = 0;
-    group->changes = group->loops_since_check = group->loops_since_atomic = 0;
+    group->changes = group->loops_since_check = group->loops_in_slice = group->epoch = 0;
+    group->is_waiting = 0;
     group->running = NULL;
     memset(group->barriers, 0, sizeof group->barriers);
     memset(group->slm, XE_POISON, dispatch->slm_bytes);

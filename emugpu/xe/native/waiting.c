@@ -1,0 +1,60 @@
+/* Telling that a work-group waits for another.
+ *
+ * Repeated polls are a quick sign of it, and decide only who goes next. A cycle of states in which
+ * global memory never changes is a proof. */
+#include "machine.h"
+
+enum { POLLS_OF_A_WAIT = 8 };
+
+/* The thread has read global memory in order, and `lanes` got these values. */
+void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *values,
+                  uint32_t lanes) {
+    xe_group *group = thread->group;
+    uint64_t poll = 1;
+    XE_EACH_LANE(lane, lanes) poll = xe_mixed(xe_mixed(poll + addresses[lane]) + values[lane]);
+    group->polls++;
+    for (int i = 0; i < XE_POLLS; i++) {
+        if (thread->polls[i] != poll) continue;
+        if (++thread->repeated_polls % POLLS_OF_A_WAIT == 0)
+            group->is_waiting = 1, group->loops_left = 0;
+        return;
+    }
+    thread->polls[thread->poll_count++ % XE_POLLS] = poll;
+}
+
+/* Four chains, so that their multiplications overlap. */
+static uint64_t hashed(uint64_t hash, const void *data, size_t size) {
+    uint64_t chains[4] = {hash, 1, 2, 3};
+    const uint8_t *bytes = data;
+    for (; size >= 32; size -= 32, bytes += 32)
+        for (int i = 0; i < 4; i++) {
+            const uint64_t x = chains[i] ^ xe_bytes_at(bytes + 8 * i, 8);
+            chains[i] = (x ^ x >> 32) * 0x9E3779B97F4A7C15ull;
+        }
+    for (hash = 0; size; size--) hash = xe_mixed(hash + *bytes++ + 1);
+    for (int i = 0; i < 4; i++) hash = xe_mixed(hash + chains[i]);
+    return hash;
+}
+
+uint64_t xe_state_of(const xe_group *group) {
+    uint64_t hash = hashed(group->changes, group->slm, group->dispatch->slm_bytes);
+    hash = hashed(hash, group->barriers, sizeof group->barriers);
+    for (uint32_t number = 0; number < group->thread_count; number++) {
+        const xe_thread *thread = &group->threads[number];
+        if (thread->state == XE_ENDED) continue;
+        hash = xe_mixed(xe_mixed(hash + thread->pc) + thread->depth);
+        hash = hashed(hash, thread->released, sizeof thread->released);
+        hash = hashed(hash, thread->registers, thread->kernel->grf_bytes);
+        hash = hashed(hash, thread->registers + XE_ACC_AT, XE_TEMPORARIES_AT - XE_ACC_AT);
+        hash = hashed(hash, thread->parked, thread->parked_count * sizeof *thread->parked);
+        hash = hashed(hash, thread->private_memory, thread->cross_thread - thread->private_memory);
+    }
+    return hash;
+}
+
+int xe_closes_cycle(xe_cycle_search *search, uint64_t state) {
+    if (search->count && state == search->saved) return 1;
+    search->count++;
+    if (!(search->count & (search->count - 1))) search->saved = state;
+    return 0;
+}
