@@ -170,3 +170,12 @@ def test_a_surface_that_the_kernel_does_not_have_is_an_error(space, exdesc):
     desc = lsc("load", returned=1, address_bits=32, space=space)
     with pytest.raises(Unsupported, match=f"{desc:#010x}"):
         run("xe2", f"(W) mov (1) a0.2:ud {exdesc}:ud\nsend.ugm (16) @c @a null:0 a0.2 {desc}")
+
+
+@pytest.mark.parametrize(
+    ("unit", "space", "name"), [("slm", "flat", "local"), ("ugm", "scratch", "private")]
+)
+def test_a_write_beyond_local_or_private_memory_fails(unit, space, name):
+    text = f"(W) send.{unit} (1) null @a @b:1 0 {lsc('store', address_bits=32, space=space)}"
+    with pytest.raises(CheckFailed, match=f"offset 4096, outside its .* of {name} memory"):
+        run("xe2", text, {"a": np.uint32([4096])}, slm=1024)

@@ -59,6 +59,15 @@ def test_named_barriers_with_a_producer_and_a_consumer(arch, wait):
     assert_array_equal(slots("b", "ud", 1).ravel(), thread | 1)
 
 
+@everywhere
+def test_a_thread_may_signal_twice_before_it_waits(arch):
+    payload = np.uint8([0] * 10 + [2, 2])
+    inputs = {"a": column([0, 4]), "b": column([1, 2]), "c": column([4, 0]), "d": payload}
+    wait = "sync.bar null"
+    text = "\n".join([LOCAL_STORE, SIGNAL, SIGNAL, wait, wait, LOCAL_LOAD])
+    assert run(arch, text, inputs, items=32, slm=8)("b", "ud", 1).tolist() == [[2], [1]]
+
+
 def test_polling_n0_before_the_wait_of_a_barrier():
     poll = "again:\n(W) and (1) (eq)f0.0 null:ud n0.0:ud 1:ud\n(W&f0.0) while (1) again\n"
     text = f"{LOCAL_STORE}\n{barrier()}\n{LOCAL_LOAD}".replace("(W) sync", f"{poll}(W) sync")
@@ -120,6 +129,48 @@ def test_those_that_wait_for_later_ones_finish(read, launch, items):
     inputs = {"a": addresses(x, places + 4), "b": addresses(x, places)}
     run("xe2", _spin(read), inputs, buffers={"int* x": x}, items=items, launch=launch)
     assert x.tolist() == [7, 6, 5, 4, 3, 2, 1]
+
+
+# What a waiting loop does between two polls of the flag.
+BETWEEN_POLLS = {
+    "counts its tries": "(W) add (1) @d:ud @d:ud 1:uw",
+    "counts them in memory": f"(W) send.ugm (1) null @b null:0 0 {lsc('iinc')}",
+    "backs off": """
+        (W) mov (1) @d:d 300:w
+        nap:
+        (W) add (1) (gt)f0.1 @d:d @d:d -1:w
+        (W&f0.1) jmpi nap
+    """,
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN_POLLS)
+def test_the_order_after_a_barrier_of_all_groups_is_the_same_for_any_threads(between):
+    text = f"""
+        work:
+        (W) add (1) (gt)f0.0 @e:d @e:d -1:w
+        (W&f0.0) jmpi work
+        (W) send.ugm (1) null @a null:0 0 {lsc("iinc")}
+        again:
+        {BETWEEN_POLLS[between]}
+        (W) send.ugm (1) @c @a null:0 0 {lsc("atomic_load", returned=1)}
+        (W) cmp (1) (lt)f0.0 null:ud @c:ud 12:uw
+        (W&f0.0) jmpi again
+        (W) send.ugm (1) @c @b null:0 0 {lsc("iinc", returned=1)}
+    """
+    x, results = np.zeros(2, "u4"), set()
+    inputs = {"a": addresses(x, [0]), "b": addresses(x, [4])}
+    inputs["e"] = column(np.arange(12) % 5 * 900)
+    for threads in THREADS:
+        x[:] = 0
+        slots = run(
+            "xe2", text, inputs, buffers={"int* x": x}, items=48, launch={"threads": threads}
+        )
+        tickets, tries = slots("c", "ud", 1).ravel(), slots("d", "ud", 1).ravel()
+        results.add((*tickets, *tries))
+        assert len(set(tickets)) == 12
+        assert tries.max() < 1000  # A whole slice would be millions.
+    assert len(results) == 1
 
 
 @pytest.mark.parametrize("read", ["atomic_load", "load"])
