@@ -11,11 +11,11 @@ static double fused(double a, double b, double c, unsigned precision) {
 }
 
 /* The hardware's approximations are not published, so these are rounded correctly. */
-static double math(unsigned function, double a, double b) {
+static double math(unsigned function, double a, double b, unsigned precision) {
     switch (function) {
     case XE_INV: return 1 / a;
-    case XE_LOG: return log2(a);
-    case XE_EXP: return exp2(a);
+    case XE_LOG: return precision == XE_F ? emu_log2_rounded((float)a) : log2(a);
+    case XE_EXP: return precision == XE_F ? emu_exp2_rounded((float)a) : exp2(a);
     case XE_RSQT: return 1 / sqrt(a);
     case XE_SIN: return sin(a);
     case XE_COS: return cos(a);
@@ -41,7 +41,7 @@ double xe_float_result(const xe_instruction *in, const double sources[3], double
     case XE_RNDD: return floor(a);
     case XE_RNDZ: return trunc(a);
     case XE_RNDE: return copysign(fabs(a) < 0x1p52 ? a - remainder(a, 1) : a, a);
-    case XE_MATH: return math(in->function, a, b);
+    case XE_MATH: return math(in->function, a, b, precision);
     default: return a;
     }
 }
