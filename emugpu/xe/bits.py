@@ -33,7 +33,7 @@ class Bits:
             position += count
         return value
 
-    def flag(self, name: str) -> Mask:
+    def is_set(self, name: str) -> Mask:
         return self[name].astype(bool)
 
     def width(self, name: str) -> int:
@@ -82,8 +82,8 @@ def expand(compact: Bits, is_ternary: Mask, is_dpas: Mask) -> Numbers:
     ternary.merge("src1_register", compact["src1_register"])
     ternary.merge("src2_register", compact["src2_register"])
 
-    in_src0 = basic.flag("src0_immediate")
-    has_immediate = in_src0 | basic.flag("src1_immediate")
+    in_src0 = basic.is_set("src0_immediate")
+    has_immediate = in_src0 | basic.is_set("src1_immediate")
     immediate = _immediate(compact, np.where(in_src0, basic["src0_type"], basic["src1_type"]))
     basic.dwords |= tables["src1"][:, compact["src1_index"]] * ~has_immediate
     basic.merge("src1_register", compact["src1_register"])

@@ -105,7 +105,7 @@ def _immediate(operand: Records, where: Mask, type_: Numbers, value: Numbers) ->
 def _basic_register(bits: Bits, name: str, operand: Records) -> Mask:
     """Decode where an operand is, and return whether it is indirect."""
     _direct(bits, name, operand)
-    is_indirect = bits.flag(f"{name}_indirect")
+    is_indirect = bits.is_set(f"{name}_indirect")
     operand["type"], operand["value"] = bits[f"{name}_type"], bits[f"{name}_byte"]
     if is_indirect.any():
         operand["file"][is_indirect] = File.INDIRECT
@@ -123,7 +123,7 @@ def _basic_source(bits: Bits, name: str, operand: Records) -> Mask:
     operand["hstride"] = _STRIDES[bits[f"{name}_hstride"]]
     operand["modifier"] = bits[f"{name}_modifier"]
 
-    is_immediate, log_size = bits.flag(f"{name}_immediate"), type_ & 3
+    is_immediate, log_size = bits.is_set(f"{name}_immediate"), type_ & 3
     value = np.where(log_size == 3, bits["immediate64"], bits["immediate"])
     value[log_size == 1] &= 0xFFFF
     _immediate(operand, is_immediate, type_ + PACKED * (log_size == 0), value)
@@ -179,7 +179,7 @@ def _ternary_operands(bits: Bits, out: Records, *, has_modifiers: bool) -> Mask:
         operand["vstride"], operand["width"], operand["hstride"] = vstride, width, hstride
         operand["modifier"] = bits[f"{name}_modifier"] * has_modifiers
         if name != "src1":
-            is_immediate, type_ = bits.flag(f"{name}_immediate"), operand["type"].copy()
+            is_immediate, type_ = bits.is_set(f"{name}_immediate"), operand["type"].copy()
             _immediate(operand, is_immediate, type_, bits[f"{name}_value"])
             is_valid &= ~is_immediate | (type_ & 3 == 1)
     return is_valid
@@ -229,7 +229,7 @@ def _send(bits: Bits, out: Records) -> Mask:
 
 
 def _branch(bits: Bits, out: Records) -> Mask:
-    is_immediate, has_uip = bits.flag("jip_immediate"), _has_two_sources(bits)
+    is_immediate, has_uip = bits.is_set("jip_immediate"), _has_two_sources(bits)
     out["branch_control"] = bits["branch_control"]
     out["jip"], out["uip"] = bits.signed("jip") * is_immediate, bits.signed("uip") * has_uip
     for name, is_present in ("dst", _is(bits, "call", "calla")), ("src0", ~is_immediate):
@@ -244,7 +244,7 @@ def _nop(bits: Bits, out: Records) -> Mask:
     return np.ones(len(out), bool)
 
 
-# For each format: its function, the groups of fields that it reads, and whether it is compacted.
+# For each format: its function, the groups of fields that it reads, and if it may be compacted.
 _DECODERS = {
     "basic": (_basic, ("basic",), True),
     "ternary": (_ternary, ("ternary",), True),

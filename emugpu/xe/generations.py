@@ -34,7 +34,7 @@ def require_virtual(device: Device) -> Generation:
     if device.arch not in GENERATIONS:
         *others, last = (each.title for each in GENERATIONS.values())
         raise Unsupported(
-            f"{device.name} is a {device.arch} GPU, and the virtual GPU runs only Intel's "
-            f"{', '.join(others)} and {last}; try arc-b580"
+            f"{device.name} has the architecture {device.arch}, and the virtual GPU runs only "
+            f"Intel's {', '.join(others)} and {last}; try arc-b580"
         )
     return GENERATIONS[device.arch]

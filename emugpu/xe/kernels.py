@@ -14,7 +14,6 @@ from emugpu.xe.zebin import malformed
 
 MOST_KERNELS = 1 << 12
 MOST_PARAMETERS = 1 << 10
-MOST_PROGRAM_PARAMETERS = 1 << 18
 MOST_CROSS_THREAD_BYTES = 1 << 16
 MOST_THREAD_BYTES = 1 << 24  # of scratch, and of private memory
 
@@ -68,10 +67,11 @@ class Kernel:
     attributes: str
     payload: list[Payload]
     parameters: list[Parameter]
-    numbers: dict[str, int | list[int]]  # the fields of `xe_kernel_image` from `entry` on
+    resources: dict[str, int | list[int]]  # the fields of `xe_kernel_image` from `entry` on
 
 
-def read_kernels(document: Node, most_slm_bytes: int) -> list[Kernel]:
+def kernel_entries(document: Node) -> dict[str, tuple[Node, Node]]:
+    """By name, each kernel's entry and the one that declares its parameters."""
     nodes = document.children("kernels")
     if len(nodes) > MOST_KERNELS:
         raise Unsupported(f"the program has more than {MOST_KERNELS} kernels")
@@ -80,20 +80,21 @@ def read_kernels(document: Node, most_slm_bytes: int) -> list[Kernel]:
         raise malformed("two kernels have the same name")
     named.pop(_SYMBOL_HOLDER, None)
     declared = {node.text("name"): node for node in document.children("kernels_misc_info")}
-    kernels, parameter_count = [], 0
-    for name, node in named.items():
-        payload = list(_payload(node))
-        parameters = _parameters(node, declared[name] if name in declared else Node({}, ""))
-        if (parameter_count := parameter_count + len(parameters)) > MOST_PROGRAM_PARAMETERS:
-            raise Unsupported(f"the program has more than {MOST_PROGRAM_PARAMETERS} parameters")
-        numbers = _numbers(node, most_slm_bytes)
-        kernels.append(Kernel(name, _attributes(node), payload, parameters, numbers))
-    return kernels
+    return {name: (node, declared.get(name, Node({}, ""))) for name, node in named.items()}
 
 
-def _refusal(kernel: Node, need: str) -> Unsupported:
-    name = kernel.text("name")[:200]
-    return Unsupported(f"kernel {name!r} needs {need}, which the virtual GPU does not have")
+def read_kernel(node: Node, declared: Node, most_slm_bytes: int) -> Kernel:
+    attributes, payload = _attributes(node), list(_payload(node))
+    parameters, resources = _parameters(node, declared), _resources(node, most_slm_bytes)
+    return Kernel(node.text("name"), attributes, payload, parameters, resources)
+
+
+def _lacking(kind: str, name: str) -> Unsupported:
+    if name.startswith("printf"):
+        return Unsupported("printf is not supported")
+    if "image" in name or "sampler" in name:
+        return Unsupported("images and samplers are not supported")
+    return Unsupported(f"the {kind} {name[:80]!r} is not supported")
 
 
 def _index(node: Node, key: str = "arg_index") -> int:
@@ -109,7 +110,7 @@ def _span(node: Node) -> tuple[int, int]:
 
 def _payload(kernel: Node) -> Iterator[Payload]:
     if kernel.children("inline_samplers"):
-        raise _refusal(kernel, "a sampler")
+        raise _lacking("argument", "sampler")
     for node in kernel.children("payload_arguments"):
         type_ = node.text("arg_type")
         if type_ in _IMPLICIT:
@@ -118,21 +119,21 @@ def _payload(kernel: Node) -> Iterator[Payload]:
             start = node.number("source_offset", MOST_CROSS_THREAD_BYTES, 0)
             yield Payload(PayloadKind.VALUE, *_span(node), start, argument=_index(node))
         elif type_ in ("arg_bypointer", "buffer_address"):
-            yield from _pointer(kernel, node, _index(node))
+            yield from _pointer(node, _index(node))
         elif type_ in _SEGMENTS:
-            yield from _pointer(kernel, node, -1 - _SEGMENTS[type_])
+            yield from _pointer(node, -1 - _SEGMENTS[type_])
         elif type_ not in _ZEROS:
-            raise _refusal(kernel, f"the argument {type_[:80]!r}")
+            raise _lacking("argument", type_)
     for node in kernel.children("binding_table_indices"):
         yield Payload(PayloadKind.BINDING, node.number("bti_value", 255), argument=_index(node))
 
 
-def _pointer(kernel: Node, node: Node, argument: int) -> Iterator[Payload]:
+def _pointer(node: Node, argument: int) -> Iterator[Payload]:
     mode, space = node.text("addrmode", "stateless"), node.text("addrspace", "global")
     if space not in _SPACES:
-        raise _refusal(kernel, f"an argument in the address space {space[:80]!r}")
+        raise _lacking("address space", space)
     if mode not in (*_MODES, "stateful"):
-        raise _refusal(kernel, f"the addressing mode {mode[:80]!r}")
+        raise _lacking("addressing mode", mode)
     if (index := node.number("bti_value", 255, -1)) >= 0:
         yield Payload(PayloadKind.BINDING, index, argument=argument)
     offset, size = _span(node)
@@ -169,8 +170,7 @@ def _attributes(kernel: Node) -> str:
     """The attributes as the source would spell them."""
     node = kernel.child("user_attributes")
     if "invalid_kernel" in node.values:
-        reason = node.text("invalid_kernel")[:200]
-        raise Unsupported(f"kernel {kernel.text('name')!r} cannot run on this GPU: {reason!r}")
+        raise Unsupported(f"the compiler marked it {node.text('invalid_kernel')[:200]!r}")
     words = []
     for key, value in node.values.items():
         parts = map(str, node.triple(key, 1 << 31)) if isinstance(value, list) else [node.text(key)]
@@ -178,14 +178,14 @@ def _attributes(kernel: Node) -> str:
     return " ".join(words)
 
 
-def _numbers(kernel: Node, most_slm_bytes: int) -> dict[str, int | list[int]]:
+def _resources(kernel: Node, most_slm_bytes: int) -> dict[str, int | list[int]]:
     settings = kernel.child("execution_env")
     if (simd_size := settings.number("simd_size", 32)) not in (1, 8, 16, 32):
         raise malformed(f"{settings.path}.simd_size is {simd_size}")
     local_id_bytes = 0
     for node in kernel.children("per_thread_payload_arguments"):
         if node.text("arg_type") != "local_id":
-            raise _refusal(kernel, f"the argument {node.text('arg_type')[:80]!r}")
+            raise _lacking("argument", node.text("arg_type"))
         local_id_bytes = node.number("size", 3 * 64)
     inline_bytes = settings.number("inline_data_payload_size", 64, 0)
     ends = [sum(_span(node)) for node in kernel.children("payload_arguments")]
@@ -210,9 +210,9 @@ def _thread_memory(kernel: Node, simd_size: int) -> dict[str, int]:
     totals = {"scratch": 0, "global": 0}
     for node in kernel.children("per_thread_memory_buffers"):
         if (type_ := node.text("type")) not in totals:
-            raise _refusal(kernel, f"a buffer of the type {type_[:80]!r} for each thread")
+            raise _lacking("kind of thread memory", type_)
         lanes = simd_size if node.text("is_simt_thread", "false") == "true" else 1
         totals[type_] += lanes * node.number("size", MOST_THREAD_BYTES)
     if max(totals.values()) > MOST_THREAD_BYTES:
-        raise _refusal(kernel, f"more than {MOST_THREAD_BYTES} bytes for each thread")
+        raise Unsupported(f"it needs more than {MOST_THREAD_BYTES} bytes for each thread")
     return {"scratch_bytes": totals["scratch"], "private_bytes": totals["global"]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emugpu.errors import Unsupported
+from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.xe.decoder import decode
 from emugpu.xe.generations import Generation
 from emugpu.xe.records import RELOCATION, File, Records, RelocationKind, Segment
@@ -95,7 +95,7 @@ def _target(zebin: Zebin, relocation: Relocation) -> tuple[Segment, int]:
         if relocation.section == f".bss.{suffix}":
             return segment, len(zebin.sections.get(f".data.{suffix}", b"")) + relocation.value
     if not relocation.section:
-        raise Unsupported(f"the program uses {relocation.symbol!r}, which it does not define")
+        raise InvalidProblem(f"the program uses {relocation.symbol!r}, which it does not define")
     raise Unsupported(
         f"the program takes the address of {relocation.symbol!r} in {relocation.section[:80]!r}, "
         "and the virtual GPU links only constants and global variables"

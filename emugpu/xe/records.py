@@ -58,7 +58,7 @@ KERNEL = _struct(
 IMAGE = _struct(
     ("<u4", "architecture hw_threads max_slm_bytes max_group_size"),
     ("(3,13)<i4", "units"),
-    ("<u4", "padding"),
+    ("<u4", "allows_uneven_groups"),
     ((SEGMENT, 2), "segments"),
     (TABLE, "relocations kernels"),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -45,6 +46,15 @@ class Zebin:
                 return int.from_bytes(notes[start : start + 4], "little")
             at = start + -(-size // 4) * 4
         return 0
+
+    def allows_uneven_groups(self) -> bool:
+        """Whether a global size need not be a multiple of the local one.
+
+        As in Intel's driver, that takes OpenCL C 2.0 or later in the options that the zebin keeps.
+        """
+        options = self.sections.get(".misc.buildOptions", b"")
+        is_modern = re.search(rb"-cl-std=CL[2-9]", options)
+        return bool(is_modern and not re.search(rb"-cl-uniform-work-group-size", options))
 
 
 def malformed(reason: str) -> InvalidProblem:

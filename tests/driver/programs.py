@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from driver.client import loader_path
-from xe.assembler import lsc, zebin
+from xe.assembler import kernel, lsc, program, zebin
 
 # out[global id] = value + global id, along x.
-COUNT = zebin(
+COUNT_KERNEL = kernel(
     "xe2",
     "count",
     f"""
@@ -23,6 +23,7 @@ COUNT = zebin(
     """,
     ["int* out", "int value", "enqueued_local_size", "global_id_offset"],
 )
+COUNT = program("xe2", [COUNT_KERNEL])
 _LOOP = "again:\n(W) add (1) r20:uq r20:uq 1:uw\n(W) jmpi again"
 ENDLESS = zebin("xe2", "count", _LOOP, ["int* out", "int value"])
 
@@ -32,6 +33,7 @@ here={folder}
 case $1 in
 --version) cat "$here/version"; exit;;
 ids) exit 0;;
+query) [ "$LD_DEBUG" = libs ] && echo "  7: calling init: $here/libigc.so.2"; exit;;
 esac
 output=out.bin
 while [ $# -gt 0 ]; do
@@ -58,7 +60,7 @@ class MockOcloc:
         self.path.write_text(_MOCK.format(folder=shlex.quote(str(folder))))
         self.path.chmod(0o755)
         (folder / "count.zebin").write_bytes(COUNT)
-        for name in ("version", "header", "builds"):
+        for name in ("version", "header", "builds", "libigc.so.2"):
             (folder / name).write_text("")
 
     @property
@@ -69,10 +71,12 @@ class MockOcloc:
 
 def build_c_program(folder):
     """Compile run_kernel.c, which takes a zebin's path and a number of work-items."""
-    program, loader = folder / "run_kernel", loader_path()
+    executable, loader = folder / "run_kernel", loader_path()
     source = Path(__file__).with_name("run_kernel.c")
-    subprocess.run(["cc", source, loader, f"-Wl,-rpath,{loader.parent}", "-o", program], check=True)
-    return program
+    subprocess.run(
+        ["cc", source, loader, f"-Wl,-rpath,{loader.parent}", "-o", executable], check=True
+    )
+    return executable
 
 
 def under_exec(*words, options=("--device", "arc-b580")):

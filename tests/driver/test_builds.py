@@ -73,6 +73,19 @@ def test_without_ocloc_only_binaries_run(tmp_path, capfd):
     assert [file.read_bytes() for file in dump.glob("xe2-*.zebin")] == [COUNT]
 
 
+def test_a_bad_dump_folder_is_named(tmp_path, capfd):
+    cl = Client("arc-b580", tmp_path, EMUGPU_DUMP_KERNELS=__file__)
+    assert status_of(cl.from_binary, COUNT) == INVALID_BINARY
+    assert f"EMUGPU_DUMP_KERNELS is {__file__!r}; expected a" in capfd.readouterr().err
+
+
+def test_a_program_may_have_no_kernels(cl):
+    binary = COUNT.replace(b".ze_info", b".no_info").replace(b".text", b".none")
+    program = cl.build(cl.from_binary(binary))
+    assert cl.number("GetProgramInfo", program, 0x1167) == 0
+    assert cl.text("GetProgramInfo", program, 0x1168) == ""
+
+
 def test_one_builder_serves_until_it_dies(cl):
     for source in ("first", "second"):
         cl.build(cl.from_source(source))
@@ -102,7 +115,7 @@ def test_the_cache_is_keyed_by_all_that_shapes_the_code(ocloc):
     assert compiles(b"other")
     assert compiles(options="-DX")
     assert compiles(target="30.0.4")
-    for name in ("header", "version"):
+    for name in ("header", "version", "libigc.so.2"):
         (ocloc.folder / name).write_text("changed")
         assert [compiles(), compiles()] == [True, False]
     for entry in ocloc.folder.glob("emugpu/kernels/*"):

@@ -85,7 +85,7 @@ def test_exec_starts_without_the_slowest_import():
 @pytest.mark.parametrize(
     ("device", "program", "status", "message"),
     [
-        ("iris-xe-96", "true", 2, "iris-xe-96 is a xe_lp GPU"),
+        ("iris-xe-96", "true", 2, "iris-xe-96 has the architecture xe_lp"),
         ("arc-b580", "no-such-program", 127, "cannot run 'no-such-program': No such file"),
     ],
 )

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from driver.client import Client, sizes, status_of
-from driver.programs import COUNT
-from xe.assembler import lsc, zebin
+from driver.programs import COUNT, COUNT_KERNEL
+from xe.assembler import kernel as kernel_parts
+from xe.assembler import lsc, program, zebin
 
 OUT_OF_RESOURCES, INVALID_MEM_OBJECT, INVALID_KERNEL_ARGS, INVALID_GROUP = -5, -38, -52, -54
 
@@ -39,7 +40,20 @@ def counts(cl, kernel, length=64):
     return list(result) == list(range(1, length + 1))
 
 
-def test_an_offset_and_a_smaller_last_group(cl, count):
+def count_built_with(cl, options):
+    binary = program("xe2", [COUNT_KERNEL], {".misc.buildOptions": options})
+    return cl.kernel(cl.build(cl.from_binary(binary), "-cl-std=CL3.0"), "count")
+
+
+@pytest.mark.parametrize(
+    "options", [b"", b"-cl-std=CL1.2", b"-cl-std=CL3.0 -cl-uniform-work-group-size"]
+)
+def test_a_binarys_own_options_forbid_a_smaller_last_group(cl, options):
+    assert status_of(cl.launch, count_built_with(cl, options), [40], [32]) == INVALID_GROUP
+
+
+def test_an_offset_and_a_smaller_last_group(cl):
+    count = count_built_with(cl, b"-DX -cl-std=CL2.0")
     buffer = cl.buffer(np.zeros(50, np.int32))
     cl.set_arguments(count, buffer, np.int32(100))
     clone = cl.create("CloneKernel", count)
@@ -78,6 +92,19 @@ def test_a_kernel_describes_itself(cl):
     limits = [cl.number("GetKernelWorkGroupInfo", kernel, 0, query) for query in (0x11B0, 0x11B2)]
     assert limits == [512, 1536]
     assert cl.number("GetKernelSubGroupInfo", kernel, 0, 0x2034, 16, sizes(10, 5)) == 4
+
+
+def test_a_kernel_that_cannot_run_spares_the_others(cl, capfd):
+    kernels = [kernel_parts("xe2", "prints", "", ["printf_buffer"]), COUNT_KERNEL]
+    built, made = cl.build(cl.from_binary(program("xe2", kernels))), sizes(0)
+    assert counts(cl, cl.kernel(built, "count"))
+    assert status_of(cl.kernel, built, "other") == -46
+    assert capfd.readouterr().err == ""
+    assert status_of(cl.kernel, built, "prints") == -47
+    cl.call("CreateKernelsInProgram", built, 1, made, None)
+    assert counts(cl, int(made[0]))
+    message = "emugpu: kernel 'prints' cannot run on the virtual GPU: printf is not supported\n"
+    assert capfd.readouterr().err == 2 * message
 
 
 def test_bad_arguments_and_sizes(cl, count, capfd):

@@ -1,6 +1,7 @@
 """Buffers, unified shared memory, and the commands that move their bytes."""
 
 import ctypes
+import mmap
 import os
 from pathlib import Path
 
@@ -64,6 +65,50 @@ def test_a_sub_buffer_keeps_its_buffer_alive(cl):
     assert (list(cl.read(part)), host[33], freed) == ([32, -5, 34, 35], -5, [])
     cl.call("ReleaseMemObject", part)
     assert freed == [(2, 0), (1, 0)]
+
+
+def test_two_buffers_share_an_array(cl, count):
+    host, read_only = np.zeros(16, np.int32), 4
+    buffers = [
+        cl.create("CreateBuffer", cl.context, USE_HOST_PTR | flags, host.nbytes, host)
+        for flags in (read_only, 0)
+    ]
+    cl.set_arguments(count, buffers[1], np.int32(0))
+    cl.launch(count, [16])
+    assert list(cl.read(buffers[0])) == list(range(16))
+    for buffer in buffers:
+        cl.call("ReleaseMemObject", buffer)
+
+
+def test_pages_that_the_host_cannot_write(cl, count, capfd):
+    page = mmap.PAGESIZE
+    host = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for number, protection in (1, mmap.PROT_READ), (2, 0):
+        start = ctypes.c_void_p(host.ctypes.data + number * page)
+        assert ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(page), protection) == 0
+    arguments = ("CreateBuffer", cl.context, USE_HOST_PTR)
+    assert status_of(cl.create, *arguments, 2 * page + 1, host) == INVALID_HOST_PTR
+    whole = cl.create(*arguments, 2 * page, host)
+    part = cl.create("CreateSubBuffer", whole, 0, 0x1220, sizes(page, 64))
+    for call in [
+        (cl.enqueue, "WriteBuffer", whole, 1, page, 4, numbers()),
+        (cl.enqueue, "CopyBuffer", whole, part, 0, 0, 4),
+        (cl.enqueue, "FillBuffer", part, numbers(), 4, 0, 4),
+        (cl.create, "EnqueueMapBuffer", cl.queue, part, 1, 2, 0, 4, 0, None, None),
+    ]:
+        assert status_of(*call) == INVALID_OPERATION
+        assert "is read-only" in capfd.readouterr().err
+    cl.set_arguments(count, part, np.int32(1))
+    assert status_of(cl.launch, count, [16]) == -5
+    assert "read-only buffer" in capfd.readouterr().err
+    assert not cl.read(whole).any()
+    cl.call("ReleaseMemObject", part)
+    cl.call("ReleaseMemObject", whole)
+
+    writable = cl.create(*arguments, page, host)
+    cl.enqueue("FillBuffer", writable, np.uint8([7]), 1, 0, page)
+    assert host[page - 1] == 7
+    cl.call("ReleaseMemObject", writable)
 
 
 def test_bad_buffers_and_commands(cl):

@@ -11,6 +11,7 @@ from driver.client import Client, sizes, status_of
 import emugpu
 from emugpu.devices.files import as_device
 from emugpu.ocloc import find_ocloc
+from emugpu.xe.driver.compiler import Compiler
 from emugpu.xe.driver.products import extensions_of, product_of
 
 pytestmark = pytest.mark.intel
@@ -246,6 +247,37 @@ def test_compile_and_link(cl):
     library = cl.from_binary(cl.binary(linked(cl, b"-create-library", callee)))
     assert first_of(cl, linked(cl, b"-cl-fast-relaxed-math", caller, library)) == 25
     assert status_of(linked, cl, None, caller) == -17
+
+
+def test_printf_and_images_spare_the_other_kernels(cl, capfd):
+    text = """
+        kernel void k(global int *y) { *y = 17; }
+        kernel void prints() { printf("%s", "text"); }
+        kernel void samples(image2d_t x, global float4 *y) { *y = read_imagef(x, (int2)0); }
+    """
+    program = cl.build(cl.from_source(text))
+    assert first_of(cl, program) == 17
+    for name, reason in ("prints", "printf is"), ("samples", "images and samplers are"):
+        assert status_of(cl.kernel, program, name) == -47
+        assert f"{reason} not supported" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["", "int f(void) { return 1; }"])
+def test_a_program_without_kernels(cl, text):
+    assert cl.number("GetProgramInfo", cl.build(cl.from_source(text)), 0x1167) == 0
+
+
+@pytest.mark.parametrize(("options", "status"), [("", -54), ("-cl-std=CL3.0", 0)])
+def test_a_source_and_its_binary_agree_on_uneven_groups(cl, options, status):
+    program = cl.build(cl.from_source("kernel void k() {}"), options)
+    for each in program, cl.build(cl.from_binary(cl.binary(program))):
+        assert status_of(cl.launch, cl.kernel(each, "k"), [20], [16]) == status
+
+
+def test_debug_information_does_not_defeat_the_cache():
+    text = b'#include "f.h"\nkernel void k(global int *y) { *y = f(__FILE__[*y]); }'
+    compiler, headers = Compiler("20.1.0", "", pytest.fail), {"f.h": b"int f(int x) { return x; }"}
+    assert compiler.compile(text, "-g", headers) == compiler.compile(text, "-g", headers)
 
 
 def test_an_edited_header_is_compiled_again(cl, tmp_path, monkeypatch):

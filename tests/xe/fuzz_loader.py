@@ -105,7 +105,7 @@ def run_case(seed, corpus):
     rng = random.Random(seed)
     arch, zebin = rng.choice(corpus)
     try:
-        image = build_image(damage(arch, zebin, rng), _device(arch))
+        image = build_image(damage(arch, zebin, rng), _device(arch), {})
         Program(image)
     except (InvalidProblem, Unsupported) as error:
         return type(error).__name__

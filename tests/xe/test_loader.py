@@ -137,7 +137,7 @@ kernels:
 
 @pytest.mark.parametrize("name", ["iris-xe-96", "uhd-630", "h100"])
 def test_other_gpus_are_refused_by_name(name):
-    with pytest.raises(Unsupported, match=f"{name} is a .* only Intel's Xe-HPG"):
+    with pytest.raises(Unsupported, match=f"{name} has the .* only Intel's Xe-HPG"):
         build_image(zebin("xe2", "k", ""), as_device(name))
 
 
@@ -171,7 +171,8 @@ def _with_many_parameters():
         }
         for index in range(300)
     ]
-    return write_zebin("xe2", {"kernels": kernels}, {})
+    code = {f".text.{each['name']}": bytes(16) for each in kernels}
+    return write_zebin("xe2", {"kernels": kernels}, code)
 
 
 UNSUPPORTED = {
@@ -179,9 +180,10 @@ UNSUPPORTED = {
     "more than 262144 parameters": _with_many_parameters(),
     "built for Xe-HPG, and xe2-24 is Xe2": zebin("xe_hpg", "k", ""),
     "patch-token": b"CTNI" + bytes(60),
-    "'k' needs an argument in the address space 'image'": _argument(addrspace="image"),
-    "'k' needs the argument 'printf_buffer'": _argument(arg_type="printf_buffer"),
-    "'k' needs a sampler": changed(lambda entry: entry.update(inline_samplers=[{}])),
+    "'k' cannot run on the virtual GPU: images and samplers": _argument(addrspace="image"),
+    "printf is not supported": _argument(arg_type="printf_buffer"),
+    "the argument 'sync_buffer' is not": _argument(arg_type="sync_buffer"),
+    "samplers are not": changed(lambda entry: entry.update(inline_samplers=[{}])),
     "uses-fp64": changed(
         lambda entry: entry.update(user_attributes={"invalid_kernel": "uses-fp64"})
     ),
@@ -190,7 +192,6 @@ UNSUPPORTED = {
     "bytes for each thread": zebin("xe2", "k", "", private=1 << 21),
     "globals take 1099511627776 bytes": program("xe2", [], {".bss.global": 1 << 40}),
     "unknown type 9": _relocated(44, 9, "x", ".data.const"),
-    "uses 'missing', which it does not define": _relocated(44, 2, "missing", None),
     "address of 'function'": _relocated(44, 2, "function", ".text.k"),
 }
 MALFORMED = {
@@ -206,6 +207,7 @@ MALFORMED = {
     r"kernels\[0\].execution_env.grf_count is missing": _setting(grf_count="many"),
     "simd_size is 12": _setting(simd_size=12),
     "starts at its entry, 8": _setting(offset_to_skip_per_thread_data_load=8),
+    "uses 'missing', which it does not define": _relocated(44, 2, "missing", None),
     "not at an immediate": _relocated(36, 2, "x", ".data.const"),
     "is outside": _relocated(4000, 2, "x", ".data.const"),
 }

@@ -36,8 +36,7 @@ char *allocate(allocation wanted, size_t alignment) {
         if (alignment) wanted.start += -(uintptr_t)wanted.start % alignment;
     }
     records[count] = wanted;
-    /* A program may make a read-only buffer of memory that the CPU cannot write either. */
-    bool is_read_only = !wanted.mapping.data && wanted.buffer->flags & CL_MEM_READ_ONLY;
+    bool is_read_only = wanted.buffer && wanted.buffer->is_read_only;
     ranges[count++] = (xe_allocation){wanted.start, wanted.size, is_read_only};
     return wanted.start;
 }

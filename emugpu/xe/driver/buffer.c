@@ -1,4 +1,8 @@
 /* Buffers and sub-buffers. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "driver.h"
 
 enum {
@@ -14,6 +18,26 @@ static bool are_flags(cl_bitfield flags, cl_bitfield allowed) {
            (!(flags & CL_MEM_USE_HOST_PTR) || (flags & HOST_POINTER) == CL_MEM_USE_HOST_PTR);
 }
 
+/* A buffer's flags say nothing of its pages, and a write to a read-only page ends the process. */
+static cl_int check_host_pages(const void *host, size_t size, bool *is_read_only) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) {
+        say("CL_MEM_USE_HOST_PTR needs /proc/self/maps: %s", strerror(errno));
+        return CL_OUT_OF_RESOURCES;
+    }
+    uintptr_t start, end, checked = (uintptr_t)host;
+    char access[5];
+    while (checked - (uintptr_t)host < size &&
+           fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &start, &end, access) == 3) {
+        if (end <= checked) continue;
+        if (start > checked || (access[0] != 'r' && access[1] != 'w')) break;
+        *is_read_only |= access[1] != 'w';
+        checked = end;
+    }
+    fclose(maps);
+    return checked - (uintptr_t)host < size ? CL_INVALID_HOST_PTR : CL_SUCCESS;
+}
+
 static void destroy_buffer(void *self) {
     if (((cl_mem)self)->start) deallocate(find_buffer(self));
 }
@@ -27,11 +51,14 @@ static cl_int make_buffer(cl_context context, const cl_properties *properties, c
     if (!size || size > setting_number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)) return CL_INVALID_BUFFER_SIZE;
     if (!host != !(flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR)))
         return CL_INVALID_HOST_PTR;
+    bool is_read_only = false;
+    if (flags & CL_MEM_USE_HOST_PTR) TRY(check_host_pages(host, size, &is_read_only));
     cl_mem buffer = *result = new_object(BUFFER, context, destroy_buffer);
     if (!buffer) return CL_OUT_OF_HOST_MEMORY;
     buffer->size = size;
     buffer->flags = flags ? flags : CL_MEM_READ_WRITE;
     buffer->has_properties = properties;
+    buffer->is_read_only = is_read_only;
     char *start = flags & CL_MEM_USE_HOST_PTR ? host : NULL;
     buffer->start = allocate((allocation){.start = start, .size = size, .buffer = buffer}, 0);
     if (!buffer->start) {
@@ -81,6 +108,7 @@ static cl_int make_sub_buffer(cl_mem whole, cl_bitfield flags, cl_uint type, con
     if (!part) return CL_OUT_OF_HOST_MEMORY;
     part->start = whole->start + origin;
     part->size = size;
+    part->is_read_only = whole->is_read_only;
     part->flags = flags | (whole->flags & HOST_POINTER);
     if (!(flags & KERNEL_ACCESS)) part->flags |= whole->flags & KERNEL_ACCESS;
     if (!(flags & HOST_ACCESS)) part->flags |= whole->flags & HOST_ACCESS;

@@ -32,6 +32,7 @@ static cl_int request(cl_program program, const char *action, const char *option
     program->loaded = NULL;
     if (parts[BUILD_WARNING].size) say("%s", parts[BUILD_WARNING].data);
     take(&program->log, &parts[BUILD_LOG]);
+    take(&program->refusals, &parts[BUILD_REFUSALS]);
     cl_uint type = parts[BUILD_BINARY_TYPE].data[0];
     if (type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE && !load_image(program, parts[BUILD_IMAGE]))
         type = CL_PROGRAM_BINARY_TYPE_NONE;
@@ -55,7 +56,7 @@ static cl_int check_build(cl_program program, cl_uint count, const cl_device_id 
     if (!is(program, PROGRAM)) return CL_INVALID_PROGRAM;
     TRY(check_devices(count, devices));
     if (!notify && data) return CL_INVALID_VALUE;
-    return program->base.holds ? CL_INVALID_OPERATION : CL_SUCCESS;
+    return program->base.child_count ? CL_INVALID_OPERATION : CL_SUCCESS;
 }
 
 static cl_int build(cl_program program, const char *options) {

@@ -1,8 +1,8 @@
 """The process that compiles and decodes programs for the driver. builder.c starts it.
 
 Its standard input is a socket. A request is an action, the client's working folder, the options
-and the inputs. The reply is the binary's type, the log, the binary, its image, and a warning for
-standard error.
+and the inputs. The reply is the binary's type, the log, the binary, its image, the kernels that
+the image leaves out, and a warning for standard error.
 """
 
 from __future__ import annotations
@@ -58,13 +58,13 @@ class Builder:
             os.chdir(folder)
         try:
             kind, (binary, log) = self._binary(action, os.fsdecode(options), inputs)
-            image = self._load(binary) if kind == BinaryType.EXECUTABLE else b""
+            image, refusals = self._load(binary) if kind == BinaryType.EXECUTABLE else (b"", b"")
         except CompileError as error:
             return _failure(str(error))
         except (InvalidProblem, Unsupported, OSError) as error:
             self._say_once(str(error))  # since clients such as oneDNN hide the log
             return _failure(f"emugpu: {error}")
-        return [bytes([kind]), log, binary, image]
+        return [bytes([kind]), log, binary, image, refusals]
 
     def _binary(
         self, action: bytes, options: str, inputs: tuple[bytes, ...]
@@ -87,13 +87,23 @@ class Builder:
         every = dict.fromkeys([options, *map(os.fsdecode, inputs[1::2])])
         return BinaryType.EXECUTABLE, compiler.generate(modules, " ".join(every).strip())
 
-    def _load(self, zebin: bytes) -> bytes:
+    def _load(self, zebin: bytes) -> tuple[bytes, bytes]:
         if folder := os.environ.get("EMUGPU_DUMP_KERNELS"):
+            self._dump(zebin, folder)
+        refusals: dict[str, str] = {}
+        image = build_image(zebin, self._device, refusals)
+        return image, "".join(f"{name}\0{text}\0" for name, text in refusals.items()).encode()
+
+    def _dump(self, zebin: bytes, folder: str) -> None:
+        name = f"{self._device.arch}-{hashlib.sha256(zebin).hexdigest()[:16]}.zebin"
+        try:
             os.makedirs(folder, exist_ok=True)
-            name = f"{self._device.arch}-{hashlib.sha256(zebin).hexdigest()[:16]}.zebin"
             with replacing(Path(folder, name)) as file:
                 file.write(zebin)
-        return build_image(zebin, self._device)
+        except (InvalidProblem, OSError) as error:
+            raise InvalidProblem(
+                f"EMUGPU_DUMP_KERNELS is {folder!r}; expected a writable folder ({error})"
+            ) from error
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:
@@ -102,7 +112,7 @@ class Builder:
 
 
 def _failure(log: str) -> list[bytes]:
-    return [bytes([BinaryType.NONE]), log.encode(errors="replace"), b"", b""]
+    return [bytes([BinaryType.NONE]), log.encode(errors="replace"), b"", b"", b""]
 
 
 def _read(stream: BufferedReader, size: int) -> bytes:

@@ -59,17 +59,21 @@ class Compiler:
         self, content: bytes, options: str, headers: Mapping[str, bytes], *flags: str
     ) -> Output:
         with tempfile.TemporaryDirectory(prefix="emugpu-") as name:
-            (source := Path(name, "program")).write_bytes(content)
+            (source := Path(name, "program")).write_bytes(content or b"\n")  # ocloc needs a byte
             for header, text in headers.items():
                 _write_header(Path(name, "headers"), header, text)
+            if "-g" in options.split() and "-s" not in options.split():
+                options += " -s program"  # or else the source's name is its temporary path
             if headers:
                 options = f'-I "{name}/headers" {options}'
             arguments = ["compile", "-file", str(source), "-device", self._target, *flags]
             arguments += ["-out_dir", name, "-output", "out", "-output_no_suffix"]
             arguments += ["--format", "zebin", *(["-options", options] if options else [])]
-            return self._run(
-                arguments, Path(name, "out.spv" if "-spv_only" in flags else "out.bin")
-            )
+            output = Path(name, "out.spv" if "-spv_only" in flags else "out.bin")
+            binary, log = self._run(arguments, output)
+        # Debug information has the headers' paths, and SPIR-V becomes part of the cache's keys.
+        folder = os.fsencode(Path(name).name)
+        return binary.replace(folder, b"_" * len(folder)), log
 
     def _run(self, arguments: list[str], output: Path) -> Output:
         done = run_ocloc(self._installation[0], arguments)
@@ -110,8 +114,18 @@ class Compiler:
             raise Unsupported(
                 f"{path} is too old to compile for {self._device_name}; {INSTALL_ADVICE}"
             )
-        # Its version says nothing of the compiler library that was installed with it.
-        return path, f"{version.stdout} {os.stat(path).st_mtime_ns}"
+        times = [os.stat(file).st_mtime_ns for file in (path, *_igc_libraries(path))]
+        return path, f"{version.stdout} {times}"
+
+
+def _igc_libraries(ocloc: str) -> list[str]:
+    """The files of IGC, the compiler that ocloc loads, which may be upgraded without it.
+
+    Debian's IGC reports no revision. But asking for it makes the dynamic linker name the library.
+    """
+    with tempfile.TemporaryDirectory(prefix="emugpu-") as name:
+        done = run_ocloc(ocloc, ["query", "IGC_REVISION"], Path(name), {"LD_DEBUG": "libs"})
+    return re.findall(r"calling init: (/.*/libigc\.so[.\d]*)$", done.stdout, re.M)
 
 
 def _write_header(folder: Path, name: str, text: bytes) -> None:

@@ -39,7 +39,8 @@ typedef void (*any_function)(void);
 typedef struct object {
     const void *dispatch; /* first, where the ICD loader looks for it */
     enum kind kind;
-    cl_uint references, holds; /* by the client, and by the objects whose parent it is */
+    cl_uint references;  /* the client's */
+    cl_uint child_count; /* of live objects whose parent it is, which keep it alive */
     struct object *parent;
     cl_context context;
     void (*destroy)(void *self);
@@ -71,11 +72,13 @@ struct buffer {
     cl_bitfield flags;
     cl_uint map_count;
     bool has_properties;
+    bool is_read_only; /* on the host's pages, if some of them are */
 };
 
 struct program {
     object base;
     bytes source, il, binary, options, log;
+    bytes refusals; /* for each kernel that cannot run, its name and a message, ended by zeros */
     cl_int status;
     cl_uint binary_type;
     xe_program *loaded;
@@ -189,7 +192,15 @@ bool overlap(const char *first, const char *second, size_t size);
 
 /* builder.c */
 
-enum { BUILD_BINARY_TYPE, BUILD_LOG, BUILD_BINARY, BUILD_IMAGE, BUILD_WARNING, BUILD_PARTS };
+enum {
+    BUILD_BINARY_TYPE,
+    BUILD_LOG,
+    BUILD_BINARY,
+    BUILD_IMAGE,
+    BUILD_REFUSALS,
+    BUILD_WARNING,
+    BUILD_PARTS,
+};
 
 /* Have builder.py carry out `action`. Returns false, and says why, if it gives no answer. */
 bool ask_builder(const char *action, const char *options, const bytes *inputs, size_t count,

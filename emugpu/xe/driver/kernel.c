@@ -38,6 +38,21 @@ static cl_int check_program(cl_program program) {
     return is_executable(program) ? CL_SUCCESS : CL_INVALID_PROGRAM_EXECUTABLE;
 }
 
+/* Say why the kernel `name` cannot run, or without a name, every kernel that cannot. */
+static bool explain_refusals(cl_program program, const char *name) {
+    bool found = false;
+    const bytes list = program->refusals;
+    for (const char *each = list.data; each < list.data + list.size;) {
+        const char *message = each + strlen(each) + 1;
+        if (!name || !strcmp(name, each)) {
+            say("%s", message);
+            found = true;
+        }
+        each = message + strlen(message) + 1;
+    }
+    return found;
+}
+
 static cl_int find_kernel(cl_program program, const char *name, cl_kernel *kernel) {
     TRY(check_program(program));
     if (!name) return CL_INVALID_VALUE;
@@ -46,7 +61,7 @@ static cl_int find_kernel(cl_program program, const char *name, cl_kernel *kerne
     for (uint32_t i = 0; i < image->kernels.count; i++)
         if (!strcmp(name, xe_records(image, kernels[i].name)))
             return make_kernel(program, i, kernel);
-    return CL_INVALID_KERNEL_NAME;
+    return explain_refusals(program, name) ? CL_INVALID_KERNEL_DEFINITION : CL_INVALID_KERNEL_NAME;
 }
 
 cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *error) {
@@ -68,6 +83,7 @@ cl_int clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel *ker
         while (i--) release(kernels[i], KERNEL);
         return status;
     }
+    if (kernels) explain_refusals(program, NULL);
     if (count) *count = total;
     return CL_SUCCESS;
 }

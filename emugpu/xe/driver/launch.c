@@ -5,14 +5,6 @@
 
 enum { MOST_THREADS = 128, USUAL_GROUP = 256 };
 
-/* OpenCL C 1.x, which is the default, needs a global size that is a multiple of the local one. */
-static bool needs_uniform_groups(cl_kernel kernel) {
-    cl_program program = (cl_program)kernel->base.parent;
-    const char *options = program->options.data;
-    if (strstr(options, "-cl-uniform-work-group-size")) return true;
-    return program->source.data && (!strstr(options, "-cl-std=") || strstr(options, "-cl-std=CL1"));
-}
-
 /* The largest sizes that divide the global ones, x first, in whole sub-groups where possible. */
 static void choose_local_size(cl_kernel kernel, xe_launch *launch) {
     uint32_t room = largest_group(kernel) < USUAL_GROUP ? largest_group(kernel) : USUAL_GROUP;
@@ -47,7 +39,7 @@ static cl_int set_sizes(cl_kernel kernel, const size_t *offset, const size_t *gl
         uint32_t size = launch->local_size[i];
         items *= size;
         if (!size || items > largest_group(kernel) || (required[0] && size != required[i]) ||
-            (launch->global_size[i] % size && needs_uniform_groups(kernel)))
+            (launch->global_size[i] % size && !xe_image_of(kernel->loaded)->allows_uneven_groups))
             return CL_INVALID_WORK_GROUP_SIZE;
     }
     return CL_SUCCESS;

@@ -113,10 +113,10 @@ static slot *take_slot(void) {
 void *new_object(enum kind kind, void *parent, void (*destroy)(void *)) {
     slot *made = take_slot();
     if (!made) return NULL;
-    object *holder = parent;
-    cl_context context = holder ? holder->context : &made->context;
-    made->base = (object){&dispatch_table, kind, 1, 0, holder, context, destroy, NULL};
-    if (holder) holder->holds++;
+    object *owner = parent;
+    cl_context context = owner ? owner->context : &made->context;
+    made->base = (object){&dispatch_table, kind, 1, 0, owner, context, destroy, NULL};
+    if (owner) owner->child_count++;
     return made;
 }
 
@@ -140,7 +140,7 @@ cl_int release(void *handle, enum kind kind) {
     if (!is(handle, kind) || !self->references) return invalid(kind);
     if (is_reentered()) return CL_SUCCESS;
     self->references--;
-    while (self && !self->references && !self->holds) {
+    while (self && !self->references && !self->child_count) {
         if (self->destroy) self->destroy(self);
         make_due(self->destructors);
         self->kind = RELEASED;
@@ -149,7 +149,7 @@ cl_int release(void *handle, enum kind kind) {
         else
             oldest_released = (slot *)self;
         newest_released = (slot *)self;
-        if ((self = self->parent)) self->holds--;
+        if ((self = self->parent)) self->child_count--;
     }
     return CL_SUCCESS;
 }

@@ -9,6 +9,7 @@ static void destroy_program(void *self) {
     free(program->binary.data);
     free(program->options.data);
     free(program->log.data);
+    free(program->refusals.data);
 }
 
 cl_int new_program(cl_context context, cl_program *program) {

@@ -24,6 +24,12 @@ static cl_int check_buffer(cl_command_queue queue, cl_mem buffer, size_t offset,
     return buffer->flags & forbidding ? CL_INVALID_OPERATION : CL_SUCCESS;
 }
 
+static cl_int check_writable(cl_mem buffer) {
+    if (!buffer->is_read_only) return CL_SUCCESS;
+    say("cannot write to a buffer whose host memory (CL_MEM_USE_HOST_PTR) is read-only");
+    return CL_INVALID_OPERATION;
+}
+
 /* x + y * row_pitch + z * slice_pitch. Returns false if that overflows. */
 static bool offset_of(const side *box, size_t x, size_t y, size_t z, size_t *offset) {
     return !__builtin_mul_overflow(y, box->row_pitch, &y) &&
@@ -79,6 +85,7 @@ static cl_int copy(cl_command_queue queue, cl_uint command, side from, side to,
         return CL_INVALID_VALUE;
     TRY(check_side(queue, &from, region, to.on_host ? FORBIDS_READING : 0));
     TRY(check_side(queue, &to, region, from.on_host ? FORBIDS_WRITING : 0));
+    if (!to.on_host) TRY(check_writable(to.memory));
     if (!from.on_host && !to.on_host && boxes_overlap(&from, &to, region))
         return CL_MEM_COPY_OVERLAP;
     for (size_t row = 0; row < region[1] * region[2]; row++)
@@ -159,6 +166,7 @@ cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pa
     TRY(begin_command(queue, count, waits));
     TRY(check_buffer(queue, buffer, offset, size, 0));
     if (!is_fill(pattern, pattern_size, offset, size)) return CL_INVALID_VALUE;
+    TRY(check_writable(buffer));
     fill(buffer->start + offset, size, pattern, pattern_size);
     return end_command(queue, CL_COMMAND_FILL_BUFFER, event);
 }
@@ -170,6 +178,7 @@ static cl_int map(cl_command_queue queue, cl_mem buffer, cl_bitfield flags, size
                              (flags & ~CL_MAP_READ ? FORBIDS_WRITING : 0);
     TRY(check_buffer(queue, buffer, offset, size, forbidding));
     if (!size || flags > CL_MAP_WRITE_INVALIDATE_REGION) return CL_INVALID_VALUE;
+    if (flags & ~CL_MAP_READ) TRY(check_writable(buffer));
     TRY(end_command(queue, CL_COMMAND_MAP_BUFFER, event));
     buffer->map_count++;
     return CL_SUCCESS;

@@ -124,7 +124,7 @@ typedef struct {
     uint32_t architecture;
     uint32_t hw_threads, max_slm_bytes, max_group_size;
     emu_unit units[XE_DPAS_FORMATS]; /* zeros for a format that the GPU's DPAS lacks */
-    uint32_t padding;
+    uint32_t allows_uneven_groups;    /* by the build's options; only the driver reads it */
     xe_segment segments[XE_SEGMENTS];
     xe_table relocations, kernels;
 } xe_image;
