@@ -11,7 +11,12 @@ from emugpu.xe import records
 from emugpu.xe.document import Node, read_document
 from emugpu.xe.generations import GENERATIONS, Generation, require_virtual
 from emugpu.xe.kernels import Kernel, kernel_entries, read_kernel
-from emugpu.xe.linking import data_relocations, linked_code, segment_contents
+from emugpu.xe.linking import (
+    data_relocations,
+    linked_code,
+    refuse_implicit_arguments,
+    segment_contents,
+)
 from emugpu.xe.records import Records, Segment
 from emugpu.xe.zebin import Zebin, malformed, read_zebin
 
@@ -120,6 +125,8 @@ def _write_kernel(
         record[name] = value
     section, entry = f".text.{kernel.name}", int(record["entry"])
     instructions, relocations = linked_code(program, section, entry, generation)
+    if kernel.has_stack_calls:
+        refuse_implicit_arguments(instructions)
     parameters = [
         (kind, size, *map(tables.add_text, texts)) for kind, size, *texts in kernel.parameters
     ]

@@ -68,6 +68,7 @@ class Kernel:
     payload: list[Payload]
     parameters: list[Parameter]
     resources: dict[str, int | list[int]]  # the fields of `xe_kernel_image` from `entry` on
+    has_stack_calls: bool
 
 
 def kernel_entries(document: Node) -> dict[str, tuple[Node, Node]]:
@@ -86,7 +87,8 @@ def kernel_entries(document: Node) -> dict[str, tuple[Node, Node]]:
 def read_kernel(node: Node, declared: Node, most_slm_bytes: int) -> Kernel:
     attributes, payload = _attributes(node), list(_payload(node))
     parameters, resources = _parameters(node, declared), _resources(node, most_slm_bytes)
-    return Kernel(node.text("name"), attributes, payload, parameters, resources)
+    has_stack_calls = node.child("execution_env").text("has_stack_calls", "false") == "true"
+    return Kernel(node.text("name"), attributes, payload, parameters, resources, has_stack_calls)
 
 
 def _lacking(kind: str, name: str) -> Unsupported:

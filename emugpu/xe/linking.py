@@ -6,6 +6,7 @@ import numpy as np
 
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.xe.decoder import decode
+from emugpu.xe.encoding import codes, opcodes
 from emugpu.xe.generations import Generation
 from emugpu.xe.records import RELOCATION, File, Records, RelocationKind, Segment
 from emugpu.xe.zebin import Relocation, Zebin, malformed
@@ -70,6 +71,24 @@ def linked_code(
             raise malformed(f"the relocation of {each.symbol!r} is not at an immediate")
         records.append((place, each.type, segment, 0, 0, addend % 2**64))
     return instructions, np.array(records, RELOCATION)
+
+
+def refuse_implicit_arguments(instructions: Records) -> None:
+    """Refuse a kernel with stack calls if its functions read the buffer of implicit arguments.
+
+    Intel's driver puts that buffer before the cross-thread data, in surface 255. The executor has
+    none. Nothing in a zebin says that it is read, but the functions follow the kernel's own code.
+    """
+    calls = instructions[instructions["opcode"] == opcodes()["call"].code]
+    start = (calls["offset"].astype(np.int64) + calls["jip"]).min(initial=2**32)
+    is_send = instructions["opcode"] == opcodes()["send"].code
+    sends = instructions[is_send & (instructions["offset"] >= start)]
+    is_from_table = (sends["function"] == codes("sfid")["ugm"]) & (sends["desc"] >> 29 & 3 == 3)
+    if (is_from_table & (sends["exdesc"] >> 24 == 255)).any():
+        raise Unsupported(
+            "a function that is not inlined asks for its work-item's ids or sizes, which is not "
+            "supported; pass them to it, or build without -cl-opt-disable"
+        )
 
 
 def _relocations(zebin: Zebin, section: str, start: int = 0) -> list[Relocation]:

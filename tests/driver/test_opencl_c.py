@@ -232,6 +232,13 @@ def test_calls_through_generic_pointers(cl, options):
     assert list(y) == [sum(n * (n + 1) // 2 for n in range(i, i + 3)) for i in range(64)]
 
 
+def test_work_item_functions_are_refused_behind_a_stack_call(cl, capfd):
+    text = "int f(void) { return get_global_id(0); } kernel void k(global int *y) { *y = f(); }"
+    assert first_of(cl, cl.build(cl.from_source(text))) == 0
+    assert status_of(cl.kernel, cl.build(cl.from_source(text), "-cl-opt-disable"), "k") == -47
+    assert "a function that is not inlined" in capfd.readouterr().err
+
+
 def test_spirv(cl):
     spirv = cl.binary(compiled(cl, "kernel void k(global int *y) { *y = 17; }"))
     program = cl.create("CreateProgramWithIL", cl.context, spirv, len(spirv))
@@ -250,14 +257,14 @@ def test_compile_and_link(cl):
 
 
 def test_printf_and_images_spare_the_other_kernels(cl, capfd):
-    text = """
-        kernel void k(global int *y) { *y = 17; }
-        kernel void prints() { printf("%s", "text"); }
-        kernel void samples(image2d_t x, global float4 *y) { *y = read_imagef(x, (int2)0); }
-    """
+    text = 'kernel void k(global int *y) { *y = 17; } kernel void prints() { printf("%s", "x"); }'
+    reasons = {"prints": "printf is"}
+    if cl.gpu.arch != "xe_hpc":  # which has no images, so that the compiler refuses them
+        text += "kernel void reads(image2d_t x, global float4 *y) { *y = read_imagef(x, (int2)0); }"
+        reasons["reads"] = "images and samplers are"
     program = cl.build(cl.from_source(text))
     assert first_of(cl, program) == 17
-    for name, reason in ("prints", "printf is"), ("samples", "images and samplers are"):
+    for name, reason in reasons.items():
         assert status_of(cl.kernel, program, name) == -47
         assert f"{reason} not supported" in capfd.readouterr().err
 
