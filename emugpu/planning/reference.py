@@ -101,7 +101,7 @@ def _is_low_precision(problem: Problem) -> bool:
 
 
 def _by_groups(problem: Problem, k: int, steps: list[Step]) -> Arithmetic:
-    """oneDNN 3.13's order: a partial sum for each range of k with the same scales and zero points.
+    """A partial sum for each range of k with the same scales and zero points.
 
     An integer operand that multiplies floats is dequantized first. Other scales multiply the
     partial sums.

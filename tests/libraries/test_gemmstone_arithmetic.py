@@ -1,18 +1,20 @@
-"""Every kernel that the recorded cases reach, against a NumPy oracle."""
+"""gemmstone on Xe-LP and on every back end. `tests/clients` compares it with the real oneDNN."""
 
 import math
 from functools import partial
 
 import numpy as np
 import pytest
+from libraries import xe_lp_oracle
 from libraries.gemmstone_cases import CASES, arguments
-from libraries.gemmstone_oracle import TYPES, outputs
 from oracle import assert_same_bits
 
 import emugpu
+from emugpu.planning.onednn3.catalogue import catalogue
+from emugpu.problem.dtypes import DType
 
 slow = pytest.mark.slow
-SPLIT_COLUMNS = ("swapped", "k0", "wg_k", "k_chunk", "stream_tiles", "stream_slabs")
+SPLITS = [case for case in CASES if case["split"] in ("global", "stream")]
 
 
 def cost(case):
@@ -30,11 +32,11 @@ def cheapest(kind, cases=CASES):
 def drawn(rng, shape, type_, transposed=False):
     """Random values, which repeat after a prime number of them."""
     if type_[0] in "su":
-        limits = emugpu.TensorDesc((1,), type_).type.limits
+        limits = DType(type_).limits
         values = rng.integers(max(limits.min, -999), min(limits.max, 999) + 1, 10007)
     else:
         values = rng.standard_normal(10007) / 4
-    array = np.resize(values.astype(TYPES[type_]), math.prod(shape))
+    array = np.resize(values.astype(DType(type_).numpy), math.prod(shape))
     if transposed:
         return array.reshape(*shape[:-2], shape[-1], shape[-2]).swapaxes(-1, -2)
     return array.reshape(shape)
@@ -47,58 +49,28 @@ def call_of(case, rng):
     return src, weights, options
 
 
-def check(case, rng, **choices):
-    src, weights, options = call_of(case, rng)
-    rows, columns = (
-        np.unique([0, size - 1, *rng.integers(0, size, count)])
-        for size, count in ((case["m"], 2), (case["n"], 6))
-    )
-    expected = outputs(case, src, weights, options, rows, columns)
-    got = emugpu.matmul(src, weights, **options, **choices).reshape(-1, case["m"], case["n"])[-1]
-    assert_same_bits(got[rows][:, columns], expected, case)
+XE_LP = cheapest(
+    lambda case: tuple(case[x] for x in ("id", "split", "dst", "post_op", "acc_mode")),
+    [
+        case
+        for case in CASES
+        if case["device"] == "iris-xe-96"
+        and case["post_op"] in ("none", "sum")
+        and not (case["bias"] or case["scale_group"] or case["zp_group"])
+    ],
+)
 
 
-def shrunk(case):
-    """A smaller problem with the same alignments on the same row, or else the case itself."""
-    step = math.lcm(128, *(x for x in (case["scale_group"], case["zp_group"]) if 0 < x < case["k"]))
-    for most in (1, 8, 32):
-        sizes = {x: min(case[x], case[x] % 128 + 128 * most) for x in "mn"}
-        k = min(case["k"], case["k"] % step + 2 * step * most)
-        sizes |= {x: k for x in ("k", "scale_group", "zp_group") if case[x] == case["k"]}
-        small = case | sizes | {"batch": min(case["batch"], 2)}
-        src, weights, options = arguments(small)
-        try:
-            plan = emugpu.plan(src, weights, **options, strategy=row_of(case))
-        except emugpu.Unsupported:
-            continue
-        if plan.selection.route == "gemmstone":
-            split = {name: getattr(plan.selection, name) for name in SPLIT_COLUMNS}
-            return small | split | {"split": plan.strategy.split}
-    return case
-
-
-def row_of(case):
-    return emugpu.Strategy(catalogue_id=case["id"])
-
-
-ROWS = cheapest(lambda case: case["id"])
-SPLITS = [case for case in CASES if case["split"] in ("global", "stream")]
-
-
-@pytest.mark.parametrize("part", [0, *(pytest.param(x, marks=slow) for x in range(1, 12))])
-def test_every_row_that_the_cases_reach(part, rng):
-    assert len(ROWS) == 636
-    for case in ROWS[part::12]:
-        check(case if cost(case) < 400_000 else shrunk(case), rng, strategy=row_of(case))
-
-
-@slow
-def test_atomic_sums_of_every_type_and_epilogue(rng):
-    columns = ("split", "dst", "post_op", "bias")
-    kinds = cheapest(lambda x: (*map(x.get, columns), x["src"][0], x["scale_group"] == -1), SPLITS)
-    for case in kinds:
-        if cost(case) < 6_000_000:
-            check(case, rng)
+@pytest.mark.parametrize("part", [0, *(pytest.param(x, marks=slow) for x in (1, 2))])
+def test_the_kernels_of_xe_lp(part, rng):
+    for case in (each for each in XE_LP[part::3] if cost(each) < 2e7):
+        src, weights, options = call_of(case, rng)
+        last = (-1,) * (src.ndim - 2)
+        corner = (*last, slice(-3, None), slice(-6, None))
+        old = options["out"][corner].copy() if "out" in options else None
+        given = src[last][-3:], weights[last][:, -6:], old
+        expected = xe_lp_oracle.result(case, catalogue()[case["id"]], *given)
+        assert_same_bits(emugpu.matmul(src, weights, **options)[corner], expected, case)
 
 
 def kind_of_split(case):
@@ -116,8 +88,12 @@ EACH_SPLIT = cheapest(kind_of_split, FLOATS)
     [{"check": True}, pytest.param({"backend": "opencl"}, marks=[pytest.mark.opencl, slow])],
     ids=["checked", "opencl"],
 )
-def test_every_kind_of_split(case, choice, rng):
-    check(case, rng, **choice)
+def test_every_kind_of_split(case, choice):
+    def result(**choice):
+        src, weights, options = call_of(case, np.random.default_rng(0))
+        return emugpu.matmul(src, weights, **options, **choice)
+
+    assert_same_bits(result(**choice), result(), case)
 
 
 @pytest.mark.parametrize("case", [x for x in EACH_SPLIT if x["split"] != "stream"])

@@ -74,3 +74,19 @@ def test_fp8_scales_that_f16_holds_round_as_on_the_gpu(rng):
     )
     assert wide.tobytes() == narrow.tobytes()
     assert hazards == []
+
+
+def test_a_steep_soft_relu_stays_finite():
+    src, weights = np.ones((1, 1), np.float32), np.full((1, 16), 50, np.float32)
+    post_ops = [emugpu.Eltwise("soft_relu", 2)]
+    result, hazards = outcome(src, weights, post_ops=post_ops, device="arc-b580")
+    assert (result == 50).all()
+    assert hazards == ["soft_relu_overflow"]
+
+
+def test_a_nan_in_fp8_weights_stays_in_its_column():
+    weights = np.ones((6, 23), ml_dtypes.float8_e5m2).T
+    weights[0, 3] = np.nan
+    result, hazards = outcome(np.ones((10, 23), np.float16), weights, device="max-1550")
+    np.testing.assert_array_equal(result[0], [23, 23, 23, np.nan, 23, 23])
+    assert hazards == ["reads_beyond_k"]

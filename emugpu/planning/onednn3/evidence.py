@@ -61,6 +61,8 @@ def _gemmstone_doubts(choice: Choice, arithmetic: Arithmetic) -> Iterator[str]:
     is_late = any(map(matmul.subtracts_late, (matmul.src, matmul.weights)))
     if is_late and choice.accumulator.is_float:
         yield "the real kernel applies this zero point to its float sums, and not to the input"
+    if matmul.group.bit_count() > 1:
+        yield "some real kernels give wrong results for a group that is not a power of two"
     if reads_beyond_k(choice):
         yield "the real kernel's result depends on the byte after the weights"
     if choice.entry.c_interleave and arithmetic.reduction.exceptions:

@@ -6,6 +6,7 @@ could arrange. The rules are those of v3.13.1's `common/matmul.cpp`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from emugpu.planning.scaling import is_grouped
@@ -49,11 +50,7 @@ def _is_regular(problem: Problem, name: str, param: Param) -> bool:
         return problem.src.type.is_8bit and (not varying or varying == (1,) == (rank - 1,))
     if name == "dst_scale":
         return varying in ((), (rank - 1,)) and not param.has_groups
-    if (
-        name.startswith("src")
-        and varying == (rank - 2,)
-        and problem.dst.shape[:-2].count(1) < rank - 2
-    ):
+    if name.startswith("src") and varying == (rank - 2,) and math.prod(tensor.shape[:-2]) > 1:
         return False  # oneDNN would read one value for each row of each batch entry
     if not is_grouped(problem, name):
         return name != "src_zero_point" or not batch

@@ -91,7 +91,9 @@ def _fuses(problem: Problem) -> bool:
     scales = [x.desc.type for name, x in problem.attrs.params().items() if name.endswith("scale")]
     bias = DType.F32 if problem.bias is None else problem.bias.type
     takes_types = set(scales) <= {DType.F32} and bias in (DType.F32, problem.weights.type)
-    return takes_types and not any(unfused_post_ops(problem))
+    of_src = problem.attrs.src_scale  # if it differs by batch entry, it has groups of K elements
+    has_groups = of_src is not None and math.prod(of_src.desc.shape[:-2]) > 1
+    return takes_types and not has_groups and not any(unfused_post_ops(problem))
 
 
 def _kernel(matmul: Matmul, gpu: Gpu) -> CatalogueEntry:

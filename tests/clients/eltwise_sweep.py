@@ -1,0 +1,38 @@
+"""Every eltwise function on hard values, in each of oneDNN's three kinds of epilogue.
+
+Run it under `emugpu exec`, with the device's name. It prints what differs from a modelled result.
+"""
+
+import sys
+
+import numpy as np
+from clients import onednn
+from clients.agreement import digest
+from clients.random_matmuls import ACTIVATIONS
+
+import emugpu
+
+
+def main(device):
+    rng, edges = np.random.default_rng(0), [0, np.inf, -np.inf, np.nan, 1e-40, 88.8, -104, 3e38]
+    values = np.r_[edges, rng.standard_normal(4088) * 10.0 ** rng.uniform(-4, 2, 4088)]
+    weights = values.astype(np.float32)[None]
+    kinds = {
+        "generated": (np.float32, []),
+        "second pass": (np.float32, [emugpu.Sum(), emugpu.Sum()]),
+        "reference": (np.float16, []),
+    }
+    for kind, (src_type, before) in kinds.items():
+        for each in ACTIVATIONS:
+            src, post_ops = np.ones((1, 1), src_type), [*before, emugpu.Eltwise(*each)]
+            keywords = {"post_ops": post_ops, "out": np.zeros_like(weights)}
+            plan = emugpu.plan(src, weights, device=device, **keywords)
+            if plan.evidence.level != "modelled" or plan.hazards:
+                continue
+            real = onednn.matmul(src, weights, **keywords)
+            if digest(real) != digest(emugpu.matmul(src, weights, device=device, **keywords)):
+                print(kind, each)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
