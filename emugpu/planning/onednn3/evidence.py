@@ -11,8 +11,12 @@ from emugpu.planning.onednn3.hazards import reads_beyond_k
 from emugpu.planning.onednn3.route import Route
 from emugpu.plans.arithmetic import TRANSCENDENTAL, Arithmetic
 from emugpu.plans.evidence import Evidence
+from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
+
+_FRAGILE = (147, 359, 630)
+"""The catalogue entries that were seen not to build with some grouped zero points."""
 
 
 def evidence_of(
@@ -63,6 +67,9 @@ def _gemmstone_doubts(choice: Choice, arithmetic: Arithmetic) -> Iterator[str]:
         yield "the real kernel applies this zero point to its float sums, and not to the input"
     if matmul.group.bit_count() > 1:
         yield "some real kernels give wrong results for a group that is not a power of two"
+    is_heavy = matmul.weights.zero_point_dims == 2 and matmul.src.type != DType.F16
+    if is_heavy and choice.entry.id in _FRAGILE:
+        yield "oneDNN may fail to build this kernel with these zero points, and then takes another"
     if reads_beyond_k(choice):
         yield "the real kernel's result depends on the byte after the weights"
     if choice.entry.c_interleave and arithmetic.reduction.exceptions:
