@@ -18,8 +18,8 @@ class Level:
     with their length rounded up to a `multiple`. `cuts` replaces all three fields by the positions
     at which partitions begin. The next level divides each partition again. After the last level,
     each is accumulated sequentially from +0. So a reduction tree is several levels of two
-    partitions. With a `remainder` of (unroll, step), what follows the range's last whole unroll is
-    cut every step, and not every `chunk`.
+    partitions. With a `remainder` of (unroll, step, least), what follows the range's last whole
+    unroll is cut every step, and not every `chunk`. So is all of a range shorter than least.
 
     **The combine step.** With t a partial sum, and x initialised to what `onto` names:
 
@@ -42,7 +42,7 @@ class Level:
     chunk: int | None = None
     multiple: int = 1
     cuts: tuple[int, ...] | None = None
-    remainder: tuple[int, int] | None = None
+    remainder: tuple[int, int, int] | None = None
     scales: tuple[str, ...] = ()
     fused: bool = False
     stored_as: DType | None = None

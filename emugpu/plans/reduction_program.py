@@ -124,8 +124,9 @@ def _parts(indices: _Indices, level: Level) -> Iterator[_Indices]:
         yield from (indices[begin:end] for begin, end in pairwise(edges))
         return
     chunk = level.chunk or round_up(max(ceil_div(size, level.parts or 1), 1), level.multiple)
-    if level.remainder is not None and (tail := size % level.remainder[0]):
-        starts = (*range(0, size - tail, chunk), *range(size - tail, size, level.remainder[1]))
+    unroll, step, least = level.remainder or (1, 1, 0)
+    if tail := size if size < least else size % unroll:
+        starts = (*range(0, size - tail, chunk), *range(size - tail, size, step))
         yield from (indices[begin:end] for begin, end in pairwise((*starts, size)))
         return
     chunks = ceil_div(size, chunk)

@@ -93,6 +93,7 @@ class CatalogueEntry:
     persistent: bool
     warms_tlb: bool
     k_unroll: int
+    k_cooldown: int
     k_repack: int
     repacks_whole: bool
 

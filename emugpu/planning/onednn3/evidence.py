@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.planning.intel_evidence import NOT_ON_INTEL, dpas_notes
 from emugpu.planning.onednn3.choice import Choice
 from emugpu.planning.onednn3.hazards import reads_beyond_k
+from emugpu.planning.onednn3.layout import merged
 from emugpu.planning.onednn3.route import Route
 from emugpu.plans.arithmetic import TRANSCENDENTAL, Arithmetic
 from emugpu.plans.evidence import Evidence
@@ -58,6 +60,17 @@ def _doubts(
         yield "the real second pass reads only the first of dst's zero points"
     if route is not None and route.choice is not None and route.matmul is not None:
         yield from _gemmstone_doubts(route.choice, arithmetic)
+        yield from _folding_doubts(problem, route.choice)
+
+
+def _folding_doubts(problem: Problem, choice: Choice) -> Iterator[str]:
+    """Those of a batch that joins src's rows."""
+    if choice.query.matmul.batch_dims or math.prod(problem.dst.shape[:-2]) == 1:
+        return
+    src, scale = merged(problem.src, 2), problem.attrs.src_scale
+    has_gaps = min(src.shape) > 1 < min(src.strides)
+    if has_gaps or (choice.query.swapped and scale and math.prod(scale.desc.shape[:-2]) > 1):
+        yield "oneDNN may give this batch to its reference kernel, once it has joined its rows"
 
 
 def _gemmstone_doubts(choice: Choice, arithmetic: Arithmetic) -> Iterator[str]:

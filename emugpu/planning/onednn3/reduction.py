@@ -13,6 +13,7 @@ from emugpu.planning.onednn3.epilogue import epilogue_scales
 from emugpu.planning.onednn3.stream_k import StreamK, split_points
 from emugpu.planning.onednn3.work_groups import tile_position
 from emugpu.plans.arithmetic import Step
+from emugpu.plans.launches import round_up
 from emugpu.plans.reduction import Level, Reduction, Region
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
@@ -85,7 +86,7 @@ def in_thread(problem: Problem, choice: Choice, aligned_to: int = 0) -> Levels:
         period = math.gcd(*groups) or entry.k_repack or unroll
     period = math.gcd(period, chunk, *groups, aligned_to * bool(scales))
     step = math.gcd(period, entry.k_op)
-    remainder = None if step == period else (unroll, step)
+    remainder = None if step == period else (unroll, step, round_up(entry.k_cooldown, unroll))
     level = Level(chunk=period, remainder=remainder, type=DType.F32, onto="zero")
     return (replace(level, scales=scales, fused=bool(scales)), *accumulators)
 
