@@ -15,8 +15,8 @@ EMU_INLINE float step_igc_exp(float x, float y, float alpha, float beta) {
 /* A short Taylor series about the nearest multiple of 1/128. */
 EMU_INLINE float emu_igc_erf(float x) {
     if (x != x) return x;
-    float size = emu_at_most(emu_abs(x), 503.0f / 128.0f), index = emu_rint(size * 128.0f);
-    float node = index / 128.0f, step = size - node;
+    float size = emu_at_most(emu_abs(x), 0x1.f7p1f), index = emu_rint(size * 128.0f);
+    float node = index * 0x1p-7f, step = size - node;
     float curve = emu_fma(size > 0x1p-32f ? step * step : 0.0f, -0x1.5555bcp-2f, node * -step);
     float slope = emu_float(emu_erf_slopes[(int)index]);
     float value = emu_float(emu_erf_values[(int)index]);
@@ -39,6 +39,9 @@ EMU_INLINE float step_igc_gelu_tanh(float x, float y, float alpha, float beta) {
 EMU_INLINE float step_igc_gelu_erf(float x, float y, float alpha, float beta) {
     return 0.5f * x * (1.0f + emu_igc_erf(x * 0x1.6a09e6p-1f));
 }
+
+/* The compiler leaves this a comparison, but makes the GPU's max of its opposite. */
+EMU_INLINE float step_igc_min(float x, float y, float alpha, float beta) { return x < y ? x : y; }
 
 /* The compiler fuses the line in these. */
 EMU_INLINE float step_igc_linear(float x, float y, float alpha, float beta) {

@@ -94,7 +94,7 @@ EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
     X(step_gelu_tanh) X(step_gelu_erf) X(step_mul_add_zero) X(step_attach_scale) \
     X(step_mul_scaled) X(step_igc_exp) X(step_igc_logistic) X(step_igc_swish) \
     X(step_igc_gelu_tanh) X(step_igc_gelu_erf) X(step_igc_linear) X(step_igc_hardsigmoid) \
-    X(step_igc_hardswish) \
+    X(step_igc_hardswish) X(step_igc_min) \
     X(step_xe_min) X(step_xe_max) X(step_xe_relu) X(step_xe_hardsigmoid) X(step_xe_hardswish) \
     X(step_xe_exp) X(step_xe_log) X(step_xe_elu) X(step_xe_logistic) X(step_xe_swish) \
     X(step_xe_gelu_tanh) X(step_xe_tanh) X(step_xe_soft_relu) X(step_xe_mish) \

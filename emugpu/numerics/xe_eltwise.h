@@ -6,12 +6,14 @@
 #ifndef EMU_XE_ELTWISE_H
 #define EMU_XE_ELTWISE_H
 
-/* The GPU's min and max ignore a NaN on either side. */
+/* The GPU's min and max ignore a NaN on either side, and put -0 below +0. */
 EMU_INLINE float step_xe_min(float x, float y, float alpha, float beta) {
+    if (x == y) return emu_float(emu_bits(x) | emu_bits(y));
     return y < x || x != x ? y : x;
 }
 
 EMU_INLINE float step_xe_max(float x, float y, float alpha, float beta) {
+    if (x == y) return emu_float(emu_bits(x) & emu_bits(y));
     return x < y || x != x ? y : x;
 }
 

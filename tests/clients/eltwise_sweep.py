@@ -12,19 +12,24 @@ from clients.random_matmuls import ACTIVATIONS
 
 import emugpu
 
+SIGNS, OTHERS = (1, -1, 0, np.nan), (0, -0.0, 1, np.nan)
+
 
 def main(device):
     rng, edges = np.random.default_rng(0), [0, np.inf, -np.inf, np.nan, 1e-40, 88.8, -104, 3e38]
     values = np.r_[edges, rng.standard_normal(4088) * 10.0 ** rng.uniform(-4, 2, 4088)]
     weights = values.astype(np.float32)[None]
+    signs, others = (rng.choice(x, weights.shape).astype(np.float32) for x in (SIGNS, OTHERS))
+    functions = [[emugpu.Eltwise(*each)] for each in ACTIVATIONS]
+    extremes = [[emugpu.Binary("mul", signs), emugpu.Binary(x, others)] for x in ("min", "max")]
     kinds = {
         "generated": (np.float32, []),
         "second pass": (np.float32, [emugpu.Sum(), emugpu.Sum()]),
         "reference": (np.float16, []),
     }
     for kind, (src_type, before) in kinds.items():
-        for each in ACTIVATIONS:
-            src, post_ops = np.ones((1, 1), src_type), [*before, emugpu.Eltwise(*each)]
+        for each in [*functions, *extremes]:
+            src, post_ops = np.ones((1, 1), src_type), [*before, *each]
             keywords = {"post_ops": post_ops, "out": np.zeros_like(weights)}
             plan = emugpu.plan(src, weights, device=device, **keywords)
             if plan.evidence.level != "modelled" or plan.hazards:

@@ -54,6 +54,20 @@ def test_s8_by_u4_with_groups_is_modelled():
     assert (plan.impl, plan.evidence.level, plan.declined) == ("gemmstone", "modelled", {})
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"accumulate": "f16", "impl": "ref_matmul"},
+        {"scales": {"src": np.ones((16, 1), "f4")}, "impl": "ref_matmul"},
+        {"post_ops": [emugpu.Select(np.ones((16, 48), "f4"), np.ones((16, 48), "u1"))]},
+    ],
+    ids=["f16 sums", "a scale for each row", "select"],
+)
+def test_what_the_real_reference_kernel_lacks_is_assumed(options):
+    src, weights = np.ones((16, 512), "f2"), np.ones((512, 48), "f2")
+    assert emugpu.plan(src, weights, device="arc-b580", **options).evidence.level == "assumed"
+
+
 ELTWISE = [
     *(("relu",), ("hardsigmoid",), ("hardswish",), ("exp",), ("log",), ("elu", 0.9)),
     *(("logistic",), ("swish", 1.702), ("tanh",), ("soft_relu",), ("mish",), ("gelu_tanh",)),

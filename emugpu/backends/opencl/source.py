@@ -29,11 +29,11 @@ _NUMERICS = Path(numerics.__file__).parent
 _DIVIDING_STEPS = {
     *("div", "sqrt", "tanh", "pow", "logistic", "swish"),
     *("soft_relu", "logsigmoid", "mish", "gelu_tanh", "mul_reciprocal"),
-    *("xe_tanh", "xe_logistic", "xe_swish", "xe_soft_relu", "xe_mish"),
+    *("xe_tanh", "xe_logistic", "xe_swish", "xe_soft_relu", "xe_mish", "xe_log", "xe_pow"),
     *("xe_gelu_tanh", "xe_gelu_erf", "igc_logistic", "igc_swish", "igc_gelu_tanh"),
 }
 _LONG_STEPS = _DIVIDING_STEPS | {"exp", "log", "elu", "gelu_erf", "dropout", "stochastic"}
-_LONG_STEPS |= {"xe_exp", "xe_log", "xe_elu", "xe_pow", "igc_exp", "igc_gelu_erf"}
+_LONG_STEPS |= {"xe_exp", "xe_elu", "igc_exp", "igc_gelu_erf"}
 _MOST_UNROLLED_STEPS = 8
 
 _CONDITIONS = {

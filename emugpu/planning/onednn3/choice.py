@@ -16,7 +16,8 @@ from emugpu.problem.dtypes import DType
 _OLDER = {"xe3": "xe2", "xe2": "xe_hpc"}
 """The generation whose kernels are tried next, if none of a generation's own will do."""
 
-_NEVER_BUILD = (316, 777, 778)
+_NEVER_BUILD = (259, 316, 777, 778)
+"""The catalogue entries that the generator always refuses."""
 _BUILD_BF16_IN_F16 = (10, 11, 15)
 
 

@@ -17,6 +17,7 @@ _OWN_INSTRUCTIONS = {
 """The steps that a generated kernel computes as `numerics/xe_eltwise.h` does."""
 _COMPILED = {
     *("exp", "logistic", "swish", "gelu_tanh", "gelu_erf", "linear", "hardsigmoid", "hardswish"),
+    "min",
 }
 """Those that a kernel in OpenCL C computes as `numerics/igc_eltwise.h` does."""
 
@@ -85,4 +86,4 @@ def _compiled(step: Step) -> Step:
     """The step in OpenCL C. There, a relu multiplies even by a slope of 0, and so gives -0."""
     if step.op in _COMPILED:
         return replace(step, op=f"igc_{step.op}")
-    return replace(step, op="prelu") if step.op == "relu" else step
+    return replace(step, op={"relu": "prelu", "max": "xe_max"}.get(step.op, step.op))

@@ -14,9 +14,13 @@ from emugpu.planning.onednn3.route import Route
 from emugpu.plans.arithmetic import TRANSCENDENTAL, Arithmetic
 from emugpu.plans.evidence import Evidence
 from emugpu.problem.dtypes import DType
+from emugpu.problem.post_ops import Select
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
+BEYOND_THE_REFERENCE = Evidence(
+    "assumed", ("what oneDNN does with this problem is not modelled", NOT_ON_INTEL)
+)
 _FRAGILE = (147, 359, 630)
 """The catalogue entries that were seen not to build with some grouped zero points."""
 
@@ -55,6 +59,11 @@ def _doubts(
         yield f"how Intel's compiler builds {', '.join(functions)} for this kernel is not modelled"
     if device.arch == "xe_lp" and (route is None or route.second_pass):
         yield "what Intel's compiler makes of this kernel's OpenCL C was not checked on Xe-LP"
+    scale, rows = problem.attrs.src_scale, (problem.dst.ndim - 2,)
+    if route is None and scale and varying_dims(scale.desc) == rows:
+        yield "oneDNN refuses this problem, since its reference kernel takes no scale for each row"
+    if any(isinstance(op, Select) for op in problem.attrs.post_ops):
+        yield "oneDNN refuses a select on a GPU"
     point = problem.attrs.dst_zero_point
     if route is not None and route.second_pass and point and varying_dims(point.desc):
         yield "the real second pass reads only the first of dst's zero points"

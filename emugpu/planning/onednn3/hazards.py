@@ -11,6 +11,7 @@ from emugpu.plans.evidence import Hazard
 from emugpu.problem.dtypes import DType
 
 _READS_PAIRS = 939
+"""The catalogue entry for Xe-HPC that takes f16 by transposed fp8 at any alignment."""
 
 
 def reads_beyond_k(choice: Choice) -> bool:

@@ -21,7 +21,7 @@ def hilbert(number: int, wide: int, high: int, m_first: bool, least: int) -> tup
     # u and v are the block's sides, and `at` is its corner. `turned` says that u lies along n.
     turned = wide > high
     u, v = (high, wide) if turned else (wide, high)
-    band = ceil_div(v, _rounded(2 * v / u))
+    band = ceil_div(v, math.floor(2 * v / u + 0.5))
     index, number = divmod(number, u * band)
     odd, v = index % 2, min(v - index * band, band)
     first = v * ((u + 1 - odd) // 2)
@@ -90,32 +90,39 @@ def _in_corner(number: int, side: int, is_entry: bool) -> tuple[int, int]:
 
 
 def _bands(wide: int, high: int, resident: int, aspect: float) -> tuple[bool, int, int, int]:
-    """Whether the bands divide n, their width, and by how much it changes after how many."""
-    for across_n in (wide > high, wide <= high):
-        across, length = (high, wide) if across_n else (wide, high)
-        ideal = math.sqrt(resident * aspect if across_n else resident / aspect)
-        below, above = math.floor(ideal), math.ceil(ideal)
-        if resident % above == 0:
-            below = above
-        if resident % (above + 1) == 0:
-            below = above = above + 1
-        for width, change in ((above, -1), (above, 1), (below, -1)):
-            if width + change <= 0:
-                continue
-            rest = across % width
-            bands = across // width - rest
-            if rest and change < 0:
-                bands = across // width + 1 - (width - rest)
-            if bands >= 0 and length >= 2 * max(width, width + change):
-                if change < 0 and not bands:
-                    return across_n, width - 1, 1, across
-                return across_n, width, change, bands
-    across_n = wide > high
-    across = high if across_n else wide
-    ideal = math.sqrt(resident * aspect if across_n else resident / aspect)
-    width = across if across < 1.5 * ideal else across // ceil_div(across, max(_rounded(ideal), 1))
-    return across_n, width, 1, max(0, across // width - across % width)
+    """Whether the bands divide n, their width, and by how much it changes after how many.
+
+    The first exact cover that leaves room for two corners in a band is taken.
+    """
+    sides = {True: (high, wide, resident * aspect), False: (wide, high, resident / aspect)}
+    preferred = wide > high
+    exact = (
+        (across_n, *cover)
+        for across_n in (preferred, not preferred)
+        for across, length, area in [sides[across_n]]
+        for width, other in _width_pairs(area, resident)
+        if other > 0 and length >= 2 * max(width, other) and (cover := _cover(across, width, other))
+    )
+    across, _, area = sides[preferred]
+    ideal = math.sqrt(area)
+    count = 1 if across < 1.5 * ideal else ceil_div(across, max(math.floor(ideal + 0.5), 1))
+    whole, rest = divmod(across, across // count)
+    return next(exact, (preferred, across // count, 1, max(0, whole - rest)))
 
 
-def _rounded(value: float) -> int:
-    return math.floor(value + 0.5)
+def _width_pairs(area: float, resident: int) -> list[tuple[int, int]]:
+    """Neighbouring widths near the side of a square, or around one that divides `resident`."""
+    floor, ceiling = math.floor(math.sqrt(area)), math.ceil(math.sqrt(area))
+    divisor = next((each for each in (ceiling + 1, ceiling) if resident % each == 0), 0)
+    upper, lower = divisor or ceiling, divisor or floor
+    return [(upper, upper - 1), (upper, upper + 1), (lower, lower - 1)]
+
+
+def _cover(size: int, width: int, other: int) -> tuple[int, int, int] | None:
+    """Solve `size = first * width + later * other` with the fewest later bands, if possible."""
+    change = other - width
+    later = size * change % width
+    first = (size - later * other) // width
+    if first == 0 and change < 0:
+        return other, 1, size
+    return (width, change, first) if first >= 0 else None
