@@ -16,7 +16,7 @@ class Level:
     **The partitions.** Position p of the range is in partition `(p // chunk) % parts`. Without
     `parts`, each chunk is a partition. Without `chunk`, the partitions are contiguous and equal,
     with their length rounded up to a `multiple`. `cuts` replaces all three fields by the positions
-    at which partitions begin. The next level divides each partition again. After the last level,
+    at which the range is cut. The next level divides each partition again. After the last level,
     each is accumulated sequentially from +0. So a reduction tree is several levels of two
     partitions. With a `remainder` of (unroll, step, least), what follows the range's last whole
     unroll is cut every step, and not every `chunk`. So is all of a range shorter than least.

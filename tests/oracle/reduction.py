@@ -65,7 +65,7 @@ def _chain(src, weights, dot, start):
 
 def _parts(terms, level):
     if level.cuts is not None:
-        return np.split(terms, [cut for cut in level.cuts if 0 < cut < len(terms)])
+        return np.split(terms, [cut for cut in level.cuts if cut < len(terms)])
     chunk = (
         level.chunk or -(-max(-(-len(terms) // level.parts), 1) // level.multiple) * level.multiple
     )
