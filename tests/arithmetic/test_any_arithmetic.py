@@ -107,7 +107,8 @@ class Case:
                     {"parts": 3, "multiple": self.pick(1, 8)},
                     {"parts": self.pick(2, 5), "chunk": self.pick(1, 7, 16, 64)},
                     {"chunk": self.pick(40, 128)},
-                    {"cuts": (5, 32, 33)},
+                    {"cuts": self.pick((5, 32, 33), (0, 9))},
+                    {"chunk": 16, "remainder": (32, 4, self.pick(0, 64))},
                 )
                 levels.append(Level(**cut, among=among, onto=self.pick("nothing", "zero")))
         if self.late:
@@ -121,6 +122,8 @@ class Case:
             levels[0] = replace(
                 levels[0], type=type_, stored_as=narrow, onto=self.pick("dst", "zero")
             )
+            if levels[0].onto == "dst" and type_ != DType.S32:
+                levels[0] = replace(levels[0], beta=self.pick(1.0, 0.3))
         return tuple(levels)
 
     def expected(self):

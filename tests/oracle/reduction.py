@@ -1,5 +1,7 @@
 """The sums that a `Staging`, a `Dot` and `Level`s describe, read from their definitions."""
 
+from functools import reduce
+
 import ml_dtypes
 import numpy as np
 
@@ -47,6 +49,11 @@ def summed(src, weights, dot, levels, params, old, start=0):
             ]
             if total is None and level.onto != "nothing":
                 total = _as_sum(old if level.onto == "dst" else np.zeros_like(t), type_)
+                if level.beta != 1:  # The first addition is a fused multiply-add.
+                    t = reduce(np.multiply, scales, f32(t))
+                    t = rounded(t, level.stored_as) if level.stored_as else t
+                    total = rounded(fma(total, np.float32(level.beta), t, np.float32), type_)
+                    continue
             total = _join(total, t, scales, level, type_)
         return total, type_
 
@@ -69,6 +76,11 @@ def _parts(terms, level):
     chunk = (
         level.chunk or -(-max(-(-len(terms) // level.parts), 1) // level.multiple) * level.multiple
     )
+    if level.remainder is not None:
+        unroll, step, least = level.remainder
+        whole = len(terms) // unroll * unroll if len(terms) >= least else 0
+        cuts = [*range(0, whole, chunk), *range(whole, len(terms), step)]
+        return np.split(terms, cuts[1:])
     count = level.parts or max(-(-len(terms) // chunk), 1)
     return [terms[np.arange(len(terms)) // chunk % count == part] for part in range(count)]
 
