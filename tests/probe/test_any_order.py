@@ -121,6 +121,7 @@ def expected(order, src, weights, options):
         factors=[order.factors] * 2,
     )
     plain = {"multiple": 1, "scales": (), "fused": False, "onto": "nothing"}
+    plain |= {"remainder": None, "beta": 1}
     levels = [SimpleNamespace(**vars(cut), **plain, cuts=cut.at or None) for cut in order.cuts]
     x = summed(*factors, dot, levels, {}, None, bias.astype(wide) if place == "first" else 0)
 
