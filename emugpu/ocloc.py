@@ -14,7 +14,7 @@ INSTALL_ADVICE = (
     "install a current intel-ocloc package, or on Debian run `make ocloc` in emugpu's checkout "
     "and set EMUGPU_OCLOC as it says"
 )
-_LONGEST_SECONDS = 600
+_LONGEST_SECONDS = 300
 
 
 def find_ocloc() -> str:
