@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from emugpu.errors import Unsupported
+from emugpu.plans.launches import round_up
 from emugpu.xe.document import Node
 from emugpu.xe.records import ParameterKind, PayloadKind, Segment
 from emugpu.xe.zebin import malformed
@@ -200,7 +201,7 @@ def _resources(kernel: Node, most_slm_bytes: int) -> dict[str, int | list[int]]:
         "barrier_count": settings.number("barrier_count", 32, 0),
         "local_id_bytes": local_id_bytes,
         "inline_bytes": inline_bytes,
-        "cross_thread_bytes": -(-max([inline_bytes, *ends]) // 32) * 32,
+        "cross_thread_bytes": round_up(max([inline_bytes, *ends]), 32),
         "slm_bytes": settings.number("slm_size", most_slm_bytes, 0),
         **_thread_memory(kernel, simd_size),
         "required_size": settings.triple("required_work_group_size", 1 << 16),

@@ -13,6 +13,7 @@ from elftools.construct import ConstructError
 from elftools.elf.structs import ELFStructs
 
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.plans.launches import round_up
 
 MOST_SECTIONS = 1 << 14
 MOST_RELOCATIONS = 1 << 17
@@ -41,10 +42,10 @@ class Zebin:
         notes, at = self.sections.get(".note.intelgt.compat", b"")[:4096], 0
         while at + 12 <= len(notes):
             name_size, size, type_ = struct.unpack_from("<3I", notes, at)
-            start = at + 12 + -(-name_size // 4) * 4
+            start = at + 12 + round_up(name_size, 4)
             if type_ == _CORE_FAMILY_NOTE:
                 return int.from_bytes(notes[start : start + 4], "little")
-            at = start + -(-size // 4) * 4
+            at = start + round_up(size, 4)
         return 0
 
     def allows_uneven_groups(self) -> bool:

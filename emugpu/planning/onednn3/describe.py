@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from emugpu.devices.device import Device
+from emugpu.planning.onednn3.epilogue import epilogue_scales
 from emugpu.planning.onednn3.layout import gemm_rank, layout_of, merged
 from emugpu.planning.onednn3.query import Gpu, Input, Matmul
-from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped
+from emugpu.planning.scaling import is_grouped
 from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
@@ -22,7 +23,7 @@ def gpu_of(device: Device) -> Gpu:
 def matmul_of(problem: Problem) -> Matmul:
     attrs, rank = problem.attrs, gemm_rank(problem)
     dst = merged(problem.dst, rank)
-    epilogue = ["scale" for x in INPUT_SCALES if given(problem, x) and not is_grouped(problem, x)]
+    epilogue = ["scale"] * len(epilogue_scales(problem))
     epilogue += ["bias"] * (problem.bias is not None)
     epilogue += [{Sum: "sum", Eltwise: "eltwise"}.get(type(op), "binary") for op in attrs.post_ops]
     epilogue += ["dst_scale"] * (attrs.dst_scale is not None)

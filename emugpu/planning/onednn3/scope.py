@@ -24,7 +24,7 @@ def beyond_scope(problem: Problem) -> Iterator[str]:
     of_integers = src.is_8bit and not weights.is_float and weights.bits <= 8
     if not (of_integers or src.is_float) or weights == DType.S32 or dst.type.bits < 8:
         yield f"the types {src} x {weights} -> {dst.type}"
-    if any(x.type.bits == 4 and (x.shape[-1] % 2 or x.shape[-2] % 2) for x in [problem.weights]):
+    if weights.bits == 4 and any(size % 2 for size in problem.weights.shape[-2:]):
         yield "4-bit weights with an odd size"
     if dst.ndim > _MOST_DIMS:
         yield f"over {_MOST_DIMS} dims"

@@ -79,16 +79,18 @@ static xe_micro_op micro_op(const xe_kernel *kernel, const xe_instruction *in) {
                          .src = {in->src[0].value, in->src[1].value, in->src[2].value, flags}};
 }
 
-static int overlaps(int64_t a, int64_t b, int64_t bytes) { return a < b + bytes && b < a + bytes; }
+static int overlaps(int64_t a, int64_t a_bytes, int64_t b, int64_t b_bytes) {
+    return a < b + b_bytes && b < a + a_bytes;
+}
 
 int xe_dpas_micro_op(const xe_kernel *kernel, const xe_instruction *in, xe_micro_op *op) {
     const int64_t dst = in->dst.value, src0 = in->src[0].value;
+    const int64_t sums_bytes = in->repeat * kernel->register_bytes;
     const int has_src0 = in->src[0].file != XE_ABSENT;
     if (!has_kernel(kernel, in) || !in->no_mask || in->predicate || xe_size(in->dst.type) != 4 ||
         (has_src0 && (xe_size(in->src[0].type) != 4 ||
-                      (src0 != dst && overlaps(src0, dst, in->repeat * kernel->register_bytes)))) ||
-        (dst < in->src[1].value + DEPTH * kernel->register_bytes &&
-         in->src[1].value < dst + in->repeat * kernel->register_bytes))
+                      (src0 != dst && overlaps(dst, sums_bytes, src0, sums_bytes)))) ||
+        overlaps(dst, sums_bytes, in->src[1].value, DEPTH * kernel->register_bytes))
         return 0;
     *op = micro_op(kernel, in);
     return 1;
