@@ -130,7 +130,12 @@ def test_virtual_gpu_serves_pyopencl_once(c_program):
     assert "Unsupported: OpenCL has already listed its platforms" in done.stderr
 
 
-def test_virtual_gpu_is_too_late_once_platforms_are_listed():
+# Only a test marked `opencl` may load the machine's drivers: Intel's aborts under ASan.
+@pytest.mark.parametrize("drivers", ["none", pytest.param("installed", marks=pytest.mark.opencl)])
+def test_virtual_gpu_is_too_late_once_platforms_are_listed(drivers, tmp_path, monkeypatch):
+    if drivers == "none":
+        monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+        monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     script = """
 import contextlib, os, pyopencl as cl, emugpu
 with contextlib.suppress(cl.Error):
@@ -140,7 +145,8 @@ try:
 except emugpu.Unsupported:
     print("refused", "EMUGPU_VIRTUAL_GPU" in os.environ)
 """
-    assert run([sys.executable, "-c", script]).stdout == "refused False\n"
+    done = run([sys.executable, "-c", script])
+    assert done.stdout == "refused False\n", done.stderr
 
 
 def status_after(number, command):
