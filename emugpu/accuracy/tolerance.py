@@ -86,7 +86,7 @@ def precision_of(plan: Plan) -> Precision:
         and plan.problem.attrs.dynamic_scale is None,
         any(x.op == "mul_reciprocal" and x.operand != "dst_scale" for x in arithmetic.steps),
         None if in_f16 else early_rounding,
-        any(op.startswith("xe_") for op in ops),
+        any(step.is_xe_sequence for step in arithmetic.steps),
     )
 
 

@@ -17,6 +17,12 @@ typedef struct {
     int exact_run, least_scale; /* for block_scaled.h; both 0 without scales */
 } emu_unit;
 
+/* Whether the unit floors its products, adds the sum last and rounds once to f32, as DPAS does. */
+EMU_INLINE int emu_unit_adds_as_dpas(emu_unit unit) {
+    return unit.floors && unit.adds_late && unit.rounds_nearest && unit.result_bits == 23 &&
+           !unit.sums_f16;
+}
+
 /* An input as the unit reads it: truncated to 11 significant bits, which is the most that any input
  * format has, and with subnormals flushed if the unit does so. */
 EMU_INLINE float emu_unit_input(emu_unit unit, float x) {

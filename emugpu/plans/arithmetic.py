@@ -49,6 +49,11 @@ class Step:
         """`op`, without a prefix that says whose sequence of instructions computes it."""
         return self.op.removeprefix("xe_").removeprefix("igc_")
 
+    @property
+    def is_xe_sequence(self) -> bool:
+        """Whether it is one of the short sequences of instructions in `numerics/xe_eltwise.h`."""
+        return self.op.startswith("xe_")
+
 
 @dataclass(frozen=True)
 class Staging:

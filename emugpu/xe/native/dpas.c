@@ -67,8 +67,8 @@ static int has_kernel(const xe_kernel *kernel, const xe_instruction *in) {
     const emu_unit *unit = &kernel->units[format];
     const int least = format == XE_DPAS_F16 ? -14 : -126;
     return (format != XE_DPAS_TF32 || in->lanes == 16) && unit->terms == (int)terms_of(in) &&
-           unit->floors && unit->adds_late && unit->rounds_nearest && unit->result_bits == 23 &&
-           unit->least_exponent <= -252 && unit->least_a == least && unit->least_b == least;
+           emu_unit_adds_as_dpas(*unit) && unit->least_exponent <= -252 &&
+           unit->least_a == least && unit->least_b == least;
 }
 
 static xe_micro_op micro_op(const xe_kernel *kernel, const xe_instruction *in) {

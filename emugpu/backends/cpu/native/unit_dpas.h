@@ -3,8 +3,7 @@
 
 /* Whether the unit behaves as DPAS does, which is what this kernel assumes. */
 INLINE int is_dpas(const emu_unit *unit) {
-    return unit->floors && unit->adds_late && unit->rounds_nearest && unit->result_bits == 23 &&
-           !unit->sums_f16 && (unit->terms == 8 || unit->terms == 16) &&
+    return emu_unit_adds_as_dpas(*unit) && (unit->terms == 8 || unit->terms == 16) &&
            unit->least_exponent <= NO_PRODUCT;
 }
 
