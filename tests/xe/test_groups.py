@@ -184,6 +184,46 @@ def test_waiting_for_ever_is_a_deadlock(read, threads):
         )
 
 
+def _wait_for_flags(x, between="", **options):
+    """Each group sets its own flag, and then reads all of `x[1:]` until every one is set."""
+    read = f"""
+        (W) send.ugm (1) @c r20 null:0 0 {lsc("atomic_load", returned=1)}
+        (W) and (1) r21.0:ud r21.0:ud @c:ud
+        (W) add (1) r20.0:uq r20.0:uq 4:uw
+    """
+    text = f"""
+        (W) send.ugm (1) null @e null:0 0 {lsc("iinc")}
+        again:
+        (W) add (1) @d:ud @d:ud {int(bool(between))}:uw
+        {between}
+        (W) mov (1) r20.0:uq @a:uq
+        (W) mov (1) r21.0:ud 1:uw
+        {read * (len(x) - 1)}
+        (W) cmp (1) (eq)f0.0 null:ud r21.0:ud 0:uw
+        (W&f0.0) jmpi again
+    """
+    own = 4 + 4 * np.arange(options.pop("groups"))[:, None]
+    inputs = {"a": addresses(x, [4]), "b": addresses(x, [0]), "e": addresses(x, own)}
+    inputs["d"] = column([0])
+    return run("xe2", text, inputs, buffers={"int* x": x}, launch=options)("d", "ud", 1).ravel()
+
+
+@pytest.mark.parametrize("flags", [2, 3, 5, 7, 8, 31, 64])
+def test_a_wait_on_many_flags_is_soon_noticed(flags):
+    count_tries = f"(W) send.ugm (1) @c @b null:0 0 {lsc('iinc', returned=1)}"
+    (tries,) = {
+        (*_wait_for_flags(np.zeros(1 + flags, "u4"), count_tries, groups=flags, threads=threads),)
+        for threads in THREADS
+    }
+    assert 1 < max(tries) < 1000
+
+
+@pytest.mark.parametrize("flags", [2, 5, 64])
+def test_a_wait_on_many_flags_of_which_one_is_never_set_is_a_deadlock(flags):
+    with pytest.raises(CheckFailed, match="deadlock"):
+        _wait_for_flags(np.zeros(1 + flags, "u4"), groups=flags - 1, threads=2)
+
+
 @everywhere
 def test_a_barrier_that_a_thread_skips_is_a_deadlock(arch):
     text = f"""

@@ -72,11 +72,12 @@ static int finish_round(xe_group *group) {
     return 1;
 }
 
-/* A kernel may wait with plain loads, which are no polls. Only a cycle shows that. */
+/* A kernel may wait with plain loads, which are no polls. Only a cycle shows that. A loop with
+ * polls never closes one here, because where this search starts depends on the CPU's threads. */
 static int spins(xe_group *group, xe_cycle_search *search) {
     if (group->loops_since_check < LOOPS_PER_ROUND * group->thread_count) return 0;
     group->loops_since_check = 0;
-    return xe_closes_cycle(search, xe_state_of(group) + group->polls);
+    return xe_closes_cycle(search, xe_state_of(group) + group->poll_count);
 }
 
 enum xe_outcome xe_run_group(xe_group *group) {
@@ -87,7 +88,7 @@ enum xe_outcome xe_run_group(xe_group *group) {
         if (!group->running && (group->is_waiting || group->loops_in_slice >= LOOPS_PER_SLICE)) {
             if (!xe_has_turn(group)) return XE_NEEDS_TURN;
             const enum xe_outcome outcome = group->is_waiting ? XE_WAITS : XE_YIELDS;
-            group->is_waiting = 0, group->loops_in_slice = 0;
+            group->is_waiting = 0, group->loops_in_slice = group->loops_since_check = 0;
             return outcome;
         }
         /* What a group saw without the turn may have changed since. */

@@ -10,7 +10,6 @@
 #include "executor.h"
 
 enum { XE_MAX_LANES = 32, XE_MAX_THREADS = 255, XE_BARRIERS = 32, XE_BINDINGS = 256 };
-enum { XE_POLLS = 4 };
 
 /* A bindless surface's handle is its number, plus 1, shifted by this. */
 enum { XE_HANDLE_SHIFT = 12 };
@@ -116,6 +115,9 @@ enum xe_thread_state {
     XE_FAILED,
 };
 
+/* Brent's search for a cycle in a sequence of states. */
+typedef struct { uint64_t count, saved, next_save; } xe_cycle_search;
+
 struct xe_thread {
     _Alignas(64) uint8_t registers[XE_REGISTER_BYTES];
     uint32_t pc;
@@ -124,8 +126,8 @@ struct xe_thread {
     uint32_t parked_count;         /* Each channel is in one entry at most. */
     struct { uint32_t pc, depth, channels; } parked[XE_MAX_LANES];
     uint32_t depth; /* of calls. In a recursion, channels wait at one instruction at many depths. */
-    uint64_t polls[XE_POLLS]; /* hashes of the last things that it read in order */
-    uint32_t poll_count, repeated_polls;
+    xe_cycle_search polls; /* over what it has read while its group had the turn */
+    uint32_t repeated_polls;
     uint32_t number;
     const xe_kernel *kernel;
     xe_group *group;
@@ -137,9 +139,6 @@ typedef struct {
     uint32_t counts_ended; /* whether threads that have ended count as arrived */
     uint8_t signals[XE_MAX_THREADS + 1]; /* of each consumer; it may signal again before it waits */
 } xe_barrier;
-
-/* Brent's search for a cycle in a sequence of states. */
-typedef struct { uint64_t count, saved; } xe_cycle_search;
 
 struct xe_group {
     xe_dispatch *dispatch;
@@ -153,11 +152,11 @@ struct xe_group {
     xe_thread *running;
     int loops_left; /* backward branches, before the next thread runs */
     uint64_t changes; /* how often it has changed global memory */
-    uint64_t polls, loops_since_check, loops_in_slice;
+    uint64_t poll_count, loops_since_check, loops_in_slice;
     int is_waiting; /* for another group, by the look of a thread's polls */
     /* The scheduler's proof that it cannot go on, which holds for one epoch. */
     xe_cycle_search turns;
-    uint64_t epoch;
+    uint64_t epoch, waits_in_epoch;
     int is_stuck;
     xe_error error;
     xe_group *next_free;

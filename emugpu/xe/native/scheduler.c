@@ -10,7 +10,11 @@
 #include "host.h"
 #include "machine.h"
 
-enum { MAX_QUEUE = 1 << 14 };
+enum {
+    MAX_QUEUE = 1 << 14,
+    /* Hashing a group's state is slow, and one that seems to wait may only check a flag. */
+    WAITS_PER_HASH = 16,
+};
 
 enum place_state { CAN_RUN, RUNNING, AWAITS_TURN, WAITS, FINISHED };
 
@@ -72,8 +76,10 @@ static void report_deadlock(scheduler *s, xe_group *group) {
 /* A waiting group is stuck once its turns form a cycle, with no progress by any group meanwhile. */
 static void look_for_deadlock(scheduler *s, xe_group *group) {
     if (group->epoch != s->epoch) {
-        group->epoch = s->epoch, group->is_stuck = 0, group->turns = (xe_cycle_search){0};
-    } else if (!group->is_stuck && xe_closes_cycle(&group->turns, xe_state_of(group))) {
+        group->epoch = s->epoch, group->waits_in_epoch = 0;
+        group->is_stuck = 0, group->turns = (xe_cycle_search){0};
+    } else if (!group->is_stuck && ++group->waits_in_epoch % WAITS_PER_HASH == 0 &&
+               xe_closes_cycle(&group->turns, xe_state_of(group))) {
         group->is_stuck = 1;
         if (++s->stuck == s->back - s->front) report_deadlock(s, group);
     }

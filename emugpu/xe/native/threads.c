@@ -89,9 +89,9 @@ static void start_thread(xe_thread *thread, const uint32_t sizes[3], uint32_t id
                  kernel->image->simd_size == 1 ? ~0u : xe_all_lanes(lanes), 4);
     thread->pc = kernel->entry;
     thread->state = XE_READY;
-    thread->parked_count = thread->depth = thread->poll_count = thread->repeated_polls = 0;
+    thread->parked_count = thread->depth = thread->repeated_polls = 0;
     memset(thread->released, 0, sizeof thread->released);
-    memset(thread->polls, 0, sizeof thread->polls);
+    thread->polls = (xe_cycle_search){0};
 }
 
 /* Groups are numbered with x fastest. */

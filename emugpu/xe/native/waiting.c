@@ -6,20 +6,17 @@
 
 enum { POLLS_OF_A_WAIT = 8 };
 
-/* The thread has read global memory in order, and `lanes` got these values. */
+/* The thread has read global memory while its group had the turn, and `lanes` got these values. */
 void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *values,
                   uint32_t lanes) {
     xe_group *group = thread->group;
     uint64_t poll = 1;
     XE_EACH_LANE(lane, lanes) poll = xe_mixed(xe_mixed(poll + addresses[lane]) + values[lane]);
-    group->polls++;
-    for (int i = 0; i < XE_POLLS; i++) {
-        if (thread->polls[i] != poll) continue;
-        if (++thread->repeated_polls % POLLS_OF_A_WAIT == 0)
-            group->is_waiting = 1, group->loops_left = 0;
-        return;
-    }
-    thread->polls[thread->poll_count++ % XE_POLLS] = poll;
+    group->poll_count++;
+    thread->repeated_polls += xe_closes_cycle(&thread->polls, poll);
+    if (thread->repeated_polls < POLLS_OF_A_WAIT) return;
+    thread->polls = (xe_cycle_search){0}, thread->repeated_polls = 0;
+    group->is_waiting = 1, group->loops_left = 0;
 }
 
 /* Four chains, so that their multiplications overlap. */
@@ -52,9 +49,11 @@ uint64_t xe_state_of(const xe_group *group) {
     return hash;
 }
 
+/* The saves are not at powers of two, which could always fall on the one poll of a loop that
+ * changes, such as a count of its tries. */
 int xe_closes_cycle(xe_cycle_search *search, uint64_t state) {
     if (search->count && state == search->saved) return 1;
-    search->count++;
-    if (!(search->count & (search->count - 1))) search->saved = state;
+    if (++search->count > search->next_save)
+        search->saved = state, search->next_save = search->count + search->count / 2;
     return 0;
 }
