@@ -1,6 +1,7 @@
 """Every eltwise function on hard values, in each of oneDNN's three kinds of epilogue.
 
-Run it under `emugpu exec`, with the device's name. It prints what differs from a modelled result.
+Run it under `emugpu exec`, with the device's name. It prints what differs from a modelled result,
+and how many functions it compared.
 """
 
 import sys
@@ -28,15 +29,18 @@ def main(device):
         "reference": (np.float16, []),
     }
     for kind, (src_type, before) in kinds.items():
+        compared = 0
         for each in [*functions, *extremes]:
             src, post_ops = np.ones((1, 1), src_type), [*before, *each]
             keywords = {"post_ops": post_ops, "out": np.zeros_like(weights)}
             plan = emugpu.plan(src, weights, device=device, **keywords)
             if plan.evidence.level != "modelled" or plan.hazards:
                 continue
+            compared += 1
             real = onednn.matmul(src, weights, **keywords)
             if digest(real) != digest(emugpu.matmul(src, weights, device=device, **keywords)):
                 print(kind, each)
+        print(f"{kind}: {compared} compared")
 
 
 if __name__ == "__main__":
