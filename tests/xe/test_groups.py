@@ -224,6 +224,42 @@ def test_a_wait_on_many_flags_of_which_one_is_never_set_is_a_deadlock(flags):
         _wait_for_flags(np.zeros(1 + flags, "u4"), groups=flags - 1, threads=2)
 
 
+@pytest.mark.parametrize("read", ["atomic_load", "load"])
+@pytest.mark.parametrize("reads", [1, 3, 50, 300])
+@pytest.mark.parametrize("items", [16, 64], ids=["one thread", "four threads"])
+def test_a_group_that_polls_under_a_lock_lets_another_take_it(read, reads, items):
+    """The lock is at `@a`. The first group reads the flag at `@b` under it. The second sets it."""
+    most_tries, threads_each = 5000, items // 16
+    text = f"""
+        again:
+        (W) mov (1) r20.0:ud 1:uw
+        (W) send.ugm (1) @c @a r20:1 0 {lsc("atomic_store", returned=1)}
+        (W) cmp (1) (ne)f0.0 null:ud @c:ud 0:uw
+        (W&f0.0) jmpi again
+        (W) send.ugm (1) null @b @e:1 0 {lsc("iadd")}
+        (W) mov (1) r21.0:d {reads}:w
+        locked:
+        (W) send.ugm (1) @c @b null:0 0 {lsc(read, returned=1)}
+        (W) add (1) (gt)f0.0 r21.0:d r21.0:d -1:w
+        (W&f0.0) jmpi locked
+        (W) send.ugm (1) null @a r21:1 0 {lsc("atomic_store")}
+        (W) add (1) (gt)f0.0 @d:d @d:d -1:w
+        (W&f0.0) cmp (1) (eq)f0.0 null:ud @c:ud 0:uw
+        (W&f0.0) jmpi again
+    """
+    results = set()
+    for threads in THREADS:
+        x = np.zeros(2, "u4")
+        inputs = {"a": addresses(x, [0]), "b": addresses(x, [4]), "d": column([most_tries])}
+        inputs["e"] = column(np.repeat([0, 1], threads_each))
+        slots = run(
+            "xe2", text, inputs, buffers={"int* x": x}, items=items, launch={"threads": threads}
+        )
+        results.add((*slots("d", "ud", 1).ravel(),))
+    (tries_left,) = results
+    assert min(tries_left) > 0
+
+
 @everywhere
 def test_a_barrier_that_a_thread_skips_is_a_deadlock(arch):
     text = f"""

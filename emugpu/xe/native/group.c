@@ -89,12 +89,15 @@ enum xe_outcome xe_run_group(xe_group *group) {
             if (!xe_has_turn(group)) return XE_NEEDS_TURN;
             const enum xe_outcome outcome = group->is_waiting ? XE_WAITS : XE_YIELDS;
             group->is_waiting = 0, group->loops_in_slice = group->loops_since_check = 0;
+            xe_note_wait(group);
             return outcome;
         }
         /* What a group saw without the turn may have changed since. */
         if (!group->running && spins(group, &search)) return had_turn ? XE_WAITS : XE_NEEDS_TURN;
-        if (!finish_round(group))
+        if (!finish_round(group)) {
+            if (group->is_preempted) return group->is_preempted = 0, XE_YIELDS;
             return group->running->state == XE_FAILED ? XE_FAULTED : XE_NEEDS_TURN;
+        }
         if (!group->progressed) return report_deadlock(group), XE_FAULTED;
         group->progressed = 0;
     }

@@ -154,6 +154,10 @@ struct xe_group {
     uint64_t changes; /* how often it has changed global memory */
     uint64_t poll_count, loops_since_check, loops_in_slice;
     int is_waiting; /* for another group, by the look of a thread's polls */
+    /* It also gives up the turn between its waits; see xe_note_wait. */
+    uint64_t changes_at_wait, changes_at_atomic;
+    uint32_t atomics_until_preemption;
+    int is_preempted;
     /* The scheduler's proof that it cannot go on, which holds for one epoch. */
     xe_cycle_search turns;
     uint64_t epoch, waits_in_epoch;
@@ -268,6 +272,8 @@ void xe_end_thread(xe_thread *thread);
 /* waiting.c */
 void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *values,
                   uint32_t lanes);
+void xe_note_wait(xe_group *group);
+int xe_preempts(xe_group *group);
 uint64_t xe_state_of(const xe_group *group);
 int xe_closes_cycle(xe_cycle_search *search, uint64_t state);
 

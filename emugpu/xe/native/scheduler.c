@@ -12,7 +12,9 @@
 
 enum {
     MAX_QUEUE = 1 << 14,
-    /* Hashing a group's state is slow, and one that seems to wait may only check a flag. */
+    /* Hashing a group's state is slow, and one that seems to wait may only check a flag. So after
+     * the first few waits of an epoch, only some are hashed. */
+    FIRST_WAITS = 4,
     WAITS_PER_HASH = 16,
 };
 
@@ -78,8 +80,11 @@ static void look_for_deadlock(scheduler *s, xe_group *group) {
     if (group->epoch != s->epoch) {
         group->epoch = s->epoch, group->waits_in_epoch = 0;
         group->is_stuck = 0, group->turns = (xe_cycle_search){0};
-    } else if (!group->is_stuck && ++group->waits_in_epoch % WAITS_PER_HASH == 0 &&
-               xe_closes_cycle(&group->turns, xe_state_of(group))) {
+        return;
+    }
+    const uint64_t waits = ++group->waits_in_epoch;
+    if (group->is_stuck || (waits > FIRST_WAITS && waits % WAITS_PER_HASH)) return;
+    if (xe_closes_cycle(&group->turns, xe_state_of(group))) {
         group->is_stuck = 1;
         if (++s->stuck == s->back - s->front) report_deadlock(s, group);
     }

@@ -11,7 +11,7 @@ void xe_unknown_message(const xe_message *message) {
 }
 
 int xe_take_turn(xe_thread *thread) {
-    if (xe_has_turn(thread->group)) return 1;
+    if (xe_has_turn(thread->group) && !xe_preempts(thread->group)) return 1;
     xe_block(thread, XE_AWAITS_TURN);
     return 0;
 }

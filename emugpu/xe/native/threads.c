@@ -110,7 +110,8 @@ void xe_start_group(xe_group *group, uint64_t number) {
     group->thread_count = (items + simd - 1) / simd;
     group->ended = group->next_in_round = group->progressed = 0;
     group->changes = group->loops_since_check = group->loops_in_slice = group->epoch = 0;
-    group->is_waiting = 0;
+    group->is_waiting = group->is_preempted = 0;
+    group->changes_at_wait = group->atomics_until_preemption = 0;
     group->running = NULL;
     memset(group->barriers, 0, sizeof group->barriers);
     memset(group->slm, XE_POISON, dispatch->slm_bytes);

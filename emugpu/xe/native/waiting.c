@@ -4,7 +4,7 @@
  * global memory never changes is a proof. */
 #include "machine.h"
 
-enum { POLLS_OF_A_WAIT = 8 };
+enum { POLLS_OF_A_WAIT = 8, DELAY_SCALES = 12 };
 
 /* The thread has read global memory while its group had the turn, and `lanes` got these values. */
 void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *values,
@@ -17,6 +17,24 @@ void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *
     if (thread->repeated_polls < POLLS_OF_A_WAIT) return;
     thread->polls = (xe_cycle_search){0}, thread->repeated_polls = 0;
     group->is_waiting = 1, group->loops_left = 0;
+}
+
+/* A group that changes memory between its waits may be taking a lock again and again, and hold it
+ * at every wait. So it is also preempted before one of its later atomics, which is at times the one
+ * that takes the lock. The choice is pseudo-random, over delays of every scale. */
+void xe_note_wait(xe_group *group) {
+    if (group->changes == group->changes_at_wait) return;
+    group->changes_at_wait = group->changes_at_atomic = group->changes;
+    const uint64_t draw = xe_mixed(group->changes);
+    group->atomics_until_preemption = 1 + (uint32_t)(draw >> 32) % (2u << draw % DELAY_SCALES);
+}
+
+/* Whether the group gives up the turn before this atomic or fence. Only those that follow a change
+ * to memory count, so a deadlock has no preemption. */
+int xe_preempts(xe_group *group) {
+    if (!group->atomics_until_preemption || group->changes == group->changes_at_atomic) return 0;
+    group->changes_at_atomic = group->changes;
+    return group->is_preempted = --group->atomics_until_preemption == 0;
 }
 
 /* Four chains, so that their multiplications overlap. */
