@@ -58,7 +58,8 @@ typedef struct {
 
 /* send.c */
 void xe_unknown_message(const xe_message *message);
-/* Whether the work-group may act on global memory in order now. If not, the thread is blocked. */
+/* Whether the work-group has the turn, and keeps it. If not, the thread is blocked. Each call
+ * counts towards a preemption, so call it once for an instruction. */
 int xe_take_turn(xe_thread *thread);
 
 /* memory.c */

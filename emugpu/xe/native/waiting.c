@@ -21,7 +21,7 @@ void xe_note_poll(xe_thread *thread, const uint64_t *addresses, const uint64_t *
 
 /* A group that changes memory between its waits may be taking a lock again and again, and hold it
  * at every wait. So it is also preempted before one of its later atomics, which is at times the one
- * that takes the lock. The choice is pseudo-random, over delays of every scale. */
+ * that takes the lock. The delay is pseudo-random, and short ones are the likeliest. */
 void xe_note_wait(xe_group *group) {
     if (group->changes == group->changes_at_wait) return;
     group->changes_at_wait = group->changes_at_atomic = group->changes;
@@ -29,8 +29,8 @@ void xe_note_wait(xe_group *group) {
     group->atomics_until_preemption = 1 + (uint32_t)(draw >> 32) % (2u << draw % DELAY_SCALES);
 }
 
-/* Whether the group gives up the turn before this atomic or fence. Only those that follow a change
- * to memory count, so a deadlock has no preemption. */
+/* Whether the group gives up the turn before this access. Only those that follow a change to memory
+ * count, so preemption never disturbs the proof of a deadlock. */
 int xe_preempts(xe_group *group) {
     if (!group->atomics_until_preemption || group->changes == group->changes_at_atomic) return 0;
     group->changes_at_atomic = group->changes;
