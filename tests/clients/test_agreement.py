@@ -51,5 +51,5 @@ def test_every_modelled_eltwise_function():
     done = subprocess.run(
         command, cwd=Path(__file__).parents[1], env=variables, capture_output=True, text=True
     )
-    counts = "generated: 23 compared\nsecond pass: 17 compared\nreference: 17 compared\n"
+    counts = "generated: 25 compared\nsecond pass: 19 compared\nreference: 19 compared\n"
     assert (done.returncode, done.stdout) == (0, counts), done.stderr
