@@ -119,7 +119,7 @@ static bool receive_part(bytes *part) {
 static bool exchange(const char *action, const char *options, const bytes *inputs, size_t count,
                      bytes parts[BUILD_PARTS]) {
     char *folder = getcwd(NULL, 0);
-    const char *texts[] = {action, folder ? folder : "/", options ? options : ""};
+    const char *texts[] = {action, folder ? folder : "/", options};
     uint64_t total = 3 + count;
     bool works = move(true, &total, sizeof total);
     for (size_t i = 0; works && i < 3; i++) works = send_part(texts[i], strlen(texts[i]));

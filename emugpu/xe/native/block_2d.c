@@ -109,7 +109,7 @@ static int load(const xe_message *message, const rectangle *r) {
         (is_vnni && (transposes || r->size > 2 || r->height * r->size % 4)))
         return 0;
 
-    xe_space space = {.kind = XE_FLAT};
+    xe_space space = xe_flat_memory();
     const row_part first = inside(r, 0), last = inside(r, r->height - 1);
     const uint8_t *from = NULL;
     size_t pitch = r->pitch;
@@ -147,7 +147,7 @@ static int store(const xe_message *message, const rectangle *r) {
     if (r->count != 1 || xe_bits(message->desc, 15, 1) || xe_bits(message->desc, 7, 1) ||
         r->height * pitch > message->payload_bytes[1])
         return 0;
-    xe_space space = {.kind = XE_FLAT, .is_global = 1};
+    xe_space space = xe_flat_memory();
     for (unsigned y = 0; y < r->height; y++) {
         const row_part part = inside(r, y);
         if (part.size && !xe_write(message, &space, part.address,

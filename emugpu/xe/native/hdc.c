@@ -32,7 +32,7 @@ static xe_space surface(const xe_message *message) {
 }
 
 static uint64_t untagged(const joined *j, uint64_t address) {
-    return j->space.kind == XE_LOCAL ? address & 0xFFFFFF : address;
+    return j->space.kind == XE_LOCAL ? address & XE_LOCAL_ADDRESS_MASK : address;
 }
 
 /* Lane i of a predicate masks dword i of the block, and of each further `lanes` dwords. */
@@ -65,8 +65,7 @@ static size_t block_bytes(uint32_t desc, int in_hwords) {
 static int scattered(joined *j, xe_scattered access, unsigned scale) {
     const xe_message *message = j->message;
     const unsigned lanes = message->in->lanes, address_size = j->space.kind == XE_FLAT ? 8 : 4;
-    const unsigned padded = (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
-    const size_t data_at = j->header_bytes + padded * address_size;
+    const size_t data_at = j->header_bytes + xe_padded_lanes(message) * address_size;
     if (data_at > j->size || (j->header_bytes && message->in->function == XE_DC1)) return 0;
     if (j->space.kind == XE_NO_SPACE) return 0;
     const uint64_t base = j->header_bytes ? xe_bytes_at(j->payload + 8, 4) : 0;
@@ -76,8 +75,6 @@ static int scattered(joined *j, xe_scattered access, unsigned scale) {
         access.addresses[lane] = untagged(j, (base + address) * scale);
     }
     access.space = j->space;
-    access.slot = access.size == 8 ? 8 : 4;
-    access.pitch = padded * access.slot;
     access.data = j->payload + data_at, access.data_bytes = j->size - data_at;
     xe_access_lanes(message, &access);
     return 1;
@@ -129,8 +126,7 @@ static int dc1(joined *j, uint32_t desc, unsigned type) {
     const unsigned log_count = xe_bits(desc, 10, 2), kind = xe_bits(desc, 8, 2),
                    writes = xe_bits(type, 3, 1);
     const size_t size = block_bytes(desc, xe_bits(desc, 11, 2) == 3);
-    if (type >= A64_GATHER && type != FLOAT_ATOMIC)
-        j->space = (xe_space){.kind = XE_FLAT, .is_global = 1};
+    if (type >= A64_GATHER && type != FLOAT_ATOMIC) j->space = xe_flat_memory();
     switch (type) {
     case SURFACE_READ:
     case SURFACE_WRITE:

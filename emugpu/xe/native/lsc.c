@@ -9,7 +9,7 @@ static xe_space space_of(const xe_message *message) {
     const xe_thread *thread = message->thread;
     if (message->in->function == XE_SLM) return xe_local_memory(thread);
     switch (xe_bits(message->desc, 29, 2)) {
-    case FLAT: return (xe_space){.kind = XE_FLAT, .is_global = 1};
+    case FLAT: return xe_flat_memory();
     case BINDLESS: return xe_bindless_surface(thread, message->exdesc);
     case SCRATCH: return xe_scratch(thread);
     default: return xe_bound_surface(thread, message->exdesc >> 24);
@@ -31,8 +31,7 @@ static int64_t immediate_offset(const xe_message *message) {
 
 static void read_addresses(const xe_message *message, unsigned size, unsigned count, uint64_t *to) {
     const uint64_t offset = (uint64_t)immediate_offset(message);
-    /* Local addresses carry a tag in their top bits. */
-    const uint64_t kept = message->in->function == XE_SLM ? 0xFFFFFF
+    const uint64_t kept = message->in->function == XE_SLM ? XE_LOCAL_ADDRESS_MASK
                           : size == 4                     ? UINT32_MAX
                                                           : UINT64_MAX;
     if (size == 8)
@@ -100,10 +99,7 @@ int xe_lsc(const xe_message *message) {
         xe_note_poll(message->thread, access.addresses, &flag, 1);
     }
     if (is_block) return block(message, &access, count * access.size);
-    access.slot = access.size == 8 ? 8 : 4;
     access.components = has_channels ? xe_bits(desc, 12, 4) : xe_all_lanes(count);
-    access.pitch =
-        access.slot * (unsigned)xe_most(lanes, message->thread->kernel->register_bytes / 4);
     xe_access_lanes(message, &access);
     return 1;
 }

@@ -162,6 +162,8 @@ static size_t extent(const xe_message *message, const xe_scattered *access, unsi
 }
 
 void xe_access_lanes(const xe_message *message, xe_scattered *access) {
+    access->slot = access->size == 8 ? 8 : 4;
+    access->pitch = access->slot * xe_padded_lanes(message);
     const unsigned count = __builtin_popcount(access->components);
     const unsigned sent = access->access == XE_ATOMIC  ? xe_atomic_operands(access->atomic)
                           : access->access == XE_STORE ? count

@@ -34,6 +34,11 @@ typedef struct {
     xe_range range; /* the surface, or the allocation that was last used */
 } xe_space;
 
+static inline xe_space xe_flat_memory(void) { return (xe_space){XE_FLAT, .is_global = 1}; }
+
+/* Local addresses carry a tag above these bits. */
+enum { XE_LOCAL_ADDRESS_MASK = 0xFFFFFF };
+
 enum xe_access { XE_LOAD, XE_STORE, XE_ATOMIC };
 
 /* LSC's codes. */
@@ -50,8 +55,8 @@ typedef struct {
     enum xe_atomic atomic;
     xe_space space;
     uint64_t addresses[XE_MAX_LANES];
-    unsigned size, slot; /* an element's bytes in memory, and in a register */
-    unsigned components, pitch;
+    unsigned size, components; /* `size` is an element's bytes in memory */
+    unsigned slot, pitch;      /* in the registers; xe_access_lanes sets both */
     const uint8_t *data; /* of a store or an atomic */
     size_t data_bytes;
 } xe_scattered;
@@ -74,6 +79,11 @@ void xe_read_edge(const xe_thread *thread, xe_space *space, uint64_t address, ui
 int xe_write(const xe_message *message, xe_space *space, uint64_t address, const uint8_t *from,
              size_t size);
 void xe_access_lanes(const xe_message *message, xe_scattered *access);
+
+/* A list of addresses or of elements has room for at least one register of dwords. */
+static inline unsigned xe_padded_lanes(const xe_message *message) {
+    return (unsigned)xe_most(message->in->lanes, message->thread->kernel->register_bytes / 4);
+}
 
 /* The host's pointer to `size` bytes, if they all exist. */
 static inline uint8_t *xe_locate(const xe_thread *thread, xe_space *space, uint64_t address,
