@@ -12,7 +12,6 @@ from emugpu.planning.library import Planner
 from emugpu.planning.overrides import overrides_of
 from emugpu.planning.probed import ProbedPlanner
 from emugpu.planning.reference import ReferencePlanner
-from emugpu.plans.arithmetic import TRANSCENDENTAL
 from emugpu.plans.obstacles import Obstacle, join_reasons
 from emugpu.plans.plan import Declined, Plan
 from emugpu.problem.problem import Problem, label
@@ -62,7 +61,7 @@ def replan(plan: Plan, problem: Problem) -> Plan:
 def _finished(plan: Plan, declined: Declined, strategy: Strategy | None) -> Plan:
     """Record what was requested, and add the doubts that apply under every library."""
     evidence, overrides = plan.evidence, overrides_of(strategy)
-    if functions := sorted({step.op for step in plan.arithmetic.steps} & TRANSCENDENTAL):
+    if functions := plan.arithmetic.approximated:
         note = f"{', '.join(functions)}: the GPU's own function may differ in its last bits"
         evidence = evidence.weakened("modelled", note)
     if overrides.split_k is not None and overrides.split_k.parts > 1:

@@ -11,6 +11,7 @@ from emugpu.devices.strategy import Strategy
 from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.library import Library
 from emugpu.planning.overrides import Overrides
+from emugpu.planning.scaling import INPUT_ZERO_POINTS
 from emugpu.planning.tiling import with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import vector_dot
@@ -27,7 +28,6 @@ from emugpu.problem.tensor import varying_dims
 _GROUP_SIZE = 32
 _TILES_PER_GROUP = 1024
 _OLDER_TYPES = (DType.F32, DType.F16, DType.BF16, DType.S32, DType.S8, DType.U8)
-_INPUT_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
 _K_AXES = {"src_scale": -1, "src_zero_point": -1, "weights_scale": -2, "weights_zero_point": -2}
 
 
@@ -109,7 +109,7 @@ def _by_groups(problem: Problem, k: int, steps: list[Step]) -> Arithmetic:
     params = problem.attrs.params()
     types = {"src": problem.src.type, "weights": problem.weights.type}
     in_integers = all(not type_.is_float and type_.bits <= 8 for type_ in types.values()) and all(
-        not params[name].desc.type.is_float for name in _INPUT_ZERO_POINTS if name in params
+        not params[name].desc.type.is_float for name in INPUT_ZERO_POINTS if name in params
     )
     dequantized = {side: not in_integers and not type_.is_float for side, type_ in types.items()}
     sum_scales = tuple(

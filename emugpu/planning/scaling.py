@@ -13,6 +13,7 @@ from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import varying_dims
 
 INPUT_SCALES = ("src_scale", "weights_scale")
+INPUT_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
 
 
 def given(problem: Problem, name: str) -> str | None:

@@ -106,6 +106,11 @@ class Arithmetic:
         """Whether a value beyond a float dst's range is stored as the largest finite one."""
         return any(step.op == "saturate" for step in self.steps)
 
+    @property
+    def approximated(self) -> list[str]:
+        """The transcendental steps for which the GPU's own instructions are not modelled."""
+        return sorted({step.op for step in self.steps} & TRANSCENDENTAL)
+
     def steps_of_block(self, first: bool, last: bool) -> tuple[Step, ...]:
         applies = {"all": True, "first": first, "later": not first, "last": last}
         return tuple(step for step in self.steps if applies[step.blocks])

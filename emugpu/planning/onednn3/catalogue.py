@@ -97,6 +97,11 @@ class CatalogueEntry:
     k_repack: int
     repacks_whole: bool
 
+    @property
+    def group_tile(self) -> tuple[int, int]:
+        """The outputs of one work-group along m and along n, as the kernel is built."""
+        return self.unroll_m * self.wg_m, self.unroll_n * self.built_wg_n
+
 
 _READERS: dict[str, Any] = {
     "int": lambda text: int(text or 0),

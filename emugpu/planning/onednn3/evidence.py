@@ -55,7 +55,7 @@ def evidence_of(
 def _doubts(
     problem: Problem, device: Device, arithmetic: Arithmetic, route: Route | None
 ) -> Iterator[str]:
-    if functions := sorted({step.op for step in arithmetic.steps} & TRANSCENDENTAL):
+    if functions := arithmetic.approximated:
         yield f"how Intel's compiler builds {', '.join(functions)} for this kernel is not modelled"
     if device.arch == "xe_lp" and (route is None or route.second_pass):
         yield "what Intel's compiler makes of this kernel's OpenCL C was not checked on Xe-LP"

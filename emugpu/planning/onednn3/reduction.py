@@ -179,7 +179,7 @@ def _boxes(
     """The batch entries, rows and columns of dst that a tile which stream-K splits covers."""
     entry, query = choice.entry, choice.query
     along_m, along_n = tile_position(choice, stream.groups, stream.whole + tile)
-    wide, high = entry.unroll_m * entry.wg_m, entry.unroll_n * entry.built_wg_n
+    wide, high = entry.group_tile
     columns = range(query.m)[along_m * wide : (along_m + 1) * wide]
     rows = range(query.n)[along_n * high : (along_n + 1) * high]
     if query.swapped:

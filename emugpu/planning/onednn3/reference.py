@@ -6,7 +6,7 @@ from emugpu.devices.device import Device
 from emugpu.planning.onednn3.epilogue import reference_steps
 from emugpu.planning.onednn3.evidence import evidence_of
 from emugpu.planning.onednn3.scope import beyond_scope
-from emugpu.planning.scaling import INPUT_SCALES, given
+from emugpu.planning.scaling import INPUT_SCALES, INPUT_ZERO_POINTS, given
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.evidence import Evidence
@@ -15,8 +15,6 @@ from emugpu.plans.reduction_program import MAX_PARTS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.problem import Problem
-
-_ZERO_POINTS = ("src_zero_point", "weights_zero_point")
 
 
 def real_reference(problem: Problem, device: Device) -> tuple[Arithmetic, Evidence] | None:
@@ -31,13 +29,13 @@ def real_reference(problem: Problem, device: Device) -> tuple[Arithmetic, Eviden
     if any(beyond_scope(problem)):
         return None
     scales = tuple(name for name in INPUT_SCALES if given(problem, name))
-    groups = [attrs.group_along_k(name) or 1 for name in _ZERO_POINTS]
+    groups = [attrs.group_along_k(name) or 1 for name in INPUT_ZERO_POINTS]
     chunk = min(*groups, *(attrs.group_along_k(name) or k for name in scales), k)
     levels: tuple[Level, ...] = (Level(chunk=chunk, scales=scales, type=DType.F32, onto="zero"),)
     in_integers = not problem.src.type.is_float and chunk > 1
     if not scales and chunk == 1 and (_has_exact_products(problem) or _is_ref_gemm(problem)):
         levels = ()
-    src, weights = (Staging(given(problem, name)) for name in _ZERO_POINTS)
+    src, weights = (Staging(given(problem, name)) for name in INPUT_ZERO_POINTS)
     dot = vector_dot(DType.S32 if in_integers else DType.F32)
     steps = tuple(reference_steps(problem))
     arithmetic = Arithmetic(dot, Reduction(k, levels), steps, src=src, weights=weights)

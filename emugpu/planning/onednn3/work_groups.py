@@ -39,7 +39,7 @@ def work_groups_of(choice: Choice) -> WorkGroups:
         ceil_div(query.k, split.k0) if split.is_global else split.wg_k,
     ]
     if entry.c_interleave and query.matmul.dst_layout.leading % 16:
-        width = entry.unroll_m * entry.wg_m
+        width, _ = entry.group_tile
         threads[0] += entry.wg_m * ceil_div(width + phases - 1, width)
     group = [entry.wg_m, entry.built_wg_n, min(split.wg_k, threads[2])]
     if not m_first:
@@ -72,8 +72,8 @@ def _order(choice: Choice, capacity: int) -> tuple[str, bool, bool]:
     is_persistent = entry.persistent and not query.matmul.batch_dims
     if entry.keeps_walk:
         return walk, m_first, is_persistent
-    wide = ceil_div(query.m, entry.unroll_m * entry.wg_m)
-    high = ceil_div(query.n, entry.unroll_n * entry.built_wg_n)
+    width, height = entry.group_tile
+    wide, high = ceil_div(query.m, width), ceil_div(query.n, height)
     room = capacity // (
         entry.wg_m * entry.built_wg_n * (1 if split.is_stream else entry.built_wg_k)
     )
@@ -99,11 +99,10 @@ def work_sizes(choice: Choice, groups: WorkGroups, count: int, lanes: int) -> Wo
 
 def tile_position(choice: Choice, groups: WorkGroups, number: int) -> tuple[int, int]:
     """The position along m and n of a work-group's tile, from its number in the line."""
-    entry = choice.entry
     if groups.walk == "hilbert":
         least = 1 if choice.query.k >= _LEAST_HILBERT_K else _NO_CURVE
         return walks.hilbert(number, *groups.shape, groups.m_first, least)
     if groups.walk == "serpentine":
-        aspect = entry.unroll_m * entry.wg_m / (entry.unroll_n * entry.built_wg_n)
-        return walks.serpentine(number, *groups.shape, groups.resident, aspect)
+        width, height = choice.entry.group_tile
+        return walks.serpentine(number, *groups.shape, groups.resident, width / height)
     return walks.straight(number, *groups.shape, groups.m_first)
