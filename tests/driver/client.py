@@ -5,12 +5,12 @@ libraries, which lets one test process have several GPUs, beside pyopencl's PoCL
 """
 
 import ctypes
-import importlib.util
 import shutil
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
+import pyopencl  # first, or it would be linked to a client's copy of its loader
 
 from emugpu.api.virtual_gpu import virtual_environment
 from emugpu.system import environment
@@ -25,7 +25,7 @@ class Failed(Exception):
 
 def loader_path():
     """The ICD loader in pyopencl's wheel."""
-    package = Path(importlib.util.find_spec("pyopencl").origin).parent
+    package = Path(pyopencl.__file__).parent
     return next(package.parent.glob("pyopencl*/**/libOpenCL*"))
 
 
