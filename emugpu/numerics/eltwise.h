@@ -83,9 +83,13 @@ EMU_INLINE float step_mish(float x, float y, float alpha, float beta) {
     return emu_gated(x, n / (n + 2.0f));
 }
 
+/* Without the test for NaN, Intel's compiler makes this a saturation, which turns NaN into 0. */
+EMU_INLINE float emu_clamp_to_unit(float x) {
+    return x != x ? x : emu_at_most(x <= 0.0f ? 0.0f : x, 1.0f);
+}
+
 EMU_INLINE float step_hardsigmoid(float x, float y, float alpha, float beta) {
-    float line = step_linear(x, y, alpha, beta);
-    return emu_at_most(line <= 0.0f ? 0.0f : line, 1.0f);
+    return emu_clamp_to_unit(step_linear(x, y, alpha, beta));
 }
 
 EMU_INLINE float step_hardswish(float x, float y, float alpha, float beta) {

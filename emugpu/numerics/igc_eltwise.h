@@ -49,8 +49,7 @@ EMU_INLINE float step_igc_linear(float x, float y, float alpha, float beta) {
 }
 
 EMU_INLINE float step_igc_hardsigmoid(float x, float y, float alpha, float beta) {
-    float line = emu_fma(x, alpha, beta);
-    return emu_at_most(line <= 0.0f ? 0.0f : line, 1.0f);
+    return emu_clamp_to_unit(emu_fma(x, alpha, beta));
 }
 
 EMU_INLINE float step_igc_hardswish(float x, float y, float alpha, float beta) {

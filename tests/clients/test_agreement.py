@@ -53,3 +53,15 @@ def test_every_modelled_eltwise_function():
     )
     counts = "generated: 25 compared\nsecond pass: 19 compared\nreference: 19 compared\n"
     assert (done.returncode, done.stdout) == (0, counts), done.stderr
+
+
+@pytest.mark.intel
+def test_our_opencl_kernels_keep_a_nan_through_intels_compiler():
+    script = """
+import numpy as np, emugpu
+nan, post_ops = np.full((1, 1), np.nan, "f4"), [emugpu.Eltwise("hardsigmoid")]
+for choice in {"device": "h100"}, {"device": "arc-b580", "impl": "ref_matmul"}:
+    print(emugpu.matmul(nan, nan, post_ops=post_ops, backend="opencl", **choice).item())
+"""
+    done = subprocess.run(under_exec(sys.executable, "-c", script), capture_output=True, text=True)
+    assert done.stdout == "nan\nnan\n", done.stderr
