@@ -58,7 +58,7 @@ def adder_result_bits(adder: Adder) -> int:
 def precision_of(plan: Plan) -> Precision:
     arithmetic = plan.arithmetic
     dot, reduction = arithmetic.dot, arithmetic.reduction
-    levels = [*reduction.levels, *(x for region in reduction.exceptions for x in region.levels)]
+    levels = reduction.all_levels
     types = [dot.accumulator, *(x for level in levels for x in (level.type, level.stored_as) if x)]
     blocks = max(1, ceil_div(plan.gemm.k, max(arithmetic.block_k, 1)))
     types += [plan.problem.dst.type] * (blocks > 1)

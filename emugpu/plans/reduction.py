@@ -30,7 +30,9 @@ class Level:
 
     `fused` makes the last scale and the addition one fused multiply-add. A `type` of None keeps t's
     type. If `onto` is "nothing", the first t becomes x. An empty partition gives +0. With a
-    `beta`, the first addition is the fused multiply-add x = x * beta + t.
+    `beta`, the first addition is the fused multiply-add x = x * beta + t. "bias" takes the place of
+    an epilogue step, in a reduction of one k block. Only the range that holds k = 0 starts from it,
+    and the others from nothing, so an inner level can add it to an outer level's first partition.
 
     `among` says who computes the partitions on the GPU: one "thread", the "threads" of a work-group
     through local memory, or several work-"groups" through global memory. `race` says which partial
@@ -47,7 +49,7 @@ class Level:
     fused: bool = False
     stored_as: DType | None = None
     type: DType | None = None
-    onto: Literal["nothing", "zero", "dst"] = "nothing"
+    onto: Literal["nothing", "zero", "dst", "bias"] = "nothing"
     beta: float = 1.0
     among: Literal["thread", "threads", "groups"] = "thread"
     race: Literal["none", "all", "after_first"] = "none"
@@ -77,12 +79,16 @@ class Reduction:
     boxes of dst that have other levels, as under stream-K; all sums must end in the same type.
     Partial sums that race are added in ascending order, or in another legal order that `race_seed`
     picks.
+
+    With a `first_tile` of T, each sequential accumulation takes its short k tile first, as CUTLASS
+    does: its first `length % T` terms are padded with zeros to whole instructions.
     """
 
     block_k: int
     levels: tuple[Level, ...] = ()
     exceptions: tuple[Region, ...] = ()
     race_seed: int | None = None
+    first_tile: int = 1
 
     @property
     def is_sequential(self) -> bool:
@@ -90,10 +96,14 @@ class Reduction:
         return not self.levels and not self.exceptions
 
     @property
+    def all_levels(self) -> tuple[Level, ...]:
+        """The usual levels, and those of the exceptions."""
+        return (*self.levels, *(level for region in self.exceptions for level in region.levels))
+
+    @property
     def races(self) -> bool:
         """Whether the real kernel's order of additions depends on timing."""
-        every = (self.levels, *(region.levels for region in self.exceptions))
-        return any(level.race != "none" for levels in every for level in levels)
+        return any(level.race != "none" for level in self.all_levels)
 
     def sum_type(self, accumulator: DType) -> DType:
         """The type of the finished sum, which is the input of the epilogue."""

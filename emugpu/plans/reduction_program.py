@@ -28,15 +28,23 @@ class Accumulate(NamedTuple):
     """Push the sum of the products at positions `begin` to `end` of `ReductionProgram.k_indices`.
 
     If `starts` is set, the sum starts from the arithmetic's `start` operand, and otherwise from +0.
+    The first `head` products, and then the rest, are each padded with zeros to whole instructions.
     """
 
     begin: int
     end: int
     starts: bool
+    head: int = 0
+
+    @property
+    def pieces(self) -> list[range]:
+        """The ranges of positions that each begin a new instruction."""
+        middle = self.begin + self.head
+        return [range(self.begin, middle)] * bool(self.head) + [range(middle, self.end)]
 
 
 class Init(NamedTuple):
-    """Push the value onto which a level adds its partial sums: +0, the old dst or nothing.
+    """Push the value onto which a level adds its partial sums: +0, an operand or nothing.
 
     For floats, "nothing" is -0, since adding -0 changes no value.
     """
@@ -82,19 +90,23 @@ def program_of(
     box = region and (region.batch.start, region.rows.start, region.columns.start)
     instructions: list[Instruction] = []
     accumulations: list[_Indices] = []
-    position, started = 0, False
+    position = 0
 
     def flatten(indices: _Indices, levels: Sequence[Level]) -> None:
-        nonlocal position, started
+        nonlocal position
+        starts = bool(indices[0] == 0 if len(indices) else size_k == 0)
         if not levels:
-            starts = not started and (indices[0] == 0 if len(indices) else size_k == 0)
-            instructions.append(Accumulate(position, position + len(indices), bool(starts)))
+            head = len(indices) % reduction.first_tile
+            head *= head % arithmetic.dot.terms != 0 and head != len(indices)
+            instructions.append(Accumulate(position, position + len(indices), starts, head))
             accumulations.append(indices)
-            position, started = position + len(indices), started or bool(starts)
+            position += len(indices)
             _check_count(len(accumulations))
             return
         level = levels[0]
         type_, part_type = _type_of(levels, arithmetic), _type_of(levels[1:], arithmetic)
+        if level.onto == "bias" and not starts:
+            level = replace(level, onto="nothing")
         instructions.append(Init(level, type_))
         parts = list(enumerate(_parts(indices, level)))
         if level.race != "none" and reduction.race_seed is not None:

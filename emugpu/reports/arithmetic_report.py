@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
+from itertools import groupby
 
 from emugpu.plans.arithmetic import Staging, Step
 from emugpu.plans.dot import Dot
@@ -13,6 +15,7 @@ from emugpu.reports.vendor_terms import in_vendor_terms
 
 _SHARED_AMONG = {"threads": "within a work-group", "groups": "across work-groups"}
 _ORDERS = {"none": "in order", "all": "in any order", "after_first": "in any order after the first"}
+_ONTO = {"dst": " to the old dst", "bias": " to the bias"}
 _LABELS = {"staging": "operands", "dot": "instruction", "steps": "epilogue"}
 _CONVERSIONS = {"from_s32": "convert to f32", "to_s32": "convert to s32"}
 
@@ -75,6 +78,8 @@ def dot_text(dot: Dot) -> str:
 
 def _reduction_text(reduction: Reduction, one_block: bool) -> str:
     text = levels_text(reduction.levels)
+    if reduction.first_tile > 1:
+        text += f" in tiles of {reduction.first_tile}, with the short tile first"
     if not one_block:
         text = f"one launch for each k block of {reduction.block_k}; within each, {text}"
     if not reduction.exceptions:
@@ -88,10 +93,28 @@ def _reduction_text(reduction: Reduction, one_block: bool) -> str:
 
 def levels_text(levels: tuple[Level, ...]) -> str:
     """A reduction's levels, from the outermost to the sequential accumulation within the last."""
-    return "; within each, ".join([*map(_level_text, levels), "sequential accumulation along k"])
+    texts = []
+    for halves, group in groupby(levels, _halves):
+        alike = list(group)
+        is_tree = halves is not None and len(alike) > 1
+        texts += [_tree_text(alike)] if is_tree else map(_level_text, alike)
+    return "; within each, ".join([*texts, "sequential accumulation along k"])
+
+
+def _halves(level: Level) -> Level | None:
+    """What the levels of one reduction tree have in common, or None if it is not such a level."""
+    is_plain = level == Level(parts=2, chunk=level.chunk, among=level.among)
+    return replace(level, among="thread") if is_plain and level.chunk else None
+
+
+def _tree_text(levels: list[Level]) -> str:
+    count, first = 2 ** len(levels), levels[0]
+    return _level_text(replace(first, parts=count)).replace("in order", "as a halving tree")
 
 
 def _level_text(level: Level) -> str:
+    if level == Level(parts=1, onto="bias"):
+        return "one sum, to which the bias is added if it holds k = 0"
     noun = "partial sum" if level.among == "thread" else "partition"
     if level.cuts is not None:
         text = f"{len(level.cuts) + 1} uneven {noun}s"
@@ -106,7 +129,7 @@ def _level_text(level: Level) -> str:
         text = f"split-K {_SHARED_AMONG[level.among]}, {text}"
     how = [f"times the {name.replace('_', ' ')}" for name in level.scales]
     how += [f"stored as {level.stored_as}"] * bool(level.stored_as)
-    onto = " to the old dst" * (level.onto == "dst") + f" times {level.beta:g}" * (level.beta != 1)
+    onto = _ONTO.get(level.onto, "") + f" times {level.beta:g}" * (level.beta != 1)
     onto += f" in {level.type}" * bool(level.type)
     how.append(f"added{onto} {_ORDERS[level.race]}")
     return f"{text} ({', '.join(how)})"

@@ -23,6 +23,8 @@ from emugpu.plans.reduction import Level, Reduction, Region
 from emugpu.problem.dtypes import DType
 
 MATRIX_DOTS = [matrix_dot(name, x, x, sums) for name, unit in UNITS.items() for x, sums in unit]
+HOPPER = matrix_dot("hopper", "bf16", "bf16")
+EIGHT_TERMS = replace(HOPPER, adder=replace(HOPPER.adder, terms=8))
 SMALL_INTEGERS = (DType.S4, DType.U4, DType.S8, DType.U8)
 
 
@@ -36,6 +38,7 @@ class Case:
         self.dot = self.pick(
             *map(vector_dot, (DType.F32, DType.F32, DType.F16, DType.S32)),
             *[self.pick(*MATRIX_DOTS)] * 3,
+            self.pick(HOPPER, EIGHT_TERMS),
         )
         self.group = self.pick(1, 3, 8, 32, 32, 64)
         self.scales, self.zero_points, self.spread, self.late = {}, {}, {}, []
@@ -46,7 +49,11 @@ class Case:
         if self.rng.random() < 0.2 and m > 1 and n > 1:
             own = (Level(cuts=(k // 3, k // 2), among="groups"), *levels)
             regions = (Region(range(1, 2), range(1, m), range(n // 2, n), own),)
-        reduction = Reduction(k, levels, regions)
+        reduction = Reduction(k, levels, regions, first_tile=self.pick(1, 1, 32, 64))
+        self.bias = None
+        if any(level.onto == "bias" for level in levels):
+            self.bias = self.values(self.pick((2, 1, n), (2, m, n)), DType.BF16)
+            self.spread["bias"] = self.bias
         is_s32 = reduction.sum_type(self.dot.accumulator) == DType.S32
         self.old = (self.rng.standard_normal((2, m, n)) * 9).astype("i4" if is_s32 else "f4")
         self.arithmetic = Arithmetic(
@@ -81,6 +88,8 @@ class Case:
         format_ = self.dot.factors[0] if self.dot.factors else str(self.dot.accumulator)
         is_integer = format_ == "s32" or ("f8" not in format_ and self.rng.random() < 0.5)
         type_ = self.pick(*SMALL_INTEGERS) if is_integer else DType(format_.replace("tf32", "f32"))
+        if type_ == DType.F32 and format_ == "f32":
+            type_ = self.pick(type_, type_, DType.F16, DType.BF16)
         fields = {}
         if is_integer and self.pick(False, True):
             fields["zero_point"] = f"{name}_zero_point"
@@ -111,6 +120,11 @@ class Case:
                     {"chunk": 16, "remainder": (32, 4, self.pick(0, 64))},
                 )
                 levels.append(Level(**cut, among=among, onto=self.pick("nothing", "zero")))
+        if self.rng.random() < 0.2:
+            levels += [Level(parts=2, chunk=self.pick(1, 4))] * self.pick(2, 5, 6)
+        if self.dot.kind != "integer" and self.rng.random() < 0.2:
+            place = self.rng.integers(len(levels) + 1)
+            levels.insert(place, Level(parts=self.pick(1, 3), onto="bias"))
         if self.late:
             scales, fused = tuple(self.late[:: self.pick(1, -1)]), self.pick(False, True)
             levels.append(
@@ -119,15 +133,15 @@ class Case:
         if levels and not levels[0].fused and self.rng.random() < 0.4:
             type_ = self.pick(DType.F32, DType.F16, DType.BF16, DType.S32)
             narrow = self.pick(None, DType.BF16)
-            levels[0] = replace(
-                levels[0], type=type_, stored_as=narrow, onto=self.pick("dst", "zero")
-            )
+            onto = self.pick("dst", "zero", levels[0].onto)
+            levels[0] = replace(levels[0], type=type_, stored_as=narrow, onto=onto)
             if levels[0].onto == "dst" and type_ != DType.S32:
                 levels[0] = replace(levels[0], beta=self.pick(1.0, 0.3))
         return tuple(levels)
 
     def expected(self):
         arithmetic, results = self.arithmetic, np.empty_like(self.old)
+        first_tile = arithmetic.reduction.first_tile
         for region in arithmetic.reduction.regions(*self.old.shape):
             box = np.ix_(region.rows, region.columns)
             for entry in region.batch:
@@ -141,7 +155,7 @@ class Case:
                         )
                     ]
                 results[entry][box] = summed(
-                    *factors, self.dot, region.levels, params, self.old[entry]
+                    *factors, self.dot, region.levels, params, self.old[entry], 0, first_tile
                 )[box]
         return results
 
@@ -150,9 +164,8 @@ class Case:
             emugpu.pack(x) if "4" in x.dtype.name[-1] and self.pick(True, True, False) else x
             for x in (self.src, self.weights)
         )
-        request, arrays = collect(
-            src, weights, self.old.copy(), scales=self.scales, zero_points=self.zero_points
-        )
+        params = {"bias": self.bias, "scales": self.scales, "zero_points": self.zero_points}
+        request, arrays = collect(src, weights, self.old.copy(), **params)
         problem = describe(request)
         strategy = strategy or Strategy(unroll_m=self.pick(1, 8), unroll_n=4, wg_m=2, wg_n=2)
         plan = dispatch(problem, as_device("uhd-630"), "ref_matmul", strategy)

@@ -29,17 +29,22 @@ def staged(values, staging, params, in_integers):
     return rounded(x, staging.rounding)
 
 
-def summed(src, weights, dot, levels, params, old, start=0):
+def summed(src, weights, dot, levels, params, old, start=0, first_tile=1):
     """The finished sums of staged matrices, as f32 or s32.
 
-    `old` is what dst held. The chain that has the first term begins at `start`.
+    `old` is what dst held. The chain that has the first term begins at `start`. `params` has
+    the scales, and the bias if a level starts from it.
     """
 
     def sum_of(terms, levels):
         if not levels:
             begin = start if 0 in terms[:1] else 0
-            return _chain(src[:, terms], weights[terms], dot, begin), str(dot.accumulator)
+            if short := len(terms) % first_tile:
+                begin = _chain(src[:, terms[:short]], weights[terms[:short]], dot, begin)
+            rest = terms[short:]
+            return _chain(src[:, rest], weights[rest], dot, begin), str(dot.accumulator)
         level, total = levels[0], None
+        onto = "nothing" if level.onto == "bias" and 0 not in terms[:1] else level.onto
         for part in _parts(terms, level):
             t, type_ = sum_of(part, levels[1:])
             type_, first = str(level.type or type_), part[:1] if len(part) else [0]
@@ -47,8 +52,9 @@ def summed(src, weights, dot, levels, params, old, start=0):
                 f32(params[x][:, first] if x == "src_scale" else params[x][first])
                 for x in level.scales
             ]
-            if total is None and level.onto != "nothing":
-                total = _as_sum(old if level.onto == "dst" else np.zeros_like(t), type_)
+            if total is None and onto != "nothing":
+                initial = {**params, "dst": old, "zero": np.zeros_like(t)}[onto]
+                total = _as_sum(np.broadcast_to(initial, t.shape), type_)
                 if level.beta != 1:  # The first addition is a fused multiply-add.
                     t = reduce(np.multiply, scales, f32(t))
                     t = rounded(t, level.stored_as) if level.stored_as else t

@@ -72,11 +72,15 @@ def panels_of(
     order: ReductionProgram, chain: Accumulate, depth: int, start_k: int
 ) -> Iterator[list[range]]:
     """Cut a sequential accumulation into k panels of `depth`, each given as a few ranges of k."""
-    for begin in range(chain.begin, chain.end, depth):
-        runs = runs_of(order, chain._replace(begin=begin, end=min(begin + depth, chain.end)))
+    for positions in _panels(chain, depth):
+        runs = runs_of(order, positions)
         yield [range(start_k + run.start, start_k + run.stop, run.step) for run in runs]
 
 
 def panel_count(order: ReductionProgram, span: range, depth: int) -> int:
     chains = (order.instructions[index] for index in span)
-    return sum(len(range(x.begin, x.end, depth)) for x in chains if isinstance(x, Accumulate))
+    return sum(len(_panels(x, depth)) for x in chains if isinstance(x, Accumulate))
+
+
+def _panels(chain: Accumulate, depth: int) -> list[range]:
+    return [piece[at : at + depth] for piece in chain.pieces for at in range(0, len(piece), depth)]

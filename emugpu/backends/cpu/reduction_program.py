@@ -44,10 +44,11 @@ def encode_program(order: ReductionProgram, dot: Dot, numbers: Numbers) -> Encod
     for each in order.instructions:
         op = {"begin": position, "rule": 0, "starts": False, "k": 0}
         if isinstance(each, Accumulate):
-            for indices in runs_of(order, each):
-                _add_run(runs, _Run(position, indices.start, len(indices), indices.step))
-                position += len(indices)
-            position = round_up(position, alignment)
+            for piece in each.pieces:
+                for indices in runs_of(order, piece):
+                    _add_run(runs, _Run(position, indices.start, len(indices), indices.step))
+                    position += len(indices)
+                position = round_up(position, alignment)
             op |= {"kind": records.ACCUMULATE, "starts": each.starts}
         else:
             key = id(each.level), each.part_type if isinstance(each, Combine) else None
@@ -65,14 +66,14 @@ def encode_program(order: ReductionProgram, dot: Dot, numbers: Numbers) -> Encod
     return EncodedProgram(stored, [op["rule"] for op in ops])
 
 
-def runs_of(order: ReductionProgram, chain: Accumulate) -> Iterator[range]:
-    """The k indices of one sequential accumulation, as evenly spaced ranges."""
-    if chain.begin == chain.end:
+def runs_of(order: ReductionProgram, positions: range) -> Iterator[range]:
+    """The k indices at some positions of one accumulation, as evenly spaced ranges."""
+    if not positions:
         return
     if order.k_indices is None:
-        yield range(chain.begin, chain.end)
+        yield positions
         return
-    indices = order.k_indices[chain.begin : chain.end]
+    indices = order.k_indices[positions.start : positions.stop]
     gaps = np.diff(indices)
     step = int(gaps.min()) if gaps.size else 1
     for first, end in pairwise([0, *(np.flatnonzero(gaps != step) + 1).tolist(), len(indices)]):
@@ -119,7 +120,7 @@ def _combine_rule(instruction: Init | Combine, numbers: Numbers) -> Record:
     add = "add_s32" if in_integers else "add" if stored_as else None
     add = add if level.beta == 1 else "fused_scale"
     return {
-        "starts_from_dst": level.onto == "dst",
+        "onto": numbers[level.onto if level.onto in ("dst", "bias") else None],
         "initial": -0.0 if level.onto == "nothing" and not in_integers else 0.0,
         "beta": level.beta,
         "sums_integers": in_integers,

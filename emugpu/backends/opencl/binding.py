@@ -55,10 +55,8 @@ def operand_types(plan: Plan) -> dict[str, DType]:
 
 def reads_old(plan: Plan) -> bool:
     steps = plan.arithmetic.steps_of_block(first=True, last=False)
-    reduction = plan.arithmetic.reduction
-    every = (reduction.levels, *(region.levels for region in reduction.exceptions))
     return any(step.operand == "dst" for step in steps) or any(
-        level.onto == "dst" for levels in every for level in levels
+        level.onto == "dst" for level in plan.arithmetic.reduction.all_levels
     )
 
 

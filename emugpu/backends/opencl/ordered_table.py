@@ -16,7 +16,7 @@ from emugpu.plans.reduction import Level, Region
 from emugpu.plans.reduction_program import Accumulate, Init, Instruction, program_of
 from emugpu.problem.dtypes import DType
 
-KINDS = ("accumulate", "accumulate_first", "init", "combine")
+KINDS = ("accumulate", "accumulate_first", "accumulate_more", "init", "combine")
 MAX_SCALES = 4
 
 _NEGATIVE_ZERO = -(2**31)
@@ -88,16 +88,17 @@ class OrderedTable:
         key = region.levels if arithmetic.reduction.race_seed is None else region, size_k, old
         if key not in self._orders:
             order = program_of(arithmetic, size_k, region)
-            words = [self._instruction(each, old) for each in order.instructions]
+            words = [x for each in order.instructions for x in self._instructions(each, old)]
             indices = 0 if order.k_indices is None else self._add(order.k_indices)
             self._orders[key] = self._add(words), len(words), indices
             self.depth = max(self.depth, order.depth)
         return [*(each.start for each in box), *(each.stop for each in box), *self._orders[key]]
 
-    def _instruction(self, instruction: Instruction, old: int) -> tuple[int, int, int]:
+    def _instructions(self, instruction: Instruction, old: int) -> list[tuple[int, int, int]]:
         if isinstance(instruction, Accumulate):
-            kind = "accumulate_first" if instruction.starts else "accumulate"
-            return KINDS.index(kind), instruction.begin, instruction.end
+            kinds = "accumulate_first" if instruction.starts else "accumulate", "accumulate_more"
+            pieces = zip(kinds, instruction.pieces, strict=False)
+            return [(KINDS.index(kind), piece.start, piece.stop) for kind, piece in pieces]
         if isinstance(instruction, Init):
             kind, part_type, k = "init", instruction.type, 0
         else:
@@ -105,7 +106,7 @@ class OrderedTable:
         words = level_words(instruction.level, instruction.type, part_type, self._names, old)
         if words not in self._levels:
             self._levels[words] = self._add(words)
-        return KINDS.index(kind), self._levels[words], k
+        return [(KINDS.index(kind), self._levels[words], k)]
 
 
 def staging_words(staging: Staging, names: Sequence[str]) -> tuple[int, ...]:
@@ -120,7 +121,7 @@ def level_words(
     unused = [0] * (MAX_SCALES - len(level.scales))
     return (
         *(TYPE_NUMBERS[each] for each in (type_, part_type, level.stored_as or DType.F32)),
-        old if level.onto == "dst" else 0,
+        names.index("bias") if level.onto == "bias" else old if level.onto == "dst" else 0,
         int(level.fused),
         len(level.scales),
         *(names.index(name) for name in level.scales),

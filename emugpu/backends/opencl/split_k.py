@@ -35,7 +35,7 @@ def partitions_of(
         return Partitions([(each.begin, each.end) for each in sums])
     listed = np.arange(k) if order.k_indices is None else order.k_indices
     ranges, padded, at = [], [], 0
-    for begin, end, _ in sums:
+    for begin, end, *_ in sums:
         padding = round_up(end - begin, multiple) - (end - begin)
         padded.append(np.pad(listed[begin:end], (0, padding), constant_values=-1))
         ranges.append((at, at + end - begin))

@@ -92,7 +92,7 @@ def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
     """The reduction as a split-K with chunks inside it, or None if it has any other form."""
     reduction = arithmetic.reduction
     levels = list(reduction.levels)
-    if reduction.exceptions or not 0 < k <= reduction.block_k:
+    if reduction.exceptions or reduction.first_tile > 1 or not 0 < k <= reduction.block_k:
         return None
     if levels and (arithmetic.start or arithmetic.accumulator != DType.F32):
         return None
@@ -116,7 +116,8 @@ def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
 
 
 def _adds_in_f32(level: Level) -> bool:
-    return {level.type, level.stored_as} <= {None, DType.F32} and level.onto != "dst"
+    in_f32 = {level.type, level.stored_as} <= {None, DType.F32}
+    return in_f32 and level.onto in ("nothing", "zero")
 
 
 def _is_chunks(level: Level) -> bool:

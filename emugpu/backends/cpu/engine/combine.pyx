@@ -5,7 +5,7 @@ Blocks here are padded to whole vectors, so a block may be wider than its tile.
 
 from .native cimport Combine, EMU_step_to_s32, Scale, emu_is_integer
 from .operands cimport apply_unary, load_operand
-from .records cimport DST, SRC, Place, round_up, side_of
+from .records cimport SRC, Place, round_up, side_of
 
 
 cdef void fill(const Block *x, Py_ssize_t first, float value) noexcept nogil:
@@ -36,9 +36,9 @@ cdef void load_start(const Entry *entry, const Block *x, OutputTile tile) noexce
 cdef void init_sums(
     const Entry *entry, const CombineRule *rule, const Block *x, OutputTile tile
 ) noexcept nogil:
-    """Initialise the total that partial sums are added to: the old dst, or a signed zero."""
-    if rule.starts_from_dst:
-        load_sums(entry, DST, x, tile, rule.sums_integers)
+    """Initialise the total that partial sums are added to: an operand, or a signed zero."""
+    if rule.onto != NONE:
+        load_sums(entry, rule.onto, x, tile, rule.sums_integers)
         apply_unary(entry, rule.round_step, x)
     else:
         fill(x, 0, rule.initial)

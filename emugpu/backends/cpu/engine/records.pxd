@@ -100,7 +100,8 @@ ctypedef struct Run:
 ctypedef struct CombineRule:
     # How one level of the reduction initialises its total and adds partial sums to it. The steps
     # are step numbers or NONE. If `add_step` is NONE, the combine kernel does the addition.
-    bint starts_from_dst, sums_integers, from_s32, fused
+    int onto  # the operand from which the total starts; if NONE, it starts from `initial`
+    bint sums_integers, from_s32, fused
     float initial
     float beta  # `add_step`'s alpha; its beta is 1
     int src_scale, weights_scale

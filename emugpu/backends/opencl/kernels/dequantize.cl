@@ -102,7 +102,7 @@ EMU_INLINE float converted_element(
 }
 
 /* plans/reduction.py explains the fields. `along` says whether each scale is indexed like A, B or
- * DST. `onto` is the operand number of the old dst if the sum starts from it, and otherwise 0. */
+ * DST. `onto` is the operand from which the sum starts, the old dst or the bias, or else 0. */
 typedef struct {
     int type, partial_type, stored_as, onto, fused, scales, scale[MAX_SCALES], along[MAX_SCALES];
     int initial; /* the bits of the sum before any partial sum is added */

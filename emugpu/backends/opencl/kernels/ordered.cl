@@ -142,8 +142,10 @@ EMU_INLINE void compute_tile(
             top--;
             combine(call, *AT(Level, next.first), h, tile, stack[top], stack[top + 1]);
         } else {
-            top++;
-            for (int e = 0; e < OUTPUTS; e++) stack[top][e] = 0.0f;
+            if (next.kind != KIND_accumulate_more) {
+                top++;
+                for (int e = 0; e < OUTPUTS; e++) stack[top][e] = 0.0f;
+            }
             if (next.kind == KIND_accumulate_first && block->start)
                 init_sums(call, block->start, tile, stack[top]);
             KRange range = {
