@@ -17,7 +17,7 @@ from emugpu.tools.survey.launches import KernelLaunch
 
 _RELAXED_CAPTURE, _KERNEL_NODE = 2, 0
 _MOST_NODES = 64
-_PARTS_WORD = 2  # of the split-K reduction's first argument, as 32-bit integers
+_PARTS_WORD = 10  # of the split-K reduction's first argument, as 32-bit integers
 
 
 class _KernelNode(ctypes.Structure):
