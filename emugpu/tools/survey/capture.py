@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.tools.survey.launches import KernelLaunch
+from emugpu.tools.survey.launches import SETTINGS, KernelLaunch
 
 _RELAXED_CAPTURE, _KERNEL_NODE = 2, 0
 _MOST_NODES = 64
@@ -40,8 +40,8 @@ class Capture:
 
     def __init__(self) -> None:
         self._driver = ctypes.CDLL("libcuda.so.1")
-        if not hasattr(self._driver, "cuFuncGetName"):
-            raise Unsupported("a survey needs an NVIDIA driver with CUDA 12.3 or later")
+        if not hasattr(self._driver, "cuFuncGetParamInfo"):
+            raise Unsupported("a survey needs an NVIDIA driver with CUDA 12.4 or later")
         self._torch_stream = torch.cuda.Stream()
         torch.cuda.set_stream(self._torch_stream)
         self._stream = c_void_p(self._torch_stream.cuda_stream)
@@ -67,7 +67,21 @@ class Capture:
         self._call("cuGraphKernelNodeGetParams_v2", node, byref(launch))
         name = self._name(launch.function)
         reduces = launch.arguments[0][_PARTS_WORD] if "splitKreduce_kernel" in name else 0
-        return KernelLaunch(name, (*launch.grid,), (*launch.block,), reduces)
+        settings = self._settings(name, launch)
+        return KernelLaunch(name, (*launch.grid,), (*launch.block,), reduces, settings)
+
+    def _settings(self, name: str, launch: _KernelNode) -> tuple[int, ...]:
+        """Nothing is read from an argument of another size, as its words may have moved."""
+        wanted = next((each for family, each in SETTINGS.items() if family in name), None)
+        if wanted is None or not launch.arguments:
+            return ()
+        function, offset, size = c_void_p(launch.function), c_size_t(), c_size_t()
+        failed = self._driver.cuFuncGetParamInfo(
+            function, c_size_t(wanted.argument), byref(offset), byref(size)
+        )
+        if failed or size.value != wanted.size:
+            return ()
+        return tuple(launch.arguments[wanted.argument][word] for word in wanted.words)
 
     def _name(self, function: int) -> str:
         if function not in self._names:
