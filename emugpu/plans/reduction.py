@@ -34,6 +34,10 @@ class Level:
     an epilogue step, in a reduction of one k block. Only the range that holds k = 0 starts from it,
     and the others from nothing, so an inner level can add it to an outer level's first partition.
 
+    With several `buffers`, partition i is added to buffer `i % buffers`, which starts from nothing,
+    and then the buffers are added in order to what `onto` names. With `last_leads`, the last
+    partition has a buffer of its own, which is added first. Such a level does not race.
+
     `among` says who computes the partitions on the GPU: one "thread", the "threads" of a work-group
     through local memory, or several work-"groups" through global memory. `race` says which partial
     sums arrive in an order that depends on timing, as with atomics. Neither field changes the bits
@@ -51,8 +55,14 @@ class Level:
     type: DType | None = None
     onto: Literal["nothing", "zero", "dst", "bias"] = "nothing"
     beta: float = 1.0
+    buffers: int = 1
+    last_leads: bool = False
     among: Literal["thread", "threads", "groups"] = "thread"
     race: Literal["none", "all", "after_first"] = "none"
+
+    @property
+    def has_buffers(self) -> bool:
+        return self.buffers > 1 or self.last_leads
 
     def count_parts(self, size_k: int) -> int:
         """The number of partitions into which it divides `size_k` elements, empty ones included."""

@@ -6,22 +6,18 @@ The instructions work on a stack of partial sums for each output, and leave the 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 
-from emugpu.errors import Unsupported
 from emugpu.plans.arithmetic import Arithmetic
-from emugpu.plans.launches import ceil_div, round_up
+from emugpu.plans.flatten import ACCUMULATE, COMBINE, flatten
 from emugpu.plans.reduction import Level, Region
 from emugpu.problem.dtypes import DType
-
-MAX_PARTS = 2**20
-
-_Indices = Any  # a range, or an array if partitions are interleaved
 
 
 class Accumulate(NamedTuple):
@@ -71,15 +67,32 @@ Instruction = Accumulate | Init | Combine
 
 @dataclass(frozen=True, eq=False)
 class ReductionProgram:
-    """`k_indices` is the order in which a k block is summed, or None if it is ascending."""
+    """`table` has a row for each instruction, as `flatten.pxd` describes. `k_indices` is the order
+    in which a k block is summed, or None if it is ascending.
 
-    instructions: tuple[Instruction, ...]
+    `forms` has four instructions for each level, of which those in the table differ only in `k` and
+    `part`: an `Init` and a `Combine`, each without `is_first` and then with it.
+    """
+
+    table: np.ndarray
     k_indices: np.ndarray | None
+    forms: tuple[Init | Combine, ...]
 
     @property
     def depth(self) -> int:
         """The most sums that the stack holds at once."""
-        return max(accumulate(-1 if isinstance(each, Combine) else 1 for each in self.instructions))
+        return len(self.forms) // 4 + 1
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(starmap(self._instruction, self.table.tolist()))
+
+    def _instruction(self, kind: int, depth: int, is_first: int, *rest: int) -> Instruction:
+        begin, end, head, k, part = rest
+        if kind == ACCUMULATE:
+            return Accumulate(begin, end, bool(is_first), head)
+        form = self.forms[4 * depth + 2 * (kind == COMBINE) + is_first]
+        return form._replace(k=k, part=part) if isinstance(form, Combine) else form
 
 
 def program_of(
@@ -87,94 +100,41 @@ def program_of(
 ) -> ReductionProgram:
     """The program for a k block of `size_k`, with the levels of `region` or else the usual ones."""
     reduction = arithmetic.reduction
+    given = reduction.levels if region is None else region.levels
+    levels = [each for level in given for each in _additions(level)]
     box = region and (region.batch.start, region.rows.start, region.columns.start)
-    instructions: list[Instruction] = []
-    accumulations: list[_Indices] = []
-    position = 0
 
-    def flatten(indices: _Indices, levels: Sequence[Level]) -> None:
-        nonlocal position
-        starts = bool(indices[0] == 0 if len(indices) else size_k == 0)
-        if not levels:
-            head = len(indices) % reduction.first_tile
-            head *= head % arithmetic.dot.terms != 0 and head != len(indices)
-            instructions.append(Accumulate(position, position + len(indices), starts, head))
-            accumulations.append(indices)
-            position += len(indices)
-            _check_count(len(accumulations))
-            return
-        level = levels[0]
-        type_, part_type = _type_of(levels, arithmetic), _type_of(levels[1:], arithmetic)
-        if level.onto == "bias" and not starts:
-            level = replace(level, onto="nothing")
-        instructions.append(Init(level, type_))
-        parts = list(enumerate(_parts(indices, level)))
-        if level.race != "none" and reduction.race_seed is not None:
-            fixed, salt = int(level.race == "after_first"), (reduction.race_seed, box, position)
-            parts[fixed:] = sorted(parts[fixed:], key=lambda part: _shuffled(salt, part[0]))
+    def arrival_order(level: Level, position: int, count: int) -> list[int]:
+        fixed, salt = int(level.race == "after_first"), (reduction.race_seed, box, position)
+        return [*range(fixed), *sorted(range(fixed, count), key=partial(_shuffled, salt))]
+
+    shuffles = None if reduction.race_seed is None else arrival_order
+    flat = flatten(levels, size_k, reduction.first_tile, arithmetic.dot.terms, shuffles)
+    return ReductionProgram(*flat, _forms(levels, arithmetic.accumulator))
+
+
+def _additions(level: Level) -> list[Level]:
+    """A level with buffers adds twice: buffers to the total, and partial sums to each buffer."""
+    if not level.has_buffers:
+        return [level]
+    inner = Level(
+        scales=level.scales, fused=level.fused, stored_as=level.stored_as, type=level.type
+    )
+    return [replace(level, scales=(), fused=False, stored_as=None), inner]
+
+
+def _forms(levels: Sequence[Level], accumulator: DType) -> tuple[Init | Combine, ...]:
+    forms: list[Init | Combine] = []
+    type_ = accumulator
+    for level in reversed(levels):
+        part_type, type_ = type_, level.type or type_
+        without_bias = replace(level, onto="nothing") if level.onto == "bias" else level
         later = level if level.beta == 1 else replace(level, beta=1.0)
-        for place, (number, part) in enumerate(parts):
-            flatten(part, levels[1:])
-            first_k = int(part[0]) if len(part) else 0
-            instructions.append(
-                Combine(later if place else level, part_type, type_, first_k, number)
-            )
-
-    flatten(range(size_k), reduction.levels if region is None else region.levels)
-    return ReductionProgram(tuple(instructions), _listed(accumulations))
-
-
-def _type_of(levels: Sequence[Level], arithmetic: Arithmetic) -> DType:
-    return next((each.type for each in levels if each.type is not None), arithmetic.accumulator)
-
-
-def _parts(indices: _Indices, level: Level) -> Iterator[_Indices]:
-    """Each partition's k indices. Only one empty partition is given: a second +0 adds nothing."""
-    size = len(indices)
-    if level.cuts is not None:
-        edges = (0, *(cut for cut in level.cuts if cut < size), size)
-        yield from (indices[begin:end] for begin, end in pairwise(edges))
-        return
-    chunk = level.chunk or round_up(max(ceil_div(size, level.parts or 1), 1), level.multiple)
-    unroll, step, least = level.remainder or (1, 1, 0)
-    if tail := size if size < least else size % unroll:
-        starts = (*range(0, size - tail, chunk), *range(size - tail, size, step))
-        yield from (indices[begin:end] for begin, end in pairwise((*starts, size)))
-        return
-    chunks = ceil_div(size, chunk)
-    parts = level.parts or max(chunks, 1)
-    _check_count(min(parts, chunks))
-    if chunks <= parts:
-        yield from (indices[at * chunk : (at + 1) * chunk] for at in range(min(parts, chunks + 1)))
-        return
-    listed, within = _as_array(indices), np.arange(chunk)
-    for part in range(parts):
-        positions = (np.arange(part * chunk, size, parts * chunk)[:, None] + within).ravel()
-        yield listed[positions[positions < size]]
-
-
-def _check_count(parts: int) -> None:
-    if parts > MAX_PARTS:
-        raise Unsupported(f"k is split into over {MAX_PARTS:,} parts; use fewer, or longer groups")
+        inits = [Init(each, type_) for each in (without_bias, level)]
+        forms[:0] = [*inits, *(Combine(each, part_type, type_, 0, 0) for each in (later, level))]
+    return tuple(forms)
 
 
 def _shuffled(salt: object, part: int) -> bytes:
     """A sort key that is the same on every machine and in every release of NumPy."""
     return hashlib.sha256(repr((salt, part)).encode()).digest()
-
-
-def _as_array(indices: _Indices) -> np.ndarray:
-    return (
-        np.arange(indices.start, indices.stop)
-        if isinstance(indices, range)
-        else np.asarray(indices)
-    )
-
-
-def _listed(accumulations: list[_Indices]) -> np.ndarray | None:
-    """All the accumulations' k indices in order, or None if they simply ascend."""
-    taken = [indices for indices in accumulations if len(indices)]
-    runs = all(isinstance(indices, range) for indices in taken)
-    if runs and all(one.stop == other.start for one, other in pairwise(taken)):
-        return None
-    return np.concatenate([_as_array(indices) for indices in taken]).astype(np.int64)

@@ -131,6 +131,9 @@ def _level_text(level: Level) -> str:
     how += [f"stored as {level.stored_as}"] * bool(level.stored_as)
     onto = _ONTO.get(level.onto, "") + f" times {level.beta:g}" * (level.beta != 1)
     onto += f" in {level.type}" * bool(level.type)
+    if level.has_buffers:
+        how.append(f"gathered in turn in {level.buffers} buffer{'s' * (level.buffers > 1)}")
+        how += ["except for the last, which comes first"] * level.last_leads
     how.append(f"added{onto} {_ORDERS[level.race]}")
     return f"{text} ({', '.join(how)})"
 

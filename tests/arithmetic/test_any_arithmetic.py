@@ -119,6 +119,8 @@ class Case:
                     {"cuts": self.pick((5, 32, 33), (0, 9))},
                     {"chunk": 16, "remainder": (32, 4, self.pick(0, 64))},
                 )
+                if self.rng.random() < 0.25:
+                    cut |= {"buffers": self.pick(1, 2, 3), "last_leads": self.pick(False, True)}
                 levels.append(Level(**cut, among=among, onto=self.pick("nothing", "zero")))
         if self.rng.random() < 0.2:
             levels += [Level(parts=2, chunk=self.pick(1, 4))] * self.pick(2, 5, 6)

@@ -1,5 +1,6 @@
 """The sums that a `Staging`, a `Dot` and `Level`s describe, read from their definitions."""
 
+from dataclasses import replace
 from functools import reduce
 
 import ml_dtypes
@@ -43,10 +44,19 @@ def summed(src, weights, dot, levels, params, old, start=0, first_tile=1):
                 begin = _chain(src[:, terms[:short]], weights[terms[:short]], dot, begin)
             rest = terms[short:]
             return _chain(src[:, rest], weights[rest], dot, begin), str(dot.accumulator)
-        level, total = levels[0], None
+        level, parts = levels[0], _parts(terms, levels[0])
         onto = "nothing" if level.onto == "bias" and 0 not in terms[:1] else level.onto
-        for part in _parts(terms, level):
-            t, type_ = sum_of(part, levels[1:])
+        sums = [(part, *sum_of(part, levels[1:])) for part in parts]
+        if level.buffers > 1 or level.last_leads:
+            leading = [[sums.pop()]] if level.last_leads else []
+            buffers = leading + [sums[first :: level.buffers] for first in range(level.buffers)]
+            sums = [([], *added(buffer, level, "nothing")) for buffer in buffers if buffer]
+            level = replace(level, scales=(), stored_as=None)
+        return added(sums, level, onto)
+
+    def added(sums, level, onto):
+        total = None
+        for part, t, type_ in sums:
             type_, first = str(level.type or type_), part[:1] if len(part) else [0]
             scales = [
                 f32(params[x][:, first] if x == "src_scale" else params[x][first])

@@ -66,13 +66,13 @@ class GlobalMemory:
         self, assignment: Assignment, index: int, tile: ThreadTile, stack: list[np.ndarray]
     ) -> None:
         """Run the order's `Init` or `Combine` instruction at `index` on a tile's stack of sums."""
-        instruction, rule = assignment.order.instructions[index], assignment.program.rules[index]
+        instruction = assignment.order.instructions[index]
         self._require_inside("C", tile.batch, m=tile.i, n=tile.j)
         if isinstance(instruction, Combine):
             partial, k = stack.pop(), self._launch.start_k + instruction.k
-            self._stepper.combine(assignment.program.stored, rule, stack[-1], partial, *tile, k)
+            self._stepper.combine(assignment.program, index, stack[-1], partial, *tile, k)
         else:
-            stack.append(self._stepper.init_sums(assignment.program.stored, rule, *tile))
+            stack.append(self._stepper.init_sums(assignment.program, index, *tile))
 
     def combine(
         self, assignment: Assignment, split: KSplit, tile: ThreadTile, partials: list[np.ndarray]

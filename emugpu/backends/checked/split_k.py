@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-from emugpu.backends.cpu.reduction_program import EncodedProgram, runs_of
+import numpy as np
+
+from emugpu.backends.cpu.engine.program import StoredProgram
 from emugpu.plans.reduction_program import Accumulate, Combine, Init, ReductionProgram
 
 
@@ -29,13 +32,13 @@ class Assignment(NamedTuple):
     is split again among its `threads`."""
 
     order: ReductionProgram
-    program: EncodedProgram
+    program: StoredProgram
     groups: KSplit
     partition: int
     threads: KSplit
 
 
-def assignments_of(order: ReductionProgram, program: EncodedProgram) -> list[Assignment]:
+def assignments_of(order: ReductionProgram, program: StoredProgram) -> list[Assignment]:
     """One assignment for each of the work-groups that compute the same outputs."""
     groups = split_among(order, range(len(order.instructions)), "groups")
     return [
@@ -73,8 +76,20 @@ def panels_of(
 ) -> Iterator[list[range]]:
     """Cut a sequential accumulation into k panels of `depth`, each given as a few ranges of k."""
     for positions in _panels(chain, depth):
-        runs = runs_of(order, positions)
+        runs = _runs_of(order, positions)
         yield [range(start_k + run.start, start_k + run.stop, run.step) for run in runs]
+
+
+def _runs_of(order: ReductionProgram, positions: range) -> Iterator[range]:
+    """The k indices at some positions of one accumulation, as evenly spaced ranges."""
+    if order.k_indices is None:
+        yield positions
+        return
+    indices = order.k_indices[positions.start : positions.stop]
+    gaps = np.diff(indices)
+    step = int(gaps.min()) if gaps.size else 1
+    for first, end in pairwise([0, *(np.flatnonzero(gaps != step) + 1).tolist(), len(indices)]):
+        yield range(int(indices[first]), int(indices[end - 1]) + 1, step)
 
 
 def panel_count(order: ReductionProgram, span: range, depth: int) -> int:

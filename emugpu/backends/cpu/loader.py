@@ -7,15 +7,20 @@ from functools import partial
 from typing import Any
 
 from emugpu.backends.cpu.encoding import Record, encode_arithmetic, operand_numbers
+from emugpu.backends.cpu.engine import records
 from emugpu.backends.cpu.engine._emugpu_engine import run_launches
-from emugpu.backends.cpu.engine.binding import StoredLaunches, StoredProgram
+from emugpu.backends.cpu.engine.binding import StoredLaunches
+from emugpu.backends.cpu.engine.chain_tables import add_chains
+from emugpu.backends.cpu.engine.program import StoredProgram
 from emugpu.backends.cpu.reduction_program import encode_program
 from emugpu.errors import CheckFailed
+from emugpu.plans.arithmetic import Staging
 from emugpu.plans.geometry import along_m_and_n, group_grid, group_shape
 from emugpu.plans.launches import Launch, TiledLaunches
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Region
 from emugpu.plans.reduction_program import program_of
+from emugpu.problem.dtypes import DType
 
 # A long k has millions of launches, which must not all be in memory at once.
 _LAUNCHES_PER_TABLE = 256
@@ -47,16 +52,30 @@ def _tables(plan: Plan) -> Iterator[StoredLaunches]:
         if key not in known:
             known[key] = len(programs)
             order = program_of(arithmetic, size_k, region)
-            programs.append(encode_program(order, arithmetic.dot, numbers).stored)
+            programs.append(encode_program(order, arithmetic.dot, numbers))
+            if _may_sum_by_chains(plan):
+                add_chains(programs[-1], order.k_indices)
         return known[key]
 
     for first in range(0, max(len(launches), 1), _LAUNCHES_PER_TABLE):
-        records = [
+        pieces = [
             record | {"program": index_of(launch.size_k, region)}
             for launch in _launches_from(plan, first)
             for region, record in _split_by_region(plan, launch, regions)
         ]
-        yield StoredLaunches(records, programs)
+        yield StoredLaunches(pieces, programs)
+
+
+def _may_sum_by_chains(plan: Plan) -> bool:
+    """Whether it has few rows or columns, and runs f32 FMAs on its inputs as they are stored."""
+    arithmetic = plan.arithmetic
+    return (
+        min(plan.gemm.m, plan.gemm.n) <= records.MOST_CHAIN_ROWS
+        and (arithmetic.dot.kind, arithmetic.accumulator) == ("fma", DType.F32)
+        and arithmetic.src == arithmetic.weights == Staging()
+        and arithmetic.start is None
+        and plan.problem.window is None
+    )
 
 
 def _launches_from(plan: Plan, first: int) -> Sequence[Launch]:

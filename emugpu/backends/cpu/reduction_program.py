@@ -2,112 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
-
-import numpy as np
-
 from emugpu.backends.cpu.encoding import Numbers, Record, rounding_step
 from emugpu.backends.cpu.engine import records
-from emugpu.backends.cpu.engine.binding import StoredProgram
 from emugpu.backends.cpu.engine.isa import STEP_NUMBERS
+from emugpu.backends.cpu.engine.program import StoredProgram
 from emugpu.plans.dot import Dot
-from emugpu.plans.launches import round_up
-from emugpu.plans.reduction_program import Accumulate, Combine, Init, ReductionProgram
+from emugpu.plans.reduction_program import Combine, Init, ReductionProgram
 from emugpu.problem.dtypes import DType
 
 _MOST_INTEGERS_IN_A_WORD = 4
 
 
-class EncodedProgram(NamedTuple):
-    """A reduction program. `rules` has the index of each instruction's `CombineRule` in it."""
-
-    stored: StoredProgram
-    rules: list[int]
-
-
-class _Run(NamedTuple):
-    position: int
-    k: int
-    count_: int
-    step: int
-
-
-def encode_program(order: ReductionProgram, dot: Dot, numbers: Numbers) -> EncodedProgram:
+def encode_program(order: ReductionProgram, dot: Dot, numbers: Numbers) -> StoredProgram:
     alignment = _MOST_INTEGERS_IN_A_WORD if dot.kind == "integer" else dot.terms
-    ops: list[Record] = []
-    runs: list[_Run] = []
-    rules: dict[tuple[int, DType | None], tuple[int, Record]] = {}
-    position = slots = 0
-    for each in order.instructions:
-        op = {"begin": position, "rule": 0, "starts": False, "k": 0}
-        if isinstance(each, Accumulate):
-            for piece in each.pieces:
-                for indices in runs_of(order, piece):
-                    _add_run(runs, _Run(position, indices.start, len(indices), indices.step))
-                    position += len(indices)
-                position = round_up(position, alignment)
-            op |= {"kind": records.ACCUMULATE, "starts": each.starts}
-        else:
-            key = id(each.level), each.part_type if isinstance(each, Combine) else None
-            if key not in rules:
-                rules[key] = len(rules), _combine_rule(each, numbers)
-            op |= {"kind": records.INIT, "rule": rules[key][0]}
-            if isinstance(each, Combine):
-                op |= {"kind": records.COMBINE, "k": each.k}
-        slots += -1 if op["kind"] == records.COMBINE else 1
-        ops.append(op | {"end": position, "slot": slots - 1})
-
-    runs.append(_Run(position, 0, 0, 1))
-    summary = _summary(order, ops, runs) | {"alignment": alignment}
-    stored = StoredProgram(summary, ops, runs, [record for _, record in rules.values()])
-    return EncodedProgram(stored, [op["rule"] for op in ops])
-
-
-def runs_of(order: ReductionProgram, positions: range) -> Iterator[range]:
-    """The k indices at some positions of one accumulation, as evenly spaced ranges."""
-    if not positions:
-        return
-    if order.k_indices is None:
-        yield positions
-        return
-    indices = order.k_indices[positions.start : positions.stop]
-    gaps = np.diff(indices)
-    step = int(gaps.min()) if gaps.size else 1
-    for first, end in pairwise([0, *(np.flatnonzero(gaps != step) + 1).tolist(), len(indices)]):
-        yield range(int(indices[first]), int(indices[end - 1]) + 1, step)
-
-
-def _add_run(runs: list[_Run], run: _Run) -> None:
-    """Append a run, or extend the last one if the new run continues it."""
-    last = runs[-1] if runs else None
-    follows = last and (last.position + last.count_, last.k + last.count_ * last.step, last.step)
-    if last and follows == (run.position, run.k, run.step):
-        runs[-1] = last._replace(count_=last.count_ + run.count_)
-    else:
-        runs.append(run)
-
-
-def _summary(order: ReductionProgram, ops: list[Record], runs: list[_Run]) -> Record:
-    """The facts about a program from which the engine chooses its schedule."""
-    is_dense = all(
-        run.step == 1 and run.position + run.count_ == after.position
-        for run, after in pairwise(runs)
-    )
-    edges = [op["end"] for op in ops] + [size for run in runs for size in (run.k, run.count_)]
-    combines = (each for each in order.instructions if isinstance(each, Combine))
-    return {
-        "positions": runs[-1].position,
-        "op_count": len(ops),
-        "run_count": len(runs) - 1,
-        "slots": order.depth,
-        "scaled_combines": sum(bool(each.level.scales) for each in combines),
-        "first_length": next((op["end"] for op in ops if op["end"]), 0),
-        "is_identity": is_dense and len(runs) <= 2,
-        "is_8_aligned": is_dense and math.gcd(*edges) % 8 == 0,
-    }
+    distinct: dict[Init | Combine, int] = {}
+    rule_of_form = [distinct.setdefault(form, len(distinct)) for form in order.forms]
+    rules = [_combine_rule(form, numbers) for form in distinct]
+    return StoredProgram(order.table, order.k_indices, rule_of_form, rules, alignment)
 
 
 def _combine_rule(instruction: Init | Combine, numbers: Numbers) -> Record:

@@ -10,8 +10,8 @@ from emugpu.planning.scaling import INPUT_SCALES, INPUT_ZERO_POINTS, given
 from emugpu.plans.arithmetic import Arithmetic, Staging
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.evidence import Evidence
+from emugpu.plans.flatten import MAX_PARTS
 from emugpu.plans.reduction import Level, Reduction
-from emugpu.plans.reduction_program import MAX_PARTS
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
 from emugpu.problem.problem import Problem

@@ -117,7 +117,7 @@ def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
 
 def _adds_in_f32(level: Level) -> bool:
     in_f32 = {level.type, level.stored_as} <= {None, DType.F32}
-    return in_f32 and level.onto in ("nothing", "zero")
+    return in_f32 and level.onto in ("nothing", "zero") and not level.has_buffers
 
 
 def _is_chunks(level: Level) -> bool:

@@ -1,8 +1,8 @@
 """The compiled GEMM engine, structured like BLIS. Each module's `.pxd` file is its interface.
 
 - `records` has the shared structures and defines the vocabulary, so read it first.
-- `binding` fills those structures in from Python. `native` declares the C kernels, and `isa`
-  chooses the table of them for this CPU.
+- `binding`, `program` and `chain_tables` fill those structures in from Python. `native` declares
+  the C kernels, and `isa` chooses the table of them for this CPU.
 - `_emugpu_engine` is the entry point. It divides each launch into macro-tiles, sized by `schedule`,
   and runs them on the thread pool. `interrupts` checks for Ctrl-C.
 - `macro_tile` has the loops around the micro-kernel.
@@ -10,6 +10,7 @@
 - `reduction` runs the reduction program, and `combine` adds up its partial sums.
 - `epilogue` finishes and stores the results. `operands` reads scales, zero points and biases.
 - `gemv_k_blocks` runs several launches of a GEMV in one pass over the weights.
+- `chains` replaces `macro_tile` where a few rows each have many partial sums.
 - `stepper` offers the same operations one at a time, for checked mode.
 - `cache_keys` makes the keys of the cache of calls.
 """

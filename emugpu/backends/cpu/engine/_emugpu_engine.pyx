@@ -4,6 +4,7 @@ threadpoolctl finds the thread pool by this module's file name.
 """
 
 from .binding cimport StoredArithmetic, StoredLaunches
+from .chains cimport run_chains, schedule_chains
 from .gemv_k_blocks cimport launches_in_one_pass, run_k_blocks
 from .interrupts cimport Interrupts, check_signals
 from .isa cimport chosen_kernels
@@ -23,7 +24,7 @@ from .native cimport (
 )
 from .operands cimport seek_batch
 from .records cimport DST, Job, OutputTile, ceil_div
-from .schedule cimport Schedule, choose_schedule
+from .schedule cimport BY_PROGRAM, Schedule, choose_schedule
 
 from emugpu.backends.cpu.engine.isa import getenv
 from emugpu.errors import InvalidProblem
@@ -83,6 +84,12 @@ cdef Py_ssize_t next_tile(Shared *shared, int index, int *drained, Py_ssize_t ti
     return tiles
 
 
+cdef inline bint run_tile(Worker *worker, OutputTile tile) noexcept nogil:
+    if worker.task.schedule.method != BY_PROGRAM:
+        return run_chains(worker, tile)
+    return (run_k_blocks if worker.task.launch_count > 1 else run_macro_tile)(worker, tile)
+
+
 cdef void run_worker(void *context, int index, int is_caller) noexcept nogil:
     """One worker's share of a task: compute macro-tiles until none is left."""
     cdef Shared *shared = <Shared *>context
@@ -113,7 +120,7 @@ cdef void run_worker(void *context, int index, int is_caller) noexcept nogil:
             lane=schedule.lanes.start + lane,
             lanes=min(schedule.macro_lanes, schedule.lanes.size - lane),
         )
-        if not (run_k_blocks if shared.task.launch_count > 1 else run_macro_tile)(&worker, tile):
+        if not run_tile(&worker, tile):
             break
         number = next_tile(shared, index, &drained, tiles)
     emu_restore_float_mode(&mode)
@@ -133,7 +140,8 @@ cdef int run_on_pool(Shared *shared, StoredLaunches stored) except -1:
     with nogil:
         while index < stored.count:
             task.launch = &stored.launches[index]
-            task.schedule = choose_schedule(task.job, task.launch, program_of(task, 0), threads)
+            if not schedule_chains(task, threads):
+                task.schedule = choose_schedule(task.job, task.launch, program_of(task, 0), threads)
             task.launch_count = launches_in_one_pass(task, stored.count - index)
             index += task.launch_count
             for worker in range(task.schedule.threads):

@@ -10,11 +10,6 @@ cdef class StoredArithmetic:
     cdef int bind(self, Job *job, const Kernels *kernels, dict arrays) except -1
 
 
-cdef class StoredProgram:
-    cdef Program record
-    cdef bytearray ops, runs, rules
-
-
 cdef class StoredLaunches:
     cdef Launch *launches
     cdef Program *programs

@@ -1,6 +1,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from emugpu.backends.cpu.engine.program import StoredProgram
+
 _Record: TypeAlias = Mapping[str, Any]
 
 class StoredArithmetic:
@@ -13,15 +15,6 @@ class StoredArithmetic:
         groupings: Sequence[_Record],
         unit: _Record | None,
         window: _Record | None,
-    ) -> None: ...
-
-class StoredProgram:
-    def __init__(
-        self,
-        summary: _Record,
-        ops: Sequence[_Record],
-        runs: Sequence[tuple[int, int, int, int]],
-        rules: Sequence[_Record],
     ) -> None: ...
 
 class StoredLaunches:

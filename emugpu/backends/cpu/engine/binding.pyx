@@ -17,18 +17,8 @@ from .native cimport (
     emu_itemsize,
     emu_word,
 )
-from .records cimport (
-    MAX_OPERANDS,
-    NONE,
-    SRC,
-    CombineRule,
-    Conversion,
-    Grouping,
-    Op,
-    Operand,
-    Run,
-    Step,
-)
+from .program cimport StoredProgram
+from .records cimport MAX_OPERANDS, NONE, SRC, Conversion, Grouping, Operand, Step
 
 from emugpu.backends.cpu.engine.isa import TYPE_NUMBERS
 from emugpu.problem.dtypes import DType
@@ -74,23 +64,6 @@ cdef class StoredArithmetic:
                 bind_nibbles(job, number, array.buffer, array.desc)
         choose_kernels(job, self.names, arrays)
         return 0
-
-
-cdef class StoredProgram:
-    def __cinit__(self, summary, ops, runs, rules):
-        self.record.summary = summary
-        self.ops = bytearray(len(ops) * sizeof(Op))
-        self.record.ops = <Op *><char *>self.ops
-        for index, op in enumerate(ops):
-            (<Op *>self.record.ops)[index] = op
-        self.runs = bytearray(len(runs) * sizeof(Run))
-        self.record.runs = <Run *><char *>self.runs
-        for index, (position, k, count, step) in enumerate(runs):
-            (<Run *>self.record.runs)[index] = Run(position, k, count, step)
-        self.rules = bytearray(len(rules) * sizeof(CombineRule))
-        self.record.rules = <CombineRule *><char *>self.rules
-        for index, rule in enumerate(rules):
-            (<CombineRule *>self.record.rules)[index] = rule
 
 
 cdef class StoredLaunches:

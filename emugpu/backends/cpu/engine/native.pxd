@@ -1,17 +1,17 @@
 # Declarations of the C code in ../native. kernels.h and host.h document them.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 
 
 cdef extern from "kernels.h" nogil:
     ctypedef float emu_word
 
     enum:
-        EMU_f32, EMU_s32, EMU_u8
+        EMU_f32, EMU_f16, EMU_bf16, EMU_s32, EMU_u8
         EMU_DOT_F32, EMU_DOT_F16, EMU_DOT_S16X2, EMU_DOT_S8X4
         EMU_DOT_MATRIX, EMU_DOT_F16_INPUTS, EMU_DOT_KINDS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
-        EMU_STRIP_ROWS
+        EMU_STRIP_ROWS, EMU_SWEEP_ROWS, EMU_READ_AHEAD
         EMU_step_to_s32
 
     ctypedef struct Unit "emu_unit":
@@ -58,6 +58,22 @@ cdef extern from "kernels.h" nogil:
         Scale scales[2]
         int from_s32, fused
 
+    ctypedef struct Piece "emu_piece":
+        int32_t chain, begin, end, starts
+
+    ctypedef struct Sweep "emu_sweep":
+        int32_t chain, chains, k, repeats, starts
+
+    ctypedef struct Addition "emu_addition":
+        int32_t to, addend, count, rule
+
+    ctypedef struct ChainStrip "emu_chain_strip":
+        const emu_word *a
+        View b
+        emu_word *sums
+        Py_ssize_t a_pitch, rows, lanes, pitch, first_k, depth
+        const int32_t *k_indices
+
     ctypedef void (*Multiply "emu_multiply")(const Strip *) noexcept nogil
 
     ctypedef struct Kernels "emu_kernels":
@@ -70,6 +86,10 @@ cdef extern from "kernels.h" nogil:
         void (*dequantize)(const Quantized *, emu_word *, Py_ssize_t, Py_ssize_t) noexcept nogil
         int (*scan_exponents_a)(const Strip *, emu_word *) noexcept nogil
         int (*scan_exponents_b)(const Strip *, emu_word *) noexcept nogil
+        void (*multiply_pieces)(const ChainStrip *, const Piece *, Py_ssize_t) noexcept nogil
+        void (*multiply_sweeps)(const ChainStrip *, const Sweep *, Py_ssize_t) noexcept nogil
+        void (*add_slots)(emu_word *, Py_ssize_t, const Addition *, Py_ssize_t) noexcept nogil
+        void (*add_along)(const Block *, const Addition *, Py_ssize_t) noexcept nogil
         void (*combine)(const Combine *) noexcept nogil
         void (*load)(const View *, const Block *, int) noexcept nogil
         void (*store)(const Block *, const View *, int) noexcept nogil

@@ -5,10 +5,10 @@
 # engine computes the transposed product, which has the same bits. A "side" is SRC or WEIGHTS, and a
 # "word" is the 4 bytes in which the kernels hold any value.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport llabs
 
-from .native cimport EMU_STRIP_ROWS, Kernels, Unit, View, emu_word
+from .native cimport EMU_STRIP_ROWS, Addition, Kernels, Piece, Sweep, Unit, View, emu_word
 
 
 cdef enum:
@@ -27,10 +27,10 @@ cpdef enum:
     NONE = -1
     KEEP = -2  # dropout's 0 or 1
     RANDOM = -3  # stochastic rounding's 32 bits
-    # The kinds of `Op`.
-    ACCUMULATE = 0
-    INIT = 1
-    COMBINE = 2
+
+cpdef enum:
+    MOST_CHAIN_ROWS = 16
+    CHAIN_PANEL_DEPTH = 128
 
 ctypedef struct Step:
     # An elementwise step of the epilogue or of a conversion. `number` is its function in numerics/,
@@ -124,8 +124,25 @@ ctypedef struct Summary:
     bint is_identity  # whether position p is simply k index p
     bint is_8_aligned  # no padding, unit steps, and all bounds are multiples of 8
 
+ctypedef struct Chains:
+    # The same program in two phases, for `chains.pyx`; `kernels.h` describes its tables. Chains are
+    # numbered by their first k index, and each has the slot of that number. A level that does more
+    # than add has a slot of its own after those.
+    Py_ssize_t count, slots, result  # `count` is 0 if the program has no such form
+    const int32_t *k_indices
+    const Piece *whole  # one for each chain
+    const Piece *by_panel  # cut at the multiples of CHAIN_PANEL_DEPTH
+    const int32_t *panel_starts  # where each panel begins in `by_panel`, and the last one ends
+    const Sweep *sweeps  # NULL unless most of k is dealt singly
+    const Addition *additions
+    Py_ssize_t sweep_count, addition_count
+    Py_ssize_t narrowest_sweep  # most of k is in sweeps of a multiple of so many chains
+    # The first `early` additions run along the chains. After them, the first `live` chains matter.
+    Py_ssize_t early, live
+
 ctypedef struct Program:
     Summary summary
+    Chains chains
     const Op *ops
     const Run *runs  # followed by a sentinel at the last position
     const CombineRule *rules

@@ -4,8 +4,6 @@ DST: int
 NONE: int
 KEEP: int
 RANDOM: int
-ACCUMULATE: int
-INIT: int
-COMBINE: int
+MOST_CHAIN_ROWS: int
 BATCH_DIMS: int
 CONVERSION_STEPS: int

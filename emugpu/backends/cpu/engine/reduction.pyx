@@ -2,11 +2,13 @@
 
 from libc.string cimport memcpy, memset
 
+from emugpu.plans.flatten cimport ACCUMULATE, COMBINE, INIT
+
 from .combine cimport combine_partial, has_scales, init_sums, load_scales, load_start
 from .dequantize cimport gemv_quantized
 from .epilogue cimport can_store_directly, run_epilogue
 from .native cimport Block
-from .records cimport ACCUMULATE, COMBINE, DST, INIT, NONE, CombineRule, Op, subview, words_of
+from .records cimport DST, NONE, CombineRule, Op, subview, words_of
 from .schedule cimport MAX_SCALED_COMBINES
 
 

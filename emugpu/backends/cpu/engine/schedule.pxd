@@ -4,7 +4,14 @@ from .records cimport Extent, Job, Launch, Program
 cdef enum:
     MAX_SCALED_COMBINES = 64  # A k panel ends early once it has this many.
 
+cdef enum Method:
+    BY_PROGRAM  # `macro_tile` interprets the reduction program. The others are those of `chains`.
+    BY_SWEEPS
+    BY_WHOLE_CHAINS
+    BY_CHAIN_PANELS
+
 ctypedef struct Schedule:
+    Method method
     bint swapped, packs_a, packs_b
     bint saves_sums  # There are several k panels, so the sums are kept in scratch between them.
     bint keeps_b_flat  # Pack b as one wide panel: it is reused too little for micro-panels.
@@ -18,6 +25,8 @@ ctypedef struct Schedule:
     int threads
 
 
+cdef Py_ssize_t thread_words(const Job *job, int threads) noexcept nogil
+cdef int threads_for(double cycles, int threads) noexcept nogil
 cdef Schedule choose_schedule(
     const Job *job, const Launch *launch, const Program *program, int threads
 ) noexcept nogil

@@ -103,6 +103,10 @@ cdef Py_ssize_t thread_words(const Job *job, int threads) noexcept nogil:
     return max(<Py_ssize_t>LEAST_THREAD_WORDS, min(<Py_ssize_t>MOST_THREAD_WORDS, share))
 
 
+cdef int threads_for(double cycles, int threads) noexcept nogil:
+    return <int>max(1.0, min(<double>threads, cycles / CYCLES_PER_THREAD))
+
+
 cdef Schedule choose_blocking(
     const Job *job, const Launch *launch, const Summary *summary, bint swapped, int threads
 ) noexcept nogil:
@@ -247,6 +251,6 @@ cdef Schedule choose_schedule(
     cdef double other_cost = macro_tile_cost(job, &other, launch.m.size, launch.n.size, k)
     if other_cost < cost:
         schedule, cost = other, other_cost
-    schedule.threads = <int>max(1.0, min(<double>threads, cost * launch.batch / CYCLES_PER_THREAD))
+    schedule.threads = threads_for(cost * launch.batch, threads)
     choose_macro_tiles(job, launch, &program.summary, &schedule)
     return schedule

@@ -2,7 +2,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from emugpu.backends.cpu.engine.binding import StoredArithmetic, StoredProgram
+from emugpu.backends.cpu.engine.binding import StoredArithmetic
+from emugpu.backends.cpu.engine.program import StoredProgram
 
 class Stepper:
     def __init__(self, arithmetic: StoredArithmetic, arrays: dict[str, Any]) -> None: ...
@@ -12,12 +13,12 @@ class Stepper:
     def load_src(self, batch: int, j: range, h: range) -> np.ndarray: ...
     def start(self, batch: int, i: range, j: range) -> np.ndarray: ...
     def init_sums(
-        self, program: StoredProgram, rule: int, batch: int, i: range, j: range
+        self, program: StoredProgram, op: int, batch: int, i: range, j: range
     ) -> np.ndarray: ...
     def combine(
         self,
         program: StoredProgram,
-        rule: int,
+        op: int,
         sums: np.ndarray,
         partial: np.ndarray,
         batch: int,

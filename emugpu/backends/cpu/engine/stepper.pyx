@@ -6,7 +6,7 @@ a range of k. A tile is indexed [j, i], a panel of src [j, h], and a panel of th
 
 cimport numpy as cnp
 
-from .binding cimport StoredArithmetic, StoredProgram
+from .binding cimport StoredArithmetic
 from .combine cimport combine_partial, init_sums, load_scales, load_start
 from .epilogue cimport run_epilogue
 from .isa cimport chosen_kernels, portable_kernels
@@ -22,6 +22,7 @@ from .native cimport (
 )
 from .operands cimport init_entry, seek_batch
 from .packing cimport pack
+from .program cimport StoredProgram
 from .records cimport (
     BUFFER_WORDS,
     BUFFERS,
@@ -115,16 +116,16 @@ cdef class Stepper:
             load_start(&self.entry, &x, tile_of(i, j))
         return sums
 
-    def init_sums(self, StoredProgram program, int rule, Py_ssize_t batch, i, j):
+    def init_sums(self, StoredProgram program, int op, Py_ssize_t batch, i, j):
         cdef cnp.ndarray sums = np.empty((len(j), len(i)), np.float32)
         cdef Block x = block_of(sums)
         self.seek(batch, 0)
-        init_sums(&self.entry, &program.record.rules[rule], &x, tile_of(i, j))
+        init_sums(&self.entry, rule_of(program, op), &x, tile_of(i, j))
         return sums
 
-    def combine(self, StoredProgram program, int rule, sums, partial, Py_ssize_t batch, i, j, k):
-        """Add `partial` to `sums` by one of the program's rules, with the scales at index k."""
-        cdef const CombineRule *how = &program.record.rules[rule]
+    def combine(self, StoredProgram program, int op, sums, partial, Py_ssize_t batch, i, j, k):
+        """Add `partial` to `sums` by the rule of one of the program's ops, with the scales at index k."""
+        cdef const CombineRule *how = rule_of(program, op)
         cdef cnp.ndarray wide_sums = self.padded(sums), wide_partial = self.padded(partial)
         cdef Block x = block_of(wide_partial)
         cdef cnp.ndarray scales = np.empty(x.rows + x.cols, np.float32)
@@ -165,6 +166,10 @@ cdef class Stepper:
                 width = min(lanes - lane, <Py_ssize_t>MAX_BLOCK_LANES)
                 x = Block(words_in(words) + row * lanes + lane, lanes, 1, width)
                 run_epilogue(&self.entry, &x, j.start + row, i.start + lane, last_block)
+
+
+cdef inline const CombineRule *rule_of(StoredProgram program, int op) noexcept:
+    return &program.record.rules[program.record.ops[op].rule]
 
 
 cdef inline emu_word *words_in(cnp.ndarray array) noexcept:

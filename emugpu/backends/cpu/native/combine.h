@@ -25,3 +25,25 @@ KERNEL void combine(const emu_combine *given) {
         }
     }
 }
+
+INLINE void add_words(emu_word *to, const emu_word *addend, ptrdiff_t count) {
+    ptrdiff_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        vec_store(to + at, vec_load(to + at) + vec_load(addend + at));
+    for (; at < count; at++) to[at] += addend[at];
+}
+
+KERNEL void add_slots(emu_word *slots, ptrdiff_t words, const emu_addition *adds, ptrdiff_t count) {
+    for (const emu_addition *add = adds; add < adds + count; add++)
+        add_words(slots + add->to * words, slots + add->addend * words, add->count * words);
+}
+
+KERNEL void add_along(const emu_block *given, const emu_addition *adds, ptrdiff_t count) {
+    const emu_block sums = *given;
+    for (ptrdiff_t index = 0; index < count; index++) {
+        const emu_addition add = adds[index];
+        emu_word *row = sums.data;
+        for (ptrdiff_t r = 0; r < sums.rows; r++, row += sums.pitch)
+            add_words(row + add.to, row + add.addend, add.count);
+    }
+}

@@ -42,5 +42,7 @@ INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
     .split_nibbles = split_nibbles, .multiply_transposed = multiply_transposed,     \
     .gemv_quantized = gemv_quantized, .dequantize = dequantize, .combine = combine, \
     .scan_exponents_a = scan_exponents_a, .scan_exponents_b = scan_exponents_b,     \
+    .multiply_pieces = multiply_pieces, .multiply_sweeps = multiply_sweeps,         \
+    .add_slots = add_slots, .add_along = add_along,                                 \
     .apply = apply, .merge_cols = merge_cols, .merge_rows = merge_rows,             \
     .random_bits = random_bits, .dropout_mask = dropout_mask

@@ -120,6 +120,31 @@ typedef struct {
     int from_s32, fused;
 } emu_combine;
 
+/* A "chain" is one sequential accumulation of a reduction. The chain kernels compute all chains of
+ * a few rows in f32, and keep each one's sums. Where `starts` is set they begin at +0.
+ *
+ * A piece adds to one chain the products at k_indices[begin] to k_indices[end - 1].
+ * A sweep deals `chains * repeats` products, from index k on, singly to consecutive chains.
+ * An addition adds `count` consecutive slots to as many others. */
+typedef struct { int32_t chain, begin, end, starts; } emu_piece;
+typedef struct { int32_t chain, chains, k, repeats, starts; } emu_sweep;
+typedef struct { int32_t to, addend, count, rule; } emu_addition;
+enum { EMU_SWEEP_ROWS = 3, EMU_READ_AHEAD = 8 };
+
+/* b is f32, f16 or bf16. Its first row has index `first_k`.
+ *
+ * Pieces need a row-major b of whole vectors, and write sums[chain][row][lane]. They take at most
+ * `depth` rows of b at a time, and read EMU_READ_AHEAD entries past their end in `k_indices`.
+ * Sweeps need a column-major b and at most EMU_SWEEP_ROWS, and write sums[row][lane][chain].
+ * `pitch` is the length of the last axis. */
+typedef struct {
+    const emu_word *a;
+    emu_view b;
+    emu_word *sums;
+    ptrdiff_t a_pitch, rows, lanes, pitch, first_k, depth;
+    const int32_t *k_indices;
+} emu_chain_strip;
+
 typedef struct {
     const char *name;
     int (*usable)(void);
@@ -137,6 +162,11 @@ typedef struct {
     /* Extract the exponents of a or b. Returns whether all values are in the fast range. */
     int (*scan_exponents_a)(const emu_strip *strip, emu_word *exponents);
     int (*scan_exponents_b)(const emu_strip *strip, emu_word *exponents);
+    void (*multiply_pieces)(const emu_chain_strip *strip, const emu_piece *pieces, ptrdiff_t count);
+    void (*multiply_sweeps)(const emu_chain_strip *strip, const emu_sweep *sweeps, ptrdiff_t count);
+    /* Run additions on slots of `words` each, or within each row of a block. */
+    void (*add_slots)(emu_word *slots, ptrdiff_t words, const emu_addition *adds, ptrdiff_t count);
+    void (*add_along)(const emu_block *sums, const emu_addition *adds, ptrdiff_t count);
     void (*combine)(const emu_combine *combine);
     /* Widen to f32, or to s32 if `as_integers`. */
     void (*load)(const emu_view *from, const emu_block *to, int as_integers);

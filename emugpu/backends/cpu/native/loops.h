@@ -9,3 +9,5 @@
 #include "micro_kernel.h"
 #include "micro_kernel_transposed.h"
 #include "subword.h"
+#include "chain_pieces.h"
+#include "chain_sweeps.h"
