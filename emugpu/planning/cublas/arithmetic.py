@@ -60,9 +60,9 @@ def _is_matrix_vector(problem: Problem) -> bool:
 
 
 def arithmetic_of(
-    problem: Problem, device: Device, formats: InputFormats, is_split: bool
+    problem: Problem, device: Device, formats: InputFormats, is_split: bool, beta: str = "by_split"
 ) -> Arithmetic:
-    """The arithmetic without its split-K level. `is_split` matters, as it changes the epilogue."""
+    """The arithmetic without its split-K level. `is_split` and `beta` choose the epilogue."""
     if scaled := block_scaled_arithmetic(problem, device.unit):
         return replace(scaled, steps=tuple(epilogue_steps(problem, [], is_split)))
     attrs, dot = problem.attrs, _dot(problem, device, formats)
@@ -82,7 +82,8 @@ def arithmetic_of(
     if on_sums:
         levels = (scaled_level(problem, on_sums), *levels)
 
-    steps = epilogue_steps(problem, [name for name in scales if name not in on_sums], is_split)
+    on_total = [name for name in scales if name not in on_sums]
+    steps = epilogue_steps(problem, on_total, is_split, beta)
     is_s32 = dot.accumulator == DType.S32 and not on_sums
     exact = is_s32 and problem.dst.type == DType.S32 and not steps
     if is_s32 and not exact:

@@ -1,0 +1,71 @@
+"""Operands on which a wrong order of summation changes even a 16-bit result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from emugpu.devices.survey_shape import Shape
+from emugpu.problem.dtypes import DType
+
+_OUTPUTS, _LEAST_OUTPUTS, _MOST_TRIALS = 64, 32, 6
+
+
+class Operands(NamedTuple):
+    """A few rows of src and columns of the weights, which repeat to fill a shape."""
+
+    src: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray | None
+
+    def filling(self, shape: Shape) -> Operands:
+        """The operands of `shape`, in its layout."""
+        src = _repeated(self.src, shape.m, shape.batch, shape.layout[0] == "k")
+        weights = _repeated(self.weights.T, shape.n, shape.batch, shape.layout[1] == "k")
+        bias = None if self.bias is None else np.resize(self.bias, shape.n)
+        return Operands(src, weights.swapaxes(-1, -2), bias)
+
+
+def input_type(shape: Shape) -> DType:
+    return DType.F32 if shape.type == "tf32" else DType(shape.type)
+
+
+def output_type(shape: Shape) -> DType:
+    return DType.BF16 if shape.type == "f8_e4m3" else input_type(shape)
+
+
+def revealing_operands(shape: Shape) -> Iterator[Operands]:
+    """Small products among large ones that cancel in pairs, so that the roundings remain.
+
+    Pairs that lie far apart show how partial sums are combined. Those that lie close together
+    show the order within a partial sum that is then rounded to 16 bits, and the bias's place.
+    """
+    rows = min(shape.m, max(4, _OUTPUTS // shape.n))
+    columns, k = min(shape.n, _OUTPUTS // rows), shape.k
+    for trial in range(min(2 * -(-_LEAST_OUTPUTS // (rows * columns)), _MOST_TRIALS)):
+        state = np.random.RandomState(trial)  # Its numbers are the same in every release.
+        src, weights = state.standard_normal((rows, k)) / 32, state.standard_normal((k, columns))
+        weights /= 32
+        if trial % 2:
+            blocks = np.flatnonzero(state.random_sample(k // 8) < 0.3) * 8
+            one, other = (blocks + state.randint(x, x + 4, len(blocks)) for x in (0, 4))
+        else:
+            one, other = state.permutation(k)[: k * 3 // 8 * 2].reshape(2, -1)
+        # These sizes keep the partial sums of any k that is surveyed within f16's range.
+        scale = 512 if trial % 2 else 128
+        src[:, one] = src[:, other] = src[:, one] * scale
+        weights[one] *= scale
+        weights[other] = -weights[one]
+        bias = (state.standard_normal(columns) / 256).astype(output_type(shape).numpy)
+        type_ = input_type(shape).numpy
+        yield Operands(src.astype(type_), weights.astype(type_), bias if shape.has_bias else None)
+
+
+def _repeated(lines: np.ndarray, count: int, batch: int, is_along_k: bool) -> np.ndarray:
+    """`batch` matrices of `count` lines each, or one matrix without a batch dim."""
+    which = np.arange(count) % len(lines)
+    stored = lines[which] if is_along_k else lines.T.take(which, axis=1)
+    stored = np.repeat(stored[None], batch, axis=0) if batch > 1 else stored
+    return stored if is_along_k else stored.swapaxes(-1, -2)
