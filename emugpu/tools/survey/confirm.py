@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,13 +17,16 @@ from emugpu.plans.arithmetic import Arithmetic
 from emugpu.problem.attributes import Attributes
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc
-from emugpu.tools.bits import as_bits, bits_differ
+from emugpu.tools.bits import bits_differ
 from emugpu.tools.survey.kernel_orders import likely_orders
-from emugpu.tools.survey.operands import Operands, input_type, output_type, revealing_operands
-
-Product = Callable[[Shape, np.ndarray, np.ndarray, "np.ndarray | None"], np.ndarray]
-"""Multiplies src by the weights on a card, and adds any bias. They have a batch dim only if the
-shape's batch is above 1."""
+from emugpu.tools.survey.operands import (
+    Corner,
+    Operands,
+    Product,
+    corners_of,
+    input_type,
+    output_type,
+)
 
 
 def confirmed_order(
@@ -33,11 +36,13 @@ def confirmed_order(
 
     The shapes share a type and `has_bias`.
     """
-    by_cost = sorted(samples, key=lambda sample: sample[0].k)
-    trials = [_Trial(shape, parts, device, product) for shape, parts in by_cost]
-    if not trials or not all(trial.is_uniform for trial in trials):
+    trials = []
+    for shape, parts in sorted(samples, key=lambda sample: sample[0].k):
+        if (corners := corners_of(shape, product)) is None:
+            return None
+        trials.append(_Trial(shape, parts, device, corners))
+    if not trials:
         return None
-    shape = trials[0].shape
     for order in likely_orders(kernel, shape.type, shape.has_bias):
         failed = next((trial for trial in trials if not trial.matches(order)), None)
         if failed is None:
@@ -84,31 +89,18 @@ class _Given:
 
 
 class _Trial:
-    """A card's results for one shape. Rows and columns repeat, so only a corner is emulated.
+    """A card's results for one shape. Each distinct arithmetic is emulated only once."""
 
-    `is_uniform` says that the result repeats too, as it does if all outputs have one order.
-    """
-
-    def __init__(self, shape: Shape, parts: int, device: Device, product: Product) -> None:
-        self.shape, self.is_uniform = shape, True
-        self._parts, self._device = parts, device
-        self._corners: list[tuple[Operands, np.ndarray]] = []
+    def __init__(self, shape: Shape, parts: int, device: Device, corners: list[Corner]) -> None:
+        self._shape, self._parts, self._device, self._corners = shape, parts, device, corners
         self._verdicts: dict[Arithmetic, bool] = {}
-        for operands in revealing_operands(shape):
-            result = product(shape, *operands.filling(shape)).reshape(-1, shape.m, shape.n)
-            bits, rows, columns = as_bits(result), len(operands.src), operands.weights.shape[1]
-            self.is_uniform &= (
-                np.array_equal(bits[1:], bits[:-1])
-                and np.array_equal(bits[0, rows:], bits[0, :-rows])
-                and np.array_equal(bits[0, :rows, columns:], bits[0, :rows, :-columns])
-            )
-            self._corners.append((operands, result[0, :rows, :columns].copy()))
 
     def matches(self, order: KernelOrder) -> bool:
-        arithmetic = shape_arithmetic(self.shape, self._device, order, self._parts)
+        shape, device = self._shape, self._device
+        arithmetic = shape_arithmetic(shape, device, order, self._parts)
         if arithmetic not in self._verdicts:
             self._verdicts[arithmetic] = not any(
-                bits_differ(emulated(self.shape, operands, self._device, arithmetic), corner).any()
-                for operands, corner in self._corners
+                bits_differ(emulated(shape, operands, device, arithmetic), result).any()
+                for operands, result in self._corners
             )
         return self._verdicts[arithmetic]

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from emugpu.devices.survey_shape import Shape
 from emugpu.problem.dtypes import DType
+from emugpu.tools.bits import as_bits
 
 _OUTPUTS, _LEAST_OUTPUTS, _MOST_TRIALS = 64, 32, 6
+
+
+Product = Callable[[Shape, np.ndarray, np.ndarray, "np.ndarray | None"], np.ndarray]
+"""Multiplies src by the weights on a card, and adds any bias. They have a batch dim only if the
+shape's batch is above 1."""
 
 
 class Operands(NamedTuple):
@@ -26,6 +32,32 @@ class Operands(NamedTuple):
         weights = _repeated(self.weights.T, shape.n, shape.batch, shape.layout[1] == "k")
         bias = None if self.bias is None else np.resize(self.bias, shape.n)
         return Operands(src, weights.swapaxes(-1, -2), bias)
+
+
+class Corner(NamedTuple):
+    """The first rows and columns of a card's result, and the operands that decide them."""
+
+    operands: Operands
+    result: np.ndarray
+
+
+def corners_of(shape: Shape, product: Product) -> list[Corner] | None:
+    """The card's results on revealing operands, or None if its outputs differ in their order.
+
+    Rows and columns repeat, so with one order for all outputs, a corner gives the whole result.
+    """
+    corners = []
+    for operands in revealing_operands(shape):
+        result = product(shape, *operands.filling(shape)).reshape(-1, shape.m, shape.n)
+        bits, rows, columns = as_bits(result), len(operands.src), operands.weights.shape[1]
+        if not (
+            np.array_equal(bits[1:], bits[:-1])
+            and np.array_equal(bits[0, rows:], bits[0, :-rows])
+            and np.array_equal(bits[0, :rows, columns:], bits[0, :rows, :-columns])
+        ):
+            return None
+        corners.append(Corner(operands, result[0, :rows, :columns].copy()))
+    return corners
 
 
 def input_type(shape: Shape) -> DType:
