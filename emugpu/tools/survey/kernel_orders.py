@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import Any
 
+from emugpu.devices.fields import as_record
 from emugpu.devices.kernel_order import LONGEST_RUN, KernelOrder
 
 MOST_ORDERS = 1000
@@ -31,7 +32,7 @@ def likely_orders(kernel: str, type: str, has_bias: bool) -> Iterator[KernelOrde
 def usual_order(kernel: str, type: str) -> KernelOrder:
     """The order as measured on an H100, or a guess from the name of a kernel that it never runs."""
     main, *helpers = kernel.split(" + ")
-    order = _main_order(main, type)
+    order: KernelOrder = as_record(_main_order(main, type), f"the order of {kernel!r}", KernelOrder)
     reduce = next((each for each in helpers if each.startswith("splitKreduce")), None)
     if reduce is not None:
         order = replace(order, combine="in_order", beta="fused_beta")
@@ -55,15 +56,15 @@ def _main_order(name: str, type: str) -> KernelOrder:
         return replace(_FMA, threads=sizes[0], run=4, tree=True)
     if family in ("gemv2T", "gemmSN_TN", "gemv2N", "gemmSN_NN") and len(sizes) == 3:
         block, threads, unroll = sizes
-        order = replace(_FMA, threads=threads, restart=max(block * unroll // threads, 8))
-        is_transposed = "T" in family
-        return order if is_transposed else replace(order, run=LONGEST_RUN, shortens_runs=True)
+        order = replace(_FMA, threads=threads, restart=max(block * unroll // max(threads, 1), 8))
+        order = replace(order, beta="fused_beta")
+        return order if "T" in family else replace(order, run=LONGEST_RUN, shortens_runs=True)
     if family == "dot":
         run = 2 if "contiguous" in details else 1
         order = replace(_FMA, split="interleaved", multiple=128 * run, combine="warp")
         return replace(order, threads=128, run=run, tree=True, accumulators=run)
     if family == "sgemm_largek":
-        order = replace(_FMA, multiple=8, combine="serial", beta="fused_beta")
+        order = replace(_FMA, multiple=8, combine="serial")
         if sizes:
             return replace(order, split="interleaved", multiple=sizes[0])
         return replace(order, split="short_last") if details else order
