@@ -16,6 +16,8 @@ from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import span
 
 MOST_LEVELS = 16
+AMONG_PARTITIONS = ("in_first_partition", "after_first_partition")
+"""The places of a bias that is added before the second split-K partition is."""
 
 _Size = Annotated[int, Between(1, 2**40)]
 _TypeName = Annotated[str, tuple(map(str, DType))]
@@ -64,7 +66,7 @@ class MeasuredOrder:
     n: _Size
     batch: _Size = 1
     layout: Annotated[str, ("any", "kk", "k-", "-k", "--")] = "any"
-    bias: Annotated[str, ("none", "last", "after_rounding", "first")] = "none"
+    bias: Annotated[str, ("none", "last", "after_rounding", "first", *AMONG_PARTITIONS)] = "none"
     fpmath: Annotated[str, ("strict", "tf32", "f16", "bf16", "any")] = "strict"
     accumulate: Annotated[str, ("strict", "relaxed", "any", "f16")] = "strict"
     rounding: Annotated[str, ("f32", "tf32", "f16", "bf16")] = "f32"
@@ -72,6 +74,7 @@ class MeasuredOrder:
     factors: Annotated[str, FORMATS] | None = None
     adder: Adder | None = None
     cuts: Annotated[tuple[SplitKLevel, ...], _as_cuts] = ()
+    first_tile: _Size = 1
 
     @property
     def key(self) -> OrderKey:

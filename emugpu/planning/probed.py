@@ -9,7 +9,15 @@ from functools import lru_cache
 from typing import Any
 
 from emugpu.devices.device import Device
-from emugpu.devices.orders import MeasuredOrder, OrderKey, SplitKLevel, is_dense, key_of, layout_of
+from emugpu.devices.orders import (
+    AMONG_PARTITIONS,
+    MeasuredOrder,
+    OrderKey,
+    SplitKLevel,
+    is_dense,
+    key_of,
+    layout_of,
+)
 from emugpu.planning.cublas.split_k import is_aligned
 from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.generic_tiles import generic_tiles
@@ -84,13 +92,22 @@ def arithmetic_of(order: MeasuredOrder, problem: Problem, saturates: bool = True
     rounding: Any = order.rounding
     return Arithmetic(
         dot_of(order),
-        Reduction(order.k, tuple(map(level_of, order.cuts))),
+        Reduction(order.k, _levels(order, bias), first_tile=order.first_tile),
         tuple(steps),
         start="bias" if bias == "first" else None,
         src=Staging(rounding=rounding),
         weights=Staging(rounding=rounding),
         stores_bits=exact,
     )
+
+
+def _levels(order: MeasuredOrder, bias: str) -> tuple[Level, ...]:
+    levels = [level_of(cut) for cut in order.cuts]
+    if bias == "in_first_partition":
+        levels.insert(1, Level(parts=1, onto="bias"))
+    elif bias == "after_first_partition":
+        levels[0] = replace(levels[0], onto="bias")
+    return tuple(levels)
 
 
 def level_of(cut: SplitKLevel) -> Level:
@@ -110,12 +127,15 @@ def _fits_format(order: MeasuredOrder, format_: str) -> bool:
 
 
 def _place_of_bias(order: MeasuredOrder, problem: Problem) -> str:
-    """When the bias is added. It cannot be first if the sum is later scaled, or is an integer."""
-    if order.bias != "first" or problem.bias is None:
+    """When the bias is added. It must be last if the sum is scaled, or is an integer."""
+    if order.bias not in ("first", *AMONG_PARTITIONS):
         return order.bias
+    if problem.bias is None:
+        return "none"
     is_scaled = any(given(problem, name) for name in INPUT_SCALES)
     loses_fraction = order.accumulator == "s32" and problem.bias.type.is_float
-    return "last" if is_scaled or loses_fraction else "first"
+    lacks_partitions = order.bias in AMONG_PARTITIONS and not order.cuts
+    return "last" if is_scaled or loses_fraction or lacks_partitions else order.bias
 
 
 def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:

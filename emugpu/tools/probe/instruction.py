@@ -12,6 +12,7 @@ from emugpu.devices.orders import MeasuredOrder
 from emugpu.devices.units import MOST_FRACTION_BITS, UNITS, Adder
 from emugpu.problem.dtypes import DType
 from emugpu.tools.probe.crafted_sums import SumCrafter
+from emugpu.tools.probe.short_tile import short_tile_candidates
 from emugpu.tools.probe.subject import NotExplained, ProbedSums, Subject, reproduces
 
 _TRUNCATIONS: Any = ("zero", "floor")
@@ -34,7 +35,9 @@ def instruction_candidates(crafter: SumCrafter) -> list[MeasuredOrder]:
     if subject.k < 4:  # too short to tell much, so only the known units are tried
         known = (adder for key, adder in _KNOWN if key == (base.factors, DType.F32))
         return [replace(base, adder=each) for each in dict.fromkeys(known)] + vectors
-    return vectors if base.factors is None else _matrix_unit_candidates(crafter, base) + vectors
+    if base.factors is None:
+        return vectors
+    return _matrix_unit_candidates(crafter, base) + short_tile_candidates(crafter, base) + vectors
 
 
 def _input_conversion(subject: Subject, rng: np.random.Generator) -> MeasuredOrder:

@@ -11,7 +11,7 @@ import numpy as np
 from emugpu.api.matmul import matmul
 from emugpu.devices.device import Device
 from emugpu.devices.files import DeviceLike, as_device, presets
-from emugpu.devices.orders import MeasuredOrder
+from emugpu.devices.orders import AMONG_PARTITIONS, MeasuredOrder
 from emugpu.devices.units import UNITS, Adder
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import in_default_float_mode
@@ -107,7 +107,8 @@ def examine(subject: Subject, base: Device | None, seed: int = 0) -> Finding:
 
     notes, foreseen = _Notes(), base is not None and not _mismatch_rate(base, subject, cases)
     for order in _orders(subject, rng, notes):
-        for place in ("last", "after_rounding", "first") if subject.has_bias else ("none",):
+        places = ("last", "after_rounding", "first", *AMONG_PARTITIONS * bool(order.cuts))
+        for place in places if subject.has_bias else ("none",):
             placed = replace(order, bias=place)
             found = with_order(base or _preset_for(order), placed)
             if not (wrong := _mismatch_rate(found, subject, cases)):

@@ -15,6 +15,7 @@ import numpy as np
 
 from emugpu.devices.orders import MOST_LEVELS, MeasuredOrder, SplitKLevel
 from emugpu.tools.probe.crafted_sums import SumCrafter
+from emugpu.tools.probe.short_tile import TILES
 from emugpu.tools.probe.subject import NotExplained, ProbedSums, mismatches
 
 Levels = tuple[SplitKLevel, ...]
@@ -88,12 +89,18 @@ class SplitKSearch:
         # A boundary shared with an inner level shows only when the next partial sum is added.
         starts |= {((end - 1) // x.chunk - 1) * x.chunk for x in order.cuts if x.chunk}
         starts |= {(end - 1) // x * x for x in (16, 32, 64)}
+        tiles: tuple[int, ...] = (1,)
+        if order.first_tile > 1:  # which tile it is depends on the partitions' length
+            tiles, starts = TILES, {end - back for back in (1, 2, 3, 4)} | starts
         guesses = [
-            replace(order, cuts=cuts)
+            replace(order, cuts=cuts, first_tile=tile)
             for start in sorted(starts - {0}, reverse=True)
             for cuts in _levels_with_boundary(order, start, self._k, size)
             if start > 0 and len(cuts) <= MOST_LEVELS
+            for tile in tiles
         ]
+        if order.adder is not None and order.cuts:  # only the last partition may have a short tile
+            guesses += [replace(order, first_tile=tile) for tile in TILES]
         # Short sums cost the least, so each length is tried only on the guesses that passed so far.
         passing, scores, length = list(dict.fromkeys(guesses)), {}, end
         while passing and length < 2 * self._k:
@@ -101,19 +108,25 @@ class SplitKSearch:
             if not len(chosen):
                 length *= 2
                 continue
-            sums, ends = self._sums.subset(chosen, length), self._ends[chosen]
-            self._count_effort(len(passing) * min(length, self._k))
-            wrong = {each: mismatches(replace(each, k=len(sums.row)), sums) for each in passing}
+            ends, wrong = self._ends[chosen], self._mismatches(passing, chosen, length)
             for guess, missed in wrong.items():
                 if missed.any() and (shortest := int(ends[missed].min())) > end:
                     scores[guess] = -shortest, int(missed.sum()), len(guess.cuts)
             passing, length = [each for each in passing if not wrong[each].any()], 2 * length
         return [*passing, *sorted(scores, key=scores.__getitem__)][:_BEAM_WIDTH]
 
-    def _count_effort(self, products: int) -> None:
-        self._effort += products
+    def _mismatches(
+        self, guesses: list[MeasuredOrder], chosen: np.ndarray, length: int
+    ) -> dict[MeasuredOrder, np.ndarray]:
+        """Which of the chosen sums, of at most `length` products, each guess gets wrong."""
+        assert self._sums is not None
+        # Dropping the zeros at the end would change the length of a short first tile.
+        sizes = {x: self._k if x.first_tile > 1 else min(length, self._k) for x in guesses}
+        self._effort += sum(sizes.values())
         if self._effort > _MAX_EFFORT:
             raise NotExplained("none of the many split-K orders tried reproduces all its sums")
+        sums = {k: self._sums.subset(chosen, k) for k in set(sizes.values())}
+        return {each: mismatches(replace(each, k=k), sums[k]) for each, k in sizes.items()}
 
 
 def _levels_with_boundary(order: MeasuredOrder, start: int, k: int, size: int) -> Iterator[Levels]:
