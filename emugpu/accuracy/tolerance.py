@@ -24,7 +24,7 @@ _F32_ULP = 2.0**-23
 _CORRECTLY_ROUNDED = {*BINARY, "dropout", "zero_point", "relu", "abs", "square", "sqrt", "round"}
 _CORRECTLY_ROUNDED |= {"clip", "clip_v2", "bounded_relu", "select"}
 _ADDING = ("sum", "add")
-_FRACTION_BITS = {"f32": 23, "tf32": 10, "f16": 10, "bf16": 7}
+_FRACTION_BITS = {"f32": 23, "tf32": 10, "tf32_away": 10, "f16": 10, "bf16": 7}
 
 
 class Precision(NamedTuple):

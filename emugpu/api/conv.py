@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from emugpu.api.execution import Prepared, own_plan, prepare, prepare_plan, retu
 from emugpu.api.lowered import Folding, Tensors
 from emugpu.api.options import Options, resolve_options, split_options
 from emugpu.api.request import Request, collect
+from emugpu.api.tap_order import in_tap_order, with_weights_in_tap_order
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import DefaultFloatMode
 from emugpu.lowering.convolution import Convolution, convolution
@@ -36,8 +38,8 @@ def conv(
 ) -> Any:
     """PyTorch's `conv1d`, `conv2d` or `conv3d`, with `matmul`'s arithmetic and keywords.
 
-    The bits are those of `matmul` on the im2col matrix, with k over (ic, kd, kh, kw). They are
-    not those of oneDNN's own convolution kernels.
+    On an H100 or an H200 the bits are those of cuDNN's likely kernel. Elsewhere they are those of
+    `matmul` on the im2col matrix, with k over (ic, kd, kh, kw), and not oneDNN's own kernels'.
 
     Args:
         src: ([batch,] channels, *image), with any strides.
@@ -110,8 +112,16 @@ def _laid_out(
     """The convolution's geometry, the layout of a new result, and all operands including dst."""
     shapes = (tensors.operands[name].shape for name in ("src", "weights"))
     geometry = convolution(next(shapes), next(shapes), *arguments)
+    if any(_is_channels_last(tensors.operands[x], geometry.rank) for x in ("src", "weights")):
+        geometry = replace(geometry, window=replace(geometry.window, channels_last=True))
     result = _result(geometry, tensors.result_type, resident)
     return geometry, result, _operands(geometry, tensors.operands, result)
+
+
+def _is_channels_last(array: Strided, rank: int) -> bool:
+    """As PyTorch sees it, which has no such layout for one spatial dim."""
+    channels, step = array.shape[-rank - 1], array.strides[-rank - 1]
+    return rank > 1 and channels > 1 and 0 < step < array.strides[-1]
 
 
 def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepared:
@@ -132,7 +142,11 @@ def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepare
     ):
         matrices = gemm.matrices | {"src": src}
         gemm = _Gemm(matrices, describe(tensors.as_gemm(matrices)))
-    run = prepare_plan(plan, options, layout=gemm.problem).run
+    if order := plan.arithmetic.tap_order:
+        run = prepare_plan(plan, options, layout=in_tap_order(gemm.problem, order)).run
+        run = with_weights_in_tap_order(run, order.columns(geometry.window.kernel))
+    else:
+        run = prepare_plan(plan, options, layout=gemm.problem).run
     return Prepared(plan, Folding(tensors, gemm.matrices, result, run, resident).run)
 
 

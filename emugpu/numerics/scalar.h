@@ -86,6 +86,9 @@ EMU_INLINE float emu_round_low_bits(float x, emu_u32 dropped) {
 EMU_INLINE float emu_round_f32(float x) { return x; }
 EMU_INLINE float emu_round_tf32(float x) { return emu_round_low_bits(x, 13u); }
 EMU_INLINE float emu_truncate_tf32(float x) { return emu_float(emu_bits(x) & ~0x1FFFu); }
+EMU_INLINE float emu_round_tf32_away(float x) {
+    return emu_truncate_tf32(emu_float(x == x ? emu_bits(x) + 0x1000u : emu_bits(x) | 0x400000u));
+}
 EMU_INLINE float emu_round_bf16(float x) { return emu_round_low_bits(x, 16u); }
 
 /* floor(log2 |x|), or -126 for zero and subnormals. */

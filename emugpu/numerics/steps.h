@@ -39,6 +39,7 @@ EMU_STEP(step_mul_f16) { return emu_round_f16(x * emu_round_f16(y)); }
 EMU_STEP(step_round_f16) { return emu_round_f16(x); }
 EMU_STEP(step_round_bf16) { return emu_round_bf16(x); }
 EMU_STEP(step_round_tf32) { return emu_round_tf32(x); }
+EMU_STEP(step_round_tf32_away) { return emu_round_tf32_away(x); }
 EMU_STEP(step_cut_tf32) { return emu_truncate_tf32(x); }
 EMU_STEP(step_mul_by_f16) { return x * emu_round_f16(y); }
 EMU_STEP(step_mul_by_bf16) { return x * emu_round_bf16(y); }
@@ -84,6 +85,7 @@ EMU_STEP(step_mul_reciprocal) { return x * (1.0f / y); }
     X(step_mul_by_f16) X(step_mul_by_bf16) X(step_mul_by_tf32) X(step_sub_s32) \
     X(step_add) X(step_sub) X(step_mul) X(step_div) X(step_min) X(step_max) \
     X(step_ge) X(step_gt) X(step_le) X(step_lt) X(step_eq) X(step_ne) \
+    X(step_round_tf32_away) \
     X(step_prelu) X(step_dropout) X(step_sum) X(step_sum_f16) X(step_fused_sum) \
     X(step_fused_sum_f16) X(step_fused_scale) X(step_add_f16) X(step_mul_f16) \
     X(step_round_f16) X(step_flush_subnormal) X(step_from_s32) X(step_to_s32) X(step_add_s32) \

@@ -47,12 +47,13 @@ def for_compiling(plan: Plan, dialect: Dialect) -> Plan:
 def with_layout(plan: Plan, problem: Problem) -> Plan:
     """The plan's arithmetic on `problem`, which describes the same operands with other strides.
 
-    A convolution uses this to avoid copies. It may also turn rows of the result into batch entries.
+    A convolution uses this to avoid copies. It may also turn rows of the result into batch entries,
+    or lengthen k with the zeros of a tap order.
     """
-    is_rebatched = problem.dst.shape != plan.problem.dst.shape
+    is_reshaped = problem.src.shape != plan.problem.src.shape
     problem = replace(problem, attrs=replace(problem.attrs, race_seed=plan.problem.attrs.race_seed))
     moved = replace(plan, problem=problem)
-    if not is_rebatched:
+    if not is_reshaped:
         return moved
     if plan.strategy.kind == "tiled":
         return with_tiles(moved, plan.strategy, plan.target, plan.why)

@@ -14,10 +14,11 @@ from emugpu.plans.reduction import Reduction
 from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Dropout, Eltwise
+from emugpu.problem.window import TapOrder
 
 Blocks = Literal["all", "first", "later", "last"]
-Rounding = Literal["f32", "tf32", "f16", "bf16"]
-"""A format to round to, with ties to even. `emu_round_<name>` in `numerics/` does it."""
+Rounding = Literal["f32", "tf32", "f16", "bf16", "tf32_away"]
+"""A format to round to. Ties go to even, or "away" from zero. See `emu_round_<name>`."""
 
 TRANSCENDENTAL = {
     *("exp", "log", "tanh", "pow", "elu", "logistic", "swish", "soft_relu", "logsigmoid", "mish"),
@@ -82,7 +83,8 @@ class Arithmetic:
 
     The accumulation that includes k = 0 starts from the operand `start`, if there is one. An s32 x
     is carried in the bits of a float. `stores_bits` says that x is still s32 after the steps, so
-    that an s32 dst takes it unchanged.
+    that an s32 dst takes it unchanged. A convolution with a `tap_order` has its k rearranged so
+    before all this, and the reduction counts the zeros that this adds.
     """
 
     dot: Dot
@@ -92,6 +94,7 @@ class Arithmetic:
     src: Staging = Staging()
     weights: Staging = Staging()
     stores_bits: bool = False
+    tap_order: TapOrder | None = None
 
     @property
     def accumulator(self) -> DType:

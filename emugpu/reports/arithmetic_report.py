@@ -31,7 +31,7 @@ def arithmetic_fields(plan: Plan) -> dict[str, str]:
     fields = {
         "staging": f"{src}; {weights}",
         "dot": dot_text(arithmetic.dot),
-        "reduction": _reduction_text(arithmetic.reduction, one_block) + start,
+        "reduction": _reduction_text(arithmetic.reduction, one_block) + start + _taps_text(plan),
         "steps": "; ".join([*steps, f"store as {problem.dst.type}"]),
     }
     return {key: in_vendor_terms(text, plan.device) for key, text in fields.items()}
@@ -40,6 +40,14 @@ def arithmetic_fields(plan: Plan) -> dict[str, str]:
 def arithmetic_rows(plan: Plan) -> list[tuple[str, str]]:
     """The same descriptions, under the labels of a printed plan."""
     return [(_LABELS.get(key, key), text) for key, text in arithmetic_fields(plan).items()]
+
+
+def _taps_text(plan: Plan) -> str:
+    order, window = plan.arithmetic.tap_order, plan.problem.window
+    if order is None or window is None:
+        return ""
+    text = f"; k runs over blocks of {order.block} channels, then the taps, then a block's channels"
+    return text + ", with zeros as padding" * (order.length(window.kernel) > plan.gemm.k)
 
 
 def _staging_text(staging: Staging, dot: Dot, stored: str) -> str:
@@ -56,7 +64,8 @@ def _staging_text(staging: Staging, dot: Dot, stored: str) -> str:
         text = f"({text})" if staging.scale and staging.difference_rounding == "f32" else text
     if staging.scale:
         text += f" * {rounded('scale', staging.scale_rounding)}"
-    return text if staging.rounding == "f32" else f"{text}, rounded to {staging.rounding}"
+    format_ = staging.rounding.replace("_away", " with ties away from zero")
+    return text if format_ == "f32" else f"{text}, rounded to {format_}"
 
 
 def dot_text(dot: Dot) -> str:

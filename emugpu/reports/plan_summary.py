@@ -38,6 +38,8 @@ def _kernel(plan: Plan) -> str:
         return "the library runs the kernel that `emugpu probe` measured"
     if "." in plan.impl:  # such as aten.int4mm, which bypasses the library
         return f"PyTorch runs the {plan.impl} kernel"
+    if plan.impl == "cudnn":
+        return plan.why
     if plan.impl == plan.device.library:
         return f"{library} runs a GEMM kernel"
     if plan.impl.startswith("ref_"):

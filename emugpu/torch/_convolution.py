@@ -26,11 +26,24 @@ def _convolve(runner: MatmulRunner, image: Any, weights: Any, bias: Any, *rest: 
     geometry, kernel = (*steps, groups), None
     if runner.is_cuda and image.shape[1] == groups > 1:
         kernel = _depthwise_kernel(image, weights, stride, dilation)
+    if runner.is_cuda and kernel is None and torch.backends.cudnn.enabled:
+        _note_other_choices(runner, image, weights)
     if runner.is_cuda and bias is not None and kernel in (None, aten.CUDNN_DEPTHWISE):
         # cuDNN's result is rounded before PyTorch adds the bias.
         result = runner.conv(image, weights, None, geometry, layout, kernel)
         return result.add_(bias.view(-1, *[1] * (image.ndim - 2)))
     return runner.conv(image, weights, bias, geometry, layout, kernel)
+
+
+def _note_other_choices(runner: MatmulRunner, *tensors: Any) -> None:
+    """What makes PyTorch pass over the kernel that cuDNN ranks first."""
+    cudnn = torch.backends.cudnn
+    if cudnn.benchmark:
+        runner.add_caveat("assumed", "with cudnn.benchmark, timings choose the kernel")
+    if cudnn.deterministic or torch.are_deterministic_algorithms_enabled():
+        runner.add_caveat("predicted", "cuDNN was recorded without the deterministic settings")
+    if any(x.storage_offset() * x.element_size() % 32 for x in tensors):
+        runner.add_caveat("predicted", "a tensor is not 32-byte aligned, so the kernel may differ")
 
 
 def _depthwise_kernel(image: Any, weights: Any, stride: Any, dilation: Any) -> aten.AtenKernel:

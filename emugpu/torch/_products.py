@@ -176,6 +176,8 @@ class MatmulRunner:
             self.add_caveat("assumed", f"PyTorch runs {kernel.name} here, and not {options.impl}")
         elif kernel is not None:
             options = options._replace(impl=kernel.name)
+        elif is_convolution and options.impl is None and not torch.backends.cudnn.enabled:
+            options = options._replace(impl="cublas")
         elif not is_convolution and options.strategy is None and (unsplit := strategy_for(dtype)):
             options = options._replace(strategy=unsplit)
         return options, modes_honoured_on_cuda(keywords, self._op, kernel is None)

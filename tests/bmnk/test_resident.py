@@ -34,6 +34,12 @@ def test_a_convolution_stays_on_the_device(rng, upload, kernel):
     oracle.assert_same_bits(result.get(), emugpu.conv(src, weights, bias=bias))
 
 
+def test_weights_that_cudnn_takes_in_another_order(rng, upload):
+    src, weights = (rng.random(x).astype(np.float16) for x in ((2, 32, 4, 5), (32, 32, 3, 3)))
+    result = emugpu.conv(upload(src), upload(weights), device="h100")
+    oracle.assert_same_bits(result.get(), emugpu.conv(src, weights, device="h100"))
+
+
 def test_an_operand_that_needs_a_copy_is_refused(upload):
     a, b = np.ones((2, 3, 4), np.float32), np.ones((4, 3, 5), np.float32)
     with pytest.raises(emugpu.Unsupported, match="weights is a pyopencl array whose strides"):

@@ -13,9 +13,10 @@ TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "s32"
 
 
 def rounded(x, format_):
-    if format_ == "tf32":
+    if format_ in ("tf32", "tf32_away"):
         bits = x.view(np.uint32)
-        nearest = ((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000).view(np.float32)
+        on_a_tie = 1 if format_ == "tf32_away" else bits >> 13 & 1
+        nearest = ((bits + 0xFFF + on_a_tie) & 0xFFFFE000).view(np.float32)
         return np.where(np.isnan(x), x, nearest)
     return f32(x.astype(TYPES[format_]))
 

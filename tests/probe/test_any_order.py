@@ -1,5 +1,6 @@
 """Every order that a device file may hold has one meaning, on every back end."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,9 @@ from oracle.reduction import rounded, summed
 from seeds import seeds
 
 import emugpu
+from emugpu.devices.orders import AMONG_PARTITIONS
 from emugpu.devices.units import FORMATS, UNITS
+from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
 
 TYPES = [each for each in DType if each != DType.E8M0]
@@ -28,7 +31,7 @@ class Case:
         self.rng = np.random.default_rng(seed)
         m, n, k = (self.pick(1, int(self.rng.integers(1, size)), size - 1, size) for size in most)
         self.order = {"m": m, "k": k, "n": n, "dst": self.pick(*RESULTS)}
-        self.order["bias"] = self.pick("none", "last", "after_rounding", "first", "first")
+        self.order["bias"] = self.pick("none", "last", "after_rounding", "first", *AMONG_PARTITIONS)
         self.order |= self.in_integers() if self.rng.random() < 0.1 else self.in_floats()
         self.device = emugpu.Device(*self.pick(*DEVICES), orders=[self.order])
 
@@ -46,6 +49,7 @@ class Case:
             "weights": self.pick(src, src, self.pick(*TYPES)),
             "rounding": self.pick("f32", "f32", "f32", "tf32", "f16", "bf16"),
             "accumulator": self.pick("f32", "f32", "f16"),
+            "first_tile": self.pick(1, 1, 7, 32, 2**40),
             "cuts": [self.cut() for _ in range(self.pick(0, 0, 1, 1, 2, 4))],
         }
         if self.rng.random() < 0.7:
@@ -105,10 +109,12 @@ class Case:
 
 
 def expected(order, src, weights, options):
-    """The result as docs/reference/devices.md defines it."""
+    """The result as docs/reference/device-files.md defines it."""
     bias, scales, place = options.get("bias"), options["scales"], order.bias
     in_integers = order.accumulator == "s32"
     if place == "first" and (scales or (in_integers and "int" not in bias.dtype.name)):
+        place = "last"
+    if place in AMONG_PARTITIONS and (scales or not order.cuts):
         place = "last"
     wide = np.int64 if in_integers else np.float32
     factors = [each.astype(wide) for each in (src, weights)]
@@ -120,10 +126,17 @@ def expected(order, src, weights, options):
         adder=order.adder,
         factors=[order.factors] * 2,
     )
-    plain = {"multiple": 1, "scales": (), "fused": False, "onto": "nothing"}
-    plain |= {"remainder": None, "beta": 1}
-    levels = [SimpleNamespace(**vars(cut), **plain, cuts=cut.at or None) for cut in order.cuts]
-    x = summed(*factors, dot, levels, {}, None, bias.astype(wide) if place == "first" else 0)
+    levels = [
+        Level(chunk=x.chunk, parts=x.parts, cuts=x.at or None, stored_as=x.stored_as, type=x.type)
+        for x in order.cuts
+    ]
+    if place == "in_first_partition":
+        levels.insert(1, Level(parts=1, onto="bias"))
+    elif place == "after_first_partition":
+        levels[0] = replace(levels[0], onto="bias")
+    start = bias.astype(wide) if place == "first" else 0
+    params = {} if bias is None else {"bias": f32(bias)}
+    x = summed(*factors, dot, levels, params, None, start, order.first_tile)
 
     is_finished = not (scales or options["output_scale"]) and place in ("none", "first")
     if in_integers and order.dst == "s32" and is_finished:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from emugpu.backends.cpu.engine import records
@@ -13,6 +14,7 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.attributes import Param
 from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
+from emugpu.problem.window import TapOrder, Window
 
 Record = dict[str, Any]
 Numbers = dict[str | None, int]
@@ -61,8 +63,13 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         [_step(step, numbers) for step in arithmetic.steps],
         [_grouping(params.get(name)) for name in names],
         None if dot.adder is None else dot.unit_fields(),
-        None if problem.window is None else vars(problem.window),
+        None if problem.window is None else _window(problem.window, plan.gemm.k),
     )
+
+
+def _window(window: Window, k: int) -> Record:
+    plain = TapOrder(k // math.prod(window.kernel), 1, window.kernel[2])
+    return vars(window) | vars(window.tap_order or plain)
 
 
 def _has_f16_inputs(plan: Plan) -> bool:

@@ -28,6 +28,7 @@ from emugpu.problem.window import Window
 MAX_BATCH_RANK = MAX_RANK - 2
 TYPE_NUMBERS = {type_: number for number, type_ in enumerate(DType)}
 
+_FAR_OUTSIDE = -(2**40)
 _LAYOUT = struct.Struct(f"{3 + MAX_BATCH_RANK}q{2 * (2 + MAX_BATCH_RANK)}I2i")
 
 
@@ -77,8 +78,12 @@ def _padded(values: tuple[int, ...]) -> tuple[int, ...]:
 
 def _taps(window: Window, image: Placement, k: int) -> bytes:
     """For each k index, the offset from the window's corner: in bytes, and along each dim."""
-    channels = k // math.prod(window.kernel)
+    order = window.tap_order
+    channels = order.channels if order else k // math.prod(window.kernel)
     taps = np.indices((channels, *window.kernel), np.int64).reshape(4, -1).T
     taps *= (1, *window.dilation)
     offsets = (taps * broadcast_strides(image)[-4:]).sum(axis=1)
-    return np.column_stack([offsets, taps[:, 1:]]).tobytes()
+    table = np.column_stack([offsets, taps[:, 1:]])
+    if order:  # the last row, for the order's zeros, is outside every image
+        table = np.vstack([table, [0, _FAR_OUTSIDE, 0, 0]])[order.columns(window.kernel)]
+    return table.tobytes()

@@ -102,10 +102,12 @@ cdef View gather(
 
     cdef Segment segments[MAX_SEGMENTS]
     cdef Py_ssize_t segment_count = find_segments(entry, position, positions, segments)
-    cdef Py_ssize_t kw = k % window.kernel[2], rest = k // window.kernel[2]
+    cdef Py_ssize_t lane = k % window.block, rest = k // window.block
+    cdef Py_ssize_t kw = rest % window.width
+    rest //= window.width
     cdef Py_ssize_t kh = rest % window.kernel[1]
     rest //= window.kernel[1]
-    cdef Py_ssize_t kd = rest % window.kernel[0], ic = rest // window.kernel[0]
+    cdef Py_ssize_t kd = rest % window.kernel[0], ic = rest // window.kernel[0] * window.block
     cdef Py_ssize_t step = window.stride[2], index, d, h, w, lowest, highest, first, last
     cdef const Segment *segment
     cdef char *to = view.data
@@ -114,6 +116,8 @@ cdef View gather(
         lowest, highest = max(0, -w), max(0, window.image[2] - w)
         if step > 1:
             lowest, highest = ceil_div(lowest, step), ceil_div(highest, step)
+        if ic + lane >= window.channels or kw >= window.kernel[2]:
+            highest = 0
         for index in range(segment_count):
             segment = &segments[index]
             d, h = segment.d + kd * window.dilation[0], segment.h + kh * window.dilation[1]
@@ -124,20 +128,22 @@ cdef View gather(
                 else:
                     copy_strided(
                         to + (first - segment.ow) * size,
-                        segment.image + (ic * strides[1] + d * strides[2] + h * strides[3]
-                                     + (w + first * step) * strides[4]),
+                        segment.image + ((ic + lane) * strides[1] + d * strides[2] + h * strides[3]
+                                         + (w + first * step) * strides[4]),
                         last - first,
                         step * strides[4],
                         size,
                     )
             to += segment.length * size
-        kw += 1
-        if kw == window.kernel[2]:
+        lane += 1
+        if lane == window.block:
+            lane, kw = 0, kw + 1
+        if kw == window.width:
             kw, kh = 0, kh + 1
         if kh == window.kernel[1]:
             kh, kd = 0, kd + 1
         if kd == window.kernel[0]:
-            kd, ic = 0, ic + 1
+            kd, ic = 0, ic + window.block
     return transposed_if(view, entry.swapped)
 
 

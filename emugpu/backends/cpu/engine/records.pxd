@@ -68,6 +68,8 @@ ctypedef struct Window:
     Py_ssize_t stride[3]
     Py_ssize_t padding[3]
     Py_ssize_t dilation[3]
+    # The fields of `TapOrder`.
+    Py_ssize_t channels, block, width
 
 ctypedef struct Settings:
     # `start` is the operand that initialises the sums, and `mask` receives dropout's mask.

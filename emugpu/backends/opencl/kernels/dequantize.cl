@@ -38,6 +38,7 @@ EMU_INLINE float value_at(Tensor tensor, int i, int j) {
 EMU_INLINE float rounded(int rounding, float x) {
     if (rounding == ROUND_f16) return widen(TYPE_f16, narrow(TYPE_f16, x));
     if (rounding == ROUND_bf16) return emu_round_bf16(x);
+    if (rounding == ROUND_tf32_away) return emu_round_tf32_away(x);
     return rounding == ROUND_tf32 ? emu_round_tf32(x) : x;
 }
 
