@@ -1,21 +1,27 @@
 """Derives the tables of `Chains` from a reduction program that has no padding."""
 
-from libc.math cimport signbit
+from libc.math cimport INFINITY, signbit
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport qsort
 
 from emugpu.plans.flatten cimport ACCUMULATE, INIT
 
-from .native cimport EMU_READ_AHEAD, Addition, Piece, Sweep
+from .native cimport (
+    EMU_PANEL_DEPTH,
+    EMU_READ_AHEAD,
+    Addition,
+    Piece,
+    Sweep,
+    emu_reach,
+    emu_words_read,
+)
 from .program cimport StoredProgram
-from .records cimport CHAIN_PANEL_DEPTH, NONE, Chains, CombineRule, Op, Program, ceil_div
+from .records cimport NONE, Chains, CombineRule, Handover, Op, Program, ceil_div
 
 
 cdef enum:
     MOST_POSITIONS = 1 << 21  # The tables take up to 24 bytes for each.
     SWEEP_DEPTH = 1024  # A sweep passes over its products several times, so they must stay cached.
-    MOST_LIVE_CHAINS = 64
-    LEAST_ADDED_ALONG = 8
 
 ctypedef struct Ranked:
     # An addition's place in the order: inner levels first, and then by partition.
@@ -44,7 +50,8 @@ def add_chains(StoredProgram program, const int64_t[::1] k_indices):
     list_sweeps(program, <int32_t *><char *>scratch)
     cut_into_panels(program)
     list_additions(program)
-    choose_early_additions(chains)
+    chains.handover = choose_handover(chains, 0.125)
+    chains.lone_handover = choose_handover(chains, 1)
 
 
 cdef int list_chains(StoredProgram program, int32_t *chain_at) except -1:
@@ -75,45 +82,55 @@ cdef int list_chains(StoredProgram program, int32_t *chain_at) except -1:
 
 cdef Sweep sweep_from(const int32_t *chain_at, int32_t k, int32_t size, int32_t started) noexcept:
     """The longest sweep that begins at k, where the first `started` chains have begun."""
-    cdef int32_t chain = chain_at[k], width = 1, end
-    cdef int32_t most = size - k if chain == started else min(size - k, started - chain)
-    while width < most and chain_at[k + width] == chain + width:
-        width += 1
-    end = k + width
-    while end < min(size, k + SWEEP_DEPTH) and chain_at[end] == chain_at[end - width]:
+    cdef int32_t chain = chain_at[k], run = 1
+    while k + run < size and chain_at[k + run] == chain:
+        run += 1
+    cdef int32_t end = k + run
+    while end < size and chain_at[end] == chain_at[end - run] + 1:
+        if chain < started == chain_at[end]:
+            break
         end += 1
-    return Sweep(chain, width, k, (end - k) // width, chain == started)
+    cdef int32_t period = (end - k) // run * run
+    end = k + period
+    cdef int32_t limit = min(size, k + max(<int32_t>SWEEP_DEPTH, 4 * period * (run == 1)))
+    while end < limit and chain_at[end] == chain_at[end - period]:
+        end += 1
+    return Sweep(chain, period // run, k, run, (end - k) // period, chain == started)
 
 
 cdef int list_sweeps(StoredProgram program, const int32_t *chain_at) except -1:
-    """List the sweeps, unless so many are narrow that they would not pay."""
     cdef Chains *chains = &program.record.chains
-    cdef int32_t size = program.record.summary.positions, k = 0, started = 0, width = 16
-    cdef Py_ssize_t index, scalar, count = 0, most = size // 8 + 4
+    cdef int32_t size = program.record.summary.positions, k = 0, started = 0
+    cdef Py_ssize_t count = 0, most = size // 8 + 4
     cdef Sweep *sweeps = <Sweep *>program.allocate((most + 1) * sizeof(Sweep))
     while k < size and count < most:
         sweeps[count] = sweep_from(chain_at, k, size, started)
-        k += sweeps[count].chains * sweeps[count].repeats
+        measure_sweep(chains, &sweeps[count], size)
+        k += sweeps[count].chains * sweeps[count].run * sweeps[count].repeats
         started += sweeps[count].chains * sweeps[count].starts
         count += 1
     if started < chains.count:  # the empty ones
-        sweeps[count], count = Sweep(started, chains.count - started, 0, 0, True), count + 1
-    while k == size and width >= 4:
-        scalar = 0
-        for index in range(count):
-            scalar += sweeps[index].chains % width * sweeps[index].repeats
-        if 8 * scalar <= size:
-            chains.sweeps, chains.sweep_count, chains.narrowest_sweep = sweeps, count, width
-            return 0
-        width //= 2
-    program.owned.pop()
+        sweeps[count], count = Sweep(started, chains.count - started, 0, 1, 0, True), count + 1
+    if k == size:
+        chains.sweeps, chains.sweep_count = sweeps, count
     return 0
+
+
+cdef void measure_sweep(Chains *chains, const Sweep *sweep, Py_ssize_t size) noexcept:
+    cdef Py_ssize_t index, vectors
+    chains.has_runs |= sweep.run > 1
+    for index in range(3):
+        vectors = ceil_div(sweep.chains, 4 << index)
+        chains.sweep_steps[index] += vectors * emu_words_read(sweep) * sweep.repeats
+        chains.overhang[index] = max(
+            chains.overhang[index], emu_reach(sweep, vectors * (4 << index)) - size
+        )
 
 
 cdef int cut_into_panels(StoredProgram program) except -1:
     """A counting sort of the pieces by panel: count them, and then place them."""
     cdef Chains *chains = &program.record.chains
-    cdef Py_ssize_t panel, panels = ceil_div(program.record.summary.positions, CHAIN_PANEL_DEPTH)
+    cdef Py_ssize_t panel, panels = ceil_div(program.record.summary.positions, EMU_PANEL_DEPTH)
     cdef int32_t *starts = <int32_t *>program.allocate(4 * (panels + 2))
     place_pieces(chains, starts + 2, NULL)
     for panel in range(panels):
@@ -133,9 +150,9 @@ cdef void place_pieces(const Chains *chains, int32_t *places, Piece *pieces) noe
     for index in range(chains.count):
         piece, end = chains.whole[index], chains.whole[index].end
         while piece.starts or piece.begin < end:
-            panel = indices[piece.begin] // CHAIN_PANEL_DEPTH if piece.begin < end else 0
+            panel = indices[piece.begin] // EMU_PANEL_DEPTH if piece.begin < end else 0
             piece.end = piece.begin
-            while piece.end < end and indices[piece.end] < (panel + 1) * CHAIN_PANEL_DEPTH:
+            while piece.end < end and indices[piece.end] < (panel + 1) * EMU_PANEL_DEPTH:
                 piece.end += 1
             if pieces != NULL:
                 pieces[places[panel]] = piece
@@ -216,20 +233,23 @@ cdef inline bint extends(const Ranked *last, const Ranked *next) noexcept:
     )
 
 
-cdef void choose_early_additions(Chains *chains) noexcept:
-    """After sweeps, add along the chains while that fills vectors or leaves fewer to transpose."""
-    cdef Py_ssize_t index
-    cdef Addition addition
-    for index in range(chains.addition_count):
-        addition = chains.additions[index]
-        if addition.rule != NONE:
-            break
-        if addition.count >= LEAST_ADDED_ALONG or addition.addend >= MOST_LIVE_CHAINS:
-            chains.early = index + 1
-    chains.live = chains.result + 1 if chains.result < chains.count else 0
-    for index in range(chains.early, chains.addition_count):
-        addition = chains.additions[index]
-        if addition.to < chains.count:
-            chains.live = max(chains.live, min(addition.to + addition.count, chains.count))
-        if addition.addend < chains.count:
-            chains.live = max(chains.live, min(addition.addend + addition.count, chains.count))
+cdef Handover choose_handover(const Chains *chains, double per_vector) noexcept:
+    """The cheapest one, where an output bears `per_vector` of the cost of a vector of lanes."""
+    cdef Py_ssize_t index, plain = 0, live = (chains.result + 1) * (chains.result < chains.count)
+    cdef const Addition *addition
+    cdef Handover best = Handover(0, 0)
+    cdef double cost, least = INFINITY, change = 0
+    while plain < chains.addition_count and chains.additions[plain].rule == NONE:
+        plain += 1
+    for index in range(chains.addition_count, -1, -1):
+        if index < chains.addition_count:
+            addition = &chains.additions[index]
+            if addition.to < chains.count:
+                live = max(live, addition.to + addition.count)
+            if addition.addend < chains.count:
+                live = max(live, addition.addend + addition.count)
+            change += per_vector * addition.count - (addition.count // 8 + addition.count % 8 + 1)
+        cost = change + 2 * per_vector * live
+        if index <= plain and cost < least:
+            least, best = cost, Handover(index, min(live, chains.count))
+    return best

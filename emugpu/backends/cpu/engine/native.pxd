@@ -11,7 +11,7 @@ cdef extern from "kernels.h" nogil:
         EMU_DOT_F32, EMU_DOT_F16, EMU_DOT_S16X2, EMU_DOT_S8X4
         EMU_DOT_MATRIX, EMU_DOT_F16_INPUTS, EMU_DOT_KINDS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
-        EMU_STRIP_ROWS, EMU_SWEEP_ROWS, EMU_READ_AHEAD
+        EMU_STRIP_ROWS, EMU_SWEEP_ROWS, EMU_READ_AHEAD, EMU_PANEL_DEPTH, EMU_PANEL_LANES
         EMU_step_to_s32
 
     ctypedef struct Unit "emu_unit":
@@ -62,16 +62,17 @@ cdef extern from "kernels.h" nogil:
         int32_t chain, begin, end, starts
 
     ctypedef struct Sweep "emu_sweep":
-        int32_t chain, chains, k, repeats, starts
+        int32_t chain, chains, k, run, repeats, starts
 
     ctypedef struct Addition "emu_addition":
         int32_t to, addend, count, rule
 
     ctypedef struct ChainStrip "emu_chain_strip":
         const emu_word *a
+        const emu_word *dealt_a
         View b
         emu_word *sums
-        Py_ssize_t a_pitch, rows, lanes, pitch, first_k, depth
+        Py_ssize_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes
         const int32_t *k_indices
 
     ctypedef void (*Multiply "emu_multiply")(const Strip *) noexcept nogil
@@ -87,6 +88,8 @@ cdef extern from "kernels.h" nogil:
         int (*scan_exponents_a)(const Strip *, emu_word *) noexcept nogil
         int (*scan_exponents_b)(const Strip *, emu_word *) noexcept nogil
         void (*multiply_pieces)(const ChainStrip *, const Piece *, Py_ssize_t) noexcept nogil
+        void (*multiply_panels)(const ChainStrip *, const Piece *, const int32_t *) noexcept nogil
+        void (*deal_runs)(const emu_word *, const Sweep *, Py_ssize_t, emu_word *) noexcept nogil
         void (*multiply_sweeps)(const ChainStrip *, const Sweep *, Py_ssize_t) noexcept nogil
         void (*add_slots)(emu_word *, Py_ssize_t, const Addition *, Py_ssize_t) noexcept nogil
         void (*add_along)(const Block *, const Addition *, Py_ssize_t) noexcept nogil
@@ -105,6 +108,8 @@ cdef extern from "kernels.h" nogil:
     const char *emu_type_names[]
     const char *emu_dot_names[]
     Py_ssize_t emu_itemsize(int type)
+    Py_ssize_t emu_words_read(const Sweep *sweep)
+    Py_ssize_t emu_reach(const Sweep *sweep, Py_ssize_t lanes)
     bint emu_is_integer(int type)
 
 

@@ -29,8 +29,7 @@ cpdef enum:
     RANDOM = -3  # stochastic rounding's 32 bits
 
 cpdef enum:
-    MOST_CHAIN_ROWS = 16
-    CHAIN_PANEL_DEPTH = 128
+    MOST_CHAIN_ROWS = 32
 
 ctypedef struct Step:
     # An elementwise step of the epilogue or of a conversion. `number` is its function in numerics/,
@@ -126,6 +125,11 @@ ctypedef struct Summary:
     bint is_identity  # whether position p is simply k index p
     bint is_8_aligned  # no padding, unit steps, and all bounds are multiples of 8
 
+ctypedef struct Handover:
+    # After sweeps, the first `early` additions run with the chains in the vector lanes. Then the
+    # first `live` chains are transposed into the slots, for the other additions.
+    Py_ssize_t early, live
+
 ctypedef struct Chains:
     # The same program in two phases, for `chains.pyx`; `kernels.h` describes its tables. Chains are
     # numbered by their first k index, and each has the slot of that number. A level that does more
@@ -133,14 +137,16 @@ ctypedef struct Chains:
     Py_ssize_t count, slots, result  # `count` is 0 if the program has no such form
     const int32_t *k_indices
     const Piece *whole  # one for each chain
-    const Piece *by_panel  # cut at the multiples of CHAIN_PANEL_DEPTH
+    const Piece *by_panel  # cut at the multiples of EMU_PANEL_DEPTH
     const int32_t *panel_starts  # where each panel begins in `by_panel`, and the last one ends
-    const Sweep *sweeps  # NULL unless most of k is dealt singly
+    const Sweep *sweeps  # NULL if there would be too many
     const Addition *additions
     Py_ssize_t sweep_count, addition_count
-    Py_ssize_t narrowest_sweep  # most of k is in sweeps of a multiple of so many chains
-    # The first `early` additions run along the chains. After them, the first `live` chains matter.
-    Py_ssize_t early, live
+    bint has_runs  # whether any sweep's run is longer than one
+    # For vectors of 4, 8 and 16 lanes: the sweeps' multiply-adds, and how far they read past k.
+    Py_ssize_t sweep_steps[3]
+    Py_ssize_t overhang[3]
+    Handover handover, lone_handover  # the latter for less than a vector of lanes
 
 ctypedef struct Program:
     Summary summary

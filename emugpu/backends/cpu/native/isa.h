@@ -44,5 +44,6 @@ INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
     .scan_exponents_a = scan_exponents_a, .scan_exponents_b = scan_exponents_b,     \
     .multiply_pieces = multiply_pieces, .multiply_sweeps = multiply_sweeps,         \
     .add_slots = add_slots, .add_along = add_along,                                 \
+    .multiply_panels = multiply_panels, .deal_runs = deal_runs,                      \
     .apply = apply, .merge_cols = merge_cols, .merge_rows = merge_rows,             \
     .random_bits = random_bits, .dropout_mask = dropout_mask

@@ -124,24 +124,40 @@ typedef struct {
  * a few rows in f32, and keep each one's sums. Where `starts` is set they begin at +0.
  *
  * A piece adds to one chain the products at k_indices[begin] to k_indices[end - 1].
- * A sweep deals `chains * repeats` products, from index k on, singly to consecutive chains.
- * An addition adds `count` consecutive slots to as many others. */
+ * A sweep deals the products from index k on to consecutive chains, `run` to each in turn, and goes
+ * round `repeats` times. An addition adds `count` consecutive slots to as many others. */
 typedef struct { int32_t chain, begin, end, starts; } emu_piece;
-typedef struct { int32_t chain, chains, k, repeats, starts; } emu_sweep;
+typedef struct { int32_t chain, chains, k, run, repeats, starts; } emu_sweep;
 typedef struct { int32_t to, addend, count, rule; } emu_addition;
-enum { EMU_SWEEP_ROWS = 3, EMU_READ_AHEAD = 8 };
+enum { EMU_SWEEP_ROWS = 3, EMU_READ_AHEAD = 8, EMU_PANEL_DEPTH = 32, EMU_PANEL_LANES = 32 };
 
-/* b is f32, f16 or bf16. Its first row has index `first_k`.
+/* A run is read four words at a time. */
+static inline ptrdiff_t emu_words_read(const emu_sweep *sweep) {
+    return sweep->run == 1 ? 1 : (sweep->run + 3) / 4 * 4;
+}
+
+/* The end of the k indices that vectors read for a sweep's first `lanes` chains. */
+static inline ptrdiff_t emu_reach(const emu_sweep *sweep, ptrdiff_t lanes) {
+    const ptrdiff_t last = (ptrdiff_t)(sweep->repeats - 1) * sweep->chains + lanes - 1;
+    return sweep->repeats ? sweep->k + last * sweep->run + emu_words_read(sweep) : 0;
+}
+
+/* b has `depth` rows, and `pitch` is the length of the last axis of `sums`.
  *
- * Pieces need a row-major b of whole vectors, and write sums[chain][row][lane]. They take at most
- * `depth` rows of b at a time, and read EMU_READ_AHEAD entries past their end in `k_indices`.
- * Sweeps need a column-major b and at most EMU_SWEEP_ROWS, and write sums[row][lane][chain].
- * `pitch` is the length of the last axis. */
+ * `multiply_pieces` needs a row-major b of whole vectors, and writes sums[chain][row][lane]. It
+ * reads EMU_READ_AHEAD entries past a piece's end in `k_indices`. `multiply_panels` copies any b of
+ * up to EMU_PANEL_LANES instead, a panel at a time. The pieces of panel p begin at starts[p].
+ *
+ * `multiply_sweeps` needs a column-major b and at most EMU_SWEEP_ROWS, and writes
+ * sums[row][lane][chain]. Runs longer than one need f32, a single row, and `dealt_a` from
+ * `deal_runs`. For the first `padded_lanes`, a and b may be read as far as `emu_reach` says.
+ *
+ * A b that is read in place is f32, f16 or bf16, in the machine's byte order. */
 typedef struct {
-    const emu_word *a;
+    const emu_word *a, *dealt_a;
     emu_view b;
     emu_word *sums;
-    ptrdiff_t a_pitch, rows, lanes, pitch, first_k, depth;
+    ptrdiff_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes;
     const int32_t *k_indices;
 } emu_chain_strip;
 
@@ -162,8 +178,10 @@ typedef struct {
     /* Extract the exponents of a or b. Returns whether all values are in the fast range. */
     int (*scan_exponents_a)(const emu_strip *strip, emu_word *exponents);
     int (*scan_exponents_b)(const emu_strip *strip, emu_word *exponents);
-    void (*multiply_pieces)(const emu_chain_strip *strip, const emu_piece *pieces, ptrdiff_t count);
-    void (*multiply_sweeps)(const emu_chain_strip *strip, const emu_sweep *sweeps, ptrdiff_t count);
+    void (*multiply_pieces)(const emu_chain_strip *, const emu_piece *pieces, ptrdiff_t count);
+    void (*multiply_panels)(const emu_chain_strip *, const emu_piece *, const int32_t *starts);
+    void (*deal_runs)(const emu_word *a, const emu_sweep *sweeps, ptrdiff_t count, emu_word *to);
+    void (*multiply_sweeps)(const emu_chain_strip *, const emu_sweep *sweeps, ptrdiff_t count);
     /* Run additions on slots of `words` each, or within each row of a block. */
     void (*add_slots)(emu_word *slots, ptrdiff_t words, const emu_addition *adds, ptrdiff_t count);
     void (*add_along)(const emu_block *sums, const emu_addition *adds, ptrdiff_t count);
