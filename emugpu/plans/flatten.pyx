@@ -21,7 +21,7 @@ def flatten(levels, size_k, first_tile, terms, arrival_order):
     """Return a table of `Row`s, and the k index at each position, or None if those ascend.
 
     `arrival_order(level, position, count)` lists the partitions of a level that races. A level with
-    buffers is followed by one that stands for the additions to them, and divides nothing.
+    buffers is followed by one for the additions to each rank of them, which divides nothing.
     """
     cdef Flattener flattener = Flattener(levels, size_k, first_tile, terms, arrival_order)
     flattener.divide(0, size_k, 0)
@@ -37,6 +37,13 @@ cdef inline int check_count(int64_t parts) except -1:
     if parts > MOST_PARTS:
         raise Unsupported(f"k is split into over {MAX_PARTS:,} parts; use fewer, or longer groups")
     return 0
+
+
+cdef list gathered(list numbers, tuple counts):
+    if not counts:
+        return numbers
+    step = counts[0]
+    return [gathered(numbers[at::step], counts[1:]) for at in range(min(step, len(numbers)))]
 
 
 @cython.final
@@ -97,13 +104,13 @@ cdef class Division:
         return chunk * (self.parts > 1)
 
     cdef list list_buffers(self):
-        """The partitions that each buffer is given."""
+        """The partitions that each buffer is given, in nested lists if it has inner ones."""
         cdef int64_t count = max(self.count, self.parts) if self.cuts is None else self.count
         cdef int64_t dealt = count - self.level.last_leads, step = self.level.buffers
         buffers = [range(dealt, count), *[range(at, dealt, step) for at in range(min(step, dealt))]]
         while self.count < count:
             self.add_part(self.edges[self.count])
-        return [list(buffer) for buffer in buffers if buffer]
+        return [gathered(list(buffer), self.level.inner_buffers) for buffer in buffers if buffer]
 
 
 @cython.final
@@ -172,7 +179,7 @@ cdef class Flattener:
         self, int64_t begin, Division division, int64_t first, int64_t count, list numbers,
         Py_ssize_t depth,
     ) except -1:
-        """Sum `count` partitions from the place `first` on, and add each to the top of the stack."""
+        """Sum `count` partitions from the place `first` on, and add each to the stack's top."""
         cdef int64_t place, start, end, k, part
         for place in range(count):
             start = begin + division.edges[first + place]
@@ -183,15 +190,25 @@ cdef class Flattener:
         return 0
 
     cdef int add_buffers(self, int64_t begin, Division division, Py_ssize_t depth) except -1:
-        cdef list buffers = division.list_buffers(), numbers
-        cdef int64_t first = 0
-        self.reorder(begin, division, [number for numbers in buffers for number in numbers])
-        for place, numbers in enumerate(buffers):
-            self.add(Row(INIT, depth + 1, False, 0, 0, 0, 0, 0))
-            self.add_partitions(begin, division, first, len(numbers), numbers, depth + 1)
-            self.add(Row(COMBINE, depth, place == 0, 0, 0, 0, 0, place))
-            first += len(numbers)
+        cdef list buffers = division.list_buffers(), numbers = buffers
+        while isinstance(numbers[0], list):
+            numbers = [each for buffer in numbers for each in buffer]
+        self.reorder(begin, division, numbers)
+        self.add_contents(begin, division, 0, buffers, depth)
         return 0
+
+    cdef int64_t add_contents(
+        self, int64_t begin, Division division, int64_t first, list contents, Py_ssize_t depth
+    ) except -1:
+        """Add buffers or partitions, from the place `first` on. Returns the place after them."""
+        if not isinstance(contents[0], list):
+            self.add_partitions(begin, division, first, len(contents), contents, depth)
+            return first + len(contents)
+        for place, buffer in enumerate(contents):
+            self.add(Row(INIT, depth + 1, False, 0, 0, 0, 0, 0))
+            first = self.add_contents(begin, division, first, buffer, depth + 1)
+            self.add(Row(COMBINE, depth, place == 0, 0, 0, 0, 0, place))
+        return first
 
     cdef int divide(self, int64_t begin, int64_t end, Py_ssize_t depth) except -1:
         cdef int64_t size = end - begin, k = self.first_k(begin, end), head

@@ -36,7 +36,8 @@ class Level:
 
     With several `buffers`, partition i is added to buffer `i % buffers`, which starts from nothing,
     and then the buffers are added in order to what `onto` names. With `last_leads`, the last
-    partition has a buffer of its own, which is added first. Such a level does not race.
+    partition has a buffer of its own, which is added first. For each count of `inner_buffers` in
+    turn, a buffer's partitions are gathered again in so many. Such a level does not race.
 
     `among` says who computes the partitions on the GPU: one "thread", the "threads" of a work-group
     through local memory, or several work-"groups" through global memory. `race` says which partial
@@ -56,13 +57,14 @@ class Level:
     onto: Literal["nothing", "zero", "dst", "bias"] = "nothing"
     beta: float = 1.0
     buffers: int = 1
+    inner_buffers: tuple[int, ...] = ()
     last_leads: bool = False
     among: Literal["thread", "threads", "groups"] = "thread"
     race: Literal["none", "all", "after_first"] = "none"
 
     @property
     def has_buffers(self) -> bool:
-        return self.buffers > 1 or self.last_leads
+        return self.buffers > 1 or self.last_leads or bool(self.inner_buffers)
 
     def count_parts(self, size_k: int) -> int:
         """The number of partitions into which it divides `size_k` elements, empty ones included."""

@@ -114,13 +114,14 @@ def program_of(
 
 
 def _additions(level: Level) -> list[Level]:
-    """A level with buffers adds twice: buffers to the total, and partial sums to each buffer."""
+    """A level with buffers adds buffers to the total, any inner ones to those, and partial sums."""
     if not level.has_buffers:
         return [level]
     inner = Level(
         scales=level.scales, fused=level.fused, stored_as=level.stored_as, type=level.type
     )
-    return [replace(level, scales=(), fused=False, stored_as=None), inner]
+    between = [Level(type=level.type)] * len(level.inner_buffers)
+    return [replace(level, scales=(), fused=False, stored_as=None), *between, inner]
 
 
 def _forms(levels: Sequence[Level], accumulator: DType) -> tuple[Init | Combine, ...]:

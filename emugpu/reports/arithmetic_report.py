@@ -102,7 +102,7 @@ def _reduction_text(reduction: Reduction, one_block: bool) -> str:
 
 def levels_text(levels: tuple[Level, ...]) -> str:
     """A reduction's levels, from the outermost to the sequential accumulation within the last."""
-    texts = []
+    texts: list[str] = []
     for halves, group in groupby(levels, _halves):
         alike = list(group)
         is_tree = halves is not None and len(alike) > 1
@@ -142,6 +142,7 @@ def _level_text(level: Level) -> str:
     onto += f" in {level.type}" * bool(level.type)
     if level.has_buffers:
         how.append(f"gathered in turn in {level.buffers} buffer{'s' * (level.buffers > 1)}")
+        how += [f"and within each in {count}" for count in level.inner_buffers]
         how += ["except for the last, which comes first"] * level.last_leads
     how.append(f"added{onto} {_ORDERS[level.race]}")
     return f"{text} ({', '.join(how)})"

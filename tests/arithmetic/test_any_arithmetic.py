@@ -121,6 +121,7 @@ class Case:
                 )
                 if self.rng.random() < 0.25:
                     cut |= {"buffers": self.pick(1, 2, 3), "last_leads": self.pick(False, True)}
+                    cut |= {"inner_buffers": self.pick((), (2,), (2, 2))}
                 levels.append(Level(**cut, among=among, onto=self.pick("nothing", "zero")))
         if self.rng.random() < 0.2:
             levels += [Level(parts=2, chunk=self.pick(1, 4))] * self.pick(2, 5, 6)

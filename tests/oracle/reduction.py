@@ -48,12 +48,19 @@ def summed(src, weights, dot, levels, params, old, start=0, first_tile=1):
         level, parts = levels[0], _parts(terms, levels[0])
         onto = "nothing" if level.onto == "bias" and 0 not in terms[:1] else level.onto
         sums = [(part, *sum_of(part, levels[1:])) for part in parts]
-        if level.buffers > 1 or level.last_leads:
+        if level.buffers > 1 or level.last_leads or level.inner_buffers:
             leading = [[sums.pop()]] if level.last_leads else []
             buffers = leading + [sums[first :: level.buffers] for first in range(level.buffers)]
-            sums = [([], *added(buffer, level, "nothing")) for buffer in buffers if buffer]
+            sums = [gathered(buffer, level, level.inner_buffers) for buffer in buffers if buffer]
             level = replace(level, scales=(), stored_as=None)
         return added(sums, level, onto)
+
+    def gathered(sums, level, counts):
+        if counts:
+            buffers = [sums[first :: counts[0]] for first in range(counts[0])]
+            sums = [gathered(buffer, level, counts[1:]) for buffer in buffers if buffer]
+            level = replace(level, scales=(), stored_as=None)
+        return [], *added(sums, level, "nothing")
 
     def added(sums, level, onto):
         total = None

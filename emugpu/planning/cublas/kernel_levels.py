@@ -9,8 +9,7 @@ from emugpu.devices.kernel_order import KernelOrder
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.reduction import Level
 
-_WARP = 32
-_WARP_RADICES = (4, 8, 2, 2)
+_WARP_BUFFERS = (4, 8, 2, 2)
 """How `reduce_1Block` adds the sums of its 128 threads, from the last addition to the first."""
 
 
@@ -33,12 +32,8 @@ def levels_of(order: KernelOrder, k: int, parts: int, chunk: int) -> tuple[Level
 
 def _split_k(order: KernelOrder, k: int, parts: int, chunk: int) -> Iterator[Level]:
     plain = Level(parts=parts, chunk=chunk, among="groups")
-    if order.combine == "warp" and parts <= _WARP:
-        yield replace(plain, buffers=_WARP_RADICES[0])
-    elif order.combine == "warp":
-        for radix in (*_WARP_RADICES, ceil_div(parts, 4 * _WARP)):
-            yield replace(plain, parts=min(radix, parts))
-            parts = ceil_div(parts, radix)
+    if order.combine == "warp":
+        yield replace(plain, buffers=_WARP_BUFFERS[0], inner_buffers=_WARP_BUFFERS[1:])
     elif order.combine == "buffers":
         yield replace(plain, buffers=ceil_div(parts, 2), last_leads=True)
     elif order.split == "long_last" and 1 < parts < ceil_div(k, chunk):
@@ -54,10 +49,10 @@ def _within_partition(order: KernelOrder, k: int, parts: int, chunk: int) -> Ite
     while order.tree and threads % 2 == 0:
         yield Level(parts=2, chunk=run, among="threads")
         threads //= 2
-    if order.tree and threads == 3:  # A tree of four, without its last leaf.
-        yield Level(parts=3, chunk=run, buffers=2, among="threads")
-    else:
-        yield Level(parts=threads, chunk=run, among="threads")
+    rest = Level(parts=threads, chunk=run, among="threads")
+    # An odd number of threads adds like the next power of two.
+    halvings = (2,) * threads.bit_length()
+    yield replace(rest, buffers=2, inner_buffers=halvings) if order.tree else rest
     yield Level(parts=order.accumulators, chunk=1)
     if order.restart:
         yield Level(chunk=order.restart)
@@ -80,5 +75,17 @@ def _needed(levels: Iterable[Level], longest: int) -> Iterator[Level]:
         if parts != level.parts and level.last_leads:  # The partition that leads is empty.
             level = replace(level, last_leads=False)
         if parts <= max(level.buffers, 2) or level.buffers == 1:
-            level = replace(level, buffers=1, last_leads=False)
+            level = replace(level, buffers=1, inner_buffers=(), last_leads=False)
+        if level.inner_buffers:
+            inner = _needed_buffers(level.inner_buffers, ceil_div(parts, level.buffers))
+            level = replace(level, inner_buffers=tuple(inner))
         yield replace(level, parts=level.parts and parts)
+
+
+def _needed_buffers(counts: tuple[int, ...], sums: int) -> Iterator[int]:
+    """The counts of inner buffers, up to one at which no buffer would get several of the sums."""
+    for count in counts:
+        if sums <= count:
+            return
+        yield count
+        sums = ceil_div(sums, count)

@@ -14,7 +14,7 @@ from emugpu.devices.kernel_order import LONGEST_RUN, KernelOrder
 MOST_ORDERS = 1000
 
 _FMA = KernelOrder(terms=1, multiple=1, beta="fused_alpha")
-_NOT_KNOWN = re.compile(r"segment_k_on(?! halves)|^dot.* uneven")
+_NOT_KNOWN = re.compile(r"segment_k_on(?! halves)")
 
 _Changes = list[dict[str, Any]]
 

@@ -74,10 +74,7 @@ def _variant(name: str, parts: int, shape: Shape, main: KernelLaunch) -> tuple[s
         return f"{name} {'x'.join(map(str, numbers[:3]))}", parts
     if name == "dot":
         along_k = shape.layout[0] == "k" or shape.m == 1, shape.layout[1] == "k" or shape.n == 1
-        blocks, run = main.grid[0], 1 + all(along_k)
-        # Levels cannot say a tree over so many blocks, once each block has several runs.
-        is_uneven = blocks > 32 and blocks not in (64, 128) and shape.k > blocks * 128 * run
-        return "dot" + " contiguous" * all(along_k) + " uneven" * is_uneven, blocks
+        return "dot" + " contiguous" * all(along_k), main.grid[0]
     if name == "sgemm_largek" and settings and settings[0] > round_up(ceil_div(shape.k, parts), 8):
         # It rounds k / parts down first, which can leave a few products to one more partition.
         is_short = settings[0] * (parts - 1) > shape.k - parts

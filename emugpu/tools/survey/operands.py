@@ -90,9 +90,14 @@ def revealing_operands(shape: Shape) -> Iterator[Operands]:
         src[:, one] = src[:, other] = src[:, one] * scale
         weights[one] *= scale
         weights[other] = -weights[one]
-        bias = (state.standard_normal(columns) / 256).astype(output_type(shape).numpy)
-        type_ = input_type(shape).numpy
-        yield Operands(src.astype(type_), weights.astype(type_), bias if shape.has_bias else None)
+        bias = _rounded(state.standard_normal(columns) / 256, output_type(shape))
+        src, weights = _rounded(src, input_type(shape)), _rounded(weights, input_type(shape))
+        yield Operands(src, weights, bias if shape.has_bias else None)
+
+
+def _rounded(values: np.ndarray, type_: DType) -> np.ndarray:
+    """Only some releases of ml_dtypes round f64 to its types by way of f32, so this always does."""
+    return values.astype(np.float16 if type_ == DType.F16 else np.float32).astype(type_.numpy)
 
 
 def _repeated(lines: np.ndarray, count: int, batch: int, is_along_k: bool) -> np.ndarray:
