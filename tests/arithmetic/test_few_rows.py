@@ -33,7 +33,7 @@ def expected(src, weights, levels, bias=None):
     return np.array([summed(a, b, FMA, levels, {"bias": bias}, None) for a, b in pairs])
 
 
-@pytest.mark.parametrize("seed", seeds(40, 400))
+@pytest.mark.parametrize("seed", seeds(30, 300))
 def test_random_orders_types_and_layouts(seed, cpu_paths):
     rng = np.random.default_rng(seed)
 
@@ -43,12 +43,14 @@ def test_random_orders_types_and_layouts(seed, cpu_paths):
     def matrix(*shape):
         values = rng.standard_normal(shape).astype(type_)
         along_k = values.mT.copy().mT
-        return pick(values, values, along_k, along_k, np.repeat(values, 2, -1)[..., ::2])
+        backwards = along_k[..., ::-1].mT.copy().mT[..., ::-1]
+        spaced = np.repeat(values, 2, -1)[..., ::2]
+        return pick(values, values, along_k, along_k, along_k, backwards, spaced)
 
     type_ = pick(np.float32, np.float32, np.float16, ml_dtypes.bfloat16, ">f4")
-    few, many = pick(1, 1, 1, 2, 3, 7, 16), pick(1, 5, 32, 77, 300)
+    few, many = pick(1, 1, 1, 1, 2, 3, 7, 32), pick(1, 5, 32, 77, 300)
     (m, n), k = pick((few, many), (few, many), (many, few)), pick(3, 64, 80, 333, 512, 1100)
-    threads, run = pick(2, 4, 16, 16, 32, 64), pick(1, 1, 1, 3, 4, 64)
+    threads, run = pick(2, 4, 16, 16, 32, 64), pick(1, 1, 1, 2, 3, 4, 37, 64)
     levels = pick(
         tree(threads, run),
         (Level(parts=threads, chunk=run, onto=pick("nothing", "zero")),),

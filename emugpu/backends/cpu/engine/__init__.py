@@ -10,7 +10,8 @@
 - `reduction` runs the reduction program, and `combine` adds up its partial sums.
 - `epilogue` finishes and stores the results. `operands` reads scales, zero points and biases.
 - `gemv_k_blocks` runs several launches of a GEMV in one pass over the weights.
-- `chains` replaces `macro_tile` where a few rows each have many partial sums.
+- `chains` replaces `macro_tile` where a few rows each have many partial sums, as
+  `chain_schedule` decides.
 - `stepper` offers the same operations one at a time, for checked mode.
 - `cache_keys` makes the keys of the cache of calls.
 """

@@ -4,7 +4,8 @@ threadpoolctl finds the thread pool by this module's file name.
 """
 
 from .binding cimport StoredArithmetic, StoredLaunches
-from .chains cimport run_chains, schedule_chains
+from .chain_schedule cimport schedule_chains
+from .chains cimport run_chains
 from .gemv_k_blocks cimport launches_in_one_pass, run_k_blocks
 from .interrupts cimport Interrupts, check_signals
 from .isa cimport chosen_kernels

@@ -3,6 +3,7 @@
 from libc.math cimport INFINITY, signbit
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport qsort
+from libc.string cimport memcpy
 
 from emugpu.plans.flatten cimport ACCUMULATE, INIT
 
@@ -16,7 +17,7 @@ from .native cimport (
     emu_words_read,
 )
 from .program cimport StoredProgram
-from .records cimport NONE, Chains, CombineRule, Handover, Op, Program, ceil_div
+from .records cimport NONE, CombineRule, Handover, Op, Program, ceil_div
 
 
 cdef enum:
@@ -35,12 +36,13 @@ ctypedef struct Total:
 
 def add_chains(StoredProgram program, const int64_t[::1] k_indices):
     """Add the tables, unless the program is one chain, has scales, or is too long."""
-    cdef Chains *chains = &program.record.chains
     cdef Py_ssize_t size = program.record.summary.positions, at
     if program.record.summary.op_count == 1 or program.record.summary.scaled_combines:
         return
     if not 0 < size <= MOST_POSITIONS:
         return
+    cdef Chains *chains = <Chains *>program.allocate(sizeof(Chains))
+    program.record.chains, chains.owner = chains, <void *>program
     cdef int32_t *indices = <int32_t *>program.allocate(4 * (size + EMU_READ_AHEAD))
     for at in range(size):
         indices[at] = at if k_indices is None else k_indices[at]
@@ -48,7 +50,6 @@ def add_chains(StoredProgram program, const int64_t[::1] k_indices):
     cdef bytearray scratch = bytearray(4 * size)
     list_chains(program, <int32_t *><char *>scratch)
     list_sweeps(program, <int32_t *><char *>scratch)
-    cut_into_panels(program)
     list_additions(program)
     chains.handover = choose_handover(chains, 0.125)
     chains.lone_handover = choose_handover(chains, 1)
@@ -56,7 +57,7 @@ def add_chains(StoredProgram program, const int64_t[::1] k_indices):
 
 cdef int list_chains(StoredProgram program, int32_t *chain_at) except -1:
     """Number the chains, empty ones last, and write the chain of each k index to `chain_at`."""
-    cdef Chains *chains = &program.record.chains
+    cdef Chains *chains = program.record.chains
     cdef const Op *ops = program.record.ops
     cdef Py_ssize_t index, at, count = 0, op_count = program.record.summary.op_count
     cdef int32_t number = 0
@@ -99,10 +100,11 @@ cdef Sweep sweep_from(const int32_t *chain_at, int32_t k, int32_t size, int32_t 
 
 
 cdef int list_sweeps(StoredProgram program, const int32_t *chain_at) except -1:
-    cdef Chains *chains = &program.record.chains
+    cdef Chains *chains = program.record.chains
     cdef int32_t size = program.record.summary.positions, k = 0, started = 0
     cdef Py_ssize_t count = 0, most = size // 8 + 4
-    cdef Sweep *sweeps = <Sweep *>program.allocate((most + 1) * sizeof(Sweep))
+    cdef bytearray memory = bytearray((most + 1) * sizeof(Sweep))
+    cdef Sweep *sweeps = <Sweep *><char *>memory
     while k < size and count < most:
         sweeps[count] = sweep_from(chain_at, k, size, started)
         measure_sweep(chains, &sweeps[count], size)
@@ -112,7 +114,9 @@ cdef int list_sweeps(StoredProgram program, const int32_t *chain_at) except -1:
     if started < chains.count:  # the empty ones
         sweeps[count], count = Sweep(started, chains.count - started, 0, 1, 0, True), count + 1
     if k == size:
-        chains.sweeps, chains.sweep_count = sweeps, count
+        size = count * sizeof(Sweep)
+        chains.sweeps = <Sweep *>memcpy(program.allocate(size), sweeps, size)
+        chains.sweep_count = count
     return 0
 
 
@@ -127,9 +131,10 @@ cdef void measure_sweep(Chains *chains, const Sweep *sweep, Py_ssize_t size) noe
         )
 
 
-cdef int cut_into_panels(StoredProgram program) except -1:
-    """A counting sort of the pieces by panel: count them, and then place them."""
-    cdef Chains *chains = &program.record.chains
+cdef int cut_into_panels(Chains *chains) except -1:
+    """Sort the pieces by panel: count them, and then place them. This table is the largest, and
+    most layouts do without it."""
+    cdef StoredProgram program = <StoredProgram>chains.owner
     cdef Py_ssize_t panel, panels = ceil_div(program.record.summary.positions, EMU_PANEL_DEPTH)
     cdef int32_t *starts = <int32_t *>program.allocate(4 * (panels + 2))
     place_pieces(chains, starts + 2, NULL)
@@ -137,7 +142,7 @@ cdef int cut_into_panels(StoredProgram program) except -1:
         starts[panel + 2] += starts[panel + 1]
     cdef Piece *pieces = <Piece *>program.allocate(starts[panels + 1] * sizeof(Piece))
     place_pieces(chains, starts + 1, pieces)
-    chains.by_panel, chains.panel_starts = pieces, starts
+    chains.panel_starts, chains.by_panel = starts, pieces
     return 0
 
 

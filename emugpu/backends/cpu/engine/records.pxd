@@ -134,10 +134,11 @@ ctypedef struct Chains:
     # The same program in two phases, for `chains.pyx`; `kernels.h` describes its tables. Chains are
     # numbered by their first k index, and each has the slot of that number. A level that does more
     # than add has a slot of its own after those.
-    Py_ssize_t count, slots, result  # `count` is 0 if the program has no such form
+    Py_ssize_t count, slots, result
+    void *owner  # the `StoredProgram`
     const int32_t *k_indices
     const Piece *whole  # one for each chain
-    const Piece *by_panel  # cut at the multiples of EMU_PANEL_DEPTH
+    const Piece *by_panel  # cut at multiples of EMU_PANEL_DEPTH; NULL until it is first needed
     const int32_t *panel_starts  # where each panel begins in `by_panel`, and the last one ends
     const Sweep *sweeps  # NULL if there would be too many
     const Addition *additions
@@ -150,7 +151,7 @@ ctypedef struct Chains:
 
 ctypedef struct Program:
     Summary summary
-    Chains chains
+    Chains *chains  # NULL if the program has no such form
     const Op *ops
     const Run *runs  # followed by a sentinel at the last position
     const CombineRule *rules

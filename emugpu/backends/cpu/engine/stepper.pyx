@@ -124,7 +124,7 @@ cdef class Stepper:
         return sums
 
     def combine(self, StoredProgram program, int op, sums, partial, Py_ssize_t batch, i, j, k):
-        """Add `partial` to `sums` by the rule of one of the program's ops, with the scales at index k."""
+        """Add `partial` to `sums` as one of the program's ops says, with the scales at index k."""
         cdef const CombineRule *how = rule_of(program, op)
         cdef cnp.ndarray wide_sums = self.padded(sums), wide_partial = self.padded(partial)
         cdef Block x = block_of(wide_partial)

@@ -3,7 +3,7 @@
 enum { PIECE_ROWS = 3, PIECE_VECTORS = LANES < 16 ? 4 : 2 };
 enum { PIECE_SUMS = PIECE_ROWS * PIECE_VECTORS };
 
-/* Accumulate one piece into a register tile at (row, lane). */
+/* Accumulate a piece into the tile at (row, lane). With `streams`, b is read in place. */
 INLINE void piece_tile(const emu_chain_strip *strip, emu_piece piece, ptrdiff_t row, ptrdiff_t lane,
                        const int rows, const int vectors, const int type, const int streams) {
     const ptrdiff_t size = emu_itemsize(type), pitch = strip->pitch, b_pitch = strip->b.row;
@@ -11,9 +11,10 @@ INLINE void piece_tile(const emu_chain_strip *strip, emu_piece piece, ptrdiff_t 
     const emu_word *a = strip->a + row * strip->a_pitch;
     const char *b = strip->b.data + lane * size;
     const int prefetched = streams ? vectors * LANES * (int)size : 0;
-    /* Prefetch along each row, and near its end the start of a later one. */
-    const int stays = (strip->lanes - lane) * size > 4 * NEAR_WORDS && strip->lanes > 2 * NEAR_WORDS;
-    const ptrdiff_t back = strip->lanes > 2 * NEAR_WORDS ? strip->lanes * size - 4 * NEAR_WORDS : 0;
+    /* Prefetch along a long row, and near its end the start of a later one. */
+    const int is_long = strip->lanes > 2 * NEAR_WORDS;
+    const int stays = is_long && (strip->lanes - lane) * size > 4 * NEAR_WORDS;
+    const ptrdiff_t back = is_long ? strip->lanes * size - 4 * NEAR_WORDS : 0;
     vec sums[PIECE_SUMS];
     UNROLL for (int e = 0; e < rows * vectors; e++)
         sums[e] = piece.starts ? vec_broadcast(0.0f)
@@ -25,7 +26,8 @@ INLINE void piece_tile(const emu_chain_strip *strip, emu_piece piece, ptrdiff_t 
                                      : strip->k_indices[at + EMU_READ_AHEAD] * b_pitch - back;
         UNROLL for (int byte = 0; byte < prefetched; byte += 64) prefetch(b, next + byte);
         vec a_values[PIECE_ROWS];
-        UNROLL for (int r = 0; r < rows; r++) a_values[r] = vec_broadcast(a[r * strip->a_pitch + k]);
+        UNROLL for (int r = 0; r < rows; r++)
+            a_values[r] = vec_broadcast(a[r * strip->a_pitch + k]);
         UNROLL for (int v = 0; v < vectors; v++) {
             vec b_value = vec_widen(from + v * LANES * size, type, 0);
             UNROLL for (int r = 0; r < rows; r++)
@@ -58,11 +60,13 @@ INLINE void piece_lanes(const emu_chain_strip *strip, emu_piece piece, const int
     for (; lane < strip->lanes; lane += LANES) piece_rows(strip, piece, lane, 1, type, streams);
 }
 
+/* A few rows of b at a time go across all the lanes, so that they are read as long streams. */
 INLINE void stream_pieces(const emu_chain_strip strip, const emu_piece *pieces, ptrdiff_t count,
                           const int type) {
     for (const emu_piece *whole = pieces; whole < pieces + count; whole++)
         for (emu_piece piece = *whole; piece.starts || piece.begin < whole->end; piece.starts = 0) {
-            piece.end = whole->end - piece.begin > EMU_READ_AHEAD ? piece.begin + EMU_READ_AHEAD : whole->end;
+            piece.end = piece.begin + EMU_READ_AHEAD;
+            if (piece.end > whole->end) piece.end = whole->end;
             piece_lanes(&strip, piece, type, 1);
             piece.begin = piece.end;
         }
