@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from .chain_tables cimport cut_into_panels
-from .native cimport EMU_PANEL_LANES, EMU_bf16, EMU_f16, EMU_f32, View, emu_itemsize
+from .native cimport EMU_PANEL_LANES, EMU_bf16, EMU_f16, EMU_f32, View, emu_itemsize, emu_read_flag
 from .records cimport (
     BUFFER_WORDS,
     BUFFERS,
@@ -98,7 +98,7 @@ cdef int schedule_chains(Task *task, int threads) except -1 nogil:
     if schedule.a_words + schedule.b_words > room:
         return False
     cdef bint fits = schedule.method == BY_WHOLE_CHAINS and lanes % LANE_UNIT == 0
-    if chains.by_panel == NULL and schedule.method != BY_SWEEPS and not fits:
+    if schedule.method != BY_SWEEPS and not fits and not emu_read_flag(&chains.has_panels):
         with gil:
             cut_into_panels(chains)
     return True

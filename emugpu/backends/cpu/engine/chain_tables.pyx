@@ -13,6 +13,7 @@ from .native cimport (
     Addition,
     Piece,
     Sweep,
+    emu_raise_flag,
     emu_reach,
     emu_words_read,
 )
@@ -143,6 +144,7 @@ cdef int cut_into_panels(Chains *chains) except -1:
     cdef Piece *pieces = <Piece *>program.allocate(starts[panels + 1] * sizeof(Piece))
     place_pieces(chains, starts + 1, pieces)
     chains.panel_starts, chains.by_panel = starts, pieces
+    emu_raise_flag(&chains.has_panels)
     return 0
 
 

@@ -138,8 +138,9 @@ ctypedef struct Chains:
     void *owner  # the `StoredProgram`
     const int32_t *k_indices
     const Piece *whole  # one for each chain
-    const Piece *by_panel  # cut at multiples of EMU_PANEL_DEPTH; NULL until it is first needed
+    const Piece *by_panel  # cut at multiples of EMU_PANEL_DEPTH
     const int32_t *panel_starts  # where each panel begins in `by_panel`, and the last one ends
+    int has_panels  # Those two are built when first needed, while other calls may be running.
     const Sweep *sweeps  # NULL if there would be too many
     const Addition *additions
     Py_ssize_t sweep_count, addition_count

@@ -31,8 +31,8 @@ static inline ptrdiff_t emu_fetch_increment(ptrdiff_t *next) {
     return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
 }
 
-static inline int emu_read_flag(const int *flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
-static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
+static inline int emu_read_flag(const int *flag) { return __atomic_load_n(flag, __ATOMIC_ACQUIRE); }
+static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELEASE); }
 
 /* Each thread keeps its scratch memory between calls, since faulting in new pages is slow.
  * Borrowing returns NULL if memory runs out. */
