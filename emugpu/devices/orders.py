@@ -15,7 +15,7 @@ from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import span
 
-MOST_LEVELS = 16
+MOST_LEVELS, MOST_BUFFERS = 16, 1024
 AMONG_PARTITIONS = ("in_first_partition", "after_first_partition")
 """The places of a bias that is added before the second split-K partition is."""
 
@@ -30,6 +30,7 @@ class SplitKLevel:
 
     Without `parts`, each chunk is a partition. Uneven partitions have no `chunk`, and begin `at`
     the listed k indices. Each partial sum is rounded to `stored_as`, and they are added in `type`.
+    `buffers` and `last_leads` change the order of those additions, as in a plan's `Level`.
     """
 
     chunk: _Size | None = None
@@ -37,6 +38,8 @@ class SplitKLevel:
     at: tuple[_Size, ...] = ()
     stored_as: _SumType = "f32"
     type: _SumType = "f32"
+    buffers: Annotated[int, Between(1, MOST_BUFFERS)] = 1
+    last_leads: bool = False
 
 
 class OrderKey(NamedTuple):

@@ -113,6 +113,7 @@ def _levels(order: MeasuredOrder, bias: str) -> tuple[Level, ...]:
 def level_of(cut: SplitKLevel) -> Level:
     stored_as = None if cut.stored_as == "f32" else DType(cut.stored_as)
     parts: Any = {"cuts": cut.at} if cut.at else {"parts": cut.parts, "chunk": cut.chunk}
+    parts |= {"buffers": cut.buffers, "last_leads": cut.last_leads}
     return Level(**parts, stored_as=stored_as, type=DType(cut.type))
 
 

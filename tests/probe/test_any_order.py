@@ -65,6 +65,7 @@ class Case:
             {"at": self.pick([1], [5, 32, 33], [40, 2**40])},
         )
         narrow = ("f32", "f32", "f32", "f16", "bf16")
+        parts |= {"buffers": self.pick(1, 1, 1, 2, 1024), "last_leads": self.rng.random() < 0.2}
         return parts | {"type": self.pick(*narrow), "stored_as": self.pick(*narrow)}
 
     def values(self, shape, type_):
@@ -127,8 +128,8 @@ def expected(order, src, weights, options):
         factors=[order.factors] * 2,
     )
     levels = [
-        Level(chunk=x.chunk, parts=x.parts, cuts=x.at or None, stored_as=x.stored_as, type=x.type)
-        for x in order.cuts
+        Level(**{name: x for name, x in vars(cut).items() if name != "at"}, cuts=cut.at or None)
+        for cut in order.cuts
     ]
     if place == "in_first_partition":
         levels.insert(1, Level(parts=1, onto="bias"))

@@ -104,7 +104,11 @@ def narrowed(a, b):
     return chain(*(each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (a, b)))
 
 
-@pytest.mark.parametrize("function", [chain, tree, uneven, narrowed])
+def unfused(a, b):
+    return np.cumsum(a[:, :, None] * b, axis=1)[:, -1]
+
+
+@pytest.mark.parametrize("function", [chain, tree, uneven, narrowed, unfused])
 def test_orders_written_in_numpy_and_their_device_file(function, rng, tmp_path):
     found = emugpu.probe(function, 96, 100, 2, np.float32)
     assert_reproduces(found, function, (96, 100, 2), np.float32, rng)
@@ -135,7 +139,6 @@ def one_output_off(a, b):
     [
         one_output_off,
         lambda a, b: (a.astype(np.float64) @ b).astype(np.float32),
-        lambda a, b: np.cumsum(a[:, :, None] * b, axis=1)[:, -1],  # rounds each product
         lambda a, b: chain(a[:, ::-1], b[::-1]),
         lambda a, b: np.zeros((len(a), b.shape[1]), np.float32),
     ],

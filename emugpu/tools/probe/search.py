@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from emugpu.api.matmul import matmul
 from emugpu.devices.device import Device
 from emugpu.devices.files import DeviceLike, as_device, presets
-from emugpu.devices.orders import AMONG_PARTITIONS, MeasuredOrder
+from emugpu.devices.orders import AMONG_PARTITIONS, MOST_LEVELS, MeasuredOrder, SplitKLevel
 from emugpu.devices.units import UNITS, Adder
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import in_default_float_mode
@@ -21,6 +22,7 @@ from emugpu.reports.order_report import order_text
 from emugpu.tools.bits import bits_differ
 from emugpu.tools.probe.crafted_sums import LARGE, SumCrafter
 from emugpu.tools.probe.instruction import instruction_candidates, with_underflow
+from emugpu.tools.probe.short_tile import TILES
 from emugpu.tools.probe.split_k import SplitKSearch
 from emugpu.tools.probe.subject import NotExplained, Subject
 
@@ -107,13 +109,13 @@ def examine(subject: Subject, base: Device | None, seed: int = 0) -> Finding:
 
     notes, foreseen = _Notes(), base is not None and not _mismatch_rate(base, subject, cases)
     for order in _orders(subject, rng, notes):
-        places = ("last", "after_rounding", "first", *AMONG_PARTITIONS * bool(order.cuts))
-        for place in places if subject.has_bias else ("none",):
-            placed = replace(order, bias=place)
-            found = with_order(base or _preset_for(order), placed)
-            if not (wrong := _mismatch_rate(found, subject, cases)):
-                return Finding(True, subject.calls, "", found, placed, order.adder, foreseen)
-        missed = f"{wrong:.2%} of random sums differ from the order that fits the crafted sums"
+        wrong = [1.0]
+        for variant in _variants(order, subject.has_bias):
+            found = with_order(base or _preset_for(order), variant)
+            wrong.append(_mismatch_rate(found, subject, cases))
+            if not wrong[-1]:
+                return Finding(True, subject.calls, "", found, variant, order.adder, foreseen)
+        missed = f"{min(wrong):.2%} of random sums differ from the order that fits the crafted sums"
         notes.failures.append(f"{missed} ({order_text(order)})")
     if base is not None and foreseen:
         reason = f"the same bits as {base.name}"
@@ -165,6 +167,19 @@ def _orders(subject: Subject, rng: np.random.Generator, notes: _Notes) -> Iterat
             yield order if guess is first else with_underflow(order, subject, rng)
         except NotExplained as error:
             notes.failures.append(str(error))
+
+
+def _variants(order: MeasuredOrder, has_bias: bool) -> Iterator[MeasuredOrder]:
+    """`order`, with each choice that the crafted sums may leave open."""
+    orders = [order]
+    if order.adder is not None and order.cuts:  # few of them end in the last partition's first tile
+        orders += [replace(order, first_tile=tile) for tile in TILES if tile != order.first_tile]
+    elif order.adder is None and order.src == "f32" and len(order.cuts) < MOST_LEVELS:
+        # Their products are exact, so they cannot show that each is rounded on its own.
+        orders.append(replace(order, cuts=(*order.cuts, SplitKLevel(chunk=1))))
+    places = ("last", "after_rounding", "first", *AMONG_PARTITIONS * bool(order.cuts))
+    for each, place in product(orders, places if has_bias else ("none",)):
+        yield replace(each, bias=place)
 
 
 def _require_same_order_everywhere(subject: Subject, rng: np.random.Generator) -> None:

@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 
-from emugpu.devices.orders import MOST_LEVELS, MeasuredOrder, SplitKLevel
+from emugpu.devices.orders import MOST_BUFFERS, MOST_LEVELS, MeasuredOrder, SplitKLevel
 from emugpu.tools.probe.crafted_sums import SumCrafter
 from emugpu.tools.probe.short_tile import TILES
 from emugpu.tools.probe.subject import NotExplained, ProbedSums, mismatches
@@ -22,6 +22,7 @@ Levels = tuple[SplitKLevel, ...]
 
 _FIRST_SUMS, _SUMS_PER_ROUND, _MAX_REPAIRS, _BEAM_WIDTH = 192, 64, 40, 2
 _MAX_EFFORT = 2**24  # emulated k elements, summed over all the guesses tried
+_EFFORT_OF_PLAN = 2**9  # what planning a guess costs, in the same unit
 
 
 class SplitKSearch:
@@ -122,7 +123,7 @@ class SplitKSearch:
         assert self._sums is not None
         # Dropping the zeros at the end would change the length of a short first tile.
         sizes = {x: self._k if x.first_tile > 1 else min(length, self._k) for x in guesses}
-        self._effort += sum(sizes.values())
+        self._effort += sum(sizes.values()) + _EFFORT_OF_PLAN * len(sizes)
         if self._effort > _MAX_EFFORT:
             raise NotExplained("none of the many split-K orders tried reproduces all its sums")
         sums = {k: self._sums.subset(chosen, k) for k in set(sizes.values())}
@@ -135,6 +136,7 @@ def _levels_with_boundary(order: MeasuredOrder, start: int, k: int, size: int) -
     narrow = [order.dst] * (order.dst in ("f16", "bf16"))
     sums = "f16" if order.accumulator == "f16" else "f32"
     combine_types = list(product(["f32", *narrow], dict.fromkeys([sums, "f32", *narrow])))
+    yield from _regrouped(cuts, start)
     for depth in range(len(cuts) + 1):
         place = int(np.searchsorted(indices, start))  # counted within this level's k range
         outer, inner = cuts[:depth], cuts[depth:]
@@ -149,6 +151,21 @@ def _levels_with_boundary(order: MeasuredOrder, start: int, k: int, size: int) -
                 yield (*outer, cut, *inner[1:])
             parts = _partition_indices(inner[0], len(indices))
             indices = indices[parts == parts[min(place, len(indices) - 1)]]
+
+
+def _regrouped(cuts: Levels, start: int) -> Iterator[Levels]:
+    """Orders in which the chunk at `start` shows that several levels were misread."""
+    if not cuts or not (chunk := cuts[0].chunk) or start % chunk or start <= chunk:
+        return
+    count, buffers = start // chunk, cuts[0].parts or 1
+    if max(count, buffers) > MOST_BUFFERS:
+        return
+    # It is the last partition, and leads the buffers, as in cuBLAS's xmma kernels.
+    yield (SplitKLevel(chunk, count + 1, buffers=count // 2 + 1, last_leads=True),)
+    # It continues the first partition, as in `dot`, where only now a thread has two products.
+    inner = tuple(cut for cut in cuts if cut.chunk != chunk)
+    for threads in (inner, inner + inner[-1:]):
+        yield (SplitKLevel(chunk, count, buffers=buffers), *threads)
 
 
 def _level_edits(
