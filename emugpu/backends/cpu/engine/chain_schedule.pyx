@@ -108,7 +108,7 @@ cdef void choose_block(Schedule *schedule, const Chains *chains, Py_ssize_t room
     """Choose the lanes of a block. The area for b holds the slots, and then any sweeps' sums."""
     cdef Py_ssize_t rows = strip_rows(schedule), lanes = EMU_PANEL_LANES, rest = 0
     if schedule.method == BY_SWEEPS:
-        lanes = min(SWEPT_WORDS // (chains.count * rows), <Py_ssize_t>MOST_SWEPT_LANES)
+        lanes = min(SWEPT_WORDS // (swept_pitch(chains) * rows), <Py_ssize_t>MOST_SWEPT_LANES)
     elif schedule.method == BY_WHOLE_CHAINS:
         lanes = min(room // chains.slots, <Py_ssize_t>MOST_STREAMED_LANES) // rows
     lanes = max(lanes // LANE_UNIT, 1) * LANE_UNIT
