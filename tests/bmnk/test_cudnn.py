@@ -53,7 +53,9 @@ def expected(image, weights, arithmetic, block, width, stride=1, padding=0, **_)
     return sums.astype(image.dtype).reshape(*windows.shape[:3], -1).transpose(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize("order", ORDERS, ids=lambda each: each[0])
+@pytest.mark.parametrize(
+    "order", [pytest.param(x, id=x[0], marks=[pytest.mark.slow] * (x[6] != 32)) for x in ORDERS]
+)
 def test_each_kind_of_order_on_each_back_end(order, backend, rng):
     kernel, type_, options, *shapes, is_last, block, width = order
     image, weights = (rng.standard_normal(shape).astype(type_) for shape in shapes)
