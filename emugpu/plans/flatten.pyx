@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-from emugpu.errors import Unsupported
+from emugpu.errors import InvalidProblem, Unsupported
 
 cdef enum:
     MOST_PARTS = 1 << 20
@@ -23,6 +23,8 @@ def flatten(levels, size_k, first_tile, terms, arrival_order):
     `arrival_order(level, position, count)` lists the partitions of a level that races. A level with
     buffers is followed by one for the additions to each rank of them, which divides nothing.
     """
+    if first_tile < 1:
+        raise InvalidProblem(f"a reduction's first_tile is {first_tile}; expected at least 1")
     cdef Flattener flattener = Flattener(levels, size_k, first_tile, terms, arrival_order)
     flattener.divide(0, size_k, 0)
     table = np.asarray(flattener.table[: flattener.count])
@@ -60,6 +62,10 @@ cdef class Division:
         self.level, self.cuts, self.races = level, level.cuts, level.race != "none"
         self.parts, self.chunk, self.multiple = level.parts or 0, level.chunk or 0, level.multiple
         self.unroll, self.step, self.least = level.remainder or (1, 1, 0)
+        edges = [0, *(self.cuts or ())]
+        least = min(self.multiple, self.unroll, self.step, level.buffers)
+        if least < 1 or min(self.parts, self.chunk) < 0 or edges != sorted(edges):
+            raise InvalidProblem(f"{level} needs positive sizes, and cuts in ascending order")
         self.has_buffers, self.edges = level.has_buffers, np.zeros(64, np.int64)
 
     cdef int add_part(self, int64_t end) except -1:

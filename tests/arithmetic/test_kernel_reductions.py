@@ -16,11 +16,13 @@ from emugpu.api.execution import prepare_plan
 from emugpu.api.options import resolve_options
 from emugpu.api.request import collect
 from emugpu.devices.files import as_device
+from emugpu.errors import InvalidProblem
 from emugpu.planning.instructions import plan_arithmetic
 from emugpu.planning.opencl.tensor_cores import tensor_reduction
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import matrix_dot, vector_dot
 from emugpu.plans.reduction import Level, Reduction
+from emugpu.plans.reduction_program import program_of
 from emugpu.problem.dtypes import DType
 from emugpu.reports.arithmetic_report import arithmetic_fields
 
@@ -96,3 +98,17 @@ def test_the_error_is_within_both_bounds(words):
 @EACH_ORDER
 def test_the_report_words_it_once(words):
     assert "; ".join(arithmetic_fields(case(words)[0]).values()).count(words) == 1
+
+
+@pytest.mark.parametrize(
+    "reduction",
+    [
+        Reduction(K, (Level(cuts=(9, 5)),)),
+        Reduction(K, (Level(chunk=-1),)),
+        Reduction(K, (Level(parts=2, multiple=0),)),
+        Reduction(K, first_tile=0),
+    ],
+)
+def test_a_reduction_that_does_not_divide_k_is_refused(reduction):
+    with pytest.raises(InvalidProblem, match=r"positive sizes|at least 1"):
+        program_of(Arithmetic(FMA, reduction), K)
