@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -62,8 +62,7 @@ def read_limited(path: Path, limit: int) -> bytes:
     return bytes(content)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> AbstractContextManager[BinaryIO]:
     """Open a file that atomically replaces `path` if the `with` block raises no exception.
 
     An unwritable path fails on entry, before any work is done. The content is buffered in an
@@ -71,6 +70,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     device or a pipe is written to instead of replaced.
     """
     sys.audit(OUTPUT_EVENT, path)
+    return updating(path)
+
+
+@contextmanager
+def updating(path: Path) -> Iterator[BinaryIO]:
+    """Like `replacing`, for a file that a command is meant to read and to write several times."""
     is_stream = path.exists() and not path.is_file() and not path.is_dir()
     if str(path) == STANDARD_OUTPUT or is_stream:
         with path.open("wb") if is_stream else nullcontext(sys.stdout.buffer) as stream:

@@ -11,6 +11,7 @@ from emugpu.devices.architecture import Architecture, architectures
 from emugpu.devices.constants import RANGES, Calibration, Constants
 from emugpu.devices.fields import Between, as_choice, as_fields, as_text, check_fields
 from emugpu.devices.orders import MeasuredOrder, as_orders
+from emugpu.devices.survey import Survey, as_survey
 from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem
 from emugpu.problem.post_ops import as_integer
@@ -26,7 +27,7 @@ class Device:
     fields can change the result's bits. `unit` names the matrix unit, or is "none". `orders` are
     the orders of summation that `emugpu.probe` found, each for one problem. `memory_gb` is the size
     of the GPU's own memory in GiB, or None if it shares the CPU's or the size is unknown. `survey`
-    names the card whose recorded cuBLAS choices are used to predict split-K.
+    holds cuBLAS's choices of kernel on this card, or names a card whose survey comes with emugpu.
 
     An argument that is left out takes the architecture's default. `provenance` says whether each
     number was measured, fitted or assumed; a number without an entry is assumed.
@@ -47,7 +48,7 @@ class Device:
     integrated: bool
     orders: Annotated[tuple[MeasuredOrder, ...], as_orders]
     memory_gb: Annotated[float, Between(0.01, 1e6)] | None
-    survey: Annotated[str, ("h100", "h200")] | None
+    survey: Annotated[Survey | str, as_survey] | None
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Device:
         integrated: bool | None = None,
         orders: Iterable[MeasuredOrder | Mapping[str, Any]] = (),
         memory_gb: float | None = None,
-        survey: str | None = None,
+        survey: Survey | Mapping[str, Any] | str | None = None,
     ) -> None:
         given = locals().copy()
         architecture = architectures()[as_choice(arch, "arch", list(architectures()))]

@@ -7,7 +7,7 @@ import json
 import os
 from collections import Counter
 from dataclasses import asdict, fields, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.fields import as_fields
 from emugpu.devices.migrations import device_from_format_1
 from emugpu.devices.orders import order_json
+from emugpu.devices.survey import Survey, survey_json
 from emugpu.errors import InvalidProblem
 from emugpu.system import read_limited
 
@@ -82,9 +83,15 @@ def _with_library(device: Device, library: str) -> Device:
 def read_device(path: Path) -> Device:
     content = read_limited(path, _MOST_BYTES)
     try:
-        return _parse(json.loads(content, object_pairs_hook=_reject_repeated_keys))
+        return _device_in(content)
     except (ValueError, RecursionError) as error:
         raise InvalidProblem(f"device file {path}: {error}") from None
+
+
+@lru_cache(maxsize=4)
+def _device_in(content: bytes) -> Device:
+    """Cached, since each call that names the file reads it, and a survey is slow to check."""
+    return _parse(json.loads(content, object_pairs_hook=_reject_repeated_keys))
 
 
 def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -95,7 +102,10 @@ def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def device_json(device: Device) -> dict[str, Any]:
-    content = {"format_version": FORMAT_VERSION, "name": device.name} | asdict(device)
+    content = {"format_version": FORMAT_VERSION, "name": device.name}
+    content |= asdict(replace(device, survey=None))
+    survey = device.survey
+    content["survey"] = survey_json(survey) if isinstance(survey, Survey) else survey
     content["orders"] = [order_json(order) for order in device.orders] or None
     arch = device.architecture
     usual = {"unit": arch.unit, "integrated": arch.integrated}

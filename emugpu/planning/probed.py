@@ -18,7 +18,7 @@ from emugpu.devices.orders import (
     key_of,
     layout_of,
 )
-from emugpu.planning.cublas.split_k import is_aligned
+from emugpu.planning.cublas.shapes import is_aligned
 from emugpu.planning.epilogue import finishing_steps
 from emugpu.planning.generic_tiles import generic_tiles
 from emugpu.planning.library import Library

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 EvidenceLevel = Literal["measured", "predicted", "published", "modelled", "assumed"]
+Doubt = tuple[EvidenceLevel, str]
+"""The level to which a doubt lowers the evidence, and its note."""
+
 _STRONGEST_FIRST = get_args(EvidenceLevel)
 
 

@@ -28,6 +28,7 @@ class Plan:
     are no launches: the problem is planned again when its sizes are known. `requested` is the
     strategy that the user gave, and `forced` says whether it fixed the tiles. `why` explains the
     choice of tiles or split-K. `kernel` is set in a plan that was made for the OpenCL back end.
+    `library_kernel` names the kernel of cuBLAS or cuDNN that the plan stands for.
     """
 
     problem: Problem
@@ -45,6 +46,7 @@ class Plan:
     requested: Strategy | None = None
     selection: Selection | None = field(default=None, compare=False)
     kernel: OpenClKernel | None = None
+    library_kernel: str | None = None
 
     @property
     def gemm(self) -> GemmDesc:

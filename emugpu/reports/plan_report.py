@@ -85,6 +85,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "device": plan.device.name,
         "target": plan.target.name,
         "impl": plan.impl,
+        "library_kernel": plan.library_kernel,
         "declined": plan.declined,
         "for_nocopy": _remedies(plan),
         "strategy": asdict(plan.strategy),

@@ -38,8 +38,9 @@ def _kernel(plan: Plan) -> str:
         return "the library runs the kernel that `emugpu probe` measured"
     if "." in plan.impl:  # such as aten.int4mm, which bypasses the library
         return f"PyTorch runs the {plan.impl} kernel"
-    if plan.impl == "cudnn":
-        return plan.why
+    if plan.library_kernel is not None:
+        runs = "runs" if plan.evidence.level == "measured" else "is likely to run"
+        return f"{'cuDNN' if plan.impl == 'cudnn' else library} {runs} {plan.library_kernel}"
     if plan.impl == plan.device.library:
         return f"{library} runs a GEMM kernel"
     if plan.impl.startswith("ref_"):

@@ -130,7 +130,7 @@ class _ToleranceChecker:
     def _unsplit_result(self) -> np.ndarray | None:
         """The result without split-K, for a tensor core that truncates. Its error differs."""
         plan, adder = self._plan, self._plan.arithmetic.dot.adder
-        if adder is None or adder.final != "zero" or (plan.strategy.split_k or 1) == 1:
+        if adder is None or adder.final != "zero" or plan.strategy.split == "none":
             return None
         return self._emulate(replan(replace(plan, requested=Strategy(split_k=1)), plan.problem))
 

@@ -60,8 +60,8 @@ def test_bad_devices(name, error, message):
 @pytest.mark.parametrize(
     ("plan", "level", "note"),
     [
-        (lambda: linear(24, 5000, 1000), "predicted", "cuBLAS may split k here"),
-        (lambda: linear(64, 512, 512, "f32"), "predicted", "cuBLAS may split k here"),
+        (lambda: linear(24, 5000, 1000), "predicted", "the kernel is predicted"),
+        (lambda: linear(65, 512, 512, "f32"), "predicted", "the kernel is predicted"),
         (lambda: linear(64, 512, 512, "f32", strategy=ONE_CHAIN), "predicted", "cannot switch"),
         (
             lambda: linear(64, 512, 512, strategy=emugpu.Strategy(split_k=2)),
@@ -69,10 +69,13 @@ def test_bad_devices(name, error, message):
             "strategy",
         ),
         (lambda: linear(64, 512, 512, out=result(1, 64)), "predicted", "column-major"),
-        (lambda: linear(64, 512, 512, out=result(515, 1)), "assumed", "multiples of 16 bytes"),
+        (lambda: linear(64, 512, 512, out=result(515, 1)), "predicted", "padded"),
         (lambda: linear(None, 512, 512), "predicted", "not known yet"),
-        (lambda: linear(64, 515, 512), "assumed", "multiples of 16 bytes"),
-        (lambda: linear(4, 520, 512, "f32"), "assumed", "interleaved"),
+        (lambda: linear(64, 515, 512), "predicted", "the kernel is predicted"),
+        (lambda: linear(64, 515, 512, strategy=ONE_CHAIN), "assumed", "multiples of 16 bytes"),
+        (lambda: linear(64, 515, 512, device="a100"), "assumed", "multiples of 16 bytes"),
+        (lambda: linear(4, 520, 512, "f32", device="a100"), "assumed", "interleaved"),
+        (lambda: linear(4, 2**18, 8, "f32"), "predicted", "no shape this large"),
         (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "GEMV"),
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),
         (lambda: linear(64, 512, 512, "f16", accumulate="f16"), "predicted", "f16 accumulation"),

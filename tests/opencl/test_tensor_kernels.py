@@ -52,6 +52,7 @@ def launches_of(plan, dialect=DIALECT):
         ({"weights": "u4", "sizes": (1, 4096, 4096)}, "streamed"),
         ({"accumulate": "f16"}, "streamed"),
         ({"device": "b200", "type_": "f8_e4m3"}, "ordered"),
+        ({"sizes": (512, 1027, 512)}, "ordered"),  # CUTLASS takes its short k tile first
         ({"device": "a100"}, "ordered"),
         ({"device": "arc-b580"}, "ordered"),
     ],
@@ -68,7 +69,7 @@ def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
         ({"type_": "f32", "fpmath": "tf32"}, False),
         ({"weights": "u4", "sizes": (1, 4096, 4096), "tag": "ab"}, False),
         ({"strategy": Strategy(split_k=2, split_chunk=512)}, False),
-        ({"sizes": (512, 1027, 512)}, True),
+        ({"sizes": (512, 1027, 512), "strategy": Strategy(split_k=1)}, True),
         ({"type_": "f8_e4m3", "tag": "ab"}, True),
         ({"strategy": Strategy(split_k=2, split_chunk=64)}, True),
     ],

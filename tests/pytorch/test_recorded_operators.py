@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from seeds import seeds
 
 import emugpu
 from recorder import cases
@@ -59,6 +60,17 @@ def test_no_miss_is_called_measured(name, least_exact, least_measured):
     assert [line for is_exact, is_measured, line in found if is_measured > is_exact] == []
     assert sum(each[0] for each in found) >= least_exact
     assert sum(each[1] for each in found) >= least_measured
+
+
+@pytest.mark.parametrize("seed", seeds(0, 20))
+@pytest.mark.parametrize("card", ["h100", "h200"])
+def test_everyday_products_that_nothing_was_fitted_to(card, seed):
+    """A twentieth of them: `python -m recorder.everyday check` takes them all."""
+    for name, share, least in (("everyday_unseen", 90, 86), ("odd_widths", 45, 36)):
+        lines = recorded(f"{card}_{name}")[seed * share :][:share]
+        found = [(*outcome(line, card), line) for line in lines]
+        assert [line for is_exact, is_measured, line in found if is_measured > is_exact] == []
+        assert sum(is_exact for is_exact, _, _ in found) >= least
 
 
 @slow

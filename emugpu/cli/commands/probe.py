@@ -15,6 +15,7 @@ import emugpu
 from emugpu.cli.common import JsonOption, print_json
 from emugpu.cli.problem_options import problem_spec, takes_problem_options
 from emugpu.cli.progress import with_progress
+from emugpu.cli.surveying import DEFAULT_RANDOM_SHAPES, survey_card
 from emugpu.cli.whole_models import ModelOptions, is_model, workload_of
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, device_json
@@ -27,21 +28,36 @@ from emugpu.reports.plan_report import aligned
 from emugpu.system import import_extra, replacing
 from emugpu.tools.probe.pytorch import hardware_name, preset_named, torch_subject
 from emugpu.tools.probe.search import Finding, examine, with_order
+from emugpu.tools.survey.record import MOST_RANDOM_SHAPES
 
 
 @takes_problem_options
 def command(
     options: Mapping[str, str],
     problems: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="PROBLEM... | MODEL",
             help="Matmuls, such as 8x4096:4096x4096. Or a language model's config.json.",
         ),
-    ],
+    ] = None,
     place: Annotated[
-        str, typer.Option("--torch", metavar="cuda|xpu|cpu", help="PyTorch's device to probe.")
-    ],
+        str | None,
+        typer.Option("--torch", metavar="cuda|xpu|cpu", help="PyTorch's device to probe."),
+    ] = None,
+    survey: Annotated[
+        bool,
+        typer.Option("--survey", help="Learn cuBLAS's kernel for every shape, in a few minutes."),
+    ] = False,
+    random_shapes: Annotated[
+        int | None,
+        typer.Option(
+            "--random-shapes",
+            min=0,
+            max=MOST_RANDOM_SHAPES,
+            help=f"--survey: how many, besides those of common models [{DEFAULT_RANDOM_SHAPES}].",
+        ),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The device file to write.")
     ] = None,
@@ -65,9 +81,24 @@ def command(
 
     With --output, write a device file that reproduces those bits.
     """
+    if survey:
+        place = place or "cuda"
+        if output is None or place.partition(":")[0] != "cuda":
+            raise InvalidProblem("--survey needs --output, and works only with --torch cuda")
+    elif random_shapes is not None:
+        raise InvalidProblem("--random-shapes is for --survey")
+    if place is None or not (survey or problems):
+        raise InvalidProblem("give --torch and a PROBLEM or a MODEL, or else --survey")
+    if not problems and (options or prompts or batch):
+        raise InvalidProblem(
+            "a survey takes every type and layout; those options are for a PROBLEM"
+        )
     hardware = hardware_name(place)
     base = preset_named(hardware) if device is None else as_device(device)
-    listed = [each for text in problems for each in _problems(text, options, prompts, batch)]
+    listed = [each for text in problems or () for each in _problems(text, options, prompts, batch)]
+    if survey and output is not None:
+        count = DEFAULT_RANDOM_SHAPES if random_shapes is None else random_shapes
+        return survey_card(place, hardware, base, listed, count, output, as_json)
     distinct = list({(key_of(each), layout_of(each)): each for each in listed}.values())
     subjects = [torch_subject(each, place) for each in distinct]
 

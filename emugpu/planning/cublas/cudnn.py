@@ -63,11 +63,11 @@ def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     if overrides.split_k and overrides.split_k.parts != choice.parts:
         evidence = evidence.weakened("assumed", "cuDNN's split-K cannot be chosen")
     tiles = likely_tiles(problem, device, input_family(arithmetic.dot), parts)
-    tiles = replace(tiles, split_k=parts, split="global" if parts > 1 else "none")
+    tiles = replace(tiles, split="global" if parts > 1 else "none")
     runs = "runs" if recorded and device.survey == "h200" else "is likely to run"
     why = f"cuDNN {runs} {choice.kernel}"
     own = Plan(problem, device, device, "cudnn", arithmetic, tiles, (), why, evidence=evidence)
-    return with_overrides(with_launches(own), overrides)
+    return with_overrides(with_launches(replace(own, library_kernel=choice.kernel)), overrides)
 
 
 def _has_usual_channels(problem: Problem, window: Window) -> bool:

@@ -6,63 +6,43 @@ from collections.abc import Iterator
 
 from emugpu.devices.device import Device
 from emugpu.planning.cublas.arithmetic import InputFormats
-from emugpu.planning.cublas.split_k import SplitChoice, is_aligned
+from emugpu.planning.cublas.chooser import KernelChoice
 from emugpu.planning.scaling import INPUT_SCALES, is_grouped
-from emugpu.plans.evidence import Evidence, EvidenceLevel
+from emugpu.plans.evidence import Doubt, Evidence
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import FP8, DType
 from emugpu.problem.gemm_desc import is_transposed
 from emugpu.problem.post_ops import Sum
 
-_Note = tuple[EvidenceLevel, str]
-_LEAST_K, _LEAST_N = 64, 16  # the smallest sizes among the recorded products
-
 
 def evidence_of_unit(device: Device) -> Evidence:
     if device.unit == "hopper":
         return Evidence("measured")
-    note = "the tensor core is as others published it; split-K and epilogue are an H100's"
+    note = "the tensor core is as others published it; the epilogue is an H100's"
     return Evidence("published", (note,))
 
 
-def evidence_of(
-    plan: Plan, formats: InputFormats, split: SplitChoice, split_k_off: bool
-) -> Evidence:
-    evidence = evidence_of_unit(plan.device)
-    if split.doubt:
-        evidence = evidence.weakened("predicted", split.doubt)
-    kernels = () if split.is_recorded else _other_kernels(plan, formats, split_k_off)
-    for level, note in (*kernels, *_unfused(plan, formats)):
+def evidence_of(plan: Plan, formats: InputFormats, choice: KernelChoice) -> Evidence:
+    attrs = plan.problem.attrs
+    is_as_surveyed = choice.is_surveyed and not attrs.params() and not attrs.post_ops
+    evidence = Evidence("measured") if is_as_surveyed else evidence_of_unit(plan.device)
+    for level, note in (*(choice.doubts or _other_forms(plan, formats)), *_unfused(plan, formats)):
         evidence = evidence.weakened(level, note)
     return evidence
 
 
-def _other_kernels(plan: Plan, formats: InputFormats, split_k_off: bool) -> Iterator[_Note]:
-    """Cases in which cuBLAS may run a kernel whose order of summation is not the plan's."""
-    problem, gemm = plan.problem, plan.gemm
-    if problem.window is not None:
-        yield "assumed", "PyTorch convolves through cuDNN, whose order was not measured"
-    if formats.src == "int8":
-        return
-    if not is_aligned(problem):
-        yield "assumed", "for rows that are not multiples of 16 bytes cuBLAS has other kernels"
-    elif formats.src in ("f32", "tf32") and gemm.n <= 16:
-        yield "assumed", "for so few rows cuBLAS often runs a kernel with interleaved sums"
-    elif split_k_off and formats.src not in ("f16", "bf16"):
-        yield "predicted", f"PyTorch cannot switch split-K off for {formats.src}"
-    elif is_transposed(problem.dst):
+def _other_forms(plan: Plan, formats: InputFormats) -> Iterator[Doubt]:
+    """Calls for which cuBLAS may have other kernels, even where it could not split k."""
+    gemm = plan.gemm
+    if is_transposed(plan.problem.dst) and formats.src != "int8":
         yield "predicted", "no product into a column-major result was recorded"
-    elif split_k_off and gemm.n == 1:
-        yield "predicted", "with split-K off, cuBLAS may run a GEMV kernel for a single row"
-    elif gemm.k < _LEAST_K or gemm.m < _LEAST_N:
-        yield "predicted", "no product this small was recorded, and cuBLAS may have other kernels"
     if plan.arithmetic.accumulator == DType.F16:
         yield "predicted", "the tensor core's f16 accumulation was measured, but not in cuBLAS"
     elif formats.src in ("f16", "bf16") and not gemm.b_type == gemm.c_type == formats.src:
         yield "predicted", f"no product of {gemm.b_type} into {gemm.c_type} was recorded"
 
 
-def _unfused(plan: Plan, formats: InputFormats) -> Iterator[_Note]:
+def _unfused(plan: Plan, formats: InputFormats) -> Iterator[Doubt]:
     """What the plan does that a cuBLAS kernel would not, so that its arithmetic is assumed."""
     problem, attrs = plan.problem, plan.problem.attrs
     if formats.dequantizes:

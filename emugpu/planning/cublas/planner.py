@@ -1,4 +1,4 @@
-"""cuBLAS's plan: its arithmetic, its split-K, and how well both are known."""
+"""cuBLAS's plan: its kernel, its arithmetic, and how well both are known."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from emugpu.devices.device import Device
-from emugpu.planning.cublas.arithmetic import arithmetic_of, input_formats
+from emugpu.planning.cublas.arithmetic import InputFormats, arithmetic_of, input_formats
+from emugpu.planning.cublas.chooser import choose_kernel, forced_split
 from emugpu.planning.cublas.evidence import evidence_of
-from emugpu.planning.cublas.split_k import SplitChoice, default_split
+from emugpu.planning.cublas.kernel_arithmetic import kernel_arithmetic
 from emugpu.planning.cublas.tiles import likely_tiles
-from emugpu.planning.overrides import Overrides, SplitK
+from emugpu.planning.overrides import Overrides
 from emugpu.planning.scaling import INPUT_SCALES, zero_point_obstacles
-from emugpu.planning.tiling import with_launches, with_overrides, with_split_k
+from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.limits import input_family
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import FP8
 from emugpu.problem.problem import Problem
 
@@ -42,19 +44,28 @@ def obstacles(problem: Problem, device: Device) -> Iterator[Obstacle]:
 def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     formats = input_formats(problem, device)
     assert formats is not None
-    if overrides.split_k is not None:
-        split = SplitChoice(1, None, "the strategy gives the split-K")
+    if overrides.split_k is None:
+        choice = choose_kernel(problem, device, formats)
+        arithmetic = kernel_arithmetic(problem, device, formats, choice.order, choice.parts)
     else:
-        split = default_split(problem, device, formats)
-    parts = (overrides.split_k or split).parts
-    arithmetic = arithmetic_of(problem, device, formats, parts > 1)
-    strategy = likely_tiles(problem, device, input_family(arithmetic.dot), parts)
-    own = with_launches(
-        Plan(problem, device, device, "cublas", arithmetic, strategy, (), split.why)
-    )
-    if split.parts > 1:
-        own = with_split_k(own, SplitK(split.parts, split.chunk))
-    evidence = evidence_of(
-        own, formats, split, split_k_off=overrides.split_k is not None and parts == 1
-    )
-    return with_overrides(replace(own, evidence=evidence), overrides)
+        choice = forced_split(problem, formats, overrides.split_k.parts)
+        arithmetic = arithmetic_of(problem, device, formats, choice.parts > 1)
+    tiles = likely_tiles(problem, device, input_family(arithmetic.dot), choice.parts)
+    own = Plan(problem, device, device, "cublas", arithmetic, tiles, (), choice.why)
+    if overrides.split_k is None and choice.parts > 1:
+        own = _with_split_in_strategy(own, formats)
+    own = replace(own, evidence=evidence_of(own, formats, choice), library_kernel=choice.kernel)
+    return with_overrides(with_launches(own), overrides)
+
+
+def _with_split_in_strategy(plan: Plan, formats: InputFormats) -> Plan:
+    """A plan's strategy must give the same bits, so it has `split_k` only if that says it all."""
+    outer = next((x for x in plan.arithmetic.reduction.levels if x.among == "groups"), None)
+    if outer is None:
+        return plan
+    strategy = replace(plan.strategy, split="global")
+    plain = arithmetic_of(plan.problem, plan.device, formats, is_split=True)
+    levels = Level(parts=outer.parts, chunk=outer.chunk, among="groups"), *plain.reduction.levels
+    if plan.arithmetic == replace(plain, reduction=replace(plain.reduction, levels=levels)):
+        strategy = replace(strategy, split_k=outer.parts, split_chunk=outer.chunk)
+    return replace(plan, strategy=strategy)

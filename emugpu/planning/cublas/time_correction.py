@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from emugpu.devices.architecture import DATA
-from emugpu.planning.cublas.split_k import is_aligned
+from emugpu.planning.cublas.shapes import is_aligned
 from emugpu.plans.limits import input_family
 from emugpu.plans.plan import Plan
 

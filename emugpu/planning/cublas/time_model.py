@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.cublas import time_correction
-from emugpu.planning.cublas.split_k import is_aligned
+from emugpu.planning.cublas.shapes import is_aligned
 from emugpu.planning.cublas.tiles import SPLIT_K_UNKNOWN, filling_parts
 from emugpu.planning.time_model import TimeModel
 from emugpu.plans.launches import ceil_div

@@ -1,0 +1,66 @@
+"""The shapes that every survey records: those of common models.
+
+A device file's plans for them count as measured, so the grid must never grow within one format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from emugpu.devices.survey_shape import Shape
+
+MOST_ELEMENTS = 2**31 - 1
+GRID_TYPES = ("f32", "tf32", "f16", "bf16")
+
+MODEL_WIDTHS = (
+    *(64, 96, 128, 192, 256, 320, 384, 512, 576, 640, 768, 896, 960, 1024, 1152, 1280, 1536, 1792),
+    *(2048, 2304, 2560, 3072, 3584, 4096, 4608, 4864, 5120, 5632, 6144, 6912, 7168, 8192, 8960),
+    *(9216, 10240, 11008, 12288, 13824, 14336, 16384, 18944, 28672),
+)
+OUTPUT_WIDTHS = (*MODEL_WIDTHS, 2, 10, 1000, 30522, 32000, 50257, 128256, 151936)
+"""With the classes of classifiers, and the sizes of vocabularies."""
+
+_TOKENS = (
+    *(*range(1, 16), *range(16, 32, 4), *range(32, 128, 8), *range(128, 512, 32)),
+    *(*range(512, 1024, 64), 1024, 2048, 4096),
+)
+_HEADS = (2, 4, 6, 8, 12, 14, 16, 20, 24, 28, 32, 40, 64)
+_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
+_PROMPT, _CACHE = range(2, 513), range(2, 1025)
+
+
+class Block(NamedTuple):
+    """Every combination of these values. `m` may instead name the size that it equals."""
+
+    layout: str
+    has_bias: Collection[bool]
+    batch: Collection[int]
+    m: Collection[int] | str
+    k: Collection[int]
+    n: Collection[int]
+
+
+BLOCKS = (
+    # Linear layers, and the gradients of their inputs and of their weights.
+    Block("kk", (False, True), (1,), _TOKENS, MODEL_WIDTHS, OUTPUT_WIDTHS),
+    Block("k-", (False, True), (1,), _TOKENS, MODEL_WIDTHS, OUTPUT_WIDTHS),
+    Block("--", (False,), (1,), MODEL_WIDTHS, _TOKENS[1:], MODEL_WIDTHS),
+    # The two products of eager attention, for a prompt and for a decoding step.
+    Block("kk", (False,), _HEADS, "n", _HEAD_SIZES, _PROMPT),
+    Block("k-", (False,), _HEADS, "k", _PROMPT, _HEAD_SIZES),
+    Block("kk", (False,), _HEADS, (1,), _HEAD_SIZES, _CACHE),
+    Block("k-", (False,), _HEADS, (1,), _CACHE, _HEAD_SIZES),
+)
+
+
+def is_on_grid(shape: Shape) -> bool:
+    type_, layout, has_bias, batch, m, k, n = shape
+    if type_ not in GRID_TYPES or batch * max(m * k, k * n, m * n) > MOST_ELEMENTS:
+        return False
+    return any(
+        (layout == each.layout and has_bias in each.has_bias and batch in each.batch)
+        and (m == getattr(shape, each.m) if isinstance(each.m, str) else m in each.m)
+        and (k in each.k and n in each.n)
+        for each in BLOCKS
+    )

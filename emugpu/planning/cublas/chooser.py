@@ -1,0 +1,114 @@
+"""The kernel that cuBLAS runs for a problem, by the device's survey, and how sure that is."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from emugpu.devices.device import Device
+from emugpu.devices.kernel_order import KernelOrder
+from emugpu.devices.orders import key_of
+from emugpu.devices.survey import Form, Leaf, Survey, survey_of
+from emugpu.devices.survey_grid import is_on_grid
+from emugpu.devices.survey_shape import Shape, cannot_be_split, features
+from emugpu.planning.cublas.arithmetic import InputFormats
+from emugpu.planning.cublas.shapes import difference_from_survey, is_aligned, shape_of
+from emugpu.planning.scaling import has_varying_params
+from emugpu.plans.evidence import Doubt
+from emugpu.problem.dtypes import FP8
+from emugpu.problem.problem import Problem
+
+_BEYOND_SURVEY = 2**18
+_LEAST_K, _LEAST_N = 64, 16  # the smallest sizes that were recorded with split-K off
+_CONVOLUTION: Doubt = (
+    "assumed",
+    "PyTorch convolves through cuDNN, whose order here was not measured",
+)
+
+
+class KernelChoice(NamedTuple):
+    """`is_surveyed` says that the kernel's order was confirmed on such a card."""
+
+    why: str
+    kernel: str | None = None
+    order: KernelOrder = KernelOrder()
+    parts: int = 1
+    doubts: tuple[Doubt, ...] = ()
+    is_surveyed: bool = False
+
+
+def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> KernelChoice:
+    if problem.window is not None:
+        return KernelChoice("a convolution's k is not split", doubts=(_CONVOLUTION,))
+    if formats.src == "int8":
+        return KernelChoice("integer sums are exact in any order")
+    if problem.has_runtime_dims:
+        doubt: Doubt = "predicted", "cuBLAS's kernel depends on sizes that are not known yet"
+        return KernelChoice("the kernel is chosen when the sizes are known", doubts=(doubt,))
+    shape, pitches = shape_of(problem, formats)
+    if 0 in shape[3:]:
+        return KernelChoice("there is nothing to sum")
+    survey = survey_of(device.survey) if device.survey else None
+    if survey is None or (form := survey.form(shape)) is None:
+        doubt = _other_kernels(problem, formats) or ("predicted", "cuBLAS may split k here")
+        doubts = ((doubt[0], f"{doubt[1]}; `emugpu probe --survey` finds out"),)
+        return KernelChoice("the card has no survey, so k is not split", doubts=doubts)
+
+    if form.unsplit is not None and cannot_be_split(shape, pitches):
+        return _choice(
+            survey, Leaf(form.unsplit, 1, 0), "for every shape that it cannot split", device
+        )
+    if formats.src in FP8 and has_varying_params(problem):
+        doubt = "predicted", "few products with such scales were recorded; none split"
+        return KernelChoice("no split-K", doubts=(doubt,))
+    leaf = Leaf.of(form.decision_tree.answer(features(shape, pitches)))
+    is_recorded = is_on_grid(shape) or shape in survey.listed
+    found = _choice(survey, leaf, f"for {'this' if is_recorded else 'a similar'} shape", device)
+    notes = [] if is_recorded else [_chance(form, leaf.support, shape)]
+    if difference := difference_from_survey(problem, shape, pitches):
+        notes.append(f"cuBLAS may choose another kernel, as the survey had no {difference}")
+    return found._replace(doubts=(*(("predicted", note) for note in notes), *found.doubts))
+
+
+def _choice(survey: Survey, leaf: Leaf, where: str, device: Device) -> KernelChoice:
+    kernel, parts = survey.kernels[leaf.kernel], leaf.parts
+    split = f" with {parts} split-K partitions" * (parts > 1)
+    why = f"cuBLAS ran {kernel.name}{split} {where} on the {survey.card}"
+    if not kernel.is_confirmed:
+        doubt: Doubt = "assumed", f"the order in which {kernel.name} sums is not known"
+        return KernelChoice(why, kernel.name, kernel.order, parts, (doubt,))
+    is_surveyed = survey.unit == device.unit
+    return KernelChoice(why, kernel.name, kernel.order, parts, is_surveyed=is_surveyed)
+
+
+def _chance(form: Form, support: int, shape: Shape) -> str:
+    if max(shape[3:]) >= _BEYOND_SURVEY:
+        return "the kernel is a guess, as no shape this large was surveyed"
+    chance = form.chances[support]
+    return (
+        f"the kernel is predicted, and the chance that it sums as cuBLAS's does is about {chance}%"
+    )
+
+
+def forced_split(problem: Problem, formats: InputFormats, parts: int) -> KernelChoice:
+    """The choice for a strategy's split-K. One partition stands for PyTorch with split-K off."""
+    key, doubt = key_of(problem), _other_kernels(problem, formats)
+    if doubt is None and parts == 1 and formats.src != "int8":
+        if formats.src not in ("f16", "bf16"):
+            doubt = "predicted", f"PyTorch cannot switch split-K off for {formats.src}"
+        elif key.m == 1:
+            doubt = "predicted", "with split-K off, cuBLAS may run a GEMV kernel for a single row"
+        elif key.k < _LEAST_K or key.n < _LEAST_N:
+            doubt = "predicted", "no product this small was recorded with split-K off"
+    doubts = (doubt,) if doubt else ()
+    return KernelChoice("the strategy gives the split-K", parts=parts, doubts=doubts)
+
+
+def _other_kernels(problem: Problem, formats: InputFormats) -> Doubt | None:
+    """Why cuBLAS would not even sum each partition sequentially, if there is a reason."""
+    if problem.window is not None:
+        return _CONVOLUTION
+    if formats.src != "int8" and not is_aligned(problem):
+        return "assumed", "for rows that are not multiples of 16 bytes cuBLAS has other kernels"
+    if formats.src in ("f32", "tf32") and key_of(problem).m <= 16:
+        return "assumed", "for so few rows cuBLAS often runs a kernel with interleaved sums"
+    return None
