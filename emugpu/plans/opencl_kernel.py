@@ -18,11 +18,13 @@ class TensorReduction(NamedTuple):
     """A reduction in the form that the tensor-core kernels can run.
 
     Work-groups share the partitions of `split_k`. Each sums its partition in `chunks`, whose sums
-    are scaled or promoted to f32.
+    are scaled or promoted to f32. With `adds_bias`, the bias is added to the first partition's sum
+    before the combine step.
     """
 
     split_k: Level | None
     chunks: Level | None
+    adds_bias: bool = False
 
     def count_parts(self, k: int) -> int:
         return self.split_k.count_parts(k) if self.split_k else 1
@@ -43,6 +45,11 @@ def storage_type(dot: Dot, operand: str) -> DType:
 
 def element_bytes(dot: Dot) -> int:
     return storage_type(dot, "src").itemsize
+
+
+def instruction_terms(dot: Dot) -> int:
+    """The kernels' instructions take 32 bytes of k. Zeros fill them if `dot` has fewer terms."""
+    return 32 // element_bytes(dot)
 
 
 def group_tile(strategy: Strategy) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The tensor-core kernels, as far as they can be tried without the card."""
 
+import re
 import shutil
 import warnings
 from dataclasses import replace
@@ -12,6 +13,7 @@ from opencl.sources import schedule_for, source_for
 
 import emugpu
 from emugpu import Strategy, TensorDesc
+from emugpu.api import execution
 from emugpu.backends.opencl import dispatch, program
 from emugpu.backends.opencl.ptx_patch import PatchRefused, patched
 from emugpu.backends.opencl.split_k import partitions_of
@@ -20,9 +22,15 @@ from emugpu.devices.files import presets
 from emugpu.planning.opencl.kernels import choose_kernel
 from emugpu.planning.opencl.tensor_cores import tensor_tiles
 from emugpu.planning.retarget import retarget
+from emugpu.plans.launches import round_up
+from emugpu.plans.reduction import Level
+from emugpu.problem.dtypes import DType
+from emugpu.tools.verify import data
+from emugpu.tools.verify.tensor_cores import ORDERS, tensor_core_cases
 
 H100 = presets()["h100+onednn-2.3"]
 DIALECT = usual_dialect(H100)
+CASES = dict(tensor_core_cases(H100))
 PTX = ".version 9.0\n.target sm_90, texmode_independent\n.entry gemm(\n.param .u64 p\n)\n{\n"
 PTX += "//hopper wgmma.fence.sync.aligned;\n}"
 
@@ -52,7 +60,9 @@ def launches_of(plan, dialect=DIALECT):
         ({"weights": "u4", "sizes": (1, 4096, 4096)}, "streamed"),
         ({"accumulate": "f16"}, "streamed"),
         ({"device": "b200", "type_": "f8_e4m3"}, "ordered"),
-        ({"sizes": (512, 1027, 512)}, "ordered"),  # CUTLASS takes its short k tile first
+        ({"sizes": (512, 1027, 512)}, "wgmma"),
+        ({"sizes": (512, 1024, 513), "tag": "ab"}, "wgmma"),
+        ({"type_": "f32", "fpmath": "tf32", "sizes": (512, 1027, 512)}, "wgmma"),
         ({"device": "a100"}, "ordered"),
         ({"device": "arc-b580"}, "ordered"),
     ],
@@ -69,7 +79,7 @@ def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
         ({"type_": "f32", "fpmath": "tf32"}, False),
         ({"weights": "u4", "sizes": (1, 4096, 4096), "tag": "ab"}, False),
         ({"strategy": Strategy(split_k=2, split_chunk=512)}, False),
-        ({"sizes": (512, 1027, 512), "strategy": Strategy(split_k=1)}, True),
+        ({"sizes": (512, 1027, 512)}, True),
         ({"type_": "f8_e4m3", "tag": "ab"}, True),
         ({"strategy": Strategy(split_k=2, split_chunk=64)}, True),
     ],
@@ -84,8 +94,64 @@ def test_gathered_partitions_have_their_own_k_indices_and_then_padding():
     parts = partitions_of(plan.arithmetic, 100, choose_kernel(plan, DIALECT).reduction.split_k, 64)
     for part, (begin, end) in enumerate(parts.ranges):
         own = [h for h in range(100) if h // 8 % 3 == part]
-        assert (begin, end) == (64 * part, 64 * part + len(own))
+        assert (begin, end) == (64 * part, 64 * part + round_up(len(own), 16))
         assert parts.gathered[begin : begin + 64].tolist() == own + [-1] * (64 - len(own))
+
+
+@pytest.fixture
+def plan_of_case(monkeypatch, rng):
+    """The plan that a case of `emugpu verify` runs on an H100. Nothing is computed."""
+
+    class Loaded(Exception):
+        pass
+
+    def load(plan, options):
+        raise Loaded(retarget(plan, H100))
+
+    def plan_of(name):
+        call = CASES[name](rng)
+        execution.prepare.cache_clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(execution, "load", load)
+            with pytest.raises(Loaded) as loaded:
+                call.function(call.src, call.weights, backend="emulator", **call.options)
+        return loaded.value.args[0]
+
+    return plan_of
+
+
+def test_each_case_of_verify_reaches_the_kernel_that_it_is_for(plan_of_case, monkeypatch):
+    def ones(rng, shape, type_="f32"):  # Random data would take most of the time.
+        return np.ones(shape, DType(type_).numpy)
+
+    monkeypatch.setattr(data, "random", ones)
+    found = {name: choose_kernel(plan_of_case(name), DIALECT).name for name in CASES}
+    assert found == {x: "streamed" if re.search("streamed|narrow", x) else "wgmma" for x in CASES}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_whole_instructions_on_the_gathered_k_give_the_plans_bits(order, plan_of_case, rng):
+    """The test follows the kernels' steps, with the emulator for each partition's one chain."""
+    name = f"tensor/orders/{order}/wgmma"
+    plan, call = plan_of_case(name), CASES[name](rng)
+    reduction = choose_kernel(plan, DIALECT).reduction
+    parts = partitions_of(plan.arithmetic, plan.gemm.k, reduction.split_k, 64)
+    assert parts.gathered.size > 0
+    src, weights = (
+        np.pad(x, [(0, 0), (0, 0), (0, 1)]) for x in (call.src, call.weights.swapaxes(1, 2))
+    )
+    chain = {"device": "h100", "dtype": "f32", "strategy": Strategy(split_k=1)}
+    chain["fpmath"] = call.options.get("fpmath")
+    level, total = reduction.split_k or Level(), np.float32(-0.0)
+    for begin, end in parts.ranges:
+        own = parts.gathered[begin:end]
+        sums = emugpu.matmul(src[..., own], weights[..., own].swapaxes(1, 2), **chain)
+        if reduction.adds_bias and begin == 0:
+            sums += call.options["bias"].astype(np.float32)
+        total = total + sums.astype((level.stored_as or DType.F32).numpy).astype(np.float32)
+        total = total.astype((level.type or DType.F32).numpy).astype(np.float32)
+    expected = call.function(call.src, call.weights, **call.options)
+    oracle.assert_same_bits(total.astype(expected.dtype), expected)
 
 
 def test_a_patch_restores_the_instructions():
@@ -175,3 +241,11 @@ def test_each_instruction_and_way_of_reading_assembles(options, takes_patches, t
     assert " registers" in nvidia.assemble(source, tmp_path)
     has_tensor_cores = takes_patches or not options.get("type_", "").startswith("f8")
     assert ("mma" in (tmp_path / "gemm.ptx").read_text()) == has_tensor_cores
+
+
+@pytest.mark.toolchain
+@needs_assembler
+@pytest.mark.parametrize("case", ["serial/wgmma", "stored/streamed"])
+def test_a_split_with_a_bias_and_rounding_assembles_without_a_spill(case, plan_of_case, tmp_path):
+    source = source_for(plan_of_case(f"tensor/orders/{case}"), DIALECT)
+    assert " 0 bytes stack frame" in nvidia.assemble(source, tmp_path)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from emugpu.plans.arithmetic import Arithmetic
+from emugpu.plans.dot import Dot
 from emugpu.plans.launches import round_up
+from emugpu.plans.opencl_kernel import instruction_terms
 from emugpu.plans.reduction import Level, Reduction
 from emugpu.plans.reduction_program import Accumulate, program_of
 
@@ -26,18 +28,36 @@ class Partitions(NamedTuple):
 def partitions_of(
     arithmetic: Arithmetic, k: int, split_k: Level | None, multiple: int
 ) -> Partitions:
-    """Partitions must be gathered unless each is a range of k that begins at a `multiple`."""
-    if split_k is None:
-        return Partitions([(0, k)])
-    order = program_of(replace(arithmetic, reduction=Reduction(k, (split_k,))), k)
+    """Partitions must be gathered unless each is a range of k that begins at a `multiple`, and
+    that needs no zeros among its products."""
+    levels, dot = (split_k,) if split_k else (), arithmetic.dot
+    reduction = Reduction(k, levels, first_tile=arithmetic.reduction.first_tile)
+    order = program_of(replace(arithmetic, reduction=reduction), k)
     sums = [each for each in order.instructions if isinstance(each, Accumulate)]
-    if order.k_indices is None and all(x.begin % multiple == 0 or x.begin == k for x in sums):
+    has_zeros = dot.terms < instruction_terms(dot) or any(each.head for each in sums)
+    is_aligned = all(each.begin % multiple == 0 or each.begin == k for each in sums)
+    if order.k_indices is None and is_aligned and not has_zeros:
         return Partitions([(each.begin, each.end) for each in sums])
     listed = np.arange(k) if order.k_indices is None else order.k_indices
     ranges, padded, at = [], [], 0
-    for begin, end, *_ in sums:
-        padding = round_up(end - begin, multiple) - (end - begin)
-        padded.append(np.pad(listed[begin:end], (0, padding), constant_values=-1))
-        ranges.append((at, at + end - begin))
-        at += end - begin + padding
+    for each in sums:
+        pieces = (listed[piece.start : piece.stop] for piece in each.pieces)
+        indices = np.concatenate([_in_instructions(piece, dot) for piece in pieces])
+        ranges.append((at, at + indices.size))
+        padded.append(_padded(indices, multiple))
+        at += padded[-1].size
     return Partitions(ranges, np.concatenate(padded))
+
+
+def _in_instructions(indices: np.ndarray, dot: Dot) -> np.ndarray:
+    """Each `dot.terms` of the indices, padded to one instruction of the tensor cores."""
+    rows = _padded(indices, dot.terms).reshape(-1, dot.terms)
+    return _padded(rows, instruction_terms(dot)).ravel()
+
+
+def _padded(indices: np.ndarray, multiple: int) -> np.ndarray:
+    """With the last dim rounded up to a `multiple`."""
+    *outer, size = indices.shape
+    found = np.full((*outer, round_up(size, multiple)), -1)
+    found[..., :size] = indices
+    return found

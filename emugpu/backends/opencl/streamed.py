@@ -23,6 +23,7 @@ from emugpu.plans.opencl_kernel import (
     dequantizes_weights,
     element_bytes,
     group_tile,
+    instruction_terms,
     storage_type,
 )
 from emugpu.plans.plan import Plan
@@ -57,7 +58,7 @@ def configure(
     local = stages * stage + parameters
 
     format_, sums = ptx_format(plan, "src"), dot.accumulator
-    instruction = f"m16n8k{dot.terms}.row.col.{sums}.{format_}.{format_}.{sums}"
+    instruction = f"m16n8k{instruction_terms(dot)}.row.col.{sums}.{format_}.{format_}.{sums}"
     defines: Defines = {"ITEM_M": 2, "RUN_M": 1 if along_k else 2, "STEP_M": 8}
     defines |= {
         "SLICE_N": 2,

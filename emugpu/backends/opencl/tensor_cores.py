@@ -27,6 +27,7 @@ from emugpu.backends.opencl.source import (
     epilogue_defines,
     initializer,
     numbered,
+    operand_number,
     strategy_defines,
 )
 from emugpu.backends.opencl.split_k import Partitions
@@ -35,6 +36,7 @@ from emugpu.plans.arithmetic import Staging
 from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.opencl_kernel import element_bytes, group_tile, storage_type
 from emugpu.plans.plan import Plan
+from emugpu.plans.reduction import Level
 
 LARGE_LOCAL_BYTES = 226 * 1024
 """The local memory that a patched program may use. The driver keeps 1 KB of Hopper's 227."""
@@ -152,7 +154,7 @@ def tensor_schedule(
 
 def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Defines:
     strategy, names = plan.strategy, list(operand_types(plan))
-    levels, gathers = plan.arithmetic.reduction.levels, config.splits.gathered.size > 0
+    gathers = config.splits.gathered.size > 0
     defines = epilogue_defines(plan, unroll_tiles=True) | numbered("ROUND", ROUNDINGS)
     defines |= strategy_defines(strategy) | {
         "IS_PACKED(operand)": by_operand([int(placements[name].packed) for name in INPUTS]),
@@ -163,8 +165,8 @@ def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Define
         "SUMS": strategy.unroll_m * strategy.unroll_n // 32,
         "SPLIT": len(config.splits.ranges) > 1,
         "GATHERS": gathers,
-        "SPLIT_INITIAL": "0u" if levels and levels[0].onto == "zero" else "EMU_SIGN",
     }
+    defines |= _combine_defines(plan, names)
     for side, name, aligned in zip("AB", INPUTS, config.inputs, strict=True):
         defines |= {
             f"{side}_IN_PLACE": aligned is not None,
@@ -175,3 +177,15 @@ def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Define
             f"{side}_STAGING": initializer(staging_words(getattr(plan.arithmetic, name), names)),
         }
     return defines | config.defines
+
+
+def _combine_defines(plan: Plan, names: Sequence[str]) -> Defines:
+    reduction = plan.kernel and plan.kernel.reduction
+    assert reduction is not None
+    level = reduction.split_k or Level()
+    return {
+        "SPLIT_INITIAL": "0u" if level.onto == "zero" else "EMU_SIGN",
+        "SPLIT_BIAS": operand_number(names, "bias" if reduction.adds_bias else None),
+        "PARTIAL_ROUNDING": f"ROUND_{level.stored_as or 'f32'}",
+        "TOTAL_ROUNDING": f"ROUND_{level.type or 'f32'}",
+    }

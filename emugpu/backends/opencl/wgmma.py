@@ -16,7 +16,7 @@ from emugpu.backends.opencl.tensor_cores import (
 )
 from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
-from emugpu.plans.opencl_kernel import TensorReduction, element_bytes
+from emugpu.plans.opencl_kernel import TensorReduction, element_bytes, instruction_terms
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
@@ -73,7 +73,7 @@ def _in_place(plan: Plan, placements: Placements, name: str) -> AlignedInput | N
 
 
 def _instruction(plan: Plan, inputs: list[AlignedInput | None]) -> Defines:
-    width, terms = plan.strategy.unroll_m, plan.arithmetic.dot.terms
+    width, terms = plan.strategy.unroll_m, instruction_terms(plan.arithmetic.dot)
     sums = width // 2
     formats = ".".join(ptx_format(plan, name) for name in ("src", "weights"))
     transposes = [f", {int(x is not None and not x.along_k)}" for x in reversed(inputs)]

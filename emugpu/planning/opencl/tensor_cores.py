@@ -8,20 +8,27 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from emugpu.devices.strategy import Strategy, panel_depth
 from emugpu.plans.arithmetic import Arithmetic
-from emugpu.plans.dot import matrix_dot
+from emugpu.plans.dot import Dot, matrix_dot
 from emugpu.plans.launches import ceil_div, round_up
-from emugpu.plans.opencl_kernel import TensorReduction, dequantizes_weights, element_bytes
+from emugpu.plans.opencl_kernel import (
+    TensorReduction,
+    dequantizes_weights,
+    element_bytes,
+    instruction_terms,
+)
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level
 from emugpu.problem.dtypes import DType
 
 _MOST_PARTIAL_SUMS = 2**30
+_ADD_BIAS = Level(parts=1, onto="bias")
 
 # Measured on an H100 and an H200.
 _CACHE_BYTES_PER_NS = 78  # for each compute unit
@@ -76,9 +83,7 @@ def tensor_tiles() -> tuple[TensorTile, ...]:
 def tensor_reduction(plan: Plan, unit: str) -> TensorReduction | None:
     """None unless `unit` has the plan's instruction, and the kernels can sum in its order."""
     arithmetic, params, gemm = plan.arithmetic, plan.problem.attrs.params(), plan.gemm
-    dot = arithmetic.dot
-    own_dot = unit == "hopper" and dot.factors and matrix_dot(unit, *dot.factors, dot.accumulator)
-    if dot != own_dot:
+    if unit != "hopper" or not _fits_instruction(arithmetic.dot, unit):
         return None
     if any(x.operand in params and params[x.operand].has_groups for x in arithmetic.steps):
         return None
@@ -88,16 +93,26 @@ def tensor_reduction(plan: Plan, unit: str) -> TensorReduction | None:
     return reduction if parts == 1 or sums <= _MOST_PARTIAL_SUMS else None
 
 
+def _fits_instruction(dot: Dot, unit: str) -> bool:
+    """Whether `dot` is the unit's instruction, or that instruction with fewer terms."""
+    own = dot.factors and matrix_dot(unit, *dot.factors, dot.accumulator)
+    if not own or own.adder is None or dot.terms > own.terms:
+        return False
+    return dot == replace(own, adder=replace(own.adder, terms=dot.terms))
+
+
 def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
     """The reduction as a split-K with chunks inside it, or None if it has any other form."""
     reduction = arithmetic.reduction
     levels = list(reduction.levels)
-    if reduction.exceptions or reduction.first_tile > 1 or not 0 < k <= reduction.block_k:
+    if reduction.exceptions or not 0 < k <= reduction.block_k:
         return None
     if levels and (arithmetic.start or arithmetic.accumulator != DType.F32):
         return None
-    if not all(map(_adds_in_f32, levels)) or (reduction.races and reduction.race_seed is not None):
+    if reduction.races and reduction.race_seed is not None:
         return None
+    if not all(map(_adds_in_f32, levels)):
+        return _split_with_stores(*levels)
     # An inner chunk that is at least as long as the chunk around it divides nothing.
     while (
         len(levels) > 1 and _is_chunks(levels[-2]) and levels[-1] == Level(chunk=levels[-1].chunk)
@@ -106,13 +121,35 @@ def _two_levels(arithmetic: Arithmetic, k: int) -> TensorReduction | None:
             break
         levels.pop()
     panel = 4 * arithmetic.dot.terms
-    fits = levels and _is_chunks(levels[-1]) and levels[-1].among == "thread"
+    pads = reduction.first_tile > 1 or arithmetic.dot.terms < instruction_terms(arithmetic.dot)
+    fits = levels and not pads and _is_chunks(levels[-1]) and levels[-1].among == "thread"
     chunk = (levels[-1].chunk or 0) if fits else 0
     fits_panels = chunk and (chunk % panel == 0 or chunk in (panel // 2, panel // 4))
     chunks = levels.pop() if fits_panels else None
     if len(levels) > 1 or any(level.scales for level in levels):
         return None
     return TensorReduction(levels[0] if levels else None, chunks)
+
+
+def _split_with_stores(split_k: Level, *inner: Level) -> TensorReduction | None:
+    """A split-K that rounds its sums to 16 bits, or that has a bias in its first partition."""
+    adds_bias = inner == (_ADD_BIAS,)
+    if inner and not adds_bias:
+        return None
+    if split_k.onto == "bias" and not inner and split_k.stored_as is None:
+        split_k, adds_bias = replace(split_k, onto="nothing"), True
+    plain = Level(
+        parts=split_k.parts,
+        chunk=split_k.chunk,
+        multiple=split_k.multiple,
+        stored_as=split_k.stored_as,
+        type=split_k.type,
+        among=split_k.among,
+    )
+    in_floats = {split_k.type, split_k.stored_as} <= {None, DType.F32, DType.F16, DType.BF16}
+    if split_k != plain or not in_floats or (split_k.parts or 0) < 2:
+        return None
+    return TensorReduction(split_k, None, adds_bias)
 
 
 def _adds_in_f32(level: Level) -> bool:

@@ -9,9 +9,13 @@ from functools import partial
 from typing import Any
 
 from emugpu.api.conv import conv
+from emugpu.api.plans import plan
 from emugpu.devices.device import Device
+from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.strategy import Strategy
 from emugpu.devices.units import FORMATS
+from emugpu.planning.cublas.arithmetic import input_formats
+from emugpu.planning.cublas.kernel_arithmetic import kernel_arithmetic
 from emugpu.planning.opencl.tensor_cores import TensorTile, tensor_tiles
 from emugpu.problem.dtypes import DType
 from emugpu.problem.post_ops import Eltwise, Sum
@@ -19,9 +23,20 @@ from emugpu.problem.quantized import quantize
 from emugpu.tools.verify.data import Case, Invocation, Rng, extreme, random, random_operands
 from emugpu.tools.verify.libraries import format_options
 
-_DEVICE = {"device": "h100"}
+_DEVICE: dict[str, Any] = {"device": "h100"}
+_ONE_CHAIN = _DEVICE | {"strategy": Strategy(split_k=1)}
 _LAYOUTS = ("TN", "NT", "NN", "TT")  # of the weights, then src
 _SPLITS = {"contiguous": (3, None), "panels": (4, 256), "interleaved": (3, 8), "empty": (9, 512)}
+
+_CUTLASS = KernelOrder(multiple=8, first_tile=32)
+ORDERS = {
+    "first_tile": ("bf16", _CUTLASS, 1),
+    "first_tile_split": ("tf32", replace(_CUTLASS, bias="first"), 3),
+    "short_instruction": ("f16", replace(_CUTLASS, terms=8), 1),
+    "serial": ("bf16", replace(_CUTLASS, terms=8, combine="serial", bias="first"), 3),
+    "stored": ("f16", replace(_CUTLASS, partial_sums="dst", bias="first"), 4),
+}
+"""Formats, orders and numbers of partitions that CUTLASS's kernels have."""
 
 
 def tensor_core_cases(target: Device) -> Iterator[Case]:
@@ -47,6 +62,8 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
             )
         yield f"tensor/odd/{format_}", partial(_plain, format_, (2, 131, 301, 259))
         yield f"tensor/many_tiles/{format_}", partial(_plain, format_, (2200, 144, 4112))
+    for order, kernel in itertools.product(ORDERS, ("wgmma", "streamed")):
+        yield f"tensor/orders/{order}/{kernel}", partial(_cutlass, order, kernel)
     for format_, split in itertools.product(("bf16", "f8_e4m3"), _SPLITS):
         yield f"tensor/split/{format_}/{split}", partial(_split, format_, split)
     schemes = ("u4", "s4", "u8", "s8", "f8_e4m3", "f8_e5m2", "mxfp4")
@@ -56,7 +73,7 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
             partial(_quantized_weights, scheme, type_, layout, None),
         )
     for rows in (1, 7, 20):
-        yield f"tensor/rows/{rows}", partial(_plain, "bf16", (rows, 4104, 520))
+        yield f"tensor/rows/{rows}", partial(_few_rows, rows)
     for type_ in ("f16", "f32", "f8_e4m3"):
         yield f"tensor/epilogue/{type_}", partial(_epilogue, type_)
     for group in (64, 128):
@@ -76,13 +93,42 @@ def _partial_tiles(format_: str, layout: str, tile: TensorTile | None, rng: Rng)
         options["strategy"] = replace(strategy, split_k=1)
         options["accumulate"] = "relaxed" if tile.unroll_m > 128 else None
     return Invocation(
-        *random_operands(rng, (type_, type_), (2, 304, 2512, 336), layout), options | _DEVICE
+        *random_operands(rng, (type_, type_), (2, 304, 2512, 336), layout), _ONE_CHAIN | options
     )
 
 
 def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Invocation:
     type_, options = format_options(format_)
-    return Invocation(*random_operands(rng, (type_, type_), sizes, "TN"), options | _DEVICE)
+    return Invocation(*random_operands(rng, (type_, type_), sizes, "TN"), options | _ONE_CHAIN)
+
+
+def _few_rows(rows: int, rng: Rng) -> Invocation:
+    """A call with cuBLAS's own split-K."""
+    call = _plain("bf16", (rows, 4104, 520), rng)
+    del call.options["strategy"]
+    return call
+
+
+def _cutlass(name: str, kernel: str, rng: Rng) -> Invocation:
+    format_, order, parts = ORDERS[name]
+    type_, options = format_options(format_)
+    if parts > 1:  # The partial sums are rounded to dst's type.
+        options |= {"dtype": type_, "bias": random(rng, (259,), type_)}
+    if kernel == "streamed":
+        tile = next(each for each in tensor_tiles() if each.kernel == kernel)
+        options["strategy"] = tile.strategy(DType(type_).itemsize)
+    operands = random_operands(rng, (type_, type_), (2, 131, 421, 259), "TN")
+    return Invocation(*operands, options | _DEVICE, partial(_matmul_in_order, order, parts))
+
+
+def _matmul_in_order(order: KernelOrder, parts: int, src: Any, weights: Any, **options: Any) -> Any:
+    """`matmul` with the order of one of cuBLAS's kernels, whichever cuBLAS would choose."""
+    choices = {name: options.pop(name, None) for name in ("device", "strategy")}
+    usual = plan(src, weights, **options | choices | {"backend": "emulator"})
+    formats = input_formats(usual.problem, usual.device)
+    assert formats is not None
+    arithmetic = kernel_arithmetic(usual.problem, usual.device, formats, order, parts)
+    return replace(usual, arithmetic=arithmetic).run(src, weights, **options)
 
 
 def _split(format_: str, split: str, rng: Rng) -> Invocation:
@@ -113,7 +159,7 @@ def _epilogue(type_: str, rng: Rng) -> Invocation:
         "post_ops": [Sum(0.5), Eltwise("gelu_tanh" if type_ == "f16" else "relu")],
     }
     return Invocation(
-        *random_operands(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _DEVICE
+        *random_operands(rng, ("f16", "f16"), (140, 200, 264), "TN"), options | _ONE_CHAIN
     )
 
 
@@ -133,12 +179,12 @@ def _rounding(rng: Rng) -> Invocation:
     bits[::2] = bits[::2] & 0xFFFFE000 | 0x1000
     bits[:4, 0] = 0x7F800001, 0x7F7FFFFF, 0x7FFFFFFF, 0x00001001
     src[:, 1:], weights[...] = 0, 1
-    return Invocation(src, weights.T, {"fpmath": "tf32"} | _DEVICE)
+    return Invocation(src, weights.T, {"fpmath": "tf32"} | _ONE_CHAIN)
 
 
 def _broadcast(rng: Rng) -> Invocation:
     src, weights = random(rng, (3, 1, 33, 72), "bf16"), random(rng, (2, 72, 64), "bf16")
-    return Invocation(src, weights, dict(_DEVICE))
+    return Invocation(src, weights, dict(_ONE_CHAIN))
 
 
 def _convolution(rng: Rng) -> Invocation:

@@ -302,7 +302,7 @@ void gemm(PARAMETERS, TENSOR_PARAMETERS) {
         multiply_stage(sums, stages + slot * STAGE_VECS, groups + turn * GROUPS * TILE_M, warp);
         slot = slot == STAGES - 1 ? 0 : slot + 1;
     }
-    if (!combine_splits(&args, task, warp, sums)) return;
+    if (!combine_splits(&call, &args, task, warp, sums)) return;
 
     Epilogue epilogue;
     open_epilogue(&epilogue, &call);

@@ -2,7 +2,8 @@
  * combine step of split-K. `tensor_cores.py` writes the table.
  *
  * An input is read in place if possible. Otherwise `repack` converts it to the tensor cores'
- * format, row by row, and pads each split-K partition with zeros, which leave a sum unchanged. */
+ * format, row by row. It pads split-K partitions, short k tiles and short instructions with zeros,
+ * which leave a sum unchanged. */
 
 /* No build option selects the target that some instructions need. They are therefore compiled as
  * comments, and `ptx_patch.py` uncomments them. */
@@ -152,10 +153,34 @@ EMU_INLINE uint narrow_pair(int type, float low, float high) {
     return pair;
 }
 
+/* Each kernel says which outputs a work-item's sums from `first_sum` on are, and in which order. */
+EMU_INLINE Slice slice_at(const Call *call, Task task, int warp, int first_sum);
+EMU_INLINE int sum_of(int e);
+
+/* An operand's value for output e of a slice. */
+EMU_INLINE float widened_operand(const Call *call, int operand, Slice slice, int e) {
+    View view = open_view(call, operand);
+    return widen(TYPE_OF(operand), operand_bits(view, SIZE_OF(operand), slice, e));
+}
+
+/* The initial value of the accumulator for output e of a slice. */
+EMU_INLINE float initial_sum(const Call *call, Slice slice, int e) {
+    return START ? widened_operand(call, START, slice, e) : 0.0f;
+}
+
 /* The combine step of split-K. Each warp stores its partial sums. The last warp to do so for these
  * outputs adds up all the partitions in ascending order, and is the only one to get true. */
-EMU_INLINE bool combine_splits(const Args *args, Task task, int warp, float *sums) {
+EMU_INLINE bool combine_splits(
+    const Call *call, const Args *args, Task task, int warp, float *sums
+) {
     if (!SPLIT) return true;
+    if (SPLIT_BIAS && task.split == 0) {
+        UNROLLED for (int first = 0; first < SUMS; first += SLICE) {
+            Slice slice = slice_at(call, task, warp, first);
+            UNROLLED for (int e = 0; e < SLICE; e++)
+                sums[first + sum_of(e)] += widened_operand(call, SPLIT_BIAS, slice, e);
+        }
+    }
     long slot = (long)task.tile * (WG_M * WG_N) + warp;
     __global float4 *partials = (__global float4 *)(args->scratch + 256L * args->sums_at)
                             + slot * args->splits * (SUMS * 8) + LANE;
@@ -176,17 +201,15 @@ EMU_INLINE bool combine_splits(const Args *args, Task task, int warp, float *sum
     UNROLLED for (int e = 0; e < SUMS; e++) sums[e] = emu_float(SPLIT_INITIAL);
     ROLLED for (int split = 0; split < args->splits; split++, partials += SUMS * 8) {
         UNROLLED for (int e = 0; e < SUMS; e += 4) {
-            float x, y, z, w;
+            float t[4];
             asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-                         : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "l"(partials + e * 8) : "memory");
-            sums[e] += x, sums[e + 1] += y, sums[e + 2] += z, sums[e + 3] += w;
+                         : "=f"(t[0]), "=f"(t[1]), "=f"(t[2]), "=f"(t[3])
+                         : "l"(partials + e * 8) : "memory");
+            UNROLLED for (int at = 0; at < 4; at++) {
+                float partial = rounded(PARTIAL_ROUNDING, t[at]);
+                sums[e + at] = rounded(TOTAL_ROUNDING, sums[e + at] + partial);
+            }
         }
     }
     return true;
-}
-
-/* The initial value of the accumulator for output e of a slice. */
-EMU_INLINE float initial_sum(const Call *call, Slice slice, int e) {
-    if (!START) return 0.0f;
-    return widen(TYPE_OF(START), operand_bits(open_view(call, START), SIZE_OF(START), slice, e));
 }

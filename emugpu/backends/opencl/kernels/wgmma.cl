@@ -277,7 +277,8 @@ EMU_INLINE void multiply_tiles(Call *call, const Args *args, Ring ring, int warp
         call->batch = task.batch;
         float sums[SUMS];
         sum_split(call, args, task, warp, &ring, sums);
-        if (task.j + 16 * warp >= call->end_n || !combine_splits(args, task, warp, sums)) continue;
+        if (task.j + 16 * warp >= call->end_n) continue;
+        if (!combine_splits(call, args, task, warp, sums)) continue;
 
         Epilogue epilogue;
         open_epilogue(&epilogue, call);
