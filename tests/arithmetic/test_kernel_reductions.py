@@ -76,11 +76,9 @@ def test_bits(words, options):
 
 
 @EACH_ORDER
-def test_the_tensor_core_kernels_decline_it(words):
-    plan = case(words)[0]
-    plain = replace(plan, arithmetic=Arithmetic(HOPPER, Reduction(K, (SPLIT,))))
-    assert tensor_reduction(plain, "hopper") is not None
-    assert tensor_reduction(plan, "hopper") is None
+def test_the_tensor_core_kernels_decline_only_trees_and_buffers(words):
+    is_declined = tensor_reduction(case(words)[0], "hopper") is None
+    assert is_declined == ("tree" in words or "buffers" in words)
 
 
 @EACH_ORDER
