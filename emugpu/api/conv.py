@@ -119,9 +119,18 @@ def _laid_out(
 
 
 def _is_channels_last(array: Strided, rank: int) -> bool:
-    """As PyTorch sees it, which has no such layout for one spatial dim."""
-    channels, step = array.shape[-rank - 1], array.strides[-rank - 1]
-    return rank > 1 and channels > 1 and 0 < step < array.strides[-1]
+    """By PyTorch's rule, in which even the stride of a batch of 1 counts.
+
+    It has no such layout for one spatial dim, or for an image without a batch dim.
+    """
+    if rank == 1 or len(array.shape) < rank + 2 or not array.strides[1]:
+        return False
+    spanned = 0
+    for dim in (1, *range(rank + 1, 1, -1)):
+        if array.strides[dim] < spanned:
+            return False
+        spanned = array.strides[dim] * array.shape[dim]
+    return array.strides[1] < spanned <= array.strides[0]
 
 
 def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepared:
@@ -137,12 +146,12 @@ def prepare_conv(request: Request, options: Options, *arguments: Any) -> Prepare
         if by_image.copied_bytes < gemm.copied_bytes:
             gemm = by_image
     # If src can be viewed as the im2col matrix, as for a 1x1 kernel, nothing needs gathering.
-    if gemm.problem.src.ndim == 2 and (
-        src := geometry.in_place(geometry.lowering, operands["src"])
-    ):
+    order = plan.arithmetic.tap_order
+    may_view = order is None and gemm.problem.src.ndim == 2
+    if may_view and (src := geometry.in_place(geometry.lowering, operands["src"])):
         matrices = gemm.matrices | {"src": src}
         gemm = _Gemm(matrices, describe(tensors.as_gemm(matrices)))
-    if order := plan.arithmetic.tap_order:
+    if order:
         run = prepare_plan(plan, options, layout=in_tap_order(gemm.problem, order)).run
         run = with_weights_in_tap_order(run, order.columns(geometry.window.kernel))
     else:

@@ -12,7 +12,7 @@ import numpy as np
 from emugpu.api.observers import Runner
 from emugpu.api.operands import Operand, is_resident
 from emugpu.api.request import Arrays
-from emugpu.errors import Unsupported
+from emugpu.backends.opencl.resident import downloaded
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc, view_desc
 from emugpu.problem.window import TapOrder
@@ -37,9 +37,7 @@ def with_weights_in_tap_order(runner: Runner, columns: np.ndarray) -> Runner:
 
     def run(arrays: Arrays) -> Operand:
         weights = arrays["weights"]
-        if is_resident(weights) and not weights.flags.forc:
-            raise Unsupported("weights is a pyopencl array with gaps; pass it as a NumPy array")
-        on_host = weights.get() if is_resident(weights) else weights
+        on_host = downloaded(weights) if is_resident(weights) else weights
         rows = np.take(on_host.swapaxes(-1, -2), columns, axis=-1)
         rows[..., zeros] = 0
         return runner(arrays | {"weights": rows.swapaxes(-1, -2)})

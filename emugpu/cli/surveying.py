@@ -11,7 +11,7 @@ from emugpu.cli.common import print_json
 from emugpu.cli.progress import with_progress
 from emugpu.devices.decision_tree import FEATURE_BITS
 from emugpu.devices.device import Device
-from emugpu.devices.files import device_json
+from emugpu.devices.files import device_json, presets
 from emugpu.devices.survey import Survey
 from emugpu.devices.survey_grid import MOST_ELEMENTS
 from emugpu.devices.survey_shape import TYPES, Shape
@@ -24,6 +24,7 @@ from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.reports.plan_report import aligned
 from emugpu.system import STANDARD_OUTPUT, replacing
+from emugpu.tools.probe.pytorch import preset_named
 from emugpu.tools.survey.fit import Score, fit
 from emugpu.tools.survey.record import Design, Record
 from emugpu.tools.survey.run import open_record, take_survey
@@ -63,7 +64,9 @@ def survey_card(
         with workers.cuda_card(place, base) as surveyed:
             take_survey(record, record_path, surveyed, with_progress)
         survey, scores = fit(record)
-        file.write(f"{json.dumps(device_json(replace(base, survey=survey)), indent=1)}\n".encode())
+        is_borrowed = base.name in presets() and base is not preset_named(hardware)
+        device = replace(base, survey=survey, name=hardware if is_borrowed else base.name)
+        file.write(f"{json.dumps(device_json(device), indent=1)}\n".encode())
     _report(record, record_path, survey, scores, as_json)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from typing import Annotated, Any, NamedTuple
 
 from emugpu.devices.architecture import DATA
@@ -62,9 +62,15 @@ class Form:
     tree: Annotated[str, _as_string] = field(repr=False)
     unsplit: Annotated[int, Between(0, MOST_KERNELS - 1)] | None = None
 
-    @cached_property
+    @property
     def decision_tree(self) -> DecisionTree:
-        return DecisionTree.decoded(self.tree, len(FEATURES))
+        return _decoded(self.tree)
+
+
+@lru_cache(maxsize=64)
+def _decoded(tree: str) -> DecisionTree:
+    """Cached here and not in the form, so that a pickled device stays small."""
+    return DecisionTree.decoded(tree, len(FEATURES))
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def on_cuda(runner: MatmulRunner, call: Addmm) -> Any:
     if not (may_fuse and (is_bias or (activation and addend.ndim == 2))):
         result = _gemm(runner, call._replace(alpha=alpha, beta=beta))
         return _activated(runner, result, activation, "tanh")
+    runner.check_alignment(addend)
     keywords: dict[str, Any] = {} if alpha == 1 else {"scales": {"src": alpha}}
     if activation:
         keywords["post_ops"] = (Eltwise("gelu_tanh" if activation == "gelu" else activation),)

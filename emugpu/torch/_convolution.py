@@ -8,6 +8,7 @@ import torch
 from torch._prims_common import suggest_memory_format
 
 from emugpu.planning.cublas import aten
+from emugpu.planning.cublas.cudnn import DETERMINISTIC_NOTE
 from emugpu.torch._operators import require_floats
 from emugpu.torch._products import MatmulRunner, NotEmulated
 
@@ -41,7 +42,7 @@ def _note_other_choices(runner: MatmulRunner, *tensors: Any) -> None:
     if cudnn.benchmark:
         runner.add_caveat("assumed", "with cudnn.benchmark, timings choose the kernel")
     if cudnn.deterministic or torch.are_deterministic_algorithms_enabled():
-        runner.add_caveat("predicted", "cuDNN was recorded without the deterministic settings")
+        runner.add_caveat("predicted", DETERMINISTIC_NOTE)
     if any(x.storage_offset() * x.element_size() % 32 for x in tensors):
         runner.add_caveat("predicted", "a tensor is not 32-byte aligned, so the kernel may differ")
 

@@ -116,8 +116,8 @@ class MatmulRunner:
             if self._attention and self.backend is not None:
                 src, weights = src.to(attention.dtype), weights.to(attention.dtype)
         options, keywords = self._call_options(src.dtype, kernel, False, keywords)
-        if self.is_cuda and not self._has_recorded_layout(src, weights):
-            self.add_caveat("predicted", _LAYOUT_NOTE)
+        if self.is_cuda:
+            self.check_alignment(src, weights)
         left, right = operand(src), operand(weights)
         result = torch.empty(product_shape(left, right), dtype=dtype, device=src.device)
         request, arrays = collect(left, right, operand(result), **keywords)
@@ -182,12 +182,12 @@ class MatmulRunner:
             options = options._replace(strategy=unsplit)
         return options, modes_honoured_on_cuda(keywords, self._op, kernel is None)
 
-    def _has_recorded_layout(self, *operands: Any) -> bool:
-        """Whether the tensors are aligned and `out` is dense, as in the cuBLAS recordings."""
-        if self.target is not None and not self.target.is_contiguous():
-            return False
+    def check_alignment(self, *operands: Any) -> None:
+        """Add a caveat unless the tensors are aligned and `out` is dense, as cuBLAS's were."""
         tensors = (x for x in (*operands, self.target) if isinstance(x, torch.Tensor))
-        return not any(x.storage_offset() * x.element_size() % 16 for x in tensors)
+        is_dense = self.target is None or self.target.is_contiguous()
+        if not is_dense or any(x.storage_offset() * x.element_size() % 16 for x in tensors):
+            self.add_caveat("predicted", _LAYOUT_NOTE)
 
 
 def operand(value: Any) -> Any:

@@ -9,9 +9,9 @@ import torch
 from emugpu.devices.strategy import Strategy
 
 _NO_SPLIT_K = Strategy(split_k=1)
-_SPLIT_SWITCHES = {
-    torch.float16: "allow_fp16_reduced_precision_reduction_split_k",
-    torch.bfloat16: "allow_bf16_reduced_precision_reduction_split_k",
+_PRECISION_SWITCHES = {
+    torch.float16: "allow_fp16_reduced_precision_reduction",
+    torch.bfloat16: "allow_bf16_reduced_precision_reduction",
 }
 
 
@@ -25,8 +25,11 @@ def modes_for(backend: str | None, dtype: Any, is_convolution: bool) -> dict[str
     if backend == "cuda" and dtype == torch.float32:
         switches = backends.cudnn.conv if in_cudnn else backends.cuda.matmul
         return {"fpmath": "tf32"} if switches.fp32_precision == "tf32" else {}
-    if backend == "cuda" and dtype == torch.float16 and not in_cudnn:
-        return {"accumulate": "f16"} if backends.cuda.matmul.allow_fp16_accumulation else {}
+    if backend == "cuda" and dtype in _PRECISION_SWITCHES and not in_cudnn:
+        matmul = backends.cuda.matmul
+        if dtype == torch.float16 and matmul.allow_fp16_accumulation:
+            return {"accumulate": "f16"}
+        return {} if getattr(matmul, _PRECISION_SWITCHES[dtype]) else {"accumulate": "f32"}
     return {}
 
 
@@ -39,9 +42,10 @@ def modes_honoured_on_cuda(modes: dict[str, Any], op: str, in_library: bool) -> 
 
 def strategy_for(dtype: Any) -> Strategy | None:
     """A strategy without split-K if PyTorch's settings forbid split-K for `dtype`, else None."""
-    if dtype not in _SPLIT_SWITCHES:
+    if dtype not in _PRECISION_SWITCHES:
         return None
-    may_split = getattr(torch.backends.cuda.matmul, _SPLIT_SWITCHES[dtype], True)  # 2.9 has none
+    switch = f"{_PRECISION_SWITCHES[dtype]}_split_k"
+    may_split = getattr(torch.backends.cuda.matmul, switch, True)  # 2.9 has none
     return None if may_split else _NO_SPLIT_K
 
 

@@ -74,6 +74,27 @@ def test_checked_mode_and_another_result_layout_give_the_same_bits(rng):
     oracle.assert_same_bits(checked, got)
 
 
+@pytest.mark.parametrize(("channels", "side"), [(32, 3), (48, 1), (3, 7), (3, 16)])
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_kernel_as_large_as_the_image(channels, side, is_last, rng):
+    image, weights = (rng.integers(-3, 4, (x, channels, side, side)).astype("f2") for x in (8, 64))
+    got, plan = planned(channels_last(image) if is_last else image, weights)
+    assert plan.impl == "cudnn"
+    assert np.array_equal(got[:, :, 0, 0], np.einsum("icrs,ocrs->io", image, weights, dtype="f4"))
+
+
+@pytest.mark.opencl
+def test_the_weights_may_be_a_pyopencl_array_with_gaps(rng):
+    pytest.importorskip("pyopencl")
+    from pyopencl import CommandQueue, array, create_some_context
+
+    queue = CommandQueue(create_some_context(interactive=False))
+    image, weights = (rng.standard_normal((x, 32, 3, 3)).astype("f2") for x in (1, 65))
+    on_device = array.to_device(queue, image), array.to_device(queue, weights)[1::2]
+    got = emugpu.conv(*on_device, device="h100").get()
+    oracle.assert_same_bits(got, emugpu.conv(image, weights[1::2], device="h100"))
+
+
 def test_the_padding_of_channels_does_not_read_an_infinity(backend):
     image, weights = np.ones((1, 3, 32, 16), BF16), np.ones((768, 3, 16, 16), BF16)
     image[0, 0, 0, 0] = weights[0, -1, -1, -1] = np.inf
@@ -102,6 +123,7 @@ def test_the_bias_is_added_to_the_rounded_result(rng):
     [
         ((1, 512, 7, 7), {}, "cudnn", "measured", ""),
         ((1, 512, 7, 7), {"device": "h100"}, "cudnn", "predicted", "an H200 ran"),
+        ((1, 512, 7, 7), {"deterministic": True}, "cudnn", "predicted", "deterministic"),
         ((1, 512, 1, 49), {}, "cudnn", "predicted", "was not recorded"),
         ((1, 512, 7, 7), {"padding": 2, "dilation": 2}, "cudnn", "assumed", "of this kind"),
         ((1, 512, 7, 7), {"strategy": emugpu.Strategy(split_k=2)}, "cudnn", "assumed", "split-K"),

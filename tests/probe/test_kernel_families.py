@@ -8,7 +8,7 @@ import emugpu
 from emugpu.api.execution import run_arithmetic
 from emugpu.planning.cublas.arithmetic import input_formats
 from emugpu.planning.cublas.kernel_arithmetic import kernel_arithmetic
-from emugpu.tools.survey.kernels import likely_orders
+from emugpu.tools.survey.kernel_orders import likely_orders
 
 QUICK = [
     ("cutlass_75_tensorop_s1688gemm_64x64", "bf16", 777, 4),

@@ -68,3 +68,20 @@ def test_cudnns_switches(switch, value, impl, level):
     with torch.backends.cudnn.flags(**{"enabled": True, switch: value}):
         _, layer = emulated(torch.conv2d, image, weights, None, 2, 3)
     assert (layer.impl, layer.evidence.level) == (impl, level)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.permute(2, 0, 1).unsqueeze(0),  # the usual way to load one image
+        lambda x: x.unsqueeze(0).permute(0, 3, 1, 2),
+        lambda x: x.unsqueeze(0).permute(0, 3, 2, 1),
+        lambda x: x.expand(2, -1, -1, -1).permute(0, 3, 1, 2),
+    ],
+)
+def test_an_image_is_channels_last_where_pytorch_says_so(view):
+    image, weights = view(torch.randn(224, 224, 3)), torch.randn(64, 3, 7, 7)
+    copy = image.clone(memory_format=torch._prims_common.suggest_memory_format(image))
+    with emugpu.torch.emulate("h200", compare=False):
+        got, expected = (torch.conv2d(each, weights, None, 2, 3) for each in (image, copy))
+    assert torch.equal(got, expected)

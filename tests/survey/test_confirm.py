@@ -13,8 +13,8 @@ from emugpu.devices.files import as_device
 from emugpu.devices.kernel_order import LONGEST_RUN, KernelOrder, kernel_order_json
 from emugpu.devices.survey_shape import Choice, Shape
 from emugpu.tools.survey.confirm import confirmed_order, emulated, shape_arithmetic
-from emugpu.tools.survey.kernel_orders import MOST_ORDERS, usual_order
-from emugpu.tools.survey.kernels import identify, likely_orders
+from emugpu.tools.survey.kernel_orders import MOST_ORDERS, likely_orders, usual_order
+from emugpu.tools.survey.kernels import identify
 from emugpu.tools.survey.launches import KernelLaunch
 from emugpu.tools.survey.operands import Operands
 

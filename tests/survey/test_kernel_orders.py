@@ -10,7 +10,8 @@ import pytest
 from emugpu.devices.files import as_device
 from emugpu.devices.survey_shape import Choice, Shape
 from emugpu.tools.survey.confirm import emulated, shape_arithmetic
-from emugpu.tools.survey.kernels import identify, likely_orders
+from emugpu.tools.survey.kernel_orders import likely_orders
+from emugpu.tools.survey.kernels import identify
 from emugpu.tools.survey.launches import KernelLaunch
 from emugpu.tools.survey.operands import revealing_operands
 from recorder.kernel_orders import hash_of

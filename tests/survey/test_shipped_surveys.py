@@ -113,3 +113,27 @@ def test_the_features_that_stored_trees_refer_to_keep_their_places():
     assert found[:10] == [204, 54, 60, 51, 30, 27, 15, 9, 15, 351]
     assert found[10:20] == [189, 108, 27, 18, 102, 195, 105, 135, 81, 54]
     assert found[20:37] == [100, 520, 36, 3, 1560, 2437, 85, 4, 8, 8, 16, 16, True, True, 4, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("src", "strides", "weights", "level"),
+    [
+        ((2, 4, 1024), (4096, 1024, 1), (1024, 768), "measured"),
+        ((2, 4, 1024), (1024, 2048, 1), (1024, 768), "predicted"),  # PyTorch does not stack it
+        ((2, 4, 1024), (4096, 1, 4), (1024, 768), "predicted"),
+        ((2, 6, 1, 64), (384, 64, 64, 1), (2, 6, 64, 301), "measured"),
+        ((2, 6, 1, 64), (64, 128, 64, 1), (2, 6, 64, 301), "predicted"),
+        ((1, 6, 1, 64), (384, 64, 64, 1), (2, 6, 64, 301), "predicted"),
+        ((1, 1024), (1025, 1), (1024, 768), "measured"),  # PyTorch resets the pitch of one row
+    ],
+)
+def test_only_the_surveyed_call_is_measured(src, strides, weights, level):
+    tag = {2: "ba", 4: "abdc"}[len(weights)]
+    operands = TensorDesc(src, "f32", strides), TensorDesc(weights, "f32", tag=tag)
+    assert emugpu.plan(*operands, device="h100").evidence.level == level
+
+
+def test_f32_accumulation_keeps_no_partial_sum_in_16_bits():
+    shape = Shape("f16", "kk", False, 1, 16, 4096, 10)
+    usual, wide = (plan_of(shape, "h100", accumulate=each) for each in (None, "f32"))
+    assert [x.arithmetic.reduction.levels[0].stored_as for x in (usual, wide)] == ["f16", None]

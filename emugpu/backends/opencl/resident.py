@@ -61,6 +61,14 @@ def duplicate(
     return DeviceArray(copy, _placement(operand, array.offset - span.start))
 
 
+def downloaded(array: Any) -> np.ndarray:
+    """A host copy of a pyopencl array. Unlike its `get`, this takes one with gaps."""
+    span = _extent(array)
+    place = {"data": array.base_data, "offset": span.start, "events": array.events}
+    content = type(array)(array.queue, len(span), np.uint8, **place).get()
+    return np.ndarray(array.shape, array.dtype, content, array.offset - span.start, array.strides)
+
+
 def overlap(first: Any, second: Any) -> bool:
     """Whether two pyopencl arrays' address ranges overlap, even through different buffers."""
     if not (first.size and second.size):

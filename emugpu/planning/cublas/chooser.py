@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from emugpu.devices.device import Device
 from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.orders import key_of
-from emugpu.devices.survey import Form, Leaf, Survey, survey_of
+from emugpu.devices.survey import Form, Leaf, SurveyedKernel, survey_of
 from emugpu.devices.survey_grid import is_on_grid
 from emugpu.devices.survey_shape import Shape, cannot_be_split, features
 from emugpu.planning.cublas.arithmetic import InputFormats
@@ -15,9 +17,11 @@ from emugpu.planning.cublas.shapes import difference_from_survey, is_aligned, sh
 from emugpu.planning.scaling import has_varying_params
 from emugpu.plans.evidence import Doubt
 from emugpu.problem.dtypes import FP8
+from emugpu.problem.post_ops import Sum
 from emugpu.problem.problem import Problem
 
-_BEYOND_SURVEY = 2**18
+_BEYOND_BATCHES, _BEYOND_SIZES = 2**10, 2**18
+_TOO_LARGE = "the kernel is a guess, as no shape this large was surveyed"
 _LEAST_K, _LEAST_N = 64, 16  # the smallest sizes that were recorded with split-K off
 _CONVOLUTION: Doubt = (
     "assumed",
@@ -51,42 +55,56 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
     if survey is None or (form := survey.form(shape)) is None:
         doubt = _other_kernels(problem, formats) or ("predicted", "cuBLAS may split k here")
         doubts = ((doubt[0], f"{doubt[1]}; `emugpu probe --survey` finds out"),)
-        return KernelChoice("the card has no survey, so k is not split", doubts=doubts)
+        return KernelChoice("no survey covers this product, so k is not split", doubts=doubts)
 
+    notes = []
     if form.unsplit is not None and cannot_be_split(shape, pitches):
-        return _choice(
-            survey, Leaf(form.unsplit, 1, 0), "for every shape that it cannot split", device
-        )
-    if formats.src in FP8 and has_varying_params(problem):
+        leaf, where = Leaf(form.unsplit, 1, 0), "every shape that it cannot split"
+        notes += [_TOO_LARGE] * _is_beyond_survey(shape)
+    elif formats.src in FP8 and has_varying_params(problem):
         doubt = "predicted", "few products with such scales were recorded; none split"
         return KernelChoice("no split-K", doubts=(doubt,))
-    leaf = Leaf.of(form.decision_tree.answer(features(shape, pitches)))
-    is_recorded = is_on_grid(shape) or shape in survey.listed
-    found = _choice(survey, leaf, f"for {'this' if is_recorded else 'a similar'} shape", device)
-    notes = [] if is_recorded else [_chance(form, leaf.support, shape)]
-    if difference := difference_from_survey(problem, shape, pitches):
-        notes.append(f"cuBLAS may choose another kernel, as the survey had no {difference}")
-    return found._replace(doubts=(*(("predicted", note) for note in notes), *found.doubts))
+    else:
+        leaf, where = Leaf.of(form.decision_tree.answer(features(shape, pitches))), "this shape"
+        if not is_on_grid(shape) and shape not in survey.listed:
+            where = "a similar shape"
+            notes.append(_TOO_LARGE if _is_beyond_survey(shape) else _chance(form, leaf))
+        if difference := difference_from_survey(problem, shape, pitches):
+            notes.append(f"cuBLAS may choose another kernel, as the survey had no {difference}")
 
-
-def _choice(survey: Survey, leaf: Leaf, where: str, device: Device) -> KernelChoice:
     kernel, parts = survey.kernels[leaf.kernel], leaf.parts
+    order = kernel.order
+    if problem.attrs.accumulate == "f32" and _sums_in_16_bits(shape, order, parts):
+        order = replace(order, partial_sums="f32", combine="in_order")
+        notes.append(f"{kernel.name} keeps partial sums in 16 bits, so another kernel must run")
     split = f" with {parts} split-K partitions" * (parts > 1)
-    why = f"cuBLAS ran {kernel.name}{split} {where} on the {survey.card}"
+    why = f"cuBLAS ran {kernel.name}{split} for {where} on the {survey.card}"
+    doubts = *(("predicted", note) for note in notes), *_unknown_arithmetic(problem, kernel)
+    is_surveyed = kernel.is_confirmed and survey.unit == device.unit
+    return KernelChoice(why, kernel.name, order, parts, doubts, is_surveyed)
+
+
+def _is_beyond_survey(shape: Shape) -> bool:
+    return shape.batch >= _BEYOND_BATCHES or max(shape.m, shape.k, shape.n) >= _BEYOND_SIZES
+
+
+def _chance(form: Form, leaf: Leaf) -> str:
+    chance = f"about {form.chances[leaf.support]}%"
+    return f"the kernel is predicted, and the chance that it sums as cuBLAS's does is {chance}"
+
+
+def _sums_in_16_bits(shape: Shape, order: KernelOrder, parts: int) -> bool:
+    is_stored_in_dst = order.partial_sums == "dst" or order.combine == "serial"
+    return parts > 1 and shape.type in ("f16", "bf16") and is_stored_in_dst
+
+
+def _unknown_arithmetic(problem: Problem, kernel: SurveyedKernel) -> Iterator[Doubt]:
     if not kernel.is_confirmed:
-        doubt: Doubt = "assumed", f"the order in which {kernel.name} sums is not known"
-        return KernelChoice(why, kernel.name, kernel.order, parts, (doubt,))
-    is_surveyed = survey.unit == device.unit
-    return KernelChoice(why, kernel.name, kernel.order, parts, is_surveyed=is_surveyed)
-
-
-def _chance(form: Form, support: int, shape: Shape) -> str:
-    if max(shape[3:]) >= _BEYOND_SURVEY:
-        return "the kernel is a guess, as no shape this large was surveyed"
-    chance = form.chances[support]
-    return (
-        f"the kernel is predicted, and the chance that it sums as cuBLAS's does is about {chance}%"
-    )
+        yield "assumed", f"the order in which {kernel.name} sums is not known"
+    attrs = problem.attrs
+    has_beta = any(isinstance(op, Sum) and op.scale != 1 for op in attrs.post_ops)
+    if (has_beta or attrs.output_scale or attrs.src_scale) and not kernel.name.startswith("nvjet"):
+        yield "assumed", f"{kernel.name} may apply alpha and beta before its sum is complete"
 
 
 def forced_split(problem: Problem, formats: InputFormats, parts: int) -> KernelChoice:

@@ -22,6 +22,8 @@ from emugpu.problem.dtypes import DType
 from emugpu.problem.problem import Problem
 from emugpu.problem.window import Window
 
+DETERMINISTIC_NOTE = "cuDNN was recorded without the deterministic settings"
+
 # The kernel's side and the stride of the recorded layers, on 3 channels and on many.
 _FIRST_LAYERS = {(3, 1), (3, 2), (4, 4), (7, 2), (14, 14), (16, 16), (32, 32)}
 _LATER_LAYERS = {(1, 1), (1, 2), (3, 1), (3, 2)}
@@ -60,6 +62,8 @@ def plan(problem: Problem, device: Device, overrides: Overrides) -> Plan:
     evidence = Evidence("measured")
     for level, note in _doubts(layer, window, choice, recorded is not None, device):
         evidence = evidence.weakened(level, note)
+    if problem.attrs.deterministic:
+        evidence = evidence.weakened("predicted", DETERMINISTIC_NOTE)
     if overrides.split_k and overrides.split_k.parts != choice.parts:
         evidence = evidence.weakened("assumed", "cuDNN's split-K cannot be chosen")
     tiles = likely_tiles(problem, device, input_family(arithmetic.dot), parts)

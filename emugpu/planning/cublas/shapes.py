@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from emugpu.devices.orders import is_dense, key_of, layout_of
+from emugpu.devices.orders import key_of, layout_of
 from emugpu.devices.survey_shape import ELEMENT_BYTES, FULL_ALIGNMENT, Shape, dense_pitches
 from emugpu.planning.cublas.arithmetic import InputFormats
 from emugpu.problem.dtypes import FP8, DType
@@ -39,10 +39,10 @@ def _pitches(problem: Problem, input_bits: int) -> tuple[int, int, int]:
     dst = [gemm.n if is_transposed(problem.dst) else gemm.m]
     # Quantized weights are converted into a dense copy, and a convolution's rows are gathered.
     if problem.window is None:
-        src += (gemm.ldb, *_batch_strides(problem.src))
-        dst += (gemm.ldc, *_batch_strides(problem.dst))
+        src += _steps(problem, problem.src, gemm.ldb)
+        dst += _steps(problem, problem.dst, gemm.ldc)
         if problem.weights.type == problem.src.type:
-            weights += (gemm.lda, *_batch_strides(problem.weights))
+            weights += _steps(problem, problem.weights, gemm.lda)
     bits = math.gcd(*src) * input_bits, math.gcd(*weights) * input_bits
     return _bytes(bits[0]), _bytes(bits[1]), _bytes(math.gcd(*dst) * problem.dst.type.bits)
 
@@ -51,8 +51,13 @@ def _bytes(bits: int) -> int:
     return 1 if bits % 8 else bits // 8
 
 
-def _batch_strides(desc: TensorDesc) -> list[int]:
-    return [desc.strides[dim] for dim in range(desc.ndim - 2) if desc.shape[dim] > 1]
+def _steps(problem: Problem, desc: TensorDesc, pitch: int) -> list[int]:
+    """The strides between an operand's rows and between its matrices, as cuBLAS gets them."""
+    rows = desc.shape[-1 if is_transposed(desc) else -2]
+    # PyTorch's plain GEMM resets the pitch of a single row.
+    is_reset = rows == 1 and problem.bias is None and math.prod(problem.weights.shape[:-2]) == 1
+    between_matrices = (desc.strides[dim] for dim in range(desc.ndim - 2) if desc.shape[dim] > 1)
+    return [*[pitch] * (not is_reset), *between_matrices]
 
 
 def difference_from_survey(
@@ -66,8 +71,8 @@ def difference_from_survey(
         return "column-major result"
     if problem.src.type != stored or problem.dst.type != result:
         return f"product of {key.src} into {key.dst} like this one"
-    if not is_dense(problem) or pitches != dense_pitches(shape) or _is_broadcast(problem):
-        return "padded or broadcast operand"
+    if pitches != dense_pitches(shape) or not _is_laid_out_as_surveyed(problem):
+        return "operand with such strides"
     if key.accumulate != "strict":
         return f"{key.accumulate} accumulation"
     if bias is not None and (
@@ -79,9 +84,24 @@ def difference_from_survey(
     return None
 
 
-def _is_broadcast(problem: Problem) -> bool:
-    """Whether some batch entries share an operand, other than all of them sharing the weights."""
+def _is_laid_out_as_surveyed(problem: Problem) -> bool:
+    """Whether PyTorch would pass the operands as they are, to one GEMM or to one batched GEMM."""
     src, weights = problem.src, problem.weights
-    if 0 in (*_batch_strides(src), *_batch_strides(weights)):
-        return True
-    return math.prod(weights.shape[:-2]) > 1 and src.shape[:-2] != weights.shape[:-2]
+    if math.prod(weights.shape[:-2]) > 1:
+        is_one_call = src.shape[:-2] == weights.shape[:-2]
+    else:  # A batch that shares its weights is stacked, if its rows allow that.
+        is_one_call = math.prod(src.shape[:-2]) == 1 or not is_transposed(src)
+    return is_one_call and all(map(_is_contiguous, (src, weights, problem.dst)))
+
+
+def _is_contiguous(desc: TensorDesc) -> bool:
+    """Whether it has dense matrices, one after another."""
+    dims = list(zip(desc.shape, desc.strides, strict=True))
+    if is_transposed(desc):
+        dims[-2:] = dims[-1], dims[-2]
+    spanned = 1
+    for size, stride in reversed(dims):
+        if size > 1 and stride != spanned:
+            return False
+        spanned *= size
+    return True

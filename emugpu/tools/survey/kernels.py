@@ -1,4 +1,4 @@
-"""Short names for the kernels that cuBLAS launches, and the order that each name stands for."""
+"""Short names for the kernels that cuBLAS launches."""
 
 from __future__ import annotations
 
@@ -8,10 +8,7 @@ from functools import cache
 
 from emugpu.devices.survey_shape import Choice, Shape
 from emugpu.plans.launches import ceil_div, round_up
-from emugpu.tools.survey.kernel_orders import likely_orders
 from emugpu.tools.survey.launches import KernelLaunch
-
-__all__ = ["identify", "likely_orders"]
 
 _HELPERS = re.compile(r"at::native|^scal_|splitKreduce|epilogue::|execute_split_k|reduce_1Block")
 _SHORT_NAMES = (
