@@ -29,6 +29,10 @@ SHAPES = {
     "conv1d-4096": (1, 1, 4096, 4096, "n"),
     "scores": (32, 1, 128, 1001, "k"),
     "small-scores": (12, 1, 64, 333, "k"),
+    "scores-32": (32, 1, 32, 1001, "k"),
+    "scores-64": (32, 1, 64, 1001, "k"),
+    "scores-80": (32, 1, 80, 1001, "k"),
+    "narrow-linear": (1, 1, 80, 768, "k"),
     "values": (32, 1, 1001, 128, "n"),
     "small-values": (12, 1, 333, 64, "n"),
     "router": (1, 1, 4096, 64, "k"),
@@ -50,8 +54,12 @@ def cases(*kernels):
 
 
 GEMVS = cases(
-    ("gemvx 2x64 interleaved", 1, "linear"),
-    ("gemvx 4x32", 1, "linear linear-4096 scores"),
+    ("gemvx 2x64", 1, "linear-4096 scores-32 scores-64"),
+    ("gemvx 2x64 interleaved", 1, "linear linear-4096 scores-80"),
+    ("gemvx 4x32", 1, "linear linear-4096 scores scores-80"),
+    ("gemvx 4x32 interleaved", 1, "scores-64"),
+    ("gemvx 8x8", 1, "small-scores scores-80"),
+    ("gemvx 32x4", 1, "narrow-linear"),
     ("gemvx 16x8", 1, "linear linear-4096 conv1d scores small-scores small-values"),
     ("gemvx 32x4 interleaved", 1, "linear linear-4096 conv1d-4096 scores values"),
     ("gemvx 32x4 + splitKreduce", 8, "router"),

@@ -1,5 +1,7 @@
 """A few rows with many partial sums, which the engine computes chain by chain."""
 
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import oracle
@@ -7,7 +9,9 @@ import pytest
 from oracle.reduction import summed
 from seeds import seeds
 
+import emugpu
 from emugpu.api.execution import run_arithmetic
+from emugpu.backends.cpu import kept_tables
 from emugpu.plans.arithmetic import Arithmetic
 from emugpu.plans.dot import vector_dot
 from emugpu.plans.reduction import Level, Reduction
@@ -66,6 +70,55 @@ def test_random_orders_types_and_layouts(seed, cpu_paths):
     wanted = expected(src, weights, levels, bias)
     for label in cpu_paths(threads=(1, 3)):
         oracle.assert_same_bits(product(src, weights, levels, bias), wanted, f"{levels}, {label}")
+
+
+PAIRED = (*tree(128, 2), Level(parts=2, chunk=1))
+TREES = {
+    "two in runs": (tree(2, 37), (80, 333)),
+    "two singly": (tree(2), (7, 1101)),
+    "four in runs": (tree(4, 20), (80, 1101)),
+    "four singly": (tree(4), (64, 1103)),
+    "eight in runs": (tree(8, 10), (67, 80)),
+    "eight singly": (tree(8), (5, 83)),
+    "runs of four": (tree(16, 4), (53, 128)),
+    "dot": ((Level(parts=3, chunk=256), *PAIRED), (641, 2001)),
+    "dot in steps": ((Level(parts=9, chunk=256, buffers=4), *PAIRED), (2304,)),
+    "dot unpaired": ((Level(parts=3, chunk=128), *tree(128)), (300, 1000)),
+}
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_trees_over_weights_that_are_contiguous_along_k(name, rng, cpu_paths):
+    """One batch entry's products are all -0, so that any stray +0 shows."""
+    levels, sizes = TREES[name]
+    for k, type_ in [*((k, np.float32) for k in sizes), (sizes[-1], ml_dtypes.bfloat16)]:
+        src, weights = (rng.standard_normal((2, rows, k)) for rows in (1, 75))
+        src[0], weights[0] = -1e-30, 1e-30
+        src, weights = src.astype(type_), weights.astype(type_).mT
+        wanted = expected(src, weights, levels)
+        for label in cpu_paths(threads=(1,)):
+            oracle.assert_same_bits(product(src, weights, levels), wanted, f"{k}, {label}")
+
+
+def test_the_tables_of_a_long_decode_stay_within_the_budget(monkeypatch, rng):
+    monkeypatch.setattr(kept_tables, "BUDGET_BYTES", 2**20)
+    src, weights = rng.standard_normal((1, 20_100), np.float32), np.ones((20_100, 24), np.float32)
+    arithmetic = emugpu.plan(src[:, :20_000], weights[:20_000], device="h100").arithmetic
+    assert arithmetic.reduction.levels
+
+    def step(k):
+        return emugpu.matmul(src[:, :k], weights[:k], device="h100")
+
+    first = step(20_000)
+    tracemalloc.start()
+    try:
+        for k in range(20_001, 20_100):
+            step(k)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 4 * 2**20  # The k indices alone take twice that.
+    oracle.assert_same_bits(step(20_000), first)
 
 
 @pytest.mark.parametrize("onto", ["nothing", "zero"])

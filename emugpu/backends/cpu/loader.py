@@ -12,6 +12,7 @@ from emugpu.backends.cpu.engine._emugpu_engine import run_launches
 from emugpu.backends.cpu.engine.binding import StoredLaunches
 from emugpu.backends.cpu.engine.chain_tables import add_chains
 from emugpu.backends.cpu.engine.program import StoredProgram
+from emugpu.backends.cpu.kept_tables import KeptTable
 from emugpu.backends.cpu.reduction_program import encode_program
 from emugpu.errors import CheckFailed
 from emugpu.plans.arithmetic import Staging
@@ -24,13 +25,17 @@ from emugpu.problem.dtypes import DType
 
 # A long k has millions of launches, which must not all be in memory at once.
 _LAUNCHES_PER_TABLE = 256
+_SMALL_TABLE_BYTES = 4096  # less than the rest of a plan takes
 
 
 def load(plan: Plan) -> Callable[[dict[str, Any]], None]:
     """Return a function that runs the plan, and writes the result into `arrays["dst"]`."""
     arithmetic = encode_arithmetic(plan)
     if len(plan.launches) <= _LAUNCHES_PER_TABLE:
-        return partial(run_launches, arithmetic, next(_tables(plan)))
+        table = next(_tables(plan))
+        if table.nbytes <= _SMALL_TABLE_BYTES:
+            return partial(run_launches, arithmetic, table)
+        return KeptTable(arithmetic, table, lambda: next(_tables(plan)))
 
     def run(arrays: dict[str, Any]) -> None:
         for table in _tables(plan):

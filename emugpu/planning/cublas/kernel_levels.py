@@ -74,12 +74,12 @@ def _needed(levels: Iterable[Level], longest: int) -> Iterator[Level]:
         longest = rounds * level.chunk + min(rest, level.chunk)
         if parts != level.parts and level.last_leads:  # The partition that leads is empty.
             level = replace(level, last_leads=False)
-        if parts <= max(level.buffers, 2) or level.buffers == 1:
+        if level.has_buffers and (parts <= max(level.buffers, 2) or level.buffers == 1):
             level = replace(level, buffers=1, inner_buffers=(), last_leads=False)
         if level.inner_buffers:
             inner = _needed_buffers(level.inner_buffers, ceil_div(parts, level.buffers))
             level = replace(level, inner_buffers=tuple(inner))
-        yield replace(level, parts=level.parts and parts)
+        yield level if level.parts in (None, parts) else replace(level, parts=parts)
 
 
 def _needed_buffers(counts: tuple[int, ...], sums: int) -> Iterator[int]:

@@ -1,8 +1,9 @@
 """The compiled GEMM engine, structured like BLIS. Each module's `.pxd` file is its interface.
 
 - `records` has the shared structures and defines the vocabulary, so read it first.
-- `binding`, `program` and `chain_tables` fill those structures in from Python. `native` declares
-  the C kernels, and `isa` chooses the table of them for this CPU.
+- `binding`, `program` and `chain_tables` fill those structures in from Python, the last with
+  `chain_additions` and `chain_folds`.
+- `native` declares the C kernels, and `isa` chooses the table of them for this CPU.
 - `_emugpu_engine` is the entry point. It divides each launch into macro-tiles, sized by `schedule`,
   and runs them on the thread pool. `interrupts` checks for Ctrl-C.
 - `macro_tile` has the loops around the micro-kernel.

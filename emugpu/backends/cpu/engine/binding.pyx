@@ -83,6 +83,11 @@ cdef class StoredLaunches:
         for index, program in enumerate(programs):
             self.programs[index] = (<StoredProgram?>program).record
 
+    @property
+    def nbytes(self):
+        """The size of the programs' tables. It may grow in the first run."""
+        return sum(program.nbytes for program in self.owners[2])
+
 
 cdef int bind_array(Job *job, int number, cnp.ndarray array) except -1:
     cdef Operand *operand = &job.operands[number]

@@ -3,7 +3,16 @@
 from libc.string cimport memset
 
 from .chain_tables cimport cut_into_panels
-from .native cimport EMU_PANEL_LANES, EMU_bf16, EMU_f16, EMU_f32, View, emu_itemsize, emu_read_flag
+from .native cimport (
+    EMU_PANEL_LANES,
+    EMU_PERIOD_UNIT,
+    EMU_bf16,
+    EMU_f16,
+    EMU_f32,
+    View,
+    emu_itemsize,
+    emu_read_flag,
+)
 from .records cimport (
     BUFFER_WORDS,
     BUFFERS,
@@ -19,10 +28,11 @@ from .schedule cimport BY_CHAIN_PANELS, BY_WHOLE_CHAINS, Method, thread_words, t
 
 
 cdef enum:
-    SWEPT_WORDS = 4096  # of sums, which should stay in the L1 cache
     MOST_SUM_WORDS = 1 << 18
     MOST_STREAMED_LANES = 4096
     LONG_CHAIN = 64
+    LEAST_PERIOD = 256
+    MOST_PERIODS = 4
     LONG_SWEPT_CHAIN = 256
 
 # The time to transpose a vector, relative to a sweep's time to read and multiply it.
@@ -38,14 +48,30 @@ cdef bint prefers_sweeps(const Task *task, const View *b) noexcept nogil:
     if program.chains.sweeps == NULL or (has_runs and (rows > 1 or b.type != EMU_f32)):
         return False
     cdef double steps = for_vectors(task.job, program.chains.sweep_steps)
+    steps *= <double>sweep_width(task, b.type) / task.job.kernels.vector_lanes
     cdef double vectors = ceil_div(lanes, task.job.kernels.vector_lanes)
     cdef double of_sweeps = (rows + TRANSPOSING_COST * has_runs) * steps * lanes
     return of_sweeps <= (rows + PANEL_COST) * vectors * program.summary.positions
 
 
+cdef bint prefers_periods(const Task *task) noexcept nogil:
+    """Whether the chains are so many and short that storing their sums would take most time."""
+    cdef const Program *program = program_of(task, 0)
+    cdef const Chains *chains = program.chains
+    return (
+        chains.is_periodic
+        and chains.fold_count
+        and task.schedule.rows.size == 1
+        and chains.count % EMU_PERIOD_UNIT == 0
+        and chains.count >= max(<Py_ssize_t>LEAST_PERIOD, program.summary.positions // MOST_PERIODS)
+    )
+
+
 cdef Method method_for(const Task *task, const View *b) noexcept nogil:
     if b.byteswapped or b.type not in (EMU_f32, EMU_f16, EMU_bf16):
         return BY_CHAIN_PANELS
+    if b.row == emu_itemsize(b.type) and prefers_periods(task):
+        return BY_PERIODS
     if b.row == emu_itemsize(b.type) and prefers_sweeps(task, b):
         return BY_SWEEPS
     return BY_WHOLE_CHAINS if b.col == emu_itemsize(b.type) else BY_CHAIN_PANELS
@@ -88,7 +114,7 @@ cdef int schedule_chains(Task *task, int threads) except -1 nogil:
     cdef Py_ssize_t padding = for_vectors(task.job, chains.overhang)
     padding *= schedule.method == BY_SWEEPS
     schedule.packs_a = not is_word_matrix(&a, EMU_f32) or deals_runs(task)
-    schedule.packs_a |= (padding > 0 or rows > 1) and lanes > 4
+    schedule.packs_a |= (padding > 0 or rows > 1 or schedule.method == BY_PERIODS) and lanes > 4
     schedule.a_pitch = odd_lines(k + padding)
     schedule.a_words = schedule.packs_a * rows * schedule.a_pitch
     if deals_runs(task):
@@ -98,7 +124,8 @@ cdef int schedule_chains(Task *task, int threads) except -1 nogil:
     if schedule.a_words + schedule.b_words > room:
         return False
     cdef bint fits = schedule.method == BY_WHOLE_CHAINS and lanes % LANE_UNIT == 0
-    if schedule.method != BY_SWEEPS and not fits and not emu_read_flag(&chains.has_panels):
+    fits |= schedule.method in (BY_SWEEPS, BY_PERIODS)
+    if not fits and not emu_read_flag(&chains.has_panels):
         with gil:
             cut_into_panels(chains)
     return True
@@ -108,13 +135,17 @@ cdef void choose_block(Schedule *schedule, const Chains *chains, Py_ssize_t room
     """Choose the lanes of a block. The area for b holds the slots, and then any sweeps' sums."""
     cdef Py_ssize_t rows = strip_rows(schedule), lanes = EMU_PANEL_LANES, rest = 0
     if schedule.method == BY_SWEEPS:
-        lanes = min(SWEPT_WORDS // (swept_pitch(chains) * rows), <Py_ssize_t>MOST_SWEPT_LANES)
+        lanes = SWEPT_WORDS // (swept_pitch(chains) * rows)
+        lanes = min(lanes, <Py_ssize_t>MOST_SWEPT_LANES)
     elif schedule.method == BY_WHOLE_CHAINS:
-        lanes = min(room // chains.slots, <Py_ssize_t>MOST_STREAMED_LANES) // rows
+        lanes = min(room // slot_count(schedule, chains), <Py_ssize_t>MOST_STREAMED_LANES) // rows
     lanes = max(lanes // LANE_UNIT, 1) * LANE_UNIT
     if schedule.method != BY_CHAIN_PANELS:
         lanes = ceil_div(schedule.macro_lanes, ceil_div(schedule.macro_lanes, lanes))
     schedule.block_lanes = round_up(lanes, LANE_UNIT)
     if schedule.method == BY_SWEEPS:
         rest = rows * schedule.block_lanes * swept_pitch(chains)
-    schedule.b_words = slot_area(schedule, chains) + rest
+    elif schedule.method == BY_PERIODS:
+        rest = schedule.block_lanes * chains.left + periodic_step(chains)
+    # Sweeps and folds may reach past the last sum.
+    schedule.b_words = slot_area(schedule, chains) + rest + 2 * LANE_UNIT

@@ -1,16 +1,14 @@
 """Derives the tables of `Chains` from a reduction program that has no padding."""
 
-from libc.math cimport INFINITY, signbit
 from libc.stdint cimport int32_t, int64_t
-from libc.stdlib cimport qsort
 from libc.string cimport memcpy
 
-from emugpu.plans.flatten cimport ACCUMULATE, INIT
+from emugpu.plans.flatten cimport ACCUMULATE
 
+from .chain_additions cimport list_additions
 from .native cimport (
     EMU_PANEL_DEPTH,
     EMU_READ_AHEAD,
-    Addition,
     Piece,
     Sweep,
     emu_raise_flag,
@@ -18,21 +16,12 @@ from .native cimport (
     emu_words_read,
 )
 from .program cimport StoredProgram
-from .records cimport NONE, CombineRule, Handover, Op, Program, ceil_div
+from .records cimport NONE, Op, ceil_div
 
 
 cdef enum:
     MOST_POSITIONS = 1 << 21  # The tables take up to 24 bytes for each.
     SWEEP_DEPTH = 1024  # A sweep passes over its products several times, so they must stay cached.
-
-ctypedef struct Ranked:
-    # An addition's place in the order: inner levels first, and then by partition.
-    int64_t rank
-    Addition addition
-
-ctypedef struct Total:
-    # A sum on the program's stack: its slot, and how many partial sums it has been given.
-    int32_t slot, parts
 
 
 def add_chains(StoredProgram program, const int64_t[::1] k_indices):
@@ -49,15 +38,15 @@ def add_chains(StoredProgram program, const int64_t[::1] k_indices):
         indices[at] = at if k_indices is None else k_indices[at]
     chains.k_indices = indices
     cdef bytearray scratch = bytearray(4 * size)
-    list_chains(program, <int32_t *><char *>scratch)
+    cdef Py_ssize_t filled = list_chains(program, <int32_t *><char *>scratch)
+    list_additions(program, filled)
     list_sweeps(program, <int32_t *><char *>scratch)
-    list_additions(program)
-    chains.handover = choose_handover(chains, 0.125)
-    chains.lone_handover = choose_handover(chains, 1)
+    chains.is_periodic = is_periodic(<int32_t *><char *>scratch, size, chains.count)
 
 
-cdef int list_chains(StoredProgram program, int32_t *chain_at) except -1:
-    """Number the chains, empty ones last, and write the chain of each k index to `chain_at`."""
+cdef Py_ssize_t list_chains(StoredProgram program, int32_t *chain_at) except -1:
+    """Number the chains, empty ones last, and write the chain of each k index to `chain_at`.
+    Returns how many are not empty."""
     cdef Chains *chains = program.record.chains
     cdef const Op *ops = program.record.ops
     cdef Py_ssize_t index, at, count = 0, op_count = program.record.summary.op_count
@@ -75,11 +64,20 @@ cdef int list_chains(StoredProgram program, int32_t *chain_at) except -1:
         if whole[chain_at[at]].chain == NONE:
             whole[chain_at[at]].chain, number = number, number + 1
         chain_at[at] = whole[chain_at[at]].chain
+    cdef Py_ssize_t filled = number
     for index in range(count):
         if whole[index].chain == NONE:
             whole[index].chain, number = number, number + 1
     chains.whole = whole
-    return 0
+    return filled
+
+
+cdef bint is_periodic(const int32_t *chain_at, Py_ssize_t size, Py_ssize_t period) noexcept:
+    cdef Py_ssize_t k
+    for k in range(size):
+        if chain_at[k] != (k if k < period else chain_at[k - period]):
+            return False
+    return True
 
 
 cdef Sweep sweep_from(const int32_t *chain_at, int32_t k, int32_t size, int32_t started) noexcept:
@@ -165,98 +163,3 @@ cdef void place_pieces(const Chains *chains, int32_t *places, Piece *pieces) noe
                 pieces[places[panel]] = piece
             places[panel] += 1
             piece.begin, piece.starts = piece.end, False
-
-
-cdef inline bint only_adds(const CombineRule *rule) noexcept:
-    return rule.add_step == NONE and rule.round_step == NONE and not rule.from_s32
-
-
-cdef Py_ssize_t rank_additions(Program *program, Total *stack, Ranked *ranked) noexcept:
-    """Run the program on slot numbers. A level that only adds takes its first partition's slot."""
-    cdef Py_ssize_t index, count = 0, chain = 0
-    cdef const CombineRule *rule
-    cdef const Op *op
-    cdef Total *total
-    cdef int32_t addend
-    program.chains.slots = program.chains.count
-    for index in range(program.summary.op_count):
-        op = &program.ops[index]
-        total, rule = &stack[op.slot], &program.rules[op.rule]
-        if op.kind == ACCUMULATE:
-            total.slot, chain = program.chains.whole[chain].chain, chain + 1
-            continue
-        if op.kind == INIT:
-            total[0] = Total(NONE, 0)
-            if only_adds(rule) and rule.onto == NONE and signbit(rule.initial):
-                continue
-            total.slot, addend = program.chains.slots, NONE
-            program.chains.slots += 1
-        else:
-            addend = total[1].slot
-            total.parts += 1
-        if total.slot == NONE:
-            total.slot = addend
-            continue
-        ranked[count].rank = (<int64_t>(program.summary.slots - op.slot) << 32) + total.parts
-        ranked[count].addition = Addition(total.slot, addend, 1, op.rule)
-        if addend != NONE and only_adds(rule):
-            ranked[count].addition.rule = NONE
-        count += 1
-    program.chains.result = stack[0].slot
-    return count
-
-
-cdef int compare_ranked(const void *one, const void *other) noexcept nogil:
-    cdef const Ranked *x = <const Ranked *>one
-    cdef const Ranked *y = <const Ranked *>other
-    return (x.rank > y.rank) - (x.rank < y.rank) or x.addition.to - y.addition.to
-
-
-cdef int list_additions(StoredProgram program) except -1:
-    """List what follows the chains. Additions of the same rank are independent, so those on
-    consecutive slots are merged. One that has a `rule` is an INIT or a COMBINE op."""
-    cdef bytearray stack = bytearray(program.record.summary.slots * sizeof(Total))
-    cdef bytearray memory = bytearray(program.record.summary.op_count * sizeof(Ranked))
-    cdef Ranked *ranked = <Ranked *><char *>memory
-    cdef Py_ssize_t index, count = 0
-    cdef Py_ssize_t total = rank_additions(&program.record, <Total *><char *>stack, ranked)
-    cdef Addition *additions = <Addition *>program.allocate(total * sizeof(Addition))
-    qsort(ranked, total, sizeof(Ranked), compare_ranked)
-    for index in range(total):
-        if index and extends(&ranked[index - 1], &ranked[index]):
-            additions[count - 1].count += 1
-        else:
-            additions[count], count = ranked[index].addition, count + 1
-    program.record.chains.additions, program.record.chains.addition_count = additions, count
-    return 0
-
-
-cdef inline bint extends(const Ranked *last, const Ranked *next) noexcept:
-    return (
-        next.rank == last.rank
-        and next.addition.rule == last.addition.rule == NONE
-        and next.addition.to == last.addition.to + 1
-        and next.addition.addend == last.addition.addend + 1
-    )
-
-
-cdef Handover choose_handover(const Chains *chains, double per_vector) noexcept:
-    """The cheapest one, where an output bears `per_vector` of the cost of a vector of lanes."""
-    cdef Py_ssize_t index, plain = 0, live = (chains.result + 1) * (chains.result < chains.count)
-    cdef const Addition *addition
-    cdef Handover best = Handover(0, 0)
-    cdef double cost, least = INFINITY, change = 0
-    while plain < chains.addition_count and chains.additions[plain].rule == NONE:
-        plain += 1
-    for index in range(chains.addition_count, -1, -1):
-        if index < chains.addition_count:
-            addition = &chains.additions[index]
-            if addition.to < chains.count:
-                live = max(live, addition.to + addition.count)
-            if addition.addend < chains.count:
-                live = max(live, addition.addend + addition.count)
-            change += per_vector * addition.count - (addition.count // 8 + addition.count % 8 + 1)
-        cost = change + 2 * per_vector * live
-        if index <= plain and cost < least:
-            least, best = cost, Handover(index, min(live, chains.count))
-    return best

@@ -6,9 +6,11 @@ lanes, all the chains are computed first, in an order that suits b's layout, and
 - BY_WHOLE_CHAINS reads a row-major b in place, one chain after another.
 - BY_SWEEPS reads a column-major b in place, where k is dealt in turn. A vector holds the sums of
   consecutive chains of one output.
+- BY_PERIODS does so one output at a time, where each has hundreds of short chains.
 - BY_CHAIN_PANELS takes any b. It copies a small panel at a time, and continues every chain in it.
 """
 
+from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from .chain_schedule cimport (
@@ -16,8 +18,10 @@ from .chain_schedule cimport (
     deals_runs,
     for_vectors,
     odd_lines,
+    periodic_step,
     slot_area,
     strip_rows,
+    sweep_width,
     swept_pitch,
 )
 from .combine cimport combine_partial, init_sums
@@ -35,27 +39,59 @@ from .records cimport (
     side_of,
     subview,
 )
-from .schedule cimport BY_SWEEPS, BY_WHOLE_CHAINS, Method, Schedule
+from .schedule cimport BY_PERIODS, BY_SWEEPS, BY_WHOLE_CHAINS, Method, Schedule
 
 
-cdef Py_ssize_t sum_by_sweeps(const Entry *entry, ChainStrip strip, emu_word *swept) noexcept nogil:
-    """Run the sweeps, and hand their sums over to the slots. Returns how many additions it ran."""
+cdef inline void run_folds(
+    const Entry *entry, emu_word *sums, Py_ssize_t count, Py_ssize_t width, int done
+) noexcept nogil:
+    """Run all but the first `done` folds on `count` consecutive sums of `width` words each."""
+    cdef const Chains *chains = entry.program.chains
+    cdef const int32_t *distances = &chains.fold_distances[done]
+    entry.job.kernels.fold(sums, count * width, distances, chains.fold_count - done, width)
+
+
+cdef Block sum_by_sweeps(const Entry *entry, ChainStrip strip, emu_word *sums) noexcept nogil:
+    """Returns the folded sums, with a row for each output."""
+    cdef const Chains *chains = entry.program.chains
+    cdef Py_ssize_t outputs = strip.rows * strip.lanes
+    strip.sums, strip.pitch = sums, swept_pitch(chains)
+    entry.job.kernels.multiply_sweeps(&strip, chains.sweeps, chains.sweep_count)
+    run_folds(entry, sums, outputs * strip.pitch, 1, 0)
+    return Block(sums, strip.pitch >> chains.fold_count, outputs, 0)
+
+
+cdef Block sum_by_periods(const Entry *entry, ChainStrip strip, emu_word *sums) noexcept nogil:
+    """The same, for a few chains at a time, so that they are folded while they are cached."""
+    cdef const Chains *chains = entry.program.chains
+    cdef bint adds_pairs = chains.fold_distances[0] == 1
+    strip.sums = sums
+    for _ in range(strip.lanes):
+        strip.first_k = 0
+        while strip.first_k < chains.count:
+            strip.pitch = min(periodic_step(chains), chains.count - strip.first_k)
+            entry.job.kernels.multiply_periodic(&strip, chains.count, adds_pairs)
+            run_folds(entry, strip.sums, strip.pitch >> adds_pairs, 1, adds_pairs)
+            strip.first_k += strip.pitch
+            strip.sums += strip.pitch >> chains.fold_count
+        strip.b.data += strip.b.col
+    return Block(sums, chains.left, strip.lanes, 0)
+
+
+cdef Py_ssize_t hand_over(const Entry *entry, const ChainStrip *strip, Block sums) noexcept nogil:
+    """Run the early additions, and transpose the sums into the slots. Returns how many it ran."""
     cdef const Chains *chains = entry.program.chains
     cdef bint is_lone = strip.lanes < entry.job.kernels.vector_lanes
     cdef Handover handover = chains.lone_handover if is_lone else chains.handover
     cdef Block to = Block(strip.sums, strip.rows * strip.pitch, handover.live, strip.lanes)
-    cdef Block sums = Block(swept, swept_pitch(chains), strip.rows * strip.lanes, 0)
-    cdef View view = View(<char *>swept, 4, 4 * sums.pitch, EMU_f32, False, False, False)
-    cdef Py_ssize_t r, pitch = strip.pitch
+    cdef View view = View(<char *>sums.data, 4, 4 * sums.pitch, EMU_f32, False, False, False)
     if strip.lanes % entry.job.kernels.vector_lanes:
         memset(to.data, 0, 4 * to.rows * to.pitch)
-    strip.sums, strip.pitch = swept, sums.pitch
-    entry.job.kernels.multiply_sweeps(&strip, chains.sweeps, chains.sweep_count)
     entry.job.kernels.add_along(&sums, chains.additions, handover.early)
-    for r in range(strip.rows):
+    for _ in range(strip.rows):
         entry.job.kernels.load(&view, &to, False)
         view.data += strip.lanes * view.col
-        to.data += pitch
+        to.data += strip.pitch
     return handover.early
 
 
@@ -110,11 +146,15 @@ cdef void run_strip(Worker *worker, ChainStrip strip, OutputTile tile) noexcept 
     strip.k_indices, strip.first_k = chains.k_indices, 0
     if method == BY_SWEEPS:
         strip.padded_lanes = padded_lanes(worker, tile, strip.b.col)
-        added = sum_by_sweeps(entry, strip, rest)
+        added = hand_over(entry, &strip, sum_by_sweeps(entry, strip, rest))
+    elif method == BY_PERIODS:
+        added = hand_over(entry, &strip, sum_by_periods(entry, strip, rest))
     elif method == BY_WHOLE_CHAINS and lanes == tile.lanes:
         entry.job.kernels.multiply_pieces(&strip, chains.whole, chains.count)
     else:
         entry.job.kernels.multiply_panels(&strip, chains.by_panel, chains.panel_starts)
+    if method not in (BY_SWEEPS, BY_PERIODS):
+        run_folds(entry, worker.b, chains.count, tile.rows * strip.pitch, 0)
     cdef Block x = Block(worker.b, strip.pitch, tile.rows, lanes)
     add_up(entry, x, added, tile)
     x.data, x.cols = x.data + chains.result * x.rows * x.pitch, tile.lanes
@@ -137,10 +177,11 @@ cdef bint run_chains(Worker *worker, OutputTile tile) noexcept nogil:
         entry.job.kernels.load(&given, &a, False)
         for r in range(a.rows):
             memset(a.data + r * a.pitch + k, 0, 4 * (a.pitch - k))
-    strip.dealt_a = worker.a
+    strip.a, strip.dealt_a = a.data, worker.a
+    strip.width = sweep_width(worker.task, entry.views[side_of(entry.swapped, True)].type)
     if deals_runs(worker.task):
         strip.dealt_a += a.pitch
-        entry.job.kernels.deal_runs(a.data, chains.sweeps, chains.sweep_count, a.data + a.pitch)
+        entry.job.kernels.deal_runs(&strip, chains.sweeps, chains.sweep_count, a.data + a.pitch)
     while part.lane < tile.lane + tile.lanes:
         part.row = tile.row
         part.lanes = min(schedule.block_lanes, tile.lane + tile.lanes - part.lane)

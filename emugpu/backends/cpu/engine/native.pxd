@@ -12,6 +12,7 @@ cdef extern from "kernels.h" nogil:
         EMU_DOT_MATRIX, EMU_DOT_F16_INPUTS, EMU_DOT_KINDS
         EMU_UNROUNDED, EMU_TO_F16, EMU_TO_BF16
         EMU_STRIP_ROWS, EMU_SWEEP_ROWS, EMU_READ_AHEAD, EMU_PANEL_DEPTH, EMU_PANEL_LANES
+        EMU_PERIOD_UNIT
         EMU_step_to_s32
 
     ctypedef struct Unit "emu_unit":
@@ -72,7 +73,7 @@ cdef extern from "kernels.h" nogil:
         const emu_word *dealt_a
         View b
         emu_word *sums
-        Py_ssize_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes
+        Py_ssize_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes, width
         const int32_t *k_indices
 
     ctypedef void (*Multiply "emu_multiply")(const Strip *) noexcept nogil
@@ -89,10 +90,12 @@ cdef extern from "kernels.h" nogil:
         int (*scan_exponents_b)(const Strip *, emu_word *) noexcept nogil
         void (*multiply_pieces)(const ChainStrip *, const Piece *, Py_ssize_t) noexcept nogil
         void (*multiply_panels)(const ChainStrip *, const Piece *, const int32_t *) noexcept nogil
-        void (*deal_runs)(const emu_word *, const Sweep *, Py_ssize_t, emu_word *) noexcept nogil
+        void (*deal_runs)(const ChainStrip *, const Sweep *, Py_ssize_t, emu_word *) noexcept nogil
         void (*multiply_sweeps)(const ChainStrip *, const Sweep *, Py_ssize_t) noexcept nogil
+        void (*multiply_periodic)(const ChainStrip *, Py_ssize_t, bint) noexcept nogil
         void (*add_slots)(emu_word *, Py_ssize_t, const Addition *, Py_ssize_t) noexcept nogil
         void (*add_along)(const Block *, const Addition *, Py_ssize_t) noexcept nogil
+        void (*fold)(emu_word *, Py_ssize_t, const int32_t *, int, Py_ssize_t) noexcept nogil
         void (*combine)(const Combine *) noexcept nogil
         void (*load)(const View *, const Block *, int) noexcept nogil
         void (*store)(const Block *, const View *, int) noexcept nogil

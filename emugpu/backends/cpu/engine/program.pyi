@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 class StoredProgram:
+    nbytes: int
     def __init__(
         self,
         table: np.ndarray,

@@ -52,6 +52,7 @@ cdef class StoredProgram:
         """Zeroed memory that lasts as long as the program."""
         cdef bytearray memory = bytearray(size + 1)
         self.owned.append(memory)
+        self.nbytes += size
         return <char *>memory
 
 

@@ -18,6 +18,7 @@ cdef enum:
     MAX_BLOCK_LANES = 1024
     BUFFER_WORDS = EMU_STRIP_ROWS * MAX_BLOCK_LANES
     BUFFERS = 4
+    MOST_FOLDS = 32
 
 cpdef enum:
     # Operand numbers. The negative ones stand for no array.
@@ -126,15 +127,18 @@ ctypedef struct Summary:
     bint is_8_aligned  # no padding, unit steps, and all bounds are multiples of 8
 
 ctypedef struct Handover:
-    # After sweeps, the first `early` additions run with the chains in the vector lanes. Then the
-    # first `live` chains are transposed into the slots, for the other additions.
+    # After sweeps and folds, the first `early` additions run with the sums in the vector lanes.
+    # Then the first `live` sums are transposed into the slots, for the other additions.
     Py_ssize_t early, live
 
 ctypedef struct Chains:
     # The same program in two phases, for `chains.pyx`; `kernels.h` describes its tables. Chains are
-    # numbered by their first k index, and each has the slot of that number. A level that does more
-    # than add has a slot of its own after those.
-    Py_ssize_t count, slots, result
+    # numbered by their first k index. The innermost levels that add them in pairs, as a tree does,
+    # are *folds*, each of which halves the sums. Each sum `left` has the slot of its number.
+    # A level that does more than add has a slot of its own after those.
+    Py_ssize_t count, left, slots, result
+    int fold_count, span  # Folds stay within groups of `span` chains.
+    int32_t fold_distances[MOST_FOLDS]
     void *owner  # the `StoredProgram`
     const int32_t *k_indices
     const Piece *whole  # one for each chain
@@ -144,6 +148,7 @@ ctypedef struct Chains:
     const Sweep *sweeps  # NULL if there would be too many
     const Addition *additions
     Py_ssize_t sweep_count, addition_count
+    bint is_periodic  # whether index k belongs to chain k % count
     bint has_runs  # whether any sweep's run is longer than one
     # For vectors of 4, 8 and 16 lanes: the sweeps' multiply-adds, and how far they read past k.
     Py_ssize_t sweep_steps[3]

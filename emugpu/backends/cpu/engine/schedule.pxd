@@ -7,6 +7,7 @@ cdef enum:
 cdef enum Method:
     BY_PROGRAM  # `macro_tile` interprets the reduction program. The others are those of `chains`.
     BY_SWEEPS
+    BY_PERIODS
     BY_WHOLE_CHAINS
     BY_CHAIN_PANELS
 

@@ -33,9 +33,29 @@ INLINE void add_words(emu_word *to, const emu_word *addend, ptrdiff_t count) {
     for (; at < count; at++) to[at] += addend[at];
 }
 
+/* Run additions to the same slots, whose sums stay in registers. */
+INLINE void add_in_turn(emu_word *slots, ptrdiff_t words, const emu_addition *first,
+                        const emu_addition *end) {
+    emu_word *to = slots + first->to * words;
+    const ptrdiff_t size = first->count * words;
+    ptrdiff_t at = 0;
+    for (; at + 4 * LANES <= size; at += 4 * LANES) {
+        vec sums[4];
+        UNROLL for (int v = 0; v < 4; v++) sums[v] = vec_load(to + at + v * LANES);
+        for (const emu_addition *add = first; add < end; add++)
+            UNROLL for (int v = 0; v < 4; v++)
+                sums[v] += vec_load(slots + add->addend * words + at + v * LANES);
+        UNROLL for (int v = 0; v < 4; v++) vec_store(to + at + v * LANES, sums[v]);
+    }
+    for (; at < size && first < end; first++)
+        add_words(to + at, slots + first->addend * words + at, size - at);
+}
+
 KERNEL void add_slots(emu_word *slots, ptrdiff_t words, const emu_addition *adds, ptrdiff_t count) {
-    for (const emu_addition *add = adds; add < adds + count; add++)
-        add_words(slots + add->to * words, slots + add->addend * words, add->count * words);
+    for (const emu_addition *next = adds, *end = adds + count; adds < end; adds = next) {
+        while (next < end && next->to == adds->to && next->count == adds->count) next++;
+        add_in_turn(slots, words, adds, next);
+    }
 }
 
 KERNEL void add_along(const emu_block *given, const emu_addition *adds, ptrdiff_t count) {
@@ -45,5 +65,39 @@ KERNEL void add_along(const emu_block *given, const emu_addition *adds, ptrdiff_
         emu_word *row = sums.data;
         for (ptrdiff_t r = 0; r < sums.rows; r++, row += sums.pitch)
             add_words(row + add.to, row + add.addend, add.count);
+    }
+}
+
+INLINE void fold_within_vectors(emu_word *words, ptrdiff_t count, const int distance) {
+    for (const emu_word *from = words, *end = words + count; from < end; from += 2 * LANES) {
+        vec_store(words, vec_fold(vec_load(from), vec_load(from + LANES), distance));
+        words += LANES;
+    }
+}
+
+/* Several folds in one pass, if each has half the distance of the one before. */
+INLINE void fold_vectors(emu_word *words, ptrdiff_t count, ptrdiff_t least, const int folds) {
+    const int size = 1 << folds;
+    const ptrdiff_t group = least * size;
+    for (const emu_word *first = words, *end = words + count; first < end; first += group)
+        for (const emu_word *from = first; from < first + least; from += LANES, words += LANES) {
+            vec sums[8];
+            UNROLL for (int e = 0; e < size; e++) sums[e] = vec_load(from + e * least);
+            UNROLL for (int half = size / 2; half; half /= 2)
+                UNROLL for (int e = 0; e < half; e++) sums[e] += sums[e + half];
+            vec_store(words, sums[0]);
+        }
+}
+
+KERNEL void fold(emu_word *words, ptrdiff_t count, const int32_t *distances, int folds,
+                 ptrdiff_t width) {
+    for (int done; folds; folds -= done, distances += done, count >>= done) {
+        ptrdiff_t least = distances[0] * width;
+        for (done = 1; done < 3 && done < folds && least > LANES; done++, least /= 2)
+            if (2 * distances[done] != distances[done - 1]) break;
+        UNROLL for (int distance = 1; distance < LANES; distance *= 2)
+            if (least == distance) fold_within_vectors(words, count, distance);
+        UNROLL for (int fused = 1; fused <= 3; fused++)
+            if (least >= LANES && done == fused) fold_vectors(words, count, least, fused);
     }
 }

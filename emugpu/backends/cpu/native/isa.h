@@ -4,7 +4,9 @@
  *
  * - vec_widen: load LANES contiguous elements as f32 words, or as s32 words if `as_integers`.
  * - vec_widen_square: load and transpose. Lane l of square[i] is element i at `from + l * step`.
- * - vec_four_words: the same for four words from each of those addresses.
+ * - vec_four_words_of: the same for four words from each `lane_address`.
+ * - vec_quads: the word at each `lane_address`, for a step of one word and a width of 4 or more.
+ * - vec_fold(x, y, distance): `fold` of combine.h on two vectors, for a distance below LANES.
  * - vec_nibbles: lane l gets nibble l in its low four bits. The other bits are garbage.
  * - high_halves(x, y): each word gets x's high 16 bits as its low half, and y's as its high half.
  * - widen_half: zero-extend the lower or upper half of the lanes to 64 bits.
@@ -34,6 +36,14 @@ INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes), 0, 2);
 }
 
+/* Lanes come in groups of `width`. Addresses are `step` apart in a group, and groups `pitch`. */
+INLINE const char *lane_address(const char *from, ptrdiff_t step, ptrdiff_t pitch, int width,
+                                int lane) {
+    return from + lane % width * step + lane / width * pitch;
+}
+
+#define vec_four_words(words, from, step) vec_four_words_of(words, from, step, 0, LANES)
+
 #include "elements.h"
 
 /* The entries that are the same in every table of kernels. */
@@ -43,7 +53,8 @@ INLINE void prefetch_to_l2(const void *from, ptrdiff_t bytes) {
     .gemv_quantized = gemv_quantized, .dequantize = dequantize, .combine = combine, \
     .scan_exponents_a = scan_exponents_a, .scan_exponents_b = scan_exponents_b,     \
     .multiply_pieces = multiply_pieces, .multiply_sweeps = multiply_sweeps,         \
-    .add_slots = add_slots, .add_along = add_along,                                 \
-    .multiply_panels = multiply_panels, .deal_runs = deal_runs,                      \
+    .add_slots = add_slots, .add_along = add_along, .fold = fold,                   \
+    .multiply_panels = multiply_panels, .deal_runs = deal_runs,                     \
+    .multiply_periodic = multiply_periodic,                                         \
     .apply = apply, .merge_cols = merge_cols, .merge_rows = merge_rows,             \
     .random_bits = random_bits, .dropout_mask = dropout_mask

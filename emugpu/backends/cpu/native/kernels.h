@@ -129,7 +129,8 @@ typedef struct {
 typedef struct { int32_t chain, begin, end, starts; } emu_piece;
 typedef struct { int32_t chain, chains, k, run, repeats, starts; } emu_sweep;
 typedef struct { int32_t to, addend, count, rule; } emu_addition;
-enum { EMU_SWEEP_ROWS = 3, EMU_READ_AHEAD = 8, EMU_PANEL_DEPTH = 32, EMU_PANEL_LANES = 32 };
+enum { EMU_SWEEP_ROWS = 3, EMU_PERIOD_UNIT = 64 };
+enum { EMU_READ_AHEAD = 8, EMU_PANEL_DEPTH = 32, EMU_PANEL_LANES = 32 };
 
 /* A run is read four words at a time. */
 static inline ptrdiff_t emu_words_read(const emu_sweep *sweep) {
@@ -150,14 +151,20 @@ static inline ptrdiff_t emu_reach(const emu_sweep *sweep, ptrdiff_t lanes) {
  *
  * `multiply_sweeps` needs a column-major b and at most EMU_SWEEP_ROWS, and writes
  * sums[row][lane][chain]. Runs longer than one need f32, a single row, and `dealt_a` from
- * `deal_runs`. For the first `padded_lanes`, a and b may be read as far as `emu_reach` says.
+ * `deal_runs`. For the first `padded_lanes`, a and b may be read as far as `emu_reach` says. A
+ * vector holds `width` chains of a column. That may be a fraction of a vector if it is 2, 4 or 8,
+ * and is the pitch, and there is a single row and f32.
+ *
+ * `multiply_periodic` takes one row and one contiguous column, where index k belongs to chain
+ * k % period. It writes the sums of `pitch` chains from `first_k` on, and with `adds_pairs` folds
+ * them once, at a distance of 1. The period and the pitch are multiples of EMU_PERIOD_UNIT.
  *
  * A b that is read in place is f32, f16 or bf16, in the machine's byte order. */
 typedef struct {
     const emu_word *a, *dealt_a;
     emu_view b;
     emu_word *sums;
-    ptrdiff_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes;
+    ptrdiff_t a_pitch, rows, lanes, pitch, first_k, depth, padded_lanes, width;
     const int32_t *k_indices;
 } emu_chain_strip;
 
@@ -180,11 +187,17 @@ typedef struct {
     int (*scan_exponents_b)(const emu_strip *strip, emu_word *exponents);
     void (*multiply_pieces)(const emu_chain_strip *, const emu_piece *pieces, ptrdiff_t count);
     void (*multiply_panels)(const emu_chain_strip *, const emu_piece *, const int32_t *starts);
-    void (*deal_runs)(const emu_word *a, const emu_sweep *sweeps, ptrdiff_t count, emu_word *to);
+    void (*deal_runs)(const emu_chain_strip *, const emu_sweep *, ptrdiff_t count, emu_word *to);
     void (*multiply_sweeps)(const emu_chain_strip *, const emu_sweep *sweeps, ptrdiff_t count);
+    void (*multiply_periodic)(const emu_chain_strip *, ptrdiff_t period, int adds_pairs);
     /* Run additions on slots of `words` each, or within each row of a block. */
     void (*add_slots)(emu_word *slots, ptrdiff_t words, const emu_addition *adds, ptrdiff_t count);
     void (*add_along)(const emu_block *sums, const emu_addition *adds, ptrdiff_t count);
+    /* Halve `count` words in place, `folds` times: in each group of 2 * distance * `width`, add the
+     * second half to the first. Distances are powers of two, and `width` is 1 or whole vectors. It
+     * may overrun by two vectors. */
+    void (*fold)(emu_word *words, ptrdiff_t count, const int32_t *distances, int folds,
+                 ptrdiff_t width);
     void (*combine)(const emu_combine *combine);
     /* Widen to f32, or to s32 if `as_integers`. */
     void (*load)(const emu_view *from, const emu_block *to, int as_integers);

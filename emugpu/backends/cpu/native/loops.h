@@ -11,3 +11,4 @@
 #include "subword.h"
 #include "chain_pieces.h"
 #include "chain_sweeps.h"
+#include "chain_periodic.h"

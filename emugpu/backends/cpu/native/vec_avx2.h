@@ -38,11 +38,25 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     TRANSPOSE_FOURS(_mm256, square + 4);
 }
 
-INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
+INLINE void vec_four_words_of(vec words[4], const char *from, ptrdiff_t step, ptrdiff_t pitch,
+                              const int width) {
     UNROLL for (int l = 0; l < 4; l++)
-        words[l] = _mm256_loadu2_m128((const float *)(from + (l + 4) * step),
-                                      (const float *)(from + l * step));
+        words[l] = _mm256_loadu2_m128((const float *)lane_address(from, step, pitch, width, l + 4),
+                                      (const float *)lane_address(from, step, pitch, width, l));
     TRANSPOSE_FOURS(_mm256, words);
+}
+
+INLINE vec vec_quads(const char *from, ptrdiff_t pitch, const int width) {
+    return _mm256_loadu2_m128((const float *)lane_address(from, 4, pitch, width, 4),
+                              (const float *)from);
+}
+
+INLINE vec vec_fold(vec x, vec y, const int distance) {
+    if (distance == 4)
+        return _mm256_permute2f128_ps(x, y, 0x20) + _mm256_permute2f128_ps(x, y, 0x31);
+    vec mixed = distance == 2 ? _mm256_shuffle_ps(x, y, 0x44) + _mm256_shuffle_ps(x, y, 0xEE)
+                              : _mm256_shuffle_ps(x, y, 0x88) + _mm256_shuffle_ps(x, y, 0xDD);
+    return (vec)_mm256_permute4x64_pd((dvec)mixed, 0xD8);
 }
 
 INLINE uvec vec_nibbles(const char *from) {

@@ -52,15 +52,30 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     }
 }
 
-INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
-    UNROLL for (int l = 0; l < 4; l++) {
-        vec all = _mm512_castps128_ps512(_mm_loadu_ps((const float *)(from + l * step)));
-        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 4) * step)), 1);
-        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 8) * step)), 2);
-        all = _mm512_insertf32x4(all, _mm_loadu_ps((const float *)(from + (l + 12) * step)), 3);
-        words[l] = all;
-    }
+/* Four words from the address of `lane`, and of every fourth lane after it. */
+INLINE vec load_quads(const char *from, ptrdiff_t step, ptrdiff_t pitch, int width, int lane) {
+    __m128 quads[4];
+    UNROLL for (int q = 0; q < 4; q++, lane += 4)
+        quads[q] = _mm_loadu_ps((const float *)lane_address(from, step, pitch, width, lane));
+    vec low = _mm512_insertf32x4(_mm512_castps128_ps512(quads[0]), quads[1], 1);
+    return _mm512_insertf32x4(_mm512_insertf32x4(low, quads[2], 2), quads[3], 3);
+}
+
+INLINE void vec_four_words_of(vec words[4], const char *from, ptrdiff_t step, ptrdiff_t pitch,
+                              const int width) {
+    UNROLL for (int l = 0; l < 4; l++) words[l] = load_quads(from, step, pitch, width, l);
     TRANSPOSE_FOURS(_mm512, words);
+}
+
+INLINE vec vec_quads(const char *from, ptrdiff_t pitch, const int width) {
+    return load_quads(from, 4, pitch, width, 0);
+}
+
+INLINE vec vec_fold(vec x, vec y, const int distance) {
+    ivec first;
+    UNROLL for (int l = 0; l < LANES; l++) first[l] = 2 * l - l % distance;
+    return _mm512_permutex2var_ps(x, (__m512i)first, y) +
+           _mm512_permutex2var_ps(x, (__m512i)(first + distance), y);
 }
 
 INLINE uvec vec_nibbles(const char *from) {

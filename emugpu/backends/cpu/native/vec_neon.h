@@ -28,14 +28,11 @@ INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
     return vec_from_integers(integers);
 }
 
-INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
-                             const int as_integers) {
+INLINE void transpose(vec square[4]) {
     dvec pairs[4];
     UNROLL for (int l = 0; l < 4; l += 2) {
-        vec first = vec_widen(from + l * step, type, as_integers);
-        vec second = vec_widen(from + (l + 1) * step, type, as_integers);
-        pairs[l] = (dvec)vtrn1q_f32(first, second);
-        pairs[l + 1] = (dvec)vtrn2q_f32(first, second);
+        pairs[l] = (dvec)vtrn1q_f32(square[l], square[l + 1]);
+        pairs[l + 1] = (dvec)vtrn2q_f32(square[l], square[l + 1]);
     }
     UNROLL for (int l = 0; l < 2; l++) {
         square[l] = (vec)vtrn1q_f64(pairs[l], pairs[l + 2]);
@@ -43,8 +40,26 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
     }
 }
 
-INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
-    vec_widen_square(words, from, step, EMU_f32, 0);
+INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step, const int type,
+                             const int as_integers) {
+    UNROLL for (int l = 0; l < 4; l++) square[l] = vec_widen(from + l * step, type, as_integers);
+    transpose(square);
+}
+
+INLINE void vec_four_words_of(vec words[4], const char *from, ptrdiff_t step, ptrdiff_t pitch,
+                              const int width) {
+    UNROLL for (int l = 0; l < 4; l++)
+        words[l] = vec_load((const emu_word *)lane_address(from, step, pitch, width, l));
+    transpose(words);
+}
+
+INLINE vec vec_quads(const char *from, ptrdiff_t pitch, const int width) {
+    return vec_load((const emu_word *)from);
+}
+
+INLINE vec vec_fold(vec x, vec y, const int distance) {
+    if (distance == 1) return vpaddq_f32(x, y);
+    return (vec)vtrn1q_f64((dvec)x, (dvec)y) + (vec)vtrn2q_f64((dvec)x, (dvec)y);
 }
 
 INLINE uvec vec_nibbles(const char *from) {

@@ -34,8 +34,31 @@ INLINE void vec_widen_square(vec square[LANES], const char *from, ptrdiff_t step
         square[i] = widen_strided(from + i * emu_itemsize(type), step, type, as_integers);
 }
 
-INLINE void vec_four_words(vec words[4], const char *from, ptrdiff_t step) {
-    UNROLL for (int w = 0; w < 4; w++) words[w] = widen_strided(from + 4 * w, step, EMU_f32, 0);
+INLINE void vec_four_words_of(vec words[4], const char *from, ptrdiff_t step, ptrdiff_t pitch,
+                              const int width) {
+    UNROLL for (int w = 0; w < 4; w++) {
+        vec word = {0};
+        UNROLL for (int l = 0; l < LANES; l++)
+            word[l] = ((const emu_word *)lane_address(from, step, pitch, width, l))[w];
+        words[w] = word;
+    }
+}
+
+INLINE vec vec_quads(const char *from, ptrdiff_t pitch, const int width) {
+    vec words = {0};
+    UNROLL for (int l = 0; l < LANES; l++)
+        words[l] = *(const emu_word *)lane_address(from, 4, pitch, width, l);
+    return words;
+}
+
+INLINE vec vec_fold(vec x, vec y, const int distance) {
+    vec sums = {0};
+    UNROLL for (int l = 0; l < LANES / 2; l++) {
+        const int first = 2 * l - l % distance;
+        sums[l] = x[first] + x[first + distance];
+        sums[LANES / 2 + l] = y[first] + y[first + distance];
+    }
+    return sums;
 }
 
 INLINE uvec vec_nibbles(const char *from) {
