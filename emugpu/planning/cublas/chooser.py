@@ -54,8 +54,8 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
     survey = survey_of(device.survey) if device.survey else None
     if survey is None or (form := survey.form(shape)) is None:
         doubt = _other_kernels(problem, formats) or ("predicted", "cuBLAS may split k here")
-        doubts = ((doubt[0], f"{doubt[1]}; `emugpu probe --survey` finds out"),)
-        return KernelChoice("no survey covers this product, so k is not split", doubts=doubts)
+        doubt = doubt[0], f"{doubt[1]}; `emugpu probe --survey` finds out"
+        return KernelChoice("no survey covers this product, so k is not split", doubts=(doubt,))
 
     notes = []
     if form.unsplit is not None and cannot_be_split(shape, pitches):
