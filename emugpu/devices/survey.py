@@ -50,7 +50,7 @@ class SurveyedKernel:
 
 @dataclass(frozen=True)
 class Form:
-    """The choices for one layout and some types.
+    """The choices for some types and one layout, either batched or not.
 
     `unsplit` is the kernel for every shape that `cannot_be_split`, if the card obeys that rule.
     `chances` are the percentages of held-out shapes whose order was right, by the leaf's support.
@@ -58,6 +58,7 @@ class Form:
 
     types: tuple[Annotated[str, TYPES], ...]
     layout: Annotated[str, LAYOUTS]
+    is_batched: bool
     chances: tuple[Annotated[int, Between(0, 100)], ...]
     tree: Annotated[str, _as_string] = field(repr=False)
     unsplit: Annotated[int, Between(0, MOST_KERNELS - 1)] | None = None
@@ -87,7 +88,8 @@ class Survey:
 
     def form(self, shape: Shape) -> Form | None:
         forms = (each for each in self.forms if shape.type in each.types)
-        return next((each for each in forms if each.layout == shape.layout), None)
+        wanted = shape.layout, shape.batch > 1
+        return next((each for each in forms if (each.layout, each.is_batched) == wanted), None)
 
 
 def as_survey(given: object, name: str) -> Survey | str:
@@ -129,7 +131,7 @@ def _shipped(card: str) -> Survey:
 def survey_json(survey: Survey) -> dict[str, Any]:
     kernels = [vars(each) | {"order": kernel_order_json(each.order)} for each in survey.kernels]
     forms = [
-        {name: getattr(each, name) for name in ("types", "layout", "chances", "tree")}
+        {name: getattr(each, name) for name in ("types", "layout", "is_batched", "chances", "tree")}
         | ({} if each.unsplit is None else {"unsplit": each.unsplit})
         for each in survey.forms
     ]

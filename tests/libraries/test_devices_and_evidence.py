@@ -77,7 +77,6 @@ def test_bad_devices(name, error, message):
         (lambda: linear(4, 520, 512, "f32", device="a100"), "assumed", "interleaved"),
         (lambda: linear(4, 4096, 4096, "f32", output_scale=0.3), "assumed", "alpha and beta"),
         (lambda: linear(16, 4096, 10, "f16", accumulate="f32"), "predicted", "in 16 bits"),
-        (lambda: linear(2**18, 64, 64), "predicted", "no shape this large"),
         (lambda: linear(4, 2**18, 8, "f32"), "predicted", "no shape this large"),
         (lambda: linear(1, 512, 512, strategy=ONE_CHAIN), "predicted", "GEMV"),
         (lambda: linear(64, 512, 512, post_ops=[emugpu.Eltwise("relu")]), "assumed", "not fuse"),

@@ -53,7 +53,12 @@ def test_the_calls_whose_kernel_is_known_are_exact(pattern, count):
 @slow
 @pytest.mark.parametrize(
     ("name", "least_exact", "least_measured"),
-    [("h100_operators", 399, 291), ("h100_everyday", 318, 158), ("h200_operators", 572, 360)],
+    [
+        ("h100_operators", 399, 291),
+        ("h100_everyday", 318, 158),
+        ("h200_operators", 572, 360),
+        ("h200_views", 0, 0),
+    ],
 )
 def test_no_miss_is_called_measured(name, least_exact, least_measured):
     found = [(*outcome(line, name[:4]), line) for line in recorded(name)]
@@ -71,6 +76,13 @@ def test_everyday_products_that_nothing_was_fitted_to(card, seed):
         found = [(*outcome(line, card), line) for line in lines]
         assert [line for is_exact, is_measured, line in found if is_measured > is_exact] == []
         assert sum(is_exact for is_exact, _, _ in found) >= least
+
+
+@pytest.mark.parametrize(("value", "level"), [(":4096:8", "measured"), (":16:8", "predicted")])
+def test_a_smaller_workspace_changes_the_kernels(value, level, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", value)
+    line = {"seed": 0, "call": "f32(8, 256) @ f32(256, 256)", "switch": "", "sha256": ""}
+    assert outcome(line)[1] == (level == "measured")
 
 
 @slow

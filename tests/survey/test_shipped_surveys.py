@@ -45,11 +45,11 @@ def test_a_table_is_stored_as_it_is_written(card):
 
 
 @slow
-@pytest.mark.parametrize("seed", seeds(0, 2 * (len(FORMS) - 3)))
+@pytest.mark.parametrize("seed", seeds(0, 2 * len(FORMS)))
 def test_a_record_gives_its_table_byte_for_byte(seed):
-    card, (types, layout) = SHIPPED[seed // (len(FORMS) - 3)], FORMS[seed % (len(FORMS) - 3)]
+    card = SHIPPED[seed // len(FORMS)]
     (record, labels), survey = recorded(card), survey_of(card)
-    form, _ = fit_form(record, labels, types, layout)
+    form, _ = fit_form(record, labels, *FORMS[seed % len(FORMS)])
     assert form in survey.forms
     assert (labels.kernels, record.design.listed) == (survey.kernels, survey.listed)
 
@@ -124,13 +124,22 @@ def test_the_features_that_stored_trees_refer_to_keep_their_places():
         ((2, 6, 1, 64), (384, 64, 64, 1), (2, 6, 64, 301), "measured"),
         ((2, 6, 1, 64), (64, 128, 64, 1), (2, 6, 64, 301), "predicted"),
         ((1, 6, 1, 64), (384, 64, 64, 1), (2, 6, 64, 301), "predicted"),
+        ((6, 77, 64), (64, 384, 1), (6, 64, 77), "measured"),  # interleaved heads
+        ((6, 77, 64), (9856, 128, 2), (6, 64, 77), "predicted"),
         ((1, 1024), (1025, 1), (1024, 768), "measured"),  # PyTorch resets the pitch of one row
     ],
 )
 def test_only_the_surveyed_call_is_measured(src, strides, weights, level):
-    tag = {2: "ba", 4: "abdc"}[len(weights)]
+    tag = {2: "ba", 3: "acb", 4: "abdc"}[len(weights)]
     operands = TensorDesc(src, "f32", strides), TensorDesc(weights, "f32", tag=tag)
     assert emugpu.plan(*operands, device="h100").evidence.level == level
+
+
+@pytest.mark.parametrize("card", SHIPPED)
+@pytest.mark.parametrize("type_", ["f32", "tf32"])
+def test_a_batch_unlike_the_surveyed_ones_is_not_split_like_one_matrix(card, type_):
+    plan = plan_of(Shape(type_, "k-", False, 4, 2, 4096, 768), card)
+    assert plan.strategy.split == "none"
 
 
 def test_f32_accumulation_keeps_no_partial_sum_in_16_bits():

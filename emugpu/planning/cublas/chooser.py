@@ -20,8 +20,8 @@ from emugpu.problem.dtypes import FP8
 from emugpu.problem.post_ops import Sum
 from emugpu.problem.problem import Problem
 
-_BEYOND_BATCHES, _BEYOND_SIZES = 2**10, 2**18
-_TOO_LARGE = "the kernel is a guess, as no shape this large was surveyed"
+_BEYOND_SIZES = 2**18
+_BEYOND_BATCHES = 2**10  # for the number of matrices, and for the smaller of their k and n
 _LEAST_K, _LEAST_N = 64, 16  # the smallest sizes that were recorded with split-K off
 _CONVOLUTION: Doubt = (
     "assumed",
@@ -60,7 +60,6 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
     notes = []
     if form.unsplit is not None and cannot_be_split(shape, pitches):
         leaf, where = Leaf(form.unsplit, 1, 0), "every shape that it cannot split"
-        notes += [_TOO_LARGE] * _is_beyond_survey(shape)
     elif formats.src in FP8 and has_varying_params(problem):
         doubt = "predicted", "few products with such scales were recorded; none split"
         return KernelChoice("no split-K", doubts=(doubt,))
@@ -68,14 +67,15 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
         leaf, where = Leaf.of(form.decision_tree.answer(features(shape, pitches))), "this shape"
         if not is_on_grid(shape) and shape not in survey.listed:
             where = "a similar shape"
-            notes.append(_TOO_LARGE if _is_beyond_survey(shape) else _chance(form, leaf))
+            notes.append(_chance(form, leaf, shape))
         if difference := difference_from_survey(problem, shape, pitches):
             notes.append(f"cuBLAS may choose another kernel, as the survey had no {difference}")
 
     kernel, parts = survey.kernels[leaf.kernel], leaf.parts
     order = kernel.order
     if problem.attrs.accumulate == "f32" and _sums_in_16_bits(shape, order, parts):
-        order = replace(order, partial_sums="f32", combine="in_order")
+        # Most often the same split keeps f32 sums, but a serial one gives way to no split.
+        order, parts = replace(order, partial_sums="f32"), 1 if order.combine == "serial" else parts
         notes.append(f"{kernel.name} keeps partial sums in 16 bits, so another kernel must run")
     split = f" with {parts} split-K partitions" * (parts > 1)
     why = f"cuBLAS ran {kernel.name}{split} for {where} on the {survey.card}"
@@ -84,11 +84,10 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
     return KernelChoice(why, kernel.name, order, parts, doubts, is_surveyed)
 
 
-def _is_beyond_survey(shape: Shape) -> bool:
-    return shape.batch >= _BEYOND_BATCHES or max(shape.m, shape.k, shape.n) >= _BEYOND_SIZES
-
-
-def _chance(form: Form, leaf: Leaf) -> str:
+def _chance(form: Form, leaf: Leaf, shape: Shape) -> str:
+    _, _, _, batch, m, k, n = shape
+    if max(m, k, n) >= _BEYOND_SIZES or (batch > 1 and max(batch, min(k, n)) >= _BEYOND_BATCHES):
+        return "the kernel is a guess, as no shape this large was surveyed"
     chance = f"about {form.chances[leaf.support]}%"
     return f"the kernel is predicted, and the chance that it sums as cuBLAS's does is {chance}"
 

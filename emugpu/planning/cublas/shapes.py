@@ -85,13 +85,27 @@ def difference_from_survey(
 
 
 def _is_laid_out_as_surveyed(problem: Problem) -> bool:
-    """Whether PyTorch would pass the operands as they are, to one GEMM or to one batched GEMM."""
+    """Whether PyTorch would pass the operands as they are, to one GEMM or to one batched GEMM.
+
+    cuBLAS's choice depends on the inputs' strides only through their alignment.
+    """
     src, weights = problem.src, problem.weights
     if math.prod(weights.shape[:-2]) > 1:
         is_one_call = src.shape[:-2] == weights.shape[:-2]
     else:  # A batch that shares its weights is stacked, if its rows allow that.
-        is_one_call = math.prod(src.shape[:-2]) == 1 or not is_transposed(src)
-    return is_one_call and all(map(_is_contiguous, (src, weights, problem.dst)))
+        is_one_call = math.prod(src.shape[:-2]) == 1 or (
+            _is_contiguous(src) and not is_transposed(src)
+        )
+    is_uncopied = all(_is_contiguous(each) or _is_strided_batch(each) for each in (src, weights))
+    return is_one_call and is_uncopied and _is_contiguous(problem.dst)
+
+
+def _is_strided_batch(desc: TensorDesc) -> bool:
+    """Whether a pitch and one batch stride describe it, as with attention's interleaved heads."""
+    along, across = (-2, -1) if is_transposed(desc) else (-1, -2)
+    has_rows = desc.strides[along] == 1 and desc.strides[across] >= desc.shape[along] > 1
+    between = [desc.strides[dim] for dim in range(desc.ndim - 2) if desc.shape[dim] > 1]
+    return has_rows and len(between) <= 1 and min(between, default=0) >= 0
 
 
 def _is_contiguous(desc: TensorDesc) -> bool:

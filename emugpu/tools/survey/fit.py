@@ -34,8 +34,11 @@ from emugpu.tools.survey.induction import grow
 from emugpu.tools.survey.kernel_orders import usual_order
 from emugpu.tools.survey.record import KernelUse, Record
 
-FORMS = tuple(product((("f32",), ("tf32",), ("f16", "bf16"), ("f8_e4m3",)), LAYOUTS))
-"""The types that share a tree, and their layout."""
+FORMS = (
+    *product((("f32",), ("tf32",), ("f16", "bf16")), LAYOUTS, (False, True)),
+    (("f8_e4m3",), "kk", False),
+)
+"""The types that share a tree, their layout, and whether they are batched."""
 
 _LEAST_FOR_RULE = 1000  # shapes that must bear the rule out
 _LONGEST_INSTRUCTION = 16
@@ -118,12 +121,12 @@ def _class(kernel: SurveyedKernel, parts: int, has_whole_instructions: bool) -> 
 
 
 def fit_form(
-    record: Record, labels: Labels, types: tuple[str, ...], layout: str
+    record: Record, labels: Labels, types: tuple[str, ...], layout: str, is_batched: bool
 ) -> tuple[Form, Score] | None:
-    """The tree for these types and this layout, or None if no such shape was surveyed."""
+    """The tree for one of `FORMS`, or None if no such shape was surveyed."""
     table, is_held_out = record.design.shapes
-    in_layout = table[:, 1] == LAYOUTS.index(layout)
-    by_type = [np.flatnonzero(in_layout & (table[:, 0] == TYPES.index(each))) for each in types]
+    in_form = (table[:, 1] == LAYOUTS.index(layout)) & ((table[:, 3] > 1) == is_batched)
+    by_type = [np.flatnonzero(in_form & (table[:, 0] == TYPES.index(each))) for each in types]
     rows = np.concatenate(by_type)
     if is_held_out[rows].all():
         return None
@@ -152,7 +155,7 @@ def fit_form(
     kernels, parts = labels.choices[leaf_labels].T
     values[tree.features == LEAF] = Leaf(kernels, parts, supports).value
     return Form(
-        types, layout, chances, DecisionTree(tree.features, values).encoded(), unsplit
+        types, layout, is_batched, chances, DecisionTree(tree.features, values).encoded(), unsplit
     ), score
 
 
