@@ -213,10 +213,17 @@ INLINE void sweep_columns(const emu_chain_strip *strip, const emu_sweep *sweeps,
     }
 }
 
+/* This tile needs every register, and keeps them only in a function of its own. */
+KERNEL void sweep_most_rows(const emu_chain_strip *strip, const emu_sweep *sweeps,
+                            ptrdiff_t count) {
+    sweep_columns(strip, sweeps, count, EMU_SWEEP_ROWS, LANES, EMU_f32);
+}
+
 INLINE void sweep_rows(const emu_chain_strip *strip, const emu_sweep *sweeps, ptrdiff_t count,
                        const int type) {
     if (strip->rows == 1) sweep_columns(strip, sweeps, count, 1, LANES, type);
     else if (strip->rows == 2) sweep_columns(strip, sweeps, count, 2, LANES, type);
+    else if (type == EMU_f32) sweep_most_rows(strip, sweeps, count);
     else sweep_columns(strip, sweeps, count, EMU_SWEEP_ROWS, LANES, type);
 }
 

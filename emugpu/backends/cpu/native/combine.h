@@ -63,8 +63,15 @@ KERNEL void add_along(const emu_block *given, const emu_addition *adds, ptrdiff_
     for (ptrdiff_t index = 0; index < count; index++) {
         const emu_addition add = adds[index];
         emu_word *row = sums.data;
-        for (ptrdiff_t r = 0; r < sums.rows; r++, row += sums.pitch)
-            add_words(row + add.to, row + add.addend, add.count);
+        ptrdiff_t at = 0;
+        for (; at + LANES <= add.count; at += LANES) {
+            row = sums.data + at;
+            for (ptrdiff_t r = 0; r < sums.rows; r++, row += sums.pitch)
+                add_words(row + add.to, row + add.addend, LANES);
+        }
+        row = sums.data + at;
+        for (ptrdiff_t r = 0; at < add.count && r < sums.rows; r++, row += sums.pitch)
+            add_words(row + add.to, row + add.addend, add.count - at);
     }
 }
 
