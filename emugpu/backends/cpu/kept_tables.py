@@ -15,7 +15,7 @@ from typing import Any
 from emugpu.backends.cpu.engine._emugpu_engine import run_launches
 from emugpu.backends.cpu.engine.binding import StoredArithmetic, StoredLaunches
 
-BUDGET_BYTES = 16 * 2**20
+BUDGET_BYTES = 8 * 2**20
 
 _kept: deque[KeptTable] = deque()
 _kept_bytes = 0
