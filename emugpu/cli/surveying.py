@@ -56,7 +56,8 @@ def survey_card(
     with_unit = {format_ for format_, _ in UNITS.get(base.unit, ())}
     types = tuple(each for each in TYPES if each in ("f32", "tf32", *with_unit))
     listed = frozenset(_shape(each, base, types) for each in problems)
-    design = Design(hardware, workers.software(), base.unit, types, random_shapes, _SEED, listed)
+    software = workers.software(base)
+    design = Design(hardware, software, base.unit, types, random_shapes, _SEED, listed)
     record_path = output.with_name(f"{output.name}.survey")
 
     with replacing(output) as file:

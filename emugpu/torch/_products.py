@@ -23,7 +23,7 @@ from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 from emugpu.problem.foreign import to_torch, torch_type
 from emugpu.problem.tensor import view_desc
-from emugpu.tools.survey.settings import changed_settings
+from emugpu.tools.survey.settings import differing_settings
 from emugpu.torch._attention_tag import AttentionTag, attention_of_gradient
 from emugpu.torch._float64_error import MaxError, convolution_error, evaluation_for, product_error
 from emugpu.torch._layers import LayerNames
@@ -60,7 +60,7 @@ class MatmulRunner:
         self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self._options, self._modes, self._compare = options, modes, compare
-        self._settings = changed_settings()
+        self._settings = differing_settings(device)
         self._attention: AttentionTag | None = None
         self._op, self._args = "", ()
         self._done: list[tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]] = []
@@ -120,8 +120,9 @@ class MatmulRunner:
         options, keywords = self._call_options(src.dtype, kernel, False, keywords)
         if self.is_cuda:
             self.check_alignment(src, weights)
-            for setting in self._settings if kernel is None else ():
-                self.add_caveat("predicted", f"with {setting}, cuBLAS may choose another kernel")
+            if self._settings and kernel is None and src.is_floating_point():
+                differing = " ".join(self._settings)
+                self.add_caveat("predicted", f"the survey's environment differs in {differing}")
         left, right = operand(src), operand(weights)
         result = torch.empty(product_shape(left, right), dtype=dtype, device=src.device)
         request, arrays = collect(left, right, operand(result), **keywords)

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from seeds import seeds
 
 import emugpu
+from emugpu.devices.files import as_device
+from emugpu.devices.survey import survey_of
 from recorder import cases
 
 pytest.importorskip("torch")
@@ -83,6 +86,10 @@ def test_a_smaller_workspace_changes_the_kernels(value, level, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", value)
     line = {"seed": 0, "call": "f32(8, 256) @ f32(256, 256)", "switch": "", "sha256": ""}
     assert outcome(line)[1] == (level == "measured")
+    assert outcome(line | {"call": "_int_mm(s8(32, 256), s8(64, 256).T)"})[1]
+
+    small = replace(survey_of("h100"), software="PyTorch 2.11, CUBLAS_WORKSPACE_CONFIG=:16:8")
+    assert outcome(line, replace(as_device("h100"), survey=small))[1] == (value == ":16:8")
 
 
 @slow

@@ -90,7 +90,7 @@ def _small_survey():
 def survey(folder, command=COMMAND, card=None, hardware="NVIDIA A100-SXM4-40GB"):
     """The command's exit status."""
     workers = SimpleNamespace(
-        software=lambda: "PyTorch 9", cuda_card=lambda *_: nullcontext(card or Card())
+        software=lambda _: "PyTorch 9", cuda_card=lambda *_: nullcontext(card or Card())
     )
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:  # noqa: PT012
         patch.chdir(folder)

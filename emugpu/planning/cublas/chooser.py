@@ -54,7 +54,7 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
     survey = survey_of(device.survey) if device.survey else None
     if survey is None or (form := survey.form(shape)) is None:
         doubt = _other_kernels(problem, formats) or ("predicted", "cuBLAS may split k here")
-        doubt = doubt[0], f"{doubt[1]}; `emugpu probe --survey` finds out"
+        doubt = doubt[0], doubt[1] + "; `emugpu probe --survey` finds out" * (survey is None)
         return KernelChoice("no survey covers this product, so k is not split", doubts=(doubt,))
 
     notes = []

@@ -80,7 +80,7 @@ def difference_from_survey(
     ):
         return "such bias"
     if attrs.post_ops or (attrs.params() and stored not in FP8):
-        return "alpha, beta or activation"
+        return "alpha, addend or activation"
     return None
 
 

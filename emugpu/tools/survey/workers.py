@@ -32,7 +32,7 @@ from emugpu.tools.survey.card import product
 from emugpu.tools.survey.confirm import confirmed_order
 from emugpu.tools.survey.kernels import identify
 from emugpu.tools.survey.run import Samples
-from emugpu.tools.survey.settings import changed_settings
+from emugpu.tools.survey.settings import current_settings
 from emugpu.tools.survey.shapes import as_shape
 
 _BYTES_PER_PROCESS = 2**31  # of the card's memory
@@ -40,9 +40,9 @@ _MOST_PROCESSES = 16
 _REFUSED = Choice("no kernel")
 
 
-def software() -> str:
+def software(device: Device) -> str:
     versions = f"PyTorch {torch.__version__}", f"CUDA {torch.version.cuda}"
-    return ", ".join((*versions, *changed_settings()))
+    return ", ".join((*versions, *current_settings(device)))
 
 
 @dataclass(frozen=True)
