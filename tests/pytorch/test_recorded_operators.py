@@ -57,10 +57,10 @@ def test_the_calls_whose_kernel_is_known_are_exact(pattern, count):
 @pytest.mark.parametrize(
     ("name", "least_exact", "least_measured"),
     [
-        ("h100_operators", 399, 291),
-        ("h100_everyday", 318, 158),
-        ("h200_operators", 572, 360),
-        ("h200_views", 0, 0),
+        ("h100_operators", 446, 299),
+        ("h100_everyday", 448, 359),
+        ("h200_operators", 590, 493),
+        ("h200_views", 51, 43),
     ],
 )
 def test_no_miss_is_called_measured(name, least_exact, least_measured):
