@@ -17,11 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from emugpu.devices.survey_grid import MODEL_WIDTHS
 from recorder.cases import TYPES, Case, log_uniform, product, set_switches, torch_type
-from recorder.splits import MODEL_WIDTHS
 
 _POOL_ELEMENTS = 2**29
 _CALLS = 10
+_WIDTHS = [each for each in MODEL_WIDTHS if each >= 128]
 
 
 def shapes(rng: random.Random) -> Iterator[Case]:
@@ -30,7 +31,7 @@ def shapes(rng: random.Random) -> Iterator[Case]:
         type_ = rng.choice([*TYPES, "bf16"])
         eight_bit = type_ in ("s8", "f8_e4m3")
         m = rng.choice((size(1, 8192, 1), size(16, 8192, 16), 2 ** rng.randrange(14)))
-        k, n = (rng.choice((rng.choice(MODEL_WIDTHS), size(64, 16384, 16))) for _ in "kn")
+        k, n = (rng.choice((rng.choice(_WIDTHS), size(64, 16384, 16))) for _ in "kn")
         if rng.random() < 0.1:
             m = k = n = size(128, 8192, 64)
         layout = "kk" if eight_bit or m % 8 else rng.choice(("kk", "kk", "kk", "k-", "--"))
