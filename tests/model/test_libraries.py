@@ -35,6 +35,11 @@ def test_cublas_on_shapes_left_out_and_on_a_later_visit(file, left_out):
     assert np.mean(found["bf16"] + found["f16"]) <= 0.08
 
 
+def test_cublas_in_f32_and_tf32():
+    found = errors(read(DATA / "h100_cublas_later.csv", presets()["h100"], None, step=3))
+    assert np.mean(found["f32"] + found["f32 as tf32"]) <= 0.12
+
+
 def test_intel_on_sources_left_out():
     """The one fitted constant, `launch_us`, is chosen on two sources and tried on the third."""
 

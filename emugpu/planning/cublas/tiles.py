@@ -13,8 +13,9 @@ from emugpu.planning.generic_tiles import group_tiles
 from emugpu.problem.problem import Problem
 
 PANEL_DEPTH = {"f16": 64, "bf16": 64, "fp8": 128, "int8": 128, "tf32": 32, "f32": 32}
-SPLIT_K_UNKNOWN = ("tf32", "f32")
-"""The types for which cuBLAS often uses split-K, by a rule that is not known."""
+FILLED_BY_SPLIT_K = ("tf32", "f32")
+"""The types that are timed as if split-K filled the GPU. With guessed tiles, that is more accurate
+than their real split-K."""
 
 _LARGEST_AREA = 128 * 256
 _FINE = [(wide, high) for wide in (64, 128, 192, 256) for high in range(8, 257, 8)]
@@ -43,7 +44,7 @@ def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> S
     """
     key, (wide, high), depth = key_of(problem), _TILE_CHOICES[family], PANEL_DEPTH[family]
     groups = np.maximum(np.ceil(key.n / wide) * np.ceil(key.m / high) * key.batch, 1)
-    each_parts = filling_parts(groups, key.k, device) if family in SPLIT_K_UNKNOWN else parts
+    each_parts = filling_parts(groups, key.k, device) if family in FILLED_BY_SPLIT_K else parts
     waves = np.ceil(groups * each_parts / _multiprocessors(device))
     iteration = (
         np.maximum(wide + high, wide * high / (5 if family == "f32" else 64)) + (wide + high) / 4

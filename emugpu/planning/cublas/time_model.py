@@ -5,7 +5,7 @@ from __future__ import annotations
 from emugpu.model.profile import KernelProfile, LoopIteration
 from emugpu.planning.cublas import time_correction
 from emugpu.planning.cublas.shapes import is_aligned
-from emugpu.planning.cublas.tiles import SPLIT_K_UNKNOWN, filling_parts
+from emugpu.planning.cublas.tiles import FILLED_BY_SPLIT_K, filling_parts
 from emugpu.planning.time_model import TimeModel
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.plan import Plan
@@ -22,7 +22,7 @@ class CublasTimeModel(TimeModel):
         strategy, arch, gemm = plan.strategy, plan.target.architecture, plan.gemm
         usual = super().profile(plan)
         family, parts, math_cycles = usual.family, usual.split_k_groups, usual.whole.math_cycles
-        if family in SPLIT_K_UNKNOWN and strategy.split_k is None:
+        if family in FILLED_BY_SPLIT_K and not (plan.requested and plan.requested.split_k):
             along_m = ceil_div(gemm.m, strategy.unroll_m * strategy.wg_m)
             groups = along_m * ceil_div(gemm.n, strategy.unroll_n * strategy.wg_n) * gemm.batch
             parts = int(filling_parts(max(1, groups), gemm.k, plan.target))
