@@ -33,6 +33,10 @@ def sources(tmp_path_factory):
     }
 
 
+def test_the_wheel_is_under_8_mb(sources):
+    assert Path(sources["wheel"].removesuffix("[pocl]")).stat().st_size < 8 * 10**6
+
+
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_installs_and_multiplies(sources, kind, tmp_path, rng):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)

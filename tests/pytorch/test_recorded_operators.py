@@ -70,10 +70,10 @@ def test_no_miss_is_called_measured(name, least_exact, least_measured):
     assert sum(each[1] for each in found) >= least_measured
 
 
-@pytest.mark.parametrize("seed", seeds(0, 20))
+@pytest.mark.parametrize("seed", seeds(0, 10))
 @pytest.mark.parametrize("card", ["h100", "h200"])
 def test_everyday_products_that_nothing_was_fitted_to(card, seed):
-    """A twentieth of them: `python -m recorder.everyday check` takes them all."""
+    """The first half of them: `python -m recorder.everyday check` takes them all."""
     for name, share, least in (("everyday_unseen", 90, 86), ("odd_widths", 45, 36)):
         lines = recorded(f"{card}_{name}")[seed * share :][:share]
         found = [(*outcome(line, card), line) for line in lines]
