@@ -87,6 +87,12 @@ def as_fields(
     return dict(value)
 
 
+def non_defaults(record: Any) -> dict[str, Any]:
+    """A dataclass as a device file stores it, without the fields that have their defaults."""
+    values = ((each, getattr(record, each.name)) for each in fields(record))
+    return {each.name: value for each, value in values if value != each.default}
+
+
 def as_list(value: object, field: str) -> Sequence[Any]:
     if not isinstance(value, list | tuple):
         raise InvalidProblem(f"{field} is {value!r}; expected a list")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from emugpu.devices.fields import Between
 
@@ -42,9 +42,3 @@ class KernelOrder:
     # The epilogue.
     bias: Literal["last", "after_rounding", "first", "start"] = "last"
     beta: Literal["by_split", "fused_alpha", "fused_beta"] = "by_split"
-
-
-def kernel_order_json(order: KernelOrder) -> dict[str, Any]:
-    """The order as a device file stores it, without the fields that have their defaults."""
-    values = ((each, getattr(order, each.name)) for each in fields(order))
-    return {each.name: value for each, value in values if value != each.default}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, NamedTuple
 
-from emugpu.devices.fields import Between, as_list, as_record
+from emugpu.devices.fields import Between, as_list, as_record, non_defaults
 from emugpu.devices.units import FORMATS, Adder
 from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType
@@ -112,13 +112,8 @@ def is_dense(problem: Problem) -> bool:
 
 def order_json(order: MeasuredOrder) -> dict[str, Any]:
     """The order as a device file stores it, without the fields that have their defaults."""
-    found = _non_defaults(order) | {"cuts": [_non_defaults(cut) for cut in order.cuts]}
+    found = non_defaults(order) | {"cuts": [non_defaults(cut) for cut in order.cuts]}
     return found if order.adder is None else found | {"adder": asdict(order.adder)}
-
-
-def _non_defaults(record: Any) -> dict[str, Any]:
-    values = ((each, getattr(record, each.name)) for each in fields(record))
-    return {each.name: value for each, value in values if value != each.default}
 
 
 class LastOrderWins(list[Any]):

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple
 
 from emugpu.devices.architecture import DATA
 from emugpu.devices.decision_tree import FEATURE_BITS, LEAF, DecisionTree
-from emugpu.devices.fields import Between, as_choice, as_list, as_record
-from emugpu.devices.kernel_order import KernelOrder, kernel_order_json
+from emugpu.devices.fields import Between, as_choice, as_list, as_record, non_defaults
+from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.survey_shape import FEATURES, LAYOUTS, TYPES, Shape
 from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem
@@ -129,16 +129,11 @@ def _shipped(card: str) -> Survey:
 
 
 def survey_json(survey: Survey) -> dict[str, Any]:
-    kernels = [vars(each) | {"order": kernel_order_json(each.order)} for each in survey.kernels]
-    forms = [
-        {name: getattr(each, name) for name in ("types", "layout", "is_batched", "chances", "tree")}
-        | ({} if each.unsplit is None else {"unsplit": each.unsplit})
-        for each in survey.forms
-    ]
+    kernels = [vars(each) | {"order": non_defaults(each.order)} for each in survey.kernels]
     return {
         **{name: getattr(survey, name) for name in ("card", "software", "unit")},
         "kernels": kernels,
-        "forms": forms,
+        "forms": [non_defaults(each) for each in survey.forms],
         "listed": sorted(survey.listed),
     }
 

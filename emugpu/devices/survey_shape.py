@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from emugpu.problem.dtypes import DType
+
 ELEMENT_BYTES = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "f8_e4m3": 1}
 TYPES = tuple(ELEMENT_BYTES)
 LAYOUTS = ("kk", "k-", "--", "-k")
@@ -44,6 +46,14 @@ class Choice(NamedTuple):
 
     kernel: str
     parts: int = 1
+
+
+def input_type(shape: Shape) -> DType:
+    return DType.F32 if shape.type == "tf32" else DType(shape.type)
+
+
+def output_type(shape: Shape) -> DType:
+    return DType.BF16 if shape.type == "f8_e4m3" else input_type(shape)
 
 
 def dense_pitches(shape: Shape) -> tuple[int, int, int]:

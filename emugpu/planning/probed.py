@@ -27,7 +27,7 @@ from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped, scale_steps
 from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Staging, Step
 from emugpu.plans.dot import Dot, vector_dot
-from emugpu.plans.evidence import Evidence, EvidenceLevel
+from emugpu.plans.evidence import Doubt, Evidence, EvidenceLevel
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
 from emugpu.plans.reduction import Level, Reduction
@@ -153,9 +153,7 @@ def _sums_in(order: MeasuredOrder, accumulate: str | None) -> bool:
     return types == {"f32"} and (keeps_bits or promotes)
 
 
-def _doubts(
-    order: MeasuredOrder, problem: Problem, split_k: SplitK | None
-) -> Iterator[tuple[EvidenceLevel, str]]:
+def _doubts(order: MeasuredOrder, problem: Problem, split_k: SplitK | None) -> Iterator[Doubt]:
     """Differences from the probed call that may make the library choose another kernel."""
     attrs, bias = problem.attrs, problem.bias
     if attrs.params() or attrs.post_ops or attrs.dropout or attrs.rounding:

@@ -8,9 +8,9 @@ import pytest
 from seeds import seeds
 
 import emugpu
-from emugpu.devices.fields import as_record
+from emugpu.devices.fields import as_record, non_defaults
 from emugpu.devices.files import as_device
-from emugpu.devices.kernel_order import LONGEST_RUN, KernelOrder, kernel_order_json
+from emugpu.devices.kernel_order import LONGEST_RUN, KernelOrder
 from emugpu.devices.survey_shape import Choice, Shape
 from emugpu.tools.survey.confirm import confirmed_order, emulated, shape_arithmetic
 from emugpu.tools.survey.kernel_orders import MOST_ORDERS, likely_orders, usual_order
@@ -115,7 +115,7 @@ def test_any_order_that_a_file_can_hold_adds_each_product_once(seed):
         "bias": ("last", "after_rounding", "first", "start"),
     }
     order = as_record({name: rng.choice(x) for name, x in values.items()}, "order", KernelOrder)
-    assert as_record(kernel_order_json(order), "order", KernelOrder) == order
+    assert as_record(non_defaults(order), "order", KernelOrder) == order
     type_, k = rng.choice(("f16", "f32", "tf32")), rng.choice((1, 9, 64, 333))
     shape, dtype = Shape(type_, "kk", True, 1, 2, k, 3), "f2" if type_ == "f16" else "f4"
     draw = np.random.default_rng(seed).integers

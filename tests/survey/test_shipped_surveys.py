@@ -13,9 +13,15 @@ from emugpu import TensorDesc
 from emugpu.devices.architecture import DATA
 from emugpu.devices.survey import SHIPPED, survey_json, survey_of
 from emugpu.devices.survey_grid import is_on_grid
-from emugpu.devices.survey_shape import FEATURES, Shape, dense_pitches, features
+from emugpu.devices.survey_shape import (
+    FEATURES,
+    Shape,
+    dense_pitches,
+    features,
+    input_type,
+    output_type,
+)
 from emugpu.tools.survey.fit import FORMS, fit_form, labels_of
-from emugpu.tools.survey.operands import input_type, output_type
 from emugpu.tools.survey.record import read_record
 from emugpu.tools.survey.shapes import as_shape
 from recorder.fit_surveys import RECORDS

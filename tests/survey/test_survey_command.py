@@ -20,11 +20,11 @@ from emugpu.devices import survey_grid
 from emugpu.devices.files import as_device, device_json
 from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.survey_grid import Block
-from emugpu.devices.survey_shape import Choice, Shape
+from emugpu.devices.survey_shape import Choice, Shape, input_type
 from emugpu.tools.survey import run, shapes
 from emugpu.tools.survey.confirm import confirmed_order, emulated, shape_arithmetic
 from emugpu.tools.survey.fit import fit
-from emugpu.tools.survey.operands import Operands, input_type
+from emugpu.tools.survey.operands import Operands
 from emugpu.tools.survey.record import read_record
 
 A100 = as_device("a100")

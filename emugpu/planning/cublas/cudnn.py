@@ -13,7 +13,7 @@ from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.planning.overrides import Overrides
 from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Step
-from emugpu.plans.evidence import Evidence, EvidenceLevel
+from emugpu.plans.evidence import Doubt, Evidence
 from emugpu.plans.limits import input_family
 from emugpu.plans.obstacles import Obstacle
 from emugpu.plans.plan import Plan
@@ -107,7 +107,7 @@ def _is_recorded_kind(layer: Layer, window: Window) -> bool:
 
 def _doubts(
     layer: Layer, window: Window, choice: Choice, is_recorded: bool, device: Device
-) -> Iterator[tuple[EvidenceLevel, str]]:
+) -> Iterator[Doubt]:
     name = choice.kernel
     if not _is_recorded_kind(layer, window):
         yield "assumed", f"no convolution of this kind was recorded, so {name} is a guess"

@@ -5,9 +5,16 @@ from __future__ import annotations
 import math
 
 from emugpu.devices.orders import key_of, layout_of
-from emugpu.devices.survey_shape import ELEMENT_BYTES, FULL_ALIGNMENT, Shape, dense_pitches
+from emugpu.devices.survey_shape import (
+    ELEMENT_BYTES,
+    FULL_ALIGNMENT,
+    Shape,
+    dense_pitches,
+    input_type,
+    output_type,
+)
 from emugpu.planning.cublas.arithmetic import InputFormats
-from emugpu.problem.dtypes import FP8, DType
+from emugpu.problem.dtypes import FP8
 from emugpu.problem.gemm_desc import GemmDesc, is_transposed
 from emugpu.problem.problem import Problem
 from emugpu.problem.tensor import TensorDesc, varying_dims
@@ -65,8 +72,7 @@ def difference_from_survey(
 ) -> str | None:
     """What the problem has that no surveyed product had, and that could change cuBLAS's choice."""
     key, attrs, bias = key_of(problem), problem.attrs, problem.bias
-    stored = DType("f32" if shape.type == "tf32" else shape.type)
-    result = DType.BF16 if stored in FP8 else stored
+    stored, result = input_type(shape), output_type(shape)
     if is_transposed(problem.dst):
         return "column-major result"
     if problem.src.type != stored or problem.dst.type != result:

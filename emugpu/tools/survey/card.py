@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from emugpu.devices.survey_shape import Shape
+from emugpu.devices.survey_shape import Shape, output_type
 from emugpu.tools.survey.calls import multiply, result_type
-from emugpu.tools.survey.operands import output_type
 
 
 def product(

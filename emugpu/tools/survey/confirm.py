@@ -10,7 +10,7 @@ import numpy as np
 from emugpu.api.execution import run_arithmetic
 from emugpu.devices.device import Device
 from emugpu.devices.kernel_order import KernelOrder
-from emugpu.devices.survey_shape import Shape
+from emugpu.devices.survey_shape import Shape, input_type, output_type
 from emugpu.planning.cublas.arithmetic import input_formats
 from emugpu.planning.cublas.kernel_arithmetic import kernel_arithmetic
 from emugpu.plans.arithmetic import Arithmetic
@@ -24,8 +24,6 @@ from emugpu.tools.survey.operands import (
     Operands,
     Product,
     corners_of,
-    input_type,
-    output_type,
 )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emugpu.devices.survey_shape import Shape
+from emugpu.devices.survey_shape import Shape, input_type, output_type
 from emugpu.problem.dtypes import DType
 from emugpu.tools.bits import as_bits
 
@@ -58,14 +58,6 @@ def corners_of(shape: Shape, product: Product) -> list[Corner] | None:
             return None
         corners.append(Corner(operands, result[0, :rows, :columns].copy()))
     return corners
-
-
-def input_type(shape: Shape) -> DType:
-    return DType.F32 if shape.type == "tf32" else DType(shape.type)
-
-
-def output_type(shape: Shape) -> DType:
-    return DType.BF16 if shape.type == "f8_e4m3" else input_type(shape)
 
 
 def revealing_operands(shape: Shape) -> Iterator[Operands]:

@@ -16,8 +16,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from emugpu.devices.fields import Between, as_record
-from emugpu.devices.kernel_order import KernelOrder, kernel_order_json
+from emugpu.devices.fields import Between, as_record, non_defaults
+from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.survey import as_shapes
 from emugpu.devices.survey_shape import TYPES, Choice, Shape
 from emugpu.errors import InvalidProblem
@@ -73,7 +73,7 @@ def write_record(record: Record, path: Path, is_final: bool) -> None:
         "design": design | {"listed": sorted(record.design.listed)},
         "shapes_sha256": _digest(record.design),
         "choices": list(record.choices),
-        "orders": [[*use, x and kernel_order_json(x)] for use, x in record.orders.items()],
+        "orders": [[*use, x and non_defaults(x)] for use, x in record.orders.items()],
     }
     planes = np.array([record.numbers, record.numbers >> 8]).astype(np.uint8)
     content = f"{json.dumps(header)}\n".encode() + planes.tobytes()
