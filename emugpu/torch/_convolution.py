@@ -9,8 +9,9 @@ from torch._prims_common import suggest_memory_format
 
 from emugpu.planning.cublas import aten
 from emugpu.planning.cublas.cudnn import DETERMINISTIC_NOTE
+from emugpu.torch._calls import NotEmulated
 from emugpu.torch._operators import require_floats
-from emugpu.torch._products import MatmulRunner, NotEmulated
+from emugpu.torch._products import MatmulRunner
 
 
 def _convolve(runner: MatmulRunner, image: Any, weights: Any, bias: Any, *rest: Any) -> Any:

@@ -18,6 +18,7 @@ from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _attention, _convolution, _quantized
+from emugpu.torch._calls import NotEmulated
 from emugpu.torch._dispatcher import (
     BACKEND_KEYS,
     LAST_KEY,
@@ -29,7 +30,7 @@ from emugpu.torch._dispatcher import (
 )
 from emugpu.torch._layers import innermost_class
 from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
-from emugpu.torch._products import MatmulRunner, NotEmulated
+from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import Report
 
 _ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _quantized.ADAPTERS

@@ -9,7 +9,7 @@ import torch
 
 from emugpu.problem.packed import Packed
 from emugpu.problem.tensor import TensorDesc
-from emugpu.torch._products import NotEmulated
+from emugpu.torch._calls import NotEmulated
 
 _BLOCK_ROWS = 64  # every CPU layout keeps this many rows together
 

@@ -15,6 +15,7 @@ from emugpu.api.operands import as_input
 from emugpu.api.options import Options
 from emugpu.api.request import Request, collect
 from emugpu.devices.files import as_device
+from emugpu.planning.aten.card import Card
 from emugpu.planning.cublas import aten
 from emugpu.planning.cublas.aten import AtenKernel
 from emugpu.planning.libraries import library_of
@@ -25,6 +26,7 @@ from emugpu.problem.foreign import to_torch, torch_type
 from emugpu.problem.tensor import view_desc
 from emugpu.tools.survey.settings import differing_settings
 from emugpu.torch._attention_tag import AttentionTag, attention_of_gradient
+from emugpu.torch._calls import NotEmulated
 from emugpu.torch._float64_error import MaxError, convolution_error, evaluation_for, product_error
 from emugpu.torch._layers import LayerNames
 from emugpu.torch._report import CallInfo, Caveat, Report
@@ -44,10 +46,6 @@ _ATTENTION_NOTE = (
 _LAYOUT_NOTE = "a tensor is not 16-byte aligned or out is not dense, so the kernel may differ"
 
 
-class NotEmulated(Exception):
-    """The call is left to PyTorch. The message gives the reason."""
-
-
 class MatmulRunner:
     """An operator calls `begin`, then `matmul` or `conv` for each product, and then `commit`."""
 
@@ -58,6 +56,7 @@ class MatmulRunner:
         self.report, self.layers, self.strict = Report(device.name), LayerNames(), strict
         self.backend, self.unit = library_of(device).pytorch_backend, device.unit
         self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
+        self.card: Card | None = None  # set where all operators are emulated, and not only products
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self._options, self._modes, self._compare = options, modes, compare
         self._settings = differing_settings(device)

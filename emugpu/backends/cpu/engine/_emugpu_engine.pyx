@@ -71,6 +71,23 @@ def set_usable_cpus(int count):
     usable_cpus = count
 
 
+cdef void run_parallel(
+    void (*work)(void *, int, int) noexcept nogil,
+    void (*waiting)(void *) noexcept nogil,
+    void *context,
+    int count,
+) noexcept nogil:
+    emu_run_parallel(work, waiting, context, count)
+
+
+cdef void *borrow_scratch(size_t size) noexcept nogil:
+    return emu_borrow_scratch(size)
+
+
+cdef void return_scratch(void *scratch) noexcept nogil:
+    emu_return_scratch(scratch)
+
+
 cdef Py_ssize_t next_tile(Shared *shared, int index, int *drained, Py_ssize_t tiles) noexcept nogil:
     """Claim a macro-tile and return its number, or `tiles` if none is left. `drained` counts the
     queues that this worker has found empty, starting with its own."""

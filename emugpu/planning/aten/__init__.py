@@ -1,0 +1,1 @@
+"""Planners for PyTorch's own CUDA kernels, one module for each."""

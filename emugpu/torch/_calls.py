@@ -1,0 +1,46 @@
+"""What the adapters of PyTorch's own CUDA kernels take and give.
+
+An adapter is called as `adapter(card, outputs, *args, **kwargs)`, once for each combination of
+layouts and scalars, after PyTorch's CPU kernel has accepted the call and given `outputs`. It
+returns a `PlannedCall`, or None if the CPU's result is the GPU's too. A Python number may stand
+where the operator's schema has a tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from emugpu.plans.evidence import Evidence
+from emugpu.problem.foreign import torch_type
+from emugpu.problem.strided import OFFSET_PERIOD, Strided
+
+_OTHER_TYPES = {torch.bool: "bool", torch.int16: "s16", torch.int64: "s64", torch.float64: "f64"}
+
+
+class NotEmulated(Exception):
+    """The call is left to PyTorch. The message gives the reason."""
+
+
+class PlannedCall(NamedTuple):
+    """`run(*outputs, *tensors)` fills new outputs from the positional arguments that are tensors.
+
+    `varies` says why the GPU's own result can change from run to run, if it can.
+    """
+
+    run: Callable[..., object]
+    evidence: Evidence
+    varies: str | None = None
+
+
+Adapter = Callable[..., PlannedCall | None]
+
+
+def strided(tensor: Any) -> Strided:
+    type_ = _OTHER_TYPES.get(tensor.dtype) or torch_type(tensor.dtype)
+    if type_ is None:
+        raise NotEmulated(f"{tensor.dtype} is not supported")
+    offset = tensor.storage_offset() % OFFSET_PERIOD
+    return Strided(type_, tuple(tensor.shape), tensor.stride(), offset)
