@@ -1,6 +1,6 @@
-"""Run an unchanged PyTorch model's matrix products with a GPU's arithmetic.
+"""Run an unchanged PyTorch model with a GPU's arithmetic.
 
-with emugpu.torch.emulate(device="uhd-630") as report:
+with emugpu.torch.emulate(device="h100") as report:
     model(inputs)
 print(report)
 """
@@ -12,6 +12,6 @@ import_extra("torch", "torch")
 from emugpu.torch._compare import compare  # noqa: E402
 from emugpu.torch._drift import Drift, ModuleDrift  # noqa: E402
 from emugpu.torch._emulate import emulate  # noqa: E402
-from emugpu.torch._report import Layer, Missed, Report  # noqa: E402
+from emugpu.torch._report import Layer, Missed, Operator, Report  # noqa: E402
 
-__all__ = ["Drift", "Layer", "Missed", "ModuleDrift", "Report", "compare", "emulate"]
+__all__ = ["Drift", "Layer", "Missed", "ModuleDrift", "Operator", "Report", "compare", "emulate"]

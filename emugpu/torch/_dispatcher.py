@@ -52,6 +52,11 @@ def _interceptable_operator(qualified: str) -> Any:
     has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, qualified)
     if has_kernel(LAST_KEY) or (has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")):
         return None
+    return operator_named(qualified)
+
+
+def operator_named(qualified: str) -> Any:
+    """The overload with a name such as "aten::add.Tensor", or None if it has no schema."""
     namespace, _, name = qualified.partition("::")
     name, _, overload = name.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), name, None), overload or "default", None)

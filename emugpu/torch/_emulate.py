@@ -1,4 +1,4 @@
-"""`emulate`, and the dispatcher kernels that emulate each matmul or leave it to PyTorch."""
+"""`emulate`, and the dispatcher kernels that emulate each operator or leave it to PyTorch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +15,12 @@ from emugpu.api.options import resolve_options
 from emugpu.api.plans import check_options
 from emugpu.devices.files import DeviceLike, as_device
 from emugpu.devices.strategy import Strategy
-from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _attention, _convolution, _quantized
 from emugpu.torch._calls import NotEmulated
+from emugpu.torch._cuda_operators import WHOLE_ON_CUDA
 from emugpu.torch._dispatcher import (
     BACKEND_KEYS,
     LAST_KEY,
@@ -29,9 +31,16 @@ from emugpu.torch._dispatcher import (
     unregister_if_single_threaded,
 )
 from emugpu.torch._layers import innermost_class
+from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
-from emugpu.torch._products import MatmulRunner
+from emugpu.torch._products import MatmulRunner, missed_error
 from emugpu.torch._report import Report
+from emugpu.torch._thread_dispatch import (
+    ThreadDispatch,
+    is_intercepting,
+    pytorch_kernel,
+    set_intercepting,
+)
 
 _ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _quantized.ADAPTERS
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
@@ -41,6 +50,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 class _ThisThread(threading.local):
     runner: MatmulRunner | None = None  # of the innermost `emulate` block
+    operators: OperatorRunner | None = None  # unless it emulates only products
     is_busy = False  # inside an intercepted operator, whose inner calls pass through
 
 
@@ -52,6 +62,7 @@ _active_runners: list[MatmulRunner] = []  # one for each open `emulate` block, o
 def emulate(
     device: DeviceLike | None = None,
     *,
+    operators: str = "all",
     backend: str | None = None,
     impl: str | None = None,
     compare: bool = True,
@@ -62,16 +73,19 @@ def emulate(
     deterministic: bool | None = None,
     race_seed: int | None = None,
 ) -> Iterator[Report]:
-    """Send this thread's products and convolutions to emugpu, and yield a report of them.
+    """Send this thread's operators to emugpu, and yield a report of them.
 
     Products of meta tensors are planned and reported, but not computed.
 
     Args:
+        operators: "all" that are known for the device, or only "products" and convolutions.
         device, backend, impl, strategy, race_seed: As for `emugpu.matmul`.
         fpmath, accumulate, deterministic: As for `emugpu.matmul`. By default, PyTorch's settings.
         compare: Repeat each product in float64, to report its error.
-        strict: Raise `Unsupported` for a product that PyTorch had to compute itself.
+        strict: Raise `Unsupported` for an operator that PyTorch had to compute itself.
     """
+    if operators not in ("all", "products"):
+        raise InvalidProblem(f"operators is {operators!r}; expected 'all' or 'products'")
     options = resolve_options({}, device, backend, impl, strategy)
     options = options._replace(device=as_device(options.device))
     # A misspelt choice fails here, and not somewhere inside the model.
@@ -80,28 +94,29 @@ def emulate(
     modes = {"fpmath": fpmath, "accumulate": accumulate}
     modes |= {"deterministic": deterministic, "race_seed": race_seed}  # type: ignore[dict-item]
     given = {name: value for name, value in modes.items() if value is not None}
-    with intercepting(MatmulRunner(options, given, compare, strict)) as report:
+    with intercepting(MatmulRunner(options, given, compare, strict, operators == "all")) as report:
         yield report
 
 
 @contextmanager
 def intercepting(runner: MatmulRunner) -> Iterator[Report]:
-    outer = _this.runner, _this.is_busy
+    outer, was_intercepting = (_this.runner, _this.operators, _this.is_busy), is_intercepting()
+    operators = None if runner.card is None else OperatorRunner(runner, runner.card)
     with unfused_layers, _kernels:
-        _this.runner, _this.is_busy = runner, False
+        if operators is not None:
+            _register_other_kernels()
+        _this.runner, _this.operators, _this.is_busy = runner, operators, False
         _active_runners.append(runner)
+        set_intercepting(operators is not None)
         try:
             yield runner.report
         finally:
+            set_intercepting(was_intercepting)
             _active_runners.remove(runner)
-            _this.runner, _this.is_busy = outer
+            _this.runner, _this.operators, _this.is_busy = outer
     if runner.strict:
         for missed in runner.report.missed:  # on another thread, or the model caught the error
-            raise _missed_error(missed.name, missed.op, missed.reason)
-
-
-def _missed_error(layer: str, op: str, reason: str) -> Unsupported:
-    return Unsupported(f"{op} in {layer} was not emulated: {reason}; strict=False allows that")
+            raise missed_error(missed.name, missed.op, missed.reason)
 
 
 def _unfuse_layers(undo: ExitStack) -> None:
@@ -119,6 +134,13 @@ def _register_kernels(undo: ExitStack) -> None:
     # PyTorch decomposes attention at the first of these dispatch keys that the call reaches.
     for key in ("AutogradCPU", "AutogradMeta", LAST_KEY):
         register(_SDPA, key, _attention_kernel)
+
+
+def _register_other_kernels() -> None:
+    _thread_dispatch.register_new_operators()
+    for op in WHOLE_ON_CUDA:
+        for key in ("AutogradCPU", LAST_KEY):
+            register(op, key, partial(_composite_kernel, op))
 
 
 unfused_layers, _kernels = ProcessWideChange(_unfuse_layers), ProcessWideChange(_register_kernels)
@@ -162,11 +184,8 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
             _this.is_busy = False
         if runner is None:
             _report_other_thread(name)
-            return result
-        layer = runner.layers.current(args)[0]
-        runner.report._add_missed(layer, name, reason)
-        if runner.strict:
-            raise _missed_error(layer, name, reason)
+        else:
+            runner.miss(name, args, reason)
         return result
 
     return kernel
@@ -187,3 +206,32 @@ def _attention_kernel(_: Any, *args: Any, **kwargs: Any) -> Any:
         if result is not None:
             return result
     return _SDPA._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def _operator_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    operators = _this.operators
+    if operators is None or _this.is_busy or _is_traced(args):
+        return pytorch_kernel(keys, op, *args, **kwargs)
+    # What PyTorch's kernels call is part of them, but a user's own operator is ordinary code.
+    set_intercepting(op.namespace != "aten")
+    try:
+        return operators.run(keys, op, args, kwargs)
+    finally:
+        set_intercepting(True)
+
+
+def _composite_kernel(op: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
+    """Emulate a call whole if CUDA has one kernel for it, where a CPU build takes it apart."""
+    operators, kernel = _this.operators, partial(op._op_dk, _COMPOSITE)
+    if operators is None or _this.is_busy or _is_traced(args) or not is_intercepting():
+        return kernel(*args, **kwargs)
+    if not WHOLE_ON_CUDA[op](*args, **kwargs):
+        return kernel(*args, **kwargs)
+    set_intercepting(False)
+    try:
+        return operators.run_composite(op, kernel, args, kwargs)
+    finally:
+        set_intercepting(True)
+
+
+_thread_dispatch = ThreadDispatch(_operator_kernel)

@@ -27,6 +27,13 @@ def innermost_class() -> str:
     return next((type(module).__name__ for module in running_modules()), _NO_LAYER)
 
 
+def is_fused_on_a_gpu(module: Any) -> bool:
+    """Whether PyTorch has a GPU kernel for the whole module, where the CPU runs its operators."""
+    if isinstance(module, torch.nn.MultiheadAttention):
+        return not module.training and module.batch_first
+    return isinstance(module, torch.nn.RNNBase | torch.nn.RNNCellBase)
+
+
 class LayerNames:
     """Names each layer by the outermost module's class, then its path in `named_modules()`."""
 

@@ -15,7 +15,8 @@ from emugpu.api.operands import as_input
 from emugpu.api.options import Options
 from emugpu.api.request import Request, collect
 from emugpu.devices.files import as_device
-from emugpu.planning.aten.card import Card
+from emugpu.errors import Unsupported
+from emugpu.planning.aten.card import Card, card_of
 from emugpu.planning.cublas import aten
 from emugpu.planning.cublas.aten import AtenKernel
 from emugpu.planning.libraries import library_of
@@ -28,8 +29,8 @@ from emugpu.tools.survey.settings import differing_settings
 from emugpu.torch._attention_tag import AttentionTag, attention_of_gradient
 from emugpu.torch._calls import NotEmulated
 from emugpu.torch._float64_error import MaxError, convolution_error, evaluation_for, product_error
-from emugpu.torch._layers import LayerNames
-from emugpu.torch._report import CallInfo, Caveat, Report
+from emugpu.torch._layers import LayerNames, is_fused_on_a_gpu, running_modules
+from emugpu.torch._report import GRADIENTS, CallInfo, Caveat, Report
 from emugpu.torch._switches import modes_for, modes_honoured_on_cuda, strategy_for
 
 _NUMPY_TYPES = (torch.float32, torch.float16, torch.int8, torch.uint8, torch.int32)
@@ -43,6 +44,7 @@ _ATTENTION_NOTE = (
     "attention ran as two products with an f32 softmax between them; "
     "a GPU's fused kernel can differ in the last bits, and takes less time"
 )
+_FUSED_MODULE_NOTE = "on a GPU, PyTorch may run this module with fused kernels of its own"
 _LAYOUT_NOTE = "a tensor is not 16-byte aligned or out is not dense, so the kernel may differ"
 
 
@@ -50,13 +52,20 @@ class MatmulRunner:
     """An operator calls `begin`, then `matmul` or `conv` for each product, and then `commit`."""
 
     def __init__(
-        self, options: Options, modes: dict[str, Any], compare: bool, strict: bool
+        self,
+        options: Options,
+        modes: dict[str, Any],
+        compare: bool,
+        strict: bool,
+        all_operators: bool = False,
     ) -> None:
         device = as_device(options.device)
-        self.report, self.layers, self.strict = Report(device.name), LayerNames(), strict
+        self.layers, self.strict = LayerNames(), strict
         self.backend, self.unit = library_of(device).pytorch_backend, device.unit
         self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
-        self.card: Card | None = None  # set where all operators are emulated, and not only products
+        # There is a card where all operators are emulated, and not only products.
+        self.card: Card | None = card_of(device) if all_operators and self.is_cuda else None
+        self.report = Report(device.name, only_products=self.card is None)
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self._options, self._modes, self._compare = options, modes, compare
         self._settings = differing_settings(device)
@@ -86,8 +95,19 @@ class MatmulRunner:
     def add_hazard(self, add_hazard: Hazard) -> None:
         self._hazards += (add_hazard,)
 
+    def miss(self, op: str, args: Any, reason: str) -> None:
+        """Report a call that PyTorch computed itself."""
+        layer = self.layers.current(args)[0]
+        self.report._add_missed(layer, op, reason)
+        if self.strict:
+            raise missed_error(layer, op, reason)
+
     def commit(self) -> None:
         layer, is_backward = self.layers.current(self._args)
+        if self.card is not None and is_backward:
+            self.add_caveat("assumed", GRADIENTS)
+        if self.card is not None and is_fused_on_a_gpu(next(running_modules(), None)):
+            self.add_caveat("assumed", _FUSED_MODULE_NOTE)
         kind = "attention" if self._attention else _KINDS.get(self._op, "linear")
         kind = "backward" if is_backward else kind
         attention_type = self._attention and torch_type(self._attention.dtype)
@@ -192,6 +212,10 @@ class MatmulRunner:
         is_dense = self.target is None or self.target.is_contiguous()
         if not is_dense or any(x.storage_offset() * x.element_size() % 16 for x in tensors):
             self.add_caveat("predicted", _LAYOUT_NOTE)
+
+
+def missed_error(layer: str, op: str, reason: str) -> Unsupported:
+    return Unsupported(f"{op} in {layer} was not emulated: {reason}; strict=False allows that")
 
 
 def operand(value: Any) -> Any:

@@ -18,6 +18,7 @@ from emugpu.torch._report_text import GROUPINGS, report_text
 _Shapes = tuple[tuple[int, ...], ...]
 Caveat = tuple[EvidenceLevel, str]
 _MOST_PLANS = 4096
+GRADIENTS = "gradients are not exact: no backward pass was compared with a GPU's"
 
 
 @dataclass
@@ -43,11 +44,26 @@ class Layer:
     limit: str = ""
     evidence: Evidence = Evidence()
     slow_because: str | None = None
+    varies: str | None = None
+
+
+@dataclass
+class Operator:
+    """One layer's emulated calls of an operator that is not a product.
+
+    `varies` says why the GPU's own result can change from run to run, or is None.
+    """
+
+    name: str
+    op: str
+    evidence: Evidence
+    varies: str | None = None
+    calls: int = 0
 
 
 @dataclass
 class Missed:
-    """Products that PyTorch computed itself, and why."""
+    """Operators that PyTorch computed itself, and why."""
 
     name: str
     op: str
@@ -78,14 +94,23 @@ class _PlanInfo(NamedTuple):
 class Report:
     """The layers that ran inside an `emulate` block. `print` it for tables."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, only_products: bool = True) -> None:
+        self.device, self.only_products = device, only_products
         self.layers: list[Layer] = []
+        self.operators: list[Operator] = []
         self.missed: list[Missed] = []
         self.calibrated = False
         self._plans: dict[int, _PlanInfo] = {}
         self._layers: dict[object, Layer] = {}
+        self._operators: dict[object, Operator] = {}
         self._missed: dict[object, Missed] = {}
+
+    @property
+    def exact(self) -> bool:
+        """Whether every operator that ran has the GPU's measured bits, and the GPU repeats them."""
+        entries: list[Layer | Operator] = [*self.layers, *self.operators]
+        is_sure = all(x.evidence.level == "measured" and not x.varies for x in entries)
+        return is_sure and not self.missed and not self.only_products
 
     @property
     def predicted_seconds(self) -> float:
@@ -105,9 +130,11 @@ class Report:
         """Everything in the report, as plain lists and dicts."""
         return {
             "device": self.device,
+            "exact": self.exact,
             "calibrated": self.calibrated,
             "predicted_seconds": self.predicted_seconds,
             "layers": [asdict(layer) for layer in self.layers],
+            "operators": [asdict(operator) for operator in self.operators],
             "missed": [asdict(missed) for missed in self.missed],
         }
 
@@ -152,6 +179,14 @@ class Report:
             )
             self.layers.append(layer)
         return layer
+
+    def _add_operator(self, name: str, op: str, evidence: Evidence, varies: str | None) -> None:
+        key = (name, op, evidence.level, evidence.notes, varies)
+        operator = self._operators.get(key)
+        if operator is None:
+            operator = self._operators[key] = Operator(name, op, evidence, varies)
+            self.operators.append(operator)
+        operator.calls += 1
 
     def _add_missed(self, name: str, op: str, reason: str) -> None:
         key = (name, op, reason)

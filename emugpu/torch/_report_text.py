@@ -26,7 +26,7 @@ _FIGURES = [">calls", ">rel. error", ">predicted ms", ">share", "limit"]
 def report_text(report: Report, by: str | None) -> str:
     layers, total = report.layers, report.predicted_seconds
     by = by or ("layer" if len(layers) <= _MAX_UNGROUPED_LAYERS else "module")
-    lines = ["no product was intercepted"]
+    lines = ["no product was intercepted", *map(printable, _remarks(report))]
     if layers:
         lines = [] if by == "kind" else [*_layer_table(layers, by, total), ""]
         kinds = _grouped(layers, lambda layer: layer.kind)
@@ -40,7 +40,22 @@ def report_text(report: Report, by: str | None) -> str:
     for (op, reason), missed in _grouped(report.missed, lambda x: (x.op, x.reason)).items():
         calls = sum(x.calls for x in missed)
         lines.append(printable(f"not intercepted: {calls} x {op} in {_names(missed)}: {reason}"))
+    if not report.only_products:
+        lines.append(_verdict(report))
     return "\n".join(lines)
+
+
+def _verdict(report: Report) -> str:
+    if report.exact:
+        return f"exact: every operator has the bits measured on {printable(report.device)}"
+    entries: list[Any] = [*report.layers, *report.operators]
+    causes = {
+        "not intercepted": sum(x.calls for x in report.missed),
+        "not measured": sum(x.calls for x in entries if x.evidence.level != "measured"),
+        "not repeatable on the GPU": sum(x.calls for x in entries if x.varies),
+    }
+    listed = (f"{counted(calls, 'call')} {cause}" for cause, calls in causes.items() if calls)
+    return f"not known to be exact: {', '.join(listed)}"
 
 
 def pattern_of(name: str) -> str:
@@ -83,13 +98,20 @@ def _remarks(report: Report) -> Iterator[str]:
     for text, same in _grouped(layers, lambda layer: layer.slow_because).items():
         if text:
             yield f"slow in {_names(same)}: {text}"
-    levels = Counter[str]()
-    for layer in layers:
-        levels[layer.evidence.level] += layer.calls
-    yield "bits: " + ", ".join(f"{x} for {counted(n, 'matmul')}" for x, n in levels.items())
-    notes = _grouped_pairs((note, layer) for layer in layers for note in layer.evidence.notes)
+    if levels := [*_levels(layers, "matmul"), *_levels(report.operators, "other operator")]:
+        yield f"bits: {', '.join(levels)}"
+    entries: list[Any] = [*layers, *report.operators]
+    notes = _grouped_pairs((note, entry) for entry in entries for note in entry.evidence.notes)
     for text, same in notes.items():
-        yield f"note: {text}" if len(same) == len(layers) else f"note on {_names(same)}: {text}"
+        yield f"note: {text}" if len(same) == len(entries) else f"note on {_names(same)}: {text}"
+    for text, same in _grouped(entries, lambda entry: entry.varies).items():
+        if text:
+            yield f"varies on the GPU in {_names(same)}: {text}"
+
+
+def _levels(entries: Iterable[Any], noun: str) -> Iterator[str]:
+    for level, same in _grouped(entries, lambda entry: entry.evidence.level).items():
+        yield f"{level} for {counted(sum(entry.calls for entry in same), noun)}"
 
 
 def _names(entries: Iterable[Any]) -> str:

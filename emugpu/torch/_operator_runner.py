@@ -1,0 +1,196 @@
+"""Runs the operators of one `emulate` block that are not products, and adds them to its report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from emugpu.float_mode import in_default_float_mode
+from emugpu.planning.aten.card import Card
+from emugpu.problem.strided import OFFSET_PERIOD
+from emugpu.torch._calls import NotEmulated, PlannedCall
+from emugpu.torch._cuda_operators import Form, form_of
+from emugpu.torch._exact_operators import only_copies
+from emugpu.torch._products import MatmulRunner
+from emugpu.torch._report import GRADIENTS
+from emugpu.torch._thread_dispatch import pytorch_kernel
+
+_MOST_CALLS = 4096
+_CPU = torch.device("cpu")
+_WRAPPER_KEYS = [
+    getattr(torch._C.DispatchKey, name)
+    for name in ("Python", "FuncTorchBatched", "FuncTorchGradWrapper", "Functionalize", "Negative")
+]
+_AUTOCAST = "a GPU's autocast converts more operators than the CPU's"
+_WRAPPED = "a tensor is a subclass, nested, sparse, or inside a torch.func transform"
+_OTHER_OUT = "out has another type or shape than a new result"
+_OUT_LAYOUT = "out has another layout than a new result, which can change the order of summation"
+
+Args, Kwargs, Kernel = tuple[Any, ...], dict[str, Any], Callable[..., Any]
+
+
+class _KnownCall(NamedTuple):
+    """A plan, or None if the CPU's result is the GPU's, and each output's shape, strides and type."""
+
+    planned: PlannedCall | None
+    layouts: tuple[tuple[Any, Any, Any], ...]
+
+    def new_result(self) -> Any:
+        made = [torch.empty_strided(*x, dtype=dtype, device=_CPU) for *x, dtype in self.layouts]
+        return tuple(made) if len(made) > 1 else made[0]
+
+
+class _Outcome(NamedTuple):
+    """`planned` computed the result. Without one PyTorch did, which is a miss if it has a reason."""
+
+    result: Any
+    planned: PlannedCall | None = None
+    reason: str | None = None
+
+
+class OperatorRunner:
+    """PyTorch's kernel runs the first call of each kind, and so gives the errors and the layouts."""
+
+    def __init__(self, runner: MatmulRunner, card: Card) -> None:
+        self._runner, self._card = runner, card
+        self._known: dict[tuple[Any, ...], _KnownCall] = {}
+
+    def run(self, keys: Any, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        form, kernel = form_of(op), partial(pytorch_kernel, keys, op)
+        if form.adapter is None:
+            result = kernel(*args, **kwargs)
+            outcome = _Outcome(result, None, _why_unknown(form, args, kwargs, result))
+        elif form.functional is None:
+            outcome = self._compute(form, kernel, args, kwargs, form.is_mutable)
+        else:
+            outcome = self._compute_into_targets(form, keys, kernel, args, kwargs)
+        return self._reported(form, args, outcome)
+
+    def run_composite(self, op: Any, kernel: Kernel, args: Args, kwargs: Kwargs) -> Any:
+        """Emulate a composite operator whole. Its `kernel` also records the autograd graph."""
+        form = form_of(op)
+        if any(map(_is_wrapper, _tensors(args))):
+            return self._reported(form, args, _Outcome(kernel(*args, **kwargs), None, _WRAPPED))
+        needs_graph = any(x.requires_grad for x in _tensors(args)) and torch.is_grad_enabled()
+        needs_graph |= torch.autograd.forward_ad._current_level >= 0
+        return self._reported(form, args, self._compute(form, kernel, args, kwargs, needs_graph))
+
+    def _compute(
+        self, form: Form, kernel: Kernel, args: Args, kwargs: Kwargs, needs_kernel: bool
+    ) -> _Outcome:
+        """With `needs_kernel`, PyTorch's kernel runs every time, and its outputs are overwritten."""
+        signature, tensors = _signature(form, args, kwargs)
+        known = self._known.get(signature)
+        if known is None or known.planned is None or needs_kernel:
+            result, has_values = kernel(*args, **kwargs), True
+        else:
+            result, has_values = known.new_result(), False
+        outputs = result if isinstance(result, tuple) else (result,)
+        try:
+            known = known or self._plan(form, signature, outputs, args, kwargs)
+            if known.planned is not None:
+                known.planned.run(*outputs, *tensors)
+        except NotEmulated as error:
+            return _Outcome(result if has_values else kernel(*args, **kwargs), None, str(error))
+        return _Outcome(result, known.planned)
+
+    @in_default_float_mode
+    def _plan(
+        self, form: Form, signature: tuple[Any, ...], outputs: Args, args: Args, kwargs: Kwargs
+    ) -> _KnownCall:
+        assert form.adapter is not None
+        tensors = _tensors(args, outputs)
+        if any(x.is_meta for x in tensors):
+            return _KnownCall(None, ())
+        if elsewhere := [x.device for x in tensors if not x.is_cpu]:
+            raise NotEmulated(f"a tensor is on {elsewhere[0]}")
+        planned = form.adapter(self._card, outputs, *args, **kwargs)
+        known = _KnownCall(planned, tuple((x.shape, x.stride(), x.dtype) for x in outputs))
+        if len(self._known) >= _MOST_CALLS:
+            self._known.clear()
+        if not form.is_mutable:
+            self._known[signature] = known
+        return known
+
+    def _compute_into_targets(
+        self, form: Form, keys: Any, kernel: Kernel, args: Args, kwargs: Kwargs
+    ) -> _Outcome:
+        """Compute new outputs, let PyTorch's kernel check and resize the targets, and copy."""
+        op = form.functional
+        options = {x.name: kwargs[x.name] for x in op._schema.arguments if x.name in kwargs}
+        try:
+            ours = self._compute(form_of(op), partial(pytorch_kernel, keys, op), args, options, False)
+        except (RuntimeError, IndexError, ValueError):  # this form has the error too, or takes more
+            ours = _Outcome((), None, _OTHER_OUT)
+        result = kernel(*args, **kwargs)
+        targets, outputs, planned = _tensors(result), _tensors(ours.result), ours.planned
+        is_pointwise = torch.Tag.pointwise in op.tags
+        for target, output in zip(targets, outputs, strict=False):
+            if target.shape != output.shape or not (is_pointwise or target.dtype == output.dtype):
+                return _Outcome(result, None, _OTHER_OUT)
+            if planned and torch.Tag.reduction in op.tags and target.stride() != output.stride():
+                evidence = planned.evidence.weakened("predicted", _OUT_LAYOUT)
+                planned = planned._replace(evidence=evidence)
+        for target, output in zip(targets, outputs if planned else (), strict=False):
+            target.copy_(output)
+        return _Outcome(result, planned, ours.reason)
+
+    def _reported(self, form: Form, args: Args, outcome: _Outcome) -> Any:
+        result, planned, reason = outcome
+        if reason is not None:
+            self._runner.miss(form.name, args, reason)
+        elif planned is not None:
+            evidence = planned.evidence
+            if torch.is_autocast_enabled("cpu"):
+                evidence = evidence.weakened("assumed", _AUTOCAST)
+            layer, is_backward = self._runner.layers.current(args)
+            if is_backward:
+                evidence = evidence.weakened("assumed", GRADIENTS)
+            self._runner.report._add_operator(layer, form.name, evidence, planned.varies)
+        return result
+
+
+def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | None:
+    """Why a call without an adapter is missed, or None if it rounds nothing."""
+    tensors = _tensors(args, kwargs, result)
+    if only_copies(form.overload, args) or not any(x.numel() for x in tensors):
+        return None
+    if any(x.is_meta for x in tensors):
+        return None
+    if form.is_random:
+        return "a GPU draws other random numbers"
+    return "its arithmetic on a GPU is not known" if any(map(_is_float, tensors)) else None
+
+
+def _signature(form: Form, args: Args, kwargs: Kwargs) -> tuple[tuple[Any, ...], list[Any]]:
+    """All that a plan depends on, and the call's tensors. `repr` tells 1 from 1.0, and 0 from -0."""
+    signature: list[Any] = [form.overload, torch.get_default_dtype()]
+    tensors = []
+    for x in args:
+        if isinstance(x, torch.Tensor):
+            offset = x.storage_offset() % OFFSET_PERIOD
+            signature.append((x.dtype, x.shape, x.stride(), offset, x.is_cpu))
+            tensors.append(x)
+        else:
+            signature.append(repr(x))
+    if kwargs and not form.is_mutable:
+        signature.append(repr(kwargs))
+    return tuple(signature), tensors
+
+
+def _tensors(*values: Any) -> list[Any]:
+    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+
+
+def _is_wrapper(tensor: Any) -> bool:
+    """Whether the tensor's values may be anywhere but in its own strided memory."""
+    keys = torch._C._dispatch_keys(tensor)
+    return not keys.has(torch._C.DispatchKey.Dense) or any(map(keys.has, _WRAPPER_KEYS))
+
+
+def _is_float(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
