@@ -1,0 +1,42 @@
+"""PyTorch's choice among the back ends of `scaled_dot_product_attention`, on an NVIDIA GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from emugpu.planning.aten import cudnn_attention, efficient_attention, flash_attention
+from emugpu.planning.aten.card import Card
+from emugpu.plans.attention_plan import AttentionPlan
+from emugpu.problem.attention import Attention
+
+PRIORITY = ("cudnn", "flash", "efficient", "math")
+"""The back ends, in the order that PyTorch tries them unless it is given another."""
+
+_FUSED = {"cudnn": cudnn_attention, "flash": flash_attention, "efficient": efficient_attention}
+
+
+def choose_backend(problem: Attention, enabled: Sequence[str]) -> str | None:
+    """The first of the `enabled` back ends that takes the problem, whose axes may be any."""
+    can_fuse = _can_fuse(problem)
+    fitting = (x for x in enabled if x == "math" or (can_fuse and _FUSED[x].fits(problem)))
+    return next(fitting, None)
+
+
+def plan_attention(
+    problem: Attention, backend: str, card: Card, race_seed: int | None = None
+) -> AttentionPlan | None:
+    """The plan of a fused back end that takes the problem; None if the matrix unit does not."""
+    if backend == "cudnn":
+        return cudnn_attention.plan(problem, card, race_seed)
+    return (flash_attention if backend == "flash" else efficient_attention).plan(problem, card)
+
+
+def _can_fuse(problem: Attention) -> bool:
+    query, key, value, mask = problem[:4]
+    return (
+        len(query.shape) == len(key.shape) == len(value.shape) == 4
+        and key.shape[:2] == value.shape[:2]
+        and problem.batch == key.shape[0]
+        and problem.heads % problem.key_heads == 0
+        and all(x.strides[-1:] == (1,) for x in (query, key, value, mask) if x is not None)
+    )
