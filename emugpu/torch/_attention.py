@@ -1,18 +1,31 @@
-"""`scaled_dot_product_attention` as two matmuls, with f32 scores and softmax between them."""
+"""`scaled_dot_product_attention`: sends each call to the back end that the GPU would choose."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch._prims_common import is_expandable_to
+from torch.nn.attention import SDPBackend
 
 from emugpu.float_mode import in_default_float_mode
+from emugpu.planning.aten.attention import PRIORITY
+from emugpu.torch._attention_fused import fused_attention, planned_call
 from emugpu.torch._attention_tag import AttentionTag
+from emugpu.torch._attention_unfused import unfused_attention
+from emugpu.torch._calls import strided
 from emugpu.torch._operators import FLOATS
 from emugpu.torch._products import MatmulRunner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NAMES = {
+    int(SDPBackend.CUDNN_ATTENTION): "cudnn",
+    int(SDPBackend.FLASH_ATTENTION): "flash",
+    int(SDPBackend.EFFICIENT_ATTENTION): "efficient",
+    int(SDPBackend.MATH): "math",
+}
+_UNTOUCHED_PRIORITY = ("flash", "efficient", "math", "cudnn")  # until CUDA's first call
 
 
 @in_default_float_mode
@@ -29,70 +42,71 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     """The attention output, or None to leave an unsupported or malformed call to PyTorch."""
-    if not _is_supported(query, key, value, attn_mask, is_causal, enable_gqa):
+    operands = query, key, value, attn_mask
+    if not _is_supported(*operands, is_causal, enable_gqa) or not 0 <= dropout_p <= 1:
         return None
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    group_size = query.shape[-3] // key.shape[-3] if enable_gqa else 1
-    tag = AttentionTag(query.dtype, _is_fused(query, value, group_size))
-
-    def gqa_matmul(left: Any, right: Any) -> Any:
-        """Query heads that share a key and value head are stacked as rows of one matmul."""
-        if (
-            left.ndim == right.ndim == 4
-            and (len(left), left.shape[1] // group_size) == right.shape[:2]
-        ):
-            rows = left.reshape(-1, group_size * left.shape[2], left.shape[3])
-            return tag.attach(torch.bmm(rows, right.flatten(0, 1))).view(*left.shape[:3], -1)
-        if group_size == 1:
-            return tag.attach(left @ right)
-        product = tag.attach(left.unflatten(-3, (-1, group_size)).flatten(-3, -2) @ right)
-        return product.unflatten(-2, (group_size, -1)).flatten(-4, -3)
-
-    if query.dtype == torch.float32:
-        with runner.inside_attention(tag):
-            # As in PyTorch's own definition, query and key each take the scale's square root.
-            root = abs(scale) ** 0.5
-            scores = gqa_matmul(query * (root if scale >= 0 else -root), key.mT * root)
-            scores = _masked(scores, attn_mask, is_causal)
-            weights = scores.softmax(-1) if attn_mask is None else torch._safe_softmax(scores, -1)
-            return gqa_matmul(_dropout(weights, dropout_p), value)
-
-    # Autograd has no matmul whose result is wider than its operands, so widen the operands.
-    with runner.inside_attention(tag):
-        scores = _masked(gqa_matmul(query.float(), key.mT.float()) * scale, attn_mask, is_causal)
-        # A fused kernel rounds the exponentials to 16 bits, and divides by their sum last.
-        weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
-        total = weights.sum(-1, True).clamp(min=0.5)  # 0 in a fully masked row, else >= 1
-        weights = _dropout(weights, dropout_p)
-        # The gradient bypasses this rounding, or it would not cancel the gradient of `total`.
-        weights = weights + (weights.to(query.dtype) - weights).detach()
-        return (gqa_matmul(weights, value.float()) / total).to(query.dtype)
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    if runner.card is not None:
+        # Without `enable_gqa`, one head of keys is broadcast, which only the math back end does.
+        can_fuse = enable_gqa or query.shape[:-2] == key.shape[:-2]
+        backends = _enabled_backends(attn_mask, can_fuse)
+        layouts = (None if x is None else strided(x) for x in operands)
+        backend, call = planned_call(
+            runner.card, backends, runner.race_seed, *layouts, scale, is_causal
+        )
+        if backend is None:
+            raise RuntimeError("No available kernel. Aborting execution.")
+        if backend == "math":
+            return _math(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
+        if call is not None and not dropout_p and not _is_transformed():
+            return fused_attention(runner, call, *operands)
+    return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
 
 
-def _is_fused(query: Any, value: Any, group_size: int) -> bool:
-    """Whether CUDA has a fused kernel for the call. If not, it runs `bmm`s, which may use tf32."""
-    aligned = query.shape[-1] % 4 == value.shape[-1] % 4 == 0
-    return query.dtype != torch.float32 or (query.ndim == 4 and group_size == 1 and aligned)
+def _enabled_backends(mask: Any, can_fuse: bool) -> tuple[str, ...]:
+    """The back ends that `sdpa_kernel` and the other switches allow, in their order of priority."""
+    cuda = torch.backends.cuda
+    suits_cudnn = mask is None or not mask.requires_grad
+    suits_cudnn &= not torch.are_deterministic_algorithms_enabled()
+    is_enabled = {
+        "cudnn": can_fuse and suits_cudnn and cuda.cudnn_sdp_enabled(),
+        "flash": can_fuse and cuda.flash_sdp_enabled(),
+        "efficient": can_fuse and cuda.mem_efficient_sdp_enabled(),
+        "math": cuda.math_sdp_enabled(),
+    }
+    order = tuple(filter(None, map(_NAMES.get, torch._C._get_sdp_priority_order())))
+    return tuple(filter(is_enabled.get, PRIORITY if order == _UNTOUCHED_PRIORITY else order))
 
 
-def _dropout(weights: Any, p: float) -> Any:
-    return torch.dropout(weights, p, True) if p > 0 else weights
+def _math(
+    runner: MatmulRunner,
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Any,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float,
+    enable_gqa: bool,
+) -> Any:
+    """PyTorch composes this back end of ordinary operators, in the same way on every device."""
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -math.inf)
+    with runner.inside_attention(AttentionTag(query.dtype, False, is_stand_in=False)):
+        return torch._scaled_dot_product_attention_math(
+            query, key, value, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )[0]
 
 
-def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:
-    if is_causal:
-        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-    if mask is None:
-        return scores
-    return scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+def _is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work, which need ordinary operators."""
+    in_dual_level = torch.autograd.forward_ad._current_level >= 0
+    return in_dual_level or torch._C._are_functorch_transforms_active()
 
 
 def _is_supported(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:
     for tensor in (query, key, value):
-        is_plain = type(tensor) in _PLAIN and tensor.layout == torch.strided
-        if not is_plain or tensor.is_nested or tensor.ndim < 2 + gqa or not tensor.numel():
-            return False
-        if tensor.dtype != query.dtype or tensor.device != query.device:
+        if not _is_plain(tensor, query) or tensor.ndim < 2 + gqa or tensor.dtype != query.dtype:
             return False
     if query.dtype not in FLOATS or not (query.is_cpu or query.is_meta):
         return False
@@ -102,5 +116,12 @@ def _is_supported(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, 
         return False
     if mask is None:
         return True
+    if not _is_plain(mask, query) or is_causal:
+        return False
     fits = is_expandable_to(mask.shape, (*query.shape[:-1], key.shape[-2]))
-    return fits and not is_causal and mask.dtype in (torch.bool, torch.float32, query.dtype)
+    return fits and mask.dtype in (torch.bool, torch.float32, query.dtype)
+
+
+def _is_plain(tensor: Any, query: Any) -> bool:
+    is_dense = type(tensor) in _PLAIN and tensor.layout == torch.strided and not tensor.is_nested
+    return is_dense and tensor.numel() > 0 and tensor.device == query.device

@@ -9,10 +9,14 @@ import torch
 
 
 class AttentionTag(NamedTuple):
-    """Describes one attention call. Its f32 operands are widened copies of `dtype` tensors."""
+    """Describes one attention call. Its f32 operands are widened copies of `dtype` tensors.
+
+    Unless the matmuls stand in for another kernel, they are the ones that the GPU runs too.
+    """
 
     dtype: Any
     is_fused: bool
+    is_stand_in: bool = True
 
     def attach(self, product: Any) -> Any:
         """Store this tag on the autograd node of the matmul that gave `product`."""

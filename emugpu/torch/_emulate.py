@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -35,6 +34,7 @@ from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
 from emugpu.torch._products import MatmulRunner, missed_error
 from emugpu.torch._report import Report
+from emugpu.torch._this_thread import _this
 from emugpu.torch._thread_dispatch import (
     ThreadDispatch,
     is_intercepting,
@@ -47,14 +47,6 @@ _OVERLOADS = ("default", "out", "dtype", "dtype_out")
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
-
-class _ThisThread(threading.local):
-    runner: MatmulRunner | None = None  # of the innermost `emulate` block
-    operators: OperatorRunner | None = None  # unless it emulates only products
-    is_busy = False  # inside an intercepted operator, whose inner calls pass through
-
-
-_this = _ThisThread()
 _active_runners: list[MatmulRunner] = []  # one for each open `emulate` block, on any thread
 
 

@@ -67,7 +67,8 @@ class MatmulRunner:
         self.card: Card | None = card_of(device) if all_operators and self.is_cuda else None
         self.report = Report(device.name, only_products=self.card is None)
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
-        self._options, self._modes, self._compare = options, modes, compare
+        self.compares, self.race_seed = compare, modes.get("race_seed")
+        self._options, self._modes = options, modes
         self._settings = differing_settings(device)
         self._attention: AttentionTag | None = None
         self._op, self._args = "", ()
@@ -130,7 +131,8 @@ class MatmulRunner:
 
         `kernel` is the one that PyTorch runs on CUDA, if it does not call cuBLAS.
         """
-        if attention := self._attention or attention_of_gradient():
+        attention = self._attention or attention_of_gradient()
+        if attention and attention.is_stand_in:
             self.add_caveat("assumed", _ATTENTION_NOTE)
             kernel = aten.ATTENTION if attention.is_fused else None
             # oneDNN 2.3's only fast kernel with f32 sums takes f32 operands.
@@ -150,7 +152,7 @@ class MatmulRunner:
             plan = prepare(_plan_only, request, options)
         else:
             plan, run = prepare(prepare_product, request, options)
-            exact = evaluation_for(plan.problem, arrays) if self._compare else None
+            exact = evaluation_for(plan.problem, arrays) if self.compares else None
             run(arrays)
             error = None if exact is None else product_error(arrays["dst"], exact)
         self._done.append(((tuple(left.shape), tuple(right.shape)), plan, error))
@@ -183,7 +185,7 @@ class MatmulRunner:
             plan, run = prepare(prepare_conv, request, options, *geometry)
             # A copy, since memory that NumPy owns could not be resized.
             result = to_torch(run(arrays)).clone(memory_format=layout)
-            if self._compare:
+            if self.compares:
                 error = convolution_error(result, image, weights, bias, geometry)
         self._done.append(((tuple(image.shape), tuple(weights.shape)), plan, error))
         return result

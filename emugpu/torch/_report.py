@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from emugpu.accuracy.error import relative_error
 from emugpu.errors import InvalidProblem
+from emugpu.model.attention import AttentionTime
 from emugpu.model.breakdown import Prediction
 from emugpu.planning.prediction import predict
+from emugpu.plans.attention_plan import AttentionPlan
 from emugpu.plans.evidence import Evidence, EvidenceLevel, Hazard
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import Problem
@@ -151,11 +153,37 @@ class Report:
         layer = known.layers.get(entry)
         if layer is None:
             layer = known.layers[entry] = self._layer(entry, known)
-        layer.calls += 1
-        layer.predicted_seconds += known.prediction.seconds
-        if error is not None:
-            layer.error = max(layer.error or 0.0, error[0])
-            layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
+        _count_call(layer, known.prediction.seconds, error)
+
+    def _add_attention(
+        self,
+        name: str,
+        plan: AttentionPlan,
+        time: AttentionTime,
+        hazards: tuple[Hazard, ...],
+        error: tuple[float, float] | None,
+    ) -> None:
+        query, keys, values = plan.problem[:3]
+        shapes = query.shape, keys.shape, values.shape
+        key = (name, shapes, query.type, plan.kernel, hazards)
+        layer = self._layers.get(key)
+        if layer is None:
+            is_timed = plan.device.calibration is not None
+            self.calibrated = is_timed and (self.calibrated or not self.layers)
+            layer = self._layers[key] = Layer(
+                name,
+                "scaled_dot_product_attention",
+                shapes,
+                str(query.type),
+                plan.kernel,
+                hazards,
+                kind="attention",
+                limit=time.limit,
+                evidence=plan.evidence,
+                varies=plan.varies,
+            )
+            self.layers.append(layer)
+        _count_call(layer, time.seconds, error)
 
     def _layer(self, entry: CallInfo, known: _PlanInfo) -> Layer:
         plan = known.plan
@@ -194,6 +222,14 @@ class Report:
             self._missed[key] = Missed(*key)
             self.missed.append(self._missed[key])
         self._missed[key].calls += 1
+
+
+def _count_call(layer: Layer, seconds: float, error: tuple[float, float] | None) -> None:
+    layer.calls += 1
+    layer.predicted_seconds += seconds
+    if error is not None:
+        layer.error = max(layer.error or 0.0, error[0])
+        layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
 
 
 def _without_values(problem: Problem) -> Problem:

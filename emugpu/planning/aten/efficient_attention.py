@@ -12,7 +12,9 @@ from emugpu.problem.attention import Attention
 
 _MOST_TERMS = 8
 _WIDE_MASK = Hazard(
-    "f32 mask", "the memory-efficient kernel refuses an f32 mask of 16-bit inputs", library="PyTorch"
+    "f32 mask",
+    "the memory-efficient kernel refuses an f32 mask of 16-bit inputs",
+    library="PyTorch",
 )
 
 

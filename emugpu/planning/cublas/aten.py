@@ -68,7 +68,7 @@ class AtenKernel:
         return replace(found, reduction=replace(found.reduction, levels=self.levels))
 
 
-ATTENTION = AtenKernel("aten.attention", True, assumption="no fused attention kernel is modelled")
+ATTENTION = AtenKernel("aten.attention", True, assumption="it stands in for a fused kernel")
 GROUPED_MM = AtenKernel("aten.grouped_mm", True)
 INT8_MM = AtenKernel("aten.int8mm", False)
 # Eight warps take 128 k elements each in turn. A warp adds its instructions' results in f32.

@@ -33,7 +33,9 @@ def run(plan, operands):
     """The result, the logsumexp, and whether a row was hidden."""
     shape, strides, type_ = plan.result.shape, plan.result.strides, operands[0].dtype
     memory = np.empty(1 + np.dot(np.subtract(shape, 1), strides), type_)
-    result = np.ndarray(shape, type_, memory.view(np.uint8), 0, np.multiply(strides, type_.itemsize))
+    result = np.ndarray(
+        shape, type_, memory.view(np.uint8), 0, np.multiply(strides, type_.itemsize)
+    )
     logsumexp = np.empty(shape[:3], np.float32)
     addresses = (0 if x is None else x.ctypes.data for x in (*operands, result, logsumexp))
     return result, logsumexp, load_attention(plan).run(*addresses)
@@ -52,3 +54,18 @@ def check(case, settings=("",)):
         if case.get("lse_sha256"):
             assert sha256(logsumexp) == case["lse_sha256"], (case["seed"], setting)
         assert sha256(result) == case["sha256"], (case["seed"], setting)
+
+
+@pytest.mark.parametrize("seed", seeds(1, 20))
+def test_recorded_results_and_logsumexps(seed):
+    """Seed 0 has the cheapest case of each kind, and the others share all the cases."""
+    for case in FUSED[seed - 1 :: 19] if seed else cheapest_of_each_kind():
+        check(case)
+
+
+def cheapest_of_each_kind():
+    kinds = {}
+    for case in sorted(FUSED, key=cost):
+        kind = case["kernel"], case["type"], case["tile"], case["parts"] > 1
+        kinds.setdefault((*kind, case["mask"] is None, case["causal"]), case)
+    return [case for case in kinds.values() if cost(case) < 3e7]
