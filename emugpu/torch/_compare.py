@@ -8,11 +8,9 @@ boundary, to measure the error that each module adds by itself.
 from __future__ import annotations
 
 import copy
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch.utils import _pytree as pytree
@@ -26,15 +24,15 @@ from emugpu.torch._conversion import converted_input, converted_model
 from emugpu.torch._drift import Drift, ModuleDrift
 from emugpu.torch._emulate import emulate, unfused_layers
 from emugpu.torch._float64_error import MaxError, error_between
-from emugpu.torch._layers import named_modules
+from emugpu.torch._golden import GoldenComparison, GoldenLike, compare_with_golden
+from emugpu.torch._layers import Hook, ModuleCall, hooked, named_modules
 from emugpu.torch._operators import FLOATS
 
-_Call = tuple[str, int]
-"""A module's name, and how many of its calls came before."""
-_Hook = Callable[[_Call, Any], Any]
-"""Receives a module call's arguments or result, and may return a replacement for them."""
 
-
+@overload
+def compare(model: Any, *inputs: Any, golden: GoldenLike, **keywords: Any) -> GoldenComparison: ...
+@overload
+def compare(model: Any, *inputs: Any, golden: None = None, **keywords: Any) -> Drift: ...
 @in_default_float_mode
 def compare(
     model: Any,
@@ -43,10 +41,11 @@ def compare(
     dtype: Any = None,
     reference: Any = None,
     against: DeviceLike | None = None,
+    golden: GoldenLike | None = None,
     backend: str | None = None,
     options: Mapping[str, Any] | None = None,
     **keywords: Any,
-) -> Drift:
+) -> Drift | GoldenComparison:
     """Run `model(*inputs, **keywords)` on `device`, and return each module's error against f32.
 
     Neither the model nor the inputs are changed.
@@ -57,8 +56,15 @@ def compare(
         reference: The model to compare with, whose modules have the same names. By default it is
             an f32 copy of `model`, with quantized weights dequantized.
         against: Compare with the same model on this other device, in place of f32 on the CPU.
+        golden: What `record` gave on a GPU, or its file. The result then names the first module
+            whose bits differ. `model` may be a method such as `model.generate`, and is not copied.
         options: Further keywords for `emulate`, such as `{"fpmath": "tf32"}`.
     """
+    if golden is not None:
+        if dtype is not None or reference is not None or against is not None:
+            raise InvalidProblem("golden cannot be combined with dtype, reference or against")
+        options = {"backend": backend, **(options or {})}
+        return compare_with_golden(model, inputs, keywords, golden, device, options)
     reference = model if reference is None else reference
     for name, given in (("model", model), ("reference", reference)):
         if not isinstance(given, torch.nn.Module):
@@ -91,18 +97,18 @@ class _ModuleValues:
     def __init__(self) -> None:
         self.modules: dict[str, ModuleDrift] = {}  # in the order in which they finish
         self.compared: set[str] = set()
-        self._inputs: dict[_Call, list[Any]] = {}
-        self._outputs: dict[_Call, list[Any]] = {}
+        self._inputs: dict[ModuleCall, list[Any]] = {}
+        self._outputs: dict[ModuleCall, list[Any]] = {}
         self._running: list[str] = []
 
-    def save_input(self, call: _Call, arguments: Any) -> None:
+    def save_input(self, call: ModuleCall, arguments: Any) -> None:
         self._inputs[call] = [x.clone() for x in _floats(arguments)]
 
-    def save_output(self, call: _Call, result: Any) -> None:
+    def save_output(self, call: ModuleCall, result: Any) -> None:
         self._outputs[call] = [x.clone() for x in _floats(result)]
         self.modules.setdefault(call[0], ModuleDrift(call[0])).calls += 1
 
-    def measure_output(self, call: _Call, result: Any) -> None:
+    def measure_output(self, call: ModuleCall, result: Any) -> None:
         for ours, theirs in _pairs(self._outputs.get(call, []), result):
             entry, error = self.modules[call[0]], _error(ours, theirs)
             entry.error = max(entry.error, error[0])
@@ -110,13 +116,13 @@ class _ModuleValues:
             entry.finite &= not (theirs.isfinite() & ~ours.isfinite()).any()
             self.compared.add(call[0])
 
-    def replace_input(self, call: _Call, arguments: Any) -> Any:
+    def replace_input(self, call: ModuleCall, arguments: Any) -> Any:
         """The calling module computed these arguments, so their error is charged to it."""
         caller = self._running[-1] if self._running else call[0]
         self._running.append(call[0])
         return self._replaced(caller, self._inputs.get(call, []), arguments)
 
-    def replace_output(self, call: _Call, result: Any) -> Any:
+    def replace_output(self, call: ModuleCall, result: Any) -> Any:
         self._running.pop()
         return self._replaced(call[0], self._outputs.get(call, []), result)
 
@@ -154,35 +160,15 @@ def _error(ours: Any, theirs: Any) -> MaxError:
     return error_between(got.reshape(-1), exact.reshape(-1))
 
 
-def _run(model: Any, root: str, call: Any, dtype: Any, before: _Hook | None, after: _Hook) -> None:
+def _run(model: Any, root: str, call: Any, dtype: Any, before: Hook | None, after: Hook) -> None:
     """Run the model with hooks, on a copy of the inputs. Every run gets the same random numbers."""
 
     def copied(x: Any) -> Any:
         return converted_input(x, dtype) if isinstance(x, torch.Tensor) else copy.deepcopy(x)
 
     inputs, keywords = pytree.tree_map(copied, call)
-    with torch.no_grad(), torch.random.fork_rng([]), _hooked(model, root, before, after):
+    with torch.no_grad(), torch.random.fork_rng([]), hooked(model, root, before, after):
         model(*inputs, **keywords)
-
-
-@contextmanager
-def _hooked(model: Any, root: str, before: _Hook | None, after: _Hook) -> Iterator[None]:
-    entered: Counter[str] = Counter()
-    running: list[_Call] = []
-
-    def enter(name: str, _: Any, args: Any, kwargs: Any) -> Any:
-        running.append((name, entered[name]))
-        entered[name] += 1
-        return before and before(running[-1], (args, kwargs))
-
-    with ExitStack() as hooks:
-        for name, module in named_modules(model, root):
-            enter_this = partial(enter, name)
-            hooks.enter_context(
-                module.register_forward_pre_hook(enter_this, prepend=True, with_kwargs=True)
-            )
-            hooks.enter_context(module.register_forward_hook(lambda *x: after(running.pop(), x[2])))
-        yield
 
 
 def _as_torch_type(dtype: Any) -> Any:

@@ -126,7 +126,7 @@ class Drift:
         if (first := self.first_not_finite) is not None:
             lines.append(f"the first module that is not finite is {first.name}")
         if missed := sum(x.calls for x in self.report.missed):
-            lines.append(f"emugpu did not emulate {counted(missed, 'matmul')}; see .report.missed")
+            lines.append(f"emugpu did not emulate {counted(missed, 'call')}; see .report.missed")
         return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:

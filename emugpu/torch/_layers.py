@@ -1,17 +1,24 @@
-"""Finds the running layer of the user's model from the call stack, which needs no hooks."""
+"""Names the layers of the user's model. The running one is found from the call stack."""
 
 from __future__ import annotations
 
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 _NO_LAYER = "(no module)"
 _CALL = torch.nn.Module._call_impl.__code__
+
+ModuleCall = tuple[str, int]
+"""A module's name, and how many of its calls came before."""
+Hook = Callable[[ModuleCall, Any], Any]
+"""Receives a module call's arguments or result, and may return a replacement for them."""
 
 
 def running_modules() -> Iterator[Any]:
@@ -79,3 +86,24 @@ def named_modules(module: Any, name: str) -> Iterator[tuple[str, Any]]:
             seen.add(id(module))
             yield name, module
             pending += [(f"{name}.{key}", x) for key, x in reversed(module._modules.items())]
+
+
+@contextmanager
+def hooked(model: Any, root: str, before: Hook | None, after: Hook) -> Iterator[None]:
+    """Call `before` with each module call's `(args, kwargs)`, and `after` with its result."""
+    entered: Counter[str] = Counter()
+    running: list[ModuleCall] = []
+
+    def enter(name: str, _: Any, args: Any, kwargs: Any) -> Any:
+        running.append((name, entered[name]))
+        entered[name] += 1
+        return before and before(running[-1], (args, kwargs))
+
+    with ExitStack() as hooks:
+        for name, module in named_modules(model, root):
+            enter_this = partial(enter, name)
+            hooks.enter_context(
+                module.register_forward_pre_hook(enter_this, prepend=True, with_kwargs=True)
+            )
+            hooks.enter_context(module.register_forward_hook(lambda *x: after(running.pop(), x[2])))
+        yield

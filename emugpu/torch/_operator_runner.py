@@ -123,7 +123,9 @@ class OperatorRunner:
         op = form.functional
         options = {x.name: kwargs[x.name] for x in op._schema.arguments if x.name in kwargs}
         try:
-            ours = self._compute(form_of(op), partial(pytorch_kernel, keys, op), args, options, False)
+            ours = self._compute(
+                form_of(op), partial(pytorch_kernel, keys, op), args, options, False
+            )
         except (RuntimeError, IndexError, ValueError):  # this form has the error too, or takes more
             ours = _Outcome((), None, _OTHER_OUT)
         result = kernel(*args, **kwargs)
