@@ -64,11 +64,10 @@ def check(device: str, gpu: str, number: int) -> dict[str, Any]:
                 counts["refused"] += 1
                 continue
             is_equal = digest(ours) == digest(theirs)
-            counts[
-                f"{'exact' if report.exact else 'unsure'}, {'equal' if is_equal else 'not'}"
-            ] += 1
+            claim = "exact" if report.exact else "unsure"
+            counts[f"{claim} and {'equal' if is_equal else 'different'}"] += 1
             if not is_equal:
-                wrong.append(f"exact={report.exact} {sample.summary()}"[:400])
+                wrong.append(f"{claim}: {sample.summary()}"[:400])
     return {"op": info.full_name, **counts, "wrong": wrong[:: len(wrong) // _MOST_SHOWN + 1]}
 
 

@@ -34,7 +34,7 @@ Args, Kwargs, Kernel = tuple[Any, ...], dict[str, Any], Callable[..., Any]
 
 
 class _KnownCall(NamedTuple):
-    """A plan, or None if the CPU's result is the GPU's, and each output's shape, strides and type."""
+    """A plan, or None if the CPU's result is the GPU's, and each output's layout and type."""
 
     planned: PlannedCall | None
     layouts: tuple[tuple[Any, Any, Any], ...]
@@ -45,7 +45,7 @@ class _KnownCall(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """`planned` computed the result. Without one PyTorch did, which is a miss if it has a reason."""
+    """`planned` computed the result. Without one, PyTorch did; a `reason` makes that a miss."""
 
     result: Any
     planned: PlannedCall | None = None
@@ -53,7 +53,7 @@ class _Outcome(NamedTuple):
 
 
 class OperatorRunner:
-    """PyTorch's kernel runs the first call of each kind, and so gives the errors and the layouts."""
+    """PyTorch's kernel runs the first call of each kind, and gives the errors and layouts."""
 
     def __init__(self, runner: MatmulRunner, card: Card) -> None:
         self._runner, self._card = runner, card
@@ -82,7 +82,7 @@ class OperatorRunner:
     def _compute(
         self, form: Form, kernel: Kernel, args: Args, kwargs: Kwargs, needs_kernel: bool
     ) -> _Outcome:
-        """With `needs_kernel`, PyTorch's kernel runs every time, and its outputs are overwritten."""
+        """With `needs_kernel`, PyTorch's kernel always runs, and its outputs are overwritten."""
         signature, tensors = _signature(form, args, kwargs)
         known = self._known.get(signature)
         if known is None or known.planned is None or needs_kernel:
@@ -122,9 +122,10 @@ class OperatorRunner:
         """Compute new outputs, let PyTorch's kernel check and resize the targets, and copy."""
         op = form.functional
         options = {x.name: kwargs[x.name] for x in op._schema.arguments if x.name in kwargs}
+        functional = partial(pytorch_kernel, keys, op)
         try:
             ours = self._compute(
-                form_of(op), partial(pytorch_kernel, keys, op), args, options, False
+                form_of(op), functional, args, options, False
             )
         except (RuntimeError, IndexError, ValueError):  # this form has the error too, or takes more
             ours = _Outcome((), None, _OTHER_OUT)
@@ -169,7 +170,7 @@ def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | N
 
 
 def _signature(form: Form, args: Args, kwargs: Kwargs) -> tuple[tuple[Any, ...], list[Any]]:
-    """All that a plan depends on, and the call's tensors. `repr` tells 1 from 1.0, and 0 from -0."""
+    """All that a plan depends on, and the tensors. `repr` tells 1 from 1.0, and 0 from -0."""
     signature: list[Any] = [form.overload, torch.get_default_dtype()]
     tensors = []
     for x in args:

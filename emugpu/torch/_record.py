@@ -118,7 +118,7 @@ def settings() -> dict[str, str]:
 def digest(tensors: list[Any]) -> str:
     """8 hex digits of a SHA-256 over the types, shapes and row-major bytes. All NaNs are equal."""
     sha256 = hashlib.sha256()
-    for tensor in (part for tensor in tensors for part in _dense_parts(tensor)):
+    for tensor in (part for whole in tensors for part in _dense_parts(whole)):
         values = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().view(-1)
         data = values.as_strided(values.shape, (1,)).view(torch.uint8).numpy()
         if values.is_floating_point() and (is_nan := values.isnan()).any():

@@ -77,7 +77,7 @@ class ThreadDispatch:
 def pytorch_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run the kernel that the call would have reached without the handler."""
     keys &= _LATER_KEYS
-    # A number that PyTorch wrapped in a tensor reaches Python as a number, and must be wrapped again.
+    # A number that PyTorch wrapped in a tensor reaches Python bare, and must be wrapped again.
     numbers = [at for at in _tensor_positions(op) if at < len(args) and _is_number(args[at])]
     if numbers and torch._C._should_allow_numbers_as_tensors(op._opname):
         return op._op_dk(keys.highestPriorityTypeId(), *args, **kwargs)

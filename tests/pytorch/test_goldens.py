@@ -76,12 +76,12 @@ def test_another_hosts_rotary_frequencies_are_used_and_then_put_back(llama):
     assert found.module == "LlamaForCausalLM.model.rotary_emb"
 
 
-def test_other_inputs_and_settings_are_named(saved, monkeypatch):
+def test_other_inputs_and_settings_are_named(saved):
     layer, x, path = saved
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
-    notes = emugpu.torch.compare(layer, x + 1, golden=path).notes
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        notes = emugpu.torch.compare(layer, x + 1, golden=path).notes
     assert "the inputs are not the recorded ones" in notes
-    assert "allow_fp16_accumulation is True here, and was False" in notes
+    assert "fused attention is none here, and was cudnn flash mem_efficient" in notes
 
 
 def test_all_nans_are_equal_but_zeros_have_signs():
