@@ -22,14 +22,22 @@ INLINE vec cuda_fmax(vec a, vec b) {
 
 INLINE vec cuda_fmin(vec a, vec b) { return -cuda_fmax(-a, -b); }
 
-INLINE vec cuda_exp(vec x, const emu_mufu *mufu) {
+/* ROUNDER + 126 + j, where exp(x) is found as a multiple of 2^j. */
+INLINE vec exp_binade(vec x) {
     const vec t = vec_clamp(vec_fma(x, vec_of_bits(0x3bbb989d), vec_of(0.5f)), 0, 1);
     /* The GPU takes floor(252 t) with an FMA that rounds down. */
     const vec nearest = vec_fma(t, vec_of(252), vec_of(ROUNDER));
-    const vec floored = vec_chop(nearest, vec_fma(t, vec_of(252), ROUNDER - nearest));
-    const vec reduced = vec_fma(x, LOG2_E, (ROUNDER + 126) - floored);
-    const vec power = mufu_ex2(vec_fma(x, vec_of_bits(0x32a57060), reduced), mufu);
-    return power * (vec)(((uvec)floored + 1) << 23);
+    return vec_chop(nearest, vec_fma(t, vec_of(252), ROUNDER - nearest));
+}
+
+INLINE mufu_power exp_as_power(vec x, vec binade) {
+    const vec reduced = vec_fma(x, LOG2_E, (ROUNDER + 126) - binade);
+    return mufu_ex2_times(vec_fma(x, vec_of_bits(0x32a57060), reduced),
+                          (vec)(((uvec)binade + 1) << 23));
+}
+
+INLINE vec cuda_exp(vec x, const emu_mufu *mufu) {
+    return mufu_value(exp_as_power(x, exp_binade(x)), mufu);
 }
 
 INLINE vec cuda_exp2(vec x, const emu_mufu *mufu) {
@@ -129,7 +137,8 @@ KERNEL float reduce_large_angle(float x, int32_t *quarters) {
         product[i] = (uint64_t)part, product[i + 1] = (uint64_t)(part >> 64);
     }
     const int shift = 153 - emu_exponent(x), word = shift / 64;
-    const uint64_t fixed = ((unsigned __int128)product[word + 1] << 64 | product[word]) >> shift % 64;
+    const unsigned __int128 window = (unsigned __int128)product[word + 1] << 64 | product[word];
+    const uint64_t fixed = (uint64_t)(window >> shift % 64);
     const int rounds_up = fixed >> 61 & 1, nearest = (int)(fixed >> 62) + rounds_up;
     const uint64_t fraction = rounds_up ? ~(fixed << 2) : fixed << 2;
     const float remainder = (float)((double)fraction * 0x1.921fb54442d19p-64);
@@ -186,7 +195,8 @@ INLINE vec cuda_pow(vec x, vec y, const emu_mufu *mufu) {
     const ivec at_limit = (size == 0.0f) | (size == EMU_INFINITY);
     const vec limit = vec_keep((size == 0.0f) ^ (y > 0.0f), vec_of(EMU_INFINITY));
     vec power = vec_select(at_limit, limit, positive_power(size, y, mufu));
-    power = vec_flip_sign(vec_select(size == 1.0f, one, power), vec_keep(is_whole & -(whole & 1), x));
+    const ivec is_odd = is_whole & -(whole & 1);
+    power = vec_flip_sign(vec_select(size == 1.0f, one, power), vec_keep(is_odd, x));
     power = vec_nan_where((x != x) | (y != y) | ((x < 0.0f) & ~is_whole & ~at_limit), power);
     return vec_select((x == 1.0f) | (y == 0.0f), one, power);
 }

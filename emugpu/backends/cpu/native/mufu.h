@@ -21,8 +21,10 @@ INLINE ivec mufu_square(uvec key) {
     UNROLL for (int l = 0; l < LANES; l++) first_bytes[l] = l % 4 * 0x04040404u;
     const uvec ls = (uvec)MM(shuffle_epi8)((raw_ivec)(key >> 2), (raw_ivec)first_bytes);
     const uvec hs = (uvec)MM(shuffle_epi8)((raw_ivec)h, (raw_ivec)first_bytes);
-    const raw_ivec upper = MM(maddubs_epi16)((raw_ivec)(hs & 0x10204080), (raw_ivec)(ls & 0x787C7E7F));
-    const raw_ivec lower = MM(maddubs_epi16)((raw_ivec)(hs & 0x00020408), (raw_ivec)(ls & 0x00406070));
+#define PARTIAL_PRODUCTS(bits_of_h, kept_of_l) \
+    MM(maddubs_epi16)((raw_ivec)(hs & (bits_of_h)), (raw_ivec)(ls & (kept_of_l)))
+    const raw_ivec upper = PARTIAL_PRODUCTS(0x10204080, 0x787C7E7F);
+    const raw_ivec lower = PARTIAL_PRODUCTS(0x00020408, 0x00406070);
     const ivec cross = (ivec)MM(madd_epi16)(MM(add_epi16)(upper, lower), MM(set1_epi16)(1));
     return (cross + (ivec)MM(madd_epi16)((raw_ivec)h, (raw_ivec)(h << 6))) >> 7;
 #else
@@ -62,23 +64,62 @@ INLINE vec mufu_chop(const mufu_sums *q) {
 INLINE ivec mufu_exponent(vec x) { return (ivec)((uvec)x >> 23 & 255) - 127; }
 INLINE ivec mufu_is_zero(vec x) { return vec_abs(x) < 0x1p-126f; }
 
-/* 2^x for x from -126 to 128. */
-INLINE vec mufu_ex2_in_range(vec x, const emu_mufu *mufu) {
+/* The unit's input for 2^x, with x from -126 to 128: x in fixed point, with 23 bits after the
+ * point. It negates a fraction by complementing it. */
+INLINE uvec mufu_fixed_point(vec x) {
     const ivec cut = __builtin_convertvector(x * 0x1p23f, ivec);
-    /* The unit negates a fraction by complementing it. */
-    const uvec fixed = (uvec)(cut + (cut >> 31 & ~((cut & MUFU_FRACTION) == 0)));
-    const ivec t = (ivec)(fixed & MUFU_LOW_BITS);
-    ivec c[3];
-    vec_look_up(c, mufu->ex2, fixed >> 17 & 63);
-    /* Without its 2^15, which adds t to the result, c1 * t fits in 32 bits. */
-    const ivec low = (c[1] - (1 << 15)) * t + c[2] * mufu_square(fixed) + 6114;
-    const ivec significand = ((c[0] + (low >> 13)) >> 2) + t;
-    return (vec)((uvec)significand + (fixed & ~MUFU_FRACTION) + (126 << 23));
+    return (uvec)(cut + (cut >> 31 & ~((uvec)cut << 9 == 0)));
+}
+
+/* `factor` * 2^`fixed`, yet to be looked up. */
+typedef struct {
+    uvec fixed;
+    vec factor;
+} mufu_power;
+
+INLINE mufu_power mufu_ex2_times(vec x, vec factor) {
+    return (mufu_power){mufu_fixed_point(vec_clamp(x, -126, 128)),
+                        vec_nan_where(x != x, vec_keep(x >= -126.0f, factor))};
+}
+
+/* Loops on up to this many vectors work in short passes. In one long chain of dependent operations,
+ * the CPU would spend half of its time waiting. */
+enum { MUFU_BATCH = 32 };
+
+INLINE void mufu_evaluate(emu_word *out, const mufu_power *powers, const int count,
+                          const emu_mufu *mufu) {
+    uvec offsets[MUFU_BATCH];
+    ivec squares[MUFU_BATCH];
+    for (int i = 0; i < count; i++) {
+        offsets[i] = powers[i].fixed >> 13 & 63 << 4;
+        squares[i] = mufu_square(powers[i].fixed);
+    }
+    __asm__("" : "+m"(offsets));
+    for (int i = 0; i < count; i++) {
+        const ivec t = (ivec)(powers[i].fixed & MUFU_LOW_BITS);
+        ivec c[3];
+        vec_look_up_at(c, mufu->ex2, &offsets[i]);
+        /* Without its 2^15, which adds t to the result, c1 * t fits in 32 bits. */
+        const ivec low = (c[1] - (1 << 15)) * t + c[2] * squares[i] + 6114;
+        const uvec significand = (uvec)(((c[0] + (low >> 13)) >> 2) + t);
+        const uvec bits = significand + (powers[i].fixed & ~MUFU_FRACTION) + (126 << 23);
+        vec_store(out + i * LANES, (vec)bits * powers[i].factor);
+    }
+}
+
+INLINE vec mufu_value(mufu_power power, const emu_mufu *mufu) {
+    vec value;
+    mufu_evaluate((emu_word *)&value, &power, 1, mufu);
+    return value;
 }
 
 INLINE vec mufu_ex2(vec x, const emu_mufu *mufu) {
-    const vec power = mufu_ex2_in_range(vec_clamp(x, -126, 128), mufu);
-    return vec_nan_where(x != x, vec_keep(x >= -126.0f, power));
+    return mufu_value(mufu_ex2_times(x, vec_of(1)), mufu);
+}
+
+/* 2^x for x from -126 to 128. */
+INLINE vec mufu_ex2_in_range(vec x, const emu_mufu *mufu) {
+    return mufu_value((mufu_power){mufu_fixed_point(x), vec_of(1)}, mufu);
 }
 
 /* 1 / x for x from 2^-126 to 2^126. Above that the bits are those of a subnormal, or negative. */
@@ -131,7 +172,8 @@ INLINE vec mufu_lg2(vec x, const emu_mufu *mufu) {
 /* The sine, or the cosine. The angle is in fixed point, with 2^25 to a turn. */
 INLINE vec mufu_sine(vec x, const int cosine, const emu_mufu *mufu) {
     const vec size = vec_abs(x), per_turn = vec_of_bits(0x3e22f983), nearest = size * per_turn;
-    const vec turns = vec_at_most(vec_chop(nearest, vec_fma(size, per_turn, -nearest)), vec_of(0x1p23f));
+    const vec chopped = vec_chop(nearest, vec_fma(size, per_turn, -nearest));
+    const vec turns = vec_at_most(chopped, vec_of(0x1p23f));
     const vec fraction = turns - vec_from_integers(__builtin_convertvector(turns, ivec));
     const uvec angle = (uvec)__builtin_convertvector(fraction * 0x1p25f, ivec) + (cosine << 23);
     const uvec key = (angle ^ -(angle >> 23 & 1)) & MUFU_FRACTION;
@@ -148,7 +190,8 @@ INLINE vec mufu_tanh(vec x, const emu_mufu *mufu) {
     const vec size = vec_abs(x), inside = vec_clamp(size, 0x1p-8f, 0x1.fffffep2f);
     ivec binade[3];
     vec_look_up(binade, binades, (uvec)(mufu_exponent(inside) + 8));
-    const uvec key = (uvec)((((ivec)inside & MUFU_FRACTION) >> (6 - binade[1])) + (binade[0] << 17));
+    const ivec fraction = (ivec)inside & MUFU_FRACTION;
+    const uvec key = (uvec)((binade[0] << 17) + (fraction >> (6 - binade[1])));
     mufu_sums q;
     mufu_interpolate_wide(&q, mufu->tanh, key, mufu_square(key), 14);
     const vec scale = vec_power_of_two(mufu_exponent(vec_at_most(inside, vec_of(0.5f))) - 38);

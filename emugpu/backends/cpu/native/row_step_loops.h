@@ -7,6 +7,10 @@ typedef struct {
     ptrdiff_t strides[3];
 } step_operands;
 
+INLINE vec operand_vector(const step_operands *from, int which, int operands, ptrdiff_t i) {
+    return which < operands ? vec_load(from->words[which] + i * from->strides[which]) : vec_of(0);
+}
+
 #define ROW_STEP_LOOP(name, operands, value)                                              \
     KERNEL void loop_##name(emu_word *out, const step_operands *given, ptrdiff_t vectors, \
                             const emu_mufu *mufu) {                                       \
@@ -19,11 +23,50 @@ typedef struct {
         }                                                                                 \
     }
 
-INLINE vec operand_vector(const step_operands *from, int which, int operands, ptrdiff_t i) {
-    return which < operands ? vec_load(from->words[which] + i * from->strides[which]) : vec_of(0);
+EMU_EACH_PLAIN_STEP(ROW_STEP_LOOP)
+
+/* 2^x, or e^x, or e^-x, of one batch of vectors. */
+INLINE void exponentials(emu_word *out, const emu_word *x, ptrdiff_t stride, int count,
+                         const enum emu_row_step step, const emu_mufu *mufu) {
+    mufu_power powers[MUFU_BATCH];
+    if (step == EMU_ROW_mufu_ex2) {
+        for (int i = 0; i < count; i++)
+            powers[i] = mufu_ex2_times(vec_load(x + i * stride), vec_of(1));
+    } else {
+        const vec sign = vec_of(step == EMU_ROW_exp ? 1 : -1);
+        vec binades[MUFU_BATCH];
+        for (int i = 0; i < count; i++)
+            binades[i] = exp_binade(vec_flip_sign(vec_load(x + i * stride), sign));
+        for (int i = 0; i < count; i++)
+            powers[i] = exp_as_power(vec_flip_sign(vec_load(x + i * stride), sign), binades[i]);
+    }
+    mufu_evaluate(out, powers, count, mufu);
 }
 
-EMU_EACH_ROW_STEP(ROW_STEP_LOOP)
+INLINE void exponential_loop(emu_word *out, const step_operands *given, ptrdiff_t vectors,
+                             const enum emu_row_step step, const emu_mufu *mufu) {
+    const emu_word *x = given->words[0];
+    const ptrdiff_t stride = given->strides[0];
+    const int divides = step == EMU_ROW_sigmoid || step == EMU_ROW_silu;
+    for (ptrdiff_t first = 0; first < vectors; first += MUFU_BATCH) {
+        const int count = vectors - first < MUFU_BATCH ? (int)(vectors - first) : MUFU_BATCH;
+        vec powers[MUFU_BATCH];
+        exponentials(divides ? (emu_word *)powers : out + first * LANES, x + first * stride, stride,
+                     count, step, mufu);
+        for (int i = 0; divides && i < count; i++) {
+            const vec top = step == EMU_ROW_silu ? vec_load(x + (first + i) * stride) : vec_of(1);
+            vec_store(out + (first + i) * LANES, top / (1.0f + powers[i]));
+        }
+    }
+}
+
+#define EXPONENTIAL_STEP_LOOP(name, operands, value)                                      \
+    KERNEL void loop_##name(emu_word *out, const step_operands *given, ptrdiff_t vectors, \
+                            const emu_mufu *mufu) {                                       \
+        exponential_loop(out, given, vectors, EMU_ROW_##name, mufu);                      \
+    }
+
+EMU_EACH_EXPONENTIAL_STEP(EXPONENTIAL_STEP_LOOP)
 
 #define ROW_STEP_ENTRY(name, operands, value) loop_##name,
 static void (*const step_loops[])(emu_word *, const step_operands *, ptrdiff_t,

@@ -14,7 +14,7 @@ typedef struct {
 } emu_mufu;
 
 /* Each step's name, count of operands, and value on vectors a, b and c. */
-#define EMU_EACH_ROW_STEP(STEP)                          \
+#define EMU_EACH_PLAIN_STEP(STEP)                        \
     STEP(copy, 1, a)                                     \
     STEP(neg, 1, -a)                                     \
     STEP(abs, 1, vec_abs(a))                             \
@@ -34,7 +34,6 @@ typedef struct {
     STEP(where, 3, vec_select(a != 0.0f, b, c))          \
     STEP(round_f16, 1, vec_round_f16(a))                 \
     STEP(round_bf16, 1, vec_nearest_bf16(a))             \
-    STEP(mufu_ex2, 1, mufu_ex2(a, mufu))                 \
     STEP(mufu_rcp, 1, mufu_rcp(a, mufu))                 \
     STEP(mufu_rsqrt, 1, mufu_rsqrt(a, mufu))             \
     STEP(mufu_sqrt, 1, mufu_sqrt(a, mufu))               \
@@ -42,7 +41,6 @@ typedef struct {
     STEP(mufu_sin, 1, mufu_sine(a, 0, mufu))             \
     STEP(mufu_cos, 1, mufu_sine(a, 1, mufu))             \
     STEP(mufu_tanh, 1, mufu_tanh(a, mufu))               \
-    STEP(exp, 1, cuda_exp(a, mufu))                      \
     STEP(exp2, 1, cuda_exp2(a, mufu))                    \
     STEP(expm1, 1, cuda_expm1(a))                        \
     STEP(log, 1, cuda_log(a))                            \
@@ -53,9 +51,13 @@ typedef struct {
     STEP(erf, 1, cuda_erf(a, mufu))                      \
     STEP(sin, 1, cuda_sine(a, 0))                        \
     STEP(cos, 1, cuda_sine(a, 1))                        \
-    STEP(pow, 2, cuda_pow(a, b, mufu))                   \
-    STEP(sigmoid, 1, 1.0f / (1.0f + cuda_exp(-a, mufu))) \
-    STEP(silu, 1, a / (1.0f + cuda_exp(-a, mufu)))
+    STEP(pow, 2, cuda_pow(a, b, mufu))
+
+/* These have loops of their own, for speed. */
+#define EMU_EACH_EXPONENTIAL_STEP(STEP) \
+    STEP(mufu_ex2, 1, ) STEP(exp, 1, ) STEP(sigmoid, 1, ) STEP(silu, 1, )
+
+#define EMU_EACH_ROW_STEP(STEP) EMU_EACH_PLAIN_STEP(STEP) EMU_EACH_EXPONENTIAL_STEP(STEP)
 
 #define EMU_ROW_STEP_NUMBER(name, operands, value) EMU_ROW_##name,
 enum emu_row_step { EMU_EACH_ROW_STEP(EMU_ROW_STEP_NUMBER) EMU_ROW_STEP_COUNT };

@@ -59,35 +59,35 @@ INLINE vec vec_horner(vec x, const uint32_t *coefficients, const int count) {
     return sum;
 }
 
-/* Lane l of columns[i] is table[rows[l]][i], for i below 3. */
-INLINE void vec_look_up(ivec columns[3], const int32_t (*table)[4], uvec rows) {
-#ifdef MM
-    /* Loading whole rows and transposing them is faster than three gathers. Going through memory
-     * keeps the compiler from extracting each offset with shuffles. */
-    uvec offsets = rows << 4;
-    __asm__("" : "+m"(offsets));
-#define TABLE_ROW(lane) ((const float *)((const char *)table + ((uint32_t *)&offsets)[lane]))
+/* Lane l of columns[i] is word i of the row of `table` that starts `offsets[l]` bytes in. Loading
+ * whole rows and transposing them is faster than three gathers. */
+INLINE void vec_look_up_at(ivec columns[3], const int32_t (*table)[4], const uvec *offsets) {
+#define TABLE_ROW(l) ((const void *)((const char *)table + ((const uint32_t *)offsets)[l]))
     vec words[4];
-    UNROLL for (int l = 0; l < 4; l++) {
-        const __m256 low = _mm256_loadu2_m128(TABLE_ROW(l + 4), TABLE_ROW(l));
-#if LANES == 8
-        words[l] = low;
-    }
+#if defined(MM) && LANES == 8
+    UNROLL for (int l = 0; l < 4; l++)
+        words[l] = _mm256_loadu2_m128(TABLE_ROW(l + 4), TABLE_ROW(l));
     TRANSPOSE_FOURS(_mm256, words);
-#else
-        const __m256 high = _mm256_loadu2_m128(TABLE_ROW(l + 12), TABLE_ROW(l + 8));
-        words[l] = _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
-    }
+#elif defined(MM)
+    UNROLL for (int l = 0; l < 4; l++)
+        words[l] = _mm512_insertf32x8(
+            _mm512_castps256_ps512(_mm256_loadu2_m128(TABLE_ROW(l + 4), TABLE_ROW(l))),
+            _mm256_loadu2_m128(TABLE_ROW(l + 12), TABLE_ROW(l + 8)), 1);
     TRANSPOSE_FOURS(_mm512, words);
-#endif
-    UNROLL for (int i = 0; i < 3; i++) columns[i] = (ivec)words[i];
 #else
     UNROLL for (int i = 0; i < 3; i++) {
         ivec column = {0};
-        UNROLL for (int l = 0; l < LANES; l++) column[l] = table[rows[l]][i];
-        columns[i] = column;
+        UNROLL for (int l = 0; l < LANES; l++) column[l] = ((const int32_t *)TABLE_ROW(l))[i];
+        words[i] = (vec)column;
     }
 #endif
+    UNROLL for (int i = 0; i < 3; i++) columns[i] = (ivec)words[i];
+}
+
+INLINE void vec_look_up(ivec columns[3], const int32_t (*table)[4], uvec rows) {
+    uvec offsets = rows * (uint32_t)sizeof *table;
+    __asm__("" : "+m"(offsets)); /* loading each lane is faster than extracting it */
+    vec_look_up_at(columns, table, &offsets);
 }
 
 #endif
