@@ -37,8 +37,8 @@ def copied_to(device: str, value: Any) -> Any:
     """A copy with the same strides and offset, or the device's name in place of the CPU's."""
     if not torch.is_tensor(value):
         return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
-    if value.layout != torch.strided:
-        return value.to(device, copy=True)
+    if value.layout != torch.strided or value.is_meta:
+        return value if value.is_meta else value.to(device, copy=True)
     storage = value.as_strided([value.untyped_storage().nbytes() // value.itemsize], [1], 0)
     layout = value.shape, value.stride(), value.storage_offset()
     return storage.to(device, copy=True).as_strided(*layout)

@@ -124,9 +124,7 @@ class OperatorRunner:
         options = {x.name: kwargs[x.name] for x in op._schema.arguments if x.name in kwargs}
         functional = partial(pytorch_kernel, keys, op)
         try:
-            ours = self._compute(
-                form_of(op), functional, args, options, False
-            )
+            ours = self._compute(form_of(op), functional, args, options, False)
         except (RuntimeError, IndexError, ValueError):  # this form has the error too, or takes more
             ours = _Outcome((), None, _OTHER_OUT)
         result = kernel(*args, **kwargs)

@@ -22,6 +22,7 @@ _KEY_NAME = "FPGA"  # PyTorch has no kernel for it, and it comes right before th
 _KEY = torch._C._parse_dispatch_key(_KEY_NAME)
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(_KEY)
 _BACKENDS = ("CPU", "Meta", "CUDA", "XPU", "MPS")
+_COMPOSITES = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 is_intercepting = partial(torch._C._dispatch_tls_is_dispatch_key_included, _KEY)
@@ -60,18 +61,18 @@ class ThreadDispatch:
         """
         namespace, _, overload = name.partition("::")
         has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-        if has_kernel("CompositeImplicitAutograd"):
+        if has_kernel("CompositeImplicitAutograd") or not any(map(has_kernel, _BACKENDS)):
             return None
-        if namespace == "aten" and is_exact_anywhere(overload):
-            return torch.library.fallthrough_kernel
-        if namespace == "aten" and has_kernel("CPU") and (op := operator_named(name)) is not None:
+        op = operator_named(name) if namespace == "aten" else None  # users redefine their own
+        is_exact = op is not None and is_exact_anywhere(overload)
+        if op is not None and has_kernel("CPU") and not is_exact:
             return lambda keys, *args, **kwargs: self._handler(keys, op, *args, **kwargs)
         # A composite kernel at the key would hide the back ends' own.
-        if has_kernel("CompositeExplicitAutograd") or has_kernel(
-            "CompositeExplicitAutogradNonFunctional"
-        ):
-            return torch.library.fallthrough_kernel if any(map(has_kernel, _BACKENDS)) else None
-        return None
+        if not is_exact and not any(map(has_kernel, _COMPOSITES)):
+            return None
+        if op is not None and has_kernel("BackendSelect"):  # which does not skip a fallthrough
+            return lambda keys, *args, **kwargs: pytorch_kernel(keys, op, *args, **kwargs)
+        return torch.library.fallthrough_kernel
 
 
 def pytorch_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
