@@ -23,6 +23,7 @@ LIBRARIES = {
 C_SOURCES = {
     "executor": XE_SOURCES,
     "isa": sorted(glob(f"{NATIVE}/isa_*.c")),
+    "row_reductions": sorted(glob(f"{NATIVE}/rows_*.c")),
     "row_steps": sorted(glob(f"{NATIVE}/steps_*.c")),
     "_emugpu_engine": [f"{NATIVE}/pool.c", f"{NATIVE}/scratch.c"],
 }

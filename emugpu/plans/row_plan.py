@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from emugpu.devices.special_functions import MEASURED_UNIT
 from emugpu.plans.row_order import RowOrder
 
 ReductionKind = Literal["sum", "sum_abs", "sum_squares", "max", "welford", "welford_reciprocal"]
@@ -18,11 +19,13 @@ ReductionKind = Literal["sum", "sum_abs", "sum_squares", "max", "welford", "welf
 class Load:
     """The next input, converted to f32. It has a stride, in elements, for each dimension.
 
-    `type` is f32, f16, bf16, f64, s64, s32, s16, s8 or u8.
+    `type` is f32, f16, bf16, f64, s64, s32, s16, s8 or u8. An input with `values` is part of the
+    plan, and a run takes no address for it.
     """
 
     type: str
     strides: tuple[int, ...]
+    values: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,14 @@ class RowPlan:
     The last `row_dims` dimensions are a row, whose elements are numbered in row-major order. The
     others are *kept*. An elementwise plan has no reduction, and `row_dims` is 0. A register that
     depends on inputs only through reductions has one value for each row, and is stored once.
+    `special_functions` names the unit whose tables the steps use.
     """
 
     shape: tuple[int, ...]
     row_dims: int
     steps: tuple[Step, ...]
     stores: tuple[Store, ...]
+    special_functions: str = MEASURED_UNIT
 
 
 class Register(NamedTuple):
@@ -101,9 +106,11 @@ class RowBuilder:
         self._steps: list[Step] = []
         self._stores: list[Store] = []
 
-    def load(self, type: str, shape: Sequence[int], strides: Sequence[int]) -> Register:
+    def load(
+        self, type: str, shape: Sequence[int], strides: Sequence[int], values: bytes | None = None
+    ) -> Register:
         """An input, whose shape broadcasts to the plan's."""
-        return self._add(Load(str(type), self._broadcast(shape, strides)))
+        return self._add(Load(str(type), self._broadcast(shape, strides), values))
 
     def constant(self, value: float) -> Register:
         """A number, rounded to f32."""
@@ -111,7 +118,9 @@ class RowBuilder:
             return self._add(Constant(*struct.unpack("I", np.float32(value).tobytes())))
 
     def apply(self, name: str, *sources: Register | float) -> Register:
-        registers = [each if isinstance(each, Register) else self.constant(each) for each in sources]
+        registers = [
+            each if isinstance(each, Register) else self.constant(each) for each in sources
+        ]
         return self._add(Apply(name, tuple(each.number for each in registers)))
 
     def reduce(self, kind: ReductionKind, source: Register, order: RowOrder) -> Register:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from emugpu.torch import _reductions
 from emugpu.torch._calls import Adapter
 from emugpu.torch._dispatcher import name_of
 
-ADAPTERS: dict[str, Adapter] = {}
+ADAPTERS: dict[str, Adapter] = {**_reductions.ADAPTERS}
 
 
 def _widens_f16(values: Any, dim: int, dtype: Any = None) -> bool:

@@ -4,6 +4,7 @@ from emugpu.backends.cpu.engine._emugpu_engine import get_threads
 from emugpu.backends.cpu.engine.cache_keys import Layouts, simple_call_key
 from emugpu.backends.cpu.engine.isa import available_isas, chosen_isa, getenv
 from emugpu.backends.cpu.loader import load
+from emugpu.backends.cpu.row_loader import load_rows
 from emugpu.backends.cpu.threads import register_thread_pool
 
 register_thread_pool()
@@ -15,5 +16,6 @@ __all__ = [
     "get_threads",
     "getenv",
     "load",
+    "load_rows",
     "simple_call_key",
 ]

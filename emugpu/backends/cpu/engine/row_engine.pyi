@@ -1,0 +1,8 @@
+from emugpu.backends.cpu.row_layout import Layout
+from emugpu.backends.cpu.row_passes import Code
+
+class RowProgram:
+    def __init__(
+        self, layout: Layout, code: Code, special_functions: str, table: bytes
+    ) -> None: ...
+    def run(self, *addresses: int) -> None: ...
