@@ -56,9 +56,9 @@ def attention(
         )
         if backend is None:
             raise RuntimeError("No available kernel. Aborting execution.")
-        if backend == "math":
+        if call is None:  # also if the matrix unit cannot multiply this type
             return _math(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
-        if call is not None and not dropout_p and not _is_transformed():
+        if not dropout_p and not _is_transformed():
             return fused_attention(runner, call, *operands)
     return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
 

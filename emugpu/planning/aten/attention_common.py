@@ -13,8 +13,8 @@ from emugpu.problem.attention import Attention
 from emugpu.problem.strided import Strided
 
 SIXTEEN_BITS = ("f16", "bf16")
-NEGATIVE_SCALE = Hazard(
-    "negative scale",
+SCALE_NOT_POSITIVE = Hazard(
+    "scale not positive",
     "the kernel masks and takes the maximum before it scales, which can give NaN",
     library="PyTorch",
 )

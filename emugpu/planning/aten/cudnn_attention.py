@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from emugpu.planning.aten.attention_common import (
-    NEGATIVE_SCALE,
+    SCALE_NOT_POSITIVE,
     SIXTEEN_BITS,
     dot_for,
     result_like_query,
@@ -75,7 +75,7 @@ def plan(problem: Attention, card: Card, race_seed: int | None) -> AttentionPlan
         found = replace(found, hidden_row_hazard=_HIDDEN_ROW)
     elif problem.mask is not None and problem.mask.type != problem.query.type:
         found = with_defect(found, _WIDE_MASK)
-    return with_defect(found, NEGATIVE_SCALE) if problem.scale < 0 else found
+    return with_defect(found, SCALE_NOT_POSITIVE) if problem.scale < 0 else found
 
 
 def _for_one_query(

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from emugpu.planning.aten.attention_common import (
-    NEGATIVE_SCALE,
+    SCALE_NOT_POSITIVE,
     SIXTEEN_BITS,
     dot_for,
     result_in_order,
@@ -60,7 +60,7 @@ def plan(problem: Attention, card: Card) -> AttentionPlan | None:
     count = _part_count(problem, ceil_div(problem.keys, tile), 2 * card.multiprocessors)
     if count > 1:
         found = replace(found, tile=tile, parts=Parts(count, "logsumexp", _merge_threads(size)))
-    return with_defect(found, NEGATIVE_SCALE) if problem.scale < 0 else found
+    return with_defect(found, SCALE_NOT_POSITIVE) if problem.scale <= 0 else found
 
 
 def _part_count(problem: Attention, tiles: int, resident: int) -> int:

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "host.h"
 #include "kernels.h"
 
 /* A row of scores is a whole number of spans. */
@@ -14,16 +15,40 @@ enum { EMU_TF32_TERMS = 8, EMU_STAGE_TERMS = 32 };
 enum emu_sum { EMU_SUM_BY_LANES, EMU_SUM_BY_WARPS, EMU_SUM_RUNNING, EMU_SUM_WHOLE };
 
 typedef float emu_quad __attribute__((vector_size(16)));
+typedef int32_t emu_quad_bits __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define EMU_SHUFFLE __builtin_shufflevector
+#else
+#define EMU_SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (emu_quad_bits){__VA_ARGS__})
+#endif
+
+static inline emu_quad emu_load_quad(const float *from) {
+    emu_quad words;
+    memcpy(&words, from, sizeof words);
+    return words;
+}
+
+/* The larger of each pair, and `top` where x is NaN. */
+static inline emu_quad emu_max_quad(emu_quad x, emu_quad top) {
+#ifdef __x86_64__
+    return _mm_max_ps(x, top);
+#else
+    const emu_quad_bits is_larger = x > top;
+    return (emu_quad)((is_larger & (emu_quad_bits)x) | (~is_larger & (emu_quad_bits)top));
+#endif
+}
 
 /* The largest of `top` and the words, without NaNs. */
 static inline float emu_row_max(const float *x, ptrdiff_t count, float top) {
-    float tops[EMU_SPAN];
-    for (int l = 0; l < EMU_SPAN; l++) tops[l] = top;
+    emu_quad tops[EMU_SPAN / 4];
+    for (int q = 0; q < EMU_SPAN / 4; q++) tops[q] = (emu_quad){top, top, top, top};
     for (ptrdiff_t j = 0; j < count; j += EMU_SPAN)
-        _Pragma("GCC unroll 1") for (int l = 0; l < EMU_SPAN; l++)
-            tops[l] = x[j + l] > tops[l] ? x[j + l] : tops[l];
-    for (int l = 0; l < EMU_SPAN; l++) top = tops[l] > top ? tops[l] : top;
-    return top;
+        for (int q = 0; q < EMU_SPAN / 4; q++)
+            tops[q] = emu_max_quad(emu_load_quad(x + j + 4 * q), tops[q]);
+    emu_quad all = emu_max_quad(emu_max_quad(tops[0], tops[1]), emu_max_quad(tops[2], tops[3]));
+    all = emu_max_quad(all, EMU_SHUFFLE(all, all, 2, 3, 0, 1));
+    return all[0] > all[1] ? all[0] : all[1];
 }
 
 /* The largest magnitude, or NaN if any word is not finite. */
@@ -41,18 +66,14 @@ static inline void emu_bias_of_bools(float *x, ptrdiff_t count, float masked_val
 
 /* Each lane's first or second weight among eight. */
 static inline emu_quad emu_lane_weights(const float *p, const int second) {
-    return (emu_quad){p[second], p[2 + second], p[4 + second], p[6 + second]};
+    const emu_quad low = emu_load_quad(p), high = emu_load_quad(p + 4);
+    return second ? EMU_SHUFFLE(low, high, 1, 3, 5, 7) : EMU_SHUFFLE(low, high, 0, 2, 4, 6);
 }
 
 static inline emu_quad emu_continue_runs(emu_quad runs, const float *p, ptrdiff_t from,
                                          ptrdiff_t to) {
-    for (ptrdiff_t j = from; j < to; j += 2 * EMU_SUM_LANES) {
-        emu_quad low, high;
-        memcpy(&low, p + j, sizeof low);
-        memcpy(&high, p + j + 4, sizeof high);
-        runs += (emu_quad){low[0], low[2], high[0], high[2]};
-        runs += (emu_quad){low[1], low[3], high[1], high[3]};
-    }
+    for (ptrdiff_t j = from; j < to; j += 2 * EMU_SUM_LANES)
+        runs = (runs + emu_lane_weights(p + j, 0)) + emu_lane_weights(p + j, 1);
     return runs;
 }
 
@@ -62,7 +83,7 @@ static inline emu_quad emu_warp_runs(const float *p, ptrdiff_t count, int warp) 
 }
 
 static inline emu_quad emu_rescale_and_add(const float *sums, float rescale, emu_quad addends) {
-    if (rescale == 1.0f) return (emu_quad){sums[0], sums[1], sums[2], sums[3]} + addends;
+    if (rescale == 1.0f) return emu_load_quad(sums) + addends;
     for (int l = 0; l < EMU_SUM_LANES; l++) addends[l] = emu_fma(sums[l], rescale, addends[l]);
     return addends;
 }
