@@ -108,7 +108,10 @@ KERNEL int multiply_int32(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vect
                 int32_instruction(&tile, &strip, b, exponents, r, v, h, 1, 1);
     if (any(tile.peak > 2 * tile.limit)) return 0;
     for (ptrdiff_t r = 0; r < strip.rows; r++)
-        for (ptrdiff_t v = 0; v < vectors; v++)
-            vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, tile.sums[r][v]);
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+            vec sums = tile.sums[r][v];
+            KEEP_IN_REGISTER(sums); /* or GCC copies with `rep movs`, which is slow to start */
+            vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, sums);
+        }
     return 1;
 }
