@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.attention import PRIORITY
 from emugpu.torch._attention_fused import fused_attention, planned_call
+from emugpu.torch._attention_softmax import is_transformed
 from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._attention_unfused import unfused_attention
 from emugpu.torch._calls import strided
@@ -58,7 +59,8 @@ def attention(
             raise RuntimeError("No available kernel. Aborting execution.")
         if call is None:  # also if the matrix unit cannot multiply this type
             return _math(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
-        if not dropout_p and not _is_transformed():
+        # Transforms and dispatch modes can follow only ordinary operators.
+        if not (dropout_p or is_transformed() or torch._C._len_torch_dispatch_stack()):
             return fused_attention(runner, call, *operands)
     return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
 
@@ -96,12 +98,6 @@ def _math(
         return torch._scaled_dot_product_attention_math(
             query, key, value, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )[0]
-
-
-def _is_transformed() -> bool:
-    """Whether `torch.func` or forward-mode autograd is at work, which need ordinary operators."""
-    in_dual_level = torch.autograd.forward_ad._current_level >= 0
-    return in_dual_level or torch._C._are_functorch_transforms_active()
 
 
 def _is_supported(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:

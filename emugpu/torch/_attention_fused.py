@@ -19,8 +19,6 @@ from emugpu.torch._attention_unfused import masked_scores
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import not_emulated
 
-_SDPA = torch.ops.aten.scaled_dot_product_attention.default
-
 
 class FusedCall(NamedTuple):
     plan: AttentionPlan
@@ -53,10 +51,6 @@ def fused_attention(runner: MatmulRunner, call: FusedCall, *operands: Any) -> An
 
 def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
     plan, query = call.plan, operands[0]
-    if _has_dispatch_mode():  # it must see an operator, which then comes back here
-        with torch._C._AutoDispatchBelowAutograd():
-            scale, is_causal = plan.problem.scale, plan.problem.is_causal
-            return _SDPA(*operands, 0.0, is_causal, scale=scale, enable_gqa=True)
     shape, strides = plan.result.shape, plan.result.strides
     result = torch.empty_strided(shape, strides, dtype=query.dtype, device=query.device)
     hazards, error = plan.hazards, None
@@ -71,12 +65,6 @@ def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
     layer = runner.layers.current(operands)[0]
     runner.report._add_attention(layer, plan, call.time, hazards, error)
     return result
-
-
-def _has_dispatch_mode() -> bool:
-    return torch._C._len_torch_dispatch_stack() > 0 and (
-        not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
-    )
 
 
 class _Differentiable(torch.autograd.Function):

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from emugpu.torch._attention_softmax import exponentials
 from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._products import MatmulRunner
 
@@ -26,6 +27,7 @@ def unfused_attention(
     enable_gqa: bool,
 ) -> Any:
     group_size = query.shape[-3] // key.shape[-3] if enable_gqa else 1
+    has_card = runner.card is not None
     tag = AttentionTag(query.dtype, _is_fused(query, value, group_size))
 
     def gqa_matmul(left: Any, right: Any) -> Any:
@@ -46,14 +48,14 @@ def unfused_attention(
             # As in PyTorch's own definition, query and key each take the scale's square root.
             root = math.sqrt(abs(scale))
             scores = gqa_matmul(query * (root if scale >= 0 else -root), key.mT * root)
-            weights, total = _exponentials(masked_scores(scores, mask, is_causal))
+            weights, total = exponentials(masked_scores(scores, mask, is_causal), has_card)
             return gqa_matmul(_dropout(weights / total, dropout_p), value)
 
     # Autograd has no matmul whose result is wider than its operands, so widen the operands.
     with runner.inside_attention(tag):
         scores = gqa_matmul(query.float(), key.mT.float()) * scale
         # A fused kernel rounds the exponentials to 16 bits, and divides by their sum last.
-        weights, total = _exponentials(masked_scores(scores, mask, is_causal))
+        weights, total = exponentials(masked_scores(scores, mask, is_causal), has_card)
         weights = _dropout(weights, dropout_p)
         # The gradient bypasses this rounding, or it would not cancel the gradient of `total`.
         weights = weights + (weights.to(query.dtype) - weights).detach()
@@ -72,12 +74,6 @@ def masked_scores(scores: Any, mask: Any, is_causal: bool, masked_value: float =
     return torch.where(
         mask, scores, scores + masked_value if masked_value > -math.inf else -math.inf
     )
-
-
-def _exponentials(scores: Any) -> tuple[Any, Any]:
-    """The exponential of each score less its row's largest, and each row's sum of those."""
-    weights = (scores - scores.detach().amax(-1, True).nan_to_num(neginf=0)).exp()
-    return weights, weights.sum(-1, True).clamp(min=0.5)  # 0 in a fully masked row, else >= 1
 
 
 def _is_fused(query: Any, value: Any, group_size: int) -> bool:

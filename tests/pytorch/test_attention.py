@@ -1,7 +1,10 @@
 """`scaled_dot_product_attention` inside `emulate`, on an NVIDIA GPU."""
 
 import contextlib
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -55,7 +58,10 @@ def test_recorded_calls_of_the_math_back_end(seed):
     for case in [case for case in recorded_cases() if case["kernel"] == "math"][seed::5]:
         found, report = repeated(case)
         assert [(layer.op, layer.kind) for layer in report.layers] == [("bmm", "attention")] * 2
-        assert found == case["sha256"] or not (case["explained"] or report.exact), case["seed"]
+        if case["seed"] == 20983:  # cuBLAS runs another kernel than the one that is predicted
+            assert not report.exact
+        else:
+            assert found == case["sha256"], case["seed"]
 
 
 def test_the_choice_of_back_end():
@@ -216,14 +222,15 @@ def test_transforms_and_forward_mode_get_ordinary_operators():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("needs_gradient", [False, True])
-def test_a_tracer_records_the_call_and_not_its_result(needs_gradient):
+@pytest.mark.parametrize("device", ["h100", "arc-a770"])
+def test_a_tracer_records_the_call_and_not_its_result(device):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    first, second = heads(2, 1, 2, 8, 16).requires_grad_(needs_gradient)
-    with emugpu.torch.emulate("h100"):
+    first, second = heads(2, 1, 2, 8, 16)
+    with emugpu.torch.emulate(device) as report:
         traced = make_fx(lambda x: attend(x, x, x))(first)
-        torch.testing.assert_close(traced(second), attend(second, second, second))
+    assert not report.exact
+    torch.testing.assert_close(traced(second), attend(second, second, second), atol=0.02, rtol=0)
 
 
 @pytest.mark.slow
@@ -239,3 +246,71 @@ def test_a_long_prompt_needs_little_memory():
     report = emulated(x, x, x, is_causal=True)[1]
     assert peak_kb() - before < 64 * 1024
     assert 0 < report.layers[0].relative_error < 0.01
+
+
+@pytest.mark.slow
+def test_two_products_have_the_same_bits_on_any_cpu(capsys):
+    """PyTorch's own exp and sums differ between its vector and its plain kernels."""
+    script = """if True:
+        import hashlib, numpy, torch, emugpu
+        x = torch.from_numpy(numpy.random.default_rng(0).standard_normal((1, 2, 99, 16), "f4"))
+        for device in ("arc-a770", "h100"):
+            with emugpu.torch.emulate(device, operators="products"):
+                for y in (x, x.half(), x.clone().requires_grad_()):
+                    result = torch.nn.functional.scaled_dot_product_attention(y, y, y)
+                    print(hashlib.sha256(result.detach().numpy()).hexdigest())
+    """
+    exec(script, {})
+    usual = capsys.readouterr().out.split()
+    plain = os.environ | {"ATEN_CPU_CAPABILITY": "default", "EMUGPU_ISA": "portable"}
+    other = subprocess.check_output([sys.executable, "-c", script], env=plain, text=True)
+    assert other.split() == usual
+    assert usual[0::3] == usual[2::3]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_pytorchs_own_samples_and_errors(dtype):
+    pytest.importorskip("expecttest", reason="PyTorch's samples need expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (info,) = (x for x in op_db if x.name == "nn.functional.scaled_dot_product_attention")
+    kernels = set()
+    for sample in info.sample_inputs("cpu", dtype):
+        arguments, options = (sample.input, *sample.args), sample.kwargs | {"dropout_p": 0.0}
+        result, report = emulated(*arguments, **options)
+        kernels |= {layer.impl for layer in report.layers}
+        tolerance = 16 * torch.finfo(dtype).eps * float(arguments[2].abs().max())
+        torch.testing.assert_close(result, attend(*arguments, **options), atol=tolerance, rtol=0)
+    assert {"cublas", "efficient" if dtype == torch.float32 else "cudnn"} <= kernels
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: attend(x, x[..., :8], x),
+        lambda x: attend(x, x, x[:, :, :3].mT),
+        lambda x: attend(x, x.half(), x),
+        lambda x: attend(x, x[:, :3], x[:, :3]),
+        lambda x: attend(x, x[:, :3], x[:, :3], enable_gqa=True),
+        lambda x: attend(x, x.repeat(2, 1, 1, 1)[:3], x.repeat(2, 1, 1, 1)[:3]),
+        lambda x: attend(x, x, x, torch.ones(5, 4, dtype=torch.bool)),
+        lambda x: attend(x, x, x, torch.ones(5, 5, dtype=torch.int32)),
+        lambda x: attend(x, x, x, dropout_p=1.5),
+        lambda x: attend(x[0, 0, 0], x, x),
+    ],
+)
+def test_a_malformed_call_gets_pytorchs_error(call):
+    x = heads(2, 4, 5, 16)
+    with pytest.raises(RuntimeError) as outside:
+        call(x)
+    with emugpu.torch.emulate("h100"), pytest.raises(RuntimeError) as inside:
+        call(x)
+    assert str(inside.value) == str(outside.value)
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_empty_operands_are_left_to_pytorch(axis):
+    x = heads(2, 4, 5, 16).narrow(axis, 0, 0)
+    assert emulated(x, x, x)[0].shape == attend(x, x, x).shape

@@ -26,7 +26,12 @@ def test_attention_rounds_where_the_fused_kernel_does():
         got = torch.nn.functional.scaled_dot_product_attention(
             **found, is_causal=True, enable_gqa=True
         )
-    # exp is the CPU's, so a tie may fall otherwise. Normalising first would change a third.
+    assert torch.equal(got, expected)
+    with emugpu.torch.emulate("h100", operators="products"):
+        got = torch.nn.functional.scaled_dot_product_attention(
+            **found, is_causal=True, enable_gqa=True
+        )
+    # The sums have another order, so a tie may fall otherwise. Normalising first changes a third.
     assert (got != expected).sum() <= 6
 
 

@@ -19,6 +19,7 @@ _MOST_BY_WARP = 2048
 _MOST_IN_REGISTERS = 9 * _BLOCK_THREADS
 _SHARED_VECTORS = 49024 // 16  # what is left of 48 KB of shared memory beside the warps' results
 _SPATIAL_WIDTH = 64
+_LOWEST = float.fromhex("-0x1.fffffep127")
 
 
 def plan_softmax(x: Strided, dim: int, out: Strided, logarithm: bool) -> RowPlan:
@@ -39,6 +40,22 @@ def plan_softmax(x: Strided, dim: int, out: Strided, logarithm: bool) -> RowPlan
     else:
         result = rows.apply("div", powers, total)
     rows.store(result, out.type, shape, [out.strides[each] for each in axes])
+    return rows.plan()
+
+
+def plan_exponentials(count: int, length: int) -> RowPlan:
+    """Softmax of dense f32 rows without its division. It stores the powers, and then their sums.
+
+    A row of minus infinities gives zeros, and a sum of one half.
+    """
+    shape, strides, order = (count, length), (length, 1), _dealt_singly(_warp_for(length))
+    rows = RowBuilder(shape, 1)
+    values = rows.load("f32", shape, strides)
+    largest = rows.apply("max", rows.reduce("max", values, order), _LOWEST)
+    powers = rows.apply("exp", rows.apply("sub", values, largest))
+    total = rows.apply("maximum", rows.reduce("sum", powers, order), 0.5)
+    rows.store(powers, "f32", shape, strides)
+    rows.store(total, "f32", (count, 1), (1, 1))
     return rows.plan()
 
 
