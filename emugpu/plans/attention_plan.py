@@ -72,6 +72,9 @@ class Parts(NamedTuple):
     merge_threads: int = 1
 
 
+_ONE_PART = Parts()
+
+
 class Finish(NamedTuple):
     """The result is o times the `reciprocal` of S: the unit's "rcp", or an "exact" one.
 
@@ -118,7 +121,7 @@ class AttentionPlan:
     evidence: Evidence
     backwards: bool = False
     accumulation: Literal["chain", "warps", "tiles"] = "chain"
-    parts: Parts = Parts()
+    parts: Parts = _ONE_PART
     varies: str | None = None
     hazards: tuple[Hazard, ...] = ()
     hidden_row_hazard: Hazard | None = None

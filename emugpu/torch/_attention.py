@@ -59,8 +59,7 @@ def attention(
             raise RuntimeError("No available kernel. Aborting execution.")
         if call is None:  # also if the matrix unit cannot multiply this type
             return _math(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
-        # Transforms and dispatch modes can follow only ordinary operators.
-        if not (dropout_p or is_transformed() or torch._C._len_torch_dispatch_stack()):
+        if not dropout_p and _can_use_addresses(operands):
             return fused_attention(runner, call, *operands)
     return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
 
@@ -98,6 +97,13 @@ def _math(
         return torch._scaled_dot_product_attention_math(
             query, key, value, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )[0]
+
+
+def _can_use_addresses(operands: tuple[Any, ...]) -> bool:
+    """Transforms and dispatch modes follow only operators, and some tensors have no memory."""
+    if is_transformed() or torch._C._len_torch_dispatch_stack():
+        return False
+    return all(x is None or x.is_meta or x.data_ptr() for x in operands)
 
 
 def _is_supported(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, gqa: bool) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from emugpu.backends.cpu.attention import StoredAttention, load_attention
+from emugpu.backends.cpu.attention import load_attention
+from emugpu.backends.cpu.engine.attention import StoredAttention
 from emugpu.model.attention import AttentionTime, attention_time
 from emugpu.planning.aten.attention import choose_backend, plan_attention
 from emugpu.planning.aten.card import Card
@@ -33,10 +34,10 @@ def planned_call(
     """The back end for the `Attention` of these fields, and its call if it has a plan."""
     problem = Attention(*fields)
     backend = choose_backend(problem, backends)
-    if backend is None or backend == "math":
+    plan = None if backend is None else plan_attention(problem, backend, card, race_seed)
+    if plan is None:
         return backend, None
-    plan = plan_attention(problem, backend, card, race_seed)
-    return backend, plan and FusedCall(plan, load_attention(plan), attention_time(plan))
+    return backend, FusedCall(plan, load_attention(plan), attention_time(plan))
 
 
 def fused_attention(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
@@ -56,8 +57,8 @@ def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
     hazards, error = plan.hazards, None
     if not query.is_meta:
         operands = tuple(x.resolve_neg() if x is not None and x.is_neg() else x for x in operands)
-        addresses = [0 if x is None else x.data_ptr() for x in operands]
-        if call.stored.run(*addresses, result.data_ptr()) and plan.hidden_row_hazard:
+        addresses = [0 if x is None else x.data_ptr() for x in (*operands, result)]
+        if call.stored.run(*addresses) and plan.hidden_row_hazard:
             hazards += (plan.hidden_row_hazard,)
         if runner.compares:
             with not_emulated():
@@ -67,7 +68,7 @@ def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
     return result
 
 
-class _Differentiable(torch.autograd.Function):
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     """The gradients are the textbook's, in f32. No GPU's backward kernel is modelled."""
 
     @staticmethod

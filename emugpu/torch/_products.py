@@ -133,7 +133,8 @@ class MatmulRunner:
         """
         attention = self._attention or attention_of_gradient()
         if attention and attention.is_stand_in:
-            self.add_caveat("assumed", _ATTENTION_NOTE)
+            if self._attention or self.card is None:  # with a card, gradients have their own note
+                self.add_caveat("assumed", _ATTENTION_NOTE)
             kernel = aten.ATTENTION if attention.is_fused else None
             # oneDNN 2.3's only fast kernel with f32 sums takes f32 operands.
             if self._attention and self.backend is not None:

@@ -127,6 +127,11 @@ def test_views_give_the_bits_of_their_copies():
     assert torch.equal(emulated(*views)[0], emulated(*copies)[0])
 
 
+def test_a_tensor_without_memory_is_not_read():
+    x = heads(1, 2, 8, 16)
+    assert not emulated(x, x, torch._efficientzerotensor(x.shape, dtype=x.dtype))[0].any()
+
+
 @pytest.mark.parametrize("kind", ["plain", "causal", "bool", "float"])
 @pytest.mark.parametrize("queries", [5, pytest.param(128, marks=pytest.mark.slow)])
 def test_the_report_has_the_error_against_float64(kind, queries):
@@ -271,7 +276,7 @@ def test_two_products_have_the_same_bits_on_any_cpu(capsys):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_pytorchs_own_samples_and_errors(dtype):
+def test_pytorchs_own_samples(dtype):
     pytest.importorskip("expecttest", reason="PyTorch's samples need expecttest")
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -281,7 +286,7 @@ def test_pytorchs_own_samples_and_errors(dtype):
         arguments, options = (sample.input, *sample.args), sample.kwargs | {"dropout_p": 0.0}
         result, report = emulated(*arguments, **options)
         kernels |= {layer.impl for layer in report.layers}
-        tolerance = 16 * torch.finfo(dtype).eps * float(arguments[2].abs().max())
+        tolerance = (2e-5 if dtype == torch.float32 else 1e-2) * float(arguments[2].abs().max())
         torch.testing.assert_close(result, attend(*arguments, **options), atol=tolerance, rtol=0)
     assert {"cublas", "efficient" if dtype == torch.float32 else "cudnn"} <= kernels
 

@@ -25,7 +25,9 @@ def choose_backend(problem: Attention, enabled: Sequence[str]) -> str | None:
 def plan_attention(
     problem: Attention, backend: str, card: Card, race_seed: int | None = None
 ) -> AttentionPlan | None:
-    """The plan of a fused back end that takes the problem; None if the matrix unit does not."""
+    """The back end's plan. It is None for "math", and if the matrix unit lacks the type."""
+    if backend == "math":
+        return None
     if backend == "cudnn":
         return cudnn_attention.plan(problem, card, race_seed)
     return (flash_attention if backend == "flash" else efficient_attention).plan(problem, card)

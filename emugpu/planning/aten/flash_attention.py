@@ -64,7 +64,7 @@ def plan(problem: Attention, card: Card) -> AttentionPlan | None:
 
 
 def _part_count(problem: Attention, tiles: int, resident: int) -> int:
-    """The fewest parts that fill the GPU's waves of `resident` work-groups nearly as well as any."""
+    """The fewest parts that fill the waves of `resident` work-groups nearly as well as any."""
     if problem.queries == 1:  # the heads that share keys stand in for queries
         groups = problem.batch * problem.key_heads * ceil_div(problem.group, _QUERIES_IN_A_PART)
     else:

@@ -14,5 +14,7 @@
 - `chains` replaces `macro_tile` where a few rows each have many partial sums, as
   `chain_schedule` decides.
 - `stepper` offers the same operations one at a time, for checked mode.
+- `attention` runs attention plans, with the structures of `attention_records`. `attention_tiles`
+  has the online softmax, `attention_products` its two products, and `attention_results` its end.
 - `cache_keys` makes the keys of the cache of calls.
 """

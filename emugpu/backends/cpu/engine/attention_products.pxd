@@ -6,4 +6,6 @@ cdef void pack_tile(Worker *worker) noexcept nogil
 cdef void compute_scores(
     Worker *worker, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t span
 ) noexcept nogil
-cdef void add_values(Worker *worker, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t span) noexcept nogil
+cdef void add_values(
+    Worker *worker, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t span
+) noexcept nogil

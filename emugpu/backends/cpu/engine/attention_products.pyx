@@ -159,7 +159,9 @@ cdef void compute_scores(
     multiply(worker, strip, call.depth, worker.weights.words, False)
 
 
-cdef void add_values(Worker *worker, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t span) noexcept nogil:
+cdef void add_values(
+    Worker *worker, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t span
+) noexcept nogil:
     """Rescale a strip's outputs, and add the product of its weights and the tile's values."""
     cdef const Call *call = worker.call
     cdef const Settings *settings = call.settings
