@@ -10,7 +10,7 @@ TORCH_PACKAGES := "torch==2.13.0" "transformers>=5.17" torchao expecttest "trito
 ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/xe/*.pyx emugpu/plans/*.p[xy][dx] emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/* emugpu/xe/*/*.[ch] emugpu/xe/*/*/*.[ch])
 
-.PHONY: demo test test-slow test-sanitizers test-arm test-install lint bench setup build
+.PHONY: demo test test-slow test-functions test-sanitizers test-arm test-install lint bench setup build
 .PHONY: setup-torch clean
 
 demo: build
@@ -21,7 +21,10 @@ test: setup
 	$(PYTEST) -n auto --dist worksteal -m "not slow and not toolchain and not intel and not install"
 
 test-slow: setup-torch
-	$(PYTEST) $(SAMPLED) -m "slow and not toolchain and not intel"
+	$(PYTEST) $(SAMPLED) -m "slow and not every_input and not toolchain and not intel"
+
+test-functions: build
+	$(PYTEST) tests/arithmetic/test_cuda_functions.py -n auto --sample $(SAMPLE) -m every_input
 
 test-install: setup
 	$(PYTEST) -m install

@@ -13,6 +13,6 @@ MEASURED_UNIT = "hopper"
 
 def special_function_tables(unit: str) -> Mapping[str, Sequence[Sequence[int]]]:
     """For each instruction, the rows (c0, c1, c2) of its quadratic interpolator."""
-    tables: dict[str, list[list[int]]]
-    tables = json.loads((DATA / "special_functions" / f"{unit}.json").read_bytes())
+    path = DATA / "special_functions" / f"{unit}.json"
+    tables: dict[str, list[list[int]]] = json.loads(path.read_bytes())
     return tables

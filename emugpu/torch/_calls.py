@@ -27,7 +27,8 @@ class NotEmulated(Exception):
 class PlannedCall(NamedTuple):
     """`run(*outputs, *tensors)` fills new outputs from the positional arguments that are tensors.
 
-    `varies` says why the GPU's own result can change from run to run, if it can.
+    `varies` says why the GPU's own result can change from run to run, if it can. Where that depends
+    on the data, `run` returns the reason.
     """
 
     run: Callable[..., object]

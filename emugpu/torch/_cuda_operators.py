@@ -8,11 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from emugpu.torch import _reductions
+from emugpu.torch import _elementwise, _line_sums, _reductions, _sorts
 from emugpu.torch._calls import Adapter
 from emugpu.torch._dispatcher import name_of
 
-ADAPTERS: dict[str, Adapter] = {**_reductions.ADAPTERS}
+ADAPTERS: dict[str, Adapter] = {
+    **_elementwise.ADAPTERS,
+    **_line_sums.ADAPTERS,
+    **_reductions.ADAPTERS,
+    **_sorts.ADAPTERS,
+}
 
 
 def _widens_f16(values: Any, dim: int, dtype: Any = None) -> bool:

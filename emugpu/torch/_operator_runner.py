@@ -93,7 +93,9 @@ class OperatorRunner:
         try:
             known = known or self._plan(form, signature, outputs, args, kwargs)
             if known.planned is not None:
-                known.planned.run(*outputs, *tensors)
+                varies = known.planned.run(*outputs, *tensors)
+                if isinstance(varies, str):
+                    return _Outcome(result, known.planned._replace(varies=varies))
         except NotEmulated as error:
             return _Outcome(result if has_values else kernel(*args, **kwargs), None, str(error))
         return _Outcome(result, known.planned)

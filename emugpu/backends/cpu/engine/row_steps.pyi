@@ -1,7 +1,7 @@
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 STEP_NUMBERS: dict[str, int]
 STEP_OPERANDS: dict[str, int]
 
-def apply_step(name: str, unit: str, *operands: NDArray[np.float32]) -> NDArray[np.float32]: ...
+def apply_step(name: str, unit: str, *operands: ArrayLike) -> NDArray[np.float32]: ...

@@ -34,31 +34,28 @@ cdef const Mufu *mufu_tables(str name) except NULL:
         for place, function in enumerate(("ex2", "rcp", "rsqrt", "sqrt", "lg2", "sin", "tanh")):
             padded[place, : len(tables[function]), :3] = tables[function]
         padded_tables.setdefault(name, padded)
-    cdef const int[:, :, ::1] words = padded_tables[name]
-    return <const Mufu *>&words[0, 0, 0]
+    return <const Mufu *><size_t>padded_tables[name].ctypes.data
 
 
 def apply_step(str name, str unit, *operands):
-    """One step on this thread. An operand is a contiguous f32 vector, or has one element."""
-    count = max(len(operand) for operand in operands)
-    if len(operands) != STEP_OPERANDS[name] or any(len(x) not in (1, count) for x in operands):
-        raise ValueError(f"{name} takes {STEP_OPERANDS[name]} operands of one length")
-    result = np.empty(count, np.float32)
-    cdef float[::1] out = result
-    cdef const float[::1] words
-    cdef const float *addresses[3]
+    """One step on this thread. The operands are f32 vectors of one length, or single values."""
+    vectors = [np.ascontiguousarray(operand, np.float32).reshape(-1) for operand in operands]
+    if len(vectors) != STEP_OPERANDS[name]:
+        raise ValueError(f"{name} takes {STEP_OPERANDS[name]} operands")
+    result = np.empty(np.broadcast(*vectors).shape, np.float32)
+    cdef float *out = <float *><size_t>result.ctypes.data
+    cdef const float *words[3]
     cdef int step = STEP_NUMBERS[name], broadcast = 0
-    addresses[:] = [NULL, NULL, NULL]
-    for place, words in enumerate(operands):
-        addresses[place] = &words[0]
-        broadcast |= (words.shape[0] == 1) << place
+    cdef Py_ssize_t count = len(result)
+    words[:] = [NULL, NULL, NULL]
+    for place, vector in enumerate(vectors):
+        words[place] = <const float *><size_t>vector.ctypes.data
+        broadcast |= (len(vector) == 1) << place
     cdef StepKernel kernel = chosen_step_kernel()
     cdef const Mufu *mufu = mufu_tables(unit)
     cdef emu_float_mode saved
     with nogil:
         emu_set_float_mode(&saved)
-        kernel(
-            step, &out[0], addresses[0], addresses[1], addresses[2], broadcast, out.shape[0], mufu
-        )
+        kernel(step, out, words[0], words[1], words[2], broadcast, count, mufu)
         emu_restore_float_mode(&saved)
     return result

@@ -1,0 +1,74 @@
+"""The adapters of `cumsum`, and of the operators that add at indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from emugpu.backends.cpu.engine.line_sums import ScanProgram, ScatterProgram
+from emugpu.planning.aten.card import Card
+from emugpu.planning.aten.scan import plan_cumsum, why_it_varies
+from emugpu.planning.aten.scatter import REPEATED_INDEX, plan_index_add, plan_scatter_add
+from emugpu.plans.line_plans import ScatterPlan
+from emugpu.torch._calls import Adapter, NotEmulated, PlannedCall, strided
+from emugpu.torch._elementwise import is_rounded
+
+
+def _cumsum(card: Card, outputs: Any, x: Any, dim: int, dtype: Any = None) -> PlannedCall | None:
+    (output,) = outputs
+    if not is_rounded(output):
+        return None
+    plan = plan_cumsum(strided(output), strided(x.to(output.dtype)), dim)
+    scan = ScanProgram(plan).run
+
+    def run(out: Any, x: Any) -> None:
+        if not plan.lines.others and torch.are_deterministic_algorithms_enabled():
+            raise NotEmulated("the order of the deterministic kernel for one row is not known")
+        values = x.to(out.dtype)
+        scan(out.data_ptr(), values.data_ptr())
+
+    return PlannedCall(run, card.evidence, why_it_varies(plan))
+
+
+def _scatter_adapter(planner: Callable[..., ScatterPlan]) -> Adapter:
+    def adapt(
+        card: Card, outputs: Any, x: Any, dim: int, index: Any, source: Any, alpha: float = 1
+    ) -> PlannedCall | None:
+        if not index.numel() or not is_rounded(outputs[0]):
+            return None
+        plan = planner(strided(outputs[0]), dim, strided(index.long()), strided(source), alpha)
+        add = ScatterProgram(plan).run
+
+        def run(out: Any, x: Any, index: Any, source: Any) -> str | None:
+            out.copy_(x)
+            indices = index.long()
+            try:
+                repeats = add(out.data_ptr(), indices.data_ptr(), source.data_ptr())
+            except IndexError as error:
+                raise NotEmulated(str(error)) from None
+            return REPEATED_INDEX if repeats else None
+
+        return PlannedCall(run, card.evidence)
+
+    return adapt
+
+
+def _index_put(
+    card: Card, outputs: Any, x: Any, indices: Any, values: Any, accumulate: bool = False, *_: Any
+) -> None:
+    """An element that gains one term is rounded once, on a CPU too."""
+    if accumulate and x.numel() and (x.is_floating_point() or x.is_complex()):
+        terms = x.new_zeros(x.shape, dtype=torch.int32)
+        torch.ops.aten.index_put_(terms, indices, terms.new_ones(()), True)
+        if terms.max() > 1:
+            raise NotEmulated("an index repeats, and the GPU's order for that is not known")
+
+
+ADAPTERS: dict[str, Adapter] = {
+    "cumsum": _cumsum,
+    "index_add": _scatter_adapter(plan_index_add),
+    "scatter_add": _scatter_adapter(plan_scatter_add),
+    "_index_put_impl_": _index_put,
+}
