@@ -1,4 +1,4 @@
-"""Decoding under `emulate` beside PyTorch's own, and the cost of predicting a large model."""
+"""Decoders under `emulate` beside PyTorch's own, and the cost of predicting a large model."""
 
 import json
 import sys
@@ -33,6 +33,34 @@ def test_decoding_in_f32(beside, decode, compare, threads):
 
     torch.set_num_threads(threads)
     beside(emulated, decode, f"decoding under emulate, compare={compare}", threads)
+
+
+@pytest.fixture(scope="module")
+def smollm2():
+    config = transformers.LlamaConfig(**SMOLLM2_135M, tie_word_embeddings=True)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("work", ["prompt", "decoding"])
+@torch.no_grad()
+def test_all_operators_beside_products(beside, smollm2, work, threads):
+    """A prompt of 300 tokens, or the eight tokens after it."""
+    tokens = torch.randint(SMOLLM2_135M["vocab_size"], (1, 308))
+    with emugpu.torch.emulate("h100", compare=False):
+        cache = smollm2(tokens[:, :300]).past_key_values
+
+    def run(operators):
+        with emugpu.torch.emulate("h100", operators=operators, compare=False):
+            if work == "prompt":
+                smollm2(tokens[:, :300])
+                return
+            for token in tokens[:, 300:].split(1, dim=1):
+                smollm2(token, past_key_values=cache)
+            cache.crop(-8)
+
+    torch.set_num_threads(threads)
+    beside(lambda: run("all"), lambda: run("products"), f"all operators, {work}", threads)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
