@@ -47,8 +47,9 @@ def smollm2():
 def test_all_operators_beside_products(beside, smollm2, work, threads):
     """A prompt of 300 tokens, or the eight tokens after it."""
     tokens = torch.randint(SMOLLM2_135M["vocab_size"], (1, 308))
+    cache = transformers.DynamicCache(config=smollm2.config)
     with emugpu.torch.emulate("h100", compare=False):
-        cache = smollm2(tokens[:, :300]).past_key_values
+        smollm2(tokens[:, :300], cache=cache)
 
     def run(operators):
         with emugpu.torch.emulate("h100", operators=operators, compare=False):
@@ -56,7 +57,7 @@ def test_all_operators_beside_products(beside, smollm2, work, threads):
                 smollm2(tokens[:, :300])
                 return
             for token in tokens[:, 300:].split(1, dim=1):
-                smollm2(token, past_key_values=cache)
+                smollm2(token, cache=cache)
             cache.crop(-8)
 
     torch.set_num_threads(threads)

@@ -9,6 +9,7 @@ first output in the first passes, which shows where a difference begins.
 from __future__ import annotations
 
 import argparse
+import inspect
 import json
 import multiprocessing
 from collections.abc import Iterator
@@ -70,9 +71,11 @@ def run(case: Case, model: Any, inputs: Any) -> Case:
             logits, found["generated"] = output.logits, output.sequences[:, -case["generate"] :]
             found["generated"] = found["generated"].tolist()
         elif case["steps"]:
-            cache = transformers.DynamicCache(config=model.config)
+            is_renamed = "cache" in inspect.signature(model.forward).parameters
+            name = "cache" if is_renamed else "past_key_values"
+            cache = {name: transformers.DynamicCache(config=model.config)}
             parts = inputs.split([case["tokens"], *[1] * case["steps"]], dim=1)
-            logits = [model(part.contiguous(), past_key_values=cache).logits for part in parts]
+            logits = [model(part.contiguous(), **cache).logits for part in parts]
         else:
             logits = [model(inputs).logits]
     return found | {"logits": [tensors_digest([x]) for x in logits], "modules": modules}
