@@ -105,8 +105,9 @@ def _log_sigmoid(card: Card, outputs: Any, x: Any) -> PlannedCall | None:
 
 def _range_adapter(formula: Formula) -> Adapter:
     def adapt(card: Card, outputs: Any, *args: Any, out: Any) -> PlannedCall | None:
-        is_whole = formula is arithmetic.arange and all(isinstance(each, int) for each in args)
-        if (is_whole and out.dtype == torch.float64) or not is_rounded(out):
+        is_whole = all(isinstance(each, int) and abs(each) <= 1 << 24 for each in args)
+        is_exact = formula is arithmetic.arange and is_whole and out.itemsize >= 4
+        if is_exact or not is_rounded(out):
             return None
         positions = torch.arange(out.numel(), device="cpu").float().view(out.shape)
         operands = (strided(positions)._replace(type=POSITION), *args)

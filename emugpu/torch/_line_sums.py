@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,17 +16,20 @@ from emugpu.plans.line_plans import ScatterPlan
 from emugpu.torch._calls import Adapter, NotEmulated, PlannedCall, strided
 from emugpu.torch._elementwise import is_rounded
 
+_DETERMINISTIC = "the order of PyTorch's deterministic kernel is not known"
+_NO_ATOMICS = "PyTorch's deterministic kernel was not recorded, and is assumed to add as IEEE does"
+
 
 def _cumsum(card: Card, outputs: Any, x: Any, dim: int, dtype: Any = None) -> PlannedCall | None:
     (output,) = outputs
     if not is_rounded(output):
         return None
     plan = plan_cumsum(strided(output), strided(x.to(output.dtype)), dim)
+    if not plan.lines.others and torch.are_deterministic_algorithms_enabled():
+        raise NotEmulated(_DETERMINISTIC)
     scan = ScanProgram(plan).run
 
     def run(out: Any, x: Any) -> None:
-        if not plan.lines.others and torch.are_deterministic_algorithms_enabled():
-            raise NotEmulated("the order of the deterministic kernel for one row is not known")
         values = x.to(out.dtype)
         scan(out.data_ptr(), values.data_ptr())
 
@@ -39,6 +43,10 @@ def _scatter_adapter(planner: Callable[..., ScatterPlan]) -> Adapter:
         if not index.numel() or not is_rounded(outputs[0]):
             return None
         plan = planner(strided(outputs[0]), dim, strided(index.long()), strided(source), alpha)
+        evidence, is_atomic = card.evidence, not torch.are_deterministic_algorithms_enabled()
+        if not is_atomic:
+            plan = replace(plan, flushes=False, in_pairs=False)
+            evidence = evidence.weakened("assumed", _NO_ATOMICS)
         add = ScatterProgram(plan).run
 
         def run(out: Any, x: Any, index: Any, source: Any) -> str | None:
@@ -48,9 +56,11 @@ def _scatter_adapter(planner: Callable[..., ScatterPlan]) -> Adapter:
                 repeats = add(out.data_ptr(), indices.data_ptr(), source.data_ptr())
             except IndexError as error:
                 raise NotEmulated(str(error)) from None
+            if repeats and not is_atomic:
+                raise NotEmulated(_DETERMINISTIC)
             return REPEATED_INDEX if repeats else None
 
-        return PlannedCall(run, card.evidence)
+        return PlannedCall(run, evidence)
 
     return adapt
 

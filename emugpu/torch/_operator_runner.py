@@ -20,6 +20,7 @@ from emugpu.torch._report import GRADIENTS
 from emugpu.torch._thread_dispatch import pytorch_kernel
 
 _MOST_CALLS = 4096
+_is_deterministic = torch._C._get_deterministic_algorithms
 _CPU = torch.device("cpu")
 _WRAPPER_KEYS = [
     getattr(torch._C.DispatchKey, name)
@@ -171,7 +172,7 @@ def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | N
 
 def _signature(form: Form, args: Args, kwargs: Kwargs) -> tuple[tuple[Any, ...], list[Any]]:
     """All that a plan depends on, and the tensors. `repr` tells 1 from 1.0, and 0 from -0."""
-    signature: list[Any] = [form.overload, torch.get_default_dtype()]
+    signature: list[Any] = [form.overload, torch.get_default_dtype(), _is_deterministic()]
     tensors = []
     for x in args:
         if isinstance(x, torch.Tensor):

@@ -69,6 +69,20 @@ def test_repeated_indices_add_in_ascending_order_and_vary(dtype):
     assert "an index repeats" in str(report)
 
 
+def test_deterministic_kernels_are_assumed_or_missed(request):
+    start, terms = torch.zeros(4, 3), torch.ones(2, 3)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    with emugpu.torch.emulate("h100") as report:
+        start[0].cumsum(0)
+        torch.use_deterministic_algorithms(True)
+        start[0].cumsum(0)
+        assert start.index_add(0, torch.tensor([1, 2]), terms)[:, 0].tolist() == [0, 1, 1, 0]
+        assert [missed.op for missed in report.missed] == ["cumsum"]
+        assert "assumed" in str(report)
+        start.index_add(0, torch.tensor([1, 1]), terms)
+    assert [missed.op for missed in report.missed] == ["cumsum", "index_add"]
+
+
 @pytest.mark.parametrize("index", [-1, 4, 2**40])
 def test_an_index_out_of_range_gets_pytorchs_error(index):
     start, terms = torch.zeros(4, 3), torch.ones(1, 3)

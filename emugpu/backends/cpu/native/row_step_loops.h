@@ -37,8 +37,10 @@ INLINE void exponentials(emu_word *out, const emu_word *x, ptrdiff_t stride, int
         vec binades[MUFU_BATCH];
         for (int i = 0; i < count; i++)
             binades[i] = exp_binade(vec_flip_sign(vec_load(x + i * stride), sign));
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
+            prefetch(x + i * stride, 2 * sizeof binades); /* only the first pass reads memory */
             powers[i] = exp_as_power(vec_flip_sign(vec_load(x + i * stride), sign), binades[i]);
+        }
     }
     mufu_evaluate(out, powers, count, mufu);
 }
