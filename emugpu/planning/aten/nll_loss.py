@@ -11,7 +11,7 @@ from emugpu.plans.row_plan import RowBuilder, RowPlan
 def plan_nll_loss(type: str, batch: int, averages: bool) -> RowPlan:
     """The outputs are the loss and the count of rows that are not ignored.
 
-    The inputs are contiguous: each row's value at its target, and a byte that is 0 if it is ignored.
+    The inputs are contiguous: each row's value at its target, and a byte: 0 if it is ignored.
     """
     threads = min(max(2 ** round(math.log2(max(batch // 16, 1))), 32), 1024)
     order = RowOrder(threads, halve(threads))
