@@ -17,6 +17,7 @@ _BLOCK_WORDS = 1 << 15  # A block's rows stay in L2 between passes.
 _SHORT_ROW = 32
 _MOST_LANES = 512
 _TYPE_NUMBERS = {**TYPE_NUMBERS, "s16": -1, "s64": -2, "f64": -3}
+_F32 = TYPE_NUMBERS["f32"]
 
 
 class Dim(NamedTuple):
@@ -51,6 +52,19 @@ class Layout(NamedTuple):
     outer_sizes: list[int]
     column_sizes: list[int]
     operands: list[Operand]
+
+    def has_long_lines(self, operand: int) -> bool:
+        """Whether each line of a tile is contiguous in that operand, and is worth its own call."""
+        type, _, _, strides = self.operands[operand]
+        is_contiguous = strides == [4 if type == _F32 else 2]
+        return is_contiguous and not self.across and self.tiling.tile_columns >= _SHORT_ROW
+
+    def is_worth_converting_once(self, operand: int) -> bool:
+        """Whether an input is not f32, is the same in several rows, and fits in the cache."""
+        type, row_stride, outer_strides, column_strides = self.operands[operand]
+        is_repeated = self.rows > self.tiling.tile_rows and not any([row_stride, *outer_strides])
+        fits = _SHORT_ROW <= self.columns <= min(self.tiling.span_columns, _BLOCK_WORDS)
+        return type != _F32 and is_repeated and any(column_strides) and fits and not self.across
 
 
 def lay_out(plan: RowPlan) -> Layout:
@@ -126,7 +140,7 @@ def _runs_across(reductions: list[Reduce], rows: Dim, columns: Dim, length: int,
 def _tile_reductions(reductions: list[Reduce], rows: int, length: int, across: bool) -> Tiling:
     partials = max(each.order.partials for each in reductions)
     if across:
-        lanes = _even_share(rows, min(max(_BLOCK_WORDS // 2 // partials, 32), _MOST_LANES), 16)
+        lanes = _even_share(rows, min(max(_BLOCK_WORDS // partials, 128), _MOST_LANES), 16)
         return Tiling(lanes, length, lanes, min(length, _TILE_WORDS // lanes))
     tile_rows = min(rows, max(1, _TILE_WORDS // length))
     # Several rows share the fixed cost of each join, if their partial results stay in L1.

@@ -8,75 +8,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
+from emugpu.backends.cpu import row_code as codes
 from emugpu.backends.cpu.engine.row_steps import STEP_NUMBERS, STEP_OPERANDS
+from emugpu.backends.cpu.row_code import Code, Instruction, Location, Pass, Reduction
+from emugpu.backends.cpu.row_fusion import find_scaled
 from emugpu.backends.cpu.row_layout import Layout
 from emugpu.plans.launches import ceil_div
 from emugpu.plans.row_order import RowOrder
-from emugpu.plans.row_plan import (
-    Apply,
-    Constant,
-    Load,
-    Reduce,
-    ReductionKind,
-    RowPlan,
-    Statistic,
-)
+from emugpu.plans.row_plan import Apply, Constant, Load, Reduce, ReductionKind, RowPlan, Statistic
 
-LOAD, APPLY, REDUCE, STORE, LOOK_UP = range(5)
-CONSTANT, LOADED, IN_TILE, IN_BLOCK, PER_ROW = range(5)
 _KINDS = get_args(ReductionKind)
 _PLANES = {"squared_deviations": 1, "count": 2}
 _LINE_WORDS = 16
 _WORK_PER_THREAD = 1 << 17  # elements times instructions: about 20 microseconds
-
-
-class Location(NamedTuple):
-    storage: int
-    operand: int = 0
-    offset: int = 0
-
-
-class Instruction(NamedTuple):
-    code: int
-    number: int = 0
-    to: Location = Location(CONSTANT)
-    sources: tuple[Location, ...] = ()
-
-
-class Pass(NamedTuple):
-    begin: int
-    end: int
-    per_row: bool
-    reduction: int
-
-
-class Reduction(NamedTuple):
-    kind: int
-    order: RowOrder
-    offsets: int
-    room: int
-    result: int
-
-
-@dataclass
-class Code:
-    """What `engine/row_records.pxd` calls a `Program`, without its layout.
-
-    `fixed` has the operands that a run takes no address for: an input's values, or a row's offset.
-    """
-
-    instructions: list[Instruction] = field(default_factory=list)
-    passes: list[Pass] = field(default_factory=list)
-    reductions: list[Reduction] = field(default_factory=list)
-    constants: list[int] = field(default_factory=list)
-    fixed: dict[int, int | bytes] = field(default_factory=dict)
-    tiles_words: int = 0
-    block_words: int = 0
-    partials_offset: int = 0
-    most_threads: int = 1
 
 
 class _Item(NamedTuple):
@@ -88,9 +34,17 @@ class _Item(NamedTuple):
     sources: tuple[int, ...]
 
 
+class _Stage(NamedTuple):
+    """What comes before a reduction, or before the end: first for each row, then each element."""
+
+    per_row: list[_Item]
+    per_element: list[_Item]
+
+
 def look_up_code(plan: RowPlan) -> Code:
     threads = 4 * math.prod(plan.shape) // _WORK_PER_THREAD
-    return Code([Instruction(LOOK_UP)], [Pass(0, 1, False, -1)], most_threads=threads)
+    only_pass = Pass(0, 1, codes.EACH_ELEMENT, -1)
+    return Code([Instruction(codes.LOOK_UP)], [only_pass], most_threads=threads)
 
 
 def encode(plan: RowPlan, layout: Layout) -> Code:
@@ -111,66 +65,93 @@ def _room(order: RowOrder) -> int:
 class _Encoder:
     def __init__(self, plan: RowPlan, layout: Layout) -> None:
         self.code, self._plan, self._layout = Code(), plan, layout
+        self._steps = list(plan.steps)
         self._locations: dict[int, Location] = {}
-        self._loads: dict[int, _Item] = {}
-        self._tile_words = layout.tiling.tile_rows * layout.tiling.tile_columns
+        self._operands: dict[int, int] = {}  # of the registers that are loads
+        self._tile_words = _whole_lines(layout.tiling.tile_rows * layout.tiling.tile_columns)
         # The engine's own tile also expands a constant to one word for each row.
-        self.code.tiles_words = _whole_lines(max(self._tile_words, layout.tiling.block_rows))
+        self.code.tiles_words = max(self._tile_words, _whole_lines(layout.tiling.block_rows))
         self._free_tiles: list[int] = []
         stages = self._stages()
-        for index, (per_row, per_element) in enumerate(stages):
-            later = [item for _, items in stages[index + 1 :] for item in items]
-            self._add_pass(per_row, True, set())
-            self._add_pass(per_element, False, {each for item in later for each in item.sources})
+        self._add_stores(stages[-1])
+        read_later = _drop_unread(stages)
+        self._add_pass(self._conversions(), codes.EACH_COLUMN, set())
+        for stage, later in zip(stages, read_later, strict=True):
+            self._add_pass(stage.per_row, codes.EACH_ROW, set())
+            self._add_pass(stage.per_element, codes.EACH_ELEMENT, later)
         rooms = [(3 if "welford" in _KINDS[r.kind] else 1) * r.room for r in self.code.reductions]
-        self.code.partials_offset = self._in_block(max(rooms, default=0))
+        self.code.partials_offset = self._for_each_row(max(rooms, default=0))
         work = math.prod(plan.shape) * len(self.code.instructions)
         self.code.most_threads = work // _WORK_PER_THREAD
 
-    def _stages(self) -> list[tuple[list[_Item], list[_Item]]]:
-        """For each reduction, and the end: the steps before it for each row, and each element."""
-        stages: list[tuple[list[_Item], list[_Item]]] = [([], [])]
-        for register, step in enumerate(self._plan.steps):
+    def _stages(self) -> list[_Stage]:
+        stages = [_Stage([], [])]
+        for register, step in enumerate(self._steps):
             if isinstance(step, Constant):
-                self._locations[register] = Location(CONSTANT, 0, len(self.code.constants))
-                self.code.constants.append(step.bits)
+                self._add_constant(register)
             elif isinstance(step, Load):
-                operand = len(self._plan.stores) + len(self._loads)
-                self._loads[register] = _Item(LOAD, operand, register, ())
+                self._operands[register] = len(self._plan.stores) + len(self._operands)
                 if step.values is not None:
-                    self.code.fixed[operand] = step.values
+                    self.code.fixed[self._operands[register]] = step.values
             elif isinstance(step, Statistic):
                 shift = _PLANES[step.name] * self._layout.tiling.block_rows
                 offset = self._locations[step.source].offset + shift
-                self._locations[register] = Location(PER_ROW, 0, offset)
+                self._locations[register] = Location(codes.PER_ROW, 0, offset)
             elif isinstance(step, Reduce):
-                self._locations[register] = Location(PER_ROW, 0, self._in_block(3))
-                stages[-1][1].append(_Item(REDUCE, len(stages) - 1, register, (step.source,)))
-                stages.append(([], []))
+                self._locations[register] = Location(codes.PER_ROW, 0, self._for_each_row(3))
+                item = _Item(codes.REDUCE, len(stages) - 1, register, (step.source,))
+                stages[-1].per_element.append(item)
+                stages.append(_Stage([], []))
             else:
-                self._place_apply(register, step, *stages[-1])
-        for operand, store in enumerate(self._plan.stores):
-            items = stages[-1][0 if self._is_per_row((store.source,)) else 1]
-            items.append(_Item(STORE, operand, None, (store.source,)))
+                self._add_apply(register, step, stages[-1])
         return stages
 
-    def _place_apply(
-        self, register: int, step: Apply, per_row: list[_Item], per_element: list[_Item]
-    ) -> None:
+    def _add_constant(self, register: int) -> None:
+        step = self._steps[register]
+        assert isinstance(step, Constant)
+        self._locations[register] = Location(codes.CONSTANT, 0, len(self.code.constants))
+        self.code.constants.append(step.bits)
+
+    def _add_apply(self, register: int, step: Apply, stage: _Stage) -> None:
         if len(step.sources) != STEP_OPERANDS[step.name]:
             raise ValueError(f"{step.name} takes {STEP_OPERANDS[step.name]} operands")
-        item = _Item(APPLY, STEP_NUMBERS[step.name], register, step.sources)
+        item = _Item(codes.APPLY, STEP_NUMBERS[step.name], register, step.sources)
         if self._is_per_row(step.sources):
-            self._locations[register] = Location(PER_ROW, 0, self._in_block(1))
-            per_row.append(item)
+            self._locations[register] = Location(codes.PER_ROW, 0, self._for_each_row(1))
+            stage.per_row.append(item)
         else:
-            per_element.append(item)
+            stage.per_element.append(item)
+
+    def _add_stores(self, stage: _Stage) -> None:
+        for operand, store in enumerate(self._plan.stores):
+            item = _Item(codes.STORE, operand, None, (store.source,))
+            if self._is_per_row(item.sources):
+                stage.per_row.append(item)
+                continue
+            if self._layout.has_long_lines(operand) and (
+                scaled := find_scaled(self._steps, store.source, self._locations)
+            ):
+                code = codes.STORE_DIVIDED if scaled.divides else codes.STORE_SCALED
+                item = _Item(code, operand, None, scaled.sources)
+            stage.per_element.append(item)
+        for register in range(len(self._plan.steps), len(self._steps)):
+            self._add_constant(register)
+
+    def _conversions(self) -> list[_Item]:
+        """Convert a norm's weights, which are the same for all rows, only once in each thread."""
+        items = []
+        for register, operand in self._operands.items():
+            if self._layout.is_worth_converting_once(operand):
+                offset = self._in_block(self._layout.columns)
+                self._locations[register] = Location(codes.PER_COLUMN, 0, offset)
+                items.append(_Item(codes.APPLY, STEP_NUMBERS["copy"], register, (register,)))
+        return items
 
     def _is_per_row(self, registers: tuple[int, ...]) -> bool:
         known = [self._locations[each].storage for each in registers if each in self._locations]
-        return len(known) == len(registers) and PER_ROW in known
+        return len(known) == len(registers) and codes.PER_ROW in known
 
-    def _add_pass(self, items: list[_Item], per_row: bool, read_later: set[int]) -> None:
+    def _add_pass(self, items: list[_Item], covers: int, read_later: set[int]) -> None:
         if not items:
             return
         instructions, begin = self.code.instructions, len(self.code.instructions)
@@ -178,40 +159,43 @@ class _Encoder:
         tiles: dict[int, Location] = {}
         for item in items:
             for source in item.sources:
-                if source in self._loads and source not in tiles:
-                    operand = self._loads[source].number
-                    tiles[source] = Location(LOADED, operand, self._take_tile())
-                    instructions.append(Instruction(LOAD, operand, tiles[source]))
+                is_ready = source in tiles or (source in self._locations and source != item.to)
+                if not is_ready:
+                    operand = self._operands[source]
+                    tiles[source] = Location(codes.LOADED, operand, self._take_tile())
+                    instructions.append(Instruction(codes.LOAD, operand, tiles[source]))
             sources = tuple(tiles.get(each) or self._locations[each] for each in item.sources)
             reads.subtract(item.sources)
             dead = [tiles[each] for each in set(item.sources) if each in tiles and not reads[each]]
             # A step may overwrite a source, unless that is a load, whose lines may share words.
-            self._free_tiles += [each.offset for each in dead if each.storage == IN_TILE]
-            to = self._destination(item, tiles, read_later)
-            self._free_tiles += [each.offset for each in dead if each.storage == LOADED]
+            self._free_tiles += [each.offset for each in dead if each.storage == codes.IN_TILE]
+            to = self._destination(item.to, tiles, read_later)
+            self._free_tiles += [each.offset for each in dead if each.storage == codes.LOADED]
             instructions.append(Instruction(item.code, item.number, to, sources))
         last = items[-1]
-        if last.code == REDUCE and last.to is not None:
+        if last.code == codes.REDUCE and last.to is not None:
             self._add_reduction(last.to)
-        reduction = last.number if last.code == REDUCE else -1
-        self.code.passes.append(Pass(begin, len(instructions), per_row, reduction))
+        reduction = last.number if last.code == codes.REDUCE else -1
+        self.code.passes.append(Pass(begin, len(instructions), covers, reduction))
 
-    def _destination(self, item: _Item, tiles: dict[int, Location], later: set[int]) -> Location:
-        if item.to is None:
-            return Location(CONSTANT)
-        if item.to in self._locations:
-            return self._locations[item.to]
-        if item.to in later:
-            self._locations[item.to] = Location(IN_BLOCK, 0, self._in_block(self._layout.columns))
-            return self._locations[item.to]
-        tiles[item.to] = Location(IN_TILE, 0, self._take_tile())
-        return tiles[item.to]
+    def _destination(self, to: int | None, tiles: dict[int, Location], later: set[int]) -> Location:
+        if to is None:
+            return Location(codes.CONSTANT)
+        if to in later and to not in self._locations:
+            offset = self._for_each_row(self._layout.columns)
+            self._locations[to] = Location(codes.IN_BLOCK, 0, offset)
+        if to in self._locations:
+            return self._locations[to]
+        tiles[to] = Location(codes.IN_TILE, 0, self._take_tile())
+        return tiles[to]
 
     def _add_reduction(self, register: int) -> None:
-        step = self._plan.steps[register]
+        step = self._steps[register]
         assert isinstance(step, Reduce)
+        if step.kind == "welford_reciprocal" and step.order.edges:
+            raise ValueError("welford_reciprocal takes no order with edges")
         earlier = sum(each.order.edges is not None for each in self.code.reductions)
-        offsets = len(self._plan.stores) + len(self._loads) + earlier
+        offsets = len(self._plan.stores) + len(self._operands) + earlier
         if step.order.edges:
             self.code.fixed[offsets] = step.order.edges.offset
         kind, result = _KINDS.index(step.kind), self._locations[register].offset
@@ -220,14 +204,31 @@ class _Encoder:
     def _take_tile(self) -> int:
         if self._free_tiles:
             return self._free_tiles.pop()
-        offset = self.code.tiles_words
-        self.code.tiles_words += _whole_lines(self._tile_words)
+        self.code.tiles_words += self._tile_words
+        return self.code.tiles_words - self._tile_words
+
+    def _for_each_row(self, words: int) -> int:
+        return self._in_block(words * self._layout.tiling.block_rows)
+
+    def _in_block(self, words: int) -> int:
+        offset = self.code.block_words
+        self.code.block_words += _whole_lines(words)
         return offset
 
-    def _in_block(self, words_per_row: int) -> int:
-        offset = self.code.block_words
-        self.code.block_words += _whole_lines(words_per_row * self._layout.tiling.block_rows)
-        return offset
+
+def _drop_unread(stages: list[_Stage]) -> list[set[int]]:
+    """Remove the steps that a store has taken over. Returns what is read after each stage."""
+    read: set[int] = set()
+    read_later = []
+    for stage in reversed(stages):
+        read_later.append(set(read))
+        for items in reversed(stage):
+            for index in reversed(range(len(items))):
+                if items[index].code == codes.APPLY and items[index].to not in read:
+                    del items[index]
+                else:
+                    read.update(items[index].sources)
+    return read_later[::-1]
 
 
 def _whole_lines(words: int) -> int:

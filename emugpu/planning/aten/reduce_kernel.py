@@ -113,7 +113,9 @@ def _order(
         joins += (Join(ceil_div(launch.blocks, block), block),)
         joins += halve(launch.y, launch.x) + halve(launch.x)
     if not launch.uses_vectors:
-        return RowOrder(unroll * threads, (Join(unroll, threads), *joins))
+        # A chain that gets no element would change nothing.
+        chains = min(unroll, ceil_div(math.prod(x.shape[dim] for dim in reduced), threads))
+        return RowOrder(chains * threads, (Join(chains, threads), *joins))
     edges = Edges(
         vector=vector,
         offset=x.offset,

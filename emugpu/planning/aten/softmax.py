@@ -36,7 +36,8 @@ def plan_softmax(x: Strided, dim: int, out: Strided, logarithm: bool) -> RowPlan
     total = rows.reduce("sum", powers, _order(x, dim, widens=out.type != x.type))
     if logarithm:
         # Subtracting again is faster than keeping the differences of a long row.
-        result = rows.apply("sub", rows.apply("sub", values, largest), rows.apply("log", total))
+        shifted = rows.apply("sub", values, largest)
+        result = rows.apply("add", shifted, rows.apply("neg", rows.apply("log", total)))
     else:
         result = rows.apply("div", powers, total)
     rows.store(result, out.type, shape, [out.strides[each] for each in axes])

@@ -15,6 +15,8 @@ from .native cimport (
     emu_word,
 )
 from .row_records cimport (
+    EACH_COLUMN,
+    EACH_ROW,
     MAX_OPERANDS,
     Instruction,
     Layout,
@@ -34,7 +36,7 @@ from .row_tiles cimport run_tile
 cdef enum:
     ELEMENTS_PER_CLAIM = 1 << 14
     GIVEN = -1
-    KEPT_SCRATCH_BYTES = 8 << 20  # A longer row's memory is freed after the call.
+    KEPT_SCRATCH_BYTES = 10_000_000  # A longer row's memory is freed after the call.
 
 # An item is one span of one block.
 ctypedef struct Shared:
@@ -71,20 +73,23 @@ cdef bint run_passes(
     cdef const Program *program = worker.program
     cdef const Layout *layout = &program.layout
     cdef const Pass *each
-    cdef Py_ssize_t end = min(begin + layout.span_columns, layout.columns)
+    cdef Py_ssize_t end = min(begin + layout.span_columns, layout.columns), rows
     cdef Tile tile
     cdef int index
     for index in range(program.pass_count):
         each = &program.passes[index]
-        if each.per_row:
+        if each.covers == EACH_ROW:
             tile = Tile(True, 0, worker.rows, 0, 1, 1, worker.rows)
             run_tile(worker, each, &tile)
             continue
+        rows = worker.rows
+        if each.covers == EACH_COLUMN:
+            rows, worker.has_columns = not worker.has_columns, True
         if each.reduction >= 0:
             start_reduction(worker, &program.reductions[each.reduction])
         tile.across, tile.row = layout.across, 0
-        while tile.row < worker.rows:
-            tile.rows, tile.column = min(layout.tile_rows, worker.rows - tile.row), begin
+        while tile.row < rows:
+            tile.rows, tile.column = min(layout.tile_rows, rows - tile.row), begin
             while tile.column < end:
                 tile.columns = min(layout.tile_columns, end - tile.column)
                 tile.lines = tile.columns if tile.across else tile.rows
@@ -123,7 +128,7 @@ cdef void run_worker(void *context, int index, int is_caller) noexcept nogil:
     if worker.tiles == NULL:
         emu_raise_flag(&shared.out_of_memory)
         return
-    worker.block = worker.tiles + worker.program.tiles_words
+    worker.block, worker.has_columns = worker.tiles + worker.program.tiles_words, False
     emu_set_float_mode(&mode)
     run_items(shared, &worker, is_caller)
     emu_restore_float_mode(&mode)

@@ -19,12 +19,22 @@ cdef extern from "row_kernels.h" nogil:
         Py_ssize_t plane
         int kind
 
+    ctypedef struct Scaled "emu_scaled":
+        const emu_word *x
+        const emu_word *weight
+        const emu_word *bias
+        Py_ssize_t count, weight_step, bias_step
+        float shift, scale
+        bint divides
+
     ctypedef struct RowKernels "emu_row_kernels":
         void (*deal)(
             const Partials *, const emu_word *, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t
         ) noexcept nogil
         void (*join)(const Partials *, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*load_halves)(const View *, const Block *) noexcept nogil
         void (*store)(const Block *, const View *) noexcept nogil
+        void (*store_scaled)(const Scaled *, char *, int) noexcept nogil
 
     int emu_planes(int kind)
     const RowKernels *emu_row_kernels_for(const char *isa)
@@ -33,11 +43,11 @@ cdef extern from "row_kernels.h" nogil:
 cdef enum:
     MAX_OPERANDS = 16
 
-cdef enum:  # as in row_passes.py
-    LOAD, APPLY, REDUCE, STORE, LOOK_UP
+cdef enum:  # as in row_code.py
+    LOAD, APPLY, REDUCE, STORE, STORE_SCALED, STORE_DIVIDED, LOOK_UP
 
-cdef enum:  # as in row_passes.py
-    CONSTANT, LOADED, IN_TILE, IN_BLOCK, PER_ROW
+cdef enum:  # as in row_code.py
+    CONSTANT, LOADED, IN_TILE, IN_BLOCK, PER_ROW, PER_COLUMN
 
 cdef enum:  # the types that `Kernels.load` does not take
     S16 = -1
@@ -60,11 +70,14 @@ ctypedef struct Instruction:
     int number  # of the step, the operand or the reduction
     int source_count
     Location to
-    Location sources[3]
+    Location sources[5]
+
+cdef enum:  # as in row_code.py
+    EACH_ELEMENT, EACH_ROW, EACH_COLUMN
 
 ctypedef struct Pass:
     int begin, end  # of its instructions
-    bint per_row
+    int covers  # A pass over each column runs only for a thread's first block.
     int reduction  # that it ends with, or -1
 
 ctypedef struct Reduction:
@@ -115,5 +128,6 @@ ctypedef struct Worker:
     emu_word *tiles  # The first is for the engine's own use.
     emu_word *block
     Py_ssize_t rows
+    bint has_columns  # whether the PER_COLUMN registers are filled
     Py_ssize_t addresses[MAX_OPERANDS]  # of the block's first elements
     Value loaded[MAX_OPERANDS]

@@ -4,7 +4,7 @@ The partial results are an array [row][partial], or with `across`, [partial][row
 """
 
 from libc.math cimport INFINITY
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from .native cimport emu_word
 from .row_records cimport EMU_MAX, Partials, emu_planes, emu_row_kernels_for
@@ -26,9 +26,11 @@ cdef inline Partials partials_of(const Worker *worker, const Reduction *reductio
 
 cdef inline void make_empty(emu_word *words, Py_ssize_t count, int kind) noexcept nogil:
     cdef Py_ssize_t index
-    cdef float empty = -INFINITY if kind == EMU_MAX else 0
+    if kind != EMU_MAX:
+        memset(words, 0, 4 * count)
+        return
     for index in range(count):
-        words[index] = empty
+        words[index] = -INFINITY
 
 
 cdef void start_reduction(Worker *worker, const Reduction *reduction) noexcept nogil:
@@ -170,7 +172,8 @@ cdef void finish_reduction(Worker *worker, const Reduction *reduction) noexcept 
         groups = (size + count * stride - 1) // (count * stride)
         if groups * count * stride != size:
             pad(&partials, arrays, size * lanes, groups * count * stride * lanes)
-        worker.row_kernels.join(&partials, arrays * groups, count, stride * lanes)
+        if count > 1:
+            worker.row_kernels.join(&partials, arrays * groups, count, stride * lanes)
         size = groups * stride
     for plane in range(emu_planes(reduction.kind)):
         memcpy(

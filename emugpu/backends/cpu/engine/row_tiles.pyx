@@ -3,7 +3,7 @@
 from libc.stdint cimport int16_t, int64_t, uint16_t
 from libc.string cimport memcpy
 
-from .native cimport EMU_f32, Block, View, emu_word
+from .native cimport EMU_bf16, EMU_f16, EMU_f32, Block, View, emu_word
 from .row_records cimport (
     APPLY,
     CONSTANT,
@@ -11,14 +11,18 @@ from .row_records cimport (
     IN_TILE,
     LOAD,
     LOADED,
+    LOOK_UP,
+    PER_COLUMN,
     REDUCE,
     S16,
     S64,
     STORE,
+    STORE_DIVIDED,
     Instruction,
     Layout,
     Location,
     Operand,
+    Scaled,
     Value,
 )
 from .row_reductions cimport deal_tile
@@ -36,6 +40,8 @@ cdef inline Value value_at(const Worker *worker, Location at, const Tile *tile) 
     if at.storage == CONSTANT:
         return Value(<emu_word *>worker.program.constants + at.offset, 0, True)
     cdef emu_word *words = worker.block + at.offset
+    if at.storage == PER_COLUMN:
+        return Value(words + tile.column, 0, False)
     if at.storage != IN_BLOCK:
         return Value(words, 0, False) if tile.across else Value(words + tile.row, 1, True)
     if tile.across:
@@ -88,6 +94,11 @@ cdef inline float convert(const char *address, int type) noexcept nogil:
 cdef void load_block(const Worker *worker, int number, const View *view, Block to) noexcept nogil:
     cdef int type = worker.program.operands[number].type
     cdef Py_ssize_t row, col
+    if view.row == view.col * to.cols and to.pitch == to.cols:
+        to.rows, to.cols = 1, to.rows * to.cols
+    if type in (EMU_f16, EMU_bf16) and view.col == 2 and to.cols >= 16:
+        worker.row_kernels.load_halves(view, &to)
+        return
     if type >= 0:
         worker.kernels.load(view, &to, False)
         return
@@ -189,6 +200,28 @@ cdef inline Value expanded(const Worker *worker, Location at, const Tile *tile) 
     return Value(worker.tiles, tile.width, False)
 
 
+cdef void store_scaled(
+    const Worker *worker, const Instruction *step, const Tile *tile
+) noexcept nogil:
+    """Its sources are x, shift, scale, weight and bias. The output's lines are contiguous."""
+    cdef Value x = expanded(worker, step.sources[0], tile)
+    cdef Value shift = value_at(worker, step.sources[1], tile)
+    cdef Value scale = value_at(worker, step.sources[2], tile)
+    cdef Value weight = value_at(worker, step.sources[3], tile)
+    cdef Value bias = value_at(worker, step.sources[4], tile)
+    cdef Scaled words
+    cdef View to
+    cdef Py_ssize_t line
+    find_segment(worker, step.number, tile, 0, &to)
+    words.count, words.divides = tile.width, step.code == STORE_DIVIDED
+    words.weight_step, words.bias_step = not weight.is_broadcast, not bias.is_broadcast
+    for line in range(tile.lines):
+        words.x = x.words + line * x.pitch
+        words.shift, words.scale = shift.words[line * shift.pitch], scale.words[line * scale.pitch]
+        words.weight, words.bias = weight.words + line * weight.pitch, bias.words + line * bias.pitch
+        worker.row_kernels.store_scaled(&words, to.data + line * to.row, to.type)
+
+
 cdef void run_tile(Worker *worker, const Pass *instructions, const Tile *tile) noexcept nogil:
     cdef const Instruction *step
     cdef int index
@@ -209,5 +242,7 @@ cdef void run_tile(Worker *worker, const Pass *instructions, const Tile *tile) n
                 tile,
                 expanded(worker, step.sources[0], tile),
             )
-        else:
+        elif step.code == LOOK_UP:
             look_up(worker, tile)
+        else:
+            store_scaled(worker, step, tile)

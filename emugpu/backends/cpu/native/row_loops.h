@@ -1,31 +1,41 @@
 /* The kernels of row_kernels.h, over the vectors of one instruction set. */
 #include "row_partials.h"
 
-/* Deal to `vectors` of partial results, which stay in registers. `run` is 1 or a multiple of 4. */
+#include "row_conversions.h"
+
+/* Deal to `vectors` of partial results, which stay in registers. `run` is 1 or a multiple of 4.
+ * They must have equal counts, since they share each reciprocal. */
 INLINE void deal_vectors(const int kind, const int vectors, emu_word *to, ptrdiff_t plane,
                          const emu_word *x, ptrdiff_t run, ptrdiff_t rounds, ptrdiff_t pitch) {
     partial s[4];
-    UNROLL for (int v = 0; v < vectors; v++) s[v] = read_partial(kind, to + v * LANES, plane, 1);
-    if (run == 1) {
-        for (ptrdiff_t r = 0; r < rounds; r++)
-            UNROLL for (int v = 0; v < vectors; v++)
-                s[v] = take_element(kind, s[v], vec_load(x + r * pitch + v * LANES));
-    } else {
-        for (ptrdiff_t r = 0; r < rounds; r++)
-            for (ptrdiff_t i = 0; i < run; i += 4)
-                UNROLL for (int v = 0; v < vectors; v++) {
-                    const emu_word *from = x + r * pitch + v * LANES * run + i;
-                    vec four[4];
-                    vec_four_words(four, (const char *)from, 4 * run);
-                    UNROLL for (int w = 0; w < 4; w++) s[v] = take_element(kind, s[v], four[w]);
-                }
+    UNROLL for (int v = 0; v < vectors; v++) {
+        s[v] = read_partial(kind, to + v * LANES, plane, 1);
+        if (kind == EMU_WELFORD_RECIPROCAL) s[v].count = s[0].count;
     }
+    for (ptrdiff_t r = 0; r < rounds && run == 1; r++) {
+        const vec reciprocal = next_reciprocal(s[0]);
+        UNROLL for (int v = 0; v < vectors; v++)
+            s[v] = take_element(kind, s[v], vec_load(x + r * pitch + v * LANES), reciprocal);
+    }
+    for (ptrdiff_t r = 0; r < rounds && run > 1; r++)
+        for (ptrdiff_t i = 0; i < run; i += 4) {
+            vec four[4][4], reciprocals[4];
+            UNROLL for (int w = 0; w < 4; w++) reciprocals[w] = 1.0f / (s[0].count + (w + 1.0f));
+            UNROLL for (int v = 0; v < vectors; v++)
+                vec_four_words(four[v], (const char *)(x + r * pitch + v * LANES * run + i), 4 * run);
+            /* The vectors take turns, since each element waits for the one before it. */
+            UNROLL for (int w = 0; w < 4; w++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    s[v] = take_element(kind, s[v], four[v][w], reciprocals[w]);
+            if (kind == EMU_WELFORD_RECIPROCAL)
+                UNROLL for (int v = 1; v < vectors; v++) s[v].count = s[0].count;
+        }
     UNROLL for (int v = 0; v < vectors; v++) write_partial(kind, to + v * LANES, plane, s[v], 1);
 }
 
 INLINE void deal_as(const int kind, const emu_partials to, const emu_word *x, ptrdiff_t width,
                     ptrdiff_t run, ptrdiff_t rounds, ptrdiff_t pitch) {
-    const int vectors = emu_planes(kind) > 1 ? 2 : 4;
+    const int vectors = kind == EMU_WELFORD ? 2 : 4;
     ptrdiff_t p = 0;
     if (run == 1 || run % 4 == 0) {
         for (; p + vectors * LANES <= width; p += vectors * LANES)
@@ -37,7 +47,8 @@ INLINE void deal_as(const int kind, const emu_partials to, const emu_word *x, pt
         partial s = read_partial(kind, to.words + p, to.plane, 0);
         for (ptrdiff_t r = 0; r < rounds; r++)
             for (ptrdiff_t i = 0; i < run; i++)
-                s = take_element(kind, s, read_words(x + r * pitch + p * run + i, 0));
+                s = take_element(kind, s, read_words(x + r * pitch + p * run + i, 0),
+                                 next_reciprocal(s));
         write_partial(kind, to.words + p, to.plane, s, 0);
     }
 }
@@ -129,40 +140,5 @@ KERNEL void join(const emu_partials *partials, ptrdiff_t groups, ptrdiff_t count
             from = unzipped;
         } else some = 1;
         join_into(&to, &from, 1, count, some * stride);
-    }
-}
-
-INLINE emu_u32 stored_bits(float x, const int type) {
-    const emu_u32 bits = emu_bits(x);
-    if (type == EMU_f32) return x == x ? bits : 0x7FFFFFFFu;
-    if (type == EMU_f16) return x == x ? emu_to_f16(x) : 0x7FFFu;
-    return (x == x ? bits + 0x7FFFu + (bits >> 16 & 1u) : 0x7FFFFFFFu) >> 16;
-}
-
-INLINE void store_line(const int type, const emu_word *restrict from, char *restrict to,
-                       ptrdiff_t count, ptrdiff_t step) {
-    const ptrdiff_t size = emu_itemsize(type);
-    ptrdiff_t i = 0;
-    if (step != size) {
-        for (; i < count; i++) write_bits(to + i * step, stored_bits(from[i], type), size, 0);
-        return;
-    }
-#ifdef MM /* x86 converts to f16 in one instruction, which keeps a NaN's leading bits. */
-    for (; type == EMU_f16 && i + LANES <= count; i += LANES) {
-        const vec x = vec_load(from + i), nan = (vec)((ivec){0} + INT32_MAX);
-        const __auto_type halves = MM(cvtps_ph)(blend(x == x, x, nan), _MM_FROUND_TO_NEAREST_INT);
-        memcpy(to + i * size, &halves, sizeof halves);
-    }
-#endif
-    for (; i < count; i++) write_bits(to + i * size, stored_bits(from[i], type), size, 0);
-}
-
-KERNEL void store(const emu_block *from, const emu_view *to) {
-    for (ptrdiff_t r = 0; r < from->rows; r++) {
-        const emu_word *line = from->data + r * from->pitch;
-        char *address = to->data + r * to->row;
-        if (to->type == EMU_f32) store_line(EMU_f32, line, address, from->cols, to->col);
-        else if (to->type == EMU_f16) store_line(EMU_f16, line, address, from->cols, to->col);
-        else store_line(EMU_bf16, line, address, from->cols, to->col);
     }
 }

@@ -14,7 +14,8 @@ INLINE partial blend_partials(ivec mask, partial yes, partial no) {
                      blend(mask, yes.count, no.count)};
 }
 
-INLINE partial take_element(const int kind, partial s, vec x) {
+/* `reciprocal` is that of the new count, in the form that needs it. */
+INLINE partial take_element(const int kind, partial s, vec x, vec reciprocal) {
     const vec deviation = x - s.value;
     switch (kind) {
     case EMU_SUM: s.value += x; break;
@@ -24,11 +25,13 @@ INLINE partial take_element(const int kind, partial s, vec x) {
     default:
         s.count += 1.0f;
         if (kind == EMU_WELFORD) s.value += deviation / s.count;
-        else s.value = madd_f32(deviation, 1.0f / s.count, s.value);
+        else s.value = madd_f32(deviation, reciprocal, s.value);
         s.squares = madd_f32(deviation, x - s.value, s.squares);
     }
     return s;
 }
+
+INLINE vec next_reciprocal(partial s) { return 1.0f / (s.count + 1.0f); }
 
 INLINE partial join_welford(partial a, partial b) {
     const vec gap = b.value - a.value, count = a.count + b.count, weight = b.count / count;
@@ -49,7 +52,7 @@ INLINE partial join_welford_reciprocal(partial a, partial b) {
 INLINE partial join_pair(const int kind, partial a, partial b) {
     if (kind == EMU_WELFORD) return join_welford(a, b);
     if (kind == EMU_WELFORD_RECIPROCAL) return join_welford_reciprocal(a, b);
-    return take_element(kind == EMU_MAX ? EMU_MAX : EMU_SUM, a, b.value);
+    return take_element(kind == EMU_MAX ? EMU_MAX : EMU_SUM, a, b.value, b.value);
 }
 
 /* What does not fill a vector is done one word at a time, in all lanes, by the same code. */

@@ -4,5 +4,5 @@
 
 #include "row_loops.h"
 
-const emu_row_kernels emu_rows_neon = {deal, join, store};
+const emu_row_kernels emu_rows_neon = {deal, join, load_halves, store, store_scaled};
 #endif

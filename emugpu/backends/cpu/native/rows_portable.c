@@ -6,7 +6,7 @@
 extern const emu_row_kernels emu_rows_avx512, emu_rows_avx2, emu_rows_neon;
 
 const emu_row_kernels *emu_row_kernels_for(const char *isa) {
-    static const emu_row_kernels portable = {deal, join, store};
+    static const emu_row_kernels portable = {deal, join, load_halves, store, store_scaled};
 #ifdef __x86_64__
     if (!strncmp(isa, "avx512", 6)) return &emu_rows_avx512;
     if (!strcmp(isa, "avx2")) return &emu_rows_avx2;
