@@ -27,7 +27,7 @@ def _widens_f16(values: Any, dim: int, dtype: Any = None) -> bool:
 WHOLE_ON_CUDA: dict[Any, Callable[..., bool]] = {
     torch.ops.aten.softmax.int: _widens_f16,
     torch.ops.aten.log_softmax.int: _widens_f16,
-    torch.ops.aten.rms_norm.default: lambda *_: True,
+    torch.ops.aten.rms_norm.default: _reductions.has_rms_norm_kernel,
 }
 """Composite operators, and the calls of them for which CUDA has one kernel and the CPU several."""
 

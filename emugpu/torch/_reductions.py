@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from emugpu.backends.cpu import load_rows
 from emugpu.planning.aten.card import Card
@@ -95,19 +96,12 @@ def _norm(
     card: Card, outputs: Outputs, x: Any, order: Any = 2, dim: Any = None, *_: Any, **__: Any
 ) -> PlannedCall | None:
     order = 2 if order is None else order
-    if x.numel() == 0 or (abs(order) == math.inf and not x.dtype.is_complex):
+    only_picks = abs(order) == math.inf or outputs[0].numel() == x.numel()  # an absolute value
+    if x.numel() == 0 or (only_picks and not x.dtype.is_complex):
         return None
     if order not in _NORMS:
         raise NotEmulated("only the norms of order 1, 2 and infinity are known")
     return _reduce(_NORMS[order], card, outputs, x, dim)
-
-
-def _vector_norm(
-    card: Card, outputs: Outputs, x: Any, order: Any = 2, dim: Any = None, *_: Any, **__: Any
-) -> PlannedCall | None:
-    if outputs[0].numel() == x.numel() and not x.dtype.is_complex:
-        return None  # Every device takes the absolute value.
-    return _norm(card, outputs, x, order, dim)
 
 
 def _softmax(
@@ -135,6 +129,12 @@ def _layer_norm(
         given, len(row), _parameter(x, weight), _parameter(x, bias), eps, results
     )
     return _planned(card, plan)
+
+
+def has_rms_norm_kernel(x: Any, row: Any, weight: Any = None, eps: Any = None) -> bool:
+    """Whether CUDA runs one kernel. Otherwise it calls the same operators as the CPU."""
+    is_mixed = weight is not None and weight.dtype != x.dtype
+    return not is_mixed and (x.is_nested or suggest_memory_format(x) == torch.contiguous_format)
 
 
 def _rms_norm(
@@ -179,9 +179,8 @@ ADAPTERS: dict[str, Adapter] = {
     **dict.fromkeys(["mean", "mean.dim"], partial(_sum, "mean")),
     **dict.fromkeys(["var.correction", "var_mean.correction"], partial(_variance, "var")),
     **dict.fromkeys(["std.correction", "std_mean.correction"], partial(_variance, "std")),
-    **dict.fromkeys(["norm.Scalar", "norm.ScalarOpt_dim"], _norm),
-    **dict.fromkeys(["norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype"], _norm),
-    "linalg_vector_norm": _vector_norm,
+    **dict.fromkeys(["norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype"], _norm),
+    "linalg_vector_norm": _norm,
     **dict.fromkeys(["_softmax", "softmax.int"], partial(_softmax, False)),
     **dict.fromkeys(["_log_softmax", "log_softmax.int"], partial(_softmax, True)),
     "native_layer_norm": _layer_norm,

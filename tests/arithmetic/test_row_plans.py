@@ -7,8 +7,8 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-from conformance.float_modes import float_mode, in_each_mode
 from arithmetic.row_oracle import evaluate
+from conformance.float_modes import float_mode, in_each_mode
 from seeds import seeds
 
 from emugpu.backends.cpu import load_rows
@@ -137,7 +137,9 @@ def test_plans_with_reductions(rng, cpu_paths, seed):
         order = random_order(rng, kind, len(kept), math.prod(shape[-row_dims:]))
         per_row.append(random.rows.reduce(kind, registers[-1], order))
         if kind.startswith("welford"):
-            per_row += [random.rows.statistic(x, per_row[-1]) for x in ("count", "squared_deviations")]
+            per_row += [
+                random.rows.statistic(x, per_row[-1]) for x in ("count", "squared_deviations")
+            ]
     for register in [*per_row, random.mix(per_row)]:
         random.store(register, kept + (1,) * row_dims)
     result = random.rows.apply("sub", pick(rng, registers), pick(rng, per_row))

@@ -1,5 +1,5 @@
-from emugpu.backends.cpu.row_layout import Layout
 from emugpu.backends.cpu.row_code import Code
+from emugpu.backends.cpu.row_layout import Layout
 
 class RowProgram:
     def __init__(
