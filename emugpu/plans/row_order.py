@@ -9,13 +9,13 @@ WARP = 32
 
 
 class Join(NamedTuple):
-    """One level of a tree: `count` partial results, `stride` apart, are joined from left to right.
+    """One level of a tree: `parts` partial results, `stride` apart, are joined from left to right.
 
-    The partial results are read as an array [group][count][stride], and become [group][stride].
+    The partial results are read as an array [group][parts][stride], and become [group][stride].
     Empty ones fill up the last group.
     """
 
-    count: int
+    parts: int
     stride: int = 1
 
 

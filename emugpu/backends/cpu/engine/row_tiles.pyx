@@ -218,7 +218,8 @@ cdef void store_scaled(
     for line in range(tile.lines):
         words.x = x.words + line * x.pitch
         words.shift, words.scale = shift.words[line * shift.pitch], scale.words[line * scale.pitch]
-        words.weight, words.bias = weight.words + line * weight.pitch, bias.words + line * bias.pitch
+        words.weight = weight.words + line * weight.pitch
+        words.bias = bias.words + line * bias.pitch
         worker.row_kernels.store_scaled(&words, to.data + line * to.row, to.type)
 
 

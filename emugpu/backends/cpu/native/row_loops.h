@@ -21,8 +21,10 @@ INLINE void deal_vectors(const int kind, const int vectors, emu_word *to, ptrdif
         for (ptrdiff_t i = 0; i < run; i += 4) {
             vec four[4][4], reciprocals[4];
             UNROLL for (int w = 0; w < 4; w++) reciprocals[w] = 1.0f / (s[0].count + (w + 1.0f));
-            UNROLL for (int v = 0; v < vectors; v++)
-                vec_four_words(four[v], (const char *)(x + r * pitch + v * LANES * run + i), 4 * run);
+            UNROLL for (int v = 0; v < vectors; v++) {
+                const emu_word *first = x + r * pitch + v * LANES * run + i;
+                vec_four_words(four[v], (const char *)first, 4 * run);
+            }
             /* The vectors take turns, since each element waits for the one before it. */
             UNROLL for (int w = 0; w < 4; w++)
                 UNROLL for (int v = 0; v < vectors; v++)
