@@ -16,5 +16,7 @@
 - `stepper` offers the same operations one at a time, for checked mode.
 - `attention` runs attention plans, with the structures of `attention_records`. `attention_tiles`
   has the online softmax, `attention_products` its two products, and `attention_results` its end.
+- `row_engine` runs row plans, with the structures of `row_records`. `row_tiles` runs their steps
+  with the kernels of `row_steps`, and `row_reductions` their reductions.
 - `cache_keys` makes the keys of the cache of calls.
 """
