@@ -59,7 +59,8 @@ class Softmax(NamedTuple):
     warp_order: tuple[int, ...] = (0, 1, 2, 3)
 
 
-class Parts(NamedTuple):
+@dataclass(frozen=True)
+class Parts:
     """How the tiles are shared among work-groups, whose results a second kernel merges.
 
     "online" parts take the tiles in turn, and are merged in ascending order as tiles are. Parts
@@ -70,9 +71,6 @@ class Parts(NamedTuple):
     count: int = 1
     merge: Literal["online", "logsumexp"] = "online"
     merge_threads: int = 1
-
-
-_ONE_PART = Parts()
 
 
 class Finish(NamedTuple):
@@ -121,7 +119,7 @@ class AttentionPlan:
     evidence: Evidence
     backwards: bool = False
     accumulation: Literal["chain", "warps", "tiles"] = "chain"
-    parts: Parts = _ONE_PART
+    parts: Parts = Parts()
     varies: str | None = None
     hazards: tuple[Hazard, ...] = ()
     hidden_row_hazard: Hazard | None = None

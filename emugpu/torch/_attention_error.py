@@ -59,8 +59,9 @@ def _in_float64(
     by_head = *query.shape[:3], -1
     rows = (query.double() * problem.scale).reshape(*key.shape[:2], -1, problem.key_size)
     top = rows.new_full((*rows.shape[:3], 1), torch.finfo(torch.float64).min)
-    total, output = 0, 0
-    for first in range(0, min(problem.keys, problem.queries if problem.is_causal else 2**62), step):
+    total = output = torch.zeros_like(top)
+    visible = min(problem.keys, problem.queries) if problem.is_causal else problem.keys
+    for first in range(0, visible, step):
         keys = slice(first, min(first + step, problem.keys))
         scores = rows @ key[:, :, keys].double().mT
         if problem.is_causal:

@@ -35,7 +35,7 @@ def exponentials(scores: Any, is_emulated: bool) -> tuple[Any, Any]:
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode autograd is at work."""
     in_dual_level = torch.autograd.forward_ad._current_level >= 0
-    return in_dual_level or torch._C._are_functorch_transforms_active()
+    return bool(in_dual_level or torch._C._are_functorch_transforms_active())
 
 
 @lru_cache(maxsize=256)

@@ -30,7 +30,9 @@ def plan_attention(
         return None
     if backend == "cudnn":
         return cudnn_attention.plan(problem, card, race_seed)
-    return (flash_attention if backend == "flash" else efficient_attention).plan(problem, card)
+    if backend == "flash":
+        return flash_attention.plan(problem, card)
+    return efficient_attention.plan(problem, card)
 
 
 def _can_fuse(problem: Attention) -> bool:
