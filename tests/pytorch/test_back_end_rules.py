@@ -28,7 +28,9 @@ def test_fused_attention_and_its_gradients_ignore_cublass_switches(switch, dtype
         out, _ = on(
             "h100", lambda: F.scaled_dot_product_attention(query, key, value, enable_gqa=True)
         )
-        gradients, report = on("h100", lambda: torch.autograd.grad(out, (query, key, value), out))
+        with emugpu.torch.emulate("h100") as report:
+            gradients = torch.autograd.grad(out, (query, key, value), out)
+        assert {missed.op for missed in report.missed} <= {"_softmax_backward_data"}
         assert {layer.evidence.level for layer in report.layers} == {"assumed"}
         return out, *gradients
 
