@@ -140,7 +140,10 @@ def _runs_across(reductions: list[Reduce], rows: Dim, columns: Dim, length: int,
 def _tile_reductions(reductions: list[Reduce], rows: int, length: int, across: bool) -> Tiling:
     partials = max(each.order.partials for each in reductions)
     if across:
-        lanes = _even_share(rows, min(max(_BLOCK_WORDS // partials, 128), _MOST_LANES), 16)
+        most = min(max(_BLOCK_WORDS // partials, 128), _MOST_LANES)
+        if len(reductions) > 1:  # Whole rows may be kept between them.
+            most = min(most, max(_BLOCK_WORDS // length, 64))
+        lanes = _even_share(rows, most, 16)
         return Tiling(lanes, length, lanes, min(length, _TILE_WORDS // lanes))
     tile_rows = min(rows, max(1, _TILE_WORDS // length))
     # Several rows share the fixed cost of each join, if their partial results stay in L1.
