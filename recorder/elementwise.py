@@ -117,7 +117,11 @@ def _sums() -> Iterator[str]:
             f"{x}[:, :{width}].index_put((ints(s64, 9, 40),), {y}[:, :{width}], accumulate=True)"
             for width in (1, 8, 33)
         )
-        x, y, index = f"edges({t}).repeat(29, 1)", f"edges({t}, 1).repeat(1, 29)", "distinct(29, 29)"
+        x, y, index = (
+            f"edges({t}).repeat(29, 1)",
+            f"edges({t}, 1).repeat(1, 29)",
+            "distinct(29, 29)",
+        )
         yield f"{x}.index_add(0, {index}, {y})"
         yield f"{x}.scatter_add(0, {index}[:, None].expand(29, 29), {y})"
 

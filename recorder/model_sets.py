@@ -8,6 +8,7 @@ from typing import Any
 
 Case = dict[str, Any]
 
+_TIED = {"tie_word_embeddings": True, "bos_token_id": 1, "eos_token_id": 2}
 _SMALL = {"num_hidden_layers": 2, "vocab_size": 2048, "bos_token_id": 1, "eos_token_id": 2}
 
 
@@ -57,11 +58,10 @@ def _small() -> Iterator[Case]:
 
 def _full_size() -> Iterator[Case]:
     """The shapes of Llama 3.2 1B, of Granite 3.0 1B's experts, and of SmolLM2-135M."""
-    tied = {"tie_word_embeddings": True, "bos_token_id": 1, "eos_token_id": 2}
-    llama = _decoder(2048, 8192, 32, 8, num_hidden_layers=16, vocab_size=128256, **tied)
-    mixture = _decoder(1024, 512, 16, 8, num_hidden_layers=24, vocab_size=49152, **tied)
+    llama = _decoder(2048, 8192, 32, 8, num_hidden_layers=16, vocab_size=128256, **_TIED)
+    mixture = _decoder(1024, 512, 16, 8, num_hidden_layers=24, vocab_size=49152, **_TIED)
     mixture |= _experts(32, 8, "num_local_experts")
-    small = _decoder(576, 1536, 9, 3, num_hidden_layers=30, vocab_size=49152, **tied)
+    small = _decoder(576, 1536, 9, 3, num_hidden_layers=30, vocab_size=49152, **_TIED)
     for more in ({}, {"generate": 64}):
         yield _case("llama", llama, "bf16", "sdpa", 93, **more)
     yield _case("mixtral", mixture, "bf16", "sdpa", 57, experts="grouped_mm")
@@ -70,7 +70,17 @@ def _full_size() -> Iterator[Case]:
         yield _case("llama", small, type_, "sdpa", 300, generate=64)
 
 
+def _other_prompts() -> Iterator[Case]:
+    """The shapes of Llama 3.2 1B and of Qwen2.5 1.5B, with prompts of no round length."""
+    llama = _decoder(2048, 8192, 32, 8, num_hidden_layers=16, vocab_size=128256, **_TIED)
+    qwen = _decoder(1536, 8960, 12, 2, num_hidden_layers=28, vocab_size=151936, **_TIED)
+    for model, config, type_ in (("llama", llama, "bf16"), ("qwen2", qwen, "f16")):
+        yield _case(model, config, type_, "sdpa", 411)
+        yield _case(model, config, type_, "sdpa", 139, generate=64)
+
+
 SETS = {
     "small": lambda: [{"seed": seed} | case for seed, case in enumerate(_small(), 1000)],
     "full-size": lambda: [{"seed": seed} | case for seed, case in enumerate(_full_size(), 2000)],
+    "other-prompts": lambda: [{"seed": n} | case for n, case in enumerate(_other_prompts(), 3000)],
 }

@@ -5,10 +5,10 @@ A device file's plans for them count as measured, so the grid must never grow wi
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from emugpu.devices.survey_shape import Shape
+from emugpu.devices.survey_shape import Shape, cannot_be_split, dense_pitches
 
 MOST_ELEMENTS = 2**31 - 1
 GRID_TYPES = ("f32", "tf32", "f16", "bf16")
@@ -54,13 +54,34 @@ BLOCKS = (
 )
 
 
+PROMPT_TYPES, MOST_PROMPT_TOKENS = ("f16", "bf16"), 2048
+
+
+def prompt_block(tokens: int) -> Block:
+    """Linear layers for a prompt of any length up to `tokens`. One wrong order spoils a whole pass.
+
+    Only a long k can be split, and the other orders in `PROMPT_TYPES` follow from a rule.
+    """
+    long_k = tuple(width for width in MODEL_WIDTHS if width > 2560)
+    return Block("kk", (False, True), (1,), range(1, tokens + 1), long_k, OUTPUT_WIDTHS)
+
+
+def is_in_prompt_block(shape: Shape, tokens: int) -> bool:
+    fits = shape.type in PROMPT_TYPES and not cannot_be_split(shape, dense_pitches(shape))
+    return fits and _is_in(shape, (prompt_block(tokens),))
+
+
 def is_on_grid(shape: Shape) -> bool:
-    type_, layout, has_bias, batch, m, k, n = shape
-    if type_ not in GRID_TYPES or batch * max(m * k, k * n, m * n) > MOST_ELEMENTS:
+    return shape.type in GRID_TYPES and _is_in(shape, BLOCKS)
+
+
+def _is_in(shape: Shape, blocks: Iterable[Block]) -> bool:
+    _, layout, has_bias, batch, m, k, n = shape
+    if batch * max(m * k, k * n, m * n) > MOST_ELEMENTS:
         return False
     return any(
         (layout == each.layout and has_bias in each.has_bias and batch in each.batch)
         and (m == getattr(shape, each.m) if isinstance(each.m, str) else m in each.m)
         and (k in each.k and n in each.n)
-        for each in BLOCKS
+        for each in blocks
     )

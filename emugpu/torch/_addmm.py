@@ -33,7 +33,8 @@ class Addmm(NamedTuple):
 def on_cuda(runner: MatmulRunner, call: Addmm) -> Any:
     """cuBLASLt fuses a bias and an activation. Other calls run a GEMM onto a copy of the addend."""
     addend, left, right, dtype, alpha, beta, activation = call
-    if right.ndim == 1:  # gemv's scalars have the tensors' type
+    # The scalars have the tensors' type in gemv, and in the plain multiplication for an empty k.
+    if right.ndim == 1 or (right.ndim == 2 and not len(right)):
         alpha, beta = _scalars_in(call, dtype)
     may_fuse = beta == 1 and right.ndim == 2 and min(right.shape) > 1 and dtype == left.dtype
     may_fuse = may_fuse and (runner.target is None or runner.target.is_contiguous())

@@ -107,6 +107,8 @@ def _range_adapter(formula: Formula) -> Adapter:
     def adapt(card: Card, outputs: Any, *args: Any, out: Any) -> PlannedCall | None:
         is_whole = all(isinstance(each, int) and abs(each) <= 1 << 24 for each in args)
         is_exact = formula is arithmetic.arange and is_whole and out.itemsize >= 4
+        if formula is arithmetic.linspace and not out.is_floating_point():
+            raise NotEmulated(f"its arithmetic in {out.dtype} is not known")
         if is_exact or not is_rounded(out):
             return None
         positions = torch.arange(out.numel(), device="cpu").float().view(out.shape)

@@ -26,12 +26,15 @@ _WRAPPER_KEYS = [
     getattr(torch._C.DispatchKey, name)
     for name in ("Python", "FuncTorchBatched", "FuncTorchGradWrapper", "Functionalize", "Negative")
 ]
+_HAVE_TIES = ("kthvalue", "median", "nanmedian", "mode")
 _AUTOCAST = "a GPU's autocast converts more operators than the CPU's"
 _WRAPPED = "a tensor is a subclass, nested, sparse, or inside a torch.func transform"
 _OTHER_OUT = "out has another type or shape than a new result"
 _OUT_LAYOUT = "out has another layout than a new result, which can change the order of summation"
 
-Args, Kwargs, Kernel = tuple[Any, ...], dict[str, Any], Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Kernel = Callable[..., Any]
 
 
 class _KnownCall(NamedTuple):
@@ -167,6 +170,8 @@ def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | N
         return None
     if form.is_random:
         return "a GPU draws other random numbers"
+    if form.name in _HAVE_TIES and len(_tensors(result)) > 1:
+        return "a GPU may give the index of another of equal values"
     return "its arithmetic on a GPU is not known" if any(map(_is_float, tensors)) else None
 
 

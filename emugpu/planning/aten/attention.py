@@ -8,10 +8,13 @@ from emugpu.planning.aten import cudnn_attention, efficient_attention, flash_att
 from emugpu.planning.aten.card import Card
 from emugpu.plans.attention_plan import AttentionPlan
 from emugpu.problem.attention import Attention
+from emugpu.problem.dtypes import DType
+from emugpu.problem.strided import Strided
 
 PRIORITY = ("cudnn", "flash", "efficient", "math")
 """The back ends, in the order that PyTorch tries them unless it is given another."""
 
+_UNALIGNED = "an operand's rows are not 16-byte aligned, where a GPU gives other bits or fails"
 _FUSED = {"cudnn": cudnn_attention, "flash": flash_attention, "efficient": efficient_attention}
 
 
@@ -28,11 +31,21 @@ def plan_attention(
     """The back end's plan. It is None for "math", and if the matrix unit lacks the type."""
     if backend == "math":
         return None
+    if not all(map(_is_aligned, (problem.query, problem.key, problem.value))):
+        card = card._replace(evidence=card.evidence.weakened("assumed", _UNALIGNED))
     if backend == "cudnn":
         return cudnn_attention.plan(problem, card, race_seed)
     if backend == "flash":
         return flash_attention.plan(problem, card)
     return efficient_attention.plan(problem, card)
+
+
+def _is_aligned(operand: Strided) -> bool:
+    """Whether each row starts on 16 bytes. PyTorch copies rows of other lengths, or declines."""
+    elements = 16 // DType(operand.type).itemsize
+    strides = (x for x, size in zip(operand.strides[:3], operand.shape, strict=False) if size > 1)
+    is_copied = operand.shape[-1] % elements != 0
+    return is_copied or not any(x % elements for x in (operand.offset, *strides))
 
 
 def _can_fuse(problem: Attention) -> bool:

@@ -17,9 +17,11 @@ from emugpu.devices.survey_grid import (
     MODEL_WIDTHS,
     MOST_ELEMENTS,
     OUTPUT_WIDTHS,
+    PROMPT_TYPES,
     Block,
+    prompt_block,
 )
-from emugpu.devices.survey_shape import LAYOUTS, TYPES, Shape
+from emugpu.devices.survey_shape import LAYOUTS, TYPES, Shape, cannot_be_split, dense_pitches
 
 _HELD_OUT = 40  # one random shape in so many only tests the trees
 _FP8, _DRAWN_AT_ONCE = TYPES.index("f8_e4m3"), 2**19
@@ -64,6 +66,33 @@ def surveyed_shapes(
         cell = cell * 32 + key
     order = order[np.lexsort(((cell[order] + 1) * is_drawn[order], form[order]))]
     return Shapes(table[order], is_held_out[order])
+
+
+def with_prompts(shapes: Shapes, types: Collection[str], tokens: int) -> Shapes:
+    """The shapes, and then the rest of the prompts' block, of which none is held out."""
+    table, is_held_out = shapes.table, shapes.is_held_out.copy()
+    parts = [table]
+    for type_ in (each for each in PROMPT_TYPES if each in types and tokens):
+        block = _block(type_, prompt_block(tokens))
+        has_bias, *sizes = block[:, 2:].T.astype(np.int64)
+        shape = Shape(type_, "kk", has_bias > 0, *sizes)
+        may_split = ~cannot_be_split(shape, dense_pitches(shape))
+        block = block[may_split & (_elements(block) <= MOST_ELEMENTS)]
+        is_alike = (table[:, :2] == block[0, :2]).all(axis=1) & (table[:, 3] == 1)
+        alike = np.flatnonzero(is_alike)
+        keys, known = _linear_keys(block), _linear_keys(table[alike])
+        is_held_out[alike[np.isin(known, keys)]] = False
+        order = np.argsort(keys)
+        parts.append(block[order[~np.isin(keys[order], known)]])
+    table = np.concatenate(parts)
+    return Shapes(table, np.pad(is_held_out, (0, len(table) - len(is_held_out))))
+
+
+def _linear_keys(table: np.ndarray) -> np.ndarray:
+    """A number for each shape that is not batched, by its bias, k, n and m."""
+    has_bias, _, m, k, n = table[:, 2:].T.astype(np.int64)
+    k, n, m = (np.minimum(size, 2**20 - 1) for size in (k, n, m))
+    return np.asarray(has_bias << 60 | k << 40 | n << 20 | m)
 
 
 def _elements(table: np.ndarray) -> np.ndarray:

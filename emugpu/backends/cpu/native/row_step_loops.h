@@ -78,6 +78,7 @@ KERNEL void run_step(int step, emu_word *out, const emu_word *a, const emu_word 
                      const emu_word *c, int broadcast, ptrdiff_t count, const emu_mufu *mufu) {
     if (count <= 0) return;
     const int operands = emu_row_step_operands[step];
+    if (operands > 3) __builtin_unreachable();
     const ptrdiff_t whole = count / LANES * LANES, rest = count - whole;
     step_operands from = {{a, b, c}, {LANES, LANES, LANES}};
     emu_word padded[3][LANES], last[LANES];
