@@ -1,6 +1,7 @@
-"""Record the hashes of whole models' logits, with seeded weights, on a GPU.
+"""Record the hashes of whole models' logits, with seeded weights, on a GPU, or check them.
 
-python -m recorder.models FILE.jsonl SET [--processes N]
+python -m recorder.models record FILE.jsonl SET [--processes N]
+python -m recorder.models check FILE.jsonl DEVICE
 
 `logits` has a hash for the prompt and for each later token. `modules` has one of each module's
 first output in the first passes, which shows where a difference begins.
@@ -11,6 +12,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import json
+import lzma
 import multiprocessing
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -117,15 +119,39 @@ def record(case: Case) -> Case:
     return case | {"given": given, "repeats": found == again} | found
 
 
+def first_difference(case: Case, device: str, model: Any, inputs: Any) -> str | None:
+    """Where the emulated run first differs from the recorded one, if it does."""
+    import emugpu  # recording needs none
+
+    with emugpu.torch.emulate(device, compare=False, strict=True):
+        found = run(case, model, inputs)
+    for number, (ours, theirs) in enumerate(zip(found["modules"], case["modules"], strict=False)):
+        for name in ours:
+            if theirs.get(name, ours[name]) != ours[name]:
+                return f"{name} in pass {number}"
+    return next((x for x in ("logits", "generated") if found.get(x) != case.get(x)), None)
+
+
+def read_cases(path: Path) -> list[Case]:
+    with (lzma.open if path.suffix == ".xz" else open)(path) as file:
+        return [json.loads(line) for line in file]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=("record", "check"))
     parser.add_argument("file", type=Path)
-    parser.add_argument("set", choices=SETS)
+    parser.add_argument("name", help=f"a device to check, or a set to record: {', '.join(SETS)}")
     parser.add_argument("--processes", type=int, default=4)
     given = parser.parse_args()
+    if given.action == "check":
+        for case in read_cases(given.file):
+            difference = first_difference(case, given.name, *build(case))
+            print(case["seed"], case["model"], difference or "equal", flush=True)
+        return
     pool = multiprocessing.get_context("spawn").Pool(given.processes, torch.set_num_threads, (2,))
     with pool, given.file.open("w") as file:
-        for line in pool.imap(record, SETS[given.set]()):
+        for line in pool.imap(record, SETS[given.name]()):
             print(json.dumps(line), file=file, flush=True)
 
 

@@ -101,6 +101,11 @@ class Device:
     def architecture(self) -> Architecture:
         return architectures()[self.arch]
 
+    @property
+    def subslices(self) -> int:
+        """The Xe cores, or NVIDIA's multiprocessors."""
+        return max(1, self.eu_count // self.architecture.eus_per_subslice)
+
     @cached_property
     def _hash(self) -> int:
         # The cached hash is pickled too, so it leaves out strings: theirs differ between processes.

@@ -62,8 +62,7 @@ def _arithmetic_seconds(plan: AttentionPlan, costs: _Costs) -> float:
     if problem.queries == 1 and plan.kernel != "cudnn-short":  # heads that share keys are rows
         groups = problem.key_heads * ceil_div(problem.group, rows)
 
-    architecture = device.architecture
-    multiprocessors = max(1, device.eu_count // architecture.eus_per_subslice)
+    architecture, multiprocessors = device.architecture, device.subslices
     longest = min(problem.keys, problem.queries) if problem.is_causal else problem.keys
     average = problem.visible_pairs / problem.queries
     keys = max(

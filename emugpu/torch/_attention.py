@@ -10,13 +10,13 @@ from torch._prims_common import is_expandable_to
 from torch.nn.attention import SDPBackend
 
 from emugpu.float_mode import in_default_float_mode
-from emugpu.planning.aten.attention import PRIORITY
+from emugpu.planning.aten.attention import INITIAL_PRIORITY, default_priority
+from emugpu.planning.aten.card import Card
 from emugpu.torch._attention_fused import fused_attention, planned_call
 from emugpu.torch._attention_softmax import is_transformed
 from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._attention_unfused import unfused_attention
-from emugpu.torch._calls import strided
-from emugpu.torch._operators import FLOATS
+from emugpu.torch._calls import FLOATS, strided
 from emugpu.torch._products import MatmulRunner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -26,7 +26,6 @@ _NAMES = {
     int(SDPBackend.EFFICIENT_ATTENTION): "efficient",
     int(SDPBackend.MATH): "math",
 }
-_UNTOUCHED_PRIORITY = ("flash", "efficient", "math", "cudnn")  # until CUDA's first call
 
 
 @in_default_float_mode
@@ -50,7 +49,7 @@ def attention(
     if runner.card is not None:
         # Without `enable_gqa`, one head of keys is broadcast, which only the math back end does.
         can_fuse = enable_gqa or query.shape[:-2] == key.shape[:-2]
-        backends = _enabled_backends(attn_mask, can_fuse)
+        backends = _enabled_backends(runner.card, attn_mask, can_fuse)
         layouts = (None if x is None else strided(x) for x in operands)
         backend, call = planned_call(
             runner.card, backends, runner.race_seed, *layouts, scale, is_causal
@@ -64,7 +63,7 @@ def attention(
     return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
 
 
-def _enabled_backends(mask: Any, can_fuse: bool) -> tuple[str, ...]:
+def _enabled_backends(card: Card, mask: Any, can_fuse: bool) -> tuple[str, ...]:
     """The back ends that `sdpa_kernel` and the other switches allow, in their order of priority."""
     cuda = torch.backends.cuda
     suits_cudnn = mask is None or not mask.requires_grad
@@ -76,7 +75,8 @@ def _enabled_backends(mask: Any, can_fuse: bool) -> tuple[str, ...]:
         "math": cuda.math_sdp_enabled(),
     }
     order = tuple(filter(None, map(_NAMES.get, torch._C._get_sdp_priority_order())))
-    return tuple(filter(is_enabled.get, PRIORITY if order == _UNTOUCHED_PRIORITY else order))
+    order = default_priority(card) if order == INITIAL_PRIORITY else order
+    return tuple(filter(is_enabled.get, order))
 
 
 def _math(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._attention_unfused import masked_scores
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import not_emulated
+
+_NAN = "the result has NaNs, and how far they spread on a GPU was not recorded"
 
 
 class FusedCall(NamedTuple):
@@ -60,6 +63,8 @@ def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
         addresses = [0 if x is None else x.data_ptr() for x in (*operands, result)]
         if call.stored.run(*addresses) and plan.hidden_row_hazard:
             hazards += (plan.hidden_row_hazard,)
+        if result.isnan().any():
+            plan = replace(plan, evidence=plan.evidence.weakened("assumed", _NAN))
         if runner.compares:
             with not_emulated():
                 error = attention_error(plan.problem, result, *operands)

@@ -12,11 +12,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from emugpu.plans.evidence import Evidence
 from emugpu.problem.foreign import torch_type
 from emugpu.problem.strided import OFFSET_PERIOD, Strided
 
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+INPUT_TYPES = ("f32", "f16", "bf16", "f64", "s64", "s32", "s16", "s8", "u8", "bool")
 _OTHER_TYPES = {torch.bool: "bool", torch.int16: "s16", torch.int64: "s64", torch.float64: "f64"}
 
 
@@ -45,3 +48,7 @@ def strided(tensor: Any) -> Strided:
         raise NotEmulated(f"{tensor.dtype} is not supported")
     offset = tensor.storage_offset() % OFFSET_PERIOD
     return Strided(type_, tuple(tensor.shape), tensor.stride(), offset)
+
+
+def tensors_in(*values: Any) -> list[Any]:
+    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]

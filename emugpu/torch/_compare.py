@@ -20,13 +20,13 @@ from emugpu.devices.files import DeviceLike, as_device
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.dtypes import as_dtype
+from emugpu.torch._calls import FLOATS
 from emugpu.torch._conversion import converted_input, converted_model
 from emugpu.torch._drift import Drift, ModuleDrift
 from emugpu.torch._emulate import emulate, unfused_layers
 from emugpu.torch._float64_error import MaxError, error_between
 from emugpu.torch._golden import GoldenComparison, GoldenLike, compare_with_golden
 from emugpu.torch._layers import Hook, ModuleCall, hooked, named_modules
-from emugpu.torch._operators import FLOATS
 
 
 @overload
@@ -48,7 +48,7 @@ def compare(
 ) -> Drift | GoldenComparison:
     """Run `model(*inputs, **keywords)` on `device`, and return each module's error against f32.
 
-    Neither the model nor the inputs are changed.
+    Without `golden`, it runs copies, so neither the model nor the inputs are changed.
 
     Args:
         dtype: Convert a copy of the model, and the float inputs, to this type first. A transformers
@@ -57,7 +57,7 @@ def compare(
             an f32 copy of `model`, with quantized weights dequantized.
         against: Compare with the same model on this other device, in place of f32 on the CPU.
         golden: What `record` gave on a GPU, or its file. The result then names the first module
-            whose bits differ. `model` may be a method such as `model.generate`, and is not copied.
+            whose bits differ. `model` may be a method such as `model.generate`.
         options: Further keywords for `emulate`, such as `{"fpmath": "tf32"}`.
     """
     if golden is not None:

@@ -13,25 +13,23 @@ from emugpu.planning.aten import activations, arithmetic
 from emugpu.planning.aten.card import Card
 from emugpu.planning.aten.elementwise import POSITION, Formula, plan_elementwise, step
 from emugpu.problem.strided import Strided
-from emugpu.torch._calls import Adapter, NotEmulated, PlannedCall, strided
+from emugpu.torch._calls import FLOATS, INPUT_TYPES, Adapter, NotEmulated, PlannedCall, strided
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_INPUT_TYPES = ("f32", "f16", "bf16", "f64", "s64", "s32", "s16", "s8", "u8", "bool")
-_FUNCTIONS = "cos erf exp exp2 expm1 log log1p log2 rsqrt sigmoid silu sin tanh"
+_FUNCTIONS = "cos erf exp exp2 expm1 log log1p log2 rsqrt sigmoid silu sin sqrt tanh"
 
 
 def is_rounded(result: Any) -> bool:
     """Whether the result holds floats. Those of a type that no plan takes are refused."""
     if not result.numel() or not (result.is_floating_point() or result.is_complex()):
         return False
-    if result.dtype not in _FLOATS:
+    if result.dtype not in FLOATS:
         raise NotEmulated(f"its arithmetic in {result.dtype} is not known")
     return True
 
 
 def _operand(value: Any) -> Any:
     operand = strided(value) if isinstance(value, torch.Tensor) else value
-    if isinstance(operand, Strided) and operand.type not in _INPUT_TYPES:
+    if isinstance(operand, Strided) and operand.type not in INPUT_TYPES:
         raise NotEmulated(f"{value.dtype} is not supported")
     if isinstance(operand, complex):
         raise NotEmulated("complex numbers are not supported")
@@ -109,6 +107,8 @@ def _range_adapter(formula: Formula) -> Adapter:
         is_exact = formula is arithmetic.arange and is_whole and out.itemsize >= 4
         if formula is arithmetic.linspace and not out.is_floating_point():
             raise NotEmulated(f"its arithmetic in {out.dtype} is not known")
+        if formula is arithmetic.linspace and out.numel() > 1 << 24:
+            raise NotEmulated("it has more than 2**24 steps")
         if is_exact or not is_rounded(out):
             return None
         positions = torch.arange(out.numel(), device="cpu").float().view(out.shape)
@@ -124,8 +124,17 @@ _IEEE_FORMULAS: dict[str, Formula] = {
     "sub.Tensor": arithmetic.sub,
     "rsub.Tensor": arithmetic.rsub,
     "mul.Tensor": arithmetic.mul,
-    "sqrt": partial(step, "sqrt"),
     "reciprocal": partial(step, "reciprocal"),
+}
+_FORMULAS: dict[str, Formula] = {
+    **{name: partial(step, name) for name in _FUNCTIONS.split()},
+    "addcmul": arithmetic.addcmul,
+    "addcdiv": arithmetic.addcdiv,
+    "lerp.Scalar": arithmetic.lerp,
+    "lerp.Tensor": arithmetic.lerp,
+    "pow.Tensor_Tensor": partial(step, "pow"),
+    "pow.Tensor_Scalar": arithmetic.power_by_number,
+    "pow.Scalar": arithmetic.power_of_number,
     "maximum": partial(step, "maximum"),
     "minimum": partial(step, "minimum"),
     "fmax": partial(step, "max"),
@@ -141,16 +150,6 @@ _IEEE_FORMULAS: dict[str, Formula] = {
     "threshold": activations.threshold,
     "leaky_relu": activations.leaky_relu,
     "_prelu_kernel": activations.leaky_relu,
-}
-_FORMULAS: dict[str, Formula] = {
-    **{name: partial(step, name) for name in _FUNCTIONS.split()},
-    "addcmul": arithmetic.addcmul,
-    "addcdiv": arithmetic.addcdiv,
-    "lerp.Scalar": arithmetic.lerp,
-    "lerp.Tensor": arithmetic.lerp,
-    "pow.Tensor_Tensor": partial(step, "pow"),
-    "pow.Tensor_Scalar": arithmetic.power_by_number,
-    "pow.Scalar": arithmetic.power_of_number,
     "elu": activations.elu,
     "gelu": activations.gelu,
     "hardsigmoid": activations.hardsigmoid,

@@ -5,15 +5,13 @@ A name covers all its overloads, and its in-place form.
 
 from __future__ import annotations
 
-from typing import Any
-
 _STORAGE = """
     _efficientzerotensor _local_scalar_dense _reshape_alias as_strided empty empty_strided from_file
     is_set_to resize set unfold view view_as_complex view_as_real _assert_async _make_dep_token
     _functional_assert_async _fused_sdp_choice
 """
 _COPIES = """
-    _stack cat channel_shuffle complex conj_physical eye fill flip gather im2col index index_copy
+    _stack cat channel_shuffle complex conj_physical eye fill flip gather im2col index
     index_fill index_select masked_fill masked_scatter masked_select narrow_copy pixel_shuffle
     pixel_unshuffle native_channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d
     repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll take tril triu
@@ -35,7 +33,6 @@ _NAMES = frozenset(f"{_STORAGE} {_COPIES} {_COMPARISONS} {_INTEGERS} {_UNROUNDED
 _OVERLOADS = frozenset(
     (
         *("round", "round_", "round.out"),
-        *("scatter.src", "scatter_.src", "scatter.src_out"),
         *("scatter.value", "scatter_.value", "scatter.value_out"),
     )
 )
@@ -45,8 +42,3 @@ def is_exact_anywhere(overload: str) -> bool:
     """`overload` is a name such as "eq.Tensor", without its namespace."""
     name = overload.partition(".")[0]
     return overload in _OVERLOADS or name in _NAMES or name.removesuffix("_") in _NAMES
-
-
-def only_copies(overload: str, args: tuple[Any, ...]) -> bool:
-    """Whether the call is an indexed assignment that does not accumulate."""
-    return overload in ("_index_put_impl_", "put_") and not any(args[3:4])

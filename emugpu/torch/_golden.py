@@ -121,13 +121,15 @@ def _recorded_buffers(module: Any, golden: Golden) -> Iterator[list[str]]:
             if len(recorded) != buffer.numel() or torch.equal(recorded, buffer.flatten()):
                 continue
             if torch.allclose(recorded, buffer.flatten(), rtol=_HOST_TOLERANCE, atol=0):
-                ours.append((buffer, buffer.data))
-                buffer.data = recorded.view(buffer.shape)
+                path, _, attribute = name.rpartition(".")
+                buffers = module.get_submodule(path)._buffers
+                ours.append((buffers, attribute, buffer))
+                buffers[attribute] = recorded.view(buffer.shape)
                 notes.append(f"this CPU rounds the buffer {name} otherwise; the record's was used")
         yield notes
     finally:
-        for buffer, values in ours:
-            buffer.data = values
+        for buffers, attribute, buffer in ours:
+            buffers[attribute] = buffer
 
 
 def _given_difference(golden: Golden, module: Any, inputs: str) -> list[str]:

@@ -65,14 +65,15 @@ def _scatter_adapter(planner: Callable[..., ScatterPlan]) -> Adapter:
     return adapt
 
 
-def _index_put(
-    card: Card, outputs: Any, x: Any, indices: Any, values: Any, accumulate: bool = False, *_: Any
-) -> None:
-    """An element that gains one term is rounded once, on a CPU too."""
-    if accumulate and x.numel() and (x.is_floating_point() or x.is_complex()):
-        terms = x.new_zeros(x.shape, dtype=torch.int32)
-        torch.ops.aten.index_put_(terms, indices, terms.new_ones(()), True)
-        if terms.max() > 1:
+def _index_put(card: Card, outputs: Any, x: Any, indices: Any, *_: Any) -> None:
+    """It accumulates. An element that gains one term is rounded once, on a CPU too."""
+    if x.numel() and (x.is_floating_point() or x.is_complex()):
+        # Give each term a number, and see whether it is still there after all are written.
+        scratch = x.new_empty(x.shape, dtype=torch.int64)
+        shape = torch.ops.aten.index(scratch, indices).shape
+        numbers = torch.arange(shape.numel(), device="cpu").view(shape)
+        torch.ops.aten.index_put_(scratch, indices, numbers)
+        if not torch.equal(torch.ops.aten.index(scratch, indices), numbers):
             raise NotEmulated("an index repeats, and the GPU's order for that is not known")
 
 

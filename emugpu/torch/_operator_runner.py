@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.card import Card
+from emugpu.plans.evidence import Evidence
 from emugpu.problem.strided import OFFSET_PERIOD
-from emugpu.torch._calls import NotEmulated, PlannedCall
+from emugpu.torch._calls import NotEmulated, PlannedCall, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
-from emugpu.torch._exact_operators import only_copies
+from emugpu.torch._indexed_writes import COLLISION, has_collision, is_indexed_write
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import GRADIENTS
 from emugpu.torch._thread_dispatch import pytorch_kernel
@@ -28,7 +28,7 @@ _WRAPPER_KEYS = [
 ]
 _HAVE_TIES = ("kthvalue", "median", "nanmedian", "mode")
 _AUTOCAST = "a GPU's autocast converts more operators than the CPU's"
-_WRAPPED = "a tensor is a subclass, nested, sparse, or inside a torch.func transform"
+_WRAPPED = "it ran under a dispatch mode or torch.func, or on a subclass or a nested tensor"
 _OTHER_OUT = "out has another type or shape than a new result"
 _OUT_LAYOUT = "out has another layout than a new result, which can change the order of summation"
 
@@ -65,6 +65,11 @@ class OperatorRunner:
 
     def run(self, keys: Any, op: Any, args: Args, kwargs: Kwargs) -> Any:
         form, kernel = form_of(op), partial(pytorch_kernel, keys, op)
+        if is_indexed_write(form.overload, args):
+            result = kernel(*args, **kwargs)
+            if has_collision(form.overload, args, result):
+                self._report_emulated(form, args, self._card.evidence, COLLISION)
+            return result
         if form.adapter is None:
             result = kernel(*args, **kwargs)
             outcome = _Outcome(result, None, _why_unknown(form, args, kwargs, result))
@@ -77,9 +82,9 @@ class OperatorRunner:
     def run_composite(self, op: Any, kernel: Kernel, args: Args, kwargs: Kwargs) -> Any:
         """Emulate a composite operator whole. Its `kernel` also records the autograd graph."""
         form = form_of(op)
-        if any(map(_is_wrapper, _tensors(args))):
+        if torch._C._len_torch_dispatch_stack() or any(map(_is_wrapper, tensors_in(args))):
             return self._reported(form, args, _Outcome(kernel(*args, **kwargs), None, _WRAPPED))
-        needs_graph = any(x.requires_grad for x in _tensors(args)) and torch.is_grad_enabled()
+        needs_graph = any(x.requires_grad for x in tensors_in(args)) and torch.is_grad_enabled()
         needs_graph |= torch.autograd.forward_ad._current_level >= 0
         return self._reported(form, args, self._compute(form, kernel, args, kwargs, needs_graph))
 
@@ -109,7 +114,7 @@ class OperatorRunner:
         self, form: Form, signature: tuple[Any, ...], outputs: Args, args: Args, kwargs: Kwargs
     ) -> _KnownCall:
         assert form.adapter is not None
-        tensors = _tensors(args, outputs)
+        tensors = tensors_in(args, outputs)
         if any(x.is_meta for x in tensors):
             return _KnownCall(None, ())
         if elsewhere := [x.device for x in tensors if not x.is_cpu]:
@@ -134,7 +139,7 @@ class OperatorRunner:
         except (RuntimeError, IndexError, ValueError):  # this form has the error too, or takes more
             ours = _Outcome((), None, _OTHER_OUT)
         result = kernel(*args, **kwargs)
-        targets, outputs, planned = _tensors(result), _tensors(ours.result), ours.planned
+        targets, outputs, planned = tensors_in(result), tensors_in(ours.result), ours.planned
         is_pointwise = torch.Tag.pointwise in op.tags
         for target, output in zip(targets, outputs, strict=False):
             if target.shape != output.shape or not (is_pointwise or target.dtype == output.dtype):
@@ -151,26 +156,30 @@ class OperatorRunner:
         if reason is not None:
             self._runner.miss(form.name, args, reason)
         elif planned is not None:
-            evidence = planned.evidence
-            if torch.is_autocast_enabled("cpu"):
-                evidence = evidence.weakened("assumed", _AUTOCAST)
-            layer, is_backward = self._runner.layers.current(args)
-            if is_backward:
-                evidence = evidence.weakened("assumed", GRADIENTS)
-            self._runner.report._add_operator(layer, form.name, evidence, planned.varies)
+            self._report_emulated(form, args, planned.evidence, planned.varies)
         return result
+
+    def _report_emulated(
+        self, form: Form, args: Args, evidence: Evidence, varies: str | None
+    ) -> None:
+        if torch.is_autocast_enabled("cpu"):
+            evidence = evidence.weakened("assumed", _AUTOCAST)
+        layer, is_backward = self._runner.layers.current(args)
+        if is_backward:
+            evidence = evidence.weakened("assumed", GRADIENTS)
+        self._runner.report._add_operator(layer, form.name, evidence, varies)
 
 
 def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | None:
     """Why a call without an adapter is missed, or None if it rounds nothing."""
-    tensors = _tensors(args, kwargs, result)
-    if only_copies(form.overload, args) or not any(x.numel() for x in tensors):
+    tensors = tensors_in(args, kwargs, result)
+    if not any(x.numel() for x in tensors):
         return None
     if any(x.is_meta for x in tensors):
         return None
     if form.is_random:
         return "a GPU draws other random numbers"
-    if form.name in _HAVE_TIES and len(_tensors(result)) > 1:
+    if form.name in _HAVE_TIES and len(tensors_in(result)) > 1:
         return "a GPU may give the index of another of equal values"
     return "its arithmetic on a GPU is not known" if any(map(_is_float, tensors)) else None
 
@@ -184,15 +193,11 @@ def _signature(form: Form, args: Args, kwargs: Kwargs) -> tuple[tuple[Any, ...],
             offset = x.storage_offset() % OFFSET_PERIOD
             signature.append((x.dtype, x.shape, x.stride(), offset, x.is_cpu))
             tensors.append(x)
-        else:
+        elif not form.is_mutable:  # such a form is planned for each call
             signature.append(repr(x))
     if kwargs and not form.is_mutable:
         signature.append(repr(kwargs))
     return tuple(signature), tensors
-
-
-def _tensors(*values: Any) -> list[Any]:
-    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
 
 
 def _is_wrapper(tensor: Any) -> bool:

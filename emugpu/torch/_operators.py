@@ -16,11 +16,9 @@ from torch._prims_common.wrappers import _maybe_resize_out
 
 from emugpu.planning.cublas import aten
 from emugpu.torch import _addmm
-from emugpu.torch._calls import NotEmulated
+from emugpu.torch._calls import FLOATS, NotEmulated
 from emugpu.torch._products import MatmulRunner, product_shape
 from emugpu.torch._switches import prefers_cublaslt_grouped_gemm
-
-FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class NoProduct(Exception):

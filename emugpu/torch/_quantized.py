@@ -16,8 +16,8 @@ from emugpu.problem.foreign import is_fp4_pairs
 from emugpu.problem.groups import Grouped
 from emugpu.problem.post_ops import Binary, Eltwise
 from emugpu.torch import _int4
-from emugpu.torch._calls import NotEmulated
-from emugpu.torch._operators import FLOATS, require_floats, require_ranks, unsupported
+from emugpu.torch._calls import FLOATS, NotEmulated
+from emugpu.torch._operators import require_floats, require_ranks, unsupported
 from emugpu.torch._products import MatmulRunner, operand
 
 _SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from emugpu.errors import InvalidProblem
 from emugpu.formats.golden import Golden
-from emugpu.torch._layers import ModuleCall, hooked
+from emugpu.torch._calls import tensors_in
+from emugpu.torch._layers import ModuleCall, hooked, named_modules
 
 _LARGEST_STORED_BUFFER = 1024
 
@@ -42,7 +42,7 @@ def record(model: Any, /, *inputs: Any, **keywords: Any) -> Golden:
     for each in sorted(calls, key=lambda each: each.call[1]):
         modules[each.call[0]].append(f"{each.input}:{each.output}")
     joined = {name: " ".join(hashes) for name, hashes in modules.items()}
-    gpu = _gpu_name([*module.parameters(), *_tensors((inputs, keywords))])
+    gpu = _gpu_name([*module.parameters(), *tensors_in(inputs, keywords)])
     return Golden(gpu, settings(), given, result, weights, buffers, joined)
 
 
@@ -51,6 +51,8 @@ def module_of(model: Any) -> Any:
     if not isinstance(module, torch.nn.Module):
         kind = type(model).__name__
         raise InvalidProblem(f"model is a {kind}; expected a torch.nn.Module, or a method of one")
+    if any(isinstance(x, torch.jit.ScriptModule) for _, x in named_modules(module, "")):
+        raise InvalidProblem("TorchScript modules cannot be watched; give the original model")
     return module
 
 
@@ -64,20 +66,22 @@ def hashed_run(
 
     def before(call: ModuleCall, arguments: Any) -> None:
         caller = running[-1].call if running else None
-        running.append(HashedCall(call, caller, digest(_tensors(arguments)[:1]), "", len(finished)))
+        running.append(
+            HashedCall(call, caller, digest(tensors_in(arguments)[:1]), "", len(finished))
+        )
 
     def after(_: ModuleCall, result: Any) -> None:
-        finished.append(running.pop()._replace(output=digest(_tensors(result))))
+        finished.append(running.pop()._replace(output=digest(tensors_in(result))))
 
     with torch.no_grad(), hooked(module, type(module).__name__, before, after):
-        tensors = _tensors(model(*inputs, **keywords))
+        tensors = tensors_in(model(*inputs, **keywords))
     if not tensors:
         raise InvalidProblem("the model returned no tensor, alone or in a tuple, list or dict")
     return finished, digest(tensors)
 
 
 def inputs_digest(inputs: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    return digest(_tensors((inputs, sorted(keywords.items()))))
+    return digest(tensors_in(inputs, sorted(keywords.items())))
 
 
 def weight_digests(module: Any) -> dict[str, str]:
@@ -139,10 +143,6 @@ def _dense_parts(tensor: Any) -> Iterator[Any]:
             yield from _dense_parts(getattr(tensor, name))
     else:
         yield tensor.int_repr() if tensor.is_quantized else tensor.to_dense()
-
-
-def _tensors(values: Any) -> list[Any]:
-    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
 
 
 def _gpu_name(tensors: list[Any]) -> str:

@@ -18,9 +18,8 @@ from emugpu.planning.aten.reduce_kernel import Operator, plan_reduction
 from emugpu.planning.aten.softmax import plan_softmax
 from emugpu.plans.row_plan import RowPlan
 from emugpu.problem.strided import Strided
-from emugpu.torch._calls import Adapter, NotEmulated, PlannedCall, strided
+from emugpu.torch._calls import FLOATS, Adapter, NotEmulated, PlannedCall, strided
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _LARGEST_INDEX = 2**31 - 1
 _NO_REDUCTION, _MEAN = 0, 1
 _NORMS: dict[float, Operator] = {1: "norm1", 2: "norm2"}
@@ -29,7 +28,7 @@ Outputs = Sequence[Any]
 
 
 def _layout(tensor: Any) -> Strided:
-    if tensor.dtype not in _FLOATS:
+    if tensor.dtype not in FLOATS:
         raise NotEmulated(f"{tensor.dtype} is not supported")
     if tensor.numel() > _LARGEST_INDEX:
         raise NotEmulated("tensors of 2**31 elements or more are not supported")
@@ -53,7 +52,7 @@ def _reduce(
         return None
     results = [_layout(each) for each in outputs]
     # CUDA reads 16-bit inputs for an f32 result as they are, and converts any other type first.
-    converts = x.dtype != dtype and not (x.dtype in _FLOATS and dtype == torch.float32)
+    converts = x.dtype != dtype and not (x.dtype in FLOATS and dtype == torch.float32)
     if x.dtype.is_complex:
         raise NotEmulated(f"{x.dtype} is not supported")
     given = _layout(torch.empty_like(x, dtype=dtype, device="meta") if converts else x)

@@ -60,7 +60,8 @@ def _verdict(report: Report) -> str:
 
 def doubts_in(report: Report, module: str | None) -> list[str]:
     """Why the bits of a module's own operators may not be the GPU's."""
-    entries: list[Any] = [x for x in (*report.layers, *report.operators) if x.name == module]
+    emulated: list[Any] = [*report.layers, *report.operators]
+    entries = [x for x in emulated if x.name == module]
     doubts = [f"{x.op} was not emulated: {x.reason}" for x in report.missed if x.name == module]
     doubts += [f"{x.op} varies on the GPU: {x.varies}" for x in entries if x.varies]
     doubts += [f"{x.op} is {x.evidence.level}: {y}" for x in entries for y in x.evidence.notes]

@@ -8,13 +8,11 @@ from emugpu.backends.cpu.engine.line_sorts import SortProgram
 from emugpu.planning.aten.card import Card
 from emugpu.planning.aten.sort import plan_sort, plan_topk
 from emugpu.plans.line_plans import SortPlan
-from emugpu.torch._calls import Adapter, NotEmulated, PlannedCall, strided
-
-_TYPES = ("f32", "f16", "bf16", "f64", "s64", "s32", "s16", "s8", "u8", "bool")
+from emugpu.torch._calls import INPUT_TYPES, Adapter, NotEmulated, PlannedCall, strided
 
 
 def _planned(card: Card, plan: SortPlan) -> PlannedCall:
-    if plan.type not in _TYPES:
+    if plan.type not in INPUT_TYPES:
         raise NotEmulated(f"{plan.type} is not supported")
     sort = SortProgram(plan).run
 

@@ -61,11 +61,15 @@ class ThreadDispatch:
         """
         namespace, _, overload = name.partition("::")
         has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-        if has_kernel("CompositeImplicitAutograd") or not any(map(has_kernel, _BACKENDS)):
+        # A CPU build has only a loop for each of these, where CUDA has a kernel.
+        is_foreach = name.startswith("aten::_foreach_")
+        if has_kernel("CompositeImplicitAutograd"):
+            return None
+        if not is_foreach and not any(map(has_kernel, _BACKENDS)):
             return None
         op = operator_named(name) if namespace == "aten" else None  # users redefine their own
         is_exact = op is not None and is_exact_anywhere(overload)
-        if op is not None and has_kernel("CPU") and not is_exact:
+        if op is not None and (is_foreach or has_kernel("CPU")) and not is_exact:
             return lambda keys, *args, **kwargs: self._handler(keys, op, *args, **kwargs)
         # A composite kernel at the key would hide the back ends' own.
         if not is_exact and not any(map(has_kernel, _COMPOSITES)):

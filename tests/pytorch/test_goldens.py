@@ -64,12 +64,14 @@ def test_another_number_of_calls_is_a_difference(llama, tokens, words):
 
 
 def test_another_hosts_rotary_frequencies_are_used_and_then_put_back(llama):
-    theirs, ours = copy.deepcopy(llama), llama.model.rotary_emb.inv_freq.clone()
+    theirs = copy.deepcopy(llama)
+    with torch.inference_mode():
+        ours = llama.model.rotary_emb.inv_freq = llama.model.rotary_emb.inv_freq.clone()
     theirs.model.rotary_emb.inv_freq.view(torch.int32).add_(1)
     found = emugpu.torch.compare(llama, TOKENS, golden=recorded(theirs, TOKENS))
     assert found.equal
     assert "inv_freq" in str(found)
-    assert torch.equal(llama.model.rotary_emb.inv_freq, ours)
+    assert llama.model.rotary_emb.inv_freq is ours
 
     theirs.model.rotary_emb.inv_freq.mul_(1.001)
     found = emugpu.torch.compare(llama, TOKENS, golden=recorded(theirs, TOKENS))

@@ -62,6 +62,10 @@ def test_a_misspelt_choice_is_refused():
         (torch.atan, "atan"),
         (lambda x: x % 2.5, "remainder"),
         (lambda x: x.double().exp(), "exp"),
+        (lambda x: x.double().abs().sqrt(), "sqrt"),
+        (lambda x: x.long().median(-1)[1], "median"),
+        (lambda _: torch.linspace(4.3, -3, 50, dtype=torch.int64), "linspace"),
+        (lambda x: torch._foreach_norm([x])[0], "_foreach_norm"),
         (lambda x: x.clone().tan_(), "tan_"),
         (lambda x: F.group_norm(x, 3), "native_group_norm"),
         (lambda x: torch.randint_like(x, 9, dtype=torch.int64), "random_"),
@@ -76,6 +80,50 @@ def test_an_unknown_operator_runs_as_usual_and_is_listed(x, call, op):
     assert ([each.op for each in report.missed], report.exact) == ([op], False)
     with pytest.raises(emugpu.Unsupported, match=op):
         on_h100(call, x, strict=True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda index, values: torch.zeros(4, 2).index_put_((index,), values),
+        lambda index, values: torch.zeros(4, 2).index_copy(0, index, values),
+        lambda index, values: torch.zeros(4, 2).scatter_(0, index[:, None], values),
+    ],
+)
+def test_writes_that_collide_vary_on_the_gpu(write):
+    values = torch.tensor([[1.0, 1], [1, 1], [2, 2], [torch.nan, 0]])
+    assert on_h100(write, torch.tensor([0, 0, 1, 2]), values)[1].exact
+    report = on_h100(write, torch.tensor([0, 1, 1, 2]), values)[1]
+    assert "varies on the GPU" in str(report)
+    assert not report.exact
+
+
+def test_attention_that_no_gpu_confirmed_is_not_exact():
+    wide = torch.randn(1, 2, 40, 64).bfloat16()
+    aligned, unaligned, values = wide[..., 8:40], wide[..., 1:33], wide[..., :32].clone()
+    attend = F.scaled_dot_product_attention
+    assert on_h100(attend, aligned, aligned, values)[1].exact
+    assert not on_h100(attend, unaligned, unaligned, values)[1].exact
+    values[0, 0, 30, 0] = torch.nan
+    assert not on_h100(attend, aligned, aligned, values)[1].exact
+    with emugpu.torch.emulate("a100") as report:
+        attend(aligned, aligned, aligned)
+    assert report.layers[0].impl == "flash"
+
+
+def test_an_empty_product_rounds_beta_to_the_type():
+    addend, nothing = torch.randn(40, 40).bfloat16(), torch.ones(40, 0).bfloat16()
+    got = on_h100(lambda: torch.addmm(addend, nothing, nothing.T, beta=0.2))[0]
+    assert torch.equal(got, addend * torch.full_like(addend, 0.2))
+
+
+def test_a_tracer_sees_a_norm_that_has_run_before(x):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def twice(x):
+        return F.rms_norm(F.rms_norm(x, [1500]), [1500])
+
+    torch.testing.assert_close(on_h100(make_fx(twice), x)[0](x), twice(x))
 
 
 def test_printing_and_comparing_tensors_miss_nothing(x):

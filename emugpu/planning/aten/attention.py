@@ -12,10 +12,16 @@ from emugpu.problem.dtypes import DType
 from emugpu.problem.strided import Strided
 
 PRIORITY = ("cudnn", "flash", "efficient", "math")
-"""The back ends, in the order that PyTorch tries them unless it is given another."""
+"""The back ends, in the order that PyTorch tries them on an H100 unless it is given another."""
+INITIAL_PRIORITY = ("flash", "efficient", "math", "cudnn")
+"""The order that PyTorch starts with, and keeps on older cards."""
 
 _UNALIGNED = "an operand's rows are not 16-byte aligned, where a GPU gives other bits or fails"
 _FUSED = {"cudnn": cudnn_attention, "flash": flash_attention, "efficient": efficient_attention}
+
+
+def default_priority(card: Card) -> tuple[str, ...]:
+    return PRIORITY if card.device.unit in ("hopper", "blackwell") else INITIAL_PRIORITY
 
 
 def choose_backend(problem: Attention, enabled: Sequence[str]) -> str | None:

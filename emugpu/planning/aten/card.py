@@ -21,8 +21,7 @@ class Card(NamedTuple):
 
 
 def card_of(device: Device) -> Card:
-    architecture = device.architecture
-    multiprocessors = max(1, device.eu_count // architecture.eus_per_subslice)
+    architecture, multiprocessors = device.architecture, device.subslices
     warps = architecture.threads_per_eu * architecture.eus_per_subslice
     is_measured = (device.unit, multiprocessors) == _MEASURED_ON
     evidence = Evidence("measured") if is_measured else Evidence("assumed", (_OTHER_CARD,))

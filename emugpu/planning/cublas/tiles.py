@@ -34,7 +34,7 @@ _WAVE_COST = 1500  # the fixed cost of starting and finishing a tile, in `likely
 
 def filling_parts(groups: Any, k: int, device: Device) -> Any:
     """The number of split-K partitions that would fill every SM, given `groups` tiles."""
-    return np.clip(_multiprocessors(device) // groups, 1, max(1, k // _LEAST_PART))
+    return np.clip(device.subslices // groups, 1, max(1, k // _LEAST_PART))
 
 
 def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> Strategy:
@@ -45,14 +45,10 @@ def likely_tiles(problem: Problem, device: Device, family: str, parts: int) -> S
     key, (wide, high), depth = key_of(problem), _TILE_CHOICES[family], PANEL_DEPTH[family]
     groups = np.maximum(np.ceil(key.n / wide) * np.ceil(key.m / high) * key.batch, 1)
     each_parts = filling_parts(groups, key.k, device) if family in FILLED_BY_SPLIT_K else parts
-    waves = np.ceil(groups * each_parts / _multiprocessors(device))
+    waves = np.ceil(groups * each_parts / device.subslices)
     iteration = (
         np.maximum(wide + high, wide * high / (5 if family == "f32" else 64)) + (wide + high) / 4
     )
     cost = waves * (key.k / depth / each_parts * iteration + _WAVE_COST + wide * high / 16)
     best = np.argmin(cost + _WAVE_COST * (each_parts > 1))
     return group_tiles(int(wide[best]), int(high[best]), depth, device)
-
-
-def _multiprocessors(device: Device) -> int:
-    return max(1, device.eu_count // device.architecture.eus_per_subslice)
