@@ -13,7 +13,7 @@ from emugpu.devices.decision_tree import FEATURE_BITS
 from emugpu.devices.device import Device
 from emugpu.devices.files import device_json, presets
 from emugpu.devices.survey import Survey
-from emugpu.devices.survey_grid import MOST_ELEMENTS, MOST_PROMPT_TOKENS
+from emugpu.devices.survey_grid import MOST_ELEMENTS
 from emugpu.devices.survey_shape import TYPES, Shape
 from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem, Unsupported
@@ -57,8 +57,7 @@ def survey_card(
     types = tuple(each for each in TYPES if each in ("f32", "tf32", *with_unit))
     listed = frozenset(_shape(each, base, types) for each in problems)
     software = workers.software(base)
-    shapes = types, random_shapes, _SEED, listed, MOST_PROMPT_TOKENS
-    design = Design(hardware, software, base.unit, *shapes)
+    design = Design(hardware, software, base.unit, types, random_shapes, _SEED, listed)
     record_path = output.with_name(f"{output.name}.survey")
 
     with replacing(output) as file:

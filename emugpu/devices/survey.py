@@ -11,7 +11,6 @@ from emugpu.devices.architecture import DATA
 from emugpu.devices.decision_tree import FEATURE_BITS, LEAF, DecisionTree
 from emugpu.devices.fields import Between, as_choice, as_list, as_record, non_defaults
 from emugpu.devices.kernel_order import KernelOrder
-from emugpu.devices.survey_grid import MOST_PROMPT_TOKENS
 from emugpu.devices.survey_shape import FEATURES, LAYOUTS, TYPES, Shape
 from emugpu.devices.units import UNITS
 from emugpu.errors import InvalidProblem
@@ -78,7 +77,7 @@ def _decoded(tree: str) -> DecisionTree:
 @dataclass(frozen=True)
 class Survey:
     """`unit` is the matrix unit with which the orders were confirmed. `listed` are the shapes that
-    were surveyed by request. Every prompt of up to `prompt_tokens` was surveyed too."""
+    were surveyed by request."""
 
     card: str
     software: str
@@ -86,7 +85,6 @@ class Survey:
     kernels: tuple[SurveyedKernel, ...] = field(repr=False)
     forms: tuple[Form, ...] = field(repr=False)
     listed: Annotated[frozenset[Shape], as_shapes] = field(default=frozenset(), repr=False)
-    prompt_tokens: Annotated[int, Between(0, MOST_PROMPT_TOKENS)] = 0
 
     def form(self, shape: Shape) -> Form | None:
         forms = (each for each in self.forms if shape.type in each.types)
@@ -133,7 +131,7 @@ def _shipped(card: str) -> Survey:
 def survey_json(survey: Survey) -> dict[str, Any]:
     kernels = [vars(each) | {"order": non_defaults(each.order)} for each in survey.kernels]
     return {
-        **{name: getattr(survey, name) for name in ("card", "software", "unit", "prompt_tokens")},
+        **{name: getattr(survey, name) for name in ("card", "software", "unit")},
         "kernels": kernels,
         "forms": [non_defaults(each) for each in survey.forms],
         "listed": sorted(survey.listed),

@@ -5,7 +5,8 @@ A device file's plans for them count as measured, so the grid must never grow wi
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import product
 from typing import NamedTuple
 
 from emugpu.devices.survey_shape import Shape, cannot_be_split, dense_pitches
@@ -26,6 +27,8 @@ _TOKENS = (
     *(*range(512, 1024, 64), 1024, 2048, 4096),
 )
 _HEADS = (2, 4, 6, 8, 12, 14, 16, 20, 24, 28, 32, 40, 64)
+_RARER_HEADS = (3, 5, 7, 9, 10, 15, 18, 25, 36, 48)
+_LONG_WIDTHS = tuple(width for width in MODEL_WIDTHS if width > 2560)
 _HEAD_SIZES = (32, 64, 80, 96, 128, 256)
 _PROMPT, _CACHE = range(2, 513), range(2, 1025)
 
@@ -41,47 +44,47 @@ class Block(NamedTuple):
     n: Collection[int]
 
 
+def _attention(heads: Collection[int]) -> tuple[Block, ...]:
+    """The two products of eager attention, for a prompt and for a decoding step."""
+    return (
+        Block("kk", (False,), heads, "n", _HEAD_SIZES, _PROMPT),
+        Block("k-", (False,), heads, "k", _PROMPT, _HEAD_SIZES),
+        Block("kk", (False,), heads, (1,), _HEAD_SIZES, _CACHE),
+        Block("k-", (False,), heads, (1,), _CACHE, _HEAD_SIZES),
+    )
+
+
 BLOCKS = (
     # Linear layers, and the gradients of their inputs and of their weights.
     Block("kk", (False, True), (1,), _TOKENS, MODEL_WIDTHS, OUTPUT_WIDTHS),
     Block("k-", (False, True), (1,), _TOKENS, MODEL_WIDTHS, OUTPUT_WIDTHS),
     Block("--", (False,), (1,), MODEL_WIDTHS, _TOKENS[1:], MODEL_WIDTHS),
-    # The two products of eager attention, for a prompt and for a decoding step.
-    Block("kk", (False,), _HEADS, "n", _HEAD_SIZES, _PROMPT),
-    Block("k-", (False,), _HEADS, "k", _PROMPT, _HEAD_SIZES),
-    Block("kk", (False,), _HEADS, (1,), _HEAD_SIZES, _CACHE),
-    Block("k-", (False,), _HEADS, (1,), _CACHE, _HEAD_SIZES),
+    *_attention(_HEADS),
+)
+
+# One wrong order spoils a whole forward pass, so these fill the gaps that models fall into.
+# They have their own types, and leave out the shapes that cannot be split.
+_EVERY_PROMPT = Block("kk", (False, True), (1,), range(1, 2049), _LONG_WIDTHS, OUTPUT_WIDTHS)
+FINE_BLOCKS = (
+    *product(("f16", "bf16"), (_EVERY_PROMPT,)),
+    *product(GRID_TYPES, _attention(_RARER_HEADS)),
 )
 
 
-PROMPT_TYPES, MOST_PROMPT_TOKENS = ("f16", "bf16"), 2048
-
-
-def prompt_block(tokens: int) -> Block:
-    """Linear layers for a prompt of any length up to `tokens`. One wrong order spoils a whole pass.
-
-    Only a long k can be split, and the other orders in `PROMPT_TYPES` follow from a rule.
-    """
-    long_k = tuple(width for width in MODEL_WIDTHS if width > 2560)
-    return Block("kk", (False, True), (1,), range(1, tokens + 1), long_k, OUTPUT_WIDTHS)
-
-
-def is_in_prompt_block(shape: Shape, tokens: int) -> bool:
-    fits = shape.type in PROMPT_TYPES and not cannot_be_split(shape, dense_pitches(shape))
-    return fits and _is_in(shape, (prompt_block(tokens),))
-
-
 def is_on_grid(shape: Shape) -> bool:
-    return shape.type in GRID_TYPES and _is_in(shape, BLOCKS)
-
-
-def _is_in(shape: Shape, blocks: Iterable[Block]) -> bool:
-    _, layout, has_bias, batch, m, k, n = shape
-    if batch * max(m * k, k * n, m * n) > MOST_ELEMENTS:
+    type_, _, _, batch, m, k, n = shape
+    if type_ not in GRID_TYPES or batch * max(m * k, k * n, m * n) > MOST_ELEMENTS:
         return False
-    return any(
-        (layout == each.layout and has_bias in each.has_bias and batch in each.batch)
-        and (m == getattr(shape, each.m) if isinstance(each.m, str) else m in each.m)
-        and (k in each.k and n in each.n)
-        for each in blocks
+    if any(_holds(block, shape) for block in BLOCKS):
+        return True
+    is_in_fine_block = any(each == type_ and _holds(block, shape) for each, block in FINE_BLOCKS)
+    return is_in_fine_block and not cannot_be_split(shape, dense_pitches(shape))
+
+
+def _holds(block: Block, shape: Shape) -> bool:
+    _, layout, has_bias, batch, m, k, n = shape
+    return (
+        (layout == block.layout and has_bias in block.has_bias and batch in block.batch)
+        and (m == getattr(shape, block.m) if isinstance(block.m, str) else m in block.m)
+        and (k in block.k and n in block.n)
     )

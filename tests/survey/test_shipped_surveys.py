@@ -12,7 +12,7 @@ import emugpu
 from emugpu import TensorDesc
 from emugpu.devices.architecture import DATA
 from emugpu.devices.survey import SHIPPED, survey_json, survey_of
-from emugpu.devices.survey_grid import MOST_PROMPT_TOKENS, is_in_prompt_block, is_on_grid
+from emugpu.devices.survey_grid import is_on_grid
 from emugpu.devices.survey_shape import (
     FEATURES,
     Shape,
@@ -75,8 +75,7 @@ def test_a_plan_that_is_called_measured_has_the_recorded_kernel(card, rng):
             assert plan.library_kernel == kernel, shape
             assert (f"with {parts} split-K" in plan.why) == (parts > 1), shape
         else:
-            is_surveyed = is_on_grid(shape) or is_in_prompt_block(shape, MOST_PROMPT_TOKENS)
-            assert not is_surveyed or "is not known" in plan.evidence.notes[0], shape
+            assert not is_on_grid(shape) or "is not known" in plan.evidence.notes[0], shape
     assert measured > 1500
 
 
@@ -87,6 +86,7 @@ def test_a_plan_that_is_called_measured_has_the_recorded_kernel(card, rng):
         (Shape("bf16", "k-", False, 32, 1, 101, 128), "gemvNSP 32x", "measured"),
         (Shape("f16", "--", False, 1, 1000, 776, 24), "nvjet", "measured"),
         (Shape("bf16", "kk", False, 1, 93, 8192, 2048), "nvjet", "measured"),
+        (Shape("f16", "k-", False, 9, 300, 300, 64), "cutlass", "measured"),
         (Shape("tf32", "k-", False, 1, 409, 1536, 2560), "segment_k_on", "assumed"),
     ],
 )

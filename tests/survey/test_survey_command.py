@@ -14,7 +14,6 @@ from oracle import assert_same_bits
 import emugpu
 import emugpu.tools.survey
 from emugpu import TensorDesc
-from emugpu.cli import surveying
 from emugpu.cli.commands import probe
 from emugpu.cli.main import main
 from emugpu.devices import survey_grid
@@ -84,9 +83,8 @@ def _small_survey():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shapes, "BLOCKS", GRID)
         patch.setattr(survey_grid, "BLOCKS", GRID)
-        patch.setattr(survey_grid, "MODEL_WIDTHS", (3072,))
-        patch.setattr(survey_grid, "OUTPUT_WIDTHS", (64,))
-        patch.setattr(surveying, "MOST_PROMPT_TOKENS", 20)
+        patch.setattr(shapes, "FINE_BLOCKS", ())
+        patch.setattr(survey_grid, "FINE_BLOCKS", ())
         patch.setattr(run, "_SAMPLE_ELEMENTS", 2**13)
         yield
 

@@ -10,7 +10,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.orders import key_of
 from emugpu.devices.survey import Form, Leaf, SurveyedKernel, survey_of
-from emugpu.devices.survey_grid import is_in_prompt_block, is_on_grid
+from emugpu.devices.survey_grid import is_on_grid
 from emugpu.devices.survey_shape import Shape, cannot_be_split, features
 from emugpu.planning.cublas.arithmetic import InputFormats
 from emugpu.planning.cublas.shapes import difference_from_survey, is_aligned, shape_of
@@ -65,8 +65,7 @@ def choose_kernel(problem: Problem, device: Device, formats: InputFormats) -> Ke
         return KernelChoice("no split-K", doubts=(doubt,))
     else:
         leaf, where = Leaf.of(form.decision_tree.answer(features(shape, pitches))), "this shape"
-        is_prompt = is_in_prompt_block(shape, survey.prompt_tokens)
-        if not (is_prompt or is_on_grid(shape) or shape in survey.listed):
+        if not is_on_grid(shape) and shape not in survey.listed:
             where = "a similar shape"
             notes.append(_chance(form, leaf, shape))
         if difference := difference_from_survey(problem, shape, pitches):

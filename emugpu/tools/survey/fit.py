@@ -75,7 +75,7 @@ def fit(record: Record) -> tuple[Survey, dict[tuple[str, ...], Score]]:
     for form, score in fitted:
         scores[form.types] = Score(*np.add(scores.get(form.types, 0), score).tolist())
     about, forms = (design.card, design.software, design.unit), tuple(form for form, _ in fitted)
-    return Survey(*about, labels.kernels, forms, design.listed, design.prompt_tokens), scores
+    return Survey(*about, labels.kernels, forms, design.listed), scores
 
 
 def kernel_uses(record: Record) -> tuple[list[tuple[KernelUse, int]], np.ndarray]:

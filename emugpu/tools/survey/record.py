@@ -19,11 +19,10 @@ import numpy as np
 from emugpu.devices.fields import Between, as_record, non_defaults
 from emugpu.devices.kernel_order import KernelOrder
 from emugpu.devices.survey import as_shapes
-from emugpu.devices.survey_grid import MOST_PROMPT_TOKENS
 from emugpu.devices.survey_shape import TYPES, Choice, Shape
 from emugpu.errors import InvalidProblem
 from emugpu.system import updating
-from emugpu.tools.survey.shapes import Shapes, surveyed_shapes, with_prompts
+from emugpu.tools.survey.shapes import Shapes, surveyed_shapes
 
 MOST_RANDOM_SHAPES = 20_000_000
 
@@ -39,12 +38,10 @@ class Design:
     random_shapes: Annotated[int, Between(0, MOST_RANDOM_SHAPES)]
     seed: Annotated[int, Between(0, 2**32 - 1)]
     listed: Annotated[frozenset[Shape], as_shapes]
-    prompt_tokens: Annotated[int, Between(0, MOST_PROMPT_TOKENS)] = 0
 
     @cached_property
     def shapes(self) -> Shapes:
-        shapes = surveyed_shapes(self.types, self.random_shapes, self.seed, self.listed)
-        return with_prompts(shapes, self.types, self.prompt_tokens)
+        return surveyed_shapes(self.types, self.random_shapes, self.seed, self.listed)
 
 
 class KernelUse(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -40,7 +39,7 @@ def open_record(design: Design, path: Path) -> Record:
     if not path.exists():
         return Record(design)
     record = read_record(path)
-    for name in (each.name for each in fields(design)):
+    for name in ("card", "software", "unit", "types", "random_shapes", "seed", "listed"):
         if getattr(record.design, name) != getattr(design, name):
             raise InvalidProblem(
                 f"{path} is a survey with another value of {name!r}; "

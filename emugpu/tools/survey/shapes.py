@@ -13,13 +13,12 @@ import numpy as np
 
 from emugpu.devices.survey_grid import (
     BLOCKS,
+    FINE_BLOCKS,
     GRID_TYPES,
     MODEL_WIDTHS,
     MOST_ELEMENTS,
     OUTPUT_WIDTHS,
-    PROMPT_TYPES,
     Block,
-    prompt_block,
 )
 from emugpu.devices.survey_shape import LAYOUTS, TYPES, Shape, cannot_be_split, dense_pitches
 
@@ -65,34 +64,37 @@ def surveyed_shapes(
     for key in (batch > 1, (k | n) % 8 > 0, *(np.frexp(each)[1] for each in (m, n))):
         cell = cell * 32 + key
     order = order[np.lexsort(((cell[order] + 1) * is_drawn[order], form[order]))]
-    return Shapes(table[order], is_held_out[order])
+    return _with_fine_blocks(Shapes(table[order], is_held_out[order]), types)
 
 
-def with_prompts(shapes: Shapes, types: Collection[str], tokens: int) -> Shapes:
-    """The shapes, and then the rest of the prompts' block, of which none is held out."""
-    table, is_held_out = shapes.table, shapes.is_held_out.copy()
+def _with_fine_blocks(shapes: Shapes, types: Collection[str]) -> Shapes:
+    """The shapes, and then the rest of `FINE_BLOCKS`. Those that they share are not held out."""
+    (table, is_held_out), keys = shapes, _size_keys(shapes.table)
     parts = [table]
-    for type_ in (each for each in PROMPT_TYPES if each in types and tokens):
-        block = _block(type_, prompt_block(tokens))
-        has_bias, *sizes = block[:, 2:].T.astype(np.int64)
-        shape = Shape(type_, "kk", has_bias > 0, *sizes)
+    for type_, block in (each for each in FINE_BLOCKS if each[0] in types):
+        rows = _block(type_, block)
+        has_bias, *sizes = rows[:, 2:].T.astype(np.int64)
+        shape = Shape(type_, block.layout, has_bias > 0, *sizes)
         may_split = ~cannot_be_split(shape, dense_pitches(shape))
-        block = block[may_split & (_elements(block) <= MOST_ELEMENTS)]
-        is_alike = (table[:, :2] == block[0, :2]).all(axis=1) & (table[:, 3] == 1)
+        rows = rows[may_split & (_elements(rows) <= MOST_ELEMENTS)]
+        rows = rows[np.argsort(_size_keys(rows))]
+        is_alike = (table[:, 0] == TYPES.index(type_)) & (
+            table[:, 1] == LAYOUTS.index(block.layout)
+        )
         alike = np.flatnonzero(is_alike)
-        keys, known = _linear_keys(block), _linear_keys(table[alike])
-        is_held_out[alike[np.isin(known, keys)]] = False
-        order = np.argsort(keys)
-        parts.append(block[order[~np.isin(keys[order], known)]])
+        found = np.intersect1d(keys[alike], _size_keys(rows), return_indices=True)
+        is_held_out[alike[found[1]]] = False
+        parts.append(np.delete(rows, found[2], axis=0))
     table = np.concatenate(parts)
     return Shapes(table, np.pad(is_held_out, (0, len(table) - len(is_held_out))))
 
 
-def _linear_keys(table: np.ndarray) -> np.ndarray:
-    """A number for each shape that is not batched, by its bias, k, n and m."""
-    has_bias, _, m, k, n = table[:, 2:].T.astype(np.int64)
-    k, n, m = (np.minimum(size, 2**20 - 1) for size in (k, n, m))
-    return np.asarray(has_bias << 60 | k << 40 | n << 20 | m)
+def _size_keys(table: np.ndarray) -> np.ndarray:
+    """One number for each shape's bias, batch, k, n and m. Sizes beyond the grid's are capped."""
+    keys = table[:, 2].astype(np.int64)
+    for column, bits in ((3, 8), (5, 18), (6, 18), (4, 18)):
+        keys = keys << bits | np.minimum(table[:, column], 2**bits - 1)
+    return keys
 
 
 def _elements(table: np.ndarray) -> np.ndarray:
