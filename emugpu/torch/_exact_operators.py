@@ -11,6 +11,7 @@ _STORAGE = """
     _functional_assert_async _fused_sdp_choice
 """
 _COPIES = """
+    _foreach_copy _foreach_zero
     _stack cat channel_shuffle complex conj_physical eye fill flip gather im2col index
     index_fill index_select masked_fill masked_scatter masked_select narrow_copy pixel_shuffle
     pixel_unshuffle native_channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d

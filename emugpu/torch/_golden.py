@@ -121,10 +121,11 @@ def _recorded_buffers(module: Any, golden: Golden) -> Iterator[list[str]]:
             if len(recorded) != buffer.numel() or torch.equal(recorded, buffer.flatten()):
                 continue
             if torch.allclose(recorded, buffer.flatten(), rtol=_HOST_TOLERANCE, atol=0):
-                path, _, attribute = name.rpartition(".")
-                buffers = module.get_submodule(path)._buffers
-                ours.append((buffers, attribute, buffer))
-                buffers[attribute] = recorded.view(buffer.shape)
+                theirs = recorded.view(buffer.shape)
+                for buffers in (each._buffers for each in module.modules()):  # it may be shared
+                    for attribute in [key for key, x in buffers.items() if x is buffer]:
+                        ours.append((buffers, attribute, buffer))
+                        buffers[attribute] = theirs
                 notes.append(f"this CPU rounds the buffer {name} otherwise; the record's was used")
         yield notes
     finally:

@@ -14,7 +14,7 @@ from emugpu.plans.evidence import Evidence
 from emugpu.problem.strided import OFFSET_PERIOD
 from emugpu.torch._calls import NotEmulated, PlannedCall, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
-from emugpu.torch._indexed_writes import COLLISION, has_collision, is_indexed_write
+from emugpu.torch._indexed_writes import COLLISION, is_indexed_write, write
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import GRADIENTS
 from emugpu.torch._thread_dispatch import pytorch_kernel
@@ -66,8 +66,8 @@ class OperatorRunner:
     def run(self, keys: Any, op: Any, args: Args, kwargs: Kwargs) -> Any:
         form, kernel = form_of(op), partial(pytorch_kernel, keys, op)
         if is_indexed_write(form.overload, args):
-            result = kernel(*args, **kwargs)
-            if has_collision(form.overload, args, result):
+            result, has_collision = write(form.overload, kernel, args, kwargs)
+            if has_collision:
                 self._report_emulated(form, args, self._card.evidence, COLLISION)
             return result
         if form.adapter is None:

@@ -78,6 +78,18 @@ def test_another_hosts_rotary_frequencies_are_used_and_then_put_back(llama):
     assert found.module == "LlamaForCausalLM.model.rotary_emb"
 
 
+def test_a_shared_buffer_is_replaced_in_each_of_its_modules():
+    def model_with(factor):
+        layers = [torch.nn.Identity(), torch.nn.Identity()]
+        for layer in layers:
+            layer.register_buffer("factor", factor, persistent=False)
+            layer.register_forward_hook(lambda layer, _, x: x * layer.factor)
+        return torch.nn.Sequential(*layers)
+
+    golden = recorded(model_with(torch.tensor([1 + 2**-23])), torch.ones(1))
+    assert emugpu.torch.compare(model_with(torch.ones(1)), torch.ones(1), golden=golden).equal
+
+
 def test_other_inputs_and_settings_are_named(saved):
     layer, x, path = saved
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):

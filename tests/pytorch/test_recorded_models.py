@@ -35,7 +35,7 @@ def test_every_logit(case):
     assert models.first_difference(case, "h100", model, inputs) is None
 
 
-@pytest.mark.parametrize("seed", seeds(1, len(CASES)))
+@pytest.mark.parametrize("seed", seeds(0, len(CASES)))
 def test_every_logit_on_every_instruction_set(seed, cpu_paths):
     model, inputs = models.build(CASES[seed])
     for path in cpu_paths(threads=(1, 3)):

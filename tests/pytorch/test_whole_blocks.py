@@ -98,6 +98,19 @@ def test_writes_that_collide_vary_on_the_gpu(write):
     assert not report.exact
 
 
+@pytest.mark.parametrize("values", [[torch.nan, 1.0], [1.0, torch.nan], [0.0, -0.0], [1, 2]])
+def test_any_two_different_values_collide(values):
+    values, twice = torch.tensor(values), torch.tensor([0, 0])
+    assert not on_h100(torch.zeros_like(values).put_, twice, values)[1].exact
+    assert not on_h100(values[0].clone().index_copy, 0, twice, values)[1].exact
+
+
+def test_the_indices_of_a_write_may_be_a_view_of_its_target():
+    table = torch.tensor([[0, 5], [1, 6], [2, 7]])
+    on_h100(table.scatter_, 0, table[:, :1], torch.tensor([[10], [20], [30]]), strict=True)
+    assert table.tolist() == [[10, 5], [20, 6], [30, 7]]
+
+
 def test_attention_that_no_gpu_confirmed_is_not_exact():
     wide = torch.randn(1, 2, 40, 64).bfloat16()
     aligned, unaligned, values = wide[..., 8:40], wide[..., 1:33], wide[..., :32].clone()
