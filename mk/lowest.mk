@@ -16,5 +16,7 @@ test-lowest:
 	$(LOWEST_INSTALL) --no-build-isolation --editable "$(LOWEST_COPY)[pocl,model,dask]" \
 		hypothesis pytest pytest-xdist $(TORCH_PACKAGES)
 	cd $(LOWEST_COPY) && ../bin/python -m pytest $(SAMPLED) \
-		-m "not slow and not toolchain and not intel and not install"
+		-m "not slow and not toolchain and not intel and not install and not opencl"
+	cd $(LOWEST_COPY) && ../bin/python -m pytest tests/opencl -n auto \
+		-m "opencl and not slow and not toolchain and not intel"
 	$(LOWEST)/bin/emugpu benchdnn --matmul --jobs 2 10x30:30x20

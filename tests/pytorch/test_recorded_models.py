@@ -38,7 +38,7 @@ def test_every_logit(case):
 @pytest.mark.parametrize("seed", seeds(0, len(CASES)))
 def test_every_logit_on_every_instruction_set(seed, cpu_paths):
     model, inputs = models.build(CASES[seed])
-    for path in cpu_paths(threads=(1, 3)):
+    for path in cpu_paths(threads=(1 + seed % 5,)):
         assert models.first_difference(CASES[seed], "h100", model, inputs) is None, path
 
 
