@@ -144,7 +144,8 @@ class OperatorRunner:
         for target, output in zip(targets, outputs, strict=False):
             if target.shape != output.shape or not (is_pointwise or target.dtype == output.dtype):
                 return _Outcome(result, None, _OTHER_OUT)
-            if planned and torch.Tag.reduction in op.tags and target.stride() != output.stride():
+            is_out = not is_pointwise and target is not args[0]
+            if planned and is_out and target.stride() != output.stride():
                 evidence = planned.evidence.weakened("predicted", _OUT_LAYOUT)
                 planned = planned._replace(evidence=evidence)
         for target, output in zip(targets, outputs if planned else (), strict=False):
