@@ -165,7 +165,7 @@ class Report:
     ) -> None:
         query, keys, values = plan.problem[:3]
         shapes = query.shape, keys.shape, values.shape
-        key = (name, shapes, query.type, plan.kernel, hazards)
+        key = (name, shapes, query.type, plan.kernel, hazards, plan.evidence)
         layer = self._layers.get(key)
         if layer is None:
             is_timed = plan.device.calibration is not None

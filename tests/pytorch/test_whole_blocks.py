@@ -117,6 +117,7 @@ def test_attention_that_no_gpu_confirmed_is_not_exact():
     attend = F.scaled_dot_product_attention
     assert on_h100(attend, aligned, aligned, values)[1].exact
     assert not on_h100(attend, unaligned, unaligned, values)[1].exact
+    assert not on_h100(lambda: [attend(x, x, values) for x in (aligned, unaligned)])[1].exact
     values[0, 0, 30, 0] = torch.nan
     assert not on_h100(attend, aligned, aligned, values)[1].exact
     with emugpu.torch.emulate("a100") as report:
