@@ -8,7 +8,6 @@ A call is a Python expression, in which `wide(f16, 2, 3)` and the like draw tens
 from __future__ import annotations
 
 import argparse
-import hashlib
 import json
 from collections.abc import Iterator
 from itertools import product
@@ -17,6 +16,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from recorder.cuda_calls import tensors_digest
 
 _FLOATS = ("f32", "f16", "bf16")
 _TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}
@@ -165,23 +166,13 @@ def evaluate(line: dict[str, Any], device: str = "cpu") -> tuple[Any, ...]:
     return (result,) if isinstance(result, torch.Tensor) else tuple(result)
 
 
-def digest(results: tuple[Any, ...]) -> str:
-    """All NaNs count as equal."""
-    found = hashlib.sha256()
-    for result in results:
-        flat = result.cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
-        bits = flat.view(getattr(torch, f"int{8 * flat.itemsize}")).numpy()
-        found.update(np.where(flat.isnan().numpy(), np.iinfo(bits.dtype).max, bits).tobytes())
-    return found.hexdigest()[:16]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     with parser.parse_args().file.open("w") as file:
         for seed, (family, call) in enumerate(calls()):
             line = {"seed": seed, "family": family, "call": call}
-            print(json.dumps(line | {"result": digest(evaluate(line, "cuda"))}), file=file)
+            print(json.dumps(line | {"result": tensors_digest(evaluate(line, "cuda"))}), file=file)
 
 
 if __name__ == "__main__":

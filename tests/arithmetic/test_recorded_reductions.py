@@ -16,9 +16,9 @@ from emugpu.devices.files import as_device
 from emugpu.planning.aten.card import card_of
 from emugpu.planning.aten.layer_norm import RMS_EPSILON, plan_layer_norm, plan_rms_norm
 from emugpu.planning.aten.reduce_kernel import plan_reduction
-from emugpu.planning.aten.rows import contiguous_strides
 from emugpu.planning.aten.softmax import plan_softmax
 from emugpu.problem.strided import Strided
+from emugpu.problem.tags import dense_strides
 from recorder.seeded_tensors import NUMPY_TYPES, Stored, digest, operator_inputs
 
 FAMILIES = ["sum", "mean", "var", "norm", "softmax", "log_softmax", "layer_norm", "rms_norm"]
@@ -47,7 +47,7 @@ class Tensor:
     def new(self, shape, type=None):
         type = type or self.layout.type
         memory = np.empty(math.prod(shape), NUMPY_TYPES[type])
-        return Tensor(type, Stored(memory, tuple(shape), contiguous_strides(shape), 0))
+        return Tensor(type, Stored(memory, tuple(shape), dense_strides(shape), 0))
 
     def reduce(self, operator, dims, keepdim=False, dtype=None, correction=1, results=1):
         dims = {dim % len(self.shape) for dim in np.ravel(dims)}

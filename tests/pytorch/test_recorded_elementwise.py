@@ -13,7 +13,8 @@ pytest.importorskip("torch")
 
 import torch
 
-from recorder.elementwise import calls, digest, evaluate
+from recorder.cuda_calls import tensors_digest
+from recorder.elementwise import calls, evaluate
 
 with lzma.open(Path(__file__).parents[1] / "data/h200_elementwise.jsonl.xz") as file:
     RECORDED = [json.loads(line) for line in file]
@@ -34,7 +35,9 @@ def test_the_recorder_makes_these_calls():
 def test_every_call_has_the_cards_bits(part, cpu_paths):
     for setting in cpu_paths(threads=(2,)):
         with emugpu.torch.emulate("h200", strict=True):
-            wrong = [x["call"] for x in CASES[part::PARTS] if digest(evaluate(x)) != x["result"]]
+            wrong = [
+                x["call"] for x in CASES[part::PARTS] if tensors_digest(evaluate(x)) != x["result"]
+            ]
         assert wrong == [], setting
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from emugpu.planning.aten.rows import contiguous_offset, contiguous_strides
+from emugpu.planning.aten.rows import contiguous_offset
 from emugpu.plans.row_order import RowOrder, by_warps
 from emugpu.plans.row_plan import Register, RowBuilder, RowPlan
 from emugpu.problem.strided import Strided
+from emugpu.problem.tags import dense_strides
 
 _VECTOR = 4
 _MOST_VECTORIZED = 2**24  # That kernel counts elements in an f32.
@@ -85,6 +86,6 @@ def _fused_but_first(
 ) -> Register:
     """With no weight, the compiler left the first multiply-add of each vector unfused."""
     pattern = b"\1".ljust(_VECTOR, b"\0") * (math.prod(row) // _VECTOR)
-    is_first = rows.load("u8", row, contiguous_strides(row), values=pattern)
+    is_first = rows.load("u8", row, dense_strides(row), values=pattern)
     unfused = rows.apply("add", rows.apply("mul", *factors), bias)
     return rows.apply("where", is_first, unfused, rows.apply("fma", *factors, bias))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 from emugpu.problem.dtypes import DType
 from emugpu.problem.strided import Strided
+from emugpu.problem.tags import dense_strides
 
 
 def floor_power_of_two(count: int) -> int:
@@ -18,11 +16,7 @@ def vector_elements(type: str) -> int:
     return 128 // DType(type).bits
 
 
-def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
-
-
 def contiguous_offset(x: Strided) -> int:
     """The offset of `x.contiguous()`, which is a new tensor unless x is contiguous already."""
-    dims = zip(x.shape, x.strides, contiguous_strides(x.shape), strict=True)
+    dims = zip(x.shape, x.strides, dense_strides(x.shape), strict=True)
     return x.offset if all(size == 1 or given == dense for size, given, dense in dims) else 0

@@ -6,13 +6,13 @@ import math
 
 from emugpu.planning.aten.rows import (
     contiguous_offset,
-    contiguous_strides,
     floor_power_of_two,
     vector_elements,
 )
 from emugpu.plans.row_order import WARP, Edges, RowOrder, by_warps, halve
 from emugpu.plans.row_plan import RowBuilder, RowPlan
 from emugpu.problem.strided import Strided
+from emugpu.problem.tags import dense_strides
 
 _BLOCK_THREADS = 1024
 _MOST_BY_WARP = 2048
@@ -82,7 +82,7 @@ def _order(x: Strided, dim: int, widens: bool) -> RowOrder:
     vector, offset = vector_elements(x.type), contiguous_offset(x)
     if length < _SHARED_VECTORS * vector and length % vector == offset % vector == 0:
         return RowOrder(_BLOCK_THREADS, joins, run=vector)
-    strides = contiguous_strides(x.shape)
+    strides = dense_strides(x.shape)
     edges = Edges(
         vector=vector,
         offset=offset,
