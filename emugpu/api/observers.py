@@ -5,16 +5,38 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from emugpu.api.operands import Operand, is_resident
 from emugpu.api.request import Arrays, scalar_values
 from emugpu.backends.cpu import getenv
 from emugpu.formats.verbose.writer import line_without_time
+from emugpu.plans.evidence import Evidence
 from emugpu.plans.plan import Plan
 from emugpu.problem.problem import with_values
 
 Runner = Callable[[Arrays], Operand]
 """Runs one plan on the given arrays, and returns dst."""
+
+
+class KernelLaunch(NamedTuple):
+    """One launch of a program's own kernel, such as one written in Triton.
+
+    `varies` says why the GPU's own result can change from run to run, or is None. `seconds` is the
+    predicted time, and `operations` counts two for each multiply-add of its matrix products.
+    """
+
+    name: str
+    device: str
+    grid: tuple[int, ...]
+    evidence: Evidence
+    varies: str | None
+    seconds: float
+    operations: int = 0
+
+
+launch_observers: list[Callable[[KernelLaunch], object]] = []
+"""Each is called after every launch, on the thread that made it."""
 
 # This is global, not thread-local, since a test's limits cover the threads that it starts.
 _observers: list[Callable[[Plan], object]] = []
@@ -28,6 +50,11 @@ def observing(observer: Callable[[Plan], object]) -> Iterator[None]:
         yield
     finally:
         _observers.remove(observer)
+
+
+def report_launch(launch: KernelLaunch) -> None:
+    for observer in tuple(launch_observers):
+        observer(launch)
 
 
 def observed(runner: Runner, plan: Plan) -> Runner:

@@ -58,14 +58,17 @@ def virtual_gpu(
     return VirtualGpu(journal)
 
 
+def chosen_race_seed(given: int | None) -> int | None:
+    if given is not None:
+        return as_race_seed(given, "race_seed")
+    return race_seed_in(text) if (text := os.environ.get("EMUGPU_RACE_SEED")) else None
+
+
 def virtual_environment(
     device: DeviceLike, race_seed: int | None, journal: Journal | None = None
 ) -> dict[str, str]:
     get_threads()  # Refuse a bad EMUGPU_NUM_THREADS now, and not at the first launch.
-    if race_seed is not None:
-        race_seed = as_race_seed(race_seed, "race_seed")
-    elif text := os.environ.get("EMUGPU_RACE_SEED"):
-        race_seed = race_seed_in(text)
+    race_seed = chosen_race_seed(race_seed)
     cold = os.environ.get("EMUGPU_COLD_CACHE") or "0"
     if cold not in ("0", "1"):
         raise InvalidProblem(f"EMUGPU_COLD_CACHE is {cold!r}; expected 0 or 1")

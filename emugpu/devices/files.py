@@ -61,7 +61,7 @@ def as_device(device: DeviceLike) -> Device:
     if isinstance(device, str | os.PathLike) and os.path.isfile(device):
         return read_device(Path(device))
     gpu, _, library = str(device).rpartition("+")
-    if "+" not in gpu and (gpu in presets() or os.path.isfile(gpu)):
+    if ("+" not in gpu and gpu in presets()) or os.path.isfile(gpu):
         return _with_library(as_device(gpu), library)
     nearest = difflib.get_close_matches(str(device)[:100].lower(), presets(), n=4, cutoff=0.5)
     hint = f" (the nearest: {', '.join(nearest)})" if nearest else ""

@@ -42,9 +42,11 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
 
     @property
     def itemsize(self) -> int:

@@ -13,11 +13,14 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from emugpu.api.virtual_gpu import virtual_environment
+from emugpu.api.virtual_gpu import chosen_race_seed, virtual_environment
+from emugpu.backends.cpu import get_threads
+from emugpu.cli.in_program import program_environment
 from emugpu.cli.supervision import die_by, run_child, unwinding_on_termination
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
+from emugpu.planning.libraries import library_of
 from emugpu.quantities import counted
 from emugpu.system import replacing
 from emugpu.terminal import printable
@@ -30,30 +33,34 @@ if TYPE_CHECKING:
 
 # What follows the program's name is the program's, with or without `--`.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+_DEVICE_NODES = Path("/dev")
 
 
 def command(
     words: Annotated[
         list[str], typer.Argument(metavar="COMMAND...", help="The program and its arguments.")
     ],
-    device: Annotated[
-        str, typer.Option("--device", help="An Intel GPU: a preset or a device file.")
-    ],
+    device: Annotated[str, typer.Option("--device", help="The GPU: a preset or a device file.")],
     race_seed: Annotated[
         int | None, typer.Option("--race-seed", help="Pick another legal order of atomics.")
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Run every kernel under the sanitizer.")
+        bool, typer.Option("--check", help="Run every OpenCL kernel under the sanitizer.")
     ] = False,
     report: Annotated[
         Path | None,
         typer.Option("--report", metavar="FILE", help="Write a profile, as .json or .html."),
     ] = None,
 ) -> None:
-    """Run a program on a virtual Intel GPU, which it finds through OpenCL."""
-    gpu = as_device(device)
+    """Run a program on a virtual GPU, which it finds through PyTorch, Triton or OpenCL."""
+    gpu, race_seed = as_device(device), chosen_race_seed(race_seed)
+    if check and not _has_opencl(gpu):
+        raise Unsupported(
+            f"--check watches OpenCL kernels on a virtual Intel GPU, and {gpu.name} runs none; "
+            "leave it out, or try arc-b580"
+        )
     if not check and report is None:
-        _become(words, os.environ | virtual_environment(gpu, race_seed))
+        _become(words, _environment(device, gpu, race_seed))
     if report is not None and report.suffix.lower() not in (".json", ".html"):
         raise InvalidProblem(f"--report is {str(report)!r}; expected a .json or .html file")
     if inherited_journal():
@@ -65,7 +72,7 @@ def command(
         replacing(report) if report else nullcontext() as file,
         new_journal(checks=check, profiles=file is not None) as journal,
     ):
-        environment = os.environ | virtual_environment(gpu, race_seed, journal)
+        environment = _environment(device, gpu, race_seed, journal)
         with _starting(words[0]):
             status = run_child(words, environment)
         findings, summary = _findings(journal) if check else (None, [])
@@ -73,13 +80,39 @@ def command(
         if report and file:
             text, lines = _report(journal, gpu, words, findings, report.suffix.lower())
             file.write(text.encode())
-    # A pipe that has closed, as with `2>&1 | head`, must not change the status.
-    with suppress(OSError):
-        for line in [*lines, *summary]:
-            os.write(2, f"{printable(line)}\n".encode())
+    _say(*lines, *summary)
     if status < 0:
         die_by(-status)
     raise typer.Exit(status or (1 if findings else 0))
+
+
+def _has_opencl(gpu: Device) -> bool:
+    return gpu.architecture.dialect != "ptx"
+
+
+def _environment(
+    source: str, gpu: Device, race_seed: int | None, journal: Journal | None = None
+) -> dict[str, str]:
+    get_threads()  # Refuse a bad EMUGPU_NUM_THREADS now, and not inside the program.
+    library = library_of(gpu)
+    if not _has_opencl(gpu) and library.pytorch_backend is None:
+        raise Unsupported(
+            f"{gpu.name} has {library.title}, which PyTorch does not use; "
+            f"name the GPU with +{gpu.architecture.libraries[0]} as its library"
+        )
+    variables = program_environment(source, library.pytorch_backend, race_seed)
+    if _has_opencl(gpu):
+        variables |= virtual_environment(gpu, race_seed, journal)
+    if any(_DEVICE_NODES.glob("nvidia[0-9]*")):
+        _say(f"emugpu: the program gets a virtual {gpu.name}, and not this machine's NVIDIA GPU")
+    return variables
+
+
+def _say(*lines: str) -> None:
+    # A pipe that has closed, as with `2>&1 | head`, must not change the status.
+    with suppress(OSError):
+        for line in lines:
+            os.write(2, f"{printable(line)}\n".encode())
 
 
 def _findings(journal: Journal) -> tuple[list[Finding], list[str]]:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from emugpu.planning.aten.elementwise import Operand, Value, step
-
-_NUMPY_TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+from emugpu.problem.dtypes import DType
 
 
 def rounded_number(number: float, type: str = "f32") -> float:
     """A number as C++ converts it: to f32, and from there to `type`."""
     with np.errstate(over="ignore"):
-        return float(np.float32(number).astype(_NUMPY_TYPES[type]))
+        return float(np.float32(number).astype(DType(type).numpy))
 
 
 def add(x: Operand, y: Operand, alpha: float = 1) -> Value:

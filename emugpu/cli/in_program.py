@@ -1,0 +1,66 @@
+"""How `emugpu exec` reaches PyTorch and Triton: variables for its program, and what reads them.
+
+startup/sitecustomize.py calls one of `STARTS` in each process that imports such a module.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from emugpu.devices.device import Device
+from emugpu.devices.files import as_device, preset_spellings
+from emugpu.errors import Unsupported
+
+_VARIABLE = "EMUGPU_EXEC"
+_STARTUP = Path(__file__).absolute().with_name("startup")
+_NO_REAL_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def program_environment(device: str, backend: str | None, race_seed: int | None) -> dict[str, str]:
+    """This process's environment, changed so that PyTorch finds `device` as its `backend`."""
+    if os.pathsep in str(_STARTUP):
+        raise Unsupported(f"Python cannot load {_STARTUP}, since its path has a colon")
+    # An empty entry would stand for the working directory.
+    folders = path.split(os.pathsep) if (path := os.environ.get("PYTHONPATH")) else []
+    own = [folder for folder in folders if Path(folder).parts[-3:] != _STARTUP.parts[-3:]]
+    source = device if device in preset_spellings() else os.path.join(os.getcwd(), device)
+    settings = json.dumps({"device": source, "race_seed": race_seed})
+    return {
+        **os.environ,
+        **_NO_REAL_GPU,
+        "PYTHONPATH": os.pathsep.join([str(_STARTUP), *own]),
+        _VARIABLE: f"{backend}:{settings}" if backend else "",
+    }
+
+
+def _begin(text: str) -> tuple[Device, int | None]:
+    settings = json.loads(text)
+    os.environ.update(_NO_REAL_GPU)  # Scripts often choose a GPU before they import PyTorch.
+    return as_device(settings["device"]), settings["race_seed"]
+
+
+def _start_torch(_: Any, settings: str) -> None:
+    from emugpu.torch._emulate import emulate_process
+
+    emulate_process(*_begin(settings))
+
+
+def _start_triton(_: Any, settings: str) -> None:
+    from emugpu.triton import emulate_process
+
+    emulate_process(*_begin(settings))
+
+
+def _start_dynamo(dynamo: Any, _: str) -> None:
+    dynamo.set_stance("force_eager")  # Generated code would compute with the CPU's arithmetic.
+
+
+STARTS: dict[str, Callable[[Any, str], None]] = {
+    "torch": _start_torch,
+    "triton": _start_triton,
+    "torch._dynamo": _start_dynamo,
+}

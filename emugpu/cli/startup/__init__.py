@@ -1,0 +1,1 @@
+"""`emugpu exec` puts this folder on PYTHONPATH, so it must hold no other module."""
