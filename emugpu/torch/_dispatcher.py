@@ -44,7 +44,8 @@ def product_operators() -> list[Any]:
 def _has_product_name(qualified: str) -> bool:
     words = set(qualified.partition("::")[2].partition(".")[0].split("_"))
     is_other = bool(words & _NOT_PRODUCTS) or qualified == "aten::linear.out"  # it calls addmm
-    return bool(words & _PRODUCT_WORDS) and not is_other
+    is_gpus_packing = qualified == "aten::_convert_weight_to_int4pack"  # which no CPU has
+    return is_gpus_packing or (bool(words & _PRODUCT_WORDS) and not is_other)
 
 
 def _interceptable_operator(qualified: str) -> Any:

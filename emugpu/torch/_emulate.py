@@ -17,7 +17,7 @@ from emugpu.devices.strategy import Strategy
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
 from emugpu.problem.attributes import Attributes
-from emugpu.torch import _attention, _convolution, _quantized
+from emugpu.torch import _attention, _convolution, _grouped, _quantized
 from emugpu.torch._calls import NotEmulated
 from emugpu.torch._cuda_operators import WHOLE_ON_CUDA
 from emugpu.torch._dispatcher import (
@@ -42,7 +42,7 @@ from emugpu.torch._thread_dispatch import (
     set_intercepting,
 )
 
-_ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _quantized.ADAPTERS
+_ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _grouped.ADAPTERS | _quantized.ADAPTERS
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd

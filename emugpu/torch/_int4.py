@@ -1,4 +1,4 @@
-"""Converts PyTorch's three packed layouts of 4-bit weights to a K by N u4 operand."""
+"""PyTorch's three packed layouts of 4-bit weights. Each is read as a K by N u4 operand."""
 
 from __future__ import annotations
 
@@ -29,6 +29,20 @@ def from_tiles(weights: Any) -> Packed | TensorDesc:
     # A word holds its lane's four even k elements, 8 apart, and then the four odd ones.
     values = _unpacked(weights).view(tiles, outer, 8, 4, inner, 2, 4).permute(0, 2, 1, 4, 6, 3, 5)
     return _packed(values.reshape(8 * tiles, -1))
+
+
+def to_words(pairs: Any) -> Any:
+    """Write the XPU layout. Each byte of `pairs` has an even k element in its low half."""
+    return pairs.clone(memory_format=torch.contiguous_format).view(torch.int32)
+
+
+def to_tiles(pairs: Any, inner_tiles: int) -> Any:
+    """Write the CUDA layout. Each byte of `pairs` has an even k element in its high half."""
+    pairs = torch.nn.functional.pad(pairs, (0, 0, 0, -len(pairs) % 8))
+    tiles, outer, inner = len(pairs) // 8, pairs.shape[1] // (8 * inner_tiles), inner_tiles // 2
+    values = torch.stack((pairs >> 4, pairs & 15), -1).view(tiles, 8, outer, inner, 4, 4, 2)
+    values = values.permute(0, 2, 1, 5, 3, 6, 4).reshape(tiles, outer, 32, 8 * inner)
+    return (values[..., ::2] | values[..., 1::2] << 4).contiguous().view(torch.int32)
 
 
 def from_cpu_blocks(weights: Any) -> Packed | TensorDesc:

@@ -14,11 +14,9 @@ import torch
 from torch._prims_common import is_expandable_to
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from emugpu.planning.cublas import aten
 from emugpu.torch import _addmm
 from emugpu.torch._calls import FLOATS, NotEmulated
 from emugpu.torch._products import MatmulRunner, product_shape
-from emugpu.torch._switches import prefers_cublaslt_grouped_gemm
 
 
 class NoProduct(Exception):
@@ -64,7 +62,7 @@ def require_ranks(left: Any, right: Any, ranks: tuple[int, int]) -> None:
         raise NotEmulated("the shapes do not fit")
 
 
-def _result_type(left: Any, asked: Any) -> Any:
+def result_type(left: Any, asked: Any) -> Any:
     if asked not in (None, left.dtype, torch.float32):
         raise NotEmulated(f"a result of {asked} is not supported")
     return asked or left.dtype
@@ -75,7 +73,7 @@ def _multiply(
 ) -> Any:
     require_floats(left, right)
     require_ranks(left, right, ranks)
-    return runner.matmul(left, right, _result_type(left, out_dtype))
+    return runner.matmul(left, right, result_type(left, out_dtype))
 
 
 def _real(scalar: Any) -> Any:
@@ -99,7 +97,7 @@ def _multiply_add(
     alpha: Any = 1,
     activation: str | None = None,
 ) -> Any:
-    dtype = _result_type(left, out_dtype)
+    dtype = result_type(left, out_dtype)
     require_floats(left, right, None if addend.dtype == dtype else addend)
     require_ranks(left, right, ranks)
     alpha, beta = _real(alpha), _real(beta)
@@ -118,58 +116,6 @@ def _addmm_activation(
     return _multiply_add((2, 2), runner, *args, **scalars, activation=activation)
 
 
-def _grouped_kernel(runner: MatmulRunner, *types: Any) -> aten.AtenKernel | None:
-    """CUDA's grouped GEMM kernel for these types, or None if PyTorch calls `mm` for each group."""
-    if prefers_cublaslt_grouped_gemm():
-        runner.add_caveat("assumed", "cuBLASLt's grouped GEMM is assumed to use no split-K")
-    elif set(types) != {torch.bfloat16} or runner.unit not in ("hopper", "blackwell"):
-        return None
-    return aten.GROUPED_MM
-
-
-def _grouped_mm(
-    runner: MatmulRunner, left: Any, right: Any, offs: Any = None, bias: Any = None, out: Any = None
-) -> Any:
-    """One matmul for each group. If an operand is 2-D, `offs` gives where each group ends in it."""
-    require_floats(left, right)
-    ranks, dtype = (left.ndim, right.ndim), _result_type(left, out)
-    if bias is not None or not {*ranks} <= {2, 3} or (offs is None) != (ranks == (3, 3)):
-        raise NotEmulated("a bias or these ranks are not supported")
-    kernel = _grouped_kernel(runner, left.dtype, dtype) if runner.is_cuda else None
-
-    def multiply(src: Any, weights: Any) -> Any:
-        return runner.matmul(src, weights, dtype, kernel)
-
-    if ranks == (3, 3):
-        require_ranks(left, right, ranks)
-        return multiply(left, right)
-    length = {(2, 3): left.shape[0], (3, 2): right.shape[1], (2, 2): left.shape[1]}[ranks]
-    per_group = next((x for x in (left, right) if x.ndim == 3), offs)
-    if offs.ndim != 1 or offs.dtype != torch.int32 or len(offs) != len(per_group):
-        raise NotEmulated("offs does not have one int32 for each group")
-    if ranks == (2, 3) and left.is_meta:  # assume equal groups, in one launch
-        groups = max(1, min(len(offs), length))
-        multiply(left.new_empty(groups, -(-length // groups), left.shape[1]), right[:groups])
-        return left.new_empty(length, right.shape[2], dtype=dtype)
-    if left.is_meta:
-        raise NotEmulated("the groups' sizes are not known")
-    ends = offs.tolist()
-    if ends != sorted(ends) or not all(0 <= end <= length for end in ends):
-        raise NotEmulated("offs is not ascending, or points outside the tensor")
-    shape = (len(ends),) * (ranks == (2, 2)) + (left.shape[-2], right.shape[-1])
-    result = left.new_zeros(shape, dtype=dtype)
-    for group, part in enumerate(map(slice, [0, *ends], ends)):
-        if part.start == part.stop:
-            continue
-        if ranks == (2, 3):
-            result[part] = multiply(left[part], right[group])
-        elif ranks == (3, 2):
-            result[:, part] = multiply(left[group], right[:, part])
-        else:
-            result[group] = multiply(left[:, part], right[part])
-    return result
-
-
 ADAPTERS: dict[str, Callable[..., Any]] = {
     "mm": partial(_multiply, (2, 2)),
     "bmm": partial(_multiply, (3, 3)),
@@ -180,5 +126,4 @@ ADAPTERS: dict[str, Callable[..., Any]] = {
     "baddbmm": partial(_multiply_add, (3, 3)),
     "addmv": partial(_multiply_add, (2, 1)),
     "_addmm_activation": _addmm_activation,
-    "_grouped_mm": _grouped_mm,
 }

@@ -38,7 +38,7 @@ _KINDS = {
     **dict.fromkeys(("bmm", "baddbmm"), "batched"),
     **dict.fromkeys(("mv", "addmv", "dot", "vdot"), "vector"),
     **dict.fromkeys(("convolution", "_convolution"), "convolution"),
-    "_grouped_mm": "experts",
+    **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), "experts"),
 }
 _ATTENTION_NOTE = (
     "attention ran as two products with an f32 softmax between them; "
@@ -207,7 +207,7 @@ class MatmulRunner:
             options = options._replace(impl="cublas")
         elif not is_convolution and options.strategy is None and (unsplit := strategy_for(dtype)):
             options = options._replace(strategy=unsplit)
-        return options, modes_honoured_on_cuda(keywords, self._op, kernel is None)
+        return options, modes_honoured_on_cuda(keywords, self._op, kernel is None or kernel.is_fp8)
 
     def check_alignment(self, *operands: Any) -> None:
         """Add a caveat unless the tensors are aligned and `out` is dense, as cuBLAS's were."""

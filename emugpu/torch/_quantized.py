@@ -74,6 +74,15 @@ def _int4_with_zero_points(
     return runner.matmul(x, quantized, x.dtype, **params)
 
 
+def _pack_int4(runner: MatmulRunner, pairs: Any, inner_tiles: int) -> Any:
+    if pairs.dtype != torch.uint8 or pairs.ndim != 2 or inner_tiles not in (2, 4, 8):
+        raise Unsupported("int4 weights are packed from a uint8 matrix, in 2, 4 or 8 inner tiles")
+    step = 16 * inner_tiles if runner.is_cuda else 8
+    if 2 * pairs.shape[1] % step:
+        raise Unsupported(f"to pack int4 weights, k must be a multiple of {step}")
+    return _int4.to_tiles(pairs, inner_tiles) if runner.is_cuda else _int4.to_words(pairs)
+
+
 def _require_groups(x: Any, quantized: Any, group: int, shape: Any) -> None:
     k, n = quantized.shape
     if x.ndim != 2 or x.shape[1] != k or group < 1 or k % group or tuple(shape) != (k // group, n):
@@ -138,7 +147,7 @@ def _scaled_mm(
         if scale.dtype in (torch.float8_e8m0fnu, torch.float8_e4m3fn):
             group = 32 if scale.dtype == torch.float8_e8m0fnu else 16
             if runner.is_cuda:
-                return Grouped(_unswizzled(scale, rows, -(-k // group)), (1, group))
+                return Grouped(unswizzled(scale, rows, -(-k // group)), (1, group))
             return Grouped(_plain_blocks(scale, rows, -(-k // group), transposed), (1, group))
         if scale.numel() == 1:
             return Grouped(scale.reshape(1, 1), (1, 1))
@@ -176,7 +185,7 @@ def _scaled_mm_v2(runner: MatmulRunner, left: Any, right: Any, *args: Any) -> An
         if recipes[0] not in _BLOCK_RECIPES:
             scale = scale.reshape(-1, 1)
         elif any(swizzles[:1]):
-            scale = _unswizzled(scale, rows, -(-k // groups[1]))
+            scale = unswizzled(scale, rows, -(-k // groups[1]))
         elif groups[0] > 1:  # k comes first, and is padded
             scale = scale[: -(-k // _BLOCK)].T
         for tensor_scale in () if runner.is_cuda else scales[1:]:
@@ -241,10 +250,14 @@ def _plain_blocks(scale: Any, rows: int, columns: int, transposed: bool) -> Any:
     return scale.T if transposed else scale
 
 
-def _unswizzled(scale: Any, rows: int, columns: int) -> Any:
+def swizzled_size(rows: int, columns: int) -> int:
+    return -(-rows // 128) * -(-columns // 4) * 512
+
+
+def unswizzled(scale: Any, rows: int, columns: int) -> Any:
     """Undo cuBLAS's block-scale layout: tiles of 128 by 4, interleaving rows that are 32 apart."""
     down, across = -(-rows // 128), -(-columns // 4)
-    if scale.numel() != down * across * 512:
+    if scale.numel() != swizzled_size(rows, columns):
         raise NotEmulated("a block scale does not have whole tiles of 128 by 4")
     tiles = scale.view(torch.uint8).reshape(down, across, 32, 4, 4).permute(0, 3, 2, 1, 4)
     return tiles.reshape(128 * down, 4 * across)[:rows, :columns].view(scale.dtype)
@@ -252,6 +265,7 @@ def _unswizzled(scale: Any, rows: int, columns: int) -> Any:
 
 _RELU = (Eltwise("relu"),)
 ADAPTERS: dict[str, Callable[..., Any]] = {
+    "_convert_weight_to_int4pack": _pack_int4,
     "_int_mm": _int_mm,
     "_scaled_mm": _scaled_mm,
     "_scaled_mm_v2": _scaled_mm_v2,

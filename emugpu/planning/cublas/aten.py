@@ -10,6 +10,7 @@ from emugpu.planning.cublas.arithmetic import InputFormats, arithmetic_of, input
 from emugpu.planning.cublas.evidence import evidence_of_unit
 from emugpu.planning.cublas.tiles import likely_tiles
 from emugpu.planning.overrides import Overrides
+from emugpu.planning.scaling import INPUT_SCALES, given, is_grouped, scale_steps
 from emugpu.planning.tiling import with_launches, with_overrides
 from emugpu.plans.arithmetic import Arithmetic, Step
 from emugpu.plans.evidence import Evidence
@@ -30,12 +31,14 @@ class AtenKernel:
     levels: tuple[Level, ...] = ()
     starts_from_bias: bool = False
     assumption: str | None = None
+    is_fp8: bool = False
 
     def obstacles(self, problem: Problem, device: Device) -> Iterator[Obstacle]:
-        is_wide = problem.src.type in (DType.F32, DType.F16, DType.BF16)
-        if not is_wide or input_formats(problem, device) is None:
+        types = (DType.F8_E4M3,) if self.is_fp8 else (DType.F32, DType.F16, DType.BF16)
+        if problem.src.type not in types or input_formats(problem, device) is None:
+            listed = " or ".join(types)
             yield Obstacle(
-                "it takes f32, f16 or bf16, by weights that are no wider", "convert the operands"
+                f"it takes {listed}, by weights that are no wider", "convert the operands"
             )
 
     def plan(self, problem: Problem, device: Device, overrides: Overrides) -> Plan:
@@ -65,11 +68,15 @@ class AtenKernel:
         found = arithmetic_of(problem, device, formats, is_split=False)
         if self.starts_from_bias and found.steps[:1] == (Step("add", "bias"),):
             found = replace(found, start="bias", steps=found.steps[1:])
+        if self.is_fp8:  # Its epilogue takes the rows' scales first, where cuBLAS takes them last.
+            names = [x for x in INPUT_SCALES if given(problem, x) and not is_grouped(problem, x)]
+            return replace(found, steps=tuple(scale_steps(problem, names))) if names else found
         return replace(found, reduction=replace(found.reduction, levels=self.levels))
 
 
 ATTENTION = AtenKernel("aten.attention", True, assumption="it stands in for a fused kernel")
 GROUPED_MM = AtenKernel("aten.grouped_mm", True)
+SCALED_GROUPED_MM = AtenKernel("aten.scaled_grouped_mm", True, is_fp8=True)
 INT8_MM = AtenKernel("aten.int8mm", False)
 # Eight warps take 128 k elements each in turn. A warp adds its instructions' results in f32.
 INT4_MM = AtenKernel("aten.int4mm", True, (Level(parts=8, chunk=128, onto="zero"), Level(chunk=16)))
@@ -84,6 +91,7 @@ KERNELS = {
     for each in (
         ATTENTION,
         GROUPED_MM,
+        SCALED_GROUPED_MM,
         INT8_MM,
         INT4_MM,
         DEPTHWISE_2D,
