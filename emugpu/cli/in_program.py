@@ -20,21 +20,40 @@ _STARTUP = Path(__file__).absolute().with_name("startup")
 _NO_REAL_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def program_environment(device: str, backend: str | None, race_seed: int | None) -> dict[str, str]:
-    """This process's environment, changed so that PyTorch finds `device` as its `backend`."""
+def program_environment(
+    device: str, backend: str | None, race_seed: int | None, journal: Path | None
+) -> dict[str, str]:
+    """This process's environment, changed so that PyTorch finds `device` as its `backend`.
+
+    What runs is noted in the folder `journal`, or else in that of an `exec` around this one.
+    """
+    name, outer = as_device(device).name, outer_report()
+    if outer and outer["name"] != name:
+        raise Unsupported(
+            f"a report covers one GPU, and `emugpu exec --report` has another than {name}"
+        )
+    folder = str(journal) if journal else outer and outer["journal"]
     if os.pathsep in str(_STARTUP):
         raise Unsupported(f"Python cannot load {_STARTUP}, since its path has a colon")
     # An empty entry would stand for the working directory.
     folders = path.split(os.pathsep) if (path := os.environ.get("PYTHONPATH")) else []
     own = [folder for folder in folders if Path(folder).parts[-3:] != _STARTUP.parts[-3:]]
     source = device if device in preset_spellings() else os.path.join(os.getcwd(), device)
-    settings = json.dumps({"device": source, "race_seed": race_seed})
+    settings = json.dumps(
+        {"device": source, "name": name, "race_seed": race_seed, "journal": folder}
+    )
     return {
         **os.environ,
         **_NO_REAL_GPU,
         "PYTHONPATH": os.pathsep.join([str(_STARTUP), *own]),
-        _VARIABLE: f"{backend}:{settings}" if backend else "",
+        _VARIABLE: f"{backend or ''}:{settings}",
     }
+
+
+def outer_report() -> dict[str, Any] | None:
+    """The settings of an `emugpu exec --report` around this process."""
+    settings = json.loads(os.environ.get(_VARIABLE, "").partition(":")[2] or "{}")
+    return settings if os.path.isdir(settings.get("journal") or "") else None
 
 
 def _begin(text: str) -> tuple[Device, int | None]:
@@ -46,7 +65,11 @@ def _begin(text: str) -> tuple[Device, int | None]:
 def _start_torch(_: Any, settings: str) -> None:
     from emugpu.torch._emulate import emulate_process
 
-    emulate_process(*_begin(settings))
+    report = emulate_process(*_begin(settings))
+    if folder := json.loads(settings)["journal"]:
+        from emugpu.torch._report_journal import keep_journal
+
+        keep_journal(report, Path(folder))
 
 
 def _start_triton(_: Any, settings: str) -> None:

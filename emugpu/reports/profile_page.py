@@ -8,6 +8,7 @@ from pathlib import Path
 
 from emugpu.quantities import counted, duration, rounded
 from emugpu.reports.markup import Content, Markup, html_table, tag
+from emugpu.reports.operator_report import page_sections, verdict
 from emugpu.reports.profile_charts import colour, kernel_link, roofline, timeline
 from emugpu.reports.profile_report import Report, headline, percent
 
@@ -35,13 +36,19 @@ def _body(report: Report) -> Iterator[Content]:
     yield tag("h1", f"Profile on {report['device']['name']}")
     yield tag("p", tag("code", shlex.join(report["command"])), class_="command")
     yield tag("p", f"{headline(report)}.")
-    yield _note("Counts come from running the machine code. Times are modelled, not measured.")
+    if pytorch := report["pytorch"]:
+        yield tag("p", f"PyTorch's results are {verdict(pytorch)}.")
+        yield _note("Of PyTorch's work, only products, attention and Triton kernels are timed.")
+    source = "Kernels' counts come from running the machine code. " if kernels else ""
+    yield _note(f"{source}Times are modelled, not measured.")
     if report["findings"] is not None:
         yield tag("h2", "Sanitizer")
         yield tag("p", f"It found {counted(len(report['findings']), 'fault')}.")
         for finding in report["findings"]:
             lines = finding["text"].splitlines()
             yield tag("div", (tag("div", line) for line in lines), class_="finding")
+    if pytorch:
+        yield page_sections(pytorch)
     if kernels:
         yield tag("h2", "Kernels")
         yield _note(f"A kernel's time is its running time, and {overhead} for each launch.")

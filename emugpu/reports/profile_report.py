@@ -11,7 +11,9 @@ import numpy as np
 
 from emugpu.devices.device import Device
 from emugpu.quantities import counted, duration
+from emugpu.reports import operator_report
 from emugpu.reports.table import table
+from emugpu.reports.vendor_terms import is_nvidia
 from emugpu.xe.findings import Finding
 from emugpu.xe.listing import SourceLine
 from emugpu.xe.profile import (
@@ -50,10 +52,11 @@ def profile_report(
     for rank, (_, numbers) in enumerate(found):
         ranks[numbers] = rank
     transfers = commands[ranks < 0]
+    pytorch = operator_report.operator_report(journal, only_products=not is_nvidia(device))
     return {
         "command": list(command),
         "device": _device(device),
-        "seconds": float(commands["seconds"].sum()),
+        "seconds": float(commands["seconds"].sum()) + (pytorch["seconds"] if pytorch else 0),
         "transfers": {
             "count": len(transfers),
             "bytes": int(transfers["written_bytes"].sum()),
@@ -62,6 +65,7 @@ def profile_report(
         "findings": None if findings is None else list(map(_finding, findings)),
         "kernels": [kernel for kernel, _ in found],
         "timeline": _timeline(commands[:_MOST_COMMANDS], ranks[:_MOST_COMMANDS]),
+        "pytorch": pytorch,
     }
 
 
@@ -75,9 +79,13 @@ def _device(device: Device) -> Report:
     arch, per_rate = device.architecture, 2e6 * device.eu_count * device.clock_mhz
     rates = {"f32": arch.multiply_adds_per_cycle["f32"]}
     if device.unit != "none":
-        rates |= {f"{type_} DPAS": arch.matrix_rates[type_] for type_ in ("f16", "int8")}
+        unit = "tensor cores" if is_nvidia(device) else "DPAS"
+        rates |= {
+            f"{x} {unit}": arch.matrix_rates[x] for x in ("f16", "int8") if x in arch.matrix_rates
+        }
     return {
         "name": device.name,
+        "has_opencl": not is_nvidia(device),
         "peak_operations_per_second": {name: rate * per_rate for name, rate in rates.items()},
         "memory_bytes_per_second": device.memory_gbs * 1e9,
         "launch_seconds": device.constants.launch_us * 1e-6,
@@ -187,10 +195,12 @@ def percent(share: float | None) -> str:
 def headline(report: Report) -> str:
     kernels, transfers = report["kernels"], report["transfers"]
     launches = counted(sum(kernel["launches"] for kernel in kernels), "launch", "es")
-    return (
-        f"{duration(report['seconds'])} predicted on {report['device']['name']}: {launches} of "
-        f"{counted(len(kernels), 'kernel')}, and {counted(transfers['count'], 'transfer')}"
-    )
+    parts = [operator_report.what_ran(report["pytorch"])] if report["pytorch"] else []
+    if report["timeline"] or (report["device"]["has_opencl"] and not parts):
+        copies = counted(transfers["count"], "transfer")
+        parts.insert(0, f"{launches} of {counted(len(kernels), 'kernel')}, and {copies}")
+    ran = "; ".join(parts) or "no operator ran on the GPU"
+    return f"{duration(report['seconds'])} predicted on {report['device']['name']}: {ran}"
 
 
 def summary_lines(report: Report) -> list[str]:
@@ -210,4 +220,6 @@ def summary_lines(report: Report) -> list[str]:
     lines = table(header, rows) if rows else []
     if (rest := len(report["kernels"]) - len(rows)) > 0:
         lines.append(f"and {counted(rest, 'more kernel')}")
+    if report["pytorch"]:
+        lines += operator_report.summary_lines(report["pytorch"])
     return [f"emugpu: {headline(report)}", *(f"  {line}" for line in lines)]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from emugpu.accuracy.error import relative_error
+from emugpu.api.observers import KernelLaunch
 from emugpu.errors import InvalidProblem
 from emugpu.model.attention import AttentionTime
 from emugpu.model.breakdown import Prediction
@@ -73,6 +75,10 @@ class Missed:
     calls: int = 0
 
 
+call_observers: list[Callable[[Report, Layer | Operator | Missed, float], object]] = []
+"""Each is given every call that any report counts, with its predicted seconds."""
+
+
 class CallInfo(NamedTuple):
     """The fields of `Layer` that come from the call, and not from its plan."""
 
@@ -83,6 +89,7 @@ class CallInfo(NamedTuple):
     dtype: str
     caveats: tuple[Caveat, ...]
     hazards: tuple[Hazard, ...]
+    is_timed: bool = True
 
 
 class _PlanInfo(NamedTuple):
@@ -102,6 +109,7 @@ class Report:
         self.operators: list[Operator] = []
         self.missed: list[Missed] = []
         self.calibrated = False
+        self.predicted_seconds = 0.0
         self._plans: dict[int, _PlanInfo] = {}
         self._layers: dict[object, Layer] = {}
         self._operators: dict[object, Operator] = {}
@@ -113,10 +121,6 @@ class Report:
         entries: list[Layer | Operator] = [*self.layers, *self.operators]
         is_sure = all(x.evidence.level == "measured" and not x.varies for x in entries)
         return is_sure and not self.missed and not self.only_products
-
-    @property
-    def predicted_seconds(self) -> float:
-        return sum(layer.predicted_seconds for layer in self.layers)
 
     def text(self, by: str | None = None) -> str:
         """The tables, with a row for each "layer", each "module" or only each "kind".
@@ -153,7 +157,9 @@ class Report:
         layer = known.layers.get(entry)
         if layer is None:
             layer = known.layers[entry] = self._layer(entry, known)
-        _count_call(layer, known.prediction.seconds, error)
+        # Another GPU's time does not belong in this one's total.
+        seconds = known.prediction.seconds if entry.is_timed else 0.0
+        self._count_layer(layer, seconds, error)
 
     def _add_attention(
         self,
@@ -183,7 +189,26 @@ class Report:
                 varies=plan.varies,
             )
             self.layers.append(layer)
-        _count_call(layer, time.seconds, error)
+        self._count_layer(layer, time.seconds, error)
+
+    def _add_launch(self, name: str, launch: KernelLaunch) -> None:
+        key = (name, launch.name, launch.grid, launch.evidence, launch.varies)
+        layer = self._layers.get(key)
+        if layer is None:
+            self.calibrated = False
+            layer = self._layers[key] = Layer(
+                name,
+                launch.name,
+                (launch.grid,),
+                "",
+                "triton",
+                (),
+                kind="triton",
+                evidence=launch.evidence,
+                varies=launch.varies,
+            )
+            self.layers.append(layer)
+        self._count_layer(layer, launch.seconds, None)
 
     def _layer(self, entry: CallInfo, known: _PlanInfo) -> Layer:
         plan = known.plan
@@ -214,22 +239,27 @@ class Report:
         if operator is None:
             operator = self._operators[key] = Operator(name, op, evidence, varies)
             self.operators.append(operator)
-        operator.calls += 1
+        self._count(operator)
 
     def _add_missed(self, name: str, op: str, reason: str) -> None:
         key = (name, op, reason)
         if key not in self._missed:
             self._missed[key] = Missed(*key)
             self.missed.append(self._missed[key])
-        self._missed[key].calls += 1
+        self._count(self._missed[key])
 
+    def _count_layer(self, layer: Layer, seconds: float, error: tuple[float, float] | None) -> None:
+        layer.predicted_seconds += seconds
+        self.predicted_seconds += seconds
+        if error is not None:
+            layer.error = max(layer.error or 0.0, error[0])
+            layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
+        self._count(layer, seconds)
 
-def _count_call(layer: Layer, seconds: float, error: tuple[float, float] | None) -> None:
-    layer.calls += 1
-    layer.predicted_seconds += seconds
-    if error is not None:
-        layer.error = max(layer.error or 0.0, error[0])
-        layer.relative_error = max(layer.relative_error or 0.0, relative_error(*error))
+    def _count(self, entry: Layer | Operator | Missed, seconds: float = 0.0) -> None:
+        entry.calls += 1
+        for observer in call_observers:
+            observer(self, entry, seconds)
 
 
 def _without_values(problem: Problem) -> Problem:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from emugpu.model.breakdown import plain_name
 from emugpu.problem.tensor import format_shape
 from emugpu.quantities import counted, duration
+from emugpu.reports.operator_report import pattern_of
 from emugpu.reports.table import milliseconds, table
 from emugpu.terminal import printable
 
@@ -32,7 +32,8 @@ def report_text(report: Report, by: str | None) -> str:
         kinds = _grouped(layers, lambda layer: layer.kind)
         rows = [[kind, *_figures(same, total)] for kind, same in kinds.items()]
         lines += [*table(["kind", *_FIGURES], rows), "", *map(printable, _remarks(report))]
-        count = counted(sum(layer.calls for layer in layers), "matmul")
+        counts = (counted(sum(x.calls for x in same), noun) for noun, same in _by_noun(layers))
+        count = " and ".join(counts)
         label = "" if report.calibrated else " (uncalibrated)"
         lines.append(f"{count} on {printable(report.device)}: {duration(total)} predicted{label}")
     hazards = _grouped_pairs((str(x), layer) for layer in layers for x in layer.hazards)
@@ -66,11 +67,6 @@ def doubts_in(report: Report, module: str | None) -> list[str]:
     doubts += [f"{x.op} varies on the GPU: {x.varies}" for x in entries if x.varies]
     doubts += [f"{x.op} is {x.evidence.level}: {y}" for x in entries for y in x.evidence.notes]
     return list(dict.fromkeys(doubts))
-
-
-def pattern_of(name: str) -> str:
-    """The name with a * for each number in its path."""
-    return re.sub(r"(?<=\.)\d+(?=\.| |$)", "*", name)
 
 
 def _layer_table(layers: Sequence[Layer], by: str, total: float) -> list[str]:
@@ -108,7 +104,8 @@ def _remarks(report: Report) -> Iterator[str]:
     for text, same in _grouped(layers, lambda layer: layer.slow_because).items():
         if text:
             yield f"slow in {_names(same)}: {text}"
-    if levels := [*_levels(layers, "matmul"), *_levels(report.operators, "other operator")]:
+    kinds = [*_by_noun(layers), ("other operator", report.operators)]
+    if levels := [text for noun, same in kinds for text in _levels(same, noun)]:
         yield f"bits: {', '.join(levels)}"
     entries: list[Any] = [*layers, *report.operators]
     notes = _grouped_pairs((note, entry) for entry in entries for note in entry.evidence.notes)
@@ -117,6 +114,10 @@ def _remarks(report: Report) -> Iterator[str]:
     for text, same in _grouped(entries, lambda entry: entry.varies).items():
         if text:
             yield f"varies on the GPU in {_names(same)}: {text}"
+
+
+def _by_noun(layers: Iterable[Layer]) -> Iterable[tuple[str, list[Any]]]:
+    return _grouped(layers, lambda x: "Triton call" if x.kind == "triton" else "matmul").items()
 
 
 def _levels(entries: Iterable[Any], noun: str) -> Iterator[str]:

@@ -15,13 +15,14 @@ import typer
 
 from emugpu.api.virtual_gpu import chosen_race_seed, virtual_environment
 from emugpu.backends.cpu import get_threads
-from emugpu.cli.in_program import program_environment
+from emugpu.cli.in_program import outer_report, program_environment
 from emugpu.cli.supervision import die_by, run_child, unwinding_on_termination
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device
 from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planning.libraries import library_of
 from emugpu.quantities import counted
+from emugpu.reports.vendor_terms import is_nvidia
 from emugpu.system import replacing
 from emugpu.terminal import printable
 from emugpu.xe.driver.environment import inherited_journal
@@ -54,7 +55,7 @@ def command(
 ) -> None:
     """Run a program on a virtual GPU, which it finds through PyTorch, Triton or OpenCL."""
     gpu, race_seed = as_device(device), chosen_race_seed(race_seed)
-    if check and not _has_opencl(gpu):
+    if check and is_nvidia(gpu):
         raise Unsupported(
             f"--check watches OpenCL kernels on a virtual Intel GPU, and {gpu.name} runs none; "
             "leave it out, or try arc-b580"
@@ -63,7 +64,7 @@ def command(
         _become(words, _environment(device, gpu, race_seed))
     if report is not None and report.suffix.lower() not in (".json", ".html"):
         raise InvalidProblem(f"--report is {str(report)!r}; expected a .json or .html file")
-    if inherited_journal():
+    if inherited_journal() or outer_report():
         raise Unsupported(
             "--check and --report cannot be nested, since the outer one would miss these kernels"
         )
@@ -86,22 +87,19 @@ def command(
     raise typer.Exit(status or (1 if findings else 0))
 
 
-def _has_opencl(gpu: Device) -> bool:
-    return gpu.architecture.dialect != "ptx"
-
-
 def _environment(
     source: str, gpu: Device, race_seed: int | None, journal: Journal | None = None
 ) -> dict[str, str]:
     get_threads()  # Refuse a bad EMUGPU_NUM_THREADS now, and not inside the program.
     library = library_of(gpu)
-    if not _has_opencl(gpu) and library.pytorch_backend is None:
+    if is_nvidia(gpu) and library.pytorch_backend is None:
         raise Unsupported(
             f"{gpu.name} has {library.title}, which PyTorch does not use; "
             f"name the GPU with +{gpu.architecture.libraries[0]} as its library"
         )
-    variables = program_environment(source, library.pytorch_backend, race_seed)
-    if _has_opencl(gpu):
+    folder = journal.folder if journal and journal.profiles else None
+    variables = program_environment(source, library.pytorch_backend, race_seed, folder)
+    if not is_nvidia(gpu):
         variables |= virtual_environment(gpu, race_seed, journal)
     if any(_DEVICE_NODES.glob("nvidia[0-9]*")):
         _say(f"emugpu: the program gets a virtual {gpu.name}, and not this machine's NVIDIA GPU")
