@@ -32,6 +32,7 @@ from emugpu.torch._dispatcher import (
 from emugpu.torch._layers import innermost_class
 from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
+from emugpu.torch._other_callers import report_other_callers
 from emugpu.torch._products import MatmulRunner, missed_error
 from emugpu.torch._report import Report
 from emugpu.torch._this_thread import _this
@@ -121,6 +122,7 @@ def _unfuse_layers(undo: ExitStack) -> None:
 
 def _register_kernels(undo: ExitStack) -> None:
     undo.callback(unregister_if_single_threaded)
+    report_other_callers(undo, _active_runners)
     for op in product_operators():
         register(op, LAST_KEY, _product_kernel(op))
     # PyTorch decomposes attention at the first of these dispatch keys that the call reaches.

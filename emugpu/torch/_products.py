@@ -59,7 +59,7 @@ class MatmulRunner:
         strict: bool,
         all_operators: bool = False,
     ) -> None:
-        device = as_device(options.device)
+        device = self.device = as_device(options.device)
         self.layers, self.strict = LayerNames(), strict
         self.backend, self.unit = library_of(device).pytorch_backend, device.unit
         self.is_cuda = self.backend == "cuda"  # otherwise the XPU back end's rules apply
