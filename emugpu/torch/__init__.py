@@ -14,6 +14,7 @@ from emugpu.torch._compare import compare  # noqa: E402
 from emugpu.torch._drift import Drift, ModuleDrift  # noqa: E402
 from emugpu.torch._emulate import emulate  # noqa: E402
 from emugpu.torch._golden import GoldenComparison, assert_matches_golden  # noqa: E402
+from emugpu.torch._quantize import quantize  # noqa: E402
 from emugpu.torch._record import record  # noqa: E402
 from emugpu.torch._report import Layer, Missed, Operator, Report  # noqa: E402
 
@@ -29,5 +30,6 @@ __all__ = [
     "assert_matches_golden",
     "compare",
     "emulate",
+    "quantize",
     "record",
 ]

@@ -15,7 +15,7 @@ from emugpu.plans.evidence import Hazard
 from emugpu.problem.foreign import is_fp4_pairs
 from emugpu.problem.groups import Grouped
 from emugpu.problem.post_ops import Binary, Eltwise
-from emugpu.torch import _int4
+from emugpu.torch import _int4, _quantized_linear
 from emugpu.torch._calls import FLOATS, NotEmulated
 from emugpu.torch._operators import require_floats, require_ranks, unsupported
 from emugpu.torch._products import MatmulRunner, operand
@@ -265,6 +265,7 @@ def unswizzled(scale: Any, rows: int, columns: int) -> Any:
 
 _RELU = (Eltwise("relu"),)
 ADAPTERS: dict[str, Callable[..., Any]] = {
+    **_quantized_linear.ADAPTERS,
     "_convert_weight_to_int4pack": _pack_int4,
     "_int_mm": _int_mm,
     "_scaled_mm": _scaled_mm,
