@@ -1,0 +1,76 @@
+"""Replaces attributes of PyTorch, in ways that can be undone and that its own tables accept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import update_wrapper
+from types import MethodType
+from typing import Any
+
+
+def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
+    """Set an attribute of a module or a class until `undo` closes."""
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        undo.callback(delattr, owner, name)
+    setattr(owner, name, value)
+
+
+class Wrapper:
+    """Calls `function(original, ...)`, and equals `original` in tables of functions."""
+
+    def __init__(self, original: Any, function: Callable[..., Any]) -> None:
+        update_wrapper(self, original)
+        self._original, self._function = original, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(self._original, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        is_method = instance is not None and hasattr(self._original, "__get__")
+        return MethodType(self, instance) if is_method else self
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._original == getattr(other, "_original", other))
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> Any:
+        return _same, (self._original,)
+
+
+def wrap(undo: ExitStack, owner: Any, name: str, function: Callable[..., Any]) -> None:
+    """Send calls of a function or a method to `function(original, ...)`."""
+    replace(undo, owner, name, Wrapper(getattr(owner, name), function))
+
+
+def class_like(original: type, construct: Callable[..., Any]) -> type:
+    """A class that passes for `original`, whose constructor cannot be replaced."""
+
+    class Like(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, original)
+
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return issubclass(subclass, original)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(original, name)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or original == other
+
+        def __hash__(cls) -> int:
+            return hash(original)
+
+    return Like(original.__name__, (), {"__module__": original.__module__})
+
+
+def _same(value: Any) -> Any:
+    return value
