@@ -34,6 +34,7 @@ class Architecture:
     matrix_rates: Mapping[str, int]  # the same on the matrix unit: f16, bf16, tf32, fp8, int8
     defaults: Mapping[str, float]  # for a Device's clock, memory, cache and constants
     provenance: Mapping[str, str]
+    compute_capability: int = 0  # NVIDIA's, times ten
 
 
 @cache

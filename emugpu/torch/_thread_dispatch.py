@@ -61,15 +61,11 @@ class ThreadDispatch:
         """
         namespace, _, overload = name.partition("::")
         has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-        # A CPU build has only a loop for each of these, where CUDA has a kernel.
-        is_foreach = name.startswith("aten::_foreach_")
-        if has_kernel("CompositeImplicitAutograd"):
-            return None
-        if not is_foreach and not any(map(has_kernel, _BACKENDS)):
+        if not _has_own_kernel(name, *_BACKENDS):
             return None
         op = operator_named(name) if namespace == "aten" else None  # users redefine their own
         is_exact = op is not None and is_exact_anywhere(overload)
-        if op is not None and (is_foreach or has_kernel("CPU")) and not is_exact:
+        if op is not None and is_handled(op):
             return lambda keys, *args, **kwargs: self._handler(keys, op, *args, **kwargs)
         # A composite kernel at the key would hide the back ends' own.
         if not is_exact and not any(map(has_kernel, _COMPOSITES)):
@@ -79,9 +75,27 @@ class ThreadDispatch:
         return torch.library.fallthrough_kernel
 
 
+@cache
+def is_handled(op: Any) -> bool:
+    """Whether the handler gets an aten operator's calls."""
+    name = op.name()
+    return _has_own_kernel(name, "CPU") and not is_exact_anywhere(name.removeprefix("aten::"))
+
+
+def _has_own_kernel(name: str, *backends: str) -> bool:
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    # A CPU build has only a loop for each of these, where CUDA has a kernel.
+    is_foreach = name.startswith("aten::_foreach_")
+    has_backend = is_foreach or any(map(has_kernel, backends))
+    return has_backend and not has_kernel("CompositeImplicitAutograd")
+
+
 def pytorch_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run the kernel that the call would have reached without the handler."""
-    keys &= _LATER_KEYS
+    return redispatch(keys & _LATER_KEYS, op, *args, **kwargs)
+
+
+def redispatch(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A number that PyTorch wrapped in a tensor reaches Python bare, and must be wrapped again.
     numbers = [at for at in _tensor_positions(op) if at < len(args) and _is_number(args[at])]
     if numbers and torch._C._should_allow_numbers_as_tensors(op._opname):

@@ -47,7 +47,9 @@ def wrap(undo: ExitStack, owner: Any, name: str, function: Callable[..., Any]) -
     replace(undo, owner, name, Wrapper(getattr(owner, name), function))
 
 
-def class_like(original: type, construct: Callable[..., Any]) -> type:
+def class_like(
+    original: type, construct: Callable[..., Any], is_instance: Callable[[Any], bool] | None = None
+) -> type:
     """A class that passes for `original`, whose constructor cannot be replaced."""
 
     class Like(type):
@@ -55,7 +57,7 @@ def class_like(original: type, construct: Callable[..., Any]) -> type:
             return construct(*args, **kwargs)
 
         def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, original)
+            return is_instance(instance) if is_instance else isinstance(instance, original)
 
         def __subclasscheck__(cls, subclass: type) -> bool:
             return issubclass(subclass, original)

@@ -1,0 +1,214 @@
+"""Decides whether an operator's call is on the GPU or the host, and puts its results there."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+
+from emugpu.torch._dispatcher import BACKEND_KEYS
+from emugpu.torch._gpu.keys import LEAF, keys_off, set_keys_on
+from emugpu.torch._gpu.memory import (
+    is_in_cpu_memory,
+    is_on_gpu,
+    mark,
+    out_of_memory,
+    storage_of,
+    used_bytes,
+)
+from emugpu.torch._gpu.virtual_gpu import VirtualGpu
+from emugpu.torch._this_thread import _this, current_gpu
+from emugpu.torch._thread_dispatch import set_intercepting
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_Tensor, _CPU = torch.Tensor, torch.device("cpu")
+_COPIES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_")
+# A GPU's kernels read these arguments on the host, or copy them over.
+_HOST_ARGUMENTS = frozenset(
+    ("batch_sizes", "lengths", "input_lengths", "target_lengths", "targets", "scalars", "p")
+)
+_LENGTHS_STAY_ON_HOST = ("_pack_padded_sequence", "_pad_packed_sequence")
+_FAILED_ALLOCATION = re.compile(r"can't allocate memory: you tried to allocate (\d+) bytes")
+
+
+def place_product(
+    op: Any, kernel: Callable[..., Any], keys: Any, args: Args, kwargs: Kwargs
+) -> Any:
+    if op.namespace not in ("aten", "emugpu") and any(map(is_on_gpu, tensors_of(args, kwargs))):
+        return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
+    with keys_off():
+        return place(op, partial(kernel, keys.remove(LEAF)), args, kwargs)
+
+
+def place(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    gpu = current_gpu()
+    if gpu is None:  # This thread has outlived the last block.
+        set_keys_on(False)
+        return kernel(*args, **kwargs)
+    on_gpu: list[Any] = []
+    on_host: list[Any] = []
+    _by_place(args, on_gpu, on_host)
+    if kwargs:
+        _by_place(kwargs.values(), on_gpu, on_host)
+        if (device := kwargs.get("device")) is not None:
+            if gpu.is_named_by(device):
+                return call_on_gpu(gpu, op, kernel, args, kwargs | {"device": _CPU}, [])
+            if not _is_inherited(kwargs):
+                return kernel(*args, **kwargs)
+    if not on_gpu:
+        return kernel(*args, **kwargs)
+    if on_host and not _this.emulates_host and not _this.is_gpu_call:
+        args = _with_host_scalar_as_number(op, args)
+    return call_on_gpu(gpu, op, kernel, args, kwargs, on_host)
+
+
+def _is_inherited(kwargs: Kwargs) -> bool:
+    """Whether C++ took the device from a tensor's options. Python always passes `pin_memory`."""
+    return _this.is_gpu_call or ("layout" in kwargs and "pin_memory" not in kwargs)
+
+
+def _with_host_scalar_as_number(op: Any, args: Args) -> Args:
+    """A GPU's arithmetic takes a 0-d tensor on the host as it takes a Python number."""
+    if op._opname.rstrip("_") not in ("add", "sub", "mul", "div"):
+        return args
+    tensor, scalar = args[:2]
+    if op._opname == "mul" and isinstance(scalar, torch.Tensor) and is_on_gpu(scalar):
+        tensor, scalar = scalar, tensor
+    if not isinstance(scalar, torch.Tensor) or scalar.ndim or is_on_gpu(scalar):
+        return args
+    if not is_on_gpu(tensor) or not tensor.is_floating_point():
+        return args
+    is_same_type = torch.result_type(tensor, scalar) == tensor.dtype
+    return (tensor, scalar.item(), *args[2:]) if is_same_type else args
+
+
+def tensors_of(args: Args, kwargs: Kwargs) -> list[Any]:
+    found: list[Any] = []
+    _by_place((*args, *kwargs.values()), found, found)
+    return found
+
+
+def _by_place(values: Iterable[Any], on_gpu: list[Any], on_host: list[Any]) -> None:
+    """Sort the tensors among an operator's arguments into the two lists."""
+    for value in values:
+        if isinstance(value, _Tensor):
+            (on_gpu if is_on_gpu(value) else on_host).append(value)
+        elif type(value) is list and value and type(value[0]) is not int:
+            _by_place(value, on_gpu, on_host)
+
+
+def call_on_gpu(
+    gpu: VirtualGpu,
+    op: Any,
+    kernel: Callable[..., Any],
+    args: Args,
+    kwargs: Kwargs,
+    on_host: list[Any],
+) -> Any:
+    """Run `kernel` as `emulate` would run it on plain tensors, and mark what it returns."""
+    # An operator's own temporaries only look like the host's.
+    if on_host and (_this.is_gpu_call or _is_called_by_autograd()):
+        on_host = []
+    elif on_host:
+        _require_one_device(gpu, op, args, kwargs)
+    try:
+        if _this.is_gpu_call:
+            result = kernel(*args, **kwargs)
+        else:
+            result = _outermost_call(gpu, op, kernel, args, kwargs)
+    except RuntimeError as error:
+        if failure := _FAILED_ALLOCATION.search(str(error)):
+            raise _allocation_error(gpu, int(failure[1])) from None
+        raise
+    if isinstance(result, _Tensor) and not on_host:
+        mark(result, gpu.capacity)
+    else:
+        of_host = [storage_of(x) for x in on_host]
+        for tensor in _tensors(result[:1] if op._opname in _LENGTHS_STAY_ON_HOST else (result,)):
+            if storage_of(tensor) not in of_host:
+                mark(tensor, gpu.capacity)
+    return result
+
+
+def _outermost_call(
+    gpu: VirtualGpu, op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs
+) -> Any:
+    is_guest, before = _this.runner is None, gpu.is_timed and gpu.seconds
+    _this.is_gpu_call = True
+    if is_guest:
+        _this.runner, _this.operators = _, operators = gpu.runners()
+        set_intercepting(operators is not None)
+    try:
+        result = kernel(*args, **kwargs)
+    finally:
+        _this.is_gpu_call = False
+        if is_guest:
+            _this.runner = _this.operators = None
+            set_intercepting(False)
+    if gpu.is_timed and gpu.seconds == before and "empty" not in op._opname:
+        gpu.add_kernel(sum(map(_moved_bytes, _tensors((*args, result)))))
+    return result
+
+
+def _moved_bytes(tensor: Any) -> int:
+    storage = storage_of(tensor)
+    return 0 if storage is None else int(min(tensor.nbytes, storage.nbytes()))
+
+
+def _allocation_error(gpu: VirtualGpu, size: int) -> Exception:
+    if used_bytes.current + size > gpu.capacity:
+        return out_of_memory(size, gpu.capacity)
+    return MemoryError(f"the virtual GPU has room for {size} more bytes, but this machine has not")
+
+
+def _tensors(values: Iterable[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, _Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
+def _is_called_by_autograd() -> bool:
+    """Whether a derivative in C++ made the call, and not a hook or a function in Python."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "_engine_run_backward"
+
+
+def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) -> None:
+    if _this.emulates_host or op._opname in _COPIES or _is_under_a_transform():
+        return
+    for at, argument in enumerate(op._schema.arguments):
+        is_written = argument.alias_info is not None and argument.alias_info.is_write
+        is_index = str(argument.type) == "List[Optional[Tensor]]"
+        if is_index or argument.name in _HOST_ARGUMENTS:
+            continue
+        for tensor in _tensors((args[at] if at < len(args) else kwargs.get(argument.name),)):
+            if (tensor.ndim or is_written) and not is_on_gpu(tensor) and is_in_cpu_memory(tensor):
+                raise RuntimeError(
+                    "Expected all tensors to be on the same device, but found at least two "
+                    f"devices, {gpu.device} and cpu! (when checking argument for argument "
+                    f"{argument.name} in method {op._opname})"
+                )
+
+
+def _is_under_a_transform() -> bool:
+    """Whether PyTorch's C++ may have made temporaries for a derivative or a batching rule."""
+    return (
+        torch._C._current_graph_task_id() != -1
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._dispatch_tls_is_dispatch_key_included(_FUNCTORCH)
+    )
+
+
+_FUNCTORCH = torch._C.DispatchKey.FuncTorchDynamicLayerBackMode
