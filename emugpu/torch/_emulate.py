@@ -72,13 +72,19 @@ def emulate(
 
 
 def emulate_process(device: Device, race_seed: int | None) -> Report:
-    """Give every thread a virtual GPU, until the process ends. Host tensors stay the host's."""
+    """Keep `only_the_gpu` open until the process ends."""
+    return _until_exit.enter_context(only_the_gpu(device, race_seed))
+
+
+@contextmanager
+def only_the_gpu(device: DeviceLike, race_seed: int | None = None) -> Iterator[Report]:
+    """Give every thread a virtual GPU, and leave host tensors to PyTorch."""
     modes = {} if race_seed is None else {"race_seed": race_seed}
-    runner = MatmulRunner(resolve_options({}, device, "emulator"), modes, False, False, True)
-    _unfuse_attention(_until_exit)
-    _until_exit.enter_context(_opened(runner))
-    dispatch.start()
-    return runner.report
+    options = resolve_options({}, as_device(device), "emulator")
+    runner = MatmulRunner(options, modes, compare=False, strict=False, all_operators=True)
+    with _unfused_attention, _opened(runner):
+        dispatch.start()
+        yield runner.report
 
 
 @contextmanager
@@ -121,10 +127,11 @@ def _unfuse_attention(undo: ExitStack) -> None:
 
 
 def _unfuse_layers(undo: ExitStack) -> None:
-    _unfuse_attention(undo)
+    undo.enter_context(_unfused_attention)
     # Generated code would compute some products without calling an operator.
     undo.enter_context(torch.compiler.set_stance("force_eager"))
 
 
+_unfused_attention = ProcessWideChange(_unfuse_attention)
 unfused_layers = ProcessWideChange(_unfuse_layers)
 _product_kernels = ProcessWideChange(_kernels.register_product_kernels)

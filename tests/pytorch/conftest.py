@@ -11,6 +11,15 @@ def _seeded_and_free_to_set_switches():
 
 
 @pytest.fixture
+def h100():
+    """The report of a virtual H100, as `emugpu exec` gives it to a program."""
+    from emugpu.torch._emulate import only_the_gpu
+
+    with only_the_gpu("h100") as report:
+        yield report
+
+
+@pytest.fixture
 def llama():
     """A small decoder of transformers' own code, with random weights."""
     transformers = pytest.importorskip("transformers")
