@@ -19,7 +19,7 @@ def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
 
 
 class Wrapper:
-    """Calls `function(original, ...)`, and equals `original` in tables of functions."""
+    """Calls `function(original, ...)`, and passes for `original` in tables and type checks."""
 
     def __init__(self, original: Any, function: Callable[..., Any]) -> None:
         update_wrapper(self, original)
@@ -31,6 +31,13 @@ class Wrapper:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         is_method = instance is not None and hasattr(self._original, "__get__")
         return MethodType(self, instance) if is_method else self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._original.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_original"], name)
 
     def __eq__(self, other: object) -> bool:
         return bool(self._original == getattr(other, "_original", other))

@@ -54,6 +54,7 @@ def install(undo: ExitStack) -> None:
     replace(undo, torch.Tensor, "grad", property(_grad, grad.__set__, grad.__delete__))
     for name, method in _METHODS.items():
         wrap(undo, torch.Tensor, name, method)
+    wrap(undo, torch.autograd, "_engine_run_backward", _run_backward)
     wrap(undo, torch._C._nn, "_parse_to", _parse_to)
     wrap(undo, torch._C, "_group_tensors_by_device_and_dtype", _grouped_by_device)
     wrap(undo, torch._tensor_str, "_tensor_str", _formatted)
@@ -70,9 +71,23 @@ def _answered(original: Callable[[Any], Any], answer: Callable[[VirtualGpu], Any
 def _grad(tensor: Any) -> Any:
     """Autograd moves a gradient to its tensor's device, but sees only the CPU."""
     grad = _Base.grad.__get__(tensor)  # type: ignore[union-attr]
-    if grad is not None and used_blocks.current and is_on_gpu(grad) != is_on_gpu(tensor):
+    if _is_misplaced(grad, tensor):
         grad = tensor.grad = grad.to(tensor.device)
     return grad
+
+
+def _run_backward(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The same, for the gradients that `torch.autograd.grad` returns."""
+    gradients = original(*args, **kwargs)
+    if not gradients:
+        return gradients
+    pairs = zip(gradients, args[4], strict=True)
+    return tuple(grad.to(x.device) if _is_misplaced(grad, x) else grad for grad, x in pairs)
+
+
+def _is_misplaced(grad: Any, tensor: Any) -> bool:
+    is_pair = isinstance(grad, torch.Tensor) and isinstance(tensor, torch.Tensor)
+    return is_pair and is_on_gpu(grad) != is_on_gpu(tensor)
 
 
 def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
