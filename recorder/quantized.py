@@ -3,7 +3,7 @@
 python -m recorder.quantized {operators,torchao} FILE.jsonl
 
 The operators' lines have the format of `recorder.operators`. A line of torchao's has an expression
-for the configuration, and the layer's rows, inputs and outputs.
+for the configuration, and a layer's rows, inputs and outputs, or the length of a decoder's prompt.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import json
 import random
+import tempfile
 from collections.abc import Iterator
 from itertools import accumulate, product
 from pathlib import Path
@@ -23,6 +24,9 @@ from recorder import operators
 
 _FP8 = "Float8DynamicActivationFloat8WeightConfig"
 _TILES = "int4_packing_format='tile_packed_to_4d'"
+_MX, _FP4 = "MXDynamicActivationMXWeightConfig", "torch.float4_e2m1fn_x2"
+_IN_BF16 = "kernel_preference=KernelPreference.EMULATED"  # for GPUs before Blackwell
+_DECODERS = ("int4", "int8 weights", "int8", "fp8 weights", "fp8 by tensor", "fp8 by row")
 CONFIGURATIONS = {
     "int4": f"Int4WeightOnlyConfig(group_size=128, {_TILES})",
     "int4 by 32": f"Int4WeightOnlyConfig(group_size=32, {_TILES})",
@@ -34,8 +38,10 @@ CONFIGURATIONS = {
     "fp8 by tensor": f"{_FP8}(granularity=PerTensor())",
     "fp8 by row": f"{_FP8}(granularity=PerRow())",
     "fp8 by block": f"{_FP8}(granularity=[PerBlock([1, 128]), PerBlock([128, 128])])",
-    "mxfp8": "MXDynamicActivationMXWeightConfig()",
+    "mxfp8": f"{_MX}()",
     "nvfp4 weights": "NVFP4WeightOnlyConfig()",
+    "mxfp8 in bf16": f"{_MX}({_IN_BF16})",
+    "mxfp4 in bf16": f"{_MX}(32, {_FP4}, {_FP4}, {_IN_BF16})",
 }
 
 
@@ -71,9 +77,41 @@ def operator_calls() -> Iterator[str]:
         yield _grouped_call(rng, "rows", is_fast, 1, 0)
 
 
-def quantized_layer_output(line: dict[str, Any], device: str) -> Any:
+def configuration(text: str) -> Any:
     from torchao import quantization
     from torchao.prototype.mx_formats import inference_workflow
+
+    return eval(text, vars(inference_workflow) | vars(quantization))
+
+
+def quantized_output(line: dict[str, Any], device: str) -> Any:
+    return (_decoder_output if "tokens" in line else _layer_output)(line, device)
+
+
+def _decoder_output(line: dict[str, Any], device: str) -> Any:
+    """The logits of a Llama that transformers quantizes as it loads it."""
+    import transformers
+
+    sizes = {"vocab_size": 128, "hidden_size": 256, "intermediate_size": 512}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=1, num_attention_heads=4)
+    model, state = transformers.LlamaForCausalLM(config), np.random.RandomState(line["seed"])
+    for _, weight in sorted(model.named_parameters()):
+        values = 0.04 * state.standard_normal(weight.shape) + (weight.ndim == 1)
+        weight.data = torch.tensor(values, dtype=torch.float32).bfloat16()
+    quantization = transformers.TorchAoConfig(configuration(line["configuration"]))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        model = transformers.LlamaForCausalLM.from_pretrained(
+            folder, dtype=torch.bfloat16, device_map=device, quantization_config=quantization
+        )
+    # The host's own f32 pow differs between machines.
+    model.model.rotary_emb.inv_freq.copy_(torch.tensor(0.75 ** np.arange(32)).float())
+    with torch.no_grad():
+        return model(torch.tensor(state.randint(128, size=(1, line["tokens"]))).to(device)).logits
+
+
+def _layer_output(line: dict[str, Any], device: str) -> Any:
+    from torchao.quantization import quantize_
 
     state, (m, k, n) = np.random.RandomState(line["seed"]), line["sizes"]
     x, weights, bias = (
@@ -83,15 +121,22 @@ def quantized_layer_output(line: dict[str, Any], device: str) -> Any:
     layer = torch.nn.Linear(k, n, device="meta")
     layer.load_state_dict({"weight": weights, "bias": bias}, assign=True)
     model = torch.nn.Sequential(layer).to(device)
-    configuration = eval(line["configuration"], vars(inference_workflow) | vars(quantization))
-    quantization.quantize_(model, configuration)
+    quantize_(model, configuration(line["configuration"]))
     with torch.no_grad():
         return model(x.to(device))
 
 
-def _record_layer(line: dict[str, Any]) -> dict[str, Any]:
+def torchao_lines() -> Iterator[dict[str, Any]]:
+    sizes = (128, 1024, 256), (1, 512, 512), (48, 256, 128)
+    cases: list[Any] = [(name, {"sizes": each}) for name, each in product(CONFIGURATIONS, sizes)]
+    cases += [(name, {"tokens": 32}) for name in _DECODERS]
+    for seed, (name, rest) in enumerate(cases):
+        yield {"seed": seed, "name": name, "configuration": CONFIGURATIONS[name], **rest}
+
+
+def record(line: dict[str, Any]) -> dict[str, Any]:
     try:
-        return line | {"sha256": operators.digest(quantized_layer_output(line, "cuda"))}
+        return line | {"sha256": operators.digest(quantized_output(line, "cuda"))}
     except Exception as error:  # torchao refuses with errors of many types
         return line | {"refused": f"{type(error).__name__}: {error}"[:120]}
 
@@ -105,11 +150,7 @@ def main() -> None:
         calls = enumerate(operator_calls())
         lines = (operators.record({"seed": seed, "call": x, "switch": ""}) for seed, x in calls)
     else:
-        cases = product(CONFIGURATIONS.items(), ((128, 1024, 256), (1, 512, 512), (48, 256, 128)))
-        lines = (
-            _record_layer({"seed": seed, "name": name, "configuration": text, "sizes": sizes})
-            for seed, ((name, text), sizes) in enumerate(cases)
-        )
+        lines = (record(line) for line in torchao_lines())
     with given.file.open("w") as file:
         for line in lines:
             print(json.dumps(line), file=file, flush=True)
