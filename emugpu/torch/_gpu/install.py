@@ -13,6 +13,8 @@ from emugpu.torch._gpu import (
     device_module,
     dispatch,
     factories,
+    higher_order,
+    hub_kernels,
     keys,
     refusals,
     serialization,
@@ -24,7 +26,7 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, higher_order, hub_kernels)
 _FOR_EACH_BACKEND = (device_module, streams)
 
 _lock = threading.Lock()
