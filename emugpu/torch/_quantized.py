@@ -24,6 +24,9 @@ _SMALL_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
 _BLOCK = 128
 # The block size, in rows and k elements, of each blockwise `torch.nn.functional.ScalingType`.
 _BLOCK_RECIPES = {2: (1, 16), 3: (1, 32), 4: (1, _BLOCK), 5: (_BLOCK, _BLOCK)}
+_NO_BLOCK_SCALES = Hazard(
+    "block_scales", "the real GPU refuses MX and NVFP4 scales, which need Blackwell", None, "cuBLAS"
+)
 
 
 def _int_mm(runner: MatmulRunner, left: Any, right: Any) -> Any:
@@ -228,6 +231,9 @@ def _scaled(
     if bias is not None and bias.numel() != right.shape[1]:
         raise NotEmulated("the shapes do not fit")
     src, weights = scales
+    if runner.is_cuda and runner.unit != "blackwell" and src.values.element_size() == 1:
+        runner.add_hazard(_NO_BLOCK_SCALES)
+        runner.add_caveat("assumed", "this GPU has no instruction for MX or NVFP4 scales")
     return runner.matmul(
         left,
         right,
