@@ -16,14 +16,14 @@ _PART_OF_A_LAUNCH = ("triton", "tl.")
 
 
 def report_other_callers(undo: ExitStack, open_blocks: Sequence[MatmulRunner]) -> None:
-    """A call on a thread with no block of its own goes into every open block's report."""
+    """A call on a thread with no block of its own goes into the latest open block's report."""
     undo.enter_context(observing(partial(_add_product, open_blocks)))
     launch_observers.append(add_launch := partial(_add_launch, open_blocks))
     undo.callback(launch_observers.remove, add_launch)
 
 
 def _runners(open_blocks: Sequence[MatmulRunner]) -> Sequence[MatmulRunner]:
-    return tuple(open_blocks) if _this.runner is None else (_this.runner,)
+    return open_blocks[-1:] if _this.runner is None else (_this.runner,)
 
 
 def _other_device(name: str) -> Caveat:

@@ -59,6 +59,23 @@ def test_a_quantized_model_converts_copies_and_saves():
     assert other.to("meta")(torch.ones(3, 128, device="meta")).shape == (3, 32)
 
 
+@pytest.mark.parametrize("moved_first", [False, True])
+def test_on_the_virtual_gpu(moved_first, h100):
+    model, x = two_layers(torch.float32), torch.randn(4, 128)
+    on_host = emugpu.torch.quantize(copy.deepcopy(model), "u4", group=32)
+    model = emugpu.torch.quantize(model.cuda() if moved_first else model, "u4", group=32).cuda()
+    on_host(x)
+    assert not h100.layers
+    result = model(on_gpu := x.cuda().requires_grad_())
+    result.sum().backward()
+    assert (result.is_cuda, model[0].weight.is_cuda, on_gpu.grad.is_cuda) == (True, True, True)
+    assert [y.op for y in h100.layers[:2]] == ["emugpu.quantized_linear"] * 2
+    with pytest.raises(RuntimeError, match="same device"):
+        model(x)
+    with emugpu.torch.emulate("h100"):
+        assert torch.equal(result.cpu(), on_host(x))
+
+
 def test_compare_shows_the_error_of_quantizing():
     model, x = two_layers(), torch.randn(4, 128).half()
     quantized = emugpu.torch.quantize(copy.deepcopy(model), "u4", group=32)
