@@ -1,7 +1,7 @@
 """What 4-bit weights cost a language model in perplexity, and how far three GPUs then disagree.
 
-Every linear layer but the output head is quantized, and runs with the GPU's arithmetic on f16
-activations. Needs `pip install transformers`; the model (270 MB) comes from Hugging Face.
+Every linear layer but the output head is quantized, and the model runs in f16 with the GPU's
+arithmetic. Needs `pip install transformers`; the model (270 MB) comes from Hugging Face.
 
     python examples/quantized_language_model.py [--text FILE] [--tokens 512] [--model NAME]
 """
@@ -23,25 +23,10 @@ SCHEMES = {
 DEVICES = ["arc-140v", "arc-a770", "h100"]
 
 
-class QuantizedLinear(torch.nn.Module):
-    def __init__(self, linear, device, **scheme):
-        super().__init__()
-        self.weights = emugpu.quantize(linear.weight.T, **scheme)
-        self.bias, self.device = linear.bias, device
-
-    def forward(self, x):
-        rows = x.half().flatten(0, -2)
-        y = emugpu.matmul(rows, self.weights, bias=self.bias, dtype="f16", device=self.device)
-        return torch.from_numpy(y).to(x.dtype).unflatten(0, x.shape[:-1])
-
-
-def quantized(model, device, scheme):
-    model = copy.deepcopy(model)
-    for parent in list(model.base_model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, torch.nn.Linear):
-                setattr(parent, name, QuantizedLinear(child, device, **SCHEMES[scheme]))
-    return model
+def run_quantized(model, tokens, device, scheme):
+    model = emugpu.torch.quantize(copy.deepcopy(model).half(), **SCHEMES[scheme], skip="lm_head")
+    with emugpu.torch.emulate(device, compare=False):
+        return model(tokens, labels=tokens)
 
 
 def main():
@@ -60,8 +45,8 @@ def main():
     print(f"perplexity on {tokens.numel()} tokens\n{'f32 on the CPU':24}{exact:8.3f}")
     logits = {}
     for scheme, device in [*(("int4", device) for device in DEVICES), ("MXFP4", DEVICES[-1])]:
-        output = quantized(model, device, scheme)(tokens, labels=tokens)
-        logits[scheme, device], perplexity = output.logits[0], output.loss.exp()
+        output = run_quantized(model, tokens, device, scheme)
+        logits[scheme, device], perplexity = output.logits[0].float(), output.loss.exp()
         print(f"{f'{scheme} on {device}':24}{perplexity:8.3f}  {perplexity / exact - 1:+.1%}")
 
     print(f"\nint4 logits compared with those on {DEVICES[-1]}")
