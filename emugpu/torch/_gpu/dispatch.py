@@ -41,11 +41,6 @@ _libraries: dict[str, torch.library.Library] = {}  # by namespace
 _registered: set[str] = set()
 
 
-def is_started() -> bool:
-    """Whether the process has used a virtual GPU. Until it has, no operator is slowed."""
-    return bool(_libraries)
-
-
 def start() -> None:
     """Send this thread's operators through the kernels."""
     if our_keys.are_keys_on() or (gpu := current_gpu()) is None:

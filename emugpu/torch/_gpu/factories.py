@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import _device as _default
 
 from emugpu.torch._gpu.patching import class_like, replace, wrap
 from emugpu.torch._gpu.tensors import gpu_named, gpu_of, is_host, pinned
@@ -47,6 +48,8 @@ def _device(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _made(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _default.CURRENT_DEVICE is not None:
+        gpu_named(_default.CURRENT_DEVICE)  # PyTorch adds it later, and the GPU must be ready.
     if gpu := gpu_named(kwargs.get("device")):
         kwargs["device"] = gpu.device
     elif kwargs.get("pin_memory") and current_gpu():

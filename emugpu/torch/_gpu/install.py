@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures.thread import _WorkItem
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,6 +22,7 @@ from emugpu.torch._gpu import (
     streams,
     tensors,
 )
+from emugpu.torch._gpu.memory import used_blocks
 from emugpu.torch._gpu.patching import wrap
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
@@ -52,7 +54,7 @@ def shown_gpu(runner: MatmulRunner) -> Iterator[None]:
     try:
         with _lock:
             _install(gpu.backend)
-        if dispatch.is_started():
+        if used_blocks.current:  # Otherwise no operator is slowed until the program uses the GPU.
             dispatch.start()
         yield
     finally:
@@ -69,7 +71,8 @@ def _install(backend: str) -> None:
     if not _installed:
         for part in _FOR_ANY_BACKEND:
             part.install(_undo)
-        wrap(_undo, threading.Thread, "_bootstrap_inner", _run_thread)
+        wrap(_undo, threading.Thread, "_bootstrap_inner", _run_with_the_gpu)
+        wrap(_undo, _WorkItem, "run", _run_with_the_gpu)  # A pool may be older than the GPU.
         wrap(_undo, torch.library.Library, "impl", _register_kernel)
     if backend not in _installed:
         _installed.add(backend)
@@ -77,10 +80,9 @@ def _install(backend: str) -> None:
             part.install(_undo, backend)
 
 
-def _run_thread(original: Any, thread: threading.Thread) -> None:
-    if dispatch.is_started():
-        dispatch.start()
-    original(thread)
+def _run_with_the_gpu(original: Any, /, *args: Any) -> None:
+    dispatch.start()
+    original(*args)
 
 
 def _register_kernel(original: Any, library: Any, op_name: Any, *args: Any, **kwargs: Any) -> None:

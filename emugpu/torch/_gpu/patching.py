@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import update_wrapper
+from importlib.machinery import PathFinder
 from types import MethodType
 from typing import Any
 
@@ -79,6 +81,25 @@ def class_like(
             return hash(original)
 
     return Like(original.__name__, (), {"__module__": original.__module__})
+
+
+def when_imported(undo: ExitStack, name: str, change: Callable[[Any], None]) -> None:
+    """Call `change` with a module that is slow to import, if the program ever imports it."""
+
+    class Finder:
+        @staticmethod
+        def find_spec(fullname: str, path: Any = None, target: Any = None) -> Any:
+            spec: Any = PathFinder.find_spec(fullname, path) if fullname == name else None
+            if spec is not None:
+                run = spec.loader.exec_module
+                spec.loader.exec_module = lambda module: run(module) or change(module)
+            return spec
+
+    if name in sys.modules:
+        change(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, Finder)
+        undo.callback(sys.meta_path.remove, Finder)
 
 
 def _same(value: Any) -> Any:

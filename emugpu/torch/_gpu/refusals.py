@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.torch._gpu.patching import class_like, replace, wrap
+from emugpu.torch._gpu.patching import class_like, replace, when_imported, wrap
 from emugpu.torch._gpu.tensors import gpu_of
 
 _GPU_COLLECTIVES = ("nccl", "xccl")
@@ -20,6 +21,7 @@ def install(undo: ExitStack) -> None:
     if torch.distributed.is_available():
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             wrap(undo, module, "init_process_group", _init_process_group)
+    when_imported(undo, "torch.utils.cpp_extension", partial(_refuse_gpu_sources, undo))
     wrap(undo, torch.Tensor, "__dlpack__", _dlpack)
     replace(undo, torch.Tensor, "__cuda_array_interface__", _array_interface())
 
@@ -54,7 +56,7 @@ def _array_interface() -> property:
     return property(get)
 
 
-def refuse_gpu_sources(undo: ExitStack, cpp_extension: Any) -> None:
+def _refuse_gpu_sources(undo: ExitStack, cpp_extension: Any) -> None:
     """`load` and `load_inline` would spend minutes compiling kernels that cannot run."""
 
     def compiled(original: Any, name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
