@@ -16,13 +16,10 @@ import emugpu
 RUNS = 7
 
 
-def least_seconds(command, environment=None):
-    def seconds():
-        start = time.perf_counter()
-        subprocess.run(command, check=True, env=environment)
-        return time.perf_counter() - start
-
-    return min(seconds() for _ in range(RUNS))
+def seconds(command, environment=None):
+    start = time.perf_counter()
+    subprocess.run(command, check=True, env=environment)
+    return time.perf_counter() - start
 
 
 def main(device="h100"):
@@ -37,7 +34,8 @@ def main(device="h100"):
     }
     for name, (script, prefix, environment) in cases.items():
         program = [sys.executable, "-c", script]
-        plain, ours = least_seconds(program), least_seconds([*prefix, *program], environment)
+        turns = [(seconds(program), seconds([*prefix, *program], environment)) for _ in range(RUNS)]
+        plain, ours = map(min, zip(*turns, strict=True))
         print(f"{name:32}{plain * 1e3:7.0f} ms alone, and exec adds {(ours - plain) * 1e3:4.0f} ms")
 
 

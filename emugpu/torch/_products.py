@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -69,12 +70,15 @@ class MatmulRunner:
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self.compares, self.race_seed = compare, modes.get("race_seed")
         self._options, self._modes = options, modes
-        self._settings = differing_settings(device)
         self._attention: AttentionTag | None = None
         self._op, self._args = "", ()
         self._done: list[tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]] = []
         self._caveats: tuple[Caveat, ...] = ()
         self._hazards: tuple[Hazard, ...] = ()
+
+    @cached_property
+    def _settings(self) -> Sequence[str]:
+        return differing_settings(self.device)  # It reads the survey, which would delay a start.
 
     @contextmanager
     def inside_attention(self, attention: AttentionTag) -> Iterator[None]:

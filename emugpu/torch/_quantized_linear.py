@@ -21,7 +21,7 @@ from emugpu.torch._operators import require_floats
 from emugpu.torch._products import MatmulRunner, operand
 
 
-class QuantizedLinear(torch.nn.Module):
+class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
     """What `quantize` turns a linear layer into."""
 
     bias: Any
@@ -68,7 +68,7 @@ class QuantizedLinear(torch.nn.Module):
         if torch.amp.is_autocast_available(place) and torch.is_autocast_enabled(place):
             dtype = torch.get_autocast_dtype(place)
             rows, bias = rows.to(dtype), None if bias is None else bias.to(dtype)
-        result = _Product.apply(rows, bias, self._operands())  # type: ignore[no-untyped-call]
+        result = _Product.apply(rows, bias, self._operands())
         return result.view(*input.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -80,7 +80,7 @@ class QuantizedLinear(torch.nn.Module):
         return self.values, self.scales, self.zero_points, *form
 
 
-class _Product(torch.autograd.Function):
+class _Product(torch.autograd.Function):  # type: ignore[misc]
     """The weights are frozen, but gradients reach the input and the bias."""
 
     @staticmethod
@@ -136,12 +136,12 @@ def _on_the_gpu(runner: MatmulRunner, rows: Any, bias: Any, *operands: Any) -> A
     return runner.matmul(rows, _as_quantized(*operands), rows.dtype, bias=operand(bias))
 
 
-_library = torch.library.Library("emugpu", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("emugpu", "FRAGMENT")
+_library.define(
     "quantized_linear(Tensor rows, Tensor? bias, Tensor values, Tensor scales, "
     "Tensor? zero_points, str scheme, str scale_type, int[] shape, int[] groups) -> Tensor"
 )
 for _key, _kernel in (("CompositeExplicitAutograd", _on_the_host), ("Meta", _shape_only)):
-    _library.impl("quantized_linear", _kernel, _key)  # type: ignore[no-untyped-call]
+    _library.impl("quantized_linear", _kernel, _key)
 
 ADAPTERS: dict[str, Callable[..., Any]] = {"emugpu.quantized_linear": _on_the_gpu}

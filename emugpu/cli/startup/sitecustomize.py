@@ -1,7 +1,7 @@
 """Runs at the start of every Python under `emugpu exec`, and waits for PyTorch or Triton.
 
 That Python may be an old one, or lack emugpu. So this file keeps to the syntax of 3.6, and
-imports only modules that every start has already loaded.
+at first imports only modules that every start has already loaded.
 """
 
 import os
@@ -55,7 +55,10 @@ class _Watcher:
     def _start(self, module: "Any") -> None:
         if module.__name__ not in self._watched:
             return
-        starts = None
+        import gc
+
+        starts, was_collecting = None, gc.isenabled()
+        gc.disable()  # One pass over PyTorch's objects would add a fifth to the start.
         try:
             starts = _starts_for(module)
             starts[module.__name__](module, self._settings)
@@ -68,6 +71,9 @@ class _Watcher:
                 f"emugpu exec cannot give {sys.executable} a virtual GPU: {error}"
             )
             raise self._failure from error
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class _Loader:
