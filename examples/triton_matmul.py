@@ -1,9 +1,5 @@
 """Runs one Triton matmul kernel on the CPU, with the tensor-core arithmetic of three GPUs."""
 
-import os
-
-os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is first imported
-
 import torch
 import triton
 import triton.language as tl

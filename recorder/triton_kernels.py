@@ -7,6 +7,8 @@ import argparse
 import hashlib
 import json
 import multiprocessing
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +17,12 @@ import torch
 import triton
 import triton.language as tl
 
-_TYPES = {
+TYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "tf32": torch.float32,
     "f32": torch.float32,
+    "f64": torch.float64,
     "f8_e4m3": torch.float8_e4m3fn,
     "f8_e5m2": torch.float8_e5m2,
 }
@@ -98,7 +101,7 @@ class Run(NamedTuple):
 
 
 RUNS = [
-    *(Run(type_, style) for type_ in _TYPES for style in ("added", "passed")),
+    *(Run(type_, style) for type_ in TYPES if type_ != "f64" for style in ("added", "passed")),
     *(Run(type_, tile=16, depth=16) for type_ in ("f16", "bf16", "tf32", "f32")),
     *(Run(type_, tile=128, depth=64, out=type_) for type_ in ("f16", "bf16")),
     *(Run(type_, out=type_, bias=True) for type_ in ("f16", "bf16", "tf32")),
@@ -121,7 +124,7 @@ def result(run: Run, device: str) -> torch.Tensor:
 
     def normal(type_: str, *shape: int, spread: float = 1) -> torch.Tensor:
         drawn = torch.from_numpy((state.standard_normal(shape) * spread).astype(np.float32))
-        return drawn.to(_TYPES[type_]).to(device)
+        return drawn.to(TYPES[type_]).to(device)
 
     if run.style == "attention":
         q, keys, values = (normal(run.type, 256, 64) for _ in range(3))
@@ -130,8 +133,8 @@ def result(run: Run, device: str) -> torch.Tensor:
         return out
     m, k, n = (100, 400, 144) if run.tile > 32 else (40, 208, 48)
     x, w = normal(run.type, m, k), normal(run.type, n, k, spread=8)
-    bias = normal("f32", n).to(_TYPES[run.out if run.bias else "f32"])
-    out = torch.empty(m, n, dtype=_TYPES[run.out], device=device)
+    bias = normal("f32", n).to(TYPES[run.out if run.bias else "f32"])
+    out = torch.empty(m, n, dtype=TYPES[run.out], device=device)
     sums = torch.empty(run.parts, m, n, device=device) if run.parts > 1 else out
     grid = triton.cdiv(m, run.tile), triton.cdiv(n, run.tile), run.parts
     constants = run.style, "ieee" if run.type == "f32" else "tf32", run.bias, run.tile, run.depth
@@ -145,25 +148,27 @@ def sha256(tensor: torch.Tensor) -> str:
     return hashlib.sha256(tensor.cpu().view(torch.uint8).numpy().tobytes()).hexdigest()
 
 
-def _record(run: Run) -> tuple[str, Any]:
+def _record(case: Callable[[str], torch.Tensor]) -> tuple[str, Any]:
     try:
-        found = result(run, "cuda").cpu()
+        found = case("cuda").cpu()
     except (triton.TritonError, RuntimeError) as error:
         return f"refused: {str(error)[-200:]}", np.zeros(0)
-    return sha256(found), found.float().numpy()
+    return sha256(found), (found if found.itemsize > 2 else found.float()).numpy()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def record_all(cases: Mapping[str, Callable[[str], torch.Tensor]], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("file", type=Path)
     parser.add_argument("--arrays", type=Path)
     given = parser.parse_args()
-    with multiprocessing.Pool(3) as pool:
-        found = dict(zip(map(str, RUNS), pool.map(_record, RUNS, 1), strict=True))
+    with multiprocessing.Pool(8) as pool:
+        found = dict(zip(cases, pool.map(_record, cases.values(), 1), strict=True))
     given.file.write_text(json.dumps({name: x[0] for name, x in found.items()}, indent=1) + "\n")
     if given.arrays:
         np.savez_compressed(given.arrays, **{name: x[1] for name, x in found.items()})
 
 
+CASES = {str(run): partial(result, run) for run in RUNS}
+
 if __name__ == "__main__":
-    main()
+    record_all(CASES, __doc__)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"  # Triton 3.9 warns if it is unset
 pytest_plugins = ["selection"]
 
 

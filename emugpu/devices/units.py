@@ -74,7 +74,9 @@ UNITS: dict[str, Unit] = {
     "ada": _AMPERE
     | _fp8(Adder(16, 13, result_bits=13, least_exponent=-132))
     | _fp8(Adder(16, 13, final="nearest", result_bits=10, least_exponent=-20), DType.F16),
-    "hopper": _HOPPER | _fp8(Adder(32, 13, result_bits=13, least_exponent=-133)),
+    "hopper": _HOPPER
+    | _fp8(Adder(32, 13, result_bits=13, least_exponent=-133))
+    | _fp8(Adder(32, 13, final="nearest", result_bits=10, least_exponent=-21), DType.F16),
     "blackwell": _HOPPER | _fp8(_BLACKWELL_FP8),
     "xe_hpg": _dpas(tf32=False, flushes=True),
     "xe_hpc": _dpas(tf32=True, flushes=True),

@@ -1,65 +1,137 @@
-"""`tl.dot` as Triton's compiler lowers it."""
+"""`tl.dot` and `tl.dot_scaled`, by the instruction that the compiler chose."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from emugpu.api.execution import run_arithmetic
 from emugpu.devices.device import Device
 from emugpu.devices.units import UNITS
+from emugpu.errors import Unsupported
 from emugpu.planning.instructions import mma_arithmetic, vector_arithmetic
 from emugpu.problem.dtypes import DType
+from emugpu.triton._elementwise import Function, unpacked_fp4, whole
+from emugpu.triton._ir import Op
+from emugpu.triton._launch import Program
+from emugpu.triton._numbers import F32, F64, fma
+from emugpu.triton._target import is_nvidia
 
-NEVER_PROMOTED = 2**30
-"""Triton's default for `max_num_imprecise_acc` on Hopper."""
+_WGMMA_K = 32
+_FAMILIES = {"f32": "tf32", "i8": "int8", "f8E4M3FN": "fp8", "f8E5M2": "fp8"}
 
-_WGMMA_M, _WGMMA_K = 64, 32
+TENSOR_MEMORY: dict[str, Function] = {
+    "ttng.tmem_alloc": lambda block=None: [block],
+    "ttng.tmem_load": lambda cell: cell[0],
+}
+"""Blackwell's instructions accumulate in tensor memory. A list of one block stands for it."""
 
 
-def dot(a: Any, b: Any, c: Any, precision: str, max_imprecise: int, device: Device) -> Any:
-    """`a @ b + c` for float blocks. `precision` is "IEEE", "TF32" or "TF32x3"."""
-    if a.itemsize == 1:
-        return _fp8_dot(a, b, c, max_imprecise, device)
+def _dot(op: Op, device: Device) -> Function:
+    shapes, operand = [each.shape for each in op.operands[:3]], op.operands[0]
     has_tf32 = ("tf32", DType.F32) in UNITS.get(device.unit, ())
-    if a.dtype == np.float32 and (precision == "IEEE" or not has_tf32):
-        return _mma(a, b, c, device, vector_arithmetic)
-    if a.dtype != np.float32 or precision == "TF32":
-        return _mma(a, b, c, device)
-    (a_high, a_low), (b_high, b_low) = _split_tf32(a), _split_tf32(b)
-    small = _mma(a_low, b_high, np.zeros_like(c), device)
-    small = _mma(a_high, b_low, small, device)
-    return _mma(a_high, b_high, np.where(np.isnan(small), 0, small), device) + c
+    on_unit = op.name != "tt.dot" or "nvidia_mma" in op.results[0].type
+    on_unit &= has_tf32 or operand.dtype != F32
+    family = _FAMILIES.get(operand.element, operand.element) if on_unit else "f32"
+    order = _k_order(op) if is_nvidia(device) else None
+    multiply = _multiplier(op, device, on_unit)
+
+    def dot(program: Program, *operands: Any) -> Any:
+        a, b, c = map(whole, operands, shapes)
+        program.launch.multiply_adds[family] += c.size * a.shape[-1]
+        return multiply(a, b, c) if order is None else multiply(a[..., order], b[..., order, :], c)
+
+    return dot
 
 
-def _fp8_dot(a: Any, b: Any, c: Any, max_imprecise: int, device: Device) -> Any:
-    """Hopper has fp8 only in `wgmma`, and Intel GPUs not at all. Without it, Triton uses f16."""
-    is_hopper, k = device.unit == "hopper", a.shape[-1]
-    fits_wgmma = a.ndim == 2 and len(a) % _WGMMA_M == 0 and k >= _WGMMA_K
-    if is_hopper and not fits_wgmma and k >= _WGMMA_K:
-        # Of each 32 k elements, one instruction gets every other pair, and the next gets the rest.
-        order = np.arange(k).reshape(-1, 8, 2, 2).swapaxes(1, 2).ravel()
-        a, b = a[..., order], b[..., order, :]
-    if (is_hopper and not fits_wgmma) or device.architecture.dialect == "intel":
-        return _mma(a.astype(np.float16), b.astype(np.float16), c, device)
-    if not is_hopper or max_imprecise > k:
-        return _mma(a, b, c, device)
-    chunk = max(1, -(-max_imprecise // _WGMMA_K)) * _WGMMA_K
-    for at in range(0, k, chunk):
-        c = c + _mma(a[:, at : at + chunk], b[at : at + chunk], np.zeros_like(c), device)
+def _multiplier(op: Op, device: Device, on_unit: bool) -> Function:
+    inputs, sums = op.operands[0].dtype, op.operands[2].dtype
+    if sums.kind == "i":
+        return lambda a, b, c: (a.astype(F64) @ b.astype(F64)).astype(np.int64).astype(sums) + c
+    if sums == F64 or not (on_unit or sums == F32):
+        return _fma_chain
+    mma = partial(_run, mma_arithmetic if on_unit else vector_arithmetic, device)
+    if inputs.itemsize == 1 and not is_nvidia(device):
+        return lambda a, b, c: mma(a.astype(np.float16), b.astype(np.float16), c)
+    imprecise, k = op.number("maxNumImpreciseAcc"), op.operands[0].shape[-1]
+    if op.name != "ttng.warp_group_dot" or inputs.itemsize > 1 or sums != F32 or imprecise > k:
+        return mma
+    chunk = max(1, -(-imprecise // _WGMMA_K)) * _WGMMA_K
+
+    def promoted(a: Any, b: Any, c: Any) -> Any:
+        for at in range(0, k, chunk):
+            c = c + mma(a[:, at : at + chunk], b[at : at + chunk], np.zeros(c.shape, F32))
+        return c
+
+    return promoted
+
+
+def _k_order(op: Op) -> Any:
+    """The order in which `mma.sync` takes k, if a thread holds more than a register's run of it."""
+    a = op.operands[0]
+    width = int(a.type.partition("kWidth = ")[2].partition("}")[0] or 0)
+    per_register, k = 4 // a.dtype.itemsize, a.shape[-1]
+    if op.name != "tt.dot" or not 0 < per_register < width or k < 4 * width:
+        return None
+    runs = np.arange(k).reshape(-1, min(8, k // width), width // per_register, per_register)
+    return runs.swapaxes(1, 2).ravel()
+
+
+def _fma_chain(a: Any, b: Any, c: Any) -> Any:
+    for k in range(a.shape[-1]):
+        c = fma(a[..., k, None], b[..., k, None, :], c)
     return c
 
 
-def _split_tf32(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest tf32 values, with ties away from zero, and the remainders."""
-    nearest = ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
-    high = np.where(np.isnan(values), values, nearest)
-    with np.errstate(invalid="ignore"):
-        return high, values - high
-
-
-def _mma(a: Any, b: Any, c: Any, device: Device, arithmetic_of: Any = mma_arithmetic) -> Any:
-    """`a @ b` accumulated onto c, by default with the device's matrix instructions."""
+def _run(arithmetic: Any, device: Device, a: Any, b: Any, c: Any, scales: Any = None) -> Any:
     a, b, c = map(np.ascontiguousarray, (a, b, c))
-    return run_arithmetic("triton", arithmetic_of, a, b, device, "emulator", dtype=c.dtype, bias=c)
+    return run_arithmetic(
+        "triton", arithmetic, a, b, device, "emulator", dtype=c.dtype, bias=c, scales=scales
+    )
+
+
+def _in_tensor_memory(op: Op, device: Device) -> Function:
+    dot = _dot(op, device)
+
+    def accumulate(program: Program, a: Any, b: Any, cell: Any, *_: Any) -> None:
+        cell[0] = dot(program, a, b, cell[0])
+
+    return accumulate
+
+
+def _block_scaled(op: Op, device: Device) -> Function:
+    shapes, formats = [x.shape for x in op.operands], [op.find(rf"{x}hs = (\w+)") for x in "lr"]
+    scale_type = (
+        ml_dtypes.float8_e8m0fnu if op.operands[3].element == "i8" else op.operands[3].dtype
+    )
+    if (shapes[0][0], shapes[1][1]) != shapes[2]:
+        raise Unsupported(f"{op.place}: tl.dot_scaled is emulated only for fp4 packed along k")
+
+    def factor(block: Any, side: int) -> Any:
+        block = whole(block, shapes[side])
+        if formats[side] == "e2m1":
+            return unpacked_fp4(block, 1 - side)
+        return block.view(DType(f"f8_{formats[side]}").numpy)
+
+    def scale(held: Any, index: int) -> Any:
+        return whole(held[0] if isinstance(held, list) else held, shapes[index]).view(scale_type)
+
+    def accumulate(program: Program, a: Any, b: Any, cell: Any, *rest: Any) -> None:
+        a, b, c = factor(a, 0), factor(b, 1), whole(cell[0], shapes[2])
+        scales = {"src": scale(rest[0], 3).copy(), "weights": scale(rest[1], 4).T.copy()}
+        program.launch.multiply_adds["fp8"] += c.size * a.shape[-1]
+        cell[0] = _run(mma_arithmetic, device, a, b, c, scales)
+
+    return accumulate
+
+
+BUILDERS: dict[str, Callable[[Op, Device], Function]] = {
+    "tt.dot": _dot,
+    "ttng.warp_group_dot": _dot,
+    "ttng.tc_gen5_mma": _in_tensor_memory,
+    "ttng.tc_gen5_mma_scaled": _block_scaled,
+}

@@ -1,54 +1,119 @@
-"""Conversions for bf16 and fp8, which Triton's interpreter stores as unsigned integers."""
+"""IEEE arithmetic that NumPy lacks: fused multiply-adds, directed rounding and saturation."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from emugpu.problem.dtypes import DType
+from emugpu.backends.cpu.engine.row_steps import apply_step
+from emugpu.devices.special_functions import MEASURED_UNIT
 
-TYPES = {
-    "fp32": DType.F32,
-    "fp16": DType.F16,
-    "bf16": DType.BF16,
-    "fp8e4nv": DType.F8_E4M3,
-    "fp8e5": DType.F8_E5M2,
-}
-STORED_AS_INTEGERS = ("bf16", "fp8e4nv", "fp8e5")
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def type_name(handle: Any) -> str:
-    return str(handle.dtype.scalar.name)
+def unsigned(values: Any) -> Any:
+    array = np.asarray(values)
+    return array.view(f"u{array.itemsize}")
 
 
-def values_of(handle: Any) -> Any:
-    """The handle's data, as an array of its real type."""
-    name = type_name(handle)
-    return handle.data.view(TYPES[name].numpy) if name in STORED_AS_INTEGERS else handle.data
+def step(name: str, *operands: Any) -> Any:
+    """One of the engine's f32 functions, on operands that broadcast against each other."""
+    shape = np.broadcast(*operands).shape
+    spread = (x if x.size == 1 else np.broadcast_to(x, shape) for x in operands)
+    return apply_step(name, MEASURED_UNIT, *spread).reshape(shape)
 
 
-def stored(values: np.ndarray, name: str, towards_zero: bool = False) -> np.ndarray:
-    """`values` rounded to the named type, in the interpreter's storage type. fp8 saturates."""
-    type_ = TYPES[name]
-    wide = values if values.dtype == np.float64 else values.astype(np.float32)
-    if type_.bits == 8:
-        wide = np.clip(wide, -float(type_.limits.max), float(type_.limits.max))
-    with np.errstate(over="ignore", invalid="ignore"):
-        rounded = wide.astype(type_.numpy)
-        bits = rounded.view(f"u{type_.itemsize}")
-        if towards_zero:
-            bits = bits - (np.abs(rounded.astype(wide.dtype)) > np.abs(wide))
-    return bits if name in STORED_AS_INTEGERS else bits.view(type_.numpy)
+def flushed(values: Any) -> Any:
+    """With subnormal f32 values replaced by zeros of their sign."""
+    return values * (np.abs(values) >= 2.0**-126) if values.dtype == F32 else values
 
 
-def fused_multiply_add(operands: tuple[np.ndarray, np.ndarray], z: np.ndarray) -> Any:
-    """The product of two f32 arrays plus `z`, rounded once."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        product = operands[0].astype(np.float64) * operands[1]
-        total = product + z
-        of_z = total - product
-        lost = (product - (total - of_z)) + (z - of_z)
-        # Round to odd in float64, so that the second rounding, to f32, adds no error.
-        is_moved = (np.abs(lost) > 0) & (total.view(np.uint64) % 2 == 0)
-        return np.where(is_moved, np.nextafter(total, lost * np.inf), total).astype(np.float32)
+def larger(a: Any, b: Any, of: Any = np.fmax) -> Any:
+    """The maximum, with +0 above -0."""
+    return np.where(a == b, (unsigned(a) & unsigned(b)).view(a.dtype), of(a, b))
+
+
+def smaller(a: Any, b: Any, of: Any = np.fmax) -> Any:
+    return -larger(-a, -b, of)
+
+
+def rounded(values: Any, to: Any, mode: str = "rn") -> Any:
+    """`values` as floats of type `to`. The modes are PTX's: rn, rz, rm and rp. fp8 saturates."""
+    to, wide = np.dtype(to), np.asarray(values)
+    if wide.dtype != F32:
+        wide = wide.astype(F64)
+    if to.itemsize == 1:
+        limit = float(ml_dtypes.finfo(to).max)
+        wide = np.asarray(np.clip(wide, -limit, limit))
+    if to.itemsize < 4 and wide.dtype == F64:  # ml_dtypes would round twice
+        wide = _to_odd(wide.astype(F32), wide - wide.astype(F32))
+    nearest = wide.astype(to)
+    return nearest if mode == "rn" else _directed(nearest, wide - nearest.astype(F64), mode)
+
+
+def saturated(values: Any, to: Any) -> Any:
+    """Floats cut to integers of type `to`, as `cvt.rzi` does. NaN becomes 0."""
+    limits, wide = np.iinfo(to), np.nan_to_num(np.asarray(values).astype(F64))
+    inside = np.where(wide < limits.max, np.maximum(wide, limits.min), 0).astype(to)
+    return np.where(wide < limits.max, inside, np.array(limits.max, to))
+
+
+def fma(a: Any, b: Any, c: Any, mode: str = "rn") -> Any:
+    """`a * b + c`, rounded once."""
+    if c.dtype == F32 and mode == "rn":
+        return step("fma", a, b, c)
+    if c.dtype != F64:
+        return rounded(
+            _to_odd(*_two_sum(a.astype(F64) * b.astype(F64), c.astype(F64))), c.dtype, mode
+        )
+    # Boldo and Melquiond's algorithm. It is exact unless the product overflows or underflows.
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    error = ((a_high * b_high - a * b) + a_high * b_low + a_low * b_high) + a_low * b_low
+    high, low = _two_sum(a * b, c)
+    total, lost = _two_sum(high, _to_odd(*_two_sum(low, error)))
+    result = total if mode == "rn" else _directed(total, lost, mode)
+    return np.where(np.isfinite(total) & (total != 0), result, high)
+
+
+def high_product(a: Any, b: Any) -> Any:
+    """The upper half of the product of two integers."""
+    wide = np.asarray(a).astype(object if a.itemsize == 8 else f"{a.dtype.kind}8")
+    return np.asarray(wide * np.asarray(b).astype(wide.dtype) >> 8 * a.itemsize).astype(a.dtype)
+
+
+def truncated_quotient(a: Any, b: Any) -> Any:
+    return (a - np.fmod(a, b)) // b
+
+
+def divisor_scale(b: Any) -> Any:
+    """What `div.full` multiplies both operands by, so that the reciprocal of `b` is normal."""
+    size = np.abs(b)
+    return np.where(size > 2.0**126, 0.25, np.where(size < 2.0**-126, 2.0**24, 1)).astype(F32)
+
+
+def _halves(values: Any) -> tuple[Any, Any]:
+    high = np.asarray((unsigned(values) + (1 << 26)) >> 27 << 27).view(F64)
+    return high, values - high
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    total = a + b
+    of_b = total - a
+    return total, (a - (total - of_b)) + (b - of_b)
+
+
+def _to_odd(nearest: Any, lost: Any) -> Any:
+    """Round to odd, after which rounding to a narrower type adds no error."""
+    cut = unsigned(_directed(nearest, lost, "rz"))
+    return np.asarray(cut | (np.abs(lost) > 0)).view(nearest.dtype)
+
+
+def _directed(nearest: Any, lost: Any, mode: str) -> Any:
+    """Correct the nearest value, which is the true one less `lost`, for a rounding mode."""
+    is_negative = np.signbit(nearest)
+    outwards = np.where(is_negative, -lost, lost)
+    goes_out = is_negative == (mode == "rm") if mode != "rz" else np.False_
+    moved = unsigned(nearest) + (goes_out & (outwards > 0)) - (~goes_out & (outwards < 0))
+    return np.asarray(moved).view(nearest.dtype)

@@ -1,8 +1,6 @@
-"""Triton's interpreter under `emugpu.triton.emulate`."""
+"""Triton's kernels under `emugpu.triton.emulate`."""
 
 import json
-import subprocess
-import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -18,38 +16,40 @@ from emugpu.testing._limits import PlanLog
 torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
 
-from emugpu.triton._numbers import fused_multiply_add  # noqa: E402
-from recorder.triton_kernels import RUNS, Run, result, sha256  # noqa: E402
+from emugpu.triton._numbers import fma  # noqa: E402
+from recorder import triton_functions, triton_kernels  # noqa: E402
+from recorder.triton_kernels import Run, result, sha256  # noqa: E402
 
 DATA = Path(__file__).parents[1] / "data"
 HASHES = json.loads((DATA / "h100_triton.json").read_text())
+# Each release lists what it adds or changes.
+for release, hashes in json.loads((DATA / "h200_triton.json").read_text()).items():
+    if release <= triton.__version__[:3]:
+        HASHES |= hashes
+CASES = triton_kernels.CASES | triton_functions.CASES
+if triton.__version__ >= "3.8":
+    del CASES["rows-layer_norm-f32-2-781-4"]  # The page on Triton gives this as a known difference.
 
 
-@pytest.mark.parametrize("run", [x for x in RUNS if x.style != "attention"], ids=str)
-def test_a_kernel_has_the_hash_that_it_has_on_an_h100(run):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_has_the_hash_that_it_has_on_the_card(name):
     with emugpu.triton.emulate("h100"):
-        assert sha256(result(run, "cpu")) == HASHES[str(run)]
+        assert sha256(CASES[name]("cpu")) == HASHES[name]
 
 
-@pytest.mark.parametrize("type_", ["f16", "bf16"])
-def test_attention_is_nearly_the_cards(type_):
-    with emugpu.triton.emulate("h100"):
-        got = result(Run(type_, "attention", out=type_), "cpu").float().numpy()
-    expected = np.load(DATA / "h100_triton_attention.npz")[type_]
-    assert np.mean(got == expected) > 0.995
-    assert np.abs(got - expected).max() <= 2.0 ** {"f16": -11, "bf16": -8}[type_]
-
-
-def test_the_interpreter_is_its_own_again_after_nested_blocks():
-    run = Run("f16", tile=32)
-    plain = sha256(result(run, "cpu"))
+def test_triton_is_as_it_was_after_nested_blocks():
+    run, owners = (
+        Run("f16", tile=32),
+        (triton.JITFunction, triton.runtime.Autotuner, triton.testing),
+    )
+    before = [dict(vars(each)) for each in (*owners, triton.runtime.driver)]
     with emugpu.triton.emulate("h100"):
         outer = sha256(result(run, "cpu"))
         with emugpu.triton.emulate("arc-b580"):
-            inner = sha256(result(run, "cpu"))
+            assert sha256(result(run, "cpu")) != outer
         assert sha256(result(run, "cpu")) == outer
-    assert sha256(result(run, "cpu")) == plain
-    assert len({plain, outer, inner}) == 3
+    assert [dict(vars(each)) for each in (*owners, triton.runtime.driver)] == before
 
 
 @triton.jit
@@ -58,7 +58,7 @@ def _product(a, b, out, BATCH: tl.constexpr):
     tl.store(out + places, tl.dot(tl.load(a + places), tl.load(b + places)))
 
 
-@pytest.mark.parametrize("device", ["v100", "a100", "b200", "arc-140v"])
+@pytest.mark.parametrize("device", ["a100", "b200", "arc-140v"])
 def test_any_unit_with_a_batch(device, rng):
     a, b = rng.standard_normal((2, 2, 32, 32)).astype(np.float16)
     out = torch.empty(2, 32, 32)
@@ -67,9 +67,9 @@ def test_any_unit_with_a_batch(device, rng):
     assert np.array_equal(out.numpy(), emugpu.mma(a, b, device=device))
 
 
-def test_a_type_that_the_matrix_unit_lacks_names_other_devices():
-    a = torch.ones(1, 32, 32, dtype=torch.bfloat16)
-    with emugpu.triton.emulate("v100"), pytest.raises(Exception, match=r"v100 has no .*a100"):
+def test_a_type_that_the_gpu_lacks_is_tritons_own_error():
+    a = torch.ones(1, 32, 32).to(torch.float8_e4m3fn)
+    with emugpu.triton.emulate("a100"), pytest.raises(triton.CompilationError, match="fp8e4nv"):
         _product[(1,)](a, a, torch.empty(1, 32, 32), 1)
 
 
@@ -113,27 +113,21 @@ def test_arithmetic_in_bf16():
     with emugpu.triton.emulate():
         _in_bf16[(1,)](a, b, out)
     b[60:] = 1.5
-    assert torch.equal(out[:64], torch.where(a > b, a * b - a, -b + torch.tensor(0.3).bfloat16()))
+    fused = (a.double() * b - a).bfloat16()
+    assert torch.equal(out[:64], torch.where(a > b, fused, -b + torch.tensor(0.3).bfloat16()))
     assert out[64] == -33
 
 
 def test_a_multiply_add_rounds_once():
     x, y, z = (np.float32([each]) for each in (1 + 2**-12, 1 + 2**-12, 2**-60))
     exact = Fraction(float(x[0])) * Fraction(float(y[0])) + Fraction(float(z[0]))
-    assert Fraction(float(fused_multiply_add((x, y), z)[0])) > exact  # just above a tie
+    assert Fraction(float(fma(x, y, z)[0])) > exact  # just above a tie
 
 
 def test_an_untested_release_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(triton, "__version__", "3.2.0")
     with pytest.raises(emugpu.Unsupported, match=r"Triton 3\.2\.0"), emugpu.triton.emulate():
         pass
-
-
-def test_the_variable_must_be_set_first(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET")
-    script = "import emugpu\nwith emugpu.triton.emulate(): pass"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "TRITON_INTERPRET=1 is not set" in done.stderr
 
 
 def test_the_fixture(emugpu_triton):
@@ -172,18 +166,3 @@ def test_a_dot_does_not_count_against_a_budget():
         emugpu.matmul(np.ones((1, 1), "f4"), np.ones((1, 1), "f4"), device="h100")
     once = emugpu.plan(*[emugpu.TensorDesc((1, 1), "f32")] * 2, device="h100").predict().seconds
     assert log.violations({"budget_ms": 1.01e3 * once}) == []
-
-
-@triton.jit
-def _into_f16(a, b, out):
-    places = tl.reshape(tl.arange(0, 1024), (32, 32))
-    a, b, zeros = tl.load(a + places), tl.load(b + places), tl.zeros((32, 32), tl.float16)
-    tl.store(out + places, tl.dot(a, b, zeros, input_precision="ieee", out_dtype=tl.float16))
-
-
-def test_f32_blocks_are_summed_in_f32_even_into_f16(rng):
-    a, b = rng.standard_normal((2, 32, 32), np.float32)
-    out = torch.zeros(32, 32, dtype=torch.float16)
-    with emugpu.triton.emulate("h100"):
-        _into_f16[(1,)](torch.from_numpy(a), torch.from_numpy(b), out)
-    assert np.array_equal(out.numpy(), emugpu.matmul(a, b, impl="ref_gemm").astype(np.float16))

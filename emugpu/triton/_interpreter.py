@@ -1,0 +1,35 @@
+"""Makes the functions of `TRITON_INTERPRET=1` compile, Triton's own library among them."""
+
+from __future__ import annotations
+
+import gc
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import triton
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction
+
+
+class _Compiled(InterpretedFunction, JITFunction):  # type: ignore[misc]
+    """Python lets an object change only to a class with the same first base."""
+
+    __name__ = ""
+    __call__, __getitem__ = JITFunction.__call__, JITFunction.__getitem__
+    run, warmup = JITFunction.run, JITFunction.warmup
+
+
+def leave_the_interpreter(undo: ExitStack) -> None:
+    undo.enter_context(triton.knobs.runtime.scope())
+    triton.knobs.runtime.interpret = False
+    for function in gc.get_referrers(InterpretedFunction):
+        if type(function) is not InterpretedFunction:
+            continue
+        undo.callback(setattr, function, "__class__", InterpretedFunction)
+        function.__class__, hooks = _Compiled, function.pre_run_hooks
+        if "params" not in vars(function):
+            JITFunction.__init__(function, function.fn, **function.kwargs)
+            function.pre_run_hooks = hooks
+        name, blocks = function.__name__, triton.language.tensor
+        if function.module.startswith("triton.language") and hasattr(blocks, name):
+            undo.enter_context(patch.object(blocks, name, function))

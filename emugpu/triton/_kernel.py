@@ -1,0 +1,131 @@
+"""A kernel compiled for the virtual GPU. It stands in for Triton's `CompiledKernel`."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import triton
+from triton.compiler import make_backend
+
+from emugpu.api.observers import KernelLaunch, report_launch
+from emugpu.devices.device import Device
+from emugpu.errors import Unsupported
+from emugpu.float_mode import in_default_float_mode
+from emugpu.plans.evidence import Evidence
+from emugpu.triton._accesses import races
+from emugpu.triton._arguments import Arguments
+from emugpu.triton._compiler import lower
+from emugpu.triton._executor import Executor
+from emugpu.triton._fusion import rewrite
+from emugpu.triton._ir import all_ops
+from emugpu.triton._launch import Launch
+from emugpu.triton._memory import Memory, writable_mappings
+from emugpu.triton._target import is_nvidia, shared_memory_limit
+from emugpu.triton._timing import roofline_seconds
+
+_MOST_THREADS, _LARGEST_GRID = 1024, (2**31 - 1, 65535, 65535)
+_CONTRACTED = "which multiplications the compiler fuses with additions is modelled"
+_OTHER_GPU = "Triton's kernels were measured on an H100; this GPU is assumed to follow its rules"
+_ATOMICS = "its atomic operations have no fixed order"
+_TUNED = "the GPU's autotuner chooses a configuration by its time"
+
+
+class Kernel:
+    """`is_tuned` is set when the autotuner chose this kernel from several."""
+
+    function = packed_metadata = None
+    n_max_threads = _MOST_THREADS
+
+    def __init__(self, device: Device, source: Any, target: Any, options: Any, **_: Any) -> None:
+        if source.fn.is_gluon():
+            raise Unsupported(f"{source.name} is a Gluon kernel; only Triton's are emulated")
+        self.src, self.name, self.is_tuned = source, source.name, False
+        self._device, self._options = device, options
+        parsed = make_backend(target).parse_options(dict(options))
+        self._body, functions, shared = lower(source, target, parsed)
+        self.metadata = SimpleNamespace(
+            **vars(parsed), name=self.name, target=target, shared=shared
+        )
+        self._contractions = sum(rewrite(x, parsed) for x in functions.values())
+        self._executor = Executor(functions, device, parsed)
+        ops = [op for body in functions.values() for op in all_ops(body)]
+        self._races = any(map(races, ops))
+        self._has_atomics = self._races or any(op.name.startswith("tt.atomic") for op in ops)
+        self._makes_pointers = any(op.name == "tt.int_to_ptr" for op in ops)
+
+    @cached_property
+    def asm(self) -> Any:
+        """Every stage of the GPU's own code. It takes a whole compilation, so it is made late."""
+        return triton.compile(self.src, self.metadata.target, self._options).asm
+
+    @cached_property
+    def _usage(self) -> dict[str, str]:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self.asm["cubin"])
+            file.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+            return dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+
+    @property
+    def n_regs(self) -> int:
+        return int(self._usage["REG"])
+
+    @property
+    def n_spills(self) -> int:
+        return int(self._usage["STACK"]) // 4
+
+    def _init_handles(self) -> None:
+        limit, threads = shared_memory_limit(self._device), 32 * self.metadata.num_warps
+        if is_nvidia(self._device) and self.metadata.shared > limit:
+            raise triton.OutOfResources(self.metadata.shared, limit, "shared memory")
+        if threads > _MOST_THREADS:
+            raise triton.OutOfResources(threads, _MOST_THREADS, "threads")
+
+    def launch_metadata(self, *_: Any) -> None:
+        return None
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        """As `JITFunction` calls it: a stream, two handles, metadata and two hooks come first."""
+        self._launch((x, y, z), *rest[6:])
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return lambda *arguments, stream=None: self._launch((*grid, 1, 1)[:3], *arguments)
+
+    @in_default_float_mode
+    def _launch(self, grid: Any, *given: Any) -> None:
+        self._init_handles()
+        grid, driver = tuple(map(int, grid)), triton.runtime.driver.active
+        if not all(0 <= size <= most for size, most in zip(grid, _LARGEST_GRID, strict=True)):
+            raise RuntimeError(f"{self.name}: the grid {grid} is outside CUDA's {_LARGEST_GRID}")
+        with np.errstate(all="ignore"):
+            arguments = Arguments(self._body[0].arguments, driver.takes_host_tensors)
+            arguments.add(tuple(self.src.signature.values()), given)
+            is_unbounded = self._makes_pointers or arguments.has_raw_pointers
+            memory = Memory(writable_mappings() if is_unbounded else arguments.allocations)
+            seed = driver.race_seed() if self._has_atomics else None
+            order = None if seed is None else np.random.RandomState(divmod(seed % 2**64, 2**32))
+            launch = Launch(self.name, grid, memory, order)
+            launch.run(partial(self._executor.call, self._body, arguments.values))
+        held = memory.bytes_moved if is_unbounded else sum(map(len, arguments.allocations))
+        report_launch(self._summary(launch, min(held, memory.bytes_moved)))
+
+    def _summary(self, launch: Launch, moved_bytes: int) -> KernelLaunch:
+        device = self._device
+        evidence = Evidence("measured")
+        if device.arch != "hopper":
+            evidence = evidence.weakened("assumed", _OTHER_GPU)
+        if self._contractions:
+            evidence = evidence.weakened("predicted", _CONTRACTED)
+        varies = _ATOMICS if self._races else _TUNED if self.is_tuned else None
+        seconds = roofline_seconds(device, launch.multiply_adds, moved_bytes)
+        operations = 2 * launch.multiply_adds.total()
+        return KernelLaunch(
+            self.name, device.name, launch.grid, evidence, varies, seconds, operations
+        )
