@@ -8,9 +8,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
+from functools import partialmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import emugpu
 from emugpu.devices.device import Device
 from emugpu.devices.files import as_device, preset_spellings
 from emugpu.errors import Unsupported
@@ -72,10 +74,16 @@ def _start_torch(_: Any, settings: str) -> None:
         keep_journal(report, Path(folder))
 
 
-def _start_triton(_: Any, settings: str) -> None:
-    from emugpu.triton import emulate_process
+def _start_triton(triton: Any, settings: str) -> None:
+    try:
+        emugpu.triton.emulate_process(*_begin(settings))
+    except Unsupported as error:
+        # Many libraries import Triton and launch nothing, so only a launch is refused.
+        triton.JITFunction.run = partialmethod(_refuse_launch, str(error))
 
-    emulate_process(*_begin(settings))
+
+def _refuse_launch(_: Any, reason: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise Unsupported(reason)
 
 
 def _start_dynamo(dynamo: Any, _: str) -> None:

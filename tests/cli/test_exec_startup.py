@@ -79,6 +79,14 @@ def test_a_python_that_cannot_get_cuda_fails_by_name(bare_python, tmp_path, vers
     assert advice in done.stderr
 
 
+def test_an_unsupported_triton_is_imported_but_launches_nothing(tmp_path):
+    (tmp_path / "triton.py").write_text("__version__ = '3.1.0'\nclass JITFunction: pass")
+    script = "import triton; print('imported'); triton.JITFunction().run(1, grid=(1,))"
+    done = run(under("h100", sys.executable, "-c", script), PYTHONPATH=str(tmp_path))
+    assert (done.returncode, done.stdout) == (1, "imported\n")
+    assert "Unsupported: Triton 3.1.0 is not supported" in done.stderr
+
+
 def test_a_real_gpu_is_hidden_and_one_line_says_so(tmp_path, monkeypatch, capfd):
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(exec_command, "_DEVICE_NODES", tmp_path)
