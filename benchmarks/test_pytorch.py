@@ -1,5 +1,6 @@
 """Decoders under `emulate` beside PyTorch's own, and the cost of predicting a large model."""
 
+import copy
 import json
 import sys
 
@@ -10,6 +11,8 @@ import emugpu
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+from emugpu.torch._emulate import only_the_gpu  # noqa: E402
+from emugpu.torch._gpu.keys import keys_off  # noqa: E402
 
 FIELDS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 FIELDS += ("num_key_value_heads", "vocab_size")
@@ -62,6 +65,30 @@ def test_all_operators_beside_products(beside, smollm2, work, threads):
 
     torch.set_num_threads(threads)
     beside(lambda: run("all"), lambda: run("products"), f"all operators, {work}", threads)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@torch.no_grad()
+def test_decoding_under_exec_beside_emulate(beside, smollm2, threads):
+    """Eight tokens on the `cuda` device, as `exec` runs them, and on plain tensors."""
+
+    def decode(model):
+        prompt = torch.arange(8, device=model.device)[None]
+        model.generate(prompt, max_new_tokens=8, min_new_tokens=8, do_sample=False)
+
+    def in_emulate():
+        # A block is faster in a process that has no tensor on the GPU.
+        with emugpu.torch.emulate("h100", compare=False), keys_off():
+            decode(smollm2)
+
+    def under_exec():
+        with only_the_gpu("h100"):
+            decode(on_gpu)
+
+    with only_the_gpu("h100"):
+        on_gpu = copy.deepcopy(smollm2).cuda()
+    torch.set_num_threads(threads)
+    beside(under_exec, in_emulate, "decoding under exec", threads)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -15,6 +15,7 @@ import emugpu
 
 torch = pytest.importorskip("torch")
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from emugpu.torch import emulate  # noqa: E402
 from emugpu.torch._emulate import only_the_gpu  # noqa: E402
@@ -30,6 +31,14 @@ def on_gpu(*shape):
 def in_default_device():
     with torch.device("cuda"):
         return torch.tensor([1.0]) + torch.nn.Linear(1, 1).weight
+
+
+def of_default_type():
+    with warnings.catch_warnings(action="ignore"):
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+        x = torch.ones(2)
+        torch.set_default_tensor_type(torch.FloatTensor)
+    return x
 
 
 @pytest.mark.parametrize(
@@ -67,7 +76,10 @@ def in_default_device():
         lambda: torch.nn.Linear(2, 2).to(0).weight,
         lambda: torch.nn.DataParallel(torch.nn.Linear(2, 2))(torch.ones(2, 2)),
         lambda: torch.vmap(torch.func.grad(lambda x: x.sin().sum()))(on_gpu(2, 3)),
+        lambda: torch.vmap(F.embedding)(on_gpu(2, 3).long() * 0, on_gpu(2, 3, 4)),
+        lambda: torch.export.export(torch.nn.Linear(2, 2).cuda(), (on_gpu(2),)).module()(on_gpu(2)),
         in_default_device,
+        of_default_type,
     ],
 )
 def test_a_tensor_says_that_it_is_on_the_gpu(h100, make):
@@ -171,6 +183,26 @@ def test_gradients_cross_between_the_devices(h100):
     assert seen == [GPU, HOST]
     assert [x.grad.device for x in (host, scale, weight)] == [HOST, HOST, GPU]
     assert [x.grad.tolist() for x in (host, scale, weight)] == [[10] * 3, 15, [2] * 3]
+
+
+def test_checkpointing_and_offloading_give_the_same_gradients(h100):
+    def layer(x):
+        return F.layer_norm(F.linear(x, x).softmax(-1), (4,)).square().sum()
+
+    def offloaded(x):
+        with torch.autograd.graph.save_on_cpu(pin_memory=True):
+            return layer(x)
+
+    x = on_gpu(4, 8).requires_grad_()
+    losses = layer(x), checkpoint(layer, x, use_reentrant=False), offloaded(x)
+    plain, *others = (torch.autograd.grad(loss, x)[0] for loss in losses)
+    assert all(torch.equal(plain, other) for other in others)
+
+
+def test_the_profiler_records_the_host(h100):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        on_gpu(2).sin()
+    assert "aten::sin" in [event.key for event in profile.key_averages()]
 
 
 def test_an_optimizer_updates_parameters_on_both_devices(h100):

@@ -67,7 +67,6 @@ def install(undo: ExitStack, backend: str) -> None:
 
 def _install_cuda(undo: ExitStack) -> None:
     replace(undo, torch.version, "cuda", torch.version.cuda or _CUDA_VERSION)
-    replace(undo, torch.backends.cuda, "is_built", lambda: True)
     # Recurrent layers would hand their weights to cuDNN.
     replace(undo, torch.backends.cudnn, "is_acceptable", lambda tensor: False)
     ranges = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")

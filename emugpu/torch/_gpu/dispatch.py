@@ -106,7 +106,7 @@ def register_custom(name: str) -> None:
 def _register_custom(name: str) -> None:
     # A composite kernel at our key would hide those for the devices.
     has = partial(_has_kernel, name)
-    if name not in _registered and any(map(has, ("CPU", "CUDA", "XPU"))):
+    if name not in _registered and any(map(has, ("CPU", "Meta", "CUDA", "XPU"))):
         _registered.add(name)
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,9 +13,10 @@ import torch
 from torch.utils import _device as _default
 
 from emugpu.torch._gpu.patching import class_like, replace, wrap
-from emugpu.torch._gpu.tensors import gpu_named, gpu_of, is_host, pinned
+from emugpu.torch._gpu.tensors import gpu_named, gpu_of, is_host, legacy_type, pinned
 from emugpu.torch._this_thread import current_gpu
 
+_CPU = torch.device("cpu")
 _FILLED = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _FROM_SIZES = (*_FILLED, "arange", "linspace", "logspace", "eye", "randperm", "empty_strided")
 _FROM_DATA = ("tensor", "as_tensor", "asarray")
@@ -30,6 +31,7 @@ def install(undo: ExitStack) -> None:
         wrap(undo, torch.Tensor, name, _made)
     wrap(undo, torch.Tensor, "new_tensor", _new_tensor)
     wrap(undo, torch.Tensor, "new", _new)
+    wrap(undo, torch, "set_default_tensor_type", _set_default_tensor_type)
     replace(undo, torch, "device", class_like(torch.device, partial(_device, torch.device)))
     _keep_scriptable(undo, "device")
 
@@ -77,4 +79,7 @@ def _new(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     return original(tensor, *args).to(gpu.device) if gpu else original(tensor, *args, **kwargs)
 
 
-_CPU = torch.device("cpu")
+def _set_default_tensor_type(original: Any, kind: Any) -> None:
+    backend, on_host = legacy_type(kind)
+    original(on_host or kind)
+    torch.set_default_device(backend)

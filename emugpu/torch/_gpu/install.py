@@ -14,13 +14,13 @@ from emugpu.torch._gpu import (
     device_module,
     dispatch,
     factories,
-    higher_order,
     hub_kernels,
     keys,
     refusals,
     serialization,
     streams,
     tensors,
+    tools,
 )
 from emugpu.torch._gpu.memory import used_blocks
 from emugpu.torch._gpu.patching import wrap
@@ -28,7 +28,7 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, higher_order, hub_kernels)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, hub_kernels)
 _FOR_EACH_BACKEND = (device_module, streams)
 
 _lock = threading.Lock()

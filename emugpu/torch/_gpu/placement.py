@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from emugpu.torch._gpu.memory import (
 )
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._this_thread import _this, current_gpu
-from emugpu.torch._thread_dispatch import set_intercepting
+from emugpu.torch._thread_dispatch import is_intercepting, set_intercepting
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -156,6 +156,22 @@ def _outermost_call(
     return result
 
 
+def as_the_programs_code(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call a hook that PyTorch runs in the middle of an operator, and show it where tensors are."""
+    if not _this.is_gpu_call:
+        return function(*args)
+    runners, was_intercepting = (_this.runner, _this.operators), is_intercepting()
+    _this.is_gpu_call = False
+    if not _this.emulates_host:
+        _this.runner = _this.operators = None
+        set_intercepting(False)
+    try:
+        return function(*args)
+    finally:
+        _this.is_gpu_call, (_this.runner, _this.operators) = True, runners
+        set_intercepting(was_intercepting)
+
+
 def _moved_bytes(tensor: Any) -> int:
     storage = storage_of(tensor)
     return 0 if storage is None else int(min(tensor.nbytes, storage.nbytes()))
@@ -179,14 +195,19 @@ def _tensors(values: Iterable[Any]) -> list[Any]:
 
 def _is_called_by_autograd() -> bool:
     """Whether a derivative in C++ made the call, and not a hook or a function in Python."""
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
+    others = (x for x in _callers() if not x.f_globals.get("__name__", "").startswith("emugpu."))
+    return next((x.f_code.co_name for x in others), "") == "_engine_run_backward"
+
+
+def _callers() -> Iterator[Any]:
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        yield frame
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_name == "_engine_run_backward"
 
 
 def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) -> None:
-    if _this.emulates_host or op._opname in _COPIES or _is_under_a_transform():
+    if _this.emulates_host or op._opname in _COPIES:
         return
     for at, argument in enumerate(op._schema.arguments):
         is_written = argument.alias_info is not None and argument.alias_info.is_write
@@ -195,6 +216,8 @@ def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) ->
             continue
         for tensor in _tensors((args[at] if at < len(args) else kwargs.get(argument.name),)):
             if (tensor.ndim or is_written) and not is_on_gpu(tensor) and is_in_cpu_memory(tensor):
+                if _is_under_a_transform():
+                    return
                 raise RuntimeError(
                     "Expected all tensors to be on the same device, but found at least two "
                     f"devices, {gpu.device} and cpu! (when checking argument for argument "
@@ -204,11 +227,6 @@ def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) ->
 
 def _is_under_a_transform() -> bool:
     """Whether PyTorch's C++ may have made temporaries for a derivative or a batching rule."""
-    return (
-        torch._C._current_graph_task_id() != -1
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._dispatch_tls_is_dispatch_key_included(_FUNCTORCH)
-    )
-
-
-_FUNCTORCH = torch._C.DispatchKey.FuncTorchDynamicLayerBackMode
+    if torch._C._current_graph_task_id() != -1 or torch.autograd.forward_ad._current_level >= 0:
+        return True
+    return any(x.f_globals.get("__package__") == "torch._functorch" for x in _callers())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -141,12 +142,19 @@ def _type(original: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: A
     if dtype is None:
         name = original(tensor)
         return name.replace("torch.", f"torch.{source.backend}.") if source else name
-    name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else dtype
-    parts = name.split(".") if isinstance(name, str) else []
-    if len(parts) == 3 and parts[1] in ("cuda", "xpu") and gpu_named(parts[1]):
-        return tensor.to(parts[1], getattr(torch, parts[2]).dtype)
-    result = original(tensor, dtype, *args, **kwargs)
-    return result.cpu() if source and len(parts) == 2 and dtype is not torch.Tensor else result
+    backend, on_host = legacy_type(dtype)
+    if on_host and (backend or source):
+        return tensor.to(backend or _CPU, on_host.dtype)
+    return original(tensor, dtype, *args, **kwargs)
+
+
+def legacy_type(kind: Any) -> tuple[str | None, Any]:
+    """The GPU's back end if a type or its name has it, and the same type on the host."""
+    name = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else str(kind)
+    match = re.fullmatch(r"torch\.(?:(cuda|xpu)\.)?(\w+Tensor)", name)
+    if match is None or (match[1] and not gpu_named(match[1])):
+        return None, None
+    return match[1], getattr(torch, match[2], None)
 
 
 def _get_device(original: Any, tensor: Any) -> int:
