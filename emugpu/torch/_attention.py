@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch._prims_common import is_expandable_to
 from torch.nn.attention import SDPBackend
 
+from emugpu.backends.cpu.attention_dropout import MASKS
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.attention import INITIAL_PRIORITY, default_priority
 from emugpu.planning.aten.card import Card
+from emugpu.planning.aten.random_launches import attention_increment
 from emugpu.torch._attention_fused import fused_attention, planned_call
 from emugpu.torch._attention_softmax import is_transformed
 from emugpu.torch._attention_tag import AttentionTag
 from emugpu.torch._attention_unfused import unfused_attention
 from emugpu.torch._calls import FLOATS, strided
+from emugpu.torch._gpu.generators import default_generator, is_drawn_on_gpu
 from emugpu.torch._products import MatmulRunner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -46,10 +50,13 @@ def attention(
     if not _is_supported(*operands, is_causal, enable_gqa) or not 0 <= dropout_p <= 1:
         return None
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    backend = call = None
     if runner.card is not None:
         # Without `enable_gqa`, one head of keys is broadcast, which only the math back end does.
         can_fuse = enable_gqa or query.shape[:-2] == key.shape[:-2]
         backends = _enabled_backends(runner.card, attn_mask, can_fuse)
+        if dropout_p and query.shape[-2] == 1:
+            backends = tuple(x for x in backends if x != "cudnn")
         layouts = (None if x is None else strided(x) for x in operands)
         backend, call = planned_call(
             runner.card, backends, runner.race_seed, *layouts, scale, is_causal
@@ -60,7 +67,24 @@ def attention(
             return _math(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
         if not dropout_p and _can_use_addresses(operands):
             return fused_attention(runner, call, *operands)
-    return unfused_attention(runner, *operands, dropout_p, is_causal, scale, enable_gqa)
+    dropout = partial(_dropout, backend, dropout_p)
+    result = unfused_attention(runner, *operands, dropout, is_causal, scale, enable_gqa)
+    if call is None or not dropout_p:
+        return result
+    # The layout decides which random number a later dropout gives to each element.
+    return result.new_empty_strided(result.shape, call.plan.result.strides).copy_(result)
+
+
+def _dropout(backend: str | None, p: float, weights: Any) -> Any:
+    """On the GPU, a fused back end drops the weights that its kernel would."""
+    if not p:
+        return weights
+    if backend is None or p == 1 or not is_drawn_on_gpu(weights):
+        return torch.dropout(weights, p, True)
+    sizes = math.prod(weights.shape[:2]), *weights.shape[2:]
+    state = default_generator("cuda").advance(attention_increment(backend, *sizes))
+    is_kept = torch.from_numpy(MASKS[backend](*state, *sizes, p)).reshape(weights.shape)
+    return weights * is_kept * (1 / (1 - p))
 
 
 def _enabled_backends(card: Card, mask: Any, can_fuse: bool) -> tuple[str, ...]:

@@ -95,7 +95,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         def product(left: Any, right: Any) -> Any:
             return tag.attach(torch.bmm(left, right))
 
-        with torch.autocast("cpu", enabled=False):
+        with torch._C._DisableAutocast():
             query, key, value, gradient = map(stacked, (*inputs, gradient))
             scores = product(query, key.mT).view(by_head) * problem.scale
             scores = masked_scores(scores, mask, problem.is_causal, ctx.plan.softmax.masked_value)

@@ -6,6 +6,7 @@ It stands in for a fused kernel whose arithmetic is not known.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ def unfused_attention(
     key: Any,
     value: Any,
     mask: Any,
-    dropout_p: float,
+    dropout: Callable[[Any], Any],
     is_causal: bool,
     scale: float,
     enable_gqa: bool,
@@ -49,14 +50,14 @@ def unfused_attention(
             root = math.sqrt(abs(scale))
             scores = gqa_matmul(query * (root if scale >= 0 else -root), key.mT * root)
             weights, total = exponentials(masked_scores(scores, mask, is_causal), has_card)
-            return gqa_matmul(_dropout(weights / total, dropout_p), value)
+            return gqa_matmul(dropout(weights / total), value)
 
     # Autograd has no matmul whose result is wider than its operands, so widen the operands.
     with runner.inside_attention(tag):
         scores = gqa_matmul(query.float(), key.mT.float()) * scale
         # A fused kernel rounds the exponentials to 16 bits, and divides by their sum last.
         weights, total = exponentials(masked_scores(scores, mask, is_causal), has_card)
-        weights = _dropout(weights, dropout_p)
+        weights = dropout(weights)
         # The gradient bypasses this rounding, or it would not cancel the gradient of `total`.
         weights = weights + (weights.to(query.dtype) - weights).detach()
         return (gqa_matmul(weights, value.float()) / total).to(query.dtype)
@@ -80,7 +81,3 @@ def _is_fused(query: Any, value: Any, group_size: int) -> bool:
     """Whether CUDA has a fused kernel for the call. If not, it runs `bmm`s, which may use tf32."""
     aligned = query.shape[-1] % 4 == value.shape[-1] % 4 == 0
     return query.dtype != torch.float32 or (query.ndim == 4 and group_size == 1 and aligned)
-
-
-def _dropout(weights: Any, p: float) -> Any:
-    return torch.dropout(weights, p, True) if p > 0 else weights

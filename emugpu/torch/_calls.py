@@ -9,11 +9,14 @@ where the operator's schema has a tensor.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from emugpu.backends.cpu import load_rows
+from emugpu.planning.aten.random_launches import memory_order
 from emugpu.plans.evidence import Evidence
 from emugpu.problem.foreign import torch_type
 from emugpu.problem.strided import OFFSET_PERIOD, Strided
@@ -52,3 +55,16 @@ def strided(tensor: Any) -> Strided:
 
 def tensors_in(*values: Any) -> list[Any]:
     return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+
+
+def is_dense(x: Any) -> bool:
+    """Whether the elements fill one range of memory, in any order of the dimensions."""
+    if x.layout != torch.strided:
+        return False
+    return bool(x.permute(memory_order(x.shape, x.stride())).is_contiguous())
+
+
+@lru_cache(maxsize=256)
+def loaded(planner: Callable[..., Any], *arguments: Any) -> Any:
+    """The program of a planner's row plan."""
+    return load_rows(planner(*arguments))

@@ -31,6 +31,9 @@ WHOLE_ON_CUDA: dict[Any, Callable[..., bool]] = {
 }
 """Composite operators, and the calls of them for which CUDA has one kernel and the CPU several."""
 
+FUSED_ON_CUDA = (torch.ops.aten.gru_cell.default, torch.ops.aten.lstm_cell.default)
+"""The same, where the kernel's arithmetic is not known."""
+
 
 class Form(NamedTuple):
     """How an overload is emulated. An in-place or `out` form has a `functional` one's adapter."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from emugpu.backends.cpu import load_rows
-from emugpu.planning.aten import activations, arithmetic
+from emugpu.planning.aten import activations, arithmetic, distributions
 from emugpu.planning.aten.card import Card
 from emugpu.planning.aten.elementwise import POSITION, Formula, plan_elementwise, step
 from emugpu.problem.strided import Strided
@@ -50,7 +50,7 @@ def _by_address(run: Callable[..., object], count: int) -> Callable[..., object]
     return lambda *tensors: run(*[each.data_ptr() for each in tensors])
 
 
-def _adapter(formula: Formula, is_ieee: bool = False) -> Adapter:
+def formula_adapter(formula: Formula, is_ieee: bool = False) -> Adapter:
     """With `is_ieee`, the operator is one IEEE operation, which a CPU does alike in f64."""
 
     def adapt(card: Card, outputs: Any, *args: Any, **kwargs: Any) -> PlannedCall | None:
@@ -73,7 +73,7 @@ def _div(
 ) -> PlannedCall | None:
     if rounding_mode is not None and is_rounded(outputs[0]):
         raise NotEmulated(f"its arithmetic with rounding_mode={rounding_mode!r} is not known")
-    return _adapter(arithmetic.div, isinstance(y, torch.Tensor))(card, outputs, x, y)
+    return formula_adapter(arithmetic.div, isinstance(y, torch.Tensor))(card, outputs, x, y)
 
 
 def _glu(card: Card, outputs: Any, x: Any, dim: int = -1) -> PlannedCall | None:
@@ -145,6 +145,7 @@ _FORMULAS: dict[str, Formula] = {
     "clamp_min.Tensor": arithmetic.clamp,
     "clamp_max": arithmetic.clamp_max,
     "clamp_max.Tensor": arithmetic.clamp_max,
+    "native_dropout_backward": distributions.dropout,
     "relu": activations.relu,
     "hardtanh": activations.hardtanh,
     "threshold": activations.threshold,
@@ -159,8 +160,8 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 ADAPTERS: dict[str, Adapter] = {
-    **{name: _adapter(formula, is_ieee=True) for name, formula in _IEEE_FORMULAS.items()},
-    **{name: _adapter(formula) for name, formula in _FORMULAS.items()},
+    **{name: formula_adapter(formula, is_ieee=True) for name, formula in _IEEE_FORMULAS.items()},
+    **{name: formula_adapter(formula) for name, formula in _FORMULAS.items()},
     "div.Tensor": _div,
     "div.Tensor_mode": _div,
     "glu": _glu,

@@ -17,6 +17,7 @@ from emugpu.problem.attributes import Attributes
 from emugpu.torch import _kernels
 from emugpu.torch._dispatcher import ProcessWideChange
 from emugpu.torch._gpu import dispatch
+from emugpu.torch._gpu.autocast import gpu_autocast
 from emugpu.torch._gpu.install import shown_gpu
 from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._products import MatmulRunner, missed_error
@@ -64,7 +65,7 @@ def emulate(
     modes |= {"deterministic": deterministic, "race_seed": race_seed}  # type: ignore[dict-item]
     given = {name: value for name, value in modes.items() if value is not None}
     runner = MatmulRunner(options, given, compare, strict, operators == "all")
-    with unfused_layers, _opened(runner), _emulating_this_thread(runner):
+    with unfused_layers, _opened(runner), _emulating_this_thread(runner), gpu_autocast():
         yield runner.report
     if strict:
         for missed in runner.report.missed:  # on another thread, or the model caught the error
@@ -82,7 +83,7 @@ def only_the_gpu(device: DeviceLike, race_seed: int | None = None) -> Iterator[R
     modes = {} if race_seed is None else {"race_seed": race_seed}
     options = resolve_options({}, as_device(device), "emulator")
     runner = MatmulRunner(options, modes, compare=False, strict=False, all_operators=True)
-    with _unfused_attention, _opened(runner):
+    with _unfused_attention, _opened(runner), gpu_autocast():
         dispatch.start()
         yield runner.report
 

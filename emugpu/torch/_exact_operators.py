@@ -29,7 +29,10 @@ _INTEGERS = """
     logical_xor
 """
 _UNROUNDED = "abs ceil copysign floor nan_to_num neg sign trunc"
-_NAMES = frozenset(f"{_STORAGE} {_COPIES} {_COMPARISONS} {_INTEGERS} {_UNROUNDED}".split())
+_ONE_PRODUCT = "_amp_foreach_non_finite_check_and_unscale _amp_update_scale"
+_NAMES = frozenset(
+    f"{_STORAGE} {_COPIES} {_COMPARISONS} {_INTEGERS} {_UNROUNDED} {_ONE_PRODUCT}".split()
+)
 # The other overloads of these do arithmetic.
 _OVERLOADS = frozenset(
     (

@@ -12,9 +12,10 @@ import torch
 
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
+from emugpu.plans.evidence import Evidence
 from emugpu.torch import _attention, _convolution, _grouped, _quantized
 from emugpu.torch._calls import NotEmulated
-from emugpu.torch._cuda_operators import WHOLE_ON_CUDA
+from emugpu.torch._cuda_operators import FUSED_ON_CUDA, WHOLE_ON_CUDA
 from emugpu.torch._dispatcher import (
     BACKEND_KEYS,
     LAST_KEY,
@@ -26,9 +27,11 @@ from emugpu.torch._dispatcher import (
 from emugpu.torch._gpu.keys import LEAF
 from emugpu.torch._gpu.placement import place_product
 from emugpu.torch._layers import innermost_class
+from emugpu.torch._operator_runner import report_emulated
 from emugpu.torch._operators import ADAPTERS, NoProduct, require_dense, store_result
 from emugpu.torch._other_callers import report_other_callers
 from emugpu.torch._products import MatmulRunner
+from emugpu.torch._random_kernels import register_random_kernels
 from emugpu.torch._this_thread import _this
 from emugpu.torch._thread_dispatch import (
     ThreadDispatch,
@@ -42,6 +45,7 @@ _ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _grouped.ADAPTERS | _quantized.AD
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_UNFUSED = Evidence("assumed", ("a GPU runs this operator as one kernel, which rounds less",))
 
 open_runners: list[MatmulRunner] = []  # that of `emugpu exec`, and those of the open blocks
 block_runners: list[MatmulRunner] = []  # one for each open `emulate` block, on any thread
@@ -52,6 +56,7 @@ def register_product_kernels(undo: ExitStack) -> None:
     report_other_callers(undo, open_runners)
     for op in product_operators():
         register(op, LAST_KEY, _product_kernel(op))
+    register_random_kernels()
     # PyTorch decomposes attention at the first of these dispatch keys that the call reaches.
     for key in ("AutogradCPU", "AutogradMeta", LAST_KEY):
         register(_SDPA, key, _attention_kernel)
@@ -59,9 +64,11 @@ def register_product_kernels(undo: ExitStack) -> None:
 
 def register_other_kernels() -> None:
     _thread_dispatch.register_new_operators()
-    for op in WHOLE_ON_CUDA:
-        for key in ("AutogradCPU", LAST_KEY):
+    for key in ("AutogradCPU", LAST_KEY):
+        for op in WHOLE_ON_CUDA:
             register(op, key, partial(_composite_kernel, op))
+        for op in FUSED_ON_CUDA:
+            register(op, key, partial(_unfused_kernel, op))
 
 
 def _is_traced(args: Any) -> bool:
@@ -158,6 +165,13 @@ def _composite_kernel(op: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
         return operators.run_composite(op, kernel, args, kwargs)
     finally:
         set_intercepting(True)
+
+
+def _unfused_kernel(op: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
+    result = op._op_dk(_COMPOSITE, *args, **kwargs)
+    if _this.runner is not None and is_intercepting() and not _is_traced(args):
+        report_emulated(_this.runner, name_of(op), args, _UNFUSED)
+    return result
 
 
 _thread_dispatch = ThreadDispatch(_operator_kernel)

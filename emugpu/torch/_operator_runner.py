@@ -12,12 +12,13 @@ from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.card import Card
 from emugpu.plans.evidence import Evidence
 from emugpu.problem.strided import OFFSET_PERIOD
+from emugpu.torch import _foreach, _fused_adam
 from emugpu.torch._calls import NotEmulated, PlannedCall, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
 from emugpu.torch._indexed_writes import COLLISION, is_indexed_write, write
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import GRADIENTS
-from emugpu.torch._thread_dispatch import pytorch_kernel
+from emugpu.torch._thread_dispatch import pytorch_kernel, set_intercepting
 
 _MOST_CALLS = 4096
 _is_deterministic = torch._C._get_deterministic_algorithms
@@ -27,7 +28,6 @@ _WRAPPER_KEYS = [
     for name in ("Python", "FuncTorchBatched", "FuncTorchGradWrapper", "Functionalize", "Negative")
 ]
 _HAVE_TIES = ("kthvalue", "median", "nanmedian", "mode")
-_AUTOCAST = "a GPU's autocast converts more operators than the CPU's"
 _WRAPPED = "it ran under a dispatch mode or torch.func, or on a subclass or a nested tensor"
 _OTHER_OUT = "out has another type or shape than a new result"
 _OUT_LAYOUT = "out has another layout than a new result, which can change the order of summation"
@@ -68,8 +68,12 @@ class OperatorRunner:
         if is_indexed_write(form.overload, args):
             result, has_collision = write(form.overload, kernel, args, kwargs)
             if has_collision:
-                self._report_emulated(form, args, self._card.evidence, COLLISION)
+                report_emulated(self._runner, form.name, args, self._card.evidence, COLLISION)
             return result
+        if form.name.startswith("_foreach_"):
+            return self._run_foreach(form, kernel, args, kwargs)
+        if form.name in _fused_adam.NAMES:
+            return self._run_fused_adam(form, kernel, args, kwargs)
         if form.adapter is None:
             result = kernel(*args, **kwargs)
             outcome = _Outcome(result, None, _why_unknown(form, args, kwargs, result))
@@ -87,6 +91,30 @@ class OperatorRunner:
         needs_graph = any(x.requires_grad for x in tensors_in(args)) and torch.is_grad_enabled()
         needs_graph |= torch.autograd.forward_ad._current_level >= 0
         return self._reported(form, args, self._compute(form, kernel, args, kwargs, needs_graph))
+
+    def _run_foreach(self, form: Form, kernel: Kernel, args: Args, kwargs: Kwargs) -> Any:
+        if not (calls := _foreach.calls_of_one_kernel(form.overload, args)):
+            set_intercepting(True)  # for the operators in the CPU's loop
+            return kernel(*args, **kwargs)
+        adapter, for_one = _foreach.KERNELS[form.overload]
+        each_form = form._replace(adapter=adapter, is_mutable=False)
+        outcomes = [self._compute(each_form, for_one, call, kwargs, False) for call in calls]
+        self._reported(form, args, next((x for x in outcomes if x.reason), outcomes[0]))
+        results = [x.result for x in outcomes]
+        if not form.is_mutable:
+            return results
+        for target, result in zip(args[0], results, strict=True):
+            target.copy_(result)
+        return None
+
+    @in_default_float_mode
+    def _run_fused_adam(self, form: Form, kernel: Kernel, args: Args, kwargs: Kwargs) -> None:
+        try:
+            _fused_adam.update(form.name, *args, **kwargs)
+        except NotEmulated as error:
+            self._reported(form, args, _Outcome(kernel(*args, **kwargs), None, str(error)))
+        else:
+            report_emulated(self._runner, form.name, args, self._card.evidence)
 
     def _compute(
         self, form: Form, kernel: Kernel, args: Args, kwargs: Kwargs, needs_kernel: bool
@@ -157,18 +185,17 @@ class OperatorRunner:
         if reason is not None:
             self._runner.miss(form.name, args, reason)
         elif planned is not None:
-            self._report_emulated(form, args, planned.evidence, planned.varies)
+            report_emulated(self._runner, form.name, args, planned.evidence, planned.varies)
         return result
 
-    def _report_emulated(
-        self, form: Form, args: Args, evidence: Evidence, varies: str | None
-    ) -> None:
-        if torch.is_autocast_enabled("cpu"):
-            evidence = evidence.weakened("assumed", _AUTOCAST)
-        layer, is_backward = self._runner.layers.current(args)
-        if is_backward:
-            evidence = evidence.weakened("assumed", GRADIENTS)
-        self._runner.report._add_operator(layer, form.name, evidence, varies)
+
+def report_emulated(
+    runner: MatmulRunner, name: str, args: Args, evidence: Evidence, varies: str | None = None
+) -> None:
+    layer, is_backward = runner.layers.current(args)
+    if is_backward:
+        evidence = evidence.weakened("assumed", GRADIENTS)
+    runner.report._add_operator(layer, name, evidence, varies)
 
 
 def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | None:
@@ -179,7 +206,7 @@ def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | N
     if any(x.is_meta for x in tensors):
         return None
     if form.is_random:
-        return "a GPU draws other random numbers"
+        return "a tensor on the host has other random numbers than one on the GPU"
     if form.name in _HAVE_TIES and len(tensors_in(result)) > 1:
         return "a GPU may give the index of another of equal values"
     return "its arithmetic on a GPU is not known" if any(map(_is_float, tensors)) else None

@@ -14,9 +14,11 @@ from emugpu.torch._gpu import (
     device_module,
     dispatch,
     factories,
+    generators,
     hub_kernels,
     keys,
     refusals,
+    saved_tensors,
     serialization,
     streams,
     tensors,
@@ -28,8 +30,8 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, hub_kernels)
-_FOR_EACH_BACKEND = (device_module, streams)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, saved_tensors, tools, hub_kernels)
+_FOR_EACH_BACKEND = (device_module, generators, streams)
 
 _lock = threading.Lock()
 _undo = ExitStack()
