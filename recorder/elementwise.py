@@ -54,7 +54,7 @@ _OF_INTEGERS = """
 """
 
 
-def _each(forms: str, **operands: str) -> Iterator[str]:
+def each_form(forms: str, **operands: str) -> Iterator[str]:
     for form in forms.strip().replace("\n", ";").split(";"):
         yield form.strip().translate(str.maketrans(operands))
 
@@ -62,50 +62,54 @@ def _each(forms: str, **operands: str) -> Iterator[str]:
 def _elementwise() -> Iterator[str]:
     for t in _FLOATS:
         x = f"wide({t}, 2000)"
-        yield from _each(_OF_ONE, X=f"torch.cat([edges({t}), {x}])")
+        yield from each_form(_OF_ONE, X=f"torch.cat([edges({t}), {x}])")
         edges = {name: f"edges({t}, {place})" for place, name in enumerate("XYZ")}
-        yield from _each(_OF_TWO + _OF_THREE.strip(), **edges)
-        yield from _each(_OF_TWO + _OF_THREE.strip(), X=x, Y=x, Z=x)
+        yield from each_form(_OF_TWO + _OF_THREE.strip(), **edges)
+        yield from each_form(_OF_TWO + _OF_THREE.strip(), X=x, Y=x, Z=x)
         yield f"F.prelu(wide({t}, 9, 5, 40), wide({t}, 5))"
         others = [f"wide({other}, {size})" for other in _FLOATS for size in ("2000", "")]
         others += ["wide(f64)", "ints(s64, 5000, 2000)", "ints(b8, 2, 2000)", "ints(s32, 5000)"]
         for other in others:
-            yield from _each(_MIXED, X=x, Y=other)
+            yield from each_form(_MIXED, X=x, Y=other)
         for bounds in ("0, 3000", "0.1, 70, 0.07", "5, -9.3, -0.013", "0, 1, 1 / 777"):
             yield f"torch.arange({bounds}, dtype={t}, device=device)"
         for bounds in ("0, 1, 50", "-1.7, 9.3, 1001", "0.3, 0, 12", "0.1, 5, 1"):
             yield f"torch.linspace({bounds}, dtype={t}, device=device)"
     for t, high in (("s64", 2**40), ("s64", 80), ("s32", 2**30), ("s16", 999), ("u8", 256)):
-        yield from _each(_OF_INTEGERS, X=f"ints({t}, {high}, 999)")
+        yield from each_form(_OF_INTEGERS, X=f"ints({t}, {high}, 999)")
 
 
 def _sorts() -> Iterator[str]:
     for t, n in product((*_FLOATS, "f64", "s64", "s32", "u8"), (2, 7, 16, 32, 33, 128, 600, 5000)):
         x = f"ties({t}, 3, {n})"
-        yield from _each("X.sort(); X.sort(descending=True); X.t().sort(0)", X=x)
-        yield from _each("X.argsort(stable=True, descending=True); X[0].sort()", X=x)
-        yield from _each("X.max(1); X.min(1); X.argmax(1); X.argmin(); X.t().max(0)", X=x)
-        yield from _each("X.amax(1); X.amin(1); X.max(); X.min()", X=x)
+        yield from each_form("X.sort(); X.sort(descending=True); X.t().sort(0)", X=x)
+        yield from each_form("X.argsort(stable=True, descending=True); X[0].sort()", X=x)
+        yield from each_form("X.max(1); X.min(1); X.argmax(1); X.argmin(); X.t().max(0)", X=x)
+        yield from each_form("X.amax(1); X.amin(1); X.max(); X.min()", X=x)
         for k in sorted({1, 2, min(n, 8), min(n, 40), n}):
             forms = f"X.topk({k}); X.topk({k}, sorted=False); X.t().topk({k}, 0, largest=False)"
-            yield from _each(forms, X=x)
+            yield from each_form(forms, X=x)
     for tokens, (experts, k) in product((1, 300), ((8, 2), (32, 8), (60, 4), (128, 8), (256, 8))):
-        yield from _each(
+        yield from each_form(
             f"X.topk({k}); X.topk({k}, sorted=False)", X=f"normal(bf16, {tokens}, {experts})"
         )
         yield f"ints(s64, {experts}, {tokens * k}).sort()"
-    yield from _each("X.topk(50); X.topk(2000, sorted=False); X.sort()", X="normal(bf16, 151936)")
+    yield from each_form(
+        "X.topk(50); X.topk(2000, sorted=False); X.sort()", X="normal(bf16, 151936)"
+    )
 
 
 def _sums() -> Iterator[str]:
     for t in _FLOATS:
         for shape, dim in (("5000, 3", 1), ("3, 40, 5", 1), ("3, 70, 1", 1), ("4, 3, 700", 2)):
             x = f"wide({t}, {shape})"
-            yield from _each(f"X.cumsum({dim}); X.transpose(0, 1).cumsum(-1)", X=x)
+            yield from each_form(f"X.cumsum({dim}); X.transpose(0, 1).cumsum(-1)", X=x)
             yield from (f"{x}.cumsum({dim}, dtype={other})" for other in _FLOATS if other != t)
         yield f"normal({t}, 70000, 40).cumsum(1)"
         yield f"ints(s64, 999, 4, 300).cumsum(1, dtype={t})"
-        yield from _each("X.cumsum(0); X.cumsum(1)", X=f"edges({t}).repeat(2, 1).flip(1)[:, 1:]")
+        yield from each_form(
+            "X.cumsum(0); X.cumsum(1)", X=f"edges({t}).repeat(2, 1).flip(1)[:, 1:]"
+        )
         yield from (f"normal({t}, {n}).cumsum(0)" for n in (2, 9, 31, 100, 700, 1500, 3000, 9000))
         for alpha, rows in product((1, 0.3), (5, 40)):
             index, x, y = f"distinct(50, {rows})", f"wide({t}, 50, 33)", f"wide({t}, {rows}, 33)"
@@ -132,7 +136,7 @@ def calls() -> Iterator[tuple[str, str]]:
         yield from ((family, call) for call in each())
 
 
-def evaluate(line: dict[str, Any], device: str = "cpu") -> tuple[Any, ...]:
+def evaluate(line: dict[str, Any], device: str = "cpu", **more_names: Any) -> tuple[Any, ...]:
     state = np.random.RandomState(line["seed"])
 
     def tensor(values: Any, dtype: Any) -> Any:
@@ -162,7 +166,7 @@ def evaluate(line: dict[str, Any], device: str = "cpu") -> tuple[Any, ...]:
 
     names = {draw.__name__: draw for draw in (normal, wide, edges, ints, ties, distinct)}
     names |= {"torch": torch, "F": torch.nn.functional, "device": device, **_TYPES}
-    result = eval(line["call"], names)
+    result = eval(line["call"], names | more_names)
     return (result,) if isinstance(result, torch.Tensor) else tuple(result)
 
 

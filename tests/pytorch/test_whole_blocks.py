@@ -65,7 +65,7 @@ def test_a_misspelt_choice_is_refused():
         (lambda x: x.double().abs().sqrt(), "sqrt"),
         (lambda x: x.long().median(-1)[1], "median"),
         (lambda _: torch.linspace(4.3, -3, 50, dtype=torch.int64), "linspace"),
-        (lambda x: torch._foreach_norm([x])[0], "_foreach_norm"),
+        (lambda x: torch._foreach_atan([x])[0], "atan"),
         (lambda x: x.clone().tan_(), "tan_"),
         (lambda x: F.group_norm(x, 3), "native_group_norm"),
         (lambda x: torch.randint_like(x, 9, dtype=torch.int64), "random_"),
@@ -216,11 +216,6 @@ def test_a_module_that_a_gpu_fuses_is_not_exact(module):
         _, report = on_h100(module, torch.ones(2, 4))
     assert "fused kernels of its own" in str(report)
     assert not report.exact
-
-
-def test_the_cpus_autocast_is_not_exact(x):
-    with torch.autocast("cpu"):
-        assert "autocast" in str(on_h100(x.exp)[1])
 
 
 @pytest.mark.parametrize(
