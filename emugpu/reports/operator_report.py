@@ -124,7 +124,7 @@ def summary_lines(part: dict[str, Any]) -> list[str]:
     rows = [
         [
             op if len(op := same[0]["op"]) <= _SUMMARY_NAME else f"{op[:_SUMMARY_NAME]}...",
-            same[0]["dtype"],
+            same[0]["dtype"] or "(Triton)",
             f"{_calls(same):,}",
             duration(_seconds(same)),
             _limit(same),

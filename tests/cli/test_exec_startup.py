@@ -79,6 +79,14 @@ def test_a_python_that_cannot_get_cuda_fails_by_name(bare_python, tmp_path, vers
     assert advice in done.stderr
 
 
+def test_a_pytorch_that_a_pth_file_imported_is_noticed(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    (packages / "early.pth").write_text("import torch")
+    done = run(under("h100", tmp_path / "bin" / "python", importing_torch(packages)))
+    assert "install emugpu in that environment too" in done.stderr
+
+
 def test_an_unsupported_triton_is_imported_but_launches_nothing(tmp_path):
     (tmp_path / "triton.py").write_text("__version__ = '3.1.0'\nclass JITFunction: pass")
     script = "import triton; print('imported'); triton.JITFunction().run(1, grid=(1,))"

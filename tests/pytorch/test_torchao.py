@@ -7,6 +7,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torchao")
+import emugpu  # noqa: E402
 from emugpu.torch._emulate import only_the_gpu  # noqa: E402
 from recorder.operators import digest  # noqa: E402
 from recorder.quantized import quantized_output  # noqa: E402
@@ -39,6 +40,18 @@ def test_the_cards_bits(line):
     assert (digest(result), report.missed) == (line["sha256"], [])
     # torchao multiplies in f32 if anything goes wrong, which small sums would not show.
     assert any(x.op == "_int_mm" for x in report.layers) == (line["name"] == "int8")
+
+
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+def test_fp8_by_block_is_one_triton_launch(monkeypatch):
+    pytest.importorskip("triton")
+    # PyTorch remembers its answer, which may be from a time without a GPU.
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
+    line = next(x for x in RECORDED if x["name"] == "fp8 by block" and x["sizes"][0] == 1)
+    with emugpu.triton.emulate("h100"):
+        result, report = output(line, "h100")
+    assert digest(result) == line["sha256"]
+    assert [(x.kind, x.calls, bool(x.varies)) for x in report.layers] == [("triton", 1, True)]
 
 
 def test_the_default_int4_needs_another_package_as_on_the_card():

@@ -52,6 +52,11 @@ class _Watcher:
         finally:
             self._depth -= 1
 
+    def start_imported(self) -> None:
+        """A .pth file runs before this module, and may have imported PyTorch."""
+        for name in sorted(self._watched & set(sys.modules)):
+            self._start(sys.modules[name])
+
     def _start(self, module: "Any") -> None:
         if module.__name__ not in self._watched:
             return
@@ -117,5 +122,7 @@ def _run_the_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     _backend, _, _settings = os.environ.get("EMUGPU_EXEC", "").partition(":")
     if _backend:
-        sys.meta_path.insert(0, _Watcher(_backend, _settings))
+        _watcher = _Watcher(_backend, _settings)
+        sys.meta_path.insert(0, _watcher)
+        _watcher.start_imported()
     _run_the_hidden_sitecustomize()
