@@ -74,6 +74,9 @@ def run_random(
             return target, draws.inexact
     except NotEmulated:
         pass
+    if overload in _SAMPLES and op._schema.is_mutable:  # The target may also be an input.
+        first = int(overload == "bernoulli_.Tensor")
+        args = (*args[:first], *[x.clone() if torch.is_tensor(x) else x for x in args[first:]])
     if op._opname in FIXED_INCREMENTS and args[0].itemsize == 2:  # which the CPU's kernel refuses
         result = on_host(*[x.float() for x in args]).to(args[0].dtype)
     else:

@@ -59,7 +59,7 @@ def bernoulli(draws: Draws, out: Any, p: Any) -> None:
     out.copy_(_units(draws, launches.plan_bernoulli(out.numel())).view(out.shape) <= p)
 
 
-def normal(draws: Draws, out: Any, mean: Any, std: Any) -> None:
+def normal(draws: Draws, out: Any, mean: Any, std: Any = 1) -> None:
     is_scaled = not isinstance(std, torch.Tensor)
     fills.fill(fills.normal, draws, out, 0, std if is_scaled else 1)
     if not is_scaled:

@@ -75,6 +75,21 @@ def test_the_hosts_draws_are_not_in_the_report_of_a_program(h100):
     assert h100.exact
 
 
+@pytest.mark.parametrize(
+    ("draw", "into"),
+    [
+        (torch.bernoulli, lambda x: x.bernoulli_(x)),
+        (torch.bernoulli, lambda x: torch.bernoulli(x, out=x)),
+        (torch.normal, lambda x: torch.normal(x, out=x.new_empty(x.shape))),
+    ],
+)
+def test_a_draw_into_a_tensor_equals_a_new_one(h100, draw, into):
+    x = torch.rand(50, device="cuda")
+    with torch.random.fork_rng():
+        expected = draw(x)
+    assert torch.equal(into(x), expected)
+
+
 def test_what_is_not_known_says_so():
     with emugpu.torch.emulate("arc-b580") as report:
         torch.rand(3, device="xpu")

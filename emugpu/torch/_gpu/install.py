@@ -18,7 +18,6 @@ from emugpu.torch._gpu import (
     hub_kernels,
     keys,
     refusals,
-    saved_tensors,
     serialization,
     streams,
     tensors,
@@ -30,7 +29,7 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, saved_tensors, tools, hub_kernels)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, hub_kernels)
 _FOR_EACH_BACKEND = (device_module, generators, streams)
 
 _lock = threading.Lock()
