@@ -22,7 +22,7 @@ from emugpu.torch._thread_dispatch import pytorch_kernel, set_intercepting
 
 _MOST_CALLS = 4096
 _is_deterministic = torch._C._get_deterministic_algorithms
-_CPU = torch.device("cpu")
+_CPU, _empty_strided = torch.device("cpu"), torch.empty_strided  # which a virtual GPU wraps
 _WRAPPER_KEYS = [
     getattr(torch._C.DispatchKey, name)
     for name in ("Python", "FuncTorchBatched", "FuncTorchGradWrapper", "Functionalize", "Negative")
@@ -44,7 +44,7 @@ class _KnownCall(NamedTuple):
     layouts: tuple[tuple[Any, Any, Any], ...]
 
     def new_result(self) -> Any:
-        made = [torch.empty_strided(*x, dtype=dtype, device=_CPU) for *x, dtype in self.layouts]
+        made = [_empty_strided(*x, dtype=dtype, device=_CPU) for *x, dtype in self.layouts]
         return tuple(made) if len(made) > 1 else made[0]
 
 

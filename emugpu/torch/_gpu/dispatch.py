@@ -34,6 +34,7 @@ _FACTORIES += ("_efficientzerotensor",)  # type: ignore[assignment]
 _CONVERSIONS = ("aten::to.device", "aten::to.dtype_layout")
 _NO_NEW_STORAGE = ("set_", "set_data", "_unsafe_view", "_local_scalar_dense", "is_set_to")
 _NO_NEW_STORAGE += ("is_same_size", "_has_same_storage_numel", "is_pinned")  # type: ignore[assignment]
+_WITHOUT_TEMPORARIES = ("aten::linear", "aten::matmul")  # Placing their parts is quicker.
 _COLLECTIVES = ("c10d::", "_c10d_functional::")  # Gloo reads the tensors where they are.
 
 _lock = threading.Lock()
@@ -87,7 +88,7 @@ def _register_aten(name: str, schema: Any) -> None:
         for key, key_name in ((COMPOSITE, COMPOSITE_NAME), (LEAF, LEAF_NAME)):
             _register(name, _by_name(partial(_conversion_kernel, key), name), key_name)
     elif _has_kernel(name, "CompositeImplicitAutograd") and not _has_kernel(name, "CPU"):
-        if not is_view and any("Tensor" in str(x.type) for x in results):
+        if not is_view and name not in _WITHOUT_TEMPORARIES and any("Tensor" in str(x.type) for x in results):
             _register(name, _by_name(_composite_kernel, name), COMPOSITE_NAME)
             _register(name, _by_name(_composite_leaf_kernel, name), LEAF_NAME)
     elif is_view:

@@ -14,7 +14,7 @@ from torch.utils import _device as _default
 
 from emugpu.torch._gpu.patching import class_like, replace, wrap
 from emugpu.torch._gpu.tensors import gpu_named, gpu_of, is_host, legacy_type, pinned
-from emugpu.torch._this_thread import current_gpu
+from emugpu.torch._this_thread import _this, current_gpu
 
 _CPU = torch.device("cpu")
 _FILLED = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
@@ -50,6 +50,8 @@ def _device(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _made(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _this.is_busy:
+        return original(*args, **kwargs)
     if _default.CURRENT_DEVICE is not None:
         gpu_named(_default.CURRENT_DEVICE)  # PyTorch adds it later, and the GPU must be ready.
     if gpu := gpu_named(kwargs.get("device")):

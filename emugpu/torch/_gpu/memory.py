@@ -10,6 +10,7 @@ from torch._C import _functorch, _has_torch_function_unary
 from emugpu.errors import Unsupported
 
 _BLOCK = 512  # PyTorch's caching allocator rounds each size up to this
+_CPU, _PYTHON = torch.device("cpu"), torch._C.DispatchKey.Python
 _untyped_storage = torch._C.TensorBase.untyped_storage
 _is_in_cpu_memory = torch._C.TensorBase.is_cpu.__get__  # type: ignore[attr-defined]
 
@@ -51,22 +52,18 @@ class _Allocation:
 
 def storage_of(tensor: Any) -> Any:
     """The storage under any `torch.func` wrappers, or None for a sparse or opaque tensor."""
-    if _has_torch_function_unary(tensor):
-        with torch._C.DisableTorchFunction():
-            return _storage_of(tensor)
-    return _storage_of(tensor)
-
-
-def _storage_of(tensor: Any) -> Any:
     try:
-        return _untyped_storage(tensor)
+        if not _has_torch_function_unary(tensor):
+            return _untyped_storage(tensor)
+        with torch._C.DisableTorchFunction():
+            return _untyped_storage(tensor)
     except RuntimeError:
         is_wrapper = _functorch.is_functorch_wrapped_tensor(tensor)
-        return _storage_of(_functorch.get_unwrapped(tensor)) if is_wrapper else None
+        return storage_of(_functorch.get_unwrapped(tensor)) if is_wrapper else None
 
 
 def is_on_gpu(tensor: Any) -> bool:
-    return bool(used_blocks.current) and hasattr(storage_of(tensor), "_emugpu_allocation")
+    return used_blocks.current > 0 and hasattr(storage_of(tensor), "_emugpu_allocation")
 
 
 def is_storage_on_gpu(storage: Any) -> bool:
@@ -113,6 +110,3 @@ def out_of_memory(size: int, capacity: int) -> Exception:
 
 def _amount(size: int) -> str:
     return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.2f} MiB"
-
-
-_CPU, _PYTHON = torch.device("cpu"), torch._C.DispatchKey.Python
