@@ -68,8 +68,9 @@ def test_all_operators_beside_products(beside, smollm2, work, threads):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("has_report", [False, True])
 @torch.no_grad()
-def test_decoding_under_exec_beside_emulate(beside, smollm2, threads):
+def test_decoding_under_exec_beside_emulate(beside, smollm2, has_report, threads):
     """Eight tokens on the `cuda` device, as `exec` runs them, and on plain tensors."""
 
     def decode(model):
@@ -82,13 +83,13 @@ def test_decoding_under_exec_beside_emulate(beside, smollm2, threads):
             decode(smollm2)
 
     def under_exec():
-        with only_the_gpu("h100"):
+        with only_the_gpu("h100", names_layers=has_report):
             decode(on_gpu)
 
     with only_the_gpu("h100"):
         on_gpu = copy.deepcopy(smollm2).cuda()
     torch.set_num_threads(threads)
-    beside(under_exec, in_emulate, "decoding under exec", threads)
+    beside(under_exec, in_emulate, f"decoding under exec, report={has_report}", threads)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -67,8 +67,9 @@ def _begin(text: str) -> tuple[Device, int | None]:
 def _start_torch(_: Any, settings: str) -> None:
     from emugpu.torch._emulate import emulate_process
 
-    report = emulate_process(*_begin(settings))
-    if folder := json.loads(settings)["journal"]:
+    folder = json.loads(settings)["journal"]
+    report = emulate_process(*_begin(settings), names_layers=bool(folder))
+    if folder:
         from emugpu.torch._report_journal import keep_journal
 
         keep_journal(report, Path(folder))

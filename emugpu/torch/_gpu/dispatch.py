@@ -88,7 +88,11 @@ def _register_aten(name: str, schema: Any) -> None:
         for key, key_name in ((COMPOSITE, COMPOSITE_NAME), (LEAF, LEAF_NAME)):
             _register(name, _by_name(partial(_conversion_kernel, key), name), key_name)
     elif _has_kernel(name, "CompositeImplicitAutograd") and not _has_kernel(name, "CPU"):
-        if not is_view and name not in _WITHOUT_TEMPORARIES and any("Tensor" in str(x.type) for x in results):
+        if (
+            not is_view
+            and name not in _WITHOUT_TEMPORARIES
+            and any("Tensor" in str(x.type) for x in results)
+        ):
             _register(name, _by_name(_composite_kernel, name), COMPOSITE_NAME)
             _register(name, _by_name(_composite_leaf_kernel, name), LEAF_NAME)
     elif is_view:

@@ -21,12 +21,6 @@ class Counter:
     def __init__(self) -> None:
         self.current = self.peak = self.allocated = 0
 
-    def add(self, amount: int) -> None:
-        self.current += amount
-        self.allocated += amount
-        if self.current > self.peak:
-            self.peak = self.current
-
     def statistics(self) -> dict[str, int]:
         return vars(self) | {"freed": self.allocated - self.current}
 
@@ -41,8 +35,11 @@ class _Allocation:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        used_bytes.add(size)
-        used_blocks.add(1)
+        for counter, amount in ((used_bytes, size), (used_blocks, 1)):
+            counter.current += amount
+            counter.allocated += amount
+            if counter.current > counter.peak:
+                counter.peak = counter.current
 
     # The defaults outlive this module's names when Python exits.
     def __del__(self, total: Counter = used_bytes, blocks: Counter = used_blocks) -> None:
