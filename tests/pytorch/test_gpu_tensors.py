@@ -133,10 +133,19 @@ def test_the_gpu_and_the_host_each_have_their_own_arithmetic():
     assert sum(layer.calls for layer in report.layers) == 3
 
 
-def test_a_scalar_on_the_host_divides_as_a_number_does(h100):
-    x, three = on_gpu(1000), torch.tensor(3.0)
-    assert torch.equal(x / three, x / 3)
-    assert not torch.equal(x / three, x / three.cuda())
+@pytest.mark.parametrize(
+    ("operation", "dtype"),
+    [
+        (torch.div, torch.float),
+        (lambda x, scalar: torch.pow(x, scalar * 0 + 3), torch.float),
+        (lambda x, scalar: x.clone().mul_(scalar), torch.half),
+        (lambda x, scalar: torch.sub(scalar, x), torch.half),
+    ],
+)
+def test_a_scalar_on_the_host_rounds_as_a_number_does(h100, operation, dtype):
+    x, scalar = on_gpu(1000).to(dtype), torch.tensor(3.3)
+    assert torch.equal(operation(x, scalar), operation(x, scalar.item()))
+    assert not torch.equal(operation(x, scalar), operation(x, scalar.cuda()))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +199,7 @@ def test_checkpointing_and_offloading_give_the_same_gradients(h100):
         return F.layer_norm(F.linear(x, x).softmax(-1), (4,)).square().sum()
 
     def offloaded(x):
-        with torch.autograd.graph.save_on_cpu(pin_memory=True):
+        with torch.autograd.graph.save_on_cpu():
             return layer(x)
 
     x = on_gpu(4, 8).requires_grad_()

@@ -44,7 +44,7 @@ def install(undo: ExitStack, backend: str) -> None:
         "device_count": lambda: int(is_available()),
         "_lazy_init": dispatch.start,
         "_exchange_device": _choose_device,
-        "_maybe_exchange_device": _choose_device,
+        "_maybe_exchange_device": lambda index: _choose_device(index),  # Dynamo needs two objects.
         "get_device_properties": lambda device=None: device_properties(required_gpu(device)),
         "get_arch_list": _architectures,
         "is_current_stream_capturing": lambda: False,

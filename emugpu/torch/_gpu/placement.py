@@ -33,6 +33,11 @@ _COPIES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_")
 _HOST_ARGUMENTS = frozenset(
     ("batch_sizes", "lengths", "input_lengths", "target_lengths", "targets", "scalars", "p")
 )
+_SCALAR_POSITIONS = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow"), (0, 1)),
+    **dict.fromkeys(("add_", "sub_", "mul_", "div_", "pow_"), (1,)),
+    **dict.fromkeys(("lerp", "lerp_"), (2,)),
+}
 _LENGTHS_STAY_ON_HOST = ("_pack_padded_sequence", "_pad_packed_sequence")
 _FAILED_ALLOCATION = re.compile(r"can't allocate memory: you tried to allocate (\d+) bytes")
 
@@ -63,8 +68,9 @@ def place(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> An
                 return kernel(*args, **kwargs)
     if not on_gpu:
         return kernel(*args, **kwargs)
-    if on_host and not _this.emulates_host and not _this.is_gpu_call:
-        args = _with_host_scalar_as_number(op, args)
+    if on_host and not _this.emulates_host and (numbers := _with_host_scalar_as_number(op, args)):
+        _require_one_device(gpu, op, args, kwargs)
+        return call_on_gpu(gpu, op, op.overloadpacket, numbers, kwargs, [])
     return call_on_gpu(gpu, op, kernel, args, kwargs, on_host)
 
 
@@ -73,19 +79,17 @@ def _is_inherited(kwargs: Kwargs) -> bool:
     return _this.is_gpu_call or ("layout" in kwargs and "pin_memory" not in kwargs)
 
 
-def _with_host_scalar_as_number(op: Any, args: Args) -> Args:
+def _with_host_scalar_as_number(op: Any, args: Args) -> Args | None:
     """A GPU's arithmetic takes a 0-d tensor on the host as it takes a Python number."""
-    if op._opname.rstrip("_") not in ("add", "sub", "mul", "div"):
-        return args
-    tensor, scalar = args[:2]
-    if op._opname == "mul" and isinstance(scalar, torch.Tensor) and is_on_gpu(scalar):
-        tensor, scalar = scalar, tensor
-    if not isinstance(scalar, torch.Tensor) or scalar.ndim or is_on_gpu(scalar):
-        return args
-    if not is_on_gpu(tensor) or not tensor.is_floating_point():
-        return args
-    is_same_type = torch.result_type(tensor, scalar) == tensor.dtype
-    return (tensor, scalar.item(), *args[2:]) if is_same_type else args
+    positions = _SCALAR_POSITIONS.get(op._opname, ())
+    for at in (x for x in positions if isinstance(args[x], _Tensor) and not args[x].ndim):
+        scalar, other = args[at], args[0 if at else 1]
+        if isinstance(other, _Tensor) and is_on_gpu(other) and not is_on_gpu(scalar):
+            keeps_type = (
+                other.is_floating_point() and torch.result_type(other, scalar) == other.dtype
+            )
+            return (*args[:at], scalar.item(), *args[at + 1 :]) if keeps_type else None
+    return None
 
 
 def tensors_of(args: Args, kwargs: Kwargs) -> list[Any]:
