@@ -56,6 +56,16 @@ def wrap(undo: ExitStack, owner: Any, name: str, function: Callable[..., Any]) -
     replace(undo, owner, name, Wrapper(getattr(owner, name), function))
 
 
+def replace_getter(undo: ExitStack, owner: type, name: str, get: Callable[[Any], Any]) -> None:
+    """Replace how an attribute of a C class is read."""
+    original = getattr(owner, name)
+
+    class Getter(property):
+        __name__, __objclass__ = name, original.__objclass__
+
+    replace(undo, owner, name, Getter(get, original.__set__, original.__delete__))
+
+
 def class_like(
     original: type, construct: Callable[..., Any], is_instance: Callable[[Any], bool] | None = None
 ) -> type:

@@ -12,7 +12,7 @@ import torch
 
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.memory import is_on_gpu, mark, storage_of, used_blocks
-from emugpu.torch._gpu.patching import replace, wrap
+from emugpu.torch._gpu.patching import replace_getter, wrap
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._this_thread import _this, current_gpu, not_emulated
 
@@ -50,9 +50,10 @@ def install(undo: ExitStack) -> None:
         "is_xpu": lambda gpu: gpu.backend == "xpu",
     }
     for name, answer in answers.items():
-        replace(undo, torch.Tensor, name, _answered(getattr(_Base, name).__get__, answer))
-    grad: Any = _Base.grad
-    replace(undo, torch.Tensor, "grad", property(_grad, grad.__set__, grad.__delete__))
+        replace_getter(undo, torch.Tensor, name, _answered(getattr(_Base, name).__get__, answer))
+    replace_getter(undo, torch.Tensor, "grad", _grad)
+    _forget_tables_of_getters()
+    undo.callback(_forget_tables_of_getters)
     for name, method in _METHODS.items():
         wrap(undo, torch.Tensor, name, method)
     wrap(undo, torch.autograd, "_engine_run_backward", _run_backward)
@@ -61,12 +62,18 @@ def install(undo: ExitStack) -> None:
     wrap(undo, torch._tensor_str, "_tensor_str", _formatted)
 
 
-def _answered(original: Callable[[Any], Any], answer: Callable[[VirtualGpu], Any]) -> property:
+def _forget_tables_of_getters() -> None:
+    for function in vars(torch.overrides).values():
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
+
+
+def _answered(original: Callable[[Any], Any], answer: Callable[[VirtualGpu], Any]) -> Any:
     def get(tensor: Any) -> Any:
         gpu = gpu_of(tensor)
         return original(tensor) if gpu is None else answer(gpu)
 
-    return property(get)
+    return get
 
 
 def _grad(tensor: Any) -> Any:

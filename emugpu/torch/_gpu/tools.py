@@ -34,7 +34,8 @@ def _fake_on_the_cpu(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _profile_of_the_host(original: Any, /, *args: Any, **kwargs: Any) -> None:
-    original(*args, **kwargs | {"use_device": None, "use_cuda": False, "use_cpu": True})
+    kwargs.pop("use_cuda", None)
+    original(*args, **kwargs | {"use_device": None, "use_cpu": True})
 
 
 def _push_hooks(original: Any, pack: Any, unpack: Any) -> None:
