@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.card import Card
@@ -35,6 +36,8 @@ _OUT_LAYOUT = "out has another layout than a new result, which can change the or
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Kernel = Callable[..., Any]
+# The CPU's kernels add up these gradients in f16 or bf16, and CUDA's in f32.
+_SUMS_IN_F32 = ("native_layer_norm_backward", "embedding_dense_backward")
 
 
 class _KnownCall(NamedTuple):
@@ -75,7 +78,9 @@ class OperatorRunner:
         if form.name in _fused_adam.NAMES:
             return self._run_fused_adam(form, kernel, args, kwargs)
         if form.adapter is None:
-            result = kernel(*args, **kwargs)
+            result = (
+                _in_f32(kernel, args) if form.overload in _SUMS_IN_F32 else kernel(*args, **kwargs)
+            )
             outcome = _Outcome(result, None, _why_unknown(form, args, kwargs, result))
         elif form.functional is None:
             outcome = self._compute(form, kernel, args, kwargs, form.is_mutable)
@@ -196,6 +201,15 @@ def report_emulated(
     if is_backward:
         evidence = evidence.weakened("assumed", GRADIENTS)
     runner.report._add_operator(layer, name, evidence, varies)
+
+
+def _in_f32(kernel: Kernel, args: Args) -> Any:
+    """Run the kernel on widened tensors, and round its results once."""
+    narrow = {x.dtype for x in tensors_in(args)} & {torch.float16, torch.bfloat16}
+    result = kernel(
+        *tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype in narrow else x, args)
+    )
+    return tree_map_only(torch.Tensor, lambda x: x.to(args[0].dtype), result)
 
 
 def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | None:

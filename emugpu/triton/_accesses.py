@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,22 +39,22 @@ _UPDATES: dict[str, Function] = {
 }
 
 
-def _read(op: Op, launch: Launch, addresses: Any, mask: Any = np.True_, other: Any = 0) -> Any:
-    dtype = op.results[0].dtype
+def _read(op: Op, program: Program, addresses: Any, mask: Any = np.True_, other: Any = 0) -> Any:
+    dtype, memory = op.results[0].dtype, program.launch.memory
     if mask.all():
-        return launch.memory.load(addresses, dtype, op.place)
+        return memory.load(addresses, dtype, op.place)
     addresses, mask, other = np.broadcast_arrays(addresses, mask, other)
     values = other.astype(dtype)
-    values[mask] = launch.memory.load(addresses[mask], dtype, op.place)
+    values[mask] = memory.load(addresses[mask], dtype, op.place)
     return values
 
 
-def _write(op: Op, launch: Launch, addresses: Any, values: Any, mask: Any = np.True_) -> None:
+def _write(op: Op, program: Program, addresses: Any, values: Any, mask: Any = np.True_) -> None:
     if mask.all():
-        launch.memory.store(*np.broadcast_arrays(addresses, values), op.place)
+        program.launch.memory.store(*np.broadcast_arrays(addresses, values), op.place)
     else:
         addresses, values, mask = np.broadcast_arrays(addresses, values, mask)
-        launch.memory.store(addresses[mask], values[mask], op.place)
+        program.launch.memory.store(addresses[mask], values[mask], op.place)
 
 
 def _update(op: Op, launch: Launch, addresses: Any, operands: Sequence[Any], mask: Any) -> Any:
@@ -95,6 +97,15 @@ def _atomic(op: Op) -> Function:
     return atomic
 
 
+def poll(op: Op, program: Program, addresses: Any, expected: Any, *timeout: Any) -> Any:
+    """Yields until memory has the expected values. A timeout lasts one turn of the others."""
+    for turn in itertools.count():
+        found = program.launch.memory.load(addresses, expected.dtype, op.place) == expected
+        if found.all() or (timeout and turn):
+            return [found]
+        yield not timeout
+
+
 def _make_descriptor(op: Op) -> Function:
     rank, pads_with_nan = len(op.operands) // 2, op.number("padding") == 2
     return lambda _, base, *sizes: Descriptor(base, sizes[:rank], sizes[rank:], pads_with_nan)
@@ -116,7 +127,7 @@ def _load_tile(op: Op) -> Function:
         if is_gather:
             offsets = whole(offsets[0], result.shape[:1]), offsets[1]
         tile = _tile(op, descriptor, offsets, result.shape)
-        values = _read(op, program.launch, *tile, np.nan if descriptor.pads_with_nan else 0)
+        values = _read(op, program, *tile, np.nan if descriptor.pads_with_nan else 0)
         if not descriptor.rounds_to_tf32:
             return values
         bits = unsigned(values)
@@ -136,14 +147,14 @@ def _store_tile(op: Op) -> Function:
         if op.name == "tt.descriptor_reduce":
             _update(op, program.launch, addresses, [values.view(op.operands[0].pointee)], mask)
         else:
-            _write(op, program.launch, addresses, values, mask)
+            _write(op, program, addresses, values, mask)
 
     return store
 
 
 BUILDERS: dict[str, Callable[[Op], Function]] = {
-    "tt.load": lambda op: lambda program, *operands: _read(op, program.launch, *operands),
-    "tt.store": lambda op: lambda program, *operands: _write(op, program.launch, *operands),
+    **dict.fromkeys(("tt.load", "tt.atomic_load"), lambda op: partial(_read, op)),
+    **dict.fromkeys(("tt.store", "tt.atomic_store"), lambda op: partial(_write, op)),
     **dict.fromkeys(("tt.atomic_rmw", "tt.atomic_cas"), _atomic),
     "tt.make_tensor_descriptor": _make_descriptor,
     **dict.fromkeys(("tt.descriptor_load", "tt.descriptor_gather"), _load_tile),

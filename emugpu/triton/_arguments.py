@@ -56,6 +56,10 @@ class Arguments:
         if not hasattr(holder, "untyped_storage"):
             self.has_raw_pointers = True
             return tensor if isinstance(tensor, int) else int(tensor.data_ptr())
+        if not _is_in_host_memory(holder):
+            raise ValueError(
+                f"argument {len(self.values)} is on {holder.device}, not the virtual GPU"
+            )
         if holder.numel() and not (
             self._takes_host_tensors or holder.is_cuda or holder.is_pinned()
         ):
@@ -64,7 +68,12 @@ class Arguments:
                 "(cpu tensor?)"
             )
         storage = holder.untyped_storage()
-        if storage.nbytes() and not storage.data_ptr():
-            raise ValueError(f"argument {len(self.values)} is a tensor without data")
         self.allocations.add(range(storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
         return int(tensor.data_ptr())
+
+
+def _is_in_host_memory(tensor: Any) -> bool:
+    """A tensor of the virtual GPU gives its device as `cuda`, so the dispatcher is asked."""
+    import torch
+
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.CPU))

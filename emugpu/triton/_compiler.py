@@ -39,10 +39,8 @@ class _WithoutScheduling:
         return _WithoutScheduling(member) if isinstance(member, ModuleType) else member
 
 
-def lower(
-    source: Any, target: Any, options: Any
-) -> tuple[list[Block], dict[str, list[Block]], int]:
-    """The kernel's body, all functions by name, and the bytes of shared memory on the GPU."""
+def lower(source: Any, target: Any, options: Any) -> tuple[str, dict[str, list[Block]], int]:
+    """The kernel's name, the body of each function, and the bytes of shared memory on the GPU."""
     backend = make_backend(target)
     context = _context(backend)
     generators = backend.get_codegen_implementation(options)
@@ -58,8 +56,7 @@ def lower(
         backend.make_ttgir.__code__, backend.make_ttgir.__globals__ | stand_ins
     )
     module = make_ttgir(module, {}, options, target.arch)
-    functions = read_functions(module)
-    return functions[module.get_entry_func_name()], functions, _shared_bytes(scheduled, target)
+    return module.get_entry_func_name(), read_functions(module), _shared_bytes(scheduled, target)
 
 
 def ptx_of(op: Op, target: Any, options: Any) -> str:

@@ -24,7 +24,9 @@ Running = Generator[bool, None, Sequence[Any]]
 """Yields when the program polls memory, as `Launch.run` expects, and returns the results."""
 
 _FUNCTIONS = _elementwise.FUNCTIONS | _dot.TENSOR_MEMORY
-_WITH_PROGRAM = _accesses.BUILDERS | _queries.BUILDERS
+_WITH_PROGRAM = (
+    _accesses.BUILDERS | _queries.BUILDERS | {"tt.elementwise_inline_asm": _ptx.inline_assembly}
+)
 _FROM_PTX = ("math.", "arith.remf", "tt.precise_", "tt.approx_", "tt.extern_elementwise")
 
 
@@ -50,6 +52,7 @@ class Executor:
             "scf.for": self._for,
             "scf.if": self._if,
             "scf.while": self._while,
+            "tt.atomic_poll": lambda op, values, *x: _accesses.poll(op, values[Program], *x),
             "tt.call": self._call,
             "tt.reduce": self._combining,
             "tt.scan": self._combining,
@@ -68,8 +71,6 @@ class Executor:
             return _FUNCTIONS[op.name]
         if op.name in _elementwise.BUILDERS:
             return _elementwise.BUILDERS[op.name](op)
-        if op.name == "tt.elementwise_inline_asm":
-            return _ptx.inline_assembly(op)
         if op.name.startswith(_FROM_PTX):
             return _ptx.library_function(op, ptx_of(op, target_of(self._device), self._options))
         raise Unsupported(f"{op.place}: Triton's operation {op.name} is not emulated")

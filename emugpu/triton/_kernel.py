@@ -46,10 +46,11 @@ class Kernel:
     def __init__(self, device: Device, source: Any, target: Any, options: Any, **_: Any) -> None:
         if source.fn.is_gluon():
             raise Unsupported(f"{source.name} is a Gluon kernel; only Triton's are emulated")
-        self.src, self.name, self.is_tuned = source, source.name, False
+        self.src, self.is_tuned = source, False
         self._device, self._options = device, options
         parsed = make_backend(target).parse_options(dict(options))
-        self._body, functions, shared = lower(source, target, parsed)
+        self.name, functions, shared = lower(source, target, parsed)
+        self._body = functions[self.name]
         self.metadata = SimpleNamespace(
             **vars(parsed), name=self.name, target=target, shared=shared
         )

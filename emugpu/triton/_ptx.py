@@ -11,6 +11,8 @@ import numpy as np
 from emugpu.errors import Unsupported
 from emugpu.triton._elementwise import Function, whole
 from emugpu.triton._ir import Op
+from emugpu.triton._launch import Program
+from emugpu.triton._memory import Memory
 from emugpu.triton._numbers import unsigned
 from emugpu.triton._ptx_instructions import TYPES, Instruction, decode
 
@@ -20,6 +22,7 @@ _FUNCTION = re.compile(
 )
 _TABLE = re.compile(r"\.(?:global|const) [^;=]*\.b8 (\w+)\[(\d+)\] = \{([^}]*)\}")
 _WIDTHS = {"b": 1, "c": 2, "h": 2, "r": 4, "f": 4, "l": 8, "d": 8}
+_WITHOUT_EFFECT = (".", "griddepcontrol", "fence", "membar", "bar", "nanosleep", "prefetch")
 _FRAME_BYTES, _FRAMES = 64, 4
 
 
@@ -67,7 +70,7 @@ def inline_assembly(op: Op) -> Function:
         size = max(dtype.itemsize, min(4, dtype.itemsize * pack))
         return f"u{size}", dtype.itemsize * pack // size
 
-    def apply(*operands: Any) -> Any:
+    def apply(program: Program, *operands: Any) -> Any:
         number, given = sum(words(result.dtype)[1] for result in op.results), {}
         for block in operands:
             for word in (
@@ -75,7 +78,7 @@ def inline_assembly(op: Op) -> Function:
             ):
                 given[f"${number}"] = word.astype(f"u{widths[number]}")
                 number += 1
-        lanes = _Lanes(module, given, count, op.place)
+        lanes = _Lanes(module, given, count, op.place, program.launch.memory)
         lanes.run(code)
         results, number = [], 0
         for result in op.results:
@@ -113,7 +116,7 @@ def _code(text: str) -> _Code:
     for label, guard, opcode, rest in _STATEMENT.findall(re.sub(r"//.*|/\*(?s:.*?)\*/", "", text)):
         if label:
             code.labels[label] = len(code.statements)
-        elif not opcode.startswith((".", "griddepcontrol")):
+        elif not opcode.startswith(_WITHOUT_EFFECT):
             operands = re.findall(r"\{[^}]*\}|\([^)]*\)|[^,]+", re.sub(r"\s", "", rest))
             code.statements.append(_Statement(guard, opcode, operands))
     return code
@@ -132,7 +135,15 @@ def _literal(text: str, dtype: np.dtype[Any]) -> Any:
 class _Lanes:
     """One function's registers, each with the bits of every element of the block."""
 
-    def __init__(self, module: _Module, registers: dict[str, Any], count: int, place: str) -> None:
+    def __init__(
+        self,
+        module: _Module,
+        registers: dict[str, Any],
+        count: int,
+        place: str,
+        memory: Memory | None = None,
+    ) -> None:
+        self._memory = memory
         self._module, self._registers, self._count, self._place = module, registers, count, place
 
     @cached_property
@@ -187,7 +198,7 @@ class _Lanes:
         name, *suffixes = opcode.split(".")
         if name == "call":
             self._call(*operands, chosen=chosen)
-        elif name in ("ld", "st") and self._module.functions:
+        elif name in ("ld", "st") and (self._memory is None or "global" in suffixes):
             address, registers = operands[::-1] if name == "ld" else operands
             dtype, (base, _, offset) = TYPES[suffixes[-1]], address[1:-1].partition("+")
             for index, register in enumerate(registers.strip("{}").split(",")):
@@ -215,6 +226,9 @@ class _Lanes:
             source, target = (slot, register) if loads else (register, slot)
             self._write(target, self.read(source, dtype), chosen)
             return
+        if self._memory is not None:
+            self._move_global(loads, self.read(base, TYPES["s64"]) + at, register, dtype, chosen)
+            return
         starts = np.where(chosen, self.read(base, TYPES["s32"]) + at, 0)
         where: Any = whole(starts, (self._count,))[:, None] + np.arange(dtype.itemsize)
         memory = self._module.tables
@@ -225,6 +239,18 @@ class _Lanes:
         else:
             new = self.read(register, dtype)[:, None].copy().view(np.uint8)
             memory[where] = np.where(np.reshape(chosen, (-1, 1)), new, memory[where])
+
+    def _move_global(self, loads: bool, at: Any, register: str, dtype: Any, chosen: Any) -> None:
+        assert self._memory is not None
+        active = whole(chosen, (self._count,))
+        addresses = whole(at, active.shape)[active]
+        if loads:
+            values = np.zeros(self._count, dtype)
+            values[active] = self._memory.load(addresses, dtype, self._place)
+            self._write(register, values.astype(np.int64) if dtype.kind == "i" else values, chosen)
+        else:
+            values = whole(self.read(register, dtype), active.shape)[active]
+            self._memory.store(addresses, values, self._place)
 
     def _call(self, result: str, name: str, arguments: str, chosen: Any) -> None:
         names = enumerate(arguments[1:-1].split(","))
