@@ -149,6 +149,13 @@ def add_atomically(xs, out):
     tl.atomic_add(out + places, tl.load(xs + places))
 
 
+@triton.jit
+def scan_products(xs, out, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+    places = xs + tl.arange(0, ROWS)[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+    products = tl.load(places) * tl.load(places + ROWS * WIDTH)
+    tl.store(out + tl.arange(0, ROWS), tl.sum(tl.cumsum(products, 1), 1))
+
+
 def _normal(seed: int, type_: str, device: str, *shape: int) -> torch.Tensor:
     drawn = np.random.RandomState(seed).standard_normal(shape).astype(np.float32)
     return torch.from_numpy(drawn).to(TYPES[type_]).to(device)
@@ -190,6 +197,14 @@ def _product(style: str, type_: str, lines: int, device: str) -> torch.Tensor:
     return out
 
 
+def _scanned_products(lines: int, width: int, warps: int, device: str) -> torch.Tensor:
+    out = torch.zeros(width, device=device)
+    scan_products[(1,)](
+        _normal(2, "f32", device, 2, lines, width), out, lines, width, num_warps=warps
+    )
+    return out
+
+
 def _atomic(type_: str, device: str) -> torch.Tensor:
     small = torch.tensor([1, 1e-5, 1e-38, 1e-39]).repeat(64)
     x, out = ((_normal(i, "f32", "cpu", 256) * small).to(TYPES[type_]).to(device) for i in (6, 7))
@@ -203,6 +218,10 @@ _FORMULAS = (
 )
 _ROWS = "softmax layer_norm rms_norm log_softmax sums argmax cumsum cumsum_down recurrence"
 _CALLS = [
+    *((_elementwise, "libdevice", x, "f32") for x in ("round", "rcp_rz", "sqrt_ru", "tgamma")),
+    (_elementwise, "libdevice", "log1p", "f64"),
+    (_scanned_products, 16, 512, 4),
+    (_scanned_products, 32, 32, 1),
     *((_elementwise, at, x, "f32") for at, names in _FUNCTIONS.items() for x in names.split()),
     *((_elementwise, "formula", name, "f32") for name in _FORMULAS.split()),
     *((_elementwise, "formula", "polynomial", type_) for type_ in ("f16", "bf16", "f64")),

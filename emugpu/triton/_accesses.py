@@ -51,7 +51,8 @@ def _read(op: Op, program: Program, addresses: Any, mask: Any = np.True_, other:
 
 def _write(op: Op, program: Program, addresses: Any, values: Any, mask: Any = np.True_) -> None:
     if mask.all():
-        program.launch.memory.store(*np.broadcast_arrays(addresses, values), op.place)
+        addresses, values = np.broadcast_arrays(addresses, values)
+        program.launch.memory.store(addresses, values, op.place)
     else:
         addresses, values, mask = np.broadcast_arrays(addresses, values, mask)
         program.launch.memory.store(addresses[mask], values[mask], op.place)

@@ -24,8 +24,13 @@ from emugpu.triton._target import is_nvidia
 _WGMMA_K = 32
 _FAMILIES = {"f32": "tf32", "i8": "int8", "f8E4M3FN": "fp8", "f8E5M2": "fp8"}
 
+
+def _allocate(block: Any = None) -> list[Any]:
+    return [block]
+
+
 TENSOR_MEMORY: dict[str, Function] = {
-    "ttng.tmem_alloc": lambda block=None: [block],
+    "ttng.tmem_alloc": _allocate,
     "ttng.tmem_load": lambda cell: cell[0],
 }
 """Blackwell's instructions accumulate in tensor memory. A list of one block stands for it."""

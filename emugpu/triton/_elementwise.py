@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 
 ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
-_SIGNED = {
+_SIGNED: dict[str, Function] = {
     "addi": np.add, "subi": np.subtract, "muli": np.multiply, "remsi": np.fmod,
     "divsi": numbers.truncated_quotient, "minsi": np.minimum, "maxsi": np.maximum,
     "shrsi": np.right_shift,

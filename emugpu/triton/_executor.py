@@ -117,18 +117,17 @@ class Executor:
         return [np.where(test, a, b) for a, b in zip(if_true, if_false, strict=True)]
 
     def _while(self, op: Op, values: Values, *first: Any) -> Running:
-        inner = all_ops([*op.regions[0], *op.regions[1]])
-        polls = any(x.name.startswith(("tt.atomic", "tt.load", "tt.call")) for x in inner)
+        polls = any(map(_may_poll, all_ops([*op.regions[0], *op.regions[1]])))
         carried: Sequence[Any] = first
         while True:
             goes_on, *results = yield from self._region(op.regions[0], carried, values)
             if not goes_on:
                 return results
             before, carried = carried, (yield from self._region(op.regions[1], results, values))
-            if polls:
-                yield all(
-                    x is y or np.array_equal(x, y) for x, y in zip(before, carried, strict=True)
-                )
+            pairs = zip(before, carried, strict=True)
+            is_stuck = all(x is y or np.array_equal(x, y) for x, y in pairs)
+            if polls or is_stuck:
+                yield is_stuck
 
     def _call(self, op: Op, values: Values, *arguments: Any) -> Running:
         body = self._functions[op.find(r'@"?((?<=")[^"]*|[^(]*)')]
@@ -154,6 +153,11 @@ class Executor:
             rows.append((yield from self._region(op.regions[0], elements, values)))
         starts = range(0, pack * len(op.results), pack)
         return [np.array([row[at : at + pack] for row in rows]).reshape(shape) for at in starts]
+
+
+def _may_poll(op: Op) -> bool:
+    is_atomic = op.name.startswith(("tt.atomic", "tt.call"))
+    return is_atomic or bool(op.find(r"(isVolatile = true|pure = false)"))
 
 
 def _finished(running: Running) -> Any:

@@ -82,7 +82,11 @@ class _Contraction:
         )
 
     def _fused(self, op: Op) -> Op | None:
-        if op.name == "tt.reduce" and _is_plain_sum(op) and self._product(op.operands[0]):
+        if (
+            op.name in ("tt.reduce", "tt.scan")
+            and _is_plain_sum(op)
+            and self._product(op.operands[0])
+        ):
             return replace(op, operands=[*op.operands, *self._factors(op.operands[0])])
         if op.name not in _SUMS:
             return None

@@ -15,7 +15,6 @@ from triton.runtime.jit import JITFunction
 
 from emugpu.devices.device import Device
 from emugpu.triton._driver import Driver
-from emugpu.triton._kernel import Kernel
 
 _ABSENT = object()
 
@@ -25,7 +24,9 @@ def install(undo: ExitStack, driver: Driver) -> None:
     replace(triton.runtime.driver, "_active", driver)
     # Nothing made for one GPU may reach another, or a real one after the block.
     replace(
-        JITFunction, "compile", property(lambda _: partial(Kernel, driver.device), lambda *_: None)
+        JITFunction,
+        "compile",
+        property(lambda _: partial(_compile, driver.device), lambda *_: None),
     )
     replace(JITFunction, "device_caches", _kept_apart("device_caches", driver.device))
     replace(Autotuner, "cache", _kept_apart("cache", driver.device))
@@ -50,6 +51,12 @@ def _replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
     )
 
 
+def _compile(device: Device, *arguments: Any, **named: Any) -> Any:
+    from emugpu.triton._kernel import Kernel  # Many programs import Triton and launch nothing.
+
+    return Kernel(device, *arguments, **named)
+
+
 def _kept_apart(name: str, device: Device) -> property:
     """An attribute that holds a cache, with an empty one of its kind for each virtual GPU."""
 
@@ -60,7 +67,10 @@ def _kept_apart(name: str, device: Device) -> property:
             caches[device].clear()
         return caches[device]
 
-    return property(get, lambda owner, value: vars(owner).update({name: value}))
+    def assign(owner: Any, cache: Any) -> None:
+        vars(owner).update({name: cache.copy(), f"_emugpu_{name}": {device: cache}})
+
+    return property(get, assign)
 
 
 def _try_configuration(tuner: Any, *arguments: Any, config: Any, **named: Any) -> list[float]:

@@ -22,6 +22,7 @@ class _Compiled(InterpretedFunction, JITFunction):  # type: ignore[misc]
 def leave_the_interpreter(undo: ExitStack) -> None:
     undo.enter_context(triton.knobs.runtime.scope())
     triton.knobs.runtime.interpret = False
+    _mend_the_language(undo)
     for function in gc.get_referrers(InterpretedFunction):
         if type(function) is not InterpretedFunction:
             continue
@@ -33,3 +34,17 @@ def leave_the_interpreter(undo: ExitStack) -> None:
         name, blocks = function.__name__, triton.language.tensor
         if function.module.startswith("triton.language") and hasattr(blocks, name):
             undo.enter_context(patch.object(blocks, name, function))
+
+
+def _mend_the_language(undo: ExitStack) -> None:
+    """A run of the interpreter leaves its own functions in `triton.language.core`."""
+    core = triton.language.core
+    for name, found in list(vars(core).items()):
+        own = found
+        while "member" in (getattr(own, "__kwdefaults__", None) or ()):
+            own = own.__kwdefaults__["member"]
+        exported = getattr(triton.language, name, None)
+        if getattr(exported, "__module__", None) == core.__name__:
+            own = exported
+        if own is not found:
+            undo.enter_context(patch.object(core, name, own))

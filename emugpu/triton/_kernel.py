@@ -62,9 +62,17 @@ class Kernel:
         self._makes_pointers = any(op.name == "tt.int_to_ptr" for op in ops)
 
     @cached_property
+    def _compiled(self) -> Any:
+        """The GPU's own code. That takes a whole compilation, and few programs ask for it."""
+        return triton.compile(self.src, self.metadata.target, self._options)
+
+    @property
     def asm(self) -> Any:
-        """Every stage of the GPU's own code. It takes a whole compilation, so it is made late."""
-        return triton.compile(self.src, self.metadata.target, self._options).asm
+        return self._compiled.asm
+
+    @property
+    def hash(self) -> str:
+        return str(self._compiled.hash)
 
     @cached_property
     def _usage(self) -> dict[str, str]:

@@ -39,14 +39,17 @@ def smaller(a: Any, b: Any, of: Any = np.fmax) -> Any:
     return -larger(-a, -b, of)
 
 
+def largest(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+
+
 def rounded(values: Any, to: Any, mode: str = "rn") -> Any:
     """`values` as floats of type `to`. The modes are PTX's: rn, rz, rm and rp. fp8 saturates."""
     to, wide = np.dtype(to), np.asarray(values)
     if wide.dtype != F32:
         wide = wide.astype(F64)
     if to.itemsize == 1:
-        limit = float(ml_dtypes.finfo(to).max)
-        wide = np.asarray(np.clip(wide, -limit, limit))
+        wide = np.asarray(np.clip(wide, -largest(to), largest(to)))
     if to.itemsize < 4 and wide.dtype == F64:  # ml_dtypes would round twice
         wide = _to_odd(wide.astype(F32), wide - wide.astype(F32))
     nearest = wide.astype(to)

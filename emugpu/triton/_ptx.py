@@ -50,7 +50,7 @@ def library_function(op: Op, ptx: str) -> Function:
     def apply(*operands: Any) -> Any:
         blocks = np.broadcast_arrays(*operands)
         given = {
-            f"apply_param_{n}": unsigned(x.ravel()) for n, x in enumerate((*blocks, np.int64(0)))
+            f"apply_param_{n}": unsigned(x).ravel() for n, x in enumerate((*blocks, np.int64(0)))
         }
         lanes = _Lanes(module, given, blocks[0].size, op.place)
         lanes.run(module.functions["apply"])
@@ -197,7 +197,7 @@ class _Lanes:
     def _execute(self, opcode: str, operands: list[str], chosen: Any) -> None:
         name, *suffixes = opcode.split(".")
         if name == "call":
-            self._call(*operands, chosen=chosen)
+            self._call(chosen, *operands)
         elif name in ("ld", "st") and (self._memory is None or "global" in suffixes):
             address, registers = operands[::-1] if name == "ld" else operands
             dtype, (base, _, offset) = TYPES[suffixes[-1]], address[1:-1].partition("+")
@@ -252,7 +252,7 @@ class _Lanes:
             values = whole(self.read(register, dtype), active.shape)[active]
             self._memory.store(addresses, values, self._place)
 
-    def _call(self, result: str, name: str, arguments: str, chosen: Any) -> None:
+    def _call(self, chosen: Any, result: str, name: str, arguments: str) -> None:
         names = enumerate(arguments[1:-1].split(","))
         active = np.flatnonzero(whole(chosen, (self._count,)))
         given = {

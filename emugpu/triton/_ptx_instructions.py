@@ -47,7 +47,7 @@ def decode(opcode: str) -> Instruction | None:
     if not types:
         return None
     if name == "cvt":
-        return _conversion(*types, flags)
+        return _conversion(types[0], types[1], flags)
     dtype = TYPES[types[0].removesuffix("x2")]
     if name in ("mov", "cvta"):
         return Instruction(lambda a: a, [dtype])
@@ -116,7 +116,9 @@ def _float(name: str, flags: frozenset[str], dtype: np.dtype[Any]) -> Function |
 def _approximation(name: str, flags: frozenset[str], dtype: np.dtype[Any]) -> Function | None:
     """The special-function unit flushes subnormals. Without `.ftz`, ptxas scales around it."""
     if dtype == F64:  # These seeds of Newton's method are assumed, and not measured.
-        exact: Function = np.reciprocal if name == "rcp" else lambda a: 1 / np.sqrt(a)
+        exact: Function = (
+            np.reciprocal if name == "rcp" else lambda a: F64.type(1 / np.sqrt(np.longdouble(a)))
+        )
         kept = np.uint64(0xFFFFFFFF00000000 if "ftz" in flags else 2**64 - 1)
         return lambda a: (unsigned(exact((unsigned(a) & kept).view(F64))) & kept).view(F64)
 
@@ -164,7 +166,7 @@ def _conversion(to: str, of: str, flags: frozenset[str]) -> Instruction | None:
             return np.where(np.isnan(values), values, cut.view(F32))
         values = to_integer(values) if to_integer else values
         if target.kind not in "iu":
-            limit = float(ml_dtypes.finfo(target).max) if "satfinite" in flags else None
+            limit = numbers.largest(target) if "satfinite" in flags else None
             return rounded(
                 np.clip(values, -limit, limit) if limit else values, target, _mode(flags)
             )

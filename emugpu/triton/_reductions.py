@@ -73,8 +73,18 @@ def scan(op: Op, combine: Combine, operands: Blocks) -> Blocks:
     direction = -1 if op.find(r"reverse = (true)") else 1
     lines = [np.moveaxis(whole(x, shape), axis, 0)[::direction] for x in operands]
     blocks = [x.copy().reshape(*sizes, *x.shape[1:]) for x in lines]
+    if len(operands) > len(op.results):
+        is_product = np.ones(blocks[0].shape, np.bool_)
+        is_product[:, 0, -1] = sizes[2] > 1  # A select hides this product from later additions.
+        blocks, combine = [*blocks, is_product], _add_product
     _scan_in_place(blocks, combine)
+    blocks = blocks[: len(op.results)]
     return [np.moveaxis(x.reshape(lines[0].shape)[::direction], 0, axis) for x in blocks]
+
+
+def _add_product(left: Blocks, right: Blocks) -> Blocks:
+    term, a, b, is_product = right
+    return np.where(is_product, fma(a, b, left[0]), left[0] + term), a, b, np.False_
 
 
 def _scan_in_place(blocks: Blocks, combine: Combine) -> None:

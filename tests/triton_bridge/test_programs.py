@@ -1,0 +1,284 @@
+"""Triton as people write it: autotuning, races, waits, mistakes, and `emugpu exec`."""
+
+import json
+import os
+import subprocess
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import emugpu
+from emugpu.api.observers import launch_observers
+
+torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+import triton.language as tl  # noqa: E402
+from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
+
+from emugpu.triton._numbers import fma  # noqa: E402
+from recorder import triton_functions  # noqa: E402
+
+
+@pytest.fixture
+def launches(emugpu_triton):
+    seen = []
+    launch_observers.append(seen.append)
+    yield seen
+    launch_observers.remove(seen.append)
+
+
+@triton.jit
+def _square(a, out, k, DEPTH: tl.constexpr, IS_WHOLE: tl.constexpr):
+    tl.static_assert(DEPTH >= 16 and IS_WHOLE)
+    rows, acc = tl.arange(0, 64)[:, None], tl.zeros((64, 64), tl.float32)
+    for start in range(0, k, DEPTH):
+        tile = tl.load(a + rows * k + start + tl.arange(0, DEPTH)[None, :])
+        acc += tl.dot(tile, tile.T)
+    tl.atomic_add(out + rows * 64 + rows.T, acc)
+
+
+def test_autotune_takes_the_first_configuration_that_compiles_and_fits(launches):
+    configs = [triton.Config({"DEPTH": x}, num_stages=9) for x in (8, 512, 32, 16)]
+    guided = triton.heuristics({"IS_WHOLE": lambda named: named["k"] % named["DEPTH"] == 0})(
+        _square
+    )
+    tuned = triton.autotune(configs, key=["k"], reset_to_zero=["out"])(guided)
+    a, out = torch.randn(64, 512, generator=torch.manual_seed(0)).half(), torch.ones(64, 64)
+    tuned[(1,)](a, out, 512)
+    assert tuned.best_config is configs[2]
+    assert np.array_equal(out, emugpu.mma(a.numpy(), a.numpy().T, device="h100"))
+    assert [(x.name, x.operations) for x in launches] == [("_square", 2 * 64 * 64 * 512)]
+    with pytest.raises(triton.OutOfResources, match="shared memory"):
+        _square[(1,)](a, out, 512, 512, True, num_stages=9)
+
+
+def test_do_bench_runs_once_and_gives_the_predicted_time(launches):
+    a, out = torch.ones(64, 32).half(), torch.zeros(64, 64)
+    times = triton.testing.do_bench(lambda: _square[(1,)](a, out, 32, 32, True), quantiles=[0.5, 1])
+    assert times == [1e3 * launches[0].seconds] * 2
+    assert torch.all(out == 32)
+
+
+@pytest.mark.slow
+def test_warmup_compiles_and_runs_nothing(launches):
+    kernel = _square.warmup(torch.float16, torch.float32, 32, 32, True, grid=(1,))
+    assert not launches
+    assert "wgmma" in kernel.asm["ptx"]
+    assert kernel.n_regs > 32  # for its 4,096 sums over 128 threads
+    out = torch.zeros(64, 64)
+    kernel[1, 1, 1](torch.ones(64, 32).half(), out, 32, 32, True)
+    assert torch.all(out == 32)
+
+
+@triton.jit
+def _total(values, out, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out + places * 0, tl.load(values + places))
+
+
+@pytest.mark.parametrize("block", [1, 64], ids=["between programs", "within one"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_race_seed_orders_atomic_additions(block, dtype, monkeypatch):
+    values = torch.randn(64, generator=torch.manual_seed(0)).to(dtype)
+
+    def total(seed):
+        out = torch.zeros(1, dtype=dtype)
+        with emugpu.triton.emulate(race_seed=seed):
+            _total[(64 // block,)](values, out, block)
+        return out.item()
+
+    assert total(None) == sum(values).item()
+    totals = [total(seed) for seed in range(6)]
+    assert len(set(totals)) > 1
+    monkeypatch.setenv("EMUGPU_RACE_SEED", "4")
+    assert total(None) == totals[4]
+
+
+@triton.jit
+def _meet(count, seen, expected):
+    tl.atomic_add(count, 1)
+    while tl.load(count, volatile=True) < expected:
+        pass
+    tl.store(seen + tl.program_id(0), tl.load(count))
+
+
+def test_programs_can_wait_for_each_other_and_a_hang_is_an_error(emugpu_triton):
+    seen = torch.zeros(4, dtype=torch.int32)
+    _meet[(4,)](torch.zeros(1, dtype=torch.int32), seen, 4)
+    assert seen.tolist() == [4] * 4
+    with pytest.raises(RuntimeError, match="_meet hangs"):
+        _meet[(4,)](torch.zeros(1, dtype=torch.int32), seen, 5)
+
+
+@triton.jit
+def _copy(source, target):
+    places = tl.arange(0, 8)
+    tl.store(target + places, tl.load(source + places))
+
+
+def test_an_access_outside_the_tensors_names_its_line(emugpu_triton):
+    out = torch.ones(8)
+    with pytest.warns(UserWarning, match=r"test_programs.py:\d+: a load outside"):
+        _copy[(1,)](torch.ones(6), out)
+    assert out.tolist() == [1] * 6 + [0] * 2
+    with pytest.raises(RuntimeError, match=r"test_programs.py:\d+: illegal memory access"):
+        _copy[(1,)](out, torch.ones(6))
+    with pytest.raises(ValueError, match="argument 1 is on meta"):
+        _copy[(1,)](out, torch.ones(8, device="meta"))
+    with pytest.raises(RuntimeError, match="grid"):
+        _copy[1, 2**16](out, out)
+
+
+@triton.jit
+def _through_a_table(table, out):
+    source = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    if tl.program_id(0) == 1:
+        return
+    value = tl.load(source)
+    tl.device_print("value", value)
+    tl.device_assert(value > 0, "not positive")
+    tl.store(out + tl.program_id(0), value)
+
+
+def test_pointers_from_memory_early_returns_prints_and_assertions(emugpu_triton, capsys):
+    held, out = [torch.tensor([x]) for x in (2.5, 3.0, -4.0)], torch.zeros(3)
+    table = torch.tensor([each.data_ptr() for each in held])
+    _through_a_table[(3,)](table, out)
+    assert out.tolist() == [2.5, 0, -4]
+    assert capsys.readouterr().out.startswith("pid (0, 0, 0) idx () value: 2.500000\n")
+    with pytest.raises(RuntimeError, match=r"program \(2, 0, 0\): not positive"):
+        _through_a_table[(3,)](table, out, debug=True)
+
+
+@triton.jit
+def _shift(source, target, rows):
+    made = tl.make_tensor_descriptor(target, [rows, 8], [8, 1], [8, 8])
+    made.store([0, 0], source.load([2, 0]))
+
+
+@pytest.mark.parametrize("device", ["a100", "h100"])
+def test_descriptors_pad_their_loads_and_clip_their_stores(device):
+    source, target = torch.arange(48.0).view(6, 8), torch.full((8, 8), -1.0)
+    with emugpu.triton.emulate(device):
+        _shift[(1,)](TensorDescriptor.from_tensor(source, [8, 8]), target, 5)
+    assert torch.equal(target, torch.cat([source[2:], torch.zeros(1, 8), -torch.ones(3, 8)]))
+
+
+@triton.jit
+def _assembly(values, CODE: tl.constexpr):
+    places = values + tl.arange(0, 8)
+    tl.store(places, tl.inline_asm_elementwise(CODE, "=r,r", [tl.load(places)], tl.uint8, True, 4))
+
+
+def test_inline_assembly_packs_narrow_elements_and_refuses_by_name(emugpu_triton):
+    values = torch.arange(8, dtype=torch.uint8)
+    _assembly[(1,)](values, "prmt.b32 $0, $1, 0, 0x0123;")
+    assert values.tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
+    with pytest.raises(emugpu.Unsupported, match=r"shfl\.sync"):
+        _assembly[(1,)](values, "shfl.sync.bfly.b32 $0, $1, 1, 31, -1;")
+
+
+@triton.jit
+def _multiply_add(values):
+    tl.store(values, tl.load(values) * tl.load(values + 1) + tl.load(values + 2))
+
+
+@pytest.mark.parametrize(("fuses", "expected"), [(True, 2.0**-26), (False, 0)])
+def test_fusion_follows_the_option(launches, fuses, expected):
+    values = torch.tensor([1 + 2**-13, 1 + 2**-13, -1 - 2**-12])
+    _multiply_add[(1,)](values, enable_fp_fusion=fuses)
+    assert values[0] == expected
+    assert launches[0].evidence.level == ("predicted" if fuses else "measured")
+
+
+def test_a_multiply_add_in_f64_rounds_once(rng):
+    a, b = rng.standard_normal((2, 500))
+    c = -a * b * rng.choice([1, 1e-17, 1e9, 0.3], 500)
+    exact = [
+        float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)
+    ]
+    assert fma(a, b, c).tolist() == exact
+
+
+def _product(device, style, dtype, rows):
+    drawn = np.random.RandomState(0).standard_normal((2, rows, 64)).astype(np.float32)
+    a, b = torch.from_numpy(drawn).to(dtype)
+    scales, out = (torch.arange(256) % 7 + 124).byte(), torch.empty(rows, 32)
+    with emugpu.triton.emulate(device):
+        triton_functions.product[(1,)](a, b, scales, out, style, rows)
+    return a, b[:32], scales, out.numpy()
+
+
+def test_a_v100_multiplies_without_its_tensor_cores():
+    a, b, _, out = _product("v100", "ieee", torch.float16, 32)
+    assert np.array_equal(
+        out, emugpu.matmul(a.float().numpy(), b.float().numpy().T, impl="ref_gemm")
+    )
+
+
+def test_an_a100_widens_e5m2():
+    a, b, _, out = _product("a100", "ieee", torch.float8_e5m2, 32)
+    assert np.array_equal(out, _product("a100", "widened", torch.float8_e5m2, 32)[3])
+    np.testing.assert_allclose(out, a.double() @ b.double().T, rtol=0, atol=1e-5)
+
+
+def test_a_b200_scales_in_its_matrix_instruction():
+    a, b, scales, out = _product("b200", "scaled", torch.float8_e4m3fn, 128)
+    powers = scales.view(torch.float8_e8m0fnu).view(128, 2)
+    expected = emugpu.mma(a, b.T, device="b200", scales={"src": powers, "weights": powers[:32].T})
+    assert np.array_equal(out, expected)
+
+
+def test_gradients_that_cuda_sums_in_f32():
+    weight = torch.ones(8, dtype=torch.float16, requires_grad=True)
+    table = torch.ones(1, 8, dtype=torch.float16, requires_grad=True)
+    with emugpu.torch.emulate("h100"):
+        rows = torch.nn.functional.embedding(torch.zeros(40000, dtype=torch.long), table)
+        (torch.nn.functional.layer_norm(rows.detach(), (8,), None, weight) + rows).sum().backward()
+    assert weight.grad.tolist() == table.grad[0].tolist() == [40000] * 8
+
+
+_PROGRAM = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def running_sum(values):
+    tl.store(values + tl.arange(0, 4), tl.load(values + tl.arange(0, 4)).cumsum(0))
+
+def run(device):
+    values = torch.tensor([1, 2, -1, 4], dtype=torch.bfloat16, device=device)
+    running_sum[(1,)](values)
+    assert values.tolist() == [1, 3, 2, 6]
+"""
+_UNDER_EXEC = """
+driver = triton.runtime.driver.active
+assert driver.get_current_target().arch == 90
+assert driver.utils.get_device_properties(0)["max_shared_mem"] == 232448  # as an H200 gives it
+assert 0 < triton.testing.do_bench(lambda: run(driver.get_active_torch_device())) < 1
+try:
+    run("cpu")
+except ValueError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+def test_under_exec(tmp_path):
+    program, report = tmp_path / "program.py", tmp_path / "report.json"
+    program.write_text(_PROGRAM + _UNDER_EXEC)
+    command = "-m", "emugpu", "exec", "--device", "h100", "--report", report, "--", sys.executable
+    printed = subprocess.check_output([sys.executable, *command, program], text=True)
+    assert "cannot be accessed from Triton (cpu tensor?)" in printed
+    assert "running_sum" in str(json.loads(report.read_text())["pytorch"]["triton_kernels"])
+
+
+@pytest.mark.slow
+def test_kernels_made_for_the_interpreter_are_compiled_inside_a_block(tmp_path):
+    program = tmp_path / "program.py"
+    plain = "running_sum[(1,)](torch.ones(4))\n"
+    blocks = f"with emugpu.triton.emulate(): run('cpu')\n{plain}" * 2
+    program.write_text(f"import emugpu{_PROGRAM}{blocks}print(type(running_sum).__name__)")
+    variables = os.environ | {"TRITON_INTERPRET": "1"}
+    printed = subprocess.check_output([sys.executable, program], env=variables, text=True)
+    assert printed == "InterpretedFunction\n"
