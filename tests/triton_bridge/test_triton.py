@@ -22,13 +22,14 @@ from recorder.triton_kernels import Run, result, sha256  # noqa: E402
 
 DATA = Path(__file__).parents[1] / "data"
 HASHES = json.loads((DATA / "h100_triton.json").read_text())
-# Each release lists what it adds or changes.
-for release, hashes in json.loads((DATA / "h200_triton.json").read_text()).items():
-    if release <= triton.__version__[:3]:
-        HASHES |= hashes
+RECORDED = json.loads((DATA / "h200_triton.json").read_text())  # 3.9 lists only what it changes.
+HASHES |= RECORDED["3.6"]
 CASES = triton_kernels.CASES | triton_functions.CASES
-if triton.__version__ >= "3.8":
+if triton.__version__.startswith("3.9"):
+    HASHES |= RECORDED["3.9"]
     del CASES["rows-layer_norm-f32-2-781-4"]  # The page on Triton gives this as a known difference.
+elif not triton.__version__.startswith("3.6"):
+    CASES = {name: case for name, case in CASES.items() if name not in RECORDED["3.9"]}
 
 
 @pytest.mark.slow
