@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.card import Card
@@ -16,6 +15,7 @@ from emugpu.problem.strided import OFFSET_PERIOD
 from emugpu.torch import _foreach, _fused_adam
 from emugpu.torch._calls import NotEmulated, PlannedCall, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
+from emugpu.torch._gradient_sums import SUMMED_IN_F32
 from emugpu.torch._indexed_writes import COLLISION, is_indexed_write, write
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import GRADIENTS
@@ -36,8 +36,6 @@ _OUT_LAYOUT = "out has another layout than a new result, which can change the or
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Kernel = Callable[..., Any]
-# The CPU's kernels add up these gradients in f16 or bf16, and CUDA's in f32.
-_SUMS_IN_F32 = ("native_layer_norm_backward", "embedding_dense_backward")
 
 
 class _KnownCall(NamedTuple):
@@ -78,9 +76,9 @@ class OperatorRunner:
         if form.name in _fused_adam.NAMES:
             return self._run_fused_adam(form, kernel, args, kwargs)
         if form.adapter is None:
-            result = (
-                _in_f32(kernel, args) if form.overload in _SUMS_IN_F32 else kernel(*args, **kwargs)
-            )
+            if form.overload in SUMMED_IN_F32:
+                kernel = partial(SUMMED_IN_F32[form.overload], kernel)
+            result = kernel(*args, **kwargs)
             outcome = _Outcome(result, None, _why_unknown(form, args, kwargs, result))
         elif form.functional is None:
             outcome = self._compute(form, kernel, args, kwargs, form.is_mutable)
@@ -201,15 +199,6 @@ def report_emulated(
     if is_backward:
         evidence = evidence.weakened("assumed", GRADIENTS)
     runner.report._add_operator(layer, name, evidence, varies)
-
-
-def _in_f32(kernel: Kernel, args: Args) -> Any:
-    """Run the kernel on widened tensors, and round its results once."""
-    narrow = {x.dtype for x in tensors_in(args)} & {torch.float16, torch.bfloat16}
-    result = kernel(
-        *tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype in narrow else x, args)
-    )
-    return tree_map_only(torch.Tensor, lambda x: x.to(args[0].dtype), result)
 
 
 def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | None:

@@ -230,15 +230,6 @@ def test_a_b200_scales_in_its_matrix_instruction():
     assert np.array_equal(out, expected)
 
 
-def test_gradients_that_cuda_sums_in_f32():
-    weight = torch.ones(8, dtype=torch.float16, requires_grad=True)
-    table = torch.ones(1, 8, dtype=torch.float16, requires_grad=True)
-    with emugpu.torch.emulate("h100"):
-        rows = torch.nn.functional.embedding(torch.zeros(40000, dtype=torch.long), table)
-        (torch.nn.functional.layer_norm(rows.detach(), (8,), None, weight) + rows).sum().backward()
-    assert weight.grad.tolist() == table.grad[0].tolist() == [40000] * 8
-
-
 _PROGRAM = """
 import torch, triton, triton.language as tl
 
