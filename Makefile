@@ -7,6 +7,7 @@ PYTEST := $(PYTHON) -m pytest
 SAMPLE ?= 1
 SAMPLED := tests -n auto --dist worksteal --durations 15 --sample $(SAMPLE)
 TORCH_PACKAGES := "torch==2.13.0" "transformers>=5.17" torchao expecttest "triton==3.9.*"
+TORCH_PACKAGES += accelerate pillow
 ENGINE_SOURCES := setup.py $(wildcard emugpu/*.pyx emugpu/xe/*.pyx emugpu/plans/*.p[xy][dx] emugpu/numerics/*.h emugpu/backends/cpu/engine/*.p[xy][dx] \
 	emugpu/backends/cpu/native/* emugpu/xe/*/*.[ch] emugpu/xe/*/*/*.[ch])
 

@@ -30,6 +30,10 @@ class NotEmulated(Exception):
     """The call is left to PyTorch. The message gives the reason."""
 
 
+def on_another_device(device: Any) -> NotEmulated:
+    return NotEmulated(f"a tensor is on {'' if device.type == 'meta' else 'the real '}{device}")
+
+
 class PlannedCall(NamedTuple):
     """`run(*outputs, *tensors)` fills new outputs from the positional arguments that are tensors.
 

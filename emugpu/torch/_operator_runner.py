@@ -13,7 +13,7 @@ from emugpu.planning.aten.card import Card
 from emugpu.plans.evidence import Evidence
 from emugpu.problem.strided import OFFSET_PERIOD
 from emugpu.torch import _foreach, _fused_adam
-from emugpu.torch._calls import NotEmulated, PlannedCall, tensors_in
+from emugpu.torch._calls import NotEmulated, PlannedCall, on_another_device, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
 from emugpu.torch._gradient_sums import SUMMED_IN_F32
 from emugpu.torch._indexed_writes import COLLISION, is_indexed_write, write
@@ -149,7 +149,7 @@ class OperatorRunner:
         if any(x.is_meta for x in tensors):
             return _KnownCall(None, ())
         if elsewhere := [x.device for x in tensors if not x.is_cpu]:
-            raise NotEmulated(f"a tensor is on {elsewhere[0]}")
+            raise on_another_device(elsewhere[0])
         planned = form.adapter(self._card, outputs, *args, **kwargs)
         known = _KnownCall(planned, tuple((x.shape, x.stride(), x.dtype) for x in outputs))
         if len(self._known) >= _MOST_CALLS:

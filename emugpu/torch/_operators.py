@@ -15,7 +15,7 @@ from torch._prims_common import is_expandable_to
 from torch._prims_common.wrappers import _maybe_resize_out
 
 from emugpu.torch import _addmm
-from emugpu.torch._calls import FLOATS, NotEmulated
+from emugpu.torch._calls import FLOATS, NotEmulated, on_another_device
 from emugpu.torch._products import MatmulRunner, product_shape
 
 
@@ -29,7 +29,7 @@ def require_dense(args: Any, target: Any) -> None:
     for tensor in (*args, target):
         if isinstance(tensor, torch.Tensor):
             if not (tensor.is_meta if is_meta else tensor.is_cpu):
-                raise NotEmulated(f"a tensor is on {tensor.device}")
+                raise on_another_device(tensor.device)
             if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
                 raise NotEmulated("a tensor is sparse, nested, quantized or opaque")
 

@@ -172,7 +172,7 @@ def test_an_operator_outside_pytorch_gets_its_kernel_for_the_device(h100):
         assert [layer.op for layer in h100.layers] == ["dot"]
         with pytest.raises(NotImplementedError, match="'CUDA' backend"):
             ops.host_only(x.cuda())
-        with pytest.raises(emugpu.Unsupported, match="emugpu_test::compiled .* CUDA extension"):
+        with pytest.raises(emugpu.Unsupported, match=r"emugpu_test::compiled .* CUDA extension"):
             ops.compiled(x.cuda())
 
 

@@ -126,7 +126,7 @@ def test_the_gpu_and_the_host_each_have_their_own_arithmetic():
         assert all(map(torch.equal, work(a.cuda(), b.cuda()), emulated))
     with only_the_gpu("h100") as report:
         assert all(map(torch.equal, work(a, b), plain))
-        assert not (report.layers or report.operators or report.missed)
+        assert report.layers == report.operators == report.missed == []
         moved = [x.cpu() for x in work(a.cuda(), b.cuda())]
     assert all(map(torch.equal, moved, emulated))
     assert not any(map(torch.equal, plain, emulated))
@@ -137,6 +137,7 @@ def test_the_gpu_and_the_host_each_have_their_own_arithmetic():
     ("operation", "dtype"),
     [
         (torch.div, torch.float),
+        (lambda x, scalar: (x * 99).long() / scalar, torch.float),
         (lambda x, scalar: torch.pow(x, scalar * 0 + 3), torch.float),
         (lambda x, scalar: x.clone().mul_(scalar), torch.half),
         (lambda x, scalar: torch.sub(scalar, x), torch.half),
@@ -301,7 +302,7 @@ def test_an_intel_gpu_is_xpu():
         product = x @ torch.as_tensor(a.T, device="xpu")
         assert (product.device, product.is_xpu, product.is_cuda) == (torch.device(0), True, False)
         assert np.array_equal(product.cpu(), emugpu.matmul(a, a.T, device="arc-b580"))
-        with pytest.raises((AssertionError, RuntimeError), match="(?i)CUDA|NVIDIA"):
+        with pytest.raises((AssertionError, RuntimeError), match=r"(?i)CUDA|NVIDIA"):
             a.cuda()
 
 

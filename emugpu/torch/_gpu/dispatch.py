@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -29,13 +29,24 @@ _Key, _KeySet = torch._C.DispatchKey, torch._C.DispatchKeySet
 _AFTER = {key: torch._C._dispatch_keyset_full_after(key) for key in (COMPOSITE, LEAF)}
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _EXPLICIT = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-_FACTORIES = ("empty.memory_format", "empty_strided", "tril_indices", "triu_indices")
-_FACTORIES += ("_efficientzerotensor",)  # type: ignore[assignment]
+_FACTORIES = (
+    *("empty.memory_format", "empty_strided", "tril_indices", "triu_indices"),
+    "_efficientzerotensor",
+)
 _CONVERSIONS = ("aten::to.device", "aten::to.dtype_layout")
-_NO_NEW_STORAGE = ("set_", "set_data", "_unsafe_view", "_local_scalar_dense", "is_set_to")
-_NO_NEW_STORAGE += ("is_same_size", "_has_same_storage_numel", "is_pinned")  # type: ignore[assignment]
+_NO_NEW_STORAGE = (
+    *("set_", "set_data", "_unsafe_view", "_local_scalar_dense"),
+    *("is_set_to", "is_same_size", "_has_same_storage_numel", "is_pinned"),
+)
 _WITHOUT_TEMPORARIES = ("aten::linear", "aten::matmul")  # Placing their parts is quicker.
 _COLLECTIVES = ("c10d::", "_c10d_functional::")  # Gloo reads the tensors where they are.
+_USUAL_KEYS = (
+    *("CPU", "FPGA", LEAF_NAME, "BackendSelect"),
+    *("ADInplaceOrView", "AutogradCPU", COMPOSITE_NAME),
+)
+_UNUSUAL_BITS = ~reduce(
+    _KeySet.add, map(torch._C._parse_dispatch_key, _USUAL_KEYS), _KeySet(LEAF)
+).raw_repr()
 
 _lock = threading.Lock()
 _libraries: dict[str, torch.library.Library] = {}  # by namespace
@@ -58,7 +69,7 @@ def _register(name: str, kernel: Any, key: str) -> None:
     if namespace not in _libraries:
         _libraries[namespace] = torch.library.Library(namespace, "IMPL")
     # `Library.impl` checks more, which takes too long for a thousand operators.
-    _libraries[namespace].m.impl(name, key, kernel, True)  # type: ignore[union-attr]
+    _libraries[namespace].m.impl(name, key, kernel, True)
 
 
 def _register_kernels() -> None:
@@ -176,7 +187,7 @@ def _composite_leaf_kernel(_: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any
 
 def _composite_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     kernel = partial(redispatch, keys & _AFTER[COMPOSITE], op)
-    is_plain = not keys.raw_repr() & _UNUSUAL_KEYS
+    is_plain = not keys.raw_repr() & _UNUSUAL_BITS
     if is_plain and not (torch.is_grad_enabled() and _needs_grad(args, kwargs)):
         with keys_off():
             return place(op, kernel, args, kwargs)
@@ -206,17 +217,3 @@ def _needs_grad(args: Args, kwargs: Kwargs) -> bool:
 
 def _is_subclass(tensor: Any) -> bool:
     return bool(torch._C._dispatch_keys(tensor).has(_Key.Python))
-
-
-_USUAL = (
-    "CPU",
-    "FPGA",
-    LEAF_NAME,
-    "BackendSelect",
-    "ADInplaceOrView",
-    "AutogradCPU",
-    COMPOSITE_NAME,
-)
-_UNUSUAL_KEYS = -1
-for _name in _USUAL:
-    _UNUSUAL_KEYS &= ~_KeySet(torch._C._parse_dispatch_key(_name)).raw_repr()

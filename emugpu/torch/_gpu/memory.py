@@ -12,7 +12,7 @@ from emugpu.errors import Unsupported
 _BLOCK = 512  # PyTorch's caching allocator rounds each size up to this
 _CPU, _PYTHON = torch.device("cpu"), torch._C.DispatchKey.Python
 _untyped_storage = torch._C.TensorBase.untyped_storage
-_is_in_cpu_memory = torch._C.TensorBase.is_cpu.__get__  # type: ignore[attr-defined]
+_is_in_cpu_memory = torch._C.TensorBase.is_cpu.__get__
 
 
 class Counter:
@@ -96,7 +96,7 @@ def mark_storage(storage: Any, capacity: int, size: int) -> None:
     storage._emugpu_allocation = _Allocation(size)
 
 
-def out_of_memory(size: int, capacity: int) -> Exception:
+def out_of_memory(size: int, capacity: int) -> Any:
     # Programs that retry with a smaller batch look for PyTorch's first words.
     free = max(capacity - used_bytes.current, 0)
     return torch.OutOfMemoryError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from importlib.machinery import PathFinder
 from types import MethodType
 from typing import Any
@@ -96,13 +96,16 @@ def class_like(
 def when_imported(undo: ExitStack, name: str, change: Callable[[Any], None]) -> None:
     """Call `change` with a module that is slow to import, if the program ever imports it."""
 
+    def run_and_change(run: Callable[[Any], None], module: Any) -> None:
+        run(module)
+        change(module)
+
     class Finder:
         @staticmethod
         def find_spec(fullname: str, path: Any = None, target: Any = None) -> Any:
             spec: Any = PathFinder.find_spec(fullname, path) if fullname == name else None
             if spec is not None:
-                run = spec.loader.exec_module
-                spec.loader.exec_module = lambda module: run(module) or change(module)
+                spec.loader.exec_module = partial(run_and_change, spec.loader.exec_module)
             return spec
 
     if name in sys.modules:

@@ -68,7 +68,7 @@ def place(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> An
                 return kernel(*args, **kwargs)
     if not on_gpu:
         return kernel(*args, **kwargs)
-    if on_host and not _this.emulates_host and (numbers := _with_host_scalar_as_number(op, args)):
+    if on_host and (numbers := _with_host_scalar_as_number(op, args)):
         _require_one_device(gpu, op, args, kwargs)
         return call_on_gpu(gpu, op, op.overloadpacket, numbers, kwargs, [])
     return call_on_gpu(gpu, op, kernel, args, kwargs, on_host)
@@ -84,12 +84,17 @@ def _with_host_scalar_as_number(op: Any, args: Args) -> Args | None:
     positions = _SCALAR_POSITIONS.get(op._opname, ())
     for at in (x for x in positions if isinstance(args[x], _Tensor) and not args[x].ndim):
         scalar, other = args[at], args[0 if at else 1]
-        if isinstance(other, _Tensor) and is_on_gpu(other) and not is_on_gpu(scalar):
-            keeps_type = (
-                other.is_floating_point() and torch.result_type(other, scalar) == other.dtype
-            )
-            return (*args[:at], scalar.item(), *args[at + 1 :]) if keeps_type else None
+        if isinstance(other, _Tensor) and is_on_gpu(other) and _is_on_host(scalar):
+            changed, dtype = list(args), torch.result_type(other, scalar)
+            changed[at] = scalar.item()
+            if not op._schema.is_mutable and torch.result_type(other, changed[at]) != dtype:
+                changed[0 if at else 1] = other.to(dtype)
+            return tuple(changed)
     return None
+
+
+def _is_on_host(tensor: Any) -> bool:
+    return not is_on_gpu(tensor) and is_in_cpu_memory(tensor)
 
 
 def tensors_of(args: Args, kwargs: Kwargs) -> list[Any]:
@@ -181,7 +186,7 @@ def _moved_bytes(tensor: Any) -> int:
     return 0 if storage is None else int(min(tensor.nbytes, storage.nbytes()))
 
 
-def _allocation_error(gpu: VirtualGpu, size: int) -> Exception:
+def _allocation_error(gpu: VirtualGpu, size: int) -> Any:
     if used_bytes.current + size > gpu.capacity:
         return out_of_memory(size, gpu.capacity)
     return MemoryError(f"the virtual GPU has room for {size} more bytes, but this machine has not")
@@ -219,7 +224,7 @@ def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) ->
         if is_index or argument.name in _HOST_ARGUMENTS:
             continue
         for tensor in _tensors((args[at] if at < len(args) else kwargs.get(argument.name),)):
-            if (tensor.ndim or is_written) and not is_on_gpu(tensor) and is_in_cpu_memory(tensor):
+            if (tensor.ndim or is_written) and _is_on_host(tensor):
                 if _is_under_a_transform():
                     return
                 raise RuntimeError(

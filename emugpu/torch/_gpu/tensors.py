@@ -78,7 +78,7 @@ def _answered(original: Callable[[Any], Any], answer: Callable[[VirtualGpu], Any
 
 def _grad(tensor: Any) -> Any:
     """Autograd moves a gradient to its tensor's device, but sees only the CPU."""
-    grad = _Base.grad.__get__(tensor)  # type: ignore[union-attr]
+    grad = _Base.grad.__get__(tensor)
     if _is_misplaced(grad, tensor):
         grad = tensor.grad = grad.to(tensor.device)
     return grad
