@@ -51,6 +51,7 @@ setup: build setup-driver
 # Installing builds too, so what is stale can only be judged after it.
 build: $(VENV)/installed
 	@$(MAKE) --silent --no-print-directory $(VENV)/built
+	@$(PYTHON) -m compileall -q emugpu  # as pip does, since `emugpu exec` imports it in every child
 
 setup-torch: setup
 	$(PYTHON) -m pip install --quiet $(TORCH_PACKAGES)

@@ -3,6 +3,8 @@
 import copy
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from child_process import run_command
@@ -69,27 +71,31 @@ def test_all_operators_beside_products(beside, smollm2, work, threads):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("has_report", [False, True])
-@torch.no_grad()
-def test_decoding_under_exec_beside_emulate(beside, smollm2, has_report, threads):
-    """Eight tokens on the `cuda` device, as `exec` runs them, and on plain tensors."""
+@pytest.mark.parametrize("in_block", ["cuda", "cpu"])
+def test_decoding_under_exec_beside_emulate(beside, smollm2, in_block, has_report, threads):
+    """Eight tokens on `cuda` as `exec` runs them, beside a block whose tensors are `in_block`."""
 
     def decode(model):
         prompt = torch.arange(8, device=model.device)[None]
         model.generate(prompt, max_new_tokens=8, min_new_tokens=8, do_sample=False)
 
-    def in_emulate():
-        # A block is faster in a process that has no tensor on the GPU.
-        with emugpu.torch.emulate("h100", compare=False), keys_off():
-            decode(smollm2)
-
     def under_exec():
-        with only_the_gpu("h100", names_layers=has_report):
+        with only_the_gpu("h100", has_reader=has_report):
             decode(on_gpu)
+
+    def in_emulate():
+        # The keys are off in a program that has no tensor on the GPU.
+        model, keys = (on_gpu, nullcontext()) if in_block == "cuda" else (smollm2, keys_off())
+        with emugpu.torch.emulate("h100", compare=False), keys:
+            decode(model)
 
     with only_the_gpu("h100"):
         on_gpu = copy.deepcopy(smollm2).cuda()
     torch.set_num_threads(threads)
-    beside(under_exec, in_emulate, f"decoding under exec, report={has_report}", threads)
+    # At pytest's depth, CPython maps and unmaps a block of its stack in every operator.
+    with ThreadPoolExecutor(1) as shallow:
+        sides = [lambda x=x: shallow.submit(x).result() for x in (under_exec, in_emulate)]
+        beside(*sides, f"decoding under exec, report={has_report}, beside {in_block}", threads)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

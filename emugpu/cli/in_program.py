@@ -68,7 +68,7 @@ def _start_torch(_: Any, settings: str) -> None:
     from emugpu.torch._emulate import emulate_process
 
     folder = json.loads(settings)["journal"]
-    report = emulate_process(*_begin(settings), names_layers=bool(folder))
+    report = emulate_process(*_begin(settings), has_reader=bool(folder))
     if folder:
         from emugpu.torch._report_journal import keep_journal
 

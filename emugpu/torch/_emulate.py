@@ -19,7 +19,6 @@ from emugpu.torch._dispatcher import ProcessWideChange
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.autocast import gpu_autocast
 from emugpu.torch._gpu.install import shown_gpu
-from emugpu.torch._layers import NoLayerNames
 from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._products import MatmulRunner, missed_error
 from emugpu.torch._report import Report
@@ -73,21 +72,20 @@ def emulate(
             raise missed_error(missed.name, missed.op, missed.reason)
 
 
-def emulate_process(device: Device, race_seed: int | None, names_layers: bool) -> Report:
+def emulate_process(device: Device, race_seed: int | None, has_reader: bool) -> Report:
     """Keep `only_the_gpu` open until the process ends."""
-    return _until_exit.enter_context(only_the_gpu(device, race_seed, names_layers))
+    return _until_exit.enter_context(only_the_gpu(device, race_seed, has_reader))
 
 
 @contextmanager
 def only_the_gpu(
-    device: DeviceLike, race_seed: int | None = None, names_layers: bool = True
+    device: DeviceLike, race_seed: int | None = None, has_reader: bool = True
 ) -> Iterator[Report]:
     """Give every thread a virtual GPU, and leave host tensors to PyTorch."""
     modes = {} if race_seed is None else {"race_seed": race_seed}
     options = resolve_options({}, as_device(device), "emulator")
     runner = MatmulRunner(options, modes, compare=False, strict=False, all_operators=True)
-    if not names_layers:
-        runner.layers = NoLayerNames()
+    runner.has_reader = has_reader
     with _unfused_attention, _opened(runner), gpu_autocast():
         dispatch.start()
         yield runner.report

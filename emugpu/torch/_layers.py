@@ -77,13 +77,6 @@ class LayerNames:
         return self._names[id(module)][1]
 
 
-class NoLayerNames(LayerNames):
-    """For a report that nobody will read, since searching the call stack is slow."""
-
-    def current(self, args: Any) -> tuple[str, bool]:
-        return _NO_LAYER, False
-
-
 def named_modules(module: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Like `Module.named_modules`, but also for modules that are not hashable."""
     pending, seen = [(name, module)], set()

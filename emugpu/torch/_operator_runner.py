@@ -185,6 +185,8 @@ class OperatorRunner:
 
     def _reported(self, form: Form, args: Args, outcome: _Outcome) -> Any:
         result, planned, reason = outcome
+        if not self._runner.has_reader:
+            return result
         if reason is not None:
             self._runner.miss(form.name, args, reason)
         elif planned is not None:

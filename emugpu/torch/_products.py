@@ -67,6 +67,7 @@ class MatmulRunner:
         # There is a card where all operators are emulated, and not only products.
         self.card: Card | None = card_of(device) if all_operators and self.is_cuda else None
         self.report = Report(device.name, only_products=self.card is None)
+        self.has_reader = True  # Otherwise only the report's total time is needed.
         self.target: Any = None  # the operator's `out`, or the tensor that it updates
         self.compares, self.race_seed = compare, modes.get("race_seed")
         self._options, self._modes = options, modes
@@ -108,6 +109,14 @@ class MatmulRunner:
             raise missed_error(layer, op, reason)
 
     def commit(self) -> None:
+        if self.has_reader:
+            self._report_products()
+        else:
+            for _, plan, _ in self._done:
+                self.report._add_time(plan)
+        self._args, self.target = (), None
+
+    def _report_products(self) -> None:
         layer, is_backward = self.layers.current(self._args)
         if self.card is not None and is_backward:
             self.add_caveat("assumed", GRADIENTS)
@@ -120,7 +129,6 @@ class MatmulRunner:
             dtype = attention_type or plan.problem.src.type
             entry = CallInfo(layer, self._op, kind, shapes, dtype, self._caveats, self._hazards)
             self.report._add(entry, plan, error)
-        self._args, self.target = (), None
 
     def matmul(
         self,

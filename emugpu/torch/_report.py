@@ -147,13 +147,20 @@ class Report:
     def __str__(self) -> str:
         return self.text()
 
-    def _add(self, entry: CallInfo, plan: Plan, error: tuple[float, float] | None) -> None:
+    def _info(self, plan: Plan) -> _PlanInfo:
         known = self._plans.get(id(plan))
         if known is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             known = self._plans[id(plan)] = _PlanInfo(plan, predict(plan), {})
             self.calibrated = known.prediction.calibrated and (self.calibrated or not self.layers)
+        return known
+
+    def _add_time(self, plan: Plan) -> None:
+        self.predicted_seconds += self._info(plan).prediction.seconds
+
+    def _add(self, entry: CallInfo, plan: Plan, error: tuple[float, float] | None) -> None:
+        known = self._info(plan)
         layer = known.layers.get(entry)
         if layer is None:
             layer = known.layers[entry] = self._layer(entry, known)

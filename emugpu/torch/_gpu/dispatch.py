@@ -19,7 +19,7 @@ from emugpu.torch._dispatcher import operator_named
 from emugpu.torch._gpu import keys as our_keys
 from emugpu.torch._gpu.keys import COMPOSITE, COMPOSITE_NAME, LEAF, LEAF_NAME, keys_off
 from emugpu.torch._gpu.memory import is_on_gpu
-from emugpu.torch._gpu.placement import Args, Kwargs, call_on_gpu, place, tensors_of
+from emugpu.torch._gpu.placement import Args, Kwargs, call_on_gpu, place, place_whole, tensors_of
 from emugpu.torch._kernels import leaf_kernel
 from emugpu.torch._this_thread import current_gpu
 from emugpu.torch._thread_dispatch import redispatch
@@ -109,7 +109,7 @@ def _register_aten(name: str, schema: Any) -> None:
     elif is_view:
         _register(name, torch.library.fallthrough_kernel, LEAF_NAME)
     elif any(_has_kernel(name, x) for x in (*_EXPLICIT, "CompositeImplicitAutograd")):
-        _register(name, _by_name(_leaf_kernel, name), LEAF_NAME)
+        _register(name, _aten_leaf_kernel(name), LEAF_NAME)
 
 
 def register_custom(name: str) -> None:
@@ -175,22 +175,29 @@ def _conversion_kernel(key: Any, keys: Any, op: Any, /, *args: Any, **kwargs: An
 def _leaf_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     if op.namespace != "aten":
         return _custom_kernel(keys, op, *args, **kwargs)
-    with keys_off():
-        return place(op, partial(leaf_kernel, keys & _AFTER[LEAF], op), args, kwargs)
+    return place_whole(op, partial(leaf_kernel, keys, op), args, kwargs)
+
+
+def _aten_leaf_kernel(name: str) -> Callable[..., Any]:
+    """`_leaf_kernel` for one operator, which saves a call on the busiest path."""
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        op = _aten_operator(name)
+        return place_whole(op, partial(leaf_kernel, keys, op), args, kwargs)
+
+    return kernel
 
 
 def _composite_leaf_kernel(_: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Reached inside `__torch_dispatch__`, where the other key is off."""
-    with keys_off():
-        return place(op, partial(op._op_dk, _Key.CompositeImplicitAutograd), args, kwargs)
+    return place_whole(op, partial(op._op_dk, _Key.CompositeImplicitAutograd), args, kwargs)
 
 
 def _composite_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     kernel = partial(redispatch, keys & _AFTER[COMPOSITE], op)
     is_plain = not keys.raw_repr() & _UNUSUAL_BITS
     if is_plain and not (torch.is_grad_enabled() and _needs_grad(args, kwargs)):
-        with keys_off():
-            return place(op, kernel, args, kwargs)
+        return place_whole(op, kernel, args, kwargs)
     if not is_plain and any(map(_is_subclass, tensors_of(args, kwargs))):
         return kernel(*args, **kwargs)  # Its own code asks where tensors are.
     # The keys stay on, to mark what autograd saves and what autocast keeps.

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from emugpu.torch._dispatcher import BACKEND_KEYS
-from emugpu.torch._gpu.keys import LEAF, keys_off, set_keys_on
+from emugpu.torch._gpu.keys import COMPOSITE, LEAF, set_keys_on
 from emugpu.torch._gpu.memory import (
     is_in_cpu_memory,
     is_on_gpu,
@@ -28,6 +28,8 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _Tensor, _CPU = torch.Tensor, torch.device("cpu")
+_is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+_set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
 _COPIES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_")
 # A GPU's kernels read these arguments on the host, or copy them over.
 _HOST_ARGUMENTS = frozenset(
@@ -47,8 +49,19 @@ def place_product(
 ) -> Any:
     if op.namespace not in ("aten", "emugpu") and any(map(is_on_gpu, tensors_of(args, kwargs))):
         return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
-    with keys_off():
-        return place(op, partial(kernel, keys.remove(LEAF)), args, kwargs)
+    return place_whole(op, partial(kernel, keys.remove(LEAF)), args, kwargs)
+
+
+def place_whole(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """Place a call, and not those that its kernel makes. This is quicker than `keys_off`."""
+    was_excluded = _is_excluded(COMPOSITE)  # as it is inside `__torch_dispatch__`
+    _set_excluded(LEAF, True)
+    _set_excluded(COMPOSITE, True)
+    try:
+        return place(op, kernel, args, kwargs)
+    finally:
+        _set_excluded(LEAF, False)
+        _set_excluded(COMPOSITE, was_excluded)
 
 
 def place(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
