@@ -141,12 +141,59 @@ def test_events_of_any_accelerator_need_timing_enabled(h100):
         (lambda: torch.distributed.init_process_group("nccl"), "NCCL"),
         (lambda: torch.distributed.init_process_group(backend="cpu:gloo,cuda:nccl"), "NCCL"),
         (lambda: torch.cuda.CUDAGraph(), "CUDA graphs"),
+        (lambda: torch.cuda.graph_pool_handle(), "CUDA graphs"),
         (lambda: torch.ones(1).cuda().to_sparse(), "sparse"),
+        (lambda: torch.sparse_coo_tensor([[0]], [1.0], device="cuda"), "sparse"),
+        (lambda: torch.sparse_coo_tensor([[0]], torch.ones(1).cuda()), "sparse"),
     ],
 )
 def test_what_needs_real_hardware_is_refused_by_name(h100, attempt, name):
     with pytest.raises(emugpu.Unsupported, match=name):
         attempt()
+
+
+@pytest.mark.filterwarnings("ignore:.*default timeout for nccl")
+def test_a_process_group_has_gloo_by_default_and_never_nccl(h100):
+    distributed = torch.distributed
+    distributed.init_process_group(store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        assert distributed.get_backend() == "gloo"
+        with pytest.raises(emugpu.Unsupported, match="NCCL"):
+            distributed.new_group(backend="nccl")
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_resizing_a_storage_frees_and_takes_memory(h100):
+    x = torch.ones(1024, device="cuda")
+    before = torch.cuda.memory_allocated()
+    for size in (0, 8192):
+        x.untyped_storage().resize_(size)
+        assert (torch.cuda.memory_allocated() - before, x.is_cuda) == (size - 4096, True)
+
+
+def test_a_block_starts_with_the_default_stream_and_no_peak():
+    with emulate("h100"):
+        torch.cuda.set_stream(torch.cuda.Stream())
+        torch.empty(2**20, device="cuda")
+    with emulate("h100"):
+        assert torch.cuda.current_stream() == torch.cuda.default_stream()
+        assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+
+
+def test_other_names_in_torch_cuda_work(h100):
+    with torch.cuda.profiler.profile(), torch.cuda.streams.Stream() as stream:
+        assert torch.cuda.current_stream() == stream
+        assert stream.record_event(torch.cuda.streams.Event()).query()
+
+
+@pytest.mark.slow
+def test_transformers_sees_the_gpu_come_and_go():
+    is_available = pytest.importorskip("transformers.utils").is_torch_cuda_available
+    assert not is_available()
+    with emulate("h100"):
+        assert is_available()
+    assert not is_available()
 
 
 def test_a_cuda_extension_is_refused_before_it_is_compiled(h100, tmp_path):

@@ -61,7 +61,16 @@ def of_default_type():
         lambda: torch.empty_like(torch.ones(2, device="meta"), device="cuda"),
         lambda: torch.tensor([1, 2], device="cuda"),
         lambda: torch.as_tensor(np.ones(2), device="cuda"),
+        lambda: torch.as_tensor(on_gpu(2), dtype=torch.half),
+        lambda: torch.as_tensor(data=on_gpu(2), dtype=torch.half, device="cuda"),
+        lambda: torch.asarray(on_gpu(2), dtype=torch.half),
+        lambda: torch.asarray(on_gpu(2), device="cuda", copy=False),
+        lambda: torch.ones(2).to(np.int64(0)),
         lambda: torch.hann_window(4, device="cuda"),
+        lambda: torch.hamming_window(4, device=0),
+        lambda: torch.normal(0, 1, (2,), device=0),
+        lambda: torch.fft.rfftfreq(4, device=0),
+        lambda: torch.broadcast_tensors(on_gpu(1), torch.ones(2))[0],
         lambda: torch.tril_indices(2, 2, device="cuda"),
         lambda: torch.ops.aten.ones([2], device=GPU),
         lambda: on_gpu(2).new_zeros(3),
@@ -96,6 +105,7 @@ def test_a_tensor_says_that_it_is_on_the_gpu(h100, make):
         lambda x: x.to(torch.ones(1)),
         lambda x: x.type(torch.FloatTensor),
         lambda x: torch.as_tensor(x, device="cpu"),
+        lambda x: torch.as_tensor(data=x, device="cpu"),
         lambda x: torch.tensor(x.tolist()),
         lambda x: torch.empty(2).copy_(x),
         lambda x: torch.empty_like(x, device="cpu").copy_(x),
@@ -107,6 +117,16 @@ def test_a_copy_on_the_host_has_its_own_memory(h100, make):
     y = make(x)
     x.zero_()
     assert (y.device, y.numpy().tolist(), x.device) == (HOST, [1, 2], GPU)
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+def test_a_tensor_that_is_made_from_another_is_a_copy_on_the_right_device(h100):
+    x, host = torch.ones(2, device="cuda"), torch.ones(2)
+    copies = torch.tensor(x), torch.tensor(host, device=0), x.new_tensor(host), host.new_tensor(x)
+    x.zero_()
+    host.zero_()
+    assert [each.device for each in copies] == [GPU, GPU, GPU, HOST]
+    assert [each.tolist() for each in copies] == [[1, 1]] * 4
 
 
 def test_moving_to_where_a_tensor_is_copies_nothing(h100):
@@ -178,6 +198,8 @@ def test_numpy_needs_a_copy_on_the_host(h100):
         np.asarray(x)
     with pytest.raises(BufferError, match="virtual GPU"):
         np.from_dlpack(x)
+    with pytest.raises(BufferError, match="virtual GPU"):
+        torch.utils.dlpack.to_dlpack(x)
     assert x.numpy(force=True).tolist() == x.tolist()
     assert not hasattr(x, "__cuda_array_interface__")
 
@@ -193,6 +215,22 @@ def test_gradients_cross_between_the_devices(h100):
     assert seen == [GPU, HOST]
     assert [x.grad.device for x in (host, scale, weight)] == [HOST, HOST, GPU]
     assert [x.grad.tolist() for x in (host, scale, weight)] == [[10] * 3, 15, [2] * 3]
+
+
+def test_the_gradient_of_a_functions_unused_result_is_on_the_gpu(h100):
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(_, used, unused):
+            seen.extend((x.device, x.tolist()) for x in (used, unused))
+            return used * 2 + unused * 3
+
+    seen = []
+    Twice.apply(on_gpu(1).requires_grad_())[0].backward()
+    assert seen == [(GPU, [1]), (GPU, [0])]
 
 
 def test_checkpointing_and_offloading_give_the_same_gradients(h100):
@@ -263,6 +301,7 @@ def test_a_data_loader_has_workers_and_pins_its_batches(h100):
     assert sum(x.cuda(non_blocking=True).sum() for x in batches) == 28
     assert torch.empty(2, pin_memory=True).is_pinned()
     assert not torch.empty(2).is_pinned()
+    assert torch.eye(2).to_sparse().pin_memory().to_dense().tolist() == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("block", [only_the_gpu, emulate])
@@ -306,13 +345,24 @@ def test_an_intel_gpu_is_xpu():
             a.cuda()
 
 
-def test_torchscript_compiles_functions_that_make_tensors(h100):
+def test_torchscript_compiles_functions_that_make_tensors():
     def add_ones(x: torch.Tensor, device: torch.device):
         return x + torch.ones(2, device=device) + torch.zeros_like(x)
 
-    with warnings.catch_warnings(action="ignore"):
+    with emulate("h100"), warnings.catch_warnings(action="ignore"):
         result = torch.jit.script(add_ones)(torch.ones(2).cuda(), GPU)
-    assert (result.device, result.tolist()) == (GPU, [2, 2])
+        assert (result.device, result.tolist()) == (GPU, [2, 2])
+
+
+@pytest.mark.slow
+def test_export_keeps_a_size_dynamic_in_a_tensor(h100):
+    class Size(torch.nn.Module):
+        def forward(self, x):
+            return torch.tensor([x.shape[0]])
+
+    shapes = ({0: torch.export.Dim("n")},)
+    program = torch.export.export(Size(), (torch.ones(3),), dynamic_shapes=shapes)
+    assert program.module()(torch.ones(4)).tolist() == [4]
 
 
 @pytest.mark.slow

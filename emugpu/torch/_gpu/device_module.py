@@ -55,6 +55,8 @@ def install(undo: ExitStack, backend: str) -> None:
         for owner in (x for x in (module, module.memory) if hasattr(x, name)):
             replace(undo, owner, name, function)
     replace(undo, module, "_initialized", True)
+    for field in ("peak", "allocated"):  # which an earlier block has raised
+        _reset(field, None)
     for name, function in _DRIVER.items():
         replace(undo, torch._C, f"_{backend}_{name}", function)
     for name, function in _ACCELERATOR.items():
@@ -71,6 +73,8 @@ def _install_cuda(undo: ExitStack) -> None:
     replace(undo, torch.backends.cudnn, "is_acceptable", lambda tensor: False)
     ranges = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
     replace(undo, torch.cuda.nvtx, "_nvtx", SimpleNamespace(**dict.fromkeys(ranges, lambda *_: 0)))
+    for name in ("start", "stop"):  # These only mark a range for NVIDIA's profilers.
+        replace(undo, torch.cuda.profiler, name, _nothing)
     replace(undo, torch.nn.parallel.comm, "scatter", lambda x, gpus, *_, **__: (x.to(gpus[0]),))
     for name in (f"{x}Tensor" for x in _LEGACY_TYPES):
         replace(

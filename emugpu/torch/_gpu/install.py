@@ -15,8 +15,8 @@ from emugpu.torch._gpu import (
     dispatch,
     factories,
     generators,
-    hub_kernels,
     keys,
+    libraries,
     refusals,
     serialization,
     streams,
@@ -29,7 +29,7 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, hub_kernels)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, libraries)
 _FOR_EACH_BACKEND = (device_module, generators, streams)
 
 _lock = threading.Lock()

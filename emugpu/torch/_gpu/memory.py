@@ -79,7 +79,7 @@ def mark(tensor: Any, capacity: int) -> None:
     if type(tensor) is not torch.Tensor and torch._C._dispatch_keys(tensor).has(_PYTHON):
         mark_storage(storage, capacity, 0)  # The tensors that it wraps have the memory.
     elif storage is None or tensor.is_quantized or tensor.is_nested:
-        raise Unsupported("the virtual GPU has no sparse, nested, MKL-DNN or qint tensors")
+        raise no_storage()
     else:
         mark_storage(storage, capacity, storage.nbytes())
 
@@ -94,6 +94,15 @@ def mark_storage(storage: Any, capacity: int, size: int) -> None:
     if used_bytes.current + size > capacity:
         raise out_of_memory(size, capacity)
     storage._emugpu_allocation = _Allocation(size)
+
+
+def count_resized(storage: Any, capacity: int) -> None:
+    storage._emugpu_allocation = _Allocation(0)
+    mark_storage(storage, capacity, storage.nbytes())
+
+
+def no_storage() -> Unsupported:
+    return Unsupported("the virtual GPU has no sparse, nested, MKL-DNN or qint tensors")
 
 
 def out_of_memory(size: int, capacity: int) -> Any:

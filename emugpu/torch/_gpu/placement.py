@@ -30,7 +30,7 @@ Kwargs = dict[str, Any]
 _Tensor, _CPU = torch.Tensor, torch.device("cpu")
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
 _set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
-_COPIES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_")
+_ACROSS_DEVICES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_", "broadcast_tensors")
 # A GPU's kernels read these arguments on the host, or copy them over.
 _HOST_ARGUMENTS = frozenset(
     ("batch_sizes", "lengths", "input_lengths", "target_lengths", "targets", "scalars", "p")
@@ -229,7 +229,7 @@ def _callers() -> Iterator[Any]:
 
 
 def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) -> None:
-    if _this.emulates_host or op._opname in _COPIES:
+    if _this.emulates_host or op._opname in _ACROSS_DEVICES:
         return
     for at, argument in enumerate(op._schema.arguments):
         is_written = argument.alias_info is not None and argument.alias_info.is_write

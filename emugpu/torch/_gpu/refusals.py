@@ -18,11 +18,16 @@ _GPU_COLLECTIVES = ("nccl", "xccl")
 def install(undo: ExitStack) -> None:
     for module in (torch.cuda, torch.cuda.graphs):
         replace(undo, module, "CUDAGraph", class_like(module.CUDAGraph, _refuse_graph))
+        replace(undo, module, "graph_pool_handle", _refuse_graph)
     if torch.distributed.is_available():
-        for module in (torch.distributed, torch.distributed.distributed_c10d):
+        c10d = torch.distributed.distributed_c10d
+        wrap(undo, c10d, "_new_process_group_helper", _new_group)
+        for module in (torch.distributed, c10d, torch.distributed.device_mesh):
             wrap(undo, module, "init_process_group", _init_process_group)
     when_imported(undo, "torch.utils.cpp_extension", partial(_refuse_gpu_sources, undo))
     wrap(undo, torch.Tensor, "__dlpack__", _dlpack)
+    for module in (torch, torch.utils.dlpack):
+        wrap(undo, module, "to_dlpack", _dlpack)
     replace(undo, torch.Tensor, "__cuda_array_interface__", _array_interface())
 
 
@@ -33,10 +38,21 @@ def _refuse_graph(*_: Any, **__: Any) -> NoReturn:
 
 
 def _init_process_group(original: Any, backend: Any = None, *args: Any, **kwargs: Any) -> Any:
+    _refuse_gpu_collectives(backend)  # before waiting for the other processes
+    return original(backend or "gloo", *args, **kwargs)  # PyTorch would choose the GPU's.
+
+
+def _new_group(
+    original: Any, size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any
+) -> Any:
+    _refuse_gpu_collectives(backend)
+    return original(size, rank, ranks, backend, *args, **kwargs)
+
+
+def _refuse_gpu_collectives(backend: Any) -> None:
     for name in _GPU_COLLECTIVES:
         if name in str(backend).lower():
             raise Unsupported(f"{name.upper()} needs a real GPU; use the gloo back end")
-    return original(backend, *args, **kwargs)
 
 
 def _dlpack(original: Any, tensor: Any, /, **kwargs: Any) -> Any:

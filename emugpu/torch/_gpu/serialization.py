@@ -1,4 +1,4 @@
-"""Keeps a tensor on the GPU when it is saved and loaded, copied, or sent to another process."""
+"""Keeps a storage on the GPU when it is saved, copied, resized or sent to another process."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from emugpu.torch._gpu.memory import is_storage_on_gpu, mark_storage
+from emugpu.torch._gpu.memory import count_resized, is_storage_on_gpu, mark_storage
 from emugpu.torch._gpu.patching import replace, wrap
 from emugpu.torch._gpu.tensors import gpu_named, gpu_of
 from emugpu.torch._this_thread import current_gpu
@@ -21,6 +21,7 @@ def install(undo: ExitStack) -> None:
     replace(undo, serialization, "_package_registry", list(serialization._package_registry))
     serialization.register_package(_BEFORE_THE_CPU, _location, _restored)
     wrap(undo, torch.UntypedStorage, "clone", _clone)
+    wrap(undo, torch.UntypedStorage, "resize_", _resize)
     wrap(undo, torch.storage, "_to", _to)
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
     for kind in (torch.Tensor, torch.nn.Parameter):
@@ -44,6 +45,14 @@ def _restored(storage: Any, location: str) -> Any:
 def _clone(original: Any, storage: Any) -> Any:
     location = _location(storage)
     return _restored(original(storage), location) if location else original(storage)
+
+
+def _resize(original: Any, storage: Any, size: int) -> Any:
+    """Sharding and offloading free a tensor's memory in this way."""
+    result = original(storage, size)
+    if (gpu := current_gpu()) and is_storage_on_gpu(storage):
+        count_resized(storage, gpu.capacity)
+    return result
 
 
 def _to(original: Any, storage: Any, device: Any, non_blocking: bool = False) -> Any:

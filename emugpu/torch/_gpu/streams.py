@@ -140,8 +140,11 @@ def set_stream(stream: Stream | None) -> None:
 
 def install(undo: ExitStack, backend: str) -> None:
     module = getattr(torch, backend)
+    undo.callback(setattr, _current, "stream", None)
     for each in (Stream, Event, default_stream, current_stream, set_stream):
         replace(undo, module, each.__name__, each)
+    for each in (Stream, Event):
+        replace(undo, module.streams, each.__name__, each)
     replace(undo, torch._C, "_accelerator_getStream", current_stream)
     replace(undo, torch._C, "_accelerator_setStream", set_stream)
     host_stream, host_event = torch.Stream, torch.Event

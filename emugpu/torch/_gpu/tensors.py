@@ -13,12 +13,12 @@ import torch
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.memory import is_on_gpu, mark, storage_of, used_blocks
 from emugpu.torch._gpu.patching import replace_getter, wrap
-from emugpu.torch._gpu.virtual_gpu import VirtualGpu
+from emugpu.torch._gpu.virtual_gpu import INDEX_TYPES, VirtualGpu
 from emugpu.torch._this_thread import _this, current_gpu, not_emulated
 
 _Device, _Base = torch.device, torch._C.TensorBase
 _CPU = _Device("cpu")
-_DEVICE_TYPES = (str, int, _Device)
+_DEVICE_TYPES = (str, _Device, *INDEX_TYPES)
 
 
 def gpu_of(tensor: Any) -> VirtualGpu | None:
@@ -57,6 +57,7 @@ def install(undo: ExitStack) -> None:
     for name, method in _METHODS.items():
         wrap(undo, torch.Tensor, name, method)
     wrap(undo, torch.autograd, "_engine_run_backward", _run_backward)
+    wrap(undo, torch.autograd.function.BackwardCFunction, "apply", _custom_backward)
     wrap(undo, torch._C._nn, "_parse_to", _parse_to)
     wrap(undo, torch._C, "_group_tensors_by_device_and_dtype", _grouped_by_device)
     wrap(undo, torch._tensor_str, "_tensor_str", _formatted)
@@ -91,6 +92,21 @@ def _run_backward(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return gradients
     pairs = zip(gradients, args[4], strict=True)
     return tuple(grad.to(x.device) if _is_misplaced(grad, x) else grad for grad, x in pairs)
+
+
+def _custom_backward(original: Any, context: Any, /, *gradients: Any) -> Any:
+    """Autograd makes the zero gradient of a function's unused result on the CPU."""
+    gpu = next(filter(None, (gpu_of(x) for x in gradients if x is not None)), None)
+    if gpu is not None:
+        gradients = tuple(x.to(gpu.device) if _is_zeros_on_host(x) else x for x in gradients)
+    return original(context, *gradients)
+
+
+def _is_zeros_on_host(grad: Any) -> bool:
+    if type(grad) is not torch.Tensor or not grad.is_cpu:
+        return False
+    with not_emulated():
+        return not grad.any()
 
 
 def _is_misplaced(grad: Any, tensor: Any) -> bool:
@@ -178,7 +194,8 @@ def _numpy(original: Any, tensor: Any, /, *, force: bool = False) -> Any:
 
 
 def pinned(tensor: Any) -> Any:
-    storage_of(tensor)._emugpu_is_pinned = True
+    if (storage := storage_of(tensor)) is not None:
+        storage._emugpu_is_pinned = True
     return tensor
 
 

@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
 
 from emugpu.torch._gpu.keys import COMPOSITE, LEAF
-from emugpu.torch._gpu.patching import wrap
+from emugpu.torch._gpu.patching import when_imported, wrap
 from emugpu.torch._gpu.placement import as_the_programs_code
 from emugpu.torch._this_thread import not_emulated
 
@@ -20,6 +20,16 @@ def install(undo: ExitStack) -> None:
     wrap(undo, FakeTensorConverter, "from_real_tensor", _fake_on_the_cpu)
     wrap(undo, torch.autograd.profiler.profile, "__init__", _profile_of_the_host)
     wrap(undo, torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
+    when_imported(undo, "torch._export.non_strict_utils", partial(_keep_sizes_dynamic, undo))
+
+
+def _keep_sizes_dynamic(undo: ExitStack, export: Any) -> None:
+    """`torch.export` looks for `torch.tensor` with `is`, but is given PyTorch's own function."""
+
+    def override(original: Any, mode: Any, function: Any, *args: Any) -> Any:
+        return original(mode, torch.tensor if function == torch.tensor else function, *args)
+
+    wrap(undo, export._NonStrictTorchFunctionHandler, "_override", override)
 
 
 def _without_our_keys(original: Any, *args: Any) -> Any:

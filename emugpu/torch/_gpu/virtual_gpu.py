@@ -7,6 +7,7 @@ import os
 import threading
 from typing import Any
 
+import numpy as np
 import torch
 
 from emugpu.errors import Unsupported
@@ -14,6 +15,7 @@ from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._products import MatmulRunner
 
 _Device = torch.device  # which is replaced while a GPU is shown
+INDEX_TYPES = (int, np.integer)
 Runners = tuple[MatmulRunner, OperatorRunner | None]
 
 
@@ -56,7 +58,7 @@ class VirtualGpu:
             device = _Device(device)
         if isinstance(device, _Device) and device.type == self.backend:
             device = device.index or 0
-        if not isinstance(device, int) or isinstance(device, bool) or device < 0:
+        if not isinstance(device, INDEX_TYPES) or isinstance(device, bool) or device < 0:
             return False
         if device:
             raise Unsupported(
