@@ -345,6 +345,35 @@ def test_an_intel_gpu_is_xpu():
             a.cuda()
 
 
+@pytest.mark.parametrize("dtype", [torch.float, torch.half])
+@pytest.mark.parametrize("dropout", [0, 0.5])
+@pytest.mark.parametrize("device", ["h100", "arc-b580"])
+def test_attention_trains_on_each_gpu(device, dropout, dtype):
+    def results(x):
+        x.requires_grad_()
+        y = F.scaled_dot_product_attention(x, x, x, dropout_p=dropout, is_causal=True)
+        return y, *torch.autograd.grad(y.sum(), x)
+
+    x = torch.randn(1, 2, 4, 8).to(dtype)
+    with emulate(device):
+        expected = results(x.clone())
+    with only_the_gpu(device):
+        found = results(x.to(0))
+        assert [each.device for each in found] == [torch.device(0)] * 2
+    assert all(each.isfinite().all() for each in found)
+    assert list(map(torch.equal, found, expected)) == [not dropout] * 2
+
+
+def test_a_default_type_on_the_host_leaves_the_default_device_alone(h100):
+    torch.set_default_device("meta")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.set_default_tensor_type(torch.FloatTensor)
+        assert torch.ones(1).is_meta
+    finally:
+        torch.set_default_device(None)
+
+
 def test_torchscript_compiles_functions_that_make_tensors():
     def add_ones(x: torch.Tensor, device: torch.device):
         return x + torch.ones(2, device=device) + torch.zeros_like(x)

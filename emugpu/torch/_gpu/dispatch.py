@@ -19,7 +19,15 @@ from emugpu.torch._dispatcher import operator_named
 from emugpu.torch._gpu import keys as our_keys
 from emugpu.torch._gpu.keys import COMPOSITE, COMPOSITE_NAME, LEAF, LEAF_NAME, keys_off
 from emugpu.torch._gpu.memory import is_on_gpu
-from emugpu.torch._gpu.placement import Args, Kwargs, call_on_gpu, place, place_whole, tensors_of
+from emugpu.torch._gpu.placement import (
+    BUILT_IN,
+    Args,
+    Kwargs,
+    call_on_gpu,
+    place,
+    place_whole,
+    tensors_of,
+)
 from emugpu.torch._kernels import leaf_kernel
 from emugpu.torch._this_thread import current_gpu
 from emugpu.torch._thread_dispatch import redispatch
@@ -173,7 +181,7 @@ def _conversion_kernel(key: Any, keys: Any, op: Any, /, *args: Any, **kwargs: An
 
 
 def _leaf_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if op.namespace != "aten":
+    if op.namespace not in BUILT_IN:
         return _custom_kernel(keys, op, *args, **kwargs)
     return place_whole(op, partial(leaf_kernel, keys, op), args, kwargs)
 

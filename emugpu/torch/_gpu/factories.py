@@ -117,4 +117,5 @@ def _new(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _set_default_tensor_type(original: Any, kind: Any) -> None:
     backend, on_host = legacy_type(kind)
     original(on_host or kind)
-    torch.set_default_device(backend)
+    if backend or gpu_named(_default.CURRENT_DEVICE):
+        torch.set_default_device(backend)

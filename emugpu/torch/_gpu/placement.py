@@ -27,6 +27,7 @@ from emugpu.torch._thread_dispatch import is_intercepting, set_intercepting
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+BUILT_IN = ("aten", "emugpu")  # the namespaces whose CPU kernels stand for the GPU's
 _Tensor, _CPU = torch.Tensor, torch.device("cpu")
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
 _set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
@@ -47,7 +48,7 @@ _FAILED_ALLOCATION = re.compile(r"can't allocate memory: you tried to allocate (
 def place_product(
     op: Any, kernel: Callable[..., Any], keys: Any, args: Args, kwargs: Kwargs
 ) -> Any:
-    if op.namespace not in ("aten", "emugpu") and any(map(is_on_gpu, tensors_of(args, kwargs))):
+    if op.namespace not in BUILT_IN and any(map(is_on_gpu, tensors_of(args, kwargs))):
         return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
     return place_whole(op, partial(kernel, keys.remove(LEAF)), args, kwargs)
 
