@@ -82,11 +82,14 @@ def _kind(op: Op) -> str:
     return "fadd" if kind == "add" and op.operands[0].pointee.kind not in "iu" else kind
 
 
-def races(op: Op) -> bool:
-    """Whether the result can depend on the order in which programs run."""
-    if op.name not in ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"):
-        return False
-    return _kind(op) in ("fadd", "exch", "cas")
+def races(ops: Sequence[Op]) -> bool:
+    """Whether an atomic makes the kernel's results depend on the order in which programs run."""
+    used = {operand for op in ops for operand in op.operands}
+    return any(
+        _kind(op) in ("fadd", "exch", "cas") or not used.isdisjoint(op.results)
+        for op in ops
+        if op.name in ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
+    )
 
 
 def _atomic(op: Op) -> Function:

@@ -61,7 +61,7 @@ class Arguments:
                 f"argument {len(self.values)} is on {holder.device}, not the virtual GPU"
             )
         if holder.numel() and not (
-            self._takes_host_tensors or holder.is_cuda or holder.is_pinned()
+            self._takes_host_tensors or holder.is_cuda or holder.is_xpu or holder.is_pinned()
         ):
             raise ValueError(
                 f"Pointer argument (at {len(self.values)}) cannot be accessed from Triton "

@@ -6,7 +6,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton._C.libtriton import ir, nvidia, passes
 from triton.compiler import make_backend
@@ -39,8 +39,14 @@ class _WithoutScheduling:
         return _WithoutScheduling(member) if isinstance(member, ModuleType) else member
 
 
-def lower(source: Any, target: Any, options: Any) -> tuple[str, dict[str, list[Block]], int]:
-    """The kernel's name, the body of each function, and the bytes of shared memory on the GPU."""
+class Lowered(NamedTuple):
+    name: str
+    functions: dict[str, list[Block]]
+    specializes_warps: bool
+    shared_bytes: int
+
+
+def lower(source: Any, target: Any, options: Any) -> Lowered:
     backend = make_backend(target)
     context = _context(backend)
     generators = backend.get_codegen_implementation(options)
@@ -56,7 +62,12 @@ def lower(source: Any, target: Any, options: Any) -> tuple[str, dict[str, list[B
         backend.make_ttgir.__code__, backend.make_ttgir.__globals__ | stand_ins
     )
     module = make_ttgir(module, {}, options, target.arch)
-    return module.get_entry_func_name(), read_functions(module), _shared_bytes(scheduled, target)
+    return Lowered(
+        module.get_entry_func_name(),
+        read_functions(module),
+        "ttg.warp_specialize" in str(scheduled),
+        _shared_bytes(scheduled, target),
+    )
 
 
 def ptx_of(op: Op, target: Any, options: Any) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from emugpu.api.execution import race_seed_in
 from emugpu.backends.cpu import getenv
 from emugpu.devices.device import Device
-from emugpu.triton._target import shared_memory_limit, target_of
+from emugpu.errors import Unsupported
+from emugpu.triton._target import is_nvidia, shared_memory_limit, target_of
 from emugpu.triton._timing import benchmark, time_by_events, time_by_launches
 
 _BUS_BITS = 4096  # Triton wants a bus width and a clock, but only their product is known.
@@ -20,6 +21,7 @@ class Driver:
     def __init__(self, device: Device, race_seed: int | None, takes_host_tensors: bool) -> None:
         self.device, self.takes_host_tensors = device, takes_host_tensors
         self._race_seed = race_seed
+        self._backend = "cuda" if is_nvidia(device) else "xpu"
         self.utils = self
 
     def race_seed(self) -> int | None:
@@ -60,12 +62,19 @@ class Driver:
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device("cpu") if self.takes_host_tensors else torch.device("cuda", 0)
+        return torch.device("cpu") if self.takes_host_tensors else torch.device(self._backend, 0)
 
     def get_device_interface(self) -> Any:
         import torch
 
-        return torch.cuda
+        return getattr(torch, self._backend)
+
+    def launcher_cls(self, source: Any, _: Any) -> NoReturn:
+        raise Unsupported(
+            f"{source.name} came from triton.compile, whose machine code cannot run on the "
+            "virtual GPU; launch the function of @triton.jit, or the result of its warmup"
+        )
 
     def get_benchmarker(self) -> Any:
-        return partial(benchmark, time_by_launches if self.takes_host_tensors else time_by_events)
+        by_events = partial(time_by_events, self._backend)
+        return partial(benchmark, time_by_launches if self.takes_host_tensors else by_events)

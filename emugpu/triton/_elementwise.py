@@ -99,6 +99,8 @@ def _as_signed(values: Any) -> Any:
 def _integer(op: Op) -> Function:
     name, to = op.name.removeprefix("arith."), op.results[0].dtype
     read, function = (_as_signed, _SIGNED[name]) if name in _SIGNED else (unsigned, _UNSIGNED[name])
+    if name.startswith(("div", "rem")):
+        function = partial(numbers.divided, function)
     if to == np.bool_:
         return lambda a, b: function(read(a), read(b)) & 1 != 0
     return function if name in _SIGNED else lambda a, b: function(read(a), read(b)).astype(to)

@@ -38,8 +38,11 @@ class _Step(NamedTuple):
 
 
 class Executor:
+    """`has_f64_seeds` tells whether a function starts from an approximation in f64."""
+
     def __init__(self, functions: dict[str, list[Block]], device: Device, options: Any) -> None:
         self._functions, self._device, self._options = functions, device, options
+        self.has_f64_seeds = False
         blocks = [block for body in functions.values() for block in all_blocks(body)]
         self._steps = {block: [self._step(op) for op in block.ops[:-1]] for block in blocks}
 
@@ -72,7 +75,9 @@ class Executor:
         if op.name in _elementwise.BUILDERS:
             return _elementwise.BUILDERS[op.name](op)
         if op.name.startswith(_FROM_PTX):
-            return _ptx.library_function(op, ptx_of(op, target_of(self._device), self._options))
+            ptx = ptx_of(op, target_of(self._device), self._options)
+            self.has_f64_seeds |= bool(re.search(r"\.approx(\.ftz)?\.f64", ptx))
+            return _ptx.library_function(op, ptx)
         raise Unsupported(f"{op.place}: Triton's operation {op.name} is not emulated")
 
     def _region(self, blocks: list[Block], arguments: Sequence[Any], values: Values) -> Running:
@@ -102,6 +107,10 @@ class Executor:
         self, op: Op, values: Values, start: Any, stop: Any, step: Any, *first: Any
     ) -> Running:
         carried: Sequence[Any] = first
+        if start >= stop:  # Triton reverses a loop only if its negative step is a constant.
+            return carried
+        if step <= 0:
+            raise RuntimeError(f"{values[Program].launch.name} hangs: a loop's step is {step}")
         for index in range(int(start), int(stop), int(step)):
             arguments = start.dtype.type(index), *carried
             carried = yield from self._region(op.regions[0], arguments, values)

@@ -11,19 +11,43 @@ from emugpu.triton._ir import Block, Op, Value, all_blocks, all_ops
 
 _SUMS = ("arith.addf", "arith.subf")
 _IN_REGISTERS = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans")
+_KEEP_VALUES = (*_IN_REGISTERS, "arith.negf", "ttg.convert_layout")
+_FROM_LIBDEVICE = ("tt.extern_elementwise", "math.log", "math.sin", "math.cos", "math.erf")
+_PRODUCTS = ("arith.mulf", "div.product", *_FROM_LIBDEVICE)
+_MAY_ADD = (*_SUMS, *_FROM_LIBDEVICE, "scf.")
 _MANY = 20  # stands for the length of a library function, or for the uses of a broadcast value
 
 
 def rewrite(body: list[Block], options: Any) -> bool:
-    """Expand divisions, and contract if the options allow. Returns whether anything was."""
+    """Expand divisions, and contract if the options allow. Returns whether the GPU may."""
     for block in all_blocks(body):
         block.ops = [part for op in block.ops for part in _expanded(op)]
     users: dict[Value, list[Op]] = defaultdict(list)
     for op in all_ops(body):
         for operand in op.operands:
             users[operand].append(op)
-    contractions = (_Contraction(x, users, 32 * options.num_warps) for x in all_blocks(body))
-    return options.enable_fp_fusion and sum(each.run() for each in contractions) > 0
+    if not options.enable_fp_fusion:
+        return False
+    products = [op.results[0] for op in all_ops(body) if op.name.startswith(_PRODUCTS)]
+    for block in list(all_blocks(body)):
+        _Contraction(block, users, 32 * options.num_warps).run()
+    return any(_may_be_added(each, users) for each in products)
+
+
+def _may_be_added(value: Value, users: dict[Value, list[Op]]) -> bool:
+    """The compilers unroll loops and inline functions, so they see more sums than one block has."""
+    return any(
+        _may_be_added(op.results[0], users)
+        if op.name in _KEEP_VALUES
+        else op.name.startswith(_MAY_ADD) or adds_elements(op)
+        for op in users[value]
+    )
+
+
+def adds_elements(op: Op) -> bool:
+    """Whether it is a reduction or a scan that adds floats."""
+    is_combining = op.name in ("tt.reduce", "tt.scan")
+    return is_combining and any(each.name in _SUMS for each in all_ops(op.regions[0]))
 
 
 def _is_plain_sum(op: Op) -> bool:
@@ -50,15 +74,11 @@ class _Contraction:
         self._done: list[Op] = []
         self._ranks: dict[Value, int] = {}
 
-    def run(self) -> int:
-        count = 0
+    def run(self) -> None:
         for op in self._block.ops:
             self._ranks |= dict.fromkeys(op.results, self._rank(op))
-            fused = self._fused(op)
-            count += fused is not None
-            self._done.append(fused or op)
+            self._done.append(self._fused(op) or op)
         self._block.ops = self._done
-        return count
 
     def _rank(self, op: Op) -> int:
         """As in LLVM's reassociation: the depth of arithmetic, on top of a count of accesses."""

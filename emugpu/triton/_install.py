@@ -73,9 +73,13 @@ def _kept_apart(name: str, device: Device) -> property:
     return property(get, assign)
 
 
+class _Settled(dict[str, Any]):
+    """The arguments of a launch whose configuration is chosen. Triton drops them afterwards."""
+
+
 def _try_configuration(tuner: Any, *arguments: Any, config: Any, **named: Any) -> list[float]:
     """In place of timing: the first configuration that compiles and fits takes no time."""
-    if getattr(tuner, "_emugpu_settled", None) is tuner.nargs:
+    if isinstance(tuner.nargs, _Settled):
         return [math.inf] * 3
     if conflicts := named.keys() & config.kwargs.keys():
         raise ValueError(f"Conflicting meta-parameters: {', '.join(sorted(conflicts))}")
@@ -87,5 +91,5 @@ def _try_configuration(tuner: Any, *arguments: Any, config: Any, **named: Any) -
         kernel._init_handles()
     except (triton.OutOfResources, CompileTimeAssertionFailure):
         return [math.inf] * 3
-    kernel.is_tuned, tuner._emugpu_settled = True, tuner.nargs
+    kernel.is_tuned, tuner.nargs = True, _Settled(tuner.nargs)
     return [0.0] * 3

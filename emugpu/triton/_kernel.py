@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import subprocess
 import tempfile
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import triton
-from triton.compiler import make_backend
+from triton.compiler import CompiledKernel, make_backend
 
 from emugpu.api.observers import KernelLaunch, report_launch
 from emugpu.devices.device import Device
@@ -23,16 +24,21 @@ from emugpu.triton._accesses import races
 from emugpu.triton._arguments import Arguments
 from emugpu.triton._compiler import lower
 from emugpu.triton._executor import Executor
-from emugpu.triton._fusion import rewrite
+from emugpu.triton._fusion import adds_elements, rewrite
 from emugpu.triton._ir import all_ops
 from emugpu.triton._launch import Launch
 from emugpu.triton._memory import Memory, writable_mappings
-from emugpu.triton._target import is_nvidia, shared_memory_limit
+from emugpu.triton._target import RELEASE, is_nvidia, shared_memory_limit
 from emugpu.triton._timing import roofline_seconds
 
 _MOST_THREADS, _LARGEST_GRID = 1024, (2**31 - 1, 65535, 65535)
+_MEASURED_RELEASES = ((3, 6), (3, 9))
 _CONTRACTED = "which multiplications the compiler fuses with additions is modelled"
 _OTHER_GPU = "Triton's kernels were measured on an H100; this GPU is assumed to follow its rules"
+_OTHER_RELEASE = "this release of Triton is assumed to follow the rules of those that were measured"
+_SPLIT_SUMS = "sums across CTAs or in specialized warps are assumed to keep their usual order"
+_F64_SEEDS = "the approximations from which f64 functions start were not measured"
+_READ_OUTSIDE = "it reads outside its tensors, where the GPU may find other values than zeros"
 _ATOMICS = "its atomic operations have no fixed order"
 _TUNED = "the GPU's autotuner chooses a configuration by its time"
 
@@ -42,6 +48,7 @@ class Kernel:
 
     function = packed_metadata = None
     n_max_threads = _MOST_THREADS
+    launch_metadata = CompiledKernel.launch_metadata
 
     def __init__(self, device: Device, source: Any, target: Any, options: Any, **_: Any) -> None:
         if source.fn.is_gluon():
@@ -49,17 +56,29 @@ class Kernel:
         self.src, self.is_tuned = source, False
         self._device, self._options = device, options
         parsed = make_backend(target).parse_options(dict(options))
-        self.name, functions, shared = lower(source, target, parsed)
+        self.name, functions, specializes_warps, shared = lower(source, target, parsed)
         self._body = functions[self.name]
         self.metadata = SimpleNamespace(
             **vars(parsed), name=self.name, target=target, shared=shared
         )
-        self._contractions = sum(rewrite(x, parsed) for x in functions.values())
+        may_fuse = [rewrite(x, parsed) for x in functions.values()]
         self._executor = Executor(functions, device, parsed)
         ops = [op for body in functions.values() for op in all_ops(body)]
-        self._races = any(map(races, ops))
+        self._races = races(ops)
         self._has_atomics = self._races or any(op.name.startswith("tt.atomic") for op in ops)
         self._makes_pointers = any(op.name == "tt.int_to_ptr" for op in ops)
+        is_split = specializes_warps or parsed.num_ctas > 1
+        self._evidence = Evidence("measured")
+        for applies, note in (
+            (device.arch != "hopper", _OTHER_GPU),
+            (RELEASE not in _MEASURED_RELEASES, _OTHER_RELEASE),
+            (is_split and any(map(adds_elements, ops)), _SPLIT_SUMS),
+            (self._executor.has_f64_seeds, _F64_SEEDS),
+        ):
+            if applies:
+                self._evidence = self._evidence.weakened("assumed", note)
+        if any(may_fuse):
+            self._evidence = self._evidence.weakened("predicted", _CONTRACTED)
 
     @cached_property
     def _compiled(self) -> Any:
@@ -97,12 +116,14 @@ class Kernel:
         if threads > _MOST_THREADS:
             raise triton.OutOfResources(threads, _MOST_THREADS, "threads")
 
-    def launch_metadata(self, *_: Any) -> None:
-        return None
-
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         """As `JITFunction` calls it: a stream, two handles, metadata and two hooks come first."""
+        metadata, on_enter, on_exit = rest[3:6]
+        if on_enter:
+            on_enter(metadata)
         self._launch((x, y, z), *rest[6:])
+        if on_exit:
+            on_exit(metadata)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *arguments, stream=None: self._launch((*grid, 1, 1)[:3], *arguments)
@@ -110,7 +131,7 @@ class Kernel:
     @in_default_float_mode
     def _launch(self, grid: Any, *given: Any) -> None:
         self._init_handles()
-        grid, driver = tuple(map(int, grid)), triton.runtime.driver.active
+        grid, driver = tuple(map(operator.index, grid)), triton.runtime.driver.active
         if not all(0 <= size <= most for size, most in zip(grid, _LARGEST_GRID, strict=True)):
             raise RuntimeError(f"{self.name}: the grid {grid} is outside CUDA's {_LARGEST_GRID}")
         with np.errstate(all="ignore"):
@@ -126,12 +147,9 @@ class Kernel:
         report_launch(self._summary(launch, min(held, memory.bytes_moved)))
 
     def _summary(self, launch: Launch, moved_bytes: int) -> KernelLaunch:
-        device = self._device
-        evidence = Evidence("measured")
-        if device.arch != "hopper":
-            evidence = evidence.weakened("assumed", _OTHER_GPU)
-        if self._contractions:
-            evidence = evidence.weakened("predicted", _CONTRACTED)
+        device, evidence = self._device, self._evidence
+        if launch.memory.has_read_outside:
+            evidence = evidence.weakened("assumed", _READ_OUTSIDE)
         varies = _ATOMICS if self._races else _TUNED if self.is_tuned else None
         seconds = roofline_seconds(device, launch.multiply_adds, moved_bytes)
         operations = 2 * launch.multiply_adds.total()

@@ -39,6 +39,7 @@ class Memory:
                 span = range(last.start, max(last.stop, span.stop))
             self._spans.append(span)
         self.bytes_moved = 0
+        self.has_read_outside = False
         self.changes = 0  # counts the writes, so that a wait for nothing can be noticed
 
     def load(self, addresses: Any, dtype: np.dtype[Any], place: str) -> Any:
@@ -47,6 +48,7 @@ class Memory:
             return address_space(dtype)[self._indices(addresses, dtype, place)]
         # A GPU seldom faults here, and many kernels discard what they read past an edge.
         warnings.warn(f"{place}: a load outside the kernel's tensors gives zeros", stacklevel=1)
+        self.has_read_outside = True
         values = np.zeros(addresses.shape, dtype)
         values[inside] = self.load(addresses[inside], dtype, place)
         return values

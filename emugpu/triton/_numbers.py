@@ -57,8 +57,12 @@ def rounded(values: Any, to: Any, mode: str = "rn") -> Any:
 
 
 def saturated(values: Any, to: Any) -> Any:
-    """Floats cut to integers of type `to`, as `cvt.rzi` does. NaN becomes 0."""
-    limits, wide = np.iinfo(to), np.nan_to_num(np.asarray(values).astype(F64))
+    """Floats cut to integers of type `to`, as `cvt.rzi` does."""
+    limits, given = np.iinfo(to), np.asarray(values)
+    # NaN becomes 0, or only the top bit if either type has 64 bits.
+    top_bit = limits.min or 2.0 ** (limits.bits - 1)
+    for_nan = top_bit if given.dtype == F64 or limits.bits == 64 else 0
+    wide = np.nan_to_num(given.astype(F64), nan=for_nan)
     inside = np.where(wide < limits.max, np.maximum(wide, limits.min), 0).astype(to)
     return np.where(wide < limits.max, inside, np.array(limits.max, to))
 
@@ -88,6 +92,16 @@ def high_product(a: Any, b: Any) -> Any:
 
 def truncated_quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
+
+
+def divided(function: Any, a: Any, b: Any) -> Any:
+    """An integer quotient or remainder. For a divisor of zero, the GPU sets every bit."""
+    if b.all():
+        return function(a, b)
+    ones = ~np.zeros((), a.dtype)
+    if a.itemsize == 8:  # Operands that fit in 32 bits take the 32-bit division.
+        ones = np.where(a >> 32 == 0, a.dtype.type(2**32 - 1), ones)
+    return np.where(b == 0, ones, function(a, b))
 
 
 def divisor_scale(b: Any) -> Any:

@@ -36,8 +36,9 @@ def _print(op: Op) -> Function:
             print(f"pid {program.id}{prefix}")
         for index, block in enumerate(blocks):
             operand = f"(operand {index}) " if len(blocks) > 1 else ""
-            for at, value in np.ndenumerate(whole(block, op.operands[index].shape)):
-                place = ", ".join(map(str, at))
+            shape = op.operands[index].shape
+            for at, value in np.ndenumerate(whole(block, shape)):
+                place = ", ".join(f"{x:{len(str(n - 1))}}" for x, n in zip(at, shape, strict=True))
                 print(f"pid {program.id} idx ({place}){prefix}{operand}{text(value, index)}")
 
     return show

@@ -22,11 +22,11 @@ def roofline_seconds(device: Device, multiply_adds: Mapping[str, int], moved_byt
     return device.constants.launch_us * 1e-6 + max(cycles / (device.clock_mhz * 1e6), traffic)
 
 
-def time_by_events(function: Callable[[], object]) -> float:
+def time_by_events(backend: str, function: Callable[[], object]) -> float:
     """The predicted milliseconds of all the work that `function` gives PyTorch's virtual GPU."""
     import torch
 
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start, end = (getattr(torch, backend).Event(enable_timing=True) for _ in range(2))
     start.record()
     function()
     end.record()

@@ -1,9 +1,11 @@
 """Triton as people write it: autotuning, races, waits, mistakes, and `emugpu exec`."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+import weakref
 from fractions import Fraction
 
 import numpy as np
@@ -53,6 +55,16 @@ def test_autotune_takes_the_first_configuration_that_compiles_and_fits(launches)
         _square[(1,)](a, out, 512, 512, True, num_stages=9)
 
 
+def test_autotune_lets_go_of_its_tensors(emugpu_triton):
+    tuned = triton.autotune([triton.Config({"DEPTH": x}) for x in (32, 16)], key=[])(_square)
+    a = torch.ones(64, 32).half()
+    held = weakref.ref(a)
+    tuned[(1,)](a, torch.zeros(64, 64), 32, IS_WHOLE=True)
+    del a
+    gc.collect()
+    assert held() is None
+
+
 def test_do_bench_runs_once_and_gives_the_predicted_time(launches):
     a, out = torch.ones(64, 32).half(), torch.zeros(64, 64)
     times = triton.testing.do_bench(lambda: _square[(1,)](a, out, 32, 32, True), quantiles=[0.5, 1])
@@ -96,6 +108,19 @@ def test_a_race_seed_orders_atomic_additions(block, dtype, monkeypatch):
 
 
 @triton.jit
+def _count(count, tickets, KEEPS: tl.constexpr):
+    ticket = tl.atomic_add(count, 1)
+    if KEEPS:
+        tl.store(tickets + ticket, tl.program_id(0))
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_an_integer_atomic_varies_only_if_its_old_value_is_used(launches, keeps):
+    _count[(4,)](*torch.zeros(2, 4, dtype=torch.int32), keeps)
+    assert (launches[0].varies is not None) == keeps
+
+
+@triton.jit
 def _meet(count, seen, expected):
     tl.atomic_add(count, 1)
     while tl.load(count, volatile=True) < expected:
@@ -117,17 +142,97 @@ def _copy(source, target):
     tl.store(target + places, tl.load(source + places))
 
 
-def test_an_access_outside_the_tensors_names_its_line(emugpu_triton):
+def test_an_access_outside_the_tensors_names_its_line(launches):
     out = torch.ones(8)
     with pytest.warns(UserWarning, match=r"test_programs.py:\d+: a load outside"):
         _copy[(1,)](torch.ones(6), out)
     assert out.tolist() == [1] * 6 + [0] * 2
+    assert launches[0].evidence.level == "assumed"
     with pytest.raises(RuntimeError, match=r"test_programs.py:\d+: illegal memory access"):
         _copy[(1,)](out, torch.ones(6))
     with pytest.raises(ValueError, match="argument 1 is on meta"):
         _copy[(1,)](out, torch.ones(8, device="meta"))
     with pytest.raises(RuntimeError, match="grid"):
         _copy[1, 2**16](out, out)
+    with pytest.raises(TypeError, match="float"):
+        _copy[(8 / 8,)](out, out)
+
+
+def test_launch_hooks_are_called(emugpu_triton, monkeypatch):
+    seen, out = [], torch.zeros(8)
+    for name in ("launch_enter_hook", "launch_exit_hook"):
+        monkeypatch.setattr(
+            triton.knobs.runtime, name, lambda x: seen.append((x.get()["name"], out[0].item()))
+        )
+    _copy[(1,)](torch.ones(8), out)
+    assert seen == [("_copy", 0), ("_copy", 1)]
+
+
+@pytest.mark.slow
+def test_machine_code_is_refused_by_name(emugpu_triton):
+    source = triton.compiler.ASTSource(_copy, {"source": "*fp32", "target": "*fp32"})
+    with pytest.raises(emugpu.Unsupported, match=r"_copy came from triton\.compile"):
+        triton.compile(source)[1, 1, 1](*torch.ones(2, 8))
+
+
+@triton.jit
+def _walk(out, start, stop, step):
+    for index in range(start, stop, step):
+        tl.store(out + index, 1)
+
+
+@triton.jit
+def _divide(values, zeros):
+    places = tl.arange(0, 2)
+    a, b = tl.load(values + places), tl.load(zeros + places)
+    tl.store(values + places, a // b)
+    tl.store(zeros + places, a % b)
+
+
+# The values in the next three tests are those of an H100.
+def test_a_negative_step_that_is_no_constant_skips_the_loop(emugpu_triton):
+    out = torch.zeros(10)
+    _walk[(1,)](out, 9, 0, -2)
+    assert not out.any()
+    with pytest.raises(RuntimeError, match="_walk hangs: a loop's step is 0"):
+        _walk[(1,)](out, 0, 9, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [(torch.uint8, [255, 255]), (torch.int32, [-1, -1]), (torch.int64, [2**32 - 1, -1])],
+    ids=str,
+)
+def test_a_division_by_zero_sets_every_bit(emugpu_triton, dtype, expected):
+    values = torch.tensor([[5, -5], [0, 0]]).to(dtype)
+    _divide[(1,)](*values)
+    assert values.tolist() == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("of", "to", "expected"),
+    [
+        (torch.float32, torch.int32, 0),
+        (torch.bfloat16, torch.int64, -(2**63)),
+        (torch.float64, torch.int32, -(2**31)),
+        (torch.float64, torch.int8, 0),
+    ],
+    ids=str,
+)
+def test_a_nan_as_an_integer(emugpu_triton, of, to, expected):
+    out = torch.ones(8, dtype=to)
+    _copy[(1,)](torch.full((8,), torch.nan, dtype=of), out)
+    assert out.tolist() == [expected] * 8
+
+
+@triton.jit
+def _show():
+    tl.device_print("x", tl.arange(0, 16))
+
+
+def test_a_print_aligns_its_indices(emugpu_triton, capsys):
+    _show[(1,)]()
+    assert "idx ( 9) x: 9\npid (0, 0, 0) idx (10) x: 10\n" in capsys.readouterr().out
 
 
 @triton.jit
@@ -189,7 +294,45 @@ def test_fusion_follows_the_option(launches, fuses, expected):
     values = torch.tensor([1 + 2**-13, 1 + 2**-13, -1 - 2**-12])
     _multiply_add[(1,)](values, enable_fp_fusion=fuses)
     assert values[0] == expected
-    assert launches[0].evidence.level == ("predicted" if fuses else "measured")
+    assert any("fuses" in note for note in launches[0].evidence.notes) == fuses
+
+
+@triton.jit
+def _compute(values, STYLE: tl.constexpr):
+    places = values + tl.arange(0, 16)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    x = tl.load(places)
+    if STYLE == "softmax":
+        x = tl.exp(x) / tl.sum(tl.exp(x), 1)[:, None]
+    elif STYLE == "rsqrt":
+        x = tl.rsqrt(x)
+    elif STYLE == "log":
+        x = tl.log(x) + x
+    else:
+        square = x * x
+        for _ in range(3):
+            x += square
+    tl.store(places, x)
+
+
+@pytest.mark.parametrize(
+    ("style", "dtype", "ctas", "doubts"),
+    [
+        ("softmax", torch.float32, 1, []),
+        ("softmax", torch.float32, 2, ["across CTAs"]),
+        ("rsqrt", torch.float32, 1, []),
+        ("rsqrt", torch.float64, 1, ["f64"]),
+        ("log", torch.float32, 1, ["fuses"]),
+        ("loop", torch.float32, 1, ["fuses"]),
+    ],
+    ids=str,
+)
+def test_what_may_differ_from_the_gpu_is_not_called_measured(launches, style, dtype, ctas, doubts):
+    _compute[(1,)](torch.ones(512, dtype=dtype), style, num_ctas=ctas)
+    evidence = launches[0].evidence
+    if not triton.__version__.startswith(("3.6", "3.9")):
+        doubts = ["release", *doubts]
+    assert all(word in note for word, note in zip(doubts, evidence.notes, strict=True))
+    assert (evidence.level == "measured") == (not doubts)
 
 
 def test_a_multiply_add_in_f64_rounds_once(rng):
@@ -244,8 +387,9 @@ def run(device):
 """
 _UNDER_EXEC = """
 driver = triton.runtime.driver.active
-assert driver.get_current_target().arch == 90
-assert driver.utils.get_device_properties(0)["max_shared_mem"] == 232448  # as an H200 gives it
+if torch.cuda.is_available():
+    assert driver.get_current_target().arch == 90
+    assert driver.utils.get_device_properties(0)["max_shared_mem"] == 232448  # as an H200 gives it
 assert 0 < triton.testing.do_bench(lambda: run(driver.get_active_torch_device())) < 1
 try:
     run("cpu")
@@ -255,10 +399,11 @@ except ValueError as error:
 
 
 @pytest.mark.slow
-def test_under_exec(tmp_path):
+@pytest.mark.parametrize("device", ["h100", "arc-b580"])
+def test_under_exec(tmp_path, device):
     program, report = tmp_path / "program.py", tmp_path / "report.json"
     program.write_text(_PROGRAM + _UNDER_EXEC)
-    command = "-m", "emugpu", "exec", "--device", "h100", "--report", report, "--", sys.executable
+    command = "-m", "emugpu", "exec", "--device", device, "--report", report, "--", sys.executable
     printed = subprocess.check_output([sys.executable, *command, program], text=True)
     assert "cannot be accessed from Triton (cpu tensor?)" in printed
     assert "running_sum" in str(json.loads(report.read_text())["pytorch"]["triton_kernels"])

@@ -19,7 +19,7 @@ class _Watcher:
 
     def __init__(self, backend: str, settings: str) -> None:
         self._is_required, self._settings = backend == "cuda", settings
-        self._watched = {"torch", "torch._dynamo", *["triton"] * self._is_required}
+        self._watched = {"torch", "torch._dynamo", "triton"}
         self._searching: set[str] = set()
         self._imported: list[Any] = []
         self._depth = 0
