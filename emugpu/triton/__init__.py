@@ -18,6 +18,7 @@ __all__ = ["emulate"]
 
 _RELEASES = ("3.6", "3.7", "3.8", "3.9")
 _for_the_process = ExitStack()
+_drivers: list[object] = []  # those that are installed
 
 
 @contextmanager
@@ -41,6 +42,10 @@ def emulate_process(device: DeviceLike, race_seed: int | None = None) -> None:
     _start(_for_the_process, device, race_seed, takes_host_tensors=False)
 
 
+def is_emulating() -> bool:
+    return bool(_drivers)
+
+
 def _start(undo: ExitStack, device: DeviceLike, seed: int | None, takes_host_tensors: bool) -> None:
     gpu, triton = as_device(device), import_extra("triton", "triton")
     if ".".join(triton.__version__.split(".")[:2]) not in _RELEASES:
@@ -52,4 +57,6 @@ def _start(undo: ExitStack, device: DeviceLike, seed: int | None, takes_host_ten
     from emugpu.triton._install import install
 
     seed = None if seed is None else as_race_seed(seed, "race_seed")
-    install(undo, Driver(gpu, seed, takes_host_tensors))
+    install(undo, driver := Driver(gpu, seed, takes_host_tensors))
+    _drivers.append(driver)
+    undo.callback(_drivers.remove, driver)

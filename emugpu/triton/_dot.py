@@ -15,11 +15,11 @@ from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
 from emugpu.planning.instructions import mma_arithmetic, vector_arithmetic
 from emugpu.problem.dtypes import DType
+from emugpu.reports.vendor_terms import is_nvidia
 from emugpu.triton._elementwise import Function, unpacked_fp4, whole
 from emugpu.triton._ir import Op
 from emugpu.triton._launch import Program
 from emugpu.triton._numbers import F32, F64, fma
-from emugpu.triton._target import is_nvidia
 
 _WGMMA_K = 32
 _FAMILIES = {"f32": "tf32", "i8": "int8", "f8E4M3FN": "fp8", "f8E5M2": "fp8"}

@@ -9,7 +9,8 @@ from emugpu.api.execution import race_seed_in
 from emugpu.backends.cpu import getenv
 from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
-from emugpu.triton._target import is_nvidia, shared_memory_limit, target_of
+from emugpu.reports.vendor_terms import is_nvidia
+from emugpu.triton._target import shared_memory_limit, target_of
 from emugpu.triton._timing import benchmark, time_by_events, time_by_launches
 
 _BUS_BITS = 4096  # Triton wants a bus width and a clock, but only their product is known.

@@ -20,6 +20,7 @@ from emugpu.devices.device import Device
 from emugpu.errors import Unsupported
 from emugpu.float_mode import in_default_float_mode
 from emugpu.plans.evidence import Evidence
+from emugpu.reports.vendor_terms import is_nvidia
 from emugpu.triton._accesses import races
 from emugpu.triton._arguments import Arguments
 from emugpu.triton._compiler import lower
@@ -28,7 +29,7 @@ from emugpu.triton._fusion import adds_elements, rewrite
 from emugpu.triton._ir import all_ops
 from emugpu.triton._launch import Launch
 from emugpu.triton._memory import Memory, writable_mappings
-from emugpu.triton._target import RELEASE, is_nvidia, shared_memory_limit
+from emugpu.triton._target import RELEASE, shared_memory_limit
 from emugpu.triton._timing import roofline_seconds
 
 _MOST_THREADS, _LARGEST_GRID = 1024, (2**31 - 1, 65535, 65535)

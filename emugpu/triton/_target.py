@@ -11,16 +11,11 @@ from emugpu.devices.device import Device
 
 RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 
-_CAPABILITIES = {"volta": 70, "ampere": 80, "ada": 89, "hopper": 90, "blackwell": 100}
 _STAND_IN = 89  # Triton has no back end for Intel's GPUs. This target takes every type.
 
 
-def is_nvidia(device: Device) -> bool:
-    return device.arch in _CAPABILITIES
-
-
 def target_of(device: Device) -> Any:
-    return GPUTarget("cuda", _CAPABILITIES.get(device.arch, _STAND_IN), 32)
+    return GPUTarget("cuda", device.architecture.compute_capability or _STAND_IN, 32)
 
 
 def shared_memory_limit(device: Device) -> int:

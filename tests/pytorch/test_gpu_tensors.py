@@ -384,6 +384,19 @@ def test_torchscript_compiles_functions_that_make_tensors():
 
 
 @pytest.mark.slow
+def test_export_traces_an_operator_that_has_no_composite_kernel(h100):
+    x = on_gpu(4)
+    assert torch.equal(torch.export.export(torch.nn.ReLU(), (x,)).module()(x), x.relu())
+
+
+def test_a_class_of_pytorch_can_still_be_subclassed(h100):
+    class Seeded(torch.Generator):
+        pass
+
+    assert type(Seeded()) is Seeded
+    assert isinstance(Seeded(), torch.Generator)
+
+
 def test_export_keeps_a_size_dynamic_in_a_tensor(h100):
     class Size(torch.nn.Module):
         def forward(self, x):

@@ -418,3 +418,21 @@ def test_kernels_made_for_the_interpreter_are_compiled_inside_a_block(tmp_path):
     variables = os.environ | {"TRITON_INTERPRET": "1"}
     printed = subprocess.check_output([sys.executable, program], env=variables, text=True)
     assert printed == "InterpretedFunction\n"
+
+
+def test_a_pytorch_block_runs_kernels_on_its_gpus_tensors():
+    configs = [triton.Config({"DEPTH": 32, "IS_WHOLE": True})]
+    a, results = torch.randn(64, 64).half(), []
+
+    def launch(a):
+        results.append(out := a.new_zeros(64, 64, dtype=torch.float32))
+        triton.autotune(configs, [])(_square)[(1,)](a, out, 64)
+
+    for device in ("h100", "v100"):
+        with emugpu.triton.emulate(device):
+            launch(a)
+        with emugpu.torch.emulate(device) as report:
+            launch(a.cuda())
+        assert [layer.kind for layer in report.layers] == ["triton"]
+        assert torch.equal(*results[-2:])
+    assert not torch.equal(results[0], results[-1])

@@ -36,7 +36,6 @@ _CPU = torch.device("cpu")
 _Key, _KeySet = torch._C.DispatchKey, torch._C.DispatchKeySet
 _AFTER = {key: torch._C._dispatch_keyset_full_after(key) for key in (COMPOSITE, LEAF)}
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-_EXPLICIT = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _FACTORIES = (
     *("empty.memory_format", "empty_strided", "tril_indices", "triu_indices"),
     "_efficientzerotensor",
@@ -99,7 +98,7 @@ def _register_kernels() -> None:
 
 
 def _register_aten(name: str, schema: Any) -> None:
-    """The default at the leaf key is an operator's composite kernel, or else `_leaf_kernel`."""
+    """A composite operator that gets no kernel here is taken apart, and its parts are placed."""
     results = schema.returns
     is_view = any(x.alias_info is not None and not x.alias_info.is_write for x in results)
     is_view = is_view or schema.name.removeprefix("aten::") in _NO_NEW_STORAGE
@@ -116,7 +115,7 @@ def _register_aten(name: str, schema: Any) -> None:
             _register(name, _by_name(_composite_leaf_kernel, name), LEAF_NAME)
     elif is_view:
         _register(name, torch.library.fallthrough_kernel, LEAF_NAME)
-    elif any(_has_kernel(name, x) for x in (*_EXPLICIT, "CompositeImplicitAutograd")):
+    else:  # The fallback would do for most, but PyTorch cannot call it with a fake tensor.
         _register(name, _aten_leaf_kernel(name), LEAF_NAME)
 
 

@@ -22,6 +22,7 @@ from emugpu.torch._gpu import (
     streams,
     tensors,
     tools,
+    triton_launches,
 )
 from emugpu.torch._gpu.memory import used_blocks
 from emugpu.torch._gpu.patching import wrap
@@ -29,7 +30,7 @@ from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus
 
-_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, libraries)
+_FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, libraries, triton_launches)
 _FOR_EACH_BACKEND = (device_module, generators, streams)
 
 _lock = threading.Lock()

@@ -72,6 +72,12 @@ def class_like(
     """A class that passes for `original`, whose constructor cannot be replaced."""
 
     class Like(type):
+        def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+            if not bases:
+                return super().__new__(cls, name, bases, namespace)
+            # A program's subclass derives from the real class.
+            return type(name, tuple(original if x == original else x for x in bases), namespace)
+
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return construct(*args, **kwargs)
 
@@ -90,7 +96,8 @@ def class_like(
         def __hash__(cls) -> int:
             return hash(original)
 
-    return Like(original.__name__, (), {"__module__": original.__module__})
+    like: type = Like(original.__name__, (), {"__module__": original.__module__})
+    return like
 
 
 def when_imported(undo: ExitStack, name: str, change: Callable[[Any], None]) -> None:

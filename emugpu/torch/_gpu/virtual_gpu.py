@@ -28,7 +28,7 @@ class VirtualGpu:
 
     def __init__(self, runner: MatmulRunner, backend: str) -> None:
         self.backend, self.hardware, self.report = backend, runner.device, runner.report
-        self.device = _Device(backend, 0)
+        self.device, self.race_seed = _Device(backend, 0), runner.race_seed
         size = self.hardware.memory_gb
         self.total_memory = _host_memory() if size is None else int(size * 2**30)
         self.capacity = self.total_memory  # unless the program sets a fraction

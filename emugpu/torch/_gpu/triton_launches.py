@@ -1,0 +1,34 @@
+"""Runs a Triton kernel that is launched on the GPU's tensors inside an `emulate` block."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import emugpu.triton
+from emugpu.torch._calls import tensors_in
+from emugpu.torch._gpu.patching import when_imported, wrap
+from emugpu.torch._gpu.tensors import gpu_of
+
+_lock = threading.RLock()  # Triton has one driver for all threads.
+
+
+def install(undo: ExitStack) -> None:
+    when_imported(undo, "triton.runtime.autotuner", partial(_watch_launches, undo))
+
+
+def _watch_launches(undo: ExitStack, autotuner: Any) -> None:
+    for kind in (autotuner.JITFunction, autotuner.Autotuner):
+        wrap(undo, kind, "run", _launch)
+
+
+def _launch(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # A tensor descriptor, or the result of `triton.reinterpret`, holds its tensor as `base`.
+    tensors = tensors_in([getattr(x, "base", x) for x in (*args, *kwargs.values())])
+    gpu = next(filter(None, map(gpu_of, tensors)), None)
+    with _lock, ExitStack() as block:
+        if gpu is not None and not emugpu.triton.is_emulating():
+            block.enter_context(emugpu.triton.emulate(gpu.hardware, gpu.race_seed))
+        return original(*args, **kwargs)
