@@ -18,6 +18,7 @@ from emugpu.torch import _kernels
 from emugpu.torch._dispatcher import ProcessWideChange
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.autocast import gpu_autocast
+from emugpu.torch._gpu.autocast_in_blocks import one_autocast
 from emugpu.torch._gpu.install import shown_gpu
 from emugpu.torch._operator_runner import OperatorRunner
 from emugpu.torch._products import MatmulRunner, missed_error
@@ -65,7 +66,8 @@ def emulate(
     modes |= {"deterministic": deterministic, "race_seed": race_seed}  # type: ignore[dict-item]
     given = {name: value for name, value in modes.items() if value is not None}
     runner = MatmulRunner(options, given, compare, strict, operators == "all")
-    with unfused_layers, _opened(runner), _emulating_this_thread(runner), gpu_autocast():
+    this_thread = _emulating_this_thread(runner)
+    with unfused_layers, _opened(runner), this_thread, gpu_autocast(), one_autocast():
         yield runner.report
     if strict:
         for missed in runner.report.missed:  # on another thread, or the model caught the error

@@ -39,6 +39,39 @@ def test_a_block_gives_every_tensor_the_gpus_rules(device, backend, is_for_cpu):
         assert types("cpu") == types(backend) == ON_A_GPU
 
 
+@pytest.mark.parametrize("device", ["h100", "arc-b580", "iris-xe-96"])
+@pytest.mark.parametrize("gpu", ["cuda", "xpu"])
+def test_any_gpus_autocast_is_the_hosts_too_in_a_block(device, gpu):
+    """transformers computes rotary angles with the autocast of its input's device turned off."""
+    layer = emugpu.torch.quantize(torch.nn.Linear(8, 8), "s8")
+    with emugpu.torch.emulate(device):
+        with torch.autocast(gpu, BF16):
+            assert torch.is_autocast_enabled("cpu")
+            with torch.autocast("cpu", enabled=False):
+                assert set(types("cpu")) == {F32}
+            assert (types("cpu"), layer(torch.ones(8)).dtype) == (ON_A_GPU, BF16)
+        assert set(types("cpu")) == {F32}
+        assert [torch.autocast(x, enabled=True)(types)("cpu")[0] for x in (gpu, "cpu")] == [
+            F16,
+            BF16,
+        ]
+    assert not any(map(torch.is_autocast_enabled, ("cpu", "cuda", "xpu")))
+
+
+def test_the_gpus_autocast_turns_off_the_hosts_around_a_block():
+    with torch.autocast("cpu", BF16):
+        with emugpu.torch.emulate("h100"):
+            assert torch.is_autocast_enabled("cuda")
+            with torch.autocast("cuda", enabled=False):
+                assert set(types("cuda")) == {F32}
+        assert not torch.is_autocast_enabled("cuda")
+
+
+def test_the_hosts_autocast_keeps_its_rules_on_a_gpu_without_a_back_end():
+    with emugpu.torch.emulate("iris-xe-96"), torch.autocast("cpu", BF16):
+        assert types("cpu") == ON_THE_HOST
+
+
 def test_an_autocast_around_a_block_has_the_gpus_rules_only_inside():
     with torch.autocast("cpu", BF16):
         with emugpu.torch.emulate("h100"):

@@ -79,7 +79,9 @@ def _set_key_on(is_on: bool) -> None:
 def _backend() -> str | None:
     """A block has its device's rules even beside a real GPU, where it shows no virtual one."""
     source = _this.runner or current_gpu()
-    return None if source is None else source.backend
+    if source is None:
+        return None
+    return source.backend or ("cuda" if torch.is_autocast_enabled("cuda") else None)
 
 
 def _register_new_operators() -> None:
