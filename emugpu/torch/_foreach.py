@@ -61,4 +61,4 @@ def calls_of_one_kernel(overload: str, args: tuple[Any, ...]) -> list[tuple[Any,
 
 
 def _suits(x: Any, dtype: Any) -> bool:
-    return x.dtype == dtype and x.numel() > 0 and is_dense(x)
+    return x.dtype == dtype and is_dense(x)

@@ -101,8 +101,13 @@ class OperatorRunner:
             return kernel(*args, **kwargs)
         adapter, for_one = _foreach.KERNELS[form.overload]
         each_form = form._replace(adapter=adapter, is_mutable=False)
-        outcomes = [self._compute(each_form, for_one, call, kwargs, False) for call in calls]
-        self._reported(form, args, next((x for x in outcomes if x.reason), outcomes[0]))
+        outcomes = [
+            self._compute(each_form, for_one, call, kwargs, False)
+            if tensors_in(call)[0].numel()
+            else _Outcome(for_one(*call, **kwargs))
+            for call in calls
+        ]
+        self._reported(form, args, max(outcomes, key=lambda x: (bool(x.reason), bool(x.planned))))
         results = [x.result for x in outcomes]
         if not form.is_mutable:
             return results

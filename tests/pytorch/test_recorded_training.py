@@ -11,6 +11,8 @@ import emugpu
 
 pytest.importorskip("torch")
 
+import torch
+
 from recorder.training import calls, outcome
 
 with lzma.open(Path(__file__).parents[1] / "data/h100_training.jsonl.xz") as file:
@@ -87,3 +89,13 @@ def test_under_autocast_what_is_called_exact_has_the_cards_bits(h100):
         exact += [wrong] * report.exact
     assert list(filter(None, exact)) == []
     assert len(exact) > 400
+
+
+def test_an_empty_parameter_leaves_the_other_norms_as_they_are():
+    with emugpu.torch.emulate("h100") as report:
+        torch.manual_seed(0)
+        tensors = [torch.randn(100_000, device="cuda") for _ in range(16)]
+        alone = torch.stack(torch._foreach_norm(tensors))
+        empty, *others = torch._foreach_norm([tensors[0][:0], *tensors])
+        assert (empty.item(), torch.stack(others).tolist()) == (0, alone.tolist())
+    assert {x.op: x.calls for x in report.operators}["_foreach_norm"] == 2
