@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from emugpu.errors import Unsupported
+from emugpu.errors import InvalidProblem, Unsupported
 from emugpu.planning.cublas import aten
 from emugpu.problem.groups import Grouped
 from emugpu.torch._calls import NotEmulated
@@ -17,7 +17,7 @@ from emugpu.torch._quantized import swizzled_size, unswizzled
 from emugpu.torch._switches import prefers_cublaslt_grouped_gemm
 
 _UNITS_WITH_KERNELS = ("hopper", "blackwell")
-_MX_GROUP = 32
+_MX_GROUP, _ALIGNMENT = 32, 16
 _RECIPES = {torch.float32: 1, torch.float8_e8m0fnu: 3}  # as `torch.nn.functional.ScalingType`
 
 
@@ -49,8 +49,10 @@ def _grouped_mm(
 def _require_groups(left: Any, right: Any, offs: Any, bias: Any) -> None:
     """If an operand is 2-D, `offs` gives where each group ends in it."""
     ranks = left.ndim, right.ndim
-    if bias is not None or not {*ranks} <= {2, 3} or (offs is None) != (ranks == (3, 3)):
+    if bias is not None or not {*ranks} <= {2, 3}:
         raise NotEmulated("a bias or these ranks are not supported")
+    if (offs is None) != (ranks == (3, 3)):
+        raise NotEmulated("offs must be given if an operand is 2-D, and only then")
     if offs is None:
         return require_ranks(left, right, ranks)
     per_group = next((x for x in (left, right) if x.ndim == 3), offs)
@@ -136,6 +138,8 @@ def _scaled_grouped_mm(
     """The scales are f32 for each row and column, or swizzled as for MXFP8."""
     _require_groups(left, right, offs, bias)
     _require_scaled_types(runner, left, right, left_scale, right_scale)
+    if runner.is_cuda:
+        _require_cuda_layouts(left, right)
     if result_scale is not None or out_dtype not in (None, torch.bfloat16):
         raise NotEmulated("the result is always bf16, and takes no scale")
     kernel = aten.SCALED_GROUPED_MM if runner.is_cuda else None
@@ -151,9 +155,9 @@ def _scaled_grouped_mm(
         runner.add_caveat("assumed", "no grouped product with MX scales was recorded")
     else:
         sets = len(offs) if left.ndim == right.ndim == 2 else 1
-        expected = (sets * left[..., 0].numel(), sets * right[..., 0, :].numel())
-        if (left_scale.numel(), right_scale.numel()) != expected:
-            raise NotEmulated(f"expected {expected[0]} and {expected[1]} scales")
+        expected = [(*x.shape[:-2], sets * x.shape[-2]) for x in (left, right.mT)]
+        if [left_scale.shape, right_scale.shape] != expected:
+            raise NotEmulated(f"expected scales of shapes {expected[0]} and {expected[1]}")
 
     def take(src: Any, weights: Any) -> tuple[Grouped, Grouped]:
         return by_row.take(*src.shape), by_column.take(*weights.T.shape)
@@ -167,6 +171,15 @@ def _scaled_grouped_mm(
         return multiply(src, weights, scales=scales)
 
     return _by_group(scaled, left, right, offs, torch.bfloat16, take)
+
+
+def _require_cuda_layouts(left: Any, right: Any) -> None:
+    for x in (left, right.mT):
+        if x.numel() and (x.stride(-1) != 1 or x.stride(-2) % _ALIGNMENT):
+            raise NotEmulated(
+                "CUDA needs the first operand row-major and the second column-major, "
+                f"each with a pitch that is a multiple of {_ALIGNMENT} bytes"
+            )
 
 
 def _require_scaled_types(runner: MatmulRunner, left: Any, right: Any, *scales: Any) -> None:
@@ -198,7 +211,7 @@ def _only_on_a_gpu(adapter: Callable[..., Any]) -> Callable[..., Any]:
     def refusing(*args: Any) -> Any:
         try:
             return adapter(*args)
-        except NotEmulated as error:
+        except (NotEmulated, InvalidProblem) as error:
             raise Unsupported(f"_scaled_grouped_mm cannot run: {error}") from None
 
     return refusing

@@ -32,7 +32,10 @@ def quantize(
     """
     if not isinstance(model, torch.nn.Module):
         raise InvalidProblem(f"model is a {type(model).__name__}; expected a torch.nn.Module")
-    modules = _without(model, [skip] if isinstance(skip, str) else list(skip))
+    patterns = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
+    if not all(isinstance(x, str) for x in patterns):
+        raise InvalidProblem(f"skip is {skip!r}; expected names of modules")
+    modules = _without(model, patterns)
     weights = {name: x for name, module in modules.items() if (x := _weights(module)) is not None}
     if not weights:
         raise InvalidProblem(f"{type(model).__name__} has no torch.nn.Linear left to quantize")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from emugpu.errors import InvalidProblem
 from emugpu.problem.dtypes import DType, types_by_numpy
 from emugpu.problem.packed import Packed, pack
 from emugpu.problem.quantized import SCHEMES, Quantized
@@ -28,6 +29,7 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
     values: Any
     scales: Any
     zero_points: Any
+    form: Any  # text that says how to read those bytes
     _like: Any  # empty, with the type that the float weights would have now
     in_features: int
     out_features: int
@@ -51,6 +53,10 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
             data = None if x is None else np.ascontiguousarray(x).view(np.uint8)
             tensor = None if data is None else torch.tensor(data, device=original.device)
             layer.register_buffer(name, tensor)
+        form = f"{scheme} with {layer.scale_type} scales in groups of {layer.groups}".encode()
+        layer.register_buffer(
+            "form", torch.tensor(list(form), dtype=torch.uint8, device=original.device)
+        )
         layer.register_buffer("_like", original.detach().new_empty(0), persistent=False)
 
     @property
@@ -74,6 +80,15 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}, scheme={self.scheme}, groups={self.groups}"
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        forms = self.form, state.get(f"{prefix}form", self.form)
+        if not any(x.is_meta for x in forms):
+            own, given = (bytes(x.tolist()).decode(errors="replace") for x in forms)
+            if own != given:
+                layer = prefix.removesuffix(".") or "the layer"
+                raise InvalidProblem(f"{layer} is {own}, but the state_dict has {given}")
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
 
     def _operands(self) -> tuple[Any, ...]:
         form = self.scheme, self.scale_type, (self.in_features, self.out_features), self.groups

@@ -61,7 +61,7 @@ def test_mx_scales_are_padded_for_each_group():
     ("device", "rows", "ends", "message"),
     [
         ("rtx-4090", 48, (16, 16, 48), "only for Hopper and Blackwell"),
-        ("h100", 47, (16, 16, 48), "expected 48 and 48 scales"),
+        ("h100", 47, (16, 16, 48), r"scales of shapes \(48,\) and \(3, 16\)"),
         ("h100", 48, (16, 8, 48), "not ascending"),
     ],
 )
@@ -69,6 +69,22 @@ def test_a_refusal_gives_its_reason(device, rows, ends, message):
     left, right, ends = experts(ends)
     with emugpu.torch.emulate(device), pytest.raises(emugpu.Unsupported, match=message):
         torch._scaled_grouped_mm(left, right, torch.ones(rows), torch.ones(3, 16), ends)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda right, scales: (right.contiguous(), scales), "second column-major"),
+        (lambda right, scales: (right, scales.T.contiguous()), "expected scales of shapes"),
+        (lambda right, scales: (right[:, :48], scales), "cannot run: .*48"),
+    ],
+    ids=["row-major", "transposed scales", "another k"],
+)
+def test_what_the_gpu_refuses_is_refused(change, message):
+    left, right, ends = experts()
+    right, scales = change(right, torch.ones(3, 16))
+    with emugpu.torch.emulate("h100"), pytest.raises(emugpu.Unsupported, match=message):
+        torch._scaled_grouped_mm(left, right, torch.ones(48), scales, ends)
 
 
 def test_int4_weights_packed_for_an_intel_gpu_multiply_as_their_values():

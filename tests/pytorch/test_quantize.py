@@ -125,3 +125,18 @@ def test_a_refusal_leaves_the_model_as_it_was(scheme, options, message):
     with pytest.raises(emugpu.InvalidProblem, match=message):
         emugpu.torch.quantize(model, scheme, **options)
     assert type(model[0]) is torch.nn.Linear
+
+
+@pytest.mark.parametrize(("saved", "loaded"), [("s8", "f8_e4m3"), ("f8_e5m2", "f8_e4m3")])
+def test_the_bytes_of_another_scheme_are_not_loaded(saved, loaded):
+    source, target = (emugpu.torch.quantize(torch.nn.Linear(8, 8), x) for x in (saved, loaded))
+    before = target.weight
+    with pytest.raises(emugpu.InvalidProblem, match=f"is {loaded} with .* has {saved} with"):
+        target.load_state_dict(source.state_dict())
+    assert torch.equal(target.weight, before)
+
+
+@pytest.mark.parametrize("skip", [None, [1]])
+def test_skip_takes_only_names(skip):
+    with pytest.raises(emugpu.InvalidProblem, match="expected names of modules"):
+        emugpu.torch.quantize(torch.nn.Linear(8, 8), "s8", skip=skip)
