@@ -82,7 +82,7 @@ def set_switches(case: Case) -> None:
     allowed = True if case.split_allowed else (False, False)
     matmul.allow_fp16_reduced_precision_reduction = allowed
     matmul.allow_bf16_reduced_precision_reduction = allowed
-    if torch.cuda.is_available():
+    if torch.cuda.is_available() and torch.backends.cuda.is_built():  # The GPU may be virtual.
         torch.backends.cuda.preferred_blas_library("cublas" if case.split_allowed else "cublaslt")
 
 
