@@ -1,6 +1,7 @@
 """Tensors on the virtual GPU: where they are, whose arithmetic they get, and how they move."""
 
 import copy
+import gc
 import io
 import itertools
 import pickle
@@ -285,6 +286,15 @@ def test_a_checkpoint_names_each_tensors_device(as_zip):
     with pytest.raises(RuntimeError, match="deserialize object on a CUDA device"):
         load()
     assert load(map_location="cpu")[0].tolist() == saved[0].tolist()
+
+
+def test_a_storage_that_was_in_a_cycle_stays_on_the_gpu(h100):
+    x = on_gpu(2)
+    cycle = [x.untyped_storage()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert x.is_cuda
 
 
 def test_a_tensor_sent_through_a_pipe_stays_on_the_gpu(h100):

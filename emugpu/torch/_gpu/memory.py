@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from emugpu.errors import Unsupported
 
 _BLOCK = 512  # PyTorch's caching allocator rounds each size up to this
 _CPU, _PYTHON = torch.device("cpu"), torch._C.DispatchKey.Python
+# An older PyTorch lets the collector clear a storage in a cycle, although its tensor lives on.
+_CYCLES_LOSE_ATTRIBUTES = torch.__version__ < (2, 13)
 _untyped_storage = torch._C.TensorBase.untyped_storage
 _is_in_cpu_memory = torch._C.TensorBase.is_cpu.__get__
 
@@ -94,6 +97,8 @@ def mark_storage(storage: Any, capacity: int, size: int) -> None:
     if used_bytes.current + size > capacity:
         raise out_of_memory(size, capacity)
     storage._emugpu_allocation = _Allocation(size)
+    if _CYCLES_LOSE_ATTRIBUTES:
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(storage))
 
 
 def count_resized(storage: Any, capacity: int) -> None:
