@@ -436,3 +436,27 @@ def test_a_pytorch_block_runs_kernels_on_its_gpus_tensors():
         assert [layer.kind for layer in report.layers] == ["triton"]
         assert torch.equal(*results[-2:])
     assert not torch.equal(results[0], results[-1])
+
+
+_INTERPRETED = """
+import os, torch, triton, triton.language as tl, emugpu.torch
+os.environ["TRITON_INTERPRET"] = "1"
+
+@triton.jit
+def fill(out):
+    tl.store(out, 1)
+
+with emugpu.torch.emulate("h100") as report:
+    fill[(1,)](out := torch.zeros(1, device="cuda"))
+print(out.item(), [layer.op for layer in report.layers], type(fill).__name__)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_under_exec", [False, True])
+def test_the_interpreter_never_takes_the_gpus_tensors(tmp_path, is_under_exec):
+    program = tmp_path / "program.py"
+    program.write_text(_INTERPRETED)
+    launcher = ["-m", "emugpu", "exec", "--device", "h100", "--", sys.executable] * is_under_exec
+    printed = subprocess.check_output([sys.executable, *launcher, program], text=True)
+    assert printed == "1.0 ['fill'] InterpretedFunction\n"
