@@ -130,6 +130,13 @@ def test_a_tensor_that_is_made_from_another_is_a_copy_on_the_right_device(h100):
     assert [each.tolist() for each in copies] == [[1, 1]] * 4
 
 
+@pytest.mark.parametrize("default", ["cpu", "meta", "cuda"])
+def test_a_tensor_that_is_made_from_another_goes_to_the_default_device(h100, default):
+    sources = on_gpu(2), torch.ones(2)
+    with torch.device(default):
+        assert [torch.as_tensor(x).device.type for x in sources] == [default] * 2
+
+
 def test_moving_to_where_a_tensor_is_copies_nothing(h100):
     x = on_gpu(2)
     assert x.cuda() is x.to("cuda") is x.to(x) is torch.as_tensor(x, device=0) is x
@@ -397,6 +404,24 @@ def test_torchscript_compiles_functions_that_make_tensors():
 def test_export_traces_an_operator_that_has_no_composite_kernel(h100):
     x = on_gpu(4)
     assert torch.equal(torch.export.export(torch.nn.ReLU(), (x,)).module()(x), x.relu())
+
+
+@pytest.mark.slow
+def test_opcheck_tells_a_right_operator_from_a_wrong_one(h100):
+    @torch.library.custom_op("emugpu_tests::checked", mutates_args=(), device_types="cuda")
+    def square(x: torch.Tensor) -> torch.Tensor:
+        return x * x
+
+    square.register_fake(torch.empty_like)
+    square.register_autograd(
+        lambda context, grad: 2 * grad * context.saved_tensors[0],
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    x = on_gpu(4).requires_grad_()
+    assert set(torch.library.opcheck(square, (x,)).values()) == {"SUCCESS"}
+    square.register_fake(lambda x: x.new_empty(3))
+    with pytest.raises(Exception, match="Shapes"):
+        torch.library.opcheck(square, (x,))
 
 
 def test_a_class_of_pytorch_can_still_be_subclassed(h100):

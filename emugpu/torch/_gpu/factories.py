@@ -87,13 +87,19 @@ def _from_data(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args and isinstance(data := args[0], torch.Tensor) and not _this.is_busy:
         device = kwargs.get("device")
         if device is None:
-            device = _default.CURRENT_DEVICE or data.device
+            device = _default_device() or data.device
         if gpu_of(data) or gpu_named(device):
             moved = data.to(device)  # which also moves the gradient back
             args = (moved, *args[1:])
             # `asarray` refuses to alias what it takes for a CPU tensor on another device.
             kwargs["device"] = _CPU if moved is data and kwargs.get("copy") is False else device
     return _made(original, *args, **kwargs)
+
+
+def _default_device() -> Any:
+    """`with torch.device(...)` only pushes a mode, and does not set `CURRENT_DEVICE`."""
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((x.device for x in modes if isinstance(x, _default.DeviceContext)), None)
 
 
 def _sparse(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses import fake_utils
 from torch._subclasses.fake_tensor import FakeTensorConverter
 
 from emugpu.torch._gpu.keys import COMPOSITE, LEAF
@@ -17,7 +18,8 @@ from emugpu.torch._this_thread import not_emulated
 
 def install(undo: ExitStack) -> None:
     wrap(undo, torch._ops, "_compute_keyset", _without_our_keys)
-    wrap(undo, FakeTensorConverter, "from_real_tensor", _fake_on_the_cpu)
+    wrap(undo, FakeTensorConverter, "from_real_tensor", _as_on_the_cpu)
+    wrap(undo, fake_utils, "_check_fake_real_tensors", _as_on_the_cpu)  # for `opcheck`
     wrap(undo, torch.autograd.profiler.profile, "__init__", _profile_of_the_host)
     wrap(undo, torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
     when_imported(undo, "torch._export.non_strict_utils", partial(_keep_sizes_dynamic, undo))
@@ -37,7 +39,7 @@ def _without_our_keys(original: Any, *args: Any) -> Any:
     return original(*args).remove(COMPOSITE).remove(LEAF)
 
 
-def _fake_on_the_cpu(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _as_on_the_cpu(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Autograd aborts the process if a tracer's fake tensor is on a GPU that has no driver."""
     with not_emulated():
         return original(*args, **kwargs)
