@@ -137,6 +137,13 @@ def test_a_tensor_that_is_made_from_another_goes_to_the_default_device(h100, def
         assert [torch.as_tensor(x).device.type for x in sources] == [default] * 2
 
 
+def test_a_default_device_can_be_a_later_blocks_first_use_of_the_gpu():
+    for _ in range(2):
+        gc.collect()
+        with emulate("h100"), GPU:
+            assert torch.tensor([1.0]).is_cuda
+
+
 def test_moving_to_where_a_tensor_is_copies_nothing(h100):
     x = on_gpu(2)
     assert x.cuda() is x.to("cuda") is x.to(x) is torch.as_tensor(x, device=0) is x

@@ -73,8 +73,8 @@ def _device(*args: Any, **kwargs: Any) -> Any:
 def _made(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _this.is_busy:
         return original(*args, **kwargs)
-    if _default.CURRENT_DEVICE is not None:
-        gpu_named(_default.CURRENT_DEVICE)  # PyTorch adds it later, and the GPU must be ready.
+    if torch._C._len_torch_function_stack():
+        gpu_named(_default_device())  # PyTorch adds it later, and the GPU must be ready.
     if gpu := gpu_named(kwargs.get("device")):
         kwargs["device"] = gpu.device
     elif kwargs.get("pin_memory") and current_gpu():
