@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import signal
 import threading
 
 import ml_dtypes
@@ -175,7 +176,10 @@ def test_the_callers_floating_point_mode_changes_nothing(mode):
     assert totals.tolist() == [1, 1, 3 * float(values[2, 0])]
 
 
-def test_ctrl_c_stops_one_endless_row():
+def test_ctrl_c_stops_one_endless_row(request):
+    # A shell starts a background job with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     program, one = total_of(2**50, 0, RowOrder(64, by_warps(64))), np.ones(1, np.float32)
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
