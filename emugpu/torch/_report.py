@@ -103,13 +103,14 @@ class _PlanInfo(NamedTuple):
 class Report:
     """The layers that ran inside an `emulate` block. `print` it for tables."""
 
+    predicted_seconds = 0.0
+
     def __init__(self, device: str, only_products: bool = True) -> None:
         self.device, self.only_products = device, only_products
         self.layers: list[Layer] = []
         self.operators: list[Operator] = []
         self.missed: list[Missed] = []
         self.calibrated = False
-        self.predicted_seconds = 0.0
         self._plans: dict[int, _PlanInfo] = {}
         self._layers: dict[object, Layer] = {}
         self._operators: dict[object, Operator] = {}

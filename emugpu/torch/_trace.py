@@ -25,6 +25,7 @@ from emugpu.tools.decoder.workload import (
     Product,
     Workload,
 )
+from emugpu.torch import _grouped, _operators
 from emugpu.torch._configuration import (
     build_model,
     offline_transformers,
@@ -33,9 +34,9 @@ from emugpu.torch._configuration import (
 )
 from emugpu.torch._dispatcher import name_of
 from emugpu.torch._layers import running_modules
-from emugpu.torch._operators import ADAPTERS
 from emugpu.torch._products import operand, product_shape
 
+_ADAPTERS = _operators.ADAPTERS | {"_grouped_mm": _grouped.ADAPTERS["_grouped_mm"]}
 _FUSED = "emugpu_estimate"
 # Words in a module's class name, the category of its matmuls, and the category of its other work.
 _KINDS = (
@@ -168,8 +169,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         kwargs, name = kwargs or {}, name_of(op)
         if op.is_view or name in (*_ALLOCATIONS, "_unsafe_view"):
             return op(*args, **kwargs)
-        if name in ADAPTERS and op._overloadname == "default":
-            return ADAPTERS[name](self, *args, **kwargs)
+        if name in _ADAPTERS and op._overloadname == "default":
+            return _ADAPTERS[name](self, *args, **kwargs)
         inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         result = self._result(op, args, kwargs)
         outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
