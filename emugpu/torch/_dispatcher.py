@@ -30,7 +30,15 @@ _PRODUCT_WORDS = frozenset(
 )
 _NOT_PRODUCTS = frozenset(("prepack", "unpack", "pack", "reorder", "flatten", "cell"))
 
-_libraries: dict[str, torch.library.Library] = {}  # by namespace
+
+class Libraries(dict[str, Any]):
+    """The `torch.library.Library` that holds our kernels for each namespace, made on first use."""
+
+    def __missing__(self, namespace: str) -> Any:
+        return self.setdefault(namespace, torch.library.Library(namespace, "IMPL"))
+
+
+_libraries = Libraries()
 _registered: set[tuple[str, str]] = set()
 
 
@@ -71,8 +79,6 @@ def register(op: Any, key: str, kernel: Callable[..., Any]) -> None:
     """Register `kernel(key_set, *args)` for an operator and dispatch key, in the whole process."""
     if (op.name(), key) in _registered:
         return
-    if op.namespace not in _libraries:
-        _libraries[op.namespace] = torch.library.Library(op.namespace, "IMPL")
     _libraries[op.namespace].impl(op, kernel, key, with_keyset=True)
     _registered.add((op.name(), key))
 

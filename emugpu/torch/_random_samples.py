@@ -10,6 +10,7 @@ import torch
 from emugpu.backends.cpu import random_values
 from emugpu.planning.aten import distributions
 from emugpu.planning.aten import random_launches as launches
+from emugpu.plans.launches import round_up
 from emugpu.plans.philox_plan import PhiloxPlan
 from emugpu.plans.row_order import WARP
 from emugpu.torch import _random_fills as fills
@@ -109,5 +110,5 @@ def permutation(draws: Draws, out: Any, count: int) -> None:
     bits = launches.permutation_key_bits(count)
     limit = 1 << (31 if bits <= 32 else 63)
     keys = random_values.integers(draws.words(draws.plan(count, 2)), 2, -limit, 2 * limit - 1)
-    seed, offset = draws.generator.advance(-(-count // 4) * 4)
+    seed, offset = draws.generator.advance(round_up(count, 4))
     fills.store(random_values.permutation(keys, bits, seed, offset), out)

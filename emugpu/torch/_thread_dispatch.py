@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from emugpu.torch._dispatcher import operator_named
+from emugpu.torch._dispatcher import Libraries, operator_named
 from emugpu.torch._exact_operators import is_exact_anywhere
 
 _KEY_NAME = "FPGA"  # PyTorch has no kernel for it, and it comes right before the CPU's
@@ -34,25 +34,20 @@ class ThreadDispatch:
 
     def __init__(self, handler: Callable[..., Any]) -> None:
         self._handler, self._lock = handler, threading.Lock()
-        self._libraries: dict[str, torch.library.Library] = {}  # by namespace
+        self._libraries = Libraries()
         self._seen: set[str] = set()
 
     def register_new_operators(self) -> None:
         with self._lock:
             if not self._libraries:
-                self._library("_").fallback(self._handler, _KEY_NAME, with_keyset=True)
+                self._libraries["_"].fallback(self._handler, _KEY_NAME, with_keyset=True)
             new = set(torch._C._dispatch_get_all_op_names()) - self._seen
             for name in new:
                 if (kernel := self._kernel_for(name)) is not None:
-                    self._library(name.partition("::")[0]).impl(
+                    self._libraries[name.partition("::")[0]].impl(
                         name, kernel, _KEY_NAME, with_keyset=True
                     )
             self._seen |= new
-
-    def _library(self, namespace: str) -> torch.library.Library:
-        if namespace not in self._libraries:
-            self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
-        return self._libraries[namespace]
 
     def _kernel_for(self, name: str) -> Any:
         """The operator's own kernel at the key, or None where the default is right.

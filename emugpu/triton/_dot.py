@@ -14,6 +14,7 @@ from emugpu.devices.device import Device
 from emugpu.devices.units import UNITS
 from emugpu.errors import Unsupported
 from emugpu.planning.instructions import mma_arithmetic, vector_arithmetic
+from emugpu.plans.launches import round_up
 from emugpu.problem.dtypes import DType
 from emugpu.reports.vendor_terms import is_nvidia
 from emugpu.triton._elementwise import Function, unpacked_fp4, whole
@@ -65,7 +66,7 @@ def _multiplier(op: Op, device: Device, on_unit: bool) -> Function:
     imprecise, k = op.number("maxNumImpreciseAcc"), op.operands[0].shape[-1]
     if op.name != "ttng.warp_group_dot" or inputs.itemsize > 1 or sums != F32 or imprecise > k:
         return mma
-    chunk = max(1, -(-imprecise // _WGMMA_K)) * _WGMMA_K
+    chunk = round_up(max(1, imprecise), _WGMMA_K)
 
     def promoted(a: Any, b: Any, c: Any) -> Any:
         for at in range(0, k, chunk):

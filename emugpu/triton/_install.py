@@ -13,14 +13,13 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from emugpu import patching
 from emugpu.devices.device import Device
 from emugpu.triton._driver import Driver
 
-_ABSENT = object()
-
 
 def install(undo: ExitStack, driver: Driver) -> None:
-    replace = partial(_replace, undo)
+    replace = partial(patching.replace, undo)
     replace(triton.runtime.driver, "_active", driver)
     # Nothing made for one GPU may reach another, or a real one after the block.
     replace(
@@ -39,16 +38,6 @@ def install(undo: ExitStack, driver: Driver) -> None:
         from emugpu.triton._interpreter import leave_the_interpreter
 
         leave_the_interpreter(undo)
-
-
-def _replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
-    before = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    undo.callback(
-        partial(delattr, owner, name)
-        if before is _ABSENT
-        else partial(setattr, owner, name, before)
-    )
 
 
 def _compile(device: Device, *arguments: Any, **named: Any) -> Any:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import gc
 from contextlib import ExitStack
-from unittest.mock import patch
 
 import triton
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
+
+from emugpu.patching import replace
 
 
 class _Compiled(InterpretedFunction, JITFunction):  # type: ignore[misc]
@@ -33,7 +34,7 @@ def leave_the_interpreter(undo: ExitStack) -> None:
             function.pre_run_hooks = hooks
         name, blocks = function.__name__, triton.language.tensor
         if function.module.startswith("triton.language") and hasattr(blocks, name):
-            undo.enter_context(patch.object(blocks, name, function))
+            replace(undo, blocks, name, function)
 
 
 def _mend_the_language(undo: ExitStack) -> None:
@@ -47,4 +48,4 @@ def _mend_the_language(undo: ExitStack) -> None:
         if getattr(exported, "__module__", None) == core.__name__:
             own = exported
         if own is not found:
-            undo.enter_context(patch.object(core, name, own))
+            replace(undo, core, name, own)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from emugpu.backends.cpu.engine.philox import philox_streams
+from emugpu.plans.launches import ceil_div
 
 
 def stream(seed: int, offset: int, thread: int, count: int) -> Any:
     """The first `count` words that cuRAND gives a thread."""
     threads = np.array([thread], np.uint64)
-    return philox_streams(seed, offset // 4, -(-count // 4), threads, 10).reshape(-1)[:count]
+    return philox_streams(seed, offset // 4, ceil_div(count, 4), threads, 10).reshape(-1)[:count]
 
 
 def integers(words: Any, words_each: int, low: int, span: int) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from emugpu.planning.aten.card import Card
+from emugpu.plans.launches import ceil_div, round_up
 from emugpu.plans.philox_plan import PhiloxPlan
 from emugpu.plans.row_order import WARP
 
@@ -17,21 +18,17 @@ FIXED_INCREMENTS = {"poisson": 20, "binomial": 44, "_standard_gamma": 12, "_samp
 """What kernels that reject some of their draws add to the offset."""
 
 
-def _rounded_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 def plan_grid_stride(card: Card, count: int, words: int = 1) -> PhiloxPlan:
     """The kernel of most distributions, in which each of `count` elements takes 1 or 2 words."""
     resident = card.multiprocessors * (card.threads_per_multiprocessor // _BLOCK) * _BLOCK
-    threads = min(_rounded_up(count, _BLOCK), max(resident, _BLOCK))
-    return PhiloxPlan(count * words, threads, _rounded_up(-(-count * words // threads), 4), words)
+    threads = min(round_up(count, _BLOCK), max(resident, _BLOCK))
+    return PhiloxPlan(count * words, threads, round_up(ceil_div(count * words, threads), 4), words)
 
 
 def plan_pairs(card: Card, count: int, words: int = 1) -> PhiloxPlan:
     """The same kernel for normal numbers. A thread makes two at a time, from twice `words`."""
     plan = plan_grid_stride(card, count, words)
-    return plan._replace(length=_rounded_up(count, 2 * plan.threads) * words, run=2 * words)
+    return plan._replace(length=round_up(count, 2 * plan.threads) * words, run=2 * words)
 
 
 def dropout_vector(count: int, itemsize: int, offset: int, is_dense: bool) -> int:
@@ -45,7 +42,7 @@ def plan_dropout(card: Card, count: int, vector: int) -> PhiloxPlan:
 
 def plan_bernoulli(count: int) -> PhiloxPlan:
     """With a tensor of probabilities, each thread has four neighbouring elements."""
-    return PhiloxPlan(count, -(-count // 4), 12, run=4)
+    return PhiloxPlan(count, ceil_div(count, 4), 12, run=4)
 
 
 def memory_order(shape: Sequence[int], *strides: Sequence[int]) -> list[int]:
@@ -60,18 +57,18 @@ def memory_order(shape: Sequence[int], *strides: Sequence[int]) -> list[int]:
 
 def plan_samples(rows: int, samples: int) -> PhiloxPlan:
     """`multinomial` with replacement has a thread for each sample, and whole blocks for a row."""
-    threads = rows * _rounded_up(samples, _SAMPLING_BLOCK)
+    threads = rows * round_up(samples, _SAMPLING_BLOCK)
     return PhiloxPlan(threads, threads, 4, kept=1)
 
 
 def normalising_threads(categories: int) -> int:
     """The threads that add up a row of probabilities, before samples are drawn from it."""
-    return min(_rounded_up(categories, WARP), WARP * WARP)
+    return min(round_up(categories, WARP), WARP * WARP)
 
 
 def attention_increment(backend: str, heads: int, queries: int, keys: int) -> int:
     """What a fused attention kernel with dropout adds to the offset, for all batches' heads."""
-    return heads * WARP if backend == "flash" else _rounded_up(heads * queries * keys, 4)
+    return heads * WARP if backend == "flash" else round_up(heads * queries * keys, 4)
 
 
 def permutation_key_bits(count: int) -> int:

@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-from emugpu.torch._dispatcher import ProcessWideChange, operator_named
+from emugpu.patching import wrap
+from emugpu.torch._dispatcher import Libraries, ProcessWideChange, operator_named
 from emugpu.torch._gpu.autocast_rules import RULES, Rule
-from emugpu.torch._gpu.patching import wrap
+from emugpu.torch._gpu.placement import tensors_of
 from emugpu.torch._this_thread import _this, current_gpu, is_emulated
 from emugpu.torch._thread_dispatch import is_intercepting
 
@@ -33,7 +34,7 @@ _BANNED = (
 _is_key_on = partial(torch._C._dispatch_tls_is_dispatch_key_included, _KEY)
 
 _lock = threading.Lock()
-_libraries: dict[str, torch.library.Library] = {}  # by namespace
+_libraries = Libraries()
 _registered: set[str] = set()
 _weights: dict[tuple[int, Any, bool], tuple[Any, Any]] = {}  # each weight, and its conversion
 
@@ -89,22 +90,16 @@ def _register_new_operators() -> None:
     names = {x for key in keys for x in torch._C._dispatch_get_registrations_for_dispatch_key(key)}
     with _lock:
         if not _libraries:
-            _library("_").fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+            _libraries["_"].fallback(torch.library.fallthrough_kernel, _KEY_NAME)
         for name in (names | RULES.keys()) - _registered:
             if (op := operator_named(name)) is not None:
-                _library(op.namespace).impl(op, partial(_kernel, op), _KEY_NAME, with_keyset=True)
+                _libraries[op.namespace].impl(op, partial(_kernel, op), _KEY_NAME, with_keyset=True)
             _registered.add(name)
-
-
-def _library(namespace: str) -> torch.library.Library:
-    if namespace not in _libraries:
-        _libraries[namespace] = torch.library.Library(namespace, "IMPL")
-    return _libraries[namespace]
 
 
 def _kernel(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     backend = _backend()
-    if backend is None or not any(map(is_emulated, _tensors(args))):
+    if backend is None or not any(map(is_emulated, tensors_of(args))):
         return op.redispatch(keys & _FOR_HOST, *args, **kwargs)
     if _this.is_busy or (_this.operators is not None and not is_intercepting()):
         return op.redispatch(keys & _AFTER_AUTOCAST, *args, **kwargs)  # It is part of a kernel.
@@ -138,7 +133,7 @@ def _call(op: Any, rule: Rule, lower: Any, args: tuple[Any, ...], kwargs: dict[s
         return op(*args, **kwargs)
     dtype = {"f16": torch.float16, "f32": torch.float32}.get(rule, lower)
     if rule == "widest":
-        dtype = _widest(lower, [x.dtype for x in _tensors(args) if _is_eligible(x)])
+        dtype = _widest(lower, [x.dtype for x in tensors_of(args) if _is_eligible(x)])
     convert = partial(_converted, dtype=dtype, is_lowered=dtype == lower)
     return op(*map(convert, args), **{name: convert(x) for name, x in kwargs.items()})
 
@@ -148,11 +143,6 @@ def _widest(lower: Any, dtypes: list[Any]) -> Any:
     if widest not in (lower, torch.float32):
         raise RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
     return widest
-
-
-def _tensors(args: tuple[Any, ...]) -> list[Any]:
-    flat = (x for each in args for x in (each if isinstance(each, list) else (each,)))
-    return [x for x in flat if isinstance(x, torch.Tensor)]
 
 
 def _is_eligible(x: Any) -> bool:

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
+from emugpu.patching import wrap
 from emugpu.torch._dispatcher import ProcessWideChange
-from emugpu.torch._gpu.patching import wrap
 from emugpu.torch._this_thread import _this
 
 _GPUS = ("cuda", "xpu")

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from emugpu.patching import class_like, replace
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.memory import Counter, used_blocks, used_bytes
-from emugpu.torch._gpu.patching import class_like, replace
 from emugpu.torch._gpu.properties import device_properties
 from emugpu.torch._gpu.streams import required_gpu
 from emugpu.torch._this_thread import current_gpu

@@ -15,10 +15,10 @@ from typing import Any
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.torch._dispatcher import operator_named
+from emugpu.torch._dispatcher import Libraries, operator_named
 from emugpu.torch._gpu import keys as our_keys
 from emugpu.torch._gpu.keys import COMPOSITE, COMPOSITE_NAME, LEAF, LEAF_NAME, keys_off
-from emugpu.torch._gpu.memory import is_on_gpu
+from emugpu.torch._gpu.memory import is_on_gpu, is_subclass
 from emugpu.torch._gpu.placement import (
     BUILT_IN,
     Args,
@@ -56,7 +56,7 @@ _UNUSUAL_BITS = ~reduce(
 ).raw_repr()
 
 _lock = threading.Lock()
-_libraries: dict[str, torch.library.Library] = {}  # by namespace
+_libraries = Libraries()
 _registered: set[str] = set()
 
 
@@ -72,15 +72,12 @@ def start() -> None:
 
 
 def _register(name: str, kernel: Any, key: str) -> None:
-    namespace = name.partition("::")[0]
-    if namespace not in _libraries:
-        _libraries[namespace] = torch.library.Library(namespace, "IMPL")
     # `Library.impl` checks more, which takes too long for a thousand operators.
-    _libraries[namespace].m.impl(name, key, kernel, True)
+    _libraries[name.partition("::")[0]].m.impl(name, key, kernel, True)
 
 
 def _register_kernels() -> None:
-    fallbacks = _libraries["_"] = torch.library.Library("_", "IMPL")
+    fallbacks = _libraries["_"]
     fallbacks.fallback(torch.library.fallthrough_kernel, COMPOSITE_NAME)
     fallbacks.fallback(_leaf_kernel, LEAF_NAME, with_keyset=True)
     for schema in torch._C._jit_get_all_schemas():
@@ -205,7 +202,7 @@ def _composite_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_plain = not keys.raw_repr() & _UNUSUAL_BITS
     if is_plain and not (torch.is_grad_enabled() and _needs_grad(args, kwargs)):
         return place_whole(op, kernel, args, kwargs)
-    if not is_plain and any(map(_is_subclass, tensors_of(args, kwargs))):
+    if not is_plain and any(map(is_subclass, tensors_of(args, *kwargs.values()))):
         return kernel(*args, **kwargs)  # Its own code asks where tensors are.
     # The keys stay on, to mark what autograd saves and what autocast keeps.
     return place(op, kernel, args, kwargs)
@@ -214,7 +211,7 @@ def _composite_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _custom_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An operator from outside PyTorch is ordinary code, and gets its kernel for the device."""
     gpu = current_gpu()
-    if gpu is None or not any(map(is_on_gpu, tensors_of(args, kwargs))):
+    if gpu is None or not any(map(is_on_gpu, tensors_of(args, *kwargs.values()))):
         return redispatch(keys & _AFTER[LEAF], op, *args, **kwargs)
     key, name = gpu.backend.upper(), op.name()
     is_python = f"{name.replace('::', '/')}/{key}" in torch.library._impls
@@ -226,8 +223,4 @@ def _custom_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _needs_grad(args: Args, kwargs: Kwargs) -> bool:
-    return any(x.requires_grad for x in tensors_of(args, kwargs))
-
-
-def _is_subclass(tensor: Any) -> bool:
-    return bool(torch._C._dispatch_keys(tensor).has(_Key.Python))
+    return any(x.requires_grad for x in tensors_of(args, *kwargs.values()))

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils import _device as _default
 
+from emugpu.patching import Wrapper, class_like, replace, wrap
 from emugpu.torch._gpu.memory import no_storage
-from emugpu.torch._gpu.patching import Wrapper, class_like, replace, wrap
 from emugpu.torch._gpu.placement import tensors_of
 from emugpu.torch._gpu.tensors import gpu_named, gpu_of, legacy_type, pinned
 from emugpu.torch._gpu.virtual_gpu import INDEX_TYPES
@@ -104,7 +104,11 @@ def _default_device() -> Any:
 
 def _sparse(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device")
-    if any(map(gpu_of, tensors_of(args, kwargs))) if device is None else gpu_named(device):
+    if (
+        any(map(gpu_of, tensors_of(args, *kwargs.values())))
+        if device is None
+        else gpu_named(device)
+    ):
         raise no_storage()
     return original(*args, **kwargs)
 

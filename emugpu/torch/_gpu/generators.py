@@ -13,8 +13,8 @@ from weakref import WeakSet, WeakValueDictionary
 
 import torch
 
+from emugpu.patching import class_like, replace
 from emugpu.torch._gpu.memory import is_on_gpu
-from emugpu.torch._gpu.patching import class_like, replace
 from emugpu.torch._this_thread import _this, current_gpu
 
 _HostGenerator = torch._C.Generator

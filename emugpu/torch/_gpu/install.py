@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from emugpu.patching import wrap
 from emugpu.torch._gpu import (
     device_module,
     dispatch,
@@ -25,7 +26,6 @@ from emugpu.torch._gpu import (
     triton_launches,
 )
 from emugpu.torch._gpu.memory import used_blocks
-from emugpu.torch._gpu.patching import wrap
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import _this, open_gpus

@@ -76,10 +76,15 @@ def is_in_cpu_memory(tensor: Any) -> bool:
         return bool(_is_in_cpu_memory(tensor))
 
 
+def is_subclass(tensor: Any) -> bool:
+    """Whether its operators go to `__torch_dispatch__`."""
+    return bool(torch._C._dispatch_keys(tensor).has(_PYTHON))
+
+
 def mark(tensor: Any, capacity: int) -> None:
     """Put a tensor and all its views on the GPU, which holds `capacity` bytes."""
     storage = storage_of(tensor)
-    if type(tensor) is not torch.Tensor and torch._C._dispatch_keys(tensor).has(_PYTHON):
+    if type(tensor) is not torch.Tensor and is_subclass(tensor):
         mark_storage(storage, capacity, 0)  # The tensors that it wraps have the memory.
     elif storage is None or tensor.is_quantized or tensor.is_nested:
         raise no_storage()

@@ -48,7 +48,7 @@ _FAILED_ALLOCATION = re.compile(r"can't allocate memory: you tried to allocate (
 def place_product(
     op: Any, kernel: Callable[..., Any], keys: Any, args: Args, kwargs: Kwargs
 ) -> Any:
-    if op.namespace not in BUILT_IN and any(map(is_on_gpu, tensors_of(args, kwargs))):
+    if op.namespace not in BUILT_IN and any(map(is_on_gpu, tensors_of(args, *kwargs.values()))):
         return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
     return place_whole(op, partial(kernel, keys.remove(LEAF)), args, kwargs)
 
@@ -111,9 +111,14 @@ def _is_on_host(tensor: Any) -> bool:
     return not is_on_gpu(tensor) and is_in_cpu_memory(tensor)
 
 
-def tensors_of(args: Args, kwargs: Kwargs) -> list[Any]:
-    found: list[Any] = []
-    _by_place((*args, *kwargs.values()), found, found)
+def tensors_of(*values: Any) -> list[Any]:
+    """Like `tensors_in`, but only for lists and tuples, and quick enough for every operator."""
+    found = []
+    for value in values:
+        if isinstance(value, _Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_of(*value)
     return found
 
 
@@ -153,7 +158,7 @@ def call_on_gpu(
         mark(result, gpu.capacity)
     else:
         of_host = [storage_of(x) for x in on_host]
-        for tensor in _tensors(result[:1] if op._opname in _LENGTHS_STAY_ON_HOST else (result,)):
+        for tensor in tensors_of(result[0] if op._opname in _LENGTHS_STAY_ON_HOST else result):
             if storage_of(tensor) not in of_host:
                 mark(tensor, gpu.capacity)
     return result
@@ -175,7 +180,7 @@ def _outermost_call(
             _this.runner = _this.operators = None
             set_intercepting(False)
     if gpu.is_timed and gpu.seconds == before and "empty" not in op._opname:
-        gpu.add_kernel(sum(map(_moved_bytes, _tensors((*args, result)))))
+        gpu.add_kernel(sum(map(_moved_bytes, tensors_of(args, result))))
     return result
 
 
@@ -206,16 +211,6 @@ def _allocation_error(gpu: VirtualGpu, size: int) -> Any:
     return MemoryError(f"the virtual GPU has room for {size} more bytes, but this machine has not")
 
 
-def _tensors(values: Iterable[Any]) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, _Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += _tensors(value)
-    return found
-
-
 def _is_called_by_autograd() -> bool:
     """Whether a derivative in C++ made the call, and not a hook or a function in Python."""
     others = (x for x in _callers() if not x.f_globals.get("__name__", "").startswith("emugpu."))
@@ -237,7 +232,7 @@ def _require_one_device(gpu: VirtualGpu, op: Any, args: Args, kwargs: Kwargs) ->
         is_index = str(argument.type) == "List[Optional[Tensor]]"
         if is_index or argument.name in _HOST_ARGUMENTS:
             continue
-        for tensor in _tensors((args[at] if at < len(args) else kwargs.get(argument.name),)):
+        for tensor in tensors_of(args[at] if at < len(args) else kwargs.get(argument.name)):
             if (tensor.ndim or is_written) and _is_on_host(tensor):
                 if _is_under_a_transform():
                     return

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from emugpu.devices.device import Device
+from emugpu.planning.aten.card import card_of
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 
 
@@ -27,9 +28,7 @@ def _of_nvidia(device: Device) -> dict[str, Any]:
         "major": major,
         "minor": minor,
         "multi_processor_count": device.subslices,
-        "max_threads_per_multi_processor": (
-            schedulers * architecture.threads_per_eu * architecture.subgroup_size
-        ),
+        "max_threads_per_multi_processor": card_of(device).threads_per_multiprocessor,
         "max_threads_per_block": architecture.max_group_size,
         "regs_per_multiprocessor": schedulers * architecture.register_file_bytes // 4,
         "warp_size": architecture.subgroup_size,

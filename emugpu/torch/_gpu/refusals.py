@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from emugpu.errors import Unsupported
-from emugpu.torch._gpu.patching import class_like, replace, when_imported, wrap
+from emugpu.patching import class_like, replace, when_imported, wrap
 from emugpu.torch._gpu.tensors import gpu_of
 
 _GPU_COLLECTIVES = ("nccl", "xccl")

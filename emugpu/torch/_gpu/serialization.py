@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from emugpu.patching import replace, wrap
 from emugpu.torch._gpu.memory import count_resized, is_storage_on_gpu, mark_storage
-from emugpu.torch._gpu.patching import replace, wrap
 from emugpu.torch._gpu.tensors import gpu_named, gpu_of
 from emugpu.torch._this_thread import current_gpu
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 
-from emugpu.torch._gpu.patching import class_like, replace
+from emugpu.patching import class_like, replace
 from emugpu.torch._gpu.tensors import gpu_named, is_host
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._this_thread import current_gpu

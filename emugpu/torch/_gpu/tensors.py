@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from emugpu.patching import replace_getter, wrap
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.memory import is_on_gpu, mark, storage_of, used_blocks
-from emugpu.torch._gpu.patching import replace_getter, wrap
 from emugpu.torch._gpu.virtual_gpu import INDEX_TYPES, VirtualGpu
 from emugpu.torch._this_thread import _this, current_gpu, not_emulated
 

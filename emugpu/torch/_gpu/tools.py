@@ -10,8 +10,8 @@ import torch
 from torch._subclasses import fake_utils
 from torch._subclasses.fake_tensor import FakeTensorConverter
 
+from emugpu.patching import when_imported, wrap
 from emugpu.torch._gpu.keys import COMPOSITE, LEAF
-from emugpu.torch._gpu.patching import when_imported, wrap
 from emugpu.torch._gpu.placement import as_the_programs_code
 from emugpu.torch._this_thread import not_emulated
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import emugpu.triton
+from emugpu.patching import when_imported, wrap
 from emugpu.torch._calls import tensors_in
-from emugpu.torch._gpu.patching import when_imported, wrap
 from emugpu.torch._gpu.tensors import gpu_of
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 

@@ -1,4 +1,4 @@
-"""Replaces attributes of PyTorch, in ways that can be undone and that its own tables accept."""
+"""Private: replaces another library's attributes, reversibly and so that its tables still work."""
 
 from __future__ import annotations
 
