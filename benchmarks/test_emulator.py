@@ -1,6 +1,7 @@
 """The whole `emugpu.matmul` call beside `numpy.matmul` in f32, on random data."""
 
 import itertools
+import os
 
 import pytest
 from workloads import BERT, LAYERS, THREADS, beside_numpy, random, square
@@ -35,6 +36,14 @@ def test_one_row(beside, layer, threads):
 @pytest.mark.parametrize(("k", "n"), [(2048, 8192), (4096, 4096), (4096, 11008), (11008, 4096)])
 def test_decoding(beside, k, n, threads):
     beside_numpy(beside, "Llama's f32 linear layers, M = 1", threads, ((1, k), (k, n), "NT"))
+
+
+@pytest.mark.parametrize("threads", sorted({1, 2, os.cpu_count() or 1}))
+@pytest.mark.parametrize(("type_", "dtype"), [("bf16", "bf16"), ("f16", "f16"), ("bf16", "f32")])
+def test_split_k(beside, type_, dtype, threads):
+    """Few outputs and a long k, so that threads must share out the partitions."""
+    shapes, options = ((16, 14336), (14336, 256), "NT"), {"device": "h100", "dtype": dtype}
+    beside_numpy(beside, "16x14336x256 on h100", threads, shapes, (type_, type_), **options)
 
 
 def test_portable(beside, monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import oracle
 import pytest
+import threadpoolctl
 from oracle.reduction import staged, summed
 from seeds import seeds
 
@@ -31,7 +32,7 @@ SMALL_INTEGERS = (DType.S4, DType.U4, DType.S8, DType.U8)
 class Case:
     """A problem of two batch entries, its arrays and its arithmetic."""
 
-    def __init__(self, seed, most=(40, 150, 300)):
+    def __init__(self, seed, most=(40, 150, 300), splits=False):
         self.rng = np.random.default_rng(seed)
         m, n, k = (self.pick(1, 2, self.rng.integers(1, size), size - 4, size) for size in most)
         k = self.pick(k, -(-k // 32) * 32)
@@ -46,6 +47,8 @@ class Case:
         self.weights, weights = self.factor("weights", (2, k, n), -2)
 
         levels, regions = self.levels(), ()
+        while splits and not levels:
+            levels = self.levels()
         if self.rng.random() < 0.2 and m > 1 and n > 1:
             own = (Level(cuts=(k // 3, k // 2), among="groups"), *levels)
             regions = (Region(range(1, 2), range(1, m), range(n // 2, n), own),)
@@ -190,6 +193,15 @@ def test_with_a_k_of_many_pieces(seed, cpu_paths):
     case = Case(1000 + seed, most=(8, 37, 2500))
     expected = case.expected()
     for label in cpu_paths(threads=(2,)):
+        oracle.assert_same_bits(case.run(), expected, f"{case.arithmetic}, {label}")
+
+
+@pytest.mark.parametrize("seed", seeds(15, 60))
+def test_when_threads_outnumber_the_tiles_and_share_out_k(seed, cpu_paths):
+    case = Case(3000 + seed, most=(14, 70, 6000), splits=True)
+    with threadpoolctl.threadpool_limits(1, user_api="emugpu"):
+        expected = case.run()
+    for label in cpu_paths(threads=(3, 16)):
         oracle.assert_same_bits(case.run(), expected, f"{case.arithmetic}, {label}")
 
 

@@ -46,6 +46,7 @@ LONG_RUNS = {
     "square": "endless(4000, 10**6), endless(10**6, 4000)",
     "one f16 chain": "endless(2**30, dtype='f2'), endless(2**30, dtype='f2'), impl='ref_gemm'",
     "one integer chain": "endless(64, 2**30, dtype='i1'), endless(2**30, 64, dtype='i1')",
+    "split k": "endless(16, 2**28, dtype='f2'), endless(2**28, 16, dtype='f2'), device='h100'",
     "many batches": "endless(10**7, 1, 9999), endless(10**7, 9999, 1)",
     "checked": "endless(500, 10**5), endless(10**5, 500), check=True",
 }

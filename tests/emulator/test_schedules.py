@@ -3,8 +3,10 @@
 import numpy as np
 import oracle
 import pytest
+import threadpoolctl
 
 import emugpu
+from emugpu.problem.dtypes import DType
 
 
 def placed(rng, shape, dtype, transposed):
@@ -103,3 +105,17 @@ def test_one_row_takes_its_blocks_of_k_in_one_pass(rng, cpu_paths, block_k, k, n
         expected = oracle.matmul(*pair, **options, out=old.copy())
         for _ in cpu_paths():
             oracle.assert_same_bits(emugpu.matmul(*pair, **options, out=old.copy()), expected)
+
+
+@pytest.mark.parametrize(("type_", "dtype"), [("bf16", "bf16"), ("f16", "f16"), ("bf16", "f32")])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_split_k_has_the_same_bits_on_any_number_of_threads(rng, type_, dtype, transposed):
+    src = placed(rng, (16, 14336), DType(type_).numpy, False)
+    weights = placed(rng, (14336, 256), src.dtype, transposed)
+    options = {"device": "h100", "dtype": dtype}
+    assert "split-K" in str(emugpu.plan(src, weights, **options))
+    results = []
+    for threads in (1, 2, 7, 16, 64):
+        with threadpoolctl.threadpool_limits(threads, user_api="emugpu"):
+            results.append(emugpu.matmul(src, weights, **options))
+        oracle.assert_same_bits(results[-1], results[0], f"{threads} threads")

@@ -10,6 +10,7 @@
 - `packing`, `dequantize` and `im2col` copy a and b into panels.
 - `reduction` runs the reduction program, and `combine` adds up its partial sums.
 - `epilogue` finishes and stores the results. `operands` reads scales, zero points and biases.
+- `partitions` shares out the parts of a split k among threads, where the outputs are few.
 - `gemv_k_blocks` runs several launches of a GEMV in one pass over the weights.
 - `chains` replaces `macro_tile` where a few rows each have many partial sums, as
   `chain_schedule` decides.

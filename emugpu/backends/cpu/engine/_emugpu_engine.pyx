@@ -3,6 +3,8 @@
 threadpoolctl finds the thread pool by this module's file name.
 """
 
+from libc.stdlib cimport free
+
 from .binding cimport StoredArithmetic, StoredLaunches
 from .chain_schedule cimport schedule_chains
 from .chains cimport run_chains
@@ -24,8 +26,9 @@ from .native cimport (
     emu_word,
 )
 from .operands cimport seek_batch
+from .partitions cimport run_partition, share_partitions
 from .records cimport DST, Job, OutputTile, ceil_div
-from .schedule cimport BY_PROGRAM, Schedule, choose_schedule
+from .schedule cimport BY_PROGRAM, Schedule, choose_schedule, macro_tile_count
 
 from emugpu.backends.cpu.engine.isa import getenv
 from emugpu.errors import InvalidProblem
@@ -33,6 +36,7 @@ from emugpu.errors import InvalidProblem
 
 # Macro-tiles are assigned to the workers round-robin, so that a repeated call finds its operands in
 # the same cores' caches. A worker that has emptied its own queue steals from the others.
+# Where threads share out the partitions of k, each partition of a macro-tile counts as a tile.
 ctypedef struct TileQueue:
     Py_ssize_t taken
     char rest_of_cache_line[56]
@@ -102,7 +106,9 @@ cdef Py_ssize_t next_tile(Shared *shared, int index, int *drained, Py_ssize_t ti
     return tiles
 
 
-cdef inline bint run_tile(Worker *worker, OutputTile tile) noexcept nogil:
+cdef inline bint run_tile(Worker *worker, OutputTile tile, Py_ssize_t number) noexcept nogil:
+    if worker.task.schedule.partitions:
+        return run_partition(worker, tile, number)
     if worker.task.schedule.method != BY_PROGRAM:
         return run_chains(worker, tile)
     return (run_k_blocks if worker.task.launch_count > 1 else run_macro_tile)(worker, tile)
@@ -124,21 +130,23 @@ cdef void run_worker(void *context, int index, int is_caller) noexcept nogil:
     cdef emu_float_mode mode
     cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.macro_rows)
     cdef Py_ssize_t across = ceil_div(schedule.lanes.size, schedule.macro_lanes)
-    cdef Py_ssize_t tiles = shared.task.launch.batch * down * across, number = index, row, lane
+    cdef Py_ssize_t parts = max(schedule.partitions, 1), number = index, place, row, lane
+    cdef Py_ssize_t tiles = macro_tile_count(schedule, shared.task.launch) * parts
     cdef int drained = 0
     cdef OutputTile tile
     emu_set_float_mode(&mode)
     while number < tiles:
-        seek_batch(&worker.entry, shared.task.launch.first_batch + number // (down * across))
-        row = number // across % down * schedule.macro_rows
-        lane = number % across * schedule.macro_lanes
+        place = number // parts
+        seek_batch(&worker.entry, shared.task.launch.first_batch + place // (down * across))
+        row = place // across % down * schedule.macro_rows
+        lane = place % across * schedule.macro_lanes
         tile = OutputTile(
             row=schedule.rows.start + row,
             rows=min(schedule.macro_rows, schedule.rows.size - row),
             lane=schedule.lanes.start + lane,
             lanes=min(schedule.macro_lanes, schedule.lanes.size - lane),
         )
-        if not run_tile(&worker, tile):
+        if not run_tile(&worker, tile, number):
             break
         number = next_tile(shared, index, &drained, tiles)
     emu_restore_float_mode(&mode)
@@ -158,13 +166,18 @@ cdef int run_on_pool(Shared *shared, StoredLaunches stored) except -1:
     with nogil:
         while index < stored.count:
             task.launch = &stored.launches[index]
+            task.saved.sums = NULL
             if not schedule_chains(task, threads):
                 task.schedule = choose_schedule(task.job, task.launch, program_of(task, 0), threads)
+                if not share_partitions(task):
+                    shared.out_of_memory = True
+                    break
             task.launch_count = launches_in_one_pass(task, stored.count - index)
             index += task.launch_count
             for worker in range(task.schedule.threads):
                 shared.queues[worker].taken = 1  # tile number `worker` needs no claiming
             emu_run_parallel(run_worker, while_waiting, shared, task.schedule.threads)
+            free(task.saved.sums)
             check_signals(&task.interrupts)  # a short launch never checks by itself
             if task.interrupts.interrupted or shared.out_of_memory:
                 break

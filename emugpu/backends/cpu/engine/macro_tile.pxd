@@ -4,6 +4,17 @@ from .records cimport Entry, Job, Launch, OutputTile, Program
 from .schedule cimport Schedule
 
 
+ctypedef struct SavedPartitions:
+    # What threads share in `partitions`.
+    emu_word *sums  # For each macro-tile: its totals, and then each partition's sums.
+    Py_ssize_t *finished  # how many partitions, for each macro-tile
+    Py_ssize_t *edges  # The ops of partition p lie between the ops edges[p] and edges[p + 1].
+
+ctypedef struct PartialSums:
+    # Where a macro-tile's sums go in place of the epilogue, unless `data` is NULL.
+    emu_word *data
+    Py_ssize_t pitch, lane  # `lane` is the macro-tile's first.
+
 ctypedef struct Task:
     # The work that all threads share: one launch, or several that `gemv_k_blocks` runs together.
     const Job *job
@@ -11,6 +22,7 @@ ctypedef struct Task:
     Py_ssize_t launch_count
     const Program *programs  # by number
     Schedule schedule
+    SavedPartitions saved
     Interrupts interrupts
 
 ctypedef struct Worker:
@@ -19,6 +31,7 @@ ctypedef struct Worker:
     bint is_caller, last_block
     Py_ssize_t work_since_clock  # per worker, since writing to the shared task would be slow
     Entry entry
+    PartialSums partial
     # The areas of its scratch memory.
     emu_word *a
     emu_word *b

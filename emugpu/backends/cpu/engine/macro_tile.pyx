@@ -60,6 +60,7 @@ cdef void init_worker(Worker *worker, Task *task, bint is_caller, emu_word *scra
     worker.task, worker.is_caller, worker.work_since_clock = task, is_caller, 0
     init_entry(&worker.entry, task.job, task.schedule.swapped, scratch)
     enter_launch(worker, 0)
+    worker.partial = PartialSums(NULL, 0, 0)
     worker.a = scratch + BUFFERS * BUFFER_WORDS
     worker.b = worker.a + words[0]
     worker.a_exponents = worker.b + words[1]
@@ -150,8 +151,9 @@ cdef bint run_block(
     cdef bint has_combines = worker.entry.program.summary.slots > 1
     cdef bint is_sliced = has_combines and task.schedule.packs_b and block.rows > 2
     cdef Py_ssize_t width = SLICE_LANES if is_sliced else lanes
+    cdef const PartialSums *partial = &worker.partial
     cdef StripSums sums = StripSums(
-        NULL, lanes, task.schedule.slot_words, NULL, NULL, block.rows, lanes
+        NULL, lanes, task.schedule.slot_words, NULL, NULL, block.rows, lanes, NULL, partial.pitch
     )
     cdef StripInputs inputs = StripInputs(NULL, NULL, NULL, NULL)
     cdef OutputTile part
@@ -169,6 +171,8 @@ cdef bint run_block(
                 inputs.b_exponents = worker.b_exponents + micro_panel * strip.exponents_panel
             sums.slots = slots + (r * lanes + lane if task.schedule.saves_sums else 0)
             sums.row_scales, sums.lane_scales = worker.row_scales + r, worker.lane_scales + lane
+            if partial.data != NULL:
+                sums.partial = partial.data + r * partial.pitch + part.lane - partial.lane
             reduce_strip(
                 &worker.entry, multiply, strip, &inputs, panel, &sums, &part, worker.last_block
             )
@@ -196,10 +200,10 @@ cdef Py_ssize_t lanes_of_block(
 
 
 cdef bint run_macro_tile(Worker *worker, OutputTile tile) noexcept nogil:
-    """Compute a macro-tile over all of the launch's k. Returns False if interrupted."""
+    """Compute a macro-tile over all of the program's k. Returns False if interrupted."""
     cdef const Schedule *schedule = &worker.task.schedule
     cdef const Program *program = worker.entry.program
-    cdef KPanel panel = KPanel(0, 0, 0, 0)
+    cdef KPanel panel = KPanel(0, 0, program.ops.begin, program.ops.begin)
     cdef OutputTile block = tile
     cdef Strip strip
     cdef emu_word *slots

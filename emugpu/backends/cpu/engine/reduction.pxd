@@ -20,6 +20,9 @@ ctypedef struct StripSums:
     const emu_word *row_scales
     const emu_word *lane_scales
     Py_ssize_t row_scales_stride, lane_scales_stride
+    # If this is not NULL, the program is one partition, and its sums go here and not to dst.
+    emu_word *partial
+    Py_ssize_t partial_pitch
 
 
 cdef KPanel next_k_panel(const Program *program, KPanel previous, Py_ssize_t length) noexcept nogil

@@ -115,12 +115,17 @@ cdef void reduce_strip(
             if program.summary.op_count == 1 and op.end <= panel.end and tile.lanes == strip.lanes:
                 # A GEMV never accumulates in dst: it rewrites its sums many times, and other
                 # threads share dst's cache lines.
-                stored = tile.rows > 1 and can_store_directly(entry, last_block)
+                stored = tile.rows > 1 and sums.partial == NULL
+                stored = stored and can_store_directly(entry, last_block)
             if stored:
                 strip.out = <emu_word *>subview(entry.views[DST], tile.row, tile.lane).data
                 strip.out_pitch = entry.views[DST].row // 4
             accumulate(entry, multiply, strip, inputs, panel, op, tile)
     if panel.end_op == program.summary.op_count and panel.end == program.summary.positions:
         top.cols = tile.lanes
-        if not stored:
+        if sums.partial != NULL:
+            for index in range(top.rows):
+                slot = top.data + index * top.pitch
+                memcpy(sums.partial + index * sums.partial_pitch, slot, 4 * top.cols)
+        elif not stored:
             run_epilogue(entry, &top, tile.row, tile.lane, last_block)

@@ -1,4 +1,4 @@
-from .records cimport Extent, Job, Launch, Program
+from .records cimport Extent, Job, Launch, Program, Summary, ceil_div, round_up
 
 
 cdef enum:
@@ -24,6 +24,8 @@ ctypedef struct Schedule:
     # The sizes of a thread's scratch areas.
     Py_ssize_t a_words, b_words, slot_words
     int threads
+    Py_ssize_t partitions  # of k, if threads share them out; else 0
+    double cycles  # the estimate for the busiest thread
 
 
 cdef Py_ssize_t thread_words(const Job *job, int threads) noexcept nogil
@@ -31,3 +33,19 @@ cdef int threads_for(double cycles, int threads) noexcept nogil
 cdef Schedule choose_schedule(
     const Job *job, const Launch *launch, const Program *program, int threads
 ) noexcept nogil
+cdef bint divide_k(
+    const Job *job, const Launch *launch, const Summary *summary, Schedule *schedule,
+    Py_ssize_t partitions, Py_ssize_t longest,
+) noexcept nogil
+
+
+cdef inline Py_ssize_t macro_tile_count(
+    const Schedule *schedule, const Launch *launch
+) noexcept nogil:
+    cdef Py_ssize_t down = ceil_div(schedule.rows.size, schedule.macro_rows)
+    return launch.batch * down * ceil_div(schedule.lanes.size, schedule.macro_lanes)
+
+
+cdef inline Py_ssize_t saved_words(const Schedule *schedule) noexcept nogil:
+    """The size of a macro-tile's sums of one partition, with rows of whole vectors."""
+    return schedule.macro_rows * round_up(schedule.macro_lanes, 16)

@@ -25,11 +25,8 @@ from .records cimport (
     DST,
     MAX_BLOCK_LANES,
     Conversion,
-    Summary,
-    ceil_div,
     is_column_major,
     is_im2col,
-    round_up,
     side_of,
     transposed_if,
     words_of,
@@ -46,6 +43,8 @@ cdef enum:
     MOST_THREAD_WORDS = 5 << 19
     PANEL_WORDS = 1024
     SMALL_B_WORDS = 8192
+    SAVED_SHARE = 8  # Shared partitions' sums may take an eighth of each thread's scratch memory.
+    TILES_PER_THREAD = 4  # enough to balance the load
     FEW_ROWS = 64
     CACHE_WAY_BYTES = 4096  # of the first-level cache
     CACHE_WAYS = 8
@@ -54,6 +53,7 @@ cdef enum:
 cdef double CYCLES_PER_THREAD = 15000
 cdef double CYCLES_PER_RUN = 40
 cdef double CYCLES_PER_TILE = 400
+cdef double CYCLES_PER_SAVED_SUM = 0.5
 cdef double RUNS_PER_TRANSPOSED_ROW = 400  # measured: its many streams start slowly
 
 
@@ -178,12 +178,14 @@ cdef Schedule choose_blocking(
     return schedule
 
 
-cdef Py_ssize_t granularity(const Extent *extent, Py_ssize_t tile) noexcept nogil:
-    """The granularity of macro-tiles along one axis: a multiple of an EU thread's tile, and of the
-    register `tile` too unless that would be too coarse."""
+cdef Py_ssize_t granularity(const Extent *extent, Py_ssize_t tile, int threads) noexcept nogil:
+    """The granularity of macro-tiles along one axis: a multiple of both an EU thread's tile and the
+    register `tile`, or of only the smaller if that would be too coarse."""
     cdef Py_ssize_t unit = extent.unroll
     while unit % tile:
         unit += extent.unroll
+    if threads > 1 and extent.unroll > tile and TILES_PER_THREAD * threads * unit > extent.size:
+        return tile
     return unit if 2 * unit <= extent.size or unit == tile else extent.unroll
 
 
@@ -192,29 +194,32 @@ cdef inline Py_ssize_t part_size(Py_ssize_t size, Py_ssize_t parts, Py_ssize_t u
 
 
 cdef void choose_macro_tiles(
-    const Job *job, const Launch *launch, const Summary *summary, Schedule *schedule
+    const Job *job, const Launch *launch, const Summary *summary, Schedule *schedule, Py_ssize_t k
 ) noexcept nogil:
-    """Search for the macro-tile size that finishes soonest and fits the scratch memory. Smaller
-    tiles balance the load better, but pack the same inputs more often."""
+    """Search for the macro-tile size that finishes soonest and fits the scratch memory, and keep it
+    if it beats `schedule.cycles`. Smaller tiles balance the load better, but pack the same inputs
+    more often. `k` is the length of the longest partition, if threads share those out."""
     cdef Py_ssize_t all_rows = schedule.rows.size, all_lanes = schedule.lanes.size
-    cdef Py_ssize_t row_unit = granularity(&schedule.rows, EMU_STRIP_ROWS)
-    cdef Py_ssize_t lane_unit = granularity(&schedule.lanes, job.kernels.tile_lanes)
+    cdef Py_ssize_t row_unit = granularity(&schedule.rows, EMU_STRIP_ROWS, schedule.threads)
+    cdef Py_ssize_t lane_unit = granularity(&schedule.lanes, job.kernels.tile_lanes, schedule.threads)
     cdef Py_ssize_t room = thread_words(job, schedule.threads)
     cdef Py_ssize_t row_parts, lane_parts = 1, rows, lanes, tiles, a_words, slot_words
-    cdef double cost, least = INFINITY, straggling = 0.1 if schedule.threads > 1 else 0
+    cdef Py_ssize_t repeats = launch.batch * max(schedule.partitions, 1)
+    cdef double cost, straggling = 0.1 if schedule.threads > 1 else 0
     if schedule.keeps_lanes_few:
         lane_parts = ceil_div(all_lanes, 2 * schedule.block_lanes)
+    room -= room // SAVED_SHARE * (schedule.partitions > 0)
     room -= schedule.b_words + BUFFERS * BUFFER_WORDS
     while True:
         lanes = part_size(all_lanes, lane_parts, lane_unit)
         # Stop if tiles this narrow would lose even with perfect load balance.
-        cost = macro_tile_cost(job, schedule, all_rows, lanes, summary.positions)
-        if cost * launch.batch * all_lanes >= least * lanes * schedule.threads:
+        cost = macro_tile_cost(job, schedule, all_rows, lanes, k)
+        if cost * repeats * all_lanes >= schedule.cycles * lanes * schedule.threads:
             return
         row_parts = 1
         while True:
             rows = part_size(all_rows, row_parts, row_unit)
-            tiles = ceil_div(all_rows, rows) * ceil_div(all_lanes, lanes) * launch.batch
+            tiles = ceil_div(all_rows, rows) * ceil_div(all_lanes, lanes) * repeats
             a_words = round_up(rows * schedule.a_pitch * schedule.packs_a, 64)
             slot_words = EMU_STRIP_ROWS * schedule.block_lanes * (summary.slots > 1)
             if schedule.saves_sums:  # A first and a last block may each be part of a vector.
@@ -222,10 +227,11 @@ cdef void choose_macro_tiles(
             if a_words + summary.slots * slot_words <= room or (
                 rows <= row_unit and lanes <= lane_unit
             ):
-                cost = macro_tile_cost(job, schedule, rows, lanes, summary.positions)
+                cost = macro_tile_cost(job, schedule, rows, lanes, k)
                 cost *= ceil_div(tiles, schedule.threads) + straggling
-                if cost < least:
-                    least = cost
+                cost += CYCLES_PER_SAVED_SUM * schedule.partitions * rows * lanes
+                if cost < schedule.cycles:
+                    schedule.cycles = cost
                     schedule.macro_rows, schedule.macro_lanes = rows, lanes
                     schedule.a_words, schedule.slot_words = a_words, slot_words
                 if schedule.threads == 1 and tiles == launch.batch:
@@ -252,5 +258,27 @@ cdef Schedule choose_schedule(
     if other_cost < cost:
         schedule, cost = other, other_cost
     schedule.threads = threads_for(cost * launch.batch, threads)
-    choose_macro_tiles(job, launch, &program.summary, &schedule)
+    schedule.cycles = INFINITY
+    choose_macro_tiles(job, launch, &program.summary, &schedule, k)
     return schedule
+
+
+cdef bint divide_k(
+    const Job *job, const Launch *launch, const Summary *summary, Schedule *schedule,
+    Py_ssize_t partitions, Py_ssize_t longest,
+) noexcept nogil:
+    """Let the threads share out k's partitions too, if that is clearly faster and the partitions'
+    sums fit in memory. Returns whether it has changed the schedule."""
+    cdef double room = thread_words(job, schedule.threads) // SAVED_SHARE * schedule.threads
+    cdef double outputs = <double>launch.batch * schedule.rows.size * schedule.lanes.size
+    if outputs * (partitions + 1) > room:
+        return False
+    cdef Schedule other = schedule[0]
+    other.partitions, other.cycles, other.macro_rows = partitions, 0.9 * schedule.cycles, 0
+    choose_macro_tiles(job, launch, summary, &other, longest)
+    if other.macro_rows == 0:
+        return False
+    if macro_tile_count(&other, launch) * saved_words(&other) * (partitions + 1) > room:
+        return False
+    schedule[0] = other
+    return True
