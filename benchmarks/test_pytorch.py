@@ -3,8 +3,8 @@
 import copy
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from child_process import run_command
@@ -46,27 +46,41 @@ def smollm2():
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("work", ["prompt", "decoding"])
 @torch.no_grad()
-def test_all_operators_beside_products(beside, smollm2, work, threads):
-    """A prompt of 300 tokens, or the eight tokens after it."""
-    tokens = torch.randint(SMOLLM2_135M["vocab_size"], (1, 308))
-    cache = transformers.DynamicCache(config=smollm2.config)
-    with emugpu.torch.emulate("h100", compare=False):
-        smollm2(tokens[:, :300], cache=cache)
+def language_work(model, work, block):
+    """A function that takes a prompt of 300 tokens, or decodes the 16 tokens after it."""
+    tokens = torch.randint(SMOLLM2_135M["vocab_size"], (1, 316))
+    cache = transformers.DynamicCache(config=model.config)
+    if work == "decoding":
+        with block():
+            model(tokens[:, :300], cache=cache)
+        assert cache.get_seq_length() == 300
 
-    def run(operators):
-        with emugpu.torch.emulate("h100", operators=operators, compare=False):
+    @torch.no_grad()
+    def run():
+        with block():
             if work == "prompt":
-                smollm2(tokens[:, :300])
+                model(tokens[:, :300])
                 return
             for token in tokens[:, 300:].split(1, dim=1):
-                smollm2(token, cache=cache)
-            cache.crop(-8)
+                model(token, cache=cache)
+            cache.crop(-16)
 
+    return run
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("work", ["prompt", "decoding"])
+@pytest.mark.parametrize("peer", ["f32", "products"])
+def test_smollm2_in_bf16(beside, smollm2, peer, work, threads):
+    """All operators on an H100, beside plain PyTorch in f32 or beside only the products."""
+    h100 = partial(emugpu.torch.emulate, "h100", compare=False)
+    if peer == "f32":
+        theirs = language_work(copy.deepcopy(smollm2).float(), work, nullcontext)
+    else:
+        theirs = language_work(smollm2, work, partial(h100, operators="products"))
     torch.set_num_threads(threads)
-    beside(lambda: run("all"), lambda: run("products"), f"all operators, {work}", threads)
+    beside(language_work(smollm2, work, h100), theirs, f"SmolLM2, {work}, beside {peer}", threads)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -92,10 +106,8 @@ def test_decoding_under_exec_beside_emulate(beside, smollm2, in_block, has_repor
     with only_the_gpu("h100"):
         on_gpu = copy.deepcopy(smollm2).cuda()
     torch.set_num_threads(threads)
-    # At pytest's depth, CPython maps and unmaps a block of its stack in every operator.
-    with ThreadPoolExecutor(1) as shallow:
-        sides = [lambda x=x: shallow.submit(x).result() for x in (under_exec, in_emulate)]
-        beside(*sides, f"decoding under exec, report={has_report}, beside {in_block}", threads)
+    group = f"decoding under exec, report={has_report}, beside {in_block}"
+    beside(under_exec, in_emulate, group, threads)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -10,7 +10,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -69,6 +70,12 @@ def operator_named(qualified: str) -> Any:
     namespace, _, name = qualified.partition("::")
     name, _, overload = name.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), name, None), overload or "default", None)
+
+
+def key_bits(*names: str) -> int:
+    """The `raw_repr` of a set of dispatch keys, which is quicker to test than the set."""
+    sets = (torch._C.DispatchKeySet(torch._C._parse_dispatch_key(name)) for name in names)
+    return int(reduce(or_, sets).raw_repr())
 
 
 def name_of(op: Any) -> str:

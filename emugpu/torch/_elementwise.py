@@ -14,6 +14,7 @@ from emugpu.planning.aten.card import Card
 from emugpu.planning.aten.elementwise import POSITION, Formula, plan_elementwise, step
 from emugpu.problem.strided import Strided
 from emugpu.torch._calls import FLOATS, INPUT_TYPES, Adapter, NotEmulated, PlannedCall, strided
+from emugpu.torch._signatures import ByAddress
 
 _FUNCTIONS = "cos erf exp exp2 expm1 log log1p log2 rsqrt sigmoid silu sin sqrt tanh"
 
@@ -42,14 +43,6 @@ def _loaded(formula: Formula, output: Any, *args: Any, **kwargs: Any) -> Callabl
     return load_rows(plan_elementwise(formula, strided(output), operands, kwargs)).run
 
 
-def _by_address(run: Callable[..., object], count: int) -> Callable[..., object]:
-    if count == 1:
-        return lambda out, x: run(out.data_ptr(), x.data_ptr())
-    if count == 2:
-        return lambda out, x, y: run(out.data_ptr(), x.data_ptr(), y.data_ptr())
-    return lambda *tensors: run(*[each.data_ptr() for each in tensors])
-
-
 def formula_adapter(formula: Formula, is_ieee: bool = False) -> Adapter:
     """With `is_ieee`, the operator is one IEEE operation, which a CPU does alike in f64."""
 
@@ -59,11 +52,10 @@ def formula_adapter(formula: Formula, is_ieee: bool = False) -> Adapter:
             return None
         if not is_rounded(output):
             return None
-        count = sum(isinstance(each, torch.Tensor) for each in args)
-        if not count:
+        if not any(isinstance(each, torch.Tensor) for each in args):
             raise NotEmulated("no operand is a tensor")
         run = _loaded(formula, output, *args, **kwargs)
-        return PlannedCall(_by_address(run, count), card.evidence)
+        return PlannedCall(ByAddress(run), card.evidence)
 
     return adapt
 

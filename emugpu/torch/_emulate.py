@@ -16,6 +16,7 @@ from emugpu.errors import InvalidProblem
 from emugpu.problem.attributes import Attributes
 from emugpu.torch import _kernels
 from emugpu.torch._dispatcher import ProcessWideChange
+from emugpu.torch._frame_stack import keep_a_spare_block
 from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.autocast import gpu_autocast
 from emugpu.torch._gpu.autocast_in_blocks import one_autocast
@@ -95,6 +96,7 @@ def only_the_gpu(
 
 @contextmanager
 def _opened(runner: MatmulRunner) -> Iterator[None]:
+    keep_a_spare_block()
     with _product_kernels, shown_gpu(runner), _listed(runner, _kernels.open_runners):
         if runner.card is not None:
             _kernels.register_other_kernels()

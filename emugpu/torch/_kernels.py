@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from emugpu.errors import InvalidProblem
 from emugpu.float_mode import in_default_float_mode
@@ -19,12 +20,13 @@ from emugpu.torch._cuda_operators import FUSED_ON_CUDA, WHOLE_ON_CUDA
 from emugpu.torch._dispatcher import (
     BACKEND_KEYS,
     LAST_KEY,
+    key_bits,
     name_of,
     product_operators,
     register,
     unregister_if_single_threaded,
 )
-from emugpu.torch._gpu.keys import LEAF
+from emugpu.torch._gpu.keys import LEAF_NAME
 from emugpu.torch._gpu.placement import place_product
 from emugpu.torch._layers import innermost_class
 from emugpu.torch._operator_runner import report_emulated
@@ -45,6 +47,8 @@ _ADAPTERS = ADAPTERS | _convolution.ADAPTERS | _grouped.ADAPTERS | _quantized.AD
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LEAF_BITS = key_bits(LEAF_NAME)
+_UNUSUAL_BITS = ~key_bits("CPU", "FPGA", LAST_KEY)  # of any tensor but a dense one on the CPU
 _UNFUSED = Evidence("assumed", ("a GPU runs this operator as one kernel, which rounds less",))
 
 open_runners: list[MatmulRunner] = []  # that of `emugpu exec`, and those of the open blocks
@@ -73,7 +77,7 @@ def register_other_kernels() -> None:
 
 def _is_traced(args: Any) -> bool:
     """Whether a tracer such as `torch.export` is running, which needs only shapes."""
-    is_fake = bool(args) and isinstance(args[0], torch._subclasses.FakeTensor)
+    is_fake = bool(args) and isinstance(args[0], FakeTensor)
     return is_fake or torch.compiler.is_compiling()
 
 
@@ -82,9 +86,11 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
     in_place, base = name.endswith("_"), name.removesuffix("_")
     adapter = _ADAPTERS.get(base) if op._overloadname in _OVERLOADS else None
     adapter = adapter and in_default_float_mode(adapter)
+    may_repeat = name in ("mm", "bmm", "addmm") and op._overloadname == "default"
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if keys.has(LEAF):
+        bits = keys.raw_repr()
+        if bits & _LEAF_BITS:
             return place_product(op, kernel, keys, args, kwargs)
         if not (_this.runner or block_runners) or _this.is_busy or _is_traced(args):
             return op.redispatch(keys & BACKEND_KEYS, *args, **kwargs)
@@ -92,6 +98,10 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
         _this.is_busy = True
         try:
             if runner is not None and adapter is not None:
+                is_plain = may_repeat and not kwargs and not bits & _UNUSUAL_BITS
+                key = runner.key_of(name, args) if is_plain else None
+                if key is not None and (result := runner.repeat(key, args)) is not None:
+                    return result
                 try:
                     scalars = {key: value for key, value in kwargs.items() if key != "out"}
                     target = args[0] if in_place else kwargs.get("out")
@@ -103,6 +113,8 @@ def _product_kernel(op: Any) -> Callable[..., Any]:
                 except (NotEmulated, InvalidProblem) as error:
                     reason = str(error)
                 else:
+                    if key is not None:
+                        runner.remember(key, result)
                     runner.commit()
                     return result
             # A malformed call gets PyTorch's own error.
@@ -139,6 +151,8 @@ def _operator_kernel(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     operators = _this.operators
     if operators is None or _this.is_busy or _is_traced(args):
         return pytorch_kernel(keys, op, *args, **kwargs)
+    if (result := operators.repeat(op, args, kwargs)) is not None:
+        return result
     # What PyTorch's kernels call is part of them, but a user's own operator is ordinary code.
     set_intercepting(op.namespace != "aten")
     try:

@@ -14,6 +14,7 @@ import torch
 
 _NO_LAYER = "(no module)"
 _CALL = torch.nn.Module._call_impl.__code__
+_RECURRENT = torch.nn.RNNBase, torch.nn.RNNCellBase
 
 ModuleCall = tuple[str, int]
 """A module's name, and how many of its calls came before."""
@@ -30,6 +31,14 @@ def running_modules() -> Iterator[Any]:
         frame = frame.f_back
 
 
+def innermost_module() -> Any:
+    """The first of `running_modules`, or None. Every operator asks, and a generator is slow."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code is not _CALL:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals["self"]
+
+
 def innermost_class() -> str:
     return next((type(module).__name__ for module in running_modules()), _NO_LAYER)
 
@@ -38,7 +47,7 @@ def is_fused_on_a_gpu(module: Any) -> bool:
     """Whether PyTorch has a GPU kernel for the whole module, where the CPU runs its operators."""
     if isinstance(module, torch.nn.MultiheadAttention):
         return not module.training and module.batch_first
-    return isinstance(module, torch.nn.RNNBase | torch.nn.RNNCellBase)
+    return isinstance(module, _RECURRENT)
 
 
 class LayerNames:
@@ -51,7 +60,11 @@ class LayerNames:
 
     def current(self, args: Any) -> tuple[str, bool]:
         """The layer of the operator being dispatched, and whether this is the backward pass."""
-        module, node = next(running_modules(), None), torch._C._current_autograd_node()
+        return self.inside(innermost_module(), args)
+
+    def inside(self, module: Any, args: Any) -> tuple[str, bool]:
+        """`current`, given the innermost module."""
+        node = torch._C._current_autograd_node()
         if node is not None and module is None:
             return f"{self._by_autograd_node.get(node._sequence_nr(), _NO_LAYER)} (backward)", True
         name = _NO_LAYER if module is None else self._name(module) or self._name_all()

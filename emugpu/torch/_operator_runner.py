@@ -11,7 +11,6 @@ import torch
 from emugpu.float_mode import in_default_float_mode
 from emugpu.planning.aten.card import Card
 from emugpu.plans.evidence import Evidence
-from emugpu.problem.strided import OFFSET_PERIOD
 from emugpu.torch import _foreach, _fused_adam
 from emugpu.torch._calls import NotEmulated, PlannedCall, on_another_device, tensors_in
 from emugpu.torch._cuda_operators import Form, form_of
@@ -19,10 +18,11 @@ from emugpu.torch._gradient_sums import SUMMED_IN_F32
 from emugpu.torch._indexed_writes import COLLISION, is_indexed_write, write
 from emugpu.torch._products import MatmulRunner
 from emugpu.torch._report import GRADIENTS
+from emugpu.torch._signatures import ByAddress, signature_of
 from emugpu.torch._thread_dispatch import pytorch_kernel, set_intercepting
 
 _MOST_CALLS = 4096
-_is_deterministic = torch._C._get_deterministic_algorithms
+_default_dtype, _is_deterministic = torch.get_default_dtype, torch._C._get_deterministic_algorithms
 _CPU, _empty_strided = torch.device("cpu"), torch.empty_strided  # which a virtual GPU wraps
 _WRAPPER_KEYS = [
     getattr(torch._C.DispatchKey, name)
@@ -49,6 +49,9 @@ class _KnownCall(NamedTuple):
         return tuple(made) if len(made) > 1 else made[0]
 
 
+_UNKNOWN = _KnownCall(None, ())
+
+
 class _Outcome(NamedTuple):
     """`planned` computed the result. Without one, PyTorch did; a `reason` makes that a miss."""
 
@@ -63,6 +66,22 @@ class OperatorRunner:
     def __init__(self, runner: MatmulRunner, card: Card) -> None:
         self._runner, self._card = runner, card
         self._known: dict[tuple[Any, ...], _KnownCall] = {}
+
+    def repeat(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        """A short way to `run` a known call that is one launch. Returns None for any other."""
+        form = form_of(op)
+        if form.adapter is None or form.is_mutable:
+            return None
+        signature, tensors = _signature(form, args, kwargs)
+        planned, layouts = self._known.get(signature, _UNKNOWN)
+        if planned is None or type(planned.run) is not ByAddress or len(layouts) != 1:
+            return None
+        shape, strides, dtype = layouts[0]
+        result = _empty_strided(shape, strides, dtype=dtype, device=_CPU)
+        planned.run(result, *tensors)
+        if self._runner.has_reader:
+            report_emulated(self._runner, form.name, args, planned.evidence, planned.varies)
+        return result
 
     def run(self, keys: Any, op: Any, args: Args, kwargs: Kwargs) -> Any:
         form, kernel = form_of(op), partial(pytorch_kernel, keys, op)
@@ -152,7 +171,7 @@ class OperatorRunner:
         assert form.adapter is not None
         tensors = tensors_in(args, outputs)
         if any(x.is_meta for x in tensors):
-            return _KnownCall(None, ())
+            return _UNKNOWN
         if elsewhere := [x.device for x in tensors if not x.is_cpu]:
             raise on_another_device(elsewhere[0])
         planned = form.adapter(self._card, outputs, *args, **kwargs)
@@ -223,19 +242,11 @@ def _why_unknown(form: Form, args: Args, kwargs: Kwargs, result: Any) -> str | N
 
 
 def _signature(form: Form, args: Args, kwargs: Kwargs) -> tuple[tuple[Any, ...], list[Any]]:
-    """All that a plan depends on, and the tensors. `repr` tells 1 from 1.0, and 0 from -0."""
-    signature: list[Any] = [form.overload, torch.get_default_dtype(), _is_deterministic()]
-    tensors = []
-    for x in args:
-        if isinstance(x, torch.Tensor):
-            offset = x.storage_offset() % OFFSET_PERIOD
-            signature.append((x.dtype, x.shape, x.stride(), offset, x.is_cpu))
-            tensors.append(x)
-        elif not form.is_mutable:  # such a form is planned for each call
-            signature.append(repr(x))
-    if kwargs and not form.is_mutable:
-        signature.append(repr(kwargs))
-    return tuple(signature), tensors
+    """All that a plan depends on, and the tensors."""
+    if form.is_mutable:  # such a form is planned for each call
+        return (), [x for x in args if isinstance(x, torch.Tensor)]
+    settings = form.overload, _default_dtype(), _is_deterministic(), repr(kwargs) if kwargs else ""
+    return signature_of(settings, args)
 
 
 def _is_wrapper(tensor: Any) -> bool:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from emugpu.api.conv import plan_conv, prepare_conv
 from emugpu.api.describe import describe
 from emugpu.api.execution import own_plan, prepare, prepare_product
+from emugpu.api.observers import Runner
 from emugpu.api.operands import as_input
 from emugpu.api.options import Options
-from emugpu.api.request import Request, collect
+from emugpu.api.request import Arrays, Request, collect
 from emugpu.devices.files import as_device
 from emugpu.errors import Unsupported
 from emugpu.planning.aten.card import Card, card_of
@@ -30,9 +31,10 @@ from emugpu.tools.survey.settings import differing_settings
 from emugpu.torch._attention_tag import AttentionTag, attention_of_gradient
 from emugpu.torch._calls import NotEmulated
 from emugpu.torch._float64_error import MaxError, convolution_error, evaluation_for, product_error
-from emugpu.torch._layers import LayerNames, is_fused_on_a_gpu, running_modules
+from emugpu.torch._layers import LayerNames, innermost_module, is_fused_on_a_gpu
 from emugpu.torch._report import GRADIENTS, CallInfo, Caveat, Report
-from emugpu.torch._switches import modes_for, modes_honoured_on_cuda, strategy_for
+from emugpu.torch._signatures import ArrayLayout, signature_of
+from emugpu.torch._switches import matmul_switches, modes_for, modes_honoured_on_cuda, strategy_for
 
 _NUMPY_TYPES = (torch.float32, torch.float16, torch.int8, torch.uint8, torch.int32)
 _KINDS = {
@@ -47,6 +49,21 @@ _ATTENTION_NOTE = (
 )
 _FUSED_MODULE_NOTE = "on a GPU, PyTorch may run this module with fused kernels of its own"
 _LAYOUT_NOTE = "a tensor is not 16-byte aligned or out is not dense, so the kernel may differ"
+_MOST_REPEATS = 1024
+_CPU, _empty = torch.device("cpu"), torch.empty  # which a virtual GPU wraps
+_current_autograd_node = torch._C._current_autograd_node
+
+_Done = tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]
+
+
+class _Repeat(NamedTuple):
+    """`views` has each array's name, its tensor's place in `(*args, result)`, and its layout."""
+
+    run: Runner
+    views: list[tuple[str, int, ArrayLayout]]
+    shape: Any
+    dtype: Any
+    report: tuple[str, list[_Done], tuple[Caveat, ...], tuple[Hazard, ...]]
 
 
 class MatmulRunner:
@@ -73,9 +90,11 @@ class MatmulRunner:
         self._options, self._modes = options, modes
         self._attention: AttentionTag | None = None
         self._op, self._args = "", ()
-        self._done: list[tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]] = []
+        self._done: list[_Done] = []
         self._caveats: tuple[Caveat, ...] = ()
         self._hazards: tuple[Hazard, ...] = ()
+        self._last_run: tuple[Runner, Arrays] | None = None
+        self._repeats: dict[Hashable, _Repeat] = {}
 
     @cached_property
     def _settings(self) -> Sequence[str]:
@@ -91,7 +110,44 @@ class MatmulRunner:
 
     def begin(self, op: str, args: Any, target: Any) -> None:
         self._op, self._args, self.target, self._done = op, args, target, []
-        self._caveats, self._hazards = (), ()
+        self._caveats, self._hazards, self._last_run = (), (), None
+
+    def key_of(self, op: str, args: tuple[Any, ...]) -> Hashable | None:
+        """All that decides how an operator on dense tensors runs, or None if it cannot repeat."""
+        if self.compares or self._attention or _current_autograd_node() is not None:
+            return None
+        # src is the last tensor but one.
+        switches = matmul_switches(self.backend, getattr(args[-2], "dtype", None))
+        return signature_of((op, switches), args)[0]
+
+    def remember(self, key: Hashable, result: Any) -> None:
+        """Keep the operator that has just run, if it was one matmul of its own tensors."""
+        if self._last_run is None or len(self._done) != 1:
+            return
+        (run, arrays), tensors = self._last_run, (*self._args, result)
+        addresses = [x.data_ptr() if isinstance(x, torch.Tensor) else None for x in tensors]
+        views = []
+        for name, array in arrays.items():
+            if addresses.count(array.ctypes.data) != 1:
+                return
+            views.append((name, addresses.index(array.ctypes.data), ArrayLayout(array)))
+        if len(self._repeats) >= _MOST_REPEATS:
+            self._repeats.clear()
+        report = self._op, self._done, self._caveats, self._hazards
+        self._repeats[key] = _Repeat(run, views, result.shape, result.dtype, report)
+
+    def repeat(self, key: Hashable, args: tuple[Any, ...]) -> Any:
+        """Run and report an operator that was remembered. Returns None for any other."""
+        known = self._repeats.get(key)
+        if known is None:
+            return None
+        result = _empty(known.shape, dtype=known.dtype, device=_CPU)
+        tensors = *args, result
+        known.run({name: layout.view(tensors[at]) for name, at, layout in known.views})
+        self._op, self._done, self._caveats, self._hazards = known.report
+        self._args = args
+        self.commit()
+        return result
 
     def add_caveat(self, level: EvidenceLevel, note: str) -> None:
         """Lower the evidence level of the current operator, for a reason that its plans lack."""
@@ -114,13 +170,14 @@ class MatmulRunner:
         else:
             for _, plan, _ in self._done:
                 self.report._add_time(plan)
-        self._args, self.target = (), None
+        self._args, self.target, self._last_run = (), None, None
 
     def _report_products(self) -> None:
-        layer, is_backward = self.layers.current(self._args)
+        module = innermost_module()
+        layer, is_backward = self.layers.inside(module, self._args)
         if self.card is not None and is_backward:
             self.add_caveat("assumed", GRADIENTS)
-        if self.card is not None and is_fused_on_a_gpu(next(running_modules(), None)):
+        if self.card is not None and is_fused_on_a_gpu(module):
             self.add_caveat("assumed", _FUSED_MODULE_NOTE)
         kind = "attention" if self._attention else _KINDS.get(self._op, "linear")
         kind = "backward" if is_backward else kind
@@ -166,6 +223,7 @@ class MatmulRunner:
         else:
             plan, run = prepare(prepare_product, request, options)
             exact = evaluation_for(plan.problem, arrays) if self.compares else None
+            self._last_run = run, dict(arrays)
             run(arrays)
             error = None if exact is None else product_error(arrays["dst"], exact)
         self._done.append(((tuple(left.shape), tuple(right.shape)), plan, error))

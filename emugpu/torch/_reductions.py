@@ -19,6 +19,7 @@ from emugpu.planning.aten.softmax import plan_softmax
 from emugpu.plans.row_plan import RowPlan
 from emugpu.problem.strided import Strided
 from emugpu.torch._calls import FLOATS, Adapter, NotEmulated, PlannedCall, strided
+from emugpu.torch._signatures import ByAddress
 
 _LARGEST_INDEX = 2**31 - 1
 _NO_REDUCTION, _MEAN = 0, 1
@@ -36,12 +37,7 @@ def _layout(tensor: Any) -> Strided:
 
 
 def _planned(card: Card, plan: RowPlan) -> PlannedCall:
-    launch, address = load_rows(plan).run, torch.Tensor.data_ptr
-
-    def run(*tensors: Any) -> None:
-        launch(*map(address, tensors))
-
-    return PlannedCall(run, card.evidence)
+    return PlannedCall(ByAddress(load_rows(plan).run), card.evidence)
 
 
 def _reduce(

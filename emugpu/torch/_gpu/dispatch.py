@@ -9,14 +9,14 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from emugpu.errors import Unsupported
 from emugpu.torch._calls import tensors_of
-from emugpu.torch._dispatcher import Libraries, operator_named
+from emugpu.torch._dispatcher import Libraries, key_bits, operator_named
 from emugpu.torch._gpu import keys as our_keys
 from emugpu.torch._gpu.keys import COMPOSITE, COMPOSITE_NAME, LEAF, LEAF_NAME, keys_off
 from emugpu.torch._gpu.memory import is_on_gpu, is_subclass
@@ -47,13 +47,9 @@ _NO_NEW_STORAGE = (
 )
 _WITHOUT_TEMPORARIES = ("aten::linear", "aten::matmul")  # Placing their parts is quicker.
 _COLLECTIVES = ("c10d::", "_c10d_functional::")  # Gloo reads the tensors where they are.
-_USUAL_KEYS = (
-    *("CPU", "FPGA", LEAF_NAME, "BackendSelect"),
-    *("ADInplaceOrView", "AutogradCPU", COMPOSITE_NAME),
+_UNUSUAL_BITS = ~key_bits(
+    "CPU", "FPGA", LEAF_NAME, "BackendSelect", "ADInplaceOrView", "AutogradCPU", COMPOSITE_NAME
 )
-_UNUSUAL_BITS = ~reduce(
-    _KeySet.add, map(torch._C._parse_dispatch_key, _USUAL_KEYS), _KeySet(LEAF)
-).raw_repr()
 
 _lock = threading.Lock()
 _libraries = Libraries()

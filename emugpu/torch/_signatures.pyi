@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+def signature_of(
+    settings: tuple[Any, ...], args: tuple[Any, ...]
+) -> tuple[tuple[Any, ...], list[Any]]: ...
+
+class ArrayLayout:
+    def __init__(self, array: np.ndarray) -> None: ...
+    def view(self, tensor: Any) -> np.ndarray: ...
+
+class ByAddress:
+    def __init__(self, run: Callable[..., object]) -> None: ...
+    def __call__(self, *tensors: Any) -> object: ...
