@@ -14,6 +14,7 @@ from setuptools.command.build_ext import build_ext
 
 NATIVE = "emugpu/backends/cpu/native"
 XE_SOURCES = [*sorted(glob("emugpu/xe/native/**/*.c", recursive=True)), f"{NATIVE}/pool.c"]
+PAIR_SOURCES = sorted(glob(f"{NATIVE}/pairs_*.c"))
 DRIVER = "emugpu/xe/driver"
 # Plain shared libraries, with no Python in them.
 LIBRARIES = {
@@ -23,6 +24,8 @@ LIBRARIES = {
 C_SOURCES = {
     "executor": XE_SOURCES,
     "isa": sorted(glob(f"{NATIVE}/isa_*.c")),
+    "pair_schedule": PAIR_SOURCES,
+    "intervals": PAIR_SOURCES,
     "row_reductions": sorted(glob(f"{NATIVE}/rows_*.c")),
     "row_steps": sorted(glob(f"{NATIVE}/steps_*.c")),
     "_emugpu_engine": [f"{NATIVE}/pool.c", f"{NATIVE}/scratch.c"],

@@ -21,6 +21,9 @@ Numbers = dict[str | None, int]
 
 # Each format holds the integers below this magnitude exactly.
 _EXACT_INTEGERS = {"f32": 2**23, "tf32": 2**11, "f16": 2**11, "bf16": 2**8}
+# Each of these is monotonic in its first argument, with -0 below +0, and passes a NaN on.
+_MONOTONIC_STEPS = {"add", "sub", "mul", "mul_add_zero", "round_bf16"}
+_MONOTONIC_STEPS |= {"sum", "fused_sum", "fused_scale"}
 
 
 def operand_numbers(problem: Problem) -> Numbers:
@@ -40,6 +43,7 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         "batch_dims": len(batch),
         "start": numbers[arithmetic.start],
         "mask": numbers.get("mask", records.NONE),
+        "tested_steps": _tested_steps(plan),
         "sums_integers": dot.kind == "integer",
         "has_f16_inputs": _has_f16_inputs(plan),
         "wider_operands": dot.wider_factors,
@@ -65,6 +69,16 @@ def encode_arithmetic(plan: Plan) -> StoredArithmetic:
         None if dot.adder is None else dot.unit_fields(),
         None if problem.window is None else _window(problem.window, plan.gemm.k),
     )
+
+
+def _tested_steps(plan: Plan) -> int:
+    """The number of monotonic steps after which a sum's rounding to bf16 decides the result."""
+    steps = plan.arithmetic.steps
+    if steps and (steps[-1].op, steps[-1].alpha) == ("relu", 0):  # it commutes with the rounding
+        steps = steps[:-1]
+    is_rounded = plan.problem.dst.type == DType.BF16 and not plan.arithmetic.stores_bits
+    is_monotonic = all(step.op in _MONOTONIC_STEPS for step in steps)
+    return len(steps) if is_rounded and is_monotonic else records.NONE
 
 
 def _window(window: Window, k: int) -> Record:

@@ -26,9 +26,19 @@ from .native cimport (
     emu_word,
 )
 from .operands cimport seek_batch
+from .pair_gemv cimport run_pair_gemv
+from .pair_schedule cimport schedule_pairs
 from .partitions cimport run_partition, share_partitions
 from .records cimport DST, Job, OutputTile, ceil_div
-from .schedule cimport BY_PROGRAM, Schedule, choose_schedule, macro_tile_count
+from .rounding_test cimport run_rounding_test
+from .schedule cimport (
+    BY_PAIR_GEMV,
+    BY_PROGRAM,
+    BY_ROUNDING_TEST,
+    Schedule,
+    choose_schedule,
+    macro_tile_count,
+)
 
 from emugpu.backends.cpu.engine.isa import getenv
 from emugpu.errors import InvalidProblem
@@ -109,6 +119,10 @@ cdef Py_ssize_t next_tile(Shared *shared, int index, int *drained, Py_ssize_t ti
 cdef inline bint run_tile(Worker *worker, OutputTile tile, Py_ssize_t number) noexcept nogil:
     if worker.task.schedule.partitions:
         return run_partition(worker, tile, number)
+    if worker.task.schedule.method == BY_ROUNDING_TEST:
+        return run_rounding_test(worker, tile)
+    if worker.task.schedule.method == BY_PAIR_GEMV:
+        return run_pair_gemv(worker, tile)
     if worker.task.schedule.method != BY_PROGRAM:
         return run_chains(worker, tile)
     return (run_k_blocks if worker.task.launch_count > 1 else run_macro_tile)(worker, tile)
@@ -167,7 +181,7 @@ cdef int run_on_pool(Shared *shared, StoredLaunches stored) except -1:
         while index < stored.count:
             task.launch = &stored.launches[index]
             task.saved.sums = NULL
-            if not schedule_chains(task, threads):
+            if not schedule_chains(task, threads) and not schedule_pairs(task, threads):
                 task.schedule = choose_schedule(task.job, task.launch, program_of(task, 0), threads)
                 if not share_partitions(task):
                     shared.out_of_memory = True

@@ -44,15 +44,13 @@ cdef bint can_store_directly(const Entry *entry, bint last_block) noexcept nogil
     return is_word_matrix(&entry.views[DST], EMU_s32 if settings.stores_bits else EMU_f32)
 
 
-cdef void run_epilogue(
-    const Entry *entry, const Block *x, Py_ssize_t row, Py_ssize_t lane, bint last_block
+cdef void apply_steps(
+    const Entry *entry, const Block *x, Py_ssize_t row, Py_ssize_t lane, bint last_block, int count
 ) noexcept nogil:
-    """Apply the epilogue steps to the sums x, in place, and store them at (row, lane) of dst."""
-    cdef const Settings *settings = &entry.job.arithmetic.settings
+    """Apply the first `count` steps, in place, to the sums x of the outputs at (row, lane)."""
     cdef const Step *step
-    cdef View dst = subview(entry.views[DST], row, lane)
     cdef int index
-    for index in range(settings.step_count):
+    for index in range(count):
         step = &entry.job.arithmetic.steps[index]
         if not step_runs(entry, step, last_block):
             continue
@@ -60,4 +58,13 @@ cdef void run_epilogue(
             apply_random_step(entry, step, x, row, lane)
         else:
             apply_step(entry, step, Place(row, lane, 1, 1), x)
+
+
+cdef void run_epilogue(
+    const Entry *entry, const Block *x, Py_ssize_t row, Py_ssize_t lane, bint last_block
+) noexcept nogil:
+    """Apply all the steps to the sums x, in place, and store them at (row, lane) of dst."""
+    cdef const Settings *settings = &entry.job.arithmetic.settings
+    cdef View dst = subview(entry.views[DST], row, lane)
+    apply_steps(entry, x, row, lane, last_block, settings.step_count)
     entry.job.kernels.store(x, &dst, settings.stores_bits)

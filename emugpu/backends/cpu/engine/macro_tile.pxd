@@ -40,6 +40,7 @@ ctypedef struct Worker:
     emu_word *row_scales
     emu_word *lane_scales
     emu_word *slots
+    emu_word *pairs
 
 
 cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil

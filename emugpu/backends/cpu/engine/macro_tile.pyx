@@ -29,7 +29,7 @@ from .reduction cimport (
 
 
 cdef enum:
-    AREAS = 7
+    AREAS = 8
     PACKED_PREFETCH_BYTES = 2048
     SLICE_LANES = 128  # a multiple of every register tile, narrow enough to keep all slots cached
 
@@ -43,6 +43,7 @@ cdef void measure_areas(const Task *task, Py_ssize_t *words) noexcept nogil:
     words[4] = round_up(schedule.scaled_combines * schedule.macro_rows, 16)
     words[5] = round_up(schedule.scaled_combines * schedule.block_lanes, 16)
     words[6] = program_of(task, 0).summary.slots * schedule.slot_words
+    words[7] = schedule.pair_words
 
 
 cdef Py_ssize_t scratch_words(const Task *task) noexcept nogil:
@@ -68,6 +69,7 @@ cdef void init_worker(Worker *worker, Task *task, bint is_caller, emu_word *scra
     worker.row_scales = worker.b_exponents + words[3]
     worker.lane_scales = worker.row_scales + words[4]
     worker.slots = worker.lane_scales + words[5]
+    worker.pairs = worker.slots + words[6]
 
 
 cdef void prepare_a(

@@ -74,8 +74,8 @@ ctypedef struct Window:
 ctypedef struct Settings:
     # `start` is the operand that initialises the sums, and `mask` receives dropout's mask.
     # `wider_operands` says that the inputs may be any f32 values, and not only those of their
-    # format.
-    int dot_kind, operand_count, step_count, batch_dims, start, mask
+    # format. The rounding test compares sums after `tested_steps` steps; NONE rules it out.
+    int dot_kind, operand_count, step_count, batch_dims, start, mask, tested_steps
     bint sums_integers, has_f16_inputs, wider_operands, stores_bits, has_window
     Py_ssize_t batch_shape[MAX_BATCH_DIMS]
     Py_ssize_t result_rows, result_cols

@@ -1,3 +1,4 @@
+from .pairs cimport PairKernels
 from .records cimport Extent, Job, Launch, Program, Summary, ceil_div, round_up
 
 
@@ -5,7 +6,10 @@ cdef enum:
     MAX_SCALED_COMBINES = 64  # A k panel ends early once it has this many.
 
 cdef enum Method:
-    BY_PROGRAM  # `macro_tile` interprets the reduction program. The others are those of `chains`.
+    BY_PROGRAM  # `macro_tile` interprets the reduction program.
+    BY_PAIR_GEMV
+    BY_ROUNDING_TEST
+    # The others are those of `chains`.
     BY_SWEEPS
     BY_PERIODS
     BY_WHOLE_CHAINS
@@ -25,11 +29,17 @@ ctypedef struct Schedule:
     Py_ssize_t a_words, b_words, slot_words
     int threads
     Py_ssize_t partitions  # of k, if threads share them out; else 0
+    # For the methods of `pair_schedule`, which fall back on `macro_tile` in tiles of the exact size.
+    const PairKernels *pair_kernels
+    Py_ssize_t exact_rows, exact_lanes, packed_lanes, pair_words
     double cycles  # the estimate for the busiest thread
 
 
 cdef Py_ssize_t thread_words(const Job *job, int threads) noexcept nogil
 cdef int threads_for(double cycles, int threads) noexcept nogil
+cdef Schedule schedule_one_way(
+    const Job *job, const Launch *launch, const Summary *summary, bint swapped, int threads
+) noexcept nogil
 cdef Schedule choose_schedule(
     const Job *job, const Launch *launch, const Program *program, int threads
 ) noexcept nogil

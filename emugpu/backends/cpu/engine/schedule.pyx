@@ -246,6 +246,15 @@ cdef void choose_macro_tiles(
         lane_parts += 1 + lane_parts // 8
 
 
+cdef Schedule schedule_one_way(
+    const Job *job, const Launch *launch, const Summary *summary, bint swapped, int threads
+) noexcept nogil:
+    cdef Schedule schedule = choose_blocking(job, launch, summary, swapped, threads)
+    schedule.threads, schedule.cycles = threads, INFINITY
+    choose_macro_tiles(job, launch, summary, &schedule, summary.positions)
+    return schedule
+
+
 cdef Schedule choose_schedule(
     const Job *job, const Launch *launch, const Program *program, int threads
 ) noexcept nogil:

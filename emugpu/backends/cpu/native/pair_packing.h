@@ -1,0 +1,73 @@
+/* Packs bf16 lines into panels of pairs, and measures what the rounding test's bound needs. */
+
+/* The least nonzero magnitude, less one, and the largest magnitude, in each half of a word. */
+typedef struct { uvec least, most; } extremes;
+
+/* Store a chunk of LANES lines, and add to their two squared norms. The first weights each term by
+ * the roundings that it goes through in its instruction's first pass. The second has one term for
+ * each instruction: the largest power of two in it. */
+INLINE void store_chunk(const uvec pairs[CHUNK_PAIRS], emu_word *words, emu_word *norms,
+                        extremes *seen, const int terms) {
+    vec weighted = vec_load(norms), powers = vec_load(norms + PANEL);
+    UNROLL for (int first = 0; first < CHUNK_PAIRS; first += terms / 2) {
+        vec so_far = {0}, prefixes = {0};
+        uvec most = {0};
+        UNROLL for (int pair = first; pair < first + terms / 2; pair++) {
+            const uvec sizes = pairs[pair] & in_both_halves(0x7FFF);
+            /* The low half only makes the second value a little too large. */
+            const vec one = (vec)(sizes << 16), other = (vec)sizes;
+            vec_store(words + pair * PANEL, (vec)pairs[pair]);
+            so_far += madd_f32(one, one, other * other);
+            prefixes += so_far;
+            most = max_u16(most, sizes);
+            seen->least = min_u16(seen->least, (uvec)((halves)sizes - 1));
+        }
+        const vec power = (vec)(larger_half(most) & 0x7F800000u);
+        weighted = madd_f32(prefixes, vec_broadcast(2), weighted);
+        powers = madd_f32(power, power, powers);
+        seen->most = max_u16(seen->most, most);
+    }
+    vec_store(norms, weighted);
+    vec_store(norms + PANEL, powers);
+}
+
+INLINE void pack_chunk(const emu_lines *lines, const emu_pair_panels *to, ptrdiff_t h,
+                       ptrdiff_t line, extremes *seen, const int terms) {
+    const ptrdiff_t offset = line / PANEL * to->stride + line % PANEL;
+    emu_word *words = to->words + offset + h / 2 * PANEL;
+    if (line >= lines->count) {
+        for (int pair = 0; pair < CHUNK_PAIRS; pair++) vec_store(words + pair * PANEL, (vec){0});
+        return;
+    }
+    const emu_lines rest = lines_from(*lines, h, line);
+    uvec pairs[CHUNK_PAIRS];
+    if (rest.across == 2 && rest.depth >= EMU_CHUNK_TERMS && rest.count >= LANES)
+        UNROLL for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
+            const char *first = rest.data + 2 * pair * rest.along;
+            prefetch_to_l2(first, (EMU_CHUNK_TERMS + line / LANES % 2) * rest.along);
+            pairs[pair] = (uvec)vec_widen(first, EMU_bf16, 0) >> 16 |
+                          (uvec)vec_widen(first + rest.along, EMU_bf16, 0);
+        }
+    else {
+        prefetch_next_lines(lines, h, line);
+        transpose_chunk(pairs, rest);
+    }
+    store_chunk(pairs, words, to->norms + offset, seen, terms);
+}
+
+INLINE int pack_lines(const emu_lines lines, const emu_pair_panels to, const int terms) {
+    const ptrdiff_t padded = (lines.count + PANEL - 1) / PANEL * PANEL;
+    /* Go through the source in the order of its memory. */
+    const ptrdiff_t width = lines.across == 2 ? padded : LANES;
+    extremes seen = {splat(~0u), {0}};
+    for (ptrdiff_t first = 0; first < padded; first += width)
+        for (ptrdiff_t h = 0; h < lines.depth; h += EMU_CHUNK_TERMS)
+            for (ptrdiff_t line = first; line < first + width; line += LANES)
+                pack_chunk(&lines, &to, h, line, &seen, terms);
+    return !any_half_above(~seen.least, 0xFFFFu - (field_of(SMALLEST) - 1)) &&
+           !any_half_above(seen.most, field_of(PAST_LARGEST) - 1);
+}
+
+KERNEL int pack(const emu_lines *lines, const emu_pair_panels *to, int terms) {
+    return terms == 16 ? pack_lines(*lines, *to, 16) : pack_lines(*lines, *to, 8);
+}

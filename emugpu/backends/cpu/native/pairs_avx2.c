@@ -1,0 +1,35 @@
+/* The kernels of pairs.h for AVX2. */
+#ifdef __x86_64__
+#include "vec_avx2.h"
+
+#include "pairs.h"
+
+/* Each lane takes the word of one of a panel's lines. */
+INLINE uvec select_lines(const emu_word *words, uvec lines) {
+    vec low = _mm256_permutevar8x32_ps(vec_load(words), (__m256i)lines);
+    vec high = _mm256_permutevar8x32_ps(vec_load(words + LANES), (__m256i)lines);
+    return (uvec)_mm256_blendv_ps(low, high, (vec)(lines << 28));
+}
+
+INLINE void widen_f16_pairs(uvec pairs, vec *first, vec *second) {
+    __m256i sorted = _mm256_packus_epi32((__m256i)(pairs & 0xFFFFu), (__m256i)(pairs >> 16));
+    sorted = _mm256_permute4x64_epi64(sorted, 0xD8);
+    *first = _mm256_cvtph_ps(_mm256_castsi256_si128(sorted));
+    *second = _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1));
+}
+
+/* A bit for each lane in which `changed` has a high half, or x or y is NaN. */
+INLINE uint64_t differ_or_nan(uvec changed, vec x, vec y) {
+    return (uint64_t)any(((ivec)(changed >> 16) > 0) | (ivec)_mm256_cmp_ps(x, y, _CMP_UNORD_Q));
+}
+
+#include "pair_instruction.h"
+
+#include "pair_gemv.h"
+#include "pair_packing.h"
+#include "rounding_test.h"
+
+const emu_pair_kernels emu_pairs_avx2 = {
+    .most_open_percent = 25, .enclose = enclose, SHARED_PAIR_KERNELS,
+};
+#endif
