@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from oracle.compare import assert_same_bits
-from xe.harness import DTYPES, everywhere, flag_bits, random_bits, run, with_each_size
+from xe.harness import (
+    DTYPES,
+    everywhere,
+    flag_bits,
+    random_bits,
+    run,
+    slot_register,
+    with_each_size,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -212,3 +220,32 @@ def test_invm_gives_the_quotient_at_once(rng, type_):
     slots = run("xe2", text.replace("T", type_), {"a": a, "b": b})
     assert_same_bits(slots("c", type_), a / b)
     assert flag_bits(slots, "f").all()
+
+
+@pytest.mark.parametrize("lanes", [8, 16, 32])
+@pytest.mark.parametrize("condition", ["lt", "ge"])
+def test_the_minimum_and_maximum_of_halves_keep_the_bits_of_nans(rng, lanes, condition):
+    values = np.array([0, 0x8000, 1, 0x8001, 0x3C00, 0x7C00, 0xFC00, 0x7C01, 0xFE05], "u2")
+    a, b = rng.choice(values, (2, 32, lanes))
+    slots = run("xe2", f"(W) sel ({lanes}) ({condition})f0.0 @c:hf @a:hf @b:hf", {"a": a, "b": b})
+    x, y = (np.where(each == 0x8000, -1e-9, each.view("f2").astype(float)) for each in (a, b))
+    is_first = np.isnan(y) | (x < y if condition == "lt" else x >= y)
+    assert_array_equal(slots("c", "uw", lanes), np.where(is_first, a, b))
+
+
+@pytest.mark.parametrize("lanes", [16, 32])
+def test_a_run_of_mads_sees_sums_that_are_overwritten(rng, lanes):
+    """The sums take turns as in a GEMM, but some go elsewhere, and some become factors."""
+    count, memory = 128 // lanes, rng.integers(-1, 2, (4, 256)).astype("f4")
+    inputs = dict(zip("abcd", np.split(memory.copy(), 4, axis=1), strict=True))
+    text, first = [], slot_register("xe2", "a")
+    for turn in range(48):
+        addend = turn % count * lanes // 16
+        dst = addend if rng.random() < 0.8 else rng.integers(8)
+        factor, scalar = 10 if rng.random() < 0.8 else rng.integers(8), rng.integers(16)
+        to, x, y = (slice(16 * each, 16 * each + lanes) for each in (dst, addend, factor))
+        memory[:, to] = memory[:, x] + memory[:, y] * memory[:, 240 + scalar, None]
+        operands = " ".join(f"r{first + each}:f" for each in (dst, addend, factor))
+        text.append(f"(W) mad ({lanes}) {operands} r{first + 15}.{scalar}<0>:f")
+    slots = run("xe2", "\n".join(text), inputs)
+    assert_array_equal(np.hstack([slots(name, "f", 64) for name in "abcd"]), memory)

@@ -52,6 +52,37 @@ def test_a_destination_leaves_the_gaps_alone(arch, rng, stride):
     assert_array_equal(slots("b", "ub", 128), b)
 
 
+@with_each_size
+@pytest.mark.parametrize(
+    ("source", "step", "dst", "stride"),
+    [
+        ("ub", 2, "ub", 2),
+        ("ub", 4, "uw", 2),
+        ("b", 4, "uw", 2),
+        ("uw", 2, "ub", 4),
+        ("ud", 2, "w", 4),
+    ],
+)
+def test_moves_of_bit_fields_between_strided_operands(arch, rng, source, step, dst, stride):
+    a, old = random_bits(rng, source, (4, 64)), random_bits(rng, dst, (4, 128))
+    x = a[:, 1 + step * LANES].astype("i8")
+    results = {"mov _": x, "and _ -22:w": x & -22, "shr _ 4:w": x >> 4, "shr _ 9:w": x >> 9}
+    operands = f"(16) @b.1<{stride}>:{dst} @a.1<{step};1,0>:{source}"
+    for text, result in results.items():
+        expected = old.copy()
+        expected[:, 1 + stride * LANES] = result
+        slots = run(arch, f"(W) {text.replace('_', operands)}", {"a": a, "b": old})
+        assert_array_equal(slots("b", dst, 128), expected, text)
+
+
+@everywhere
+def test_a_move_of_fields_to_later_lanes_of_its_source(arch, rng):
+    a = random_bits(rng, "uw", (4, 128))
+    slots = run(arch, "(W) mov (32) @a.3<2>:uw @a<2;1,0>:uw", {"a": a})
+    a[:, 3:67:2] = a[:, 0:64:2]
+    assert_array_equal(slots("a", "uw", 128), a)
+
+
 @everywhere
 def test_sources_are_read_before_the_destination_is_written(arch, rng):
     a, b = random_bits(rng, "ud", (4, 17)), random_bits(rng, "uw")

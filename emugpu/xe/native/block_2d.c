@@ -98,6 +98,37 @@ EMU_INLINE void interleave_rows(uint8_t *restrict to, const uint8_t *restrict fr
                 memcpy(to + 4 * x + i * size, from + (y + i) * pitch + x * size, size);
 }
 
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16), aligned(1)));
+typedef uint16_t eight_words __attribute__((vector_size(16), aligned(1)));
+
+/* Store the words of two vectors in turns. */
+EMU_INLINE void zip_words(uint8_t *to, eight_words x, eight_words y) {
+    *(eight_words *)to = (eight_words){x[0], y[0], x[1], y[1], x[2], y[2], x[3], y[3]};
+    *(eight_words *)(to + 16) = (eight_words){x[4], y[4], x[5], y[5], x[6], y[6], x[7], y[7]};
+}
+
+/* Eight bytes of two vectors in turns, from byte n on. */
+EMU_INLINE eight_words zip_bytes(sixteen_bytes x, sixteen_bytes y, const int n) {
+    return (eight_words)(sixteen_bytes){x[n],     y[n],     x[n + 1], y[n + 1], x[n + 2], y[n + 2],
+                                        x[n + 3], y[n + 3], x[n + 4], y[n + 4], x[n + 5], y[n + 5],
+                                        x[n + 6], y[n + 6], x[n + 7], y[n + 7]};
+}
+
+/* `interleave_rows` for 16 columns, which is what DPAS takes. */
+static void interleave_sixteen(uint8_t *to, const uint8_t *from, size_t pitch, unsigned height,
+                               size_t size) {
+    for (unsigned y = 0; size == 2 && y < height; y += 2, to += 64, from += 2 * pitch)
+        for (int at = 0; at < 32; at += 16)
+            zip_words(to + 2 * at, *(const eight_words *)(from + at),
+                      *(const eight_words *)(from + pitch + at));
+    for (unsigned y = 0; size == 1 && y < height; y += 4, to += 64, from += 4 * pitch) {
+        sixteen_bytes rows[4];
+        for (int i = 0; i < 4; i++) rows[i] = *(const sixteen_bytes *)(from + i * pitch);
+        zip_words(to, zip_bytes(rows[0], rows[1], 0), zip_bytes(rows[2], rows[3], 0));
+        zip_words(to + 32, zip_bytes(rows[0], rows[1], 8), zip_bytes(rows[2], rows[3], 8));
+    }
+}
+
 static void arrange(const xe_message *message, const rectangle *r, uint8_t *to, const uint8_t *from,
                     size_t pitch) {
     const size_t row_bytes = r->width * r->size;
@@ -108,8 +139,7 @@ static void arrange(const xe_message *message, const rectangle *r, uint8_t *to, 
         for (unsigned x = 0; x < r->width; x++)
             copy_rows(to + x * to_pitch, r->size, from + x * r->size, pitch, r->height, r->size);
     } else if (xe_bits(message->desc, 7, 1)) {
-        if (r->width == 16 && r->size == 2) interleave_rows(to, from, pitch, 16, r->height, 2);
-        else if (r->width == 16) interleave_rows(to, from, pitch, 16, r->height, 1);
+        if (r->width == 16) interleave_sixteen(to, from, pitch, r->height, r->size);
         else if (r->size == 2) interleave_rows(to, from, pitch, r->width, r->height, 2);
         else interleave_rows(to, from, pitch, r->width, r->height, 1);
     } else if (row_bytes == 64) copy_rows(to, 64, from, pitch, r->height, 64);

@@ -196,6 +196,13 @@ INLINE void multiply_bytes(const xe_micro_op *op, xe_thread *thread, const int l
     }
 }
 
+INLINE void bytes_by_16(const xe_micro_op *op, xe_thread *thread) {
+#ifdef HAS_VNNI
+    if (HAS_VNNI) return multiply_bytes_vnni(op, thread);
+#endif
+    multiply_bytes(op, thread, 16);
+}
+
 #define FLOAT_DPAS(name, format, lanes)                                                          \
     KERNEL void name(dpas_operands *x, const xe_micro_op *op, xe_thread *thread, int keeps_b) { \
         multiply_floats(x, op, thread, keeps_b, format, lanes);                                  \
@@ -216,7 +223,7 @@ TARGET static const xe_micro_op *dpas(const xe_micro_op *first, xe_thread *threa
         case XE_DPAS_F16: (is_16 ? f16_by_16 : f16_by_8)(&operands, op, thread, keeps_b); break;
         case XE_DPAS_BF16: (is_16 ? bf16_by_16 : bf16_by_8)(&operands, op, thread, keeps_b); break;
         case XE_DPAS_TF32: tf32_by_16(&operands, op, thread, keeps_b); break;
-        default: is_16 ? multiply_bytes(op, thread, 16) : multiply_bytes(op, thread, 8);
+        default: is_16 ? bytes_by_16(op, thread) : multiply_bytes(op, thread, 8);
         }
     } while ((++op)->run == dpas);
     emu_round_towards(EMU_NEAREST);

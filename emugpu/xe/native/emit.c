@@ -3,10 +3,18 @@
 
 static xe_micro_op *last(xe_builder *builder) { return &builder->ops[builder->count - 1]; }
 
+/* Floats compute in f32, and a narrowing step reads a whole vector. */
+static const xe_micro_table *table_for(const xe_builder *builder, enum xe_micro_kind kind,
+                                       unsigned width) {
+    const unsigned widest = kind >= XE_OP_FADD ? 4 : kind == XE_OP_NARROW ? 2 * width : width;
+    const xe_micro_table *wide = builder->wide_table;
+    return wide && builder->in->lanes * widest >= wide->vector_bytes ? wide : builder->table;
+}
+
 /* Each micro-op has a temporary of its own. */
 unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, unsigned a,
                  unsigned b, unsigned c) {
-    const xe_forms forms = builder->table->forms[kind][__builtin_ctz(width)];
+    const xe_forms forms = table_for(builder, kind, width)->forms[kind][__builtin_ctz(width)];
     const unsigned lanes = builder->in->lanes,
                    dst = XE_TEMPORARIES_AT + builder->count * XE_TEMPORARY_BYTES;
     const int is_single = lanes == 1 && forms.one;
@@ -101,6 +109,28 @@ static int overwrites_a_source(const xe_instruction *in) {
         if (!is_dst && source->value < end && dst->value < source_end) return 1;
     }
     return 0;
+}
+
+/* dst = src0 >> shift & mask, as one micro-op, if both are fields of lanes of one width. Kernels
+ * unpack 4-bit weights with these. Returns 0 if they are not. */
+int xe_emit_field_move(xe_builder *builder, unsigned shift, unsigned mask) {
+    const xe_instruction *in = builder->in;
+    const xe_operand *source = &in->src[0];
+    const unsigned size = xe_size(in->dst.type), source_bits = 8 * xe_size(source->type);
+    const unsigned width = enclosing_width(&in->dst, in->dst.hstride);
+    if (source->file != XE_GRF || source->modifier || xe_is_signed(source->type) || size > 2 ||
+        !in->no_mask || in->predicate || in->condition || width <= size || shift >= source_bits ||
+        in->lanes * width < builder->table->vector_bytes ||
+        enclosing_width(source, xe_stride(source, in->lanes)) != width)
+        return 0;
+    const unsigned from = (unsigned)source->value, to = (unsigned)in->dst.value;
+    const unsigned first = from - from % width, dst = to - to % width, bytes = in->lanes * width;
+    if (first != dst && first < dst + bytes && dst < first + bytes) return 0;
+    xe_emit(builder, XE_OP_MOVE_FIELD, width, first, 8 * (to % width), 8 * (from % width) + shift);
+    mask &= xe_all_lanes(xe_least(source_bits - shift, 8 * size));
+    last(builder)->src[3] = (uint16_t)mask;
+    last(builder)->dst = (uint16_t)dst, last(builder)->detail = (uint8_t)(8 * size);
+    return 1;
 }
 
 /* A value that is narrower than dst is extended with its sign. */

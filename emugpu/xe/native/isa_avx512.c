@@ -1,9 +1,20 @@
-/* DPAS for AVX-512. The other micro-ops are AVX2's, since many operands are only 32 bytes. */
+/* Micro-ops for AVX-512. Those that would not fill a vector are AVX2's. */
 #ifdef __x86_64__
 #define TILE_VECTORS 1
 #include "vec_avx512.h"
 
 #include "micro_ops.h"
+
+INLINE void store_f16(uint8_t *to, vec x) {
+    _mm256_storeu_si256((__m256i *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#define fma_f16 madd_f16
+
+#define LANE_MASK(Vector, bits)                                          \
+    (Vector)(sizeof((Vector){0}[0]) == 2   ? _mm512_movm_epi16(bits)     \
+             : sizeof((Vector){0}[0]) == 4 ? _mm512_movm_epi32(bits)     \
+                                           : _mm512_movm_epi64(bits))
 
 /* The low and the high f16 of each word. */
 INLINE void split_f16(uvec words, vec halves[2]) {
@@ -11,7 +22,45 @@ INLINE void split_f16(uvec words, vec halves[2]) {
     halves[1] = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(words >> 16)));
 }
 
+/* The instruction multiplies unsigned bytes by signed ones. `a` has the type that `b` has not. */
+TARGET_VNNI EMU_INLINE __m512i add_dots(__m512i sum, __m512i a, __m512i b, const int is_b_signed) {
+    return is_b_signed ? _mm512_dpbusd_epi32(sum, a, b) : _mm512_dpbusd_epi32(sum, b, a);
+}
+
+/* If src2 has src1's type, its top bits are flipped, and the sums start without what that adds. */
+TARGET_VNNI EMU_INLINE void multiply_quads(xe_micro_op op, uint8_t *registers,
+                                           const int is_b_signed) {
+    const int flips = !(op.src[3] & XE_DPAS_SIGNED_SRC2) == !is_b_signed;
+    const __m512i flip = _mm512_set1_epi8(flips ? -128 : 0);
+    _Alignas(64) int32_t a[8 * 8];
+    __m512i b[8], excess[2] = {0};
+    for (int at = 0; at < 8 * op.detail; at += LANES)
+        _mm512_store_si512(a + at, _mm512_loadu_si512(registers + op.src[2] + 4 * at) ^ flip);
+    UNROLL for (int j = 0; j < 8; j++) {
+        b[j] = _mm512_loadu_si512(registers + op.src[1] + 64 * j);
+        excess[j % 2] = add_dots(excess[j % 2], flip, b[j], is_b_signed);
+    }
+    for (int r = 0; r < op.detail; r++) {
+        __m512i sum = op.src[3] & XE_DPAS_FROM_ZERO
+                          ? _mm512_setzero_si512()
+                          : _mm512_loadu_si512(registers + op.src[0] + 64 * r);
+        UNROLL for (int j = 0; j < 8; j++)
+            sum = add_dots(sum, _mm512_set1_epi32(a[8 * r + j]), b[j], is_b_signed);
+        sum = _mm512_sub_epi32(sum, _mm512_add_epi32(excess[0], excess[1]));
+        _mm512_storeu_si512(registers + op.dst + 64 * r, sum);
+    }
+}
+
+TARGET_VNNI static void multiply_bytes_vnni(const xe_micro_op *op, xe_thread *thread) {
+    if (op->src[3] & XE_DPAS_SIGNED_SRC1) multiply_quads(*op, thread->registers, 1);
+    else multiply_quads(*op, thread->registers, 0);
+}
+
+#define HAS_VNNI __builtin_cpu_supports("avx512vnni")
 #include "dpas_kernel.h"
 
-const xe_isa xe_avx512 = {"avx512", usable, &xe_avx2_table, dpas};
+#define TABLE xe_avx512_table
+#include "micro_kernels.h"
+
+const xe_isa xe_avx512 = {"avx512", usable, &xe_avx2_table, dpas, &xe_avx512_table};
 #endif

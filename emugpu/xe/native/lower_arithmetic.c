@@ -101,6 +101,16 @@ static int lower_shift(xe_builder *builder, unsigned width) {
     return 1;
 }
 
+static int lower_field_move(xe_builder *builder) {
+    const xe_instruction *in = builder->in;
+    const xe_operand *constant = &in->src[1];
+    if (in->opcode == XE_MOV) return xe_emit_field_move(builder, 0, ~0u);
+    if (constant->file != XE_IMMEDIATE || constant->modifier) return 0;
+    const unsigned value = (unsigned)xe_integer_value(constant->value, constant->type);
+    if (in->opcode == XE_AND) return xe_emit_field_move(builder, 0, value);
+    return in->opcode == XE_SHR && xe_emit_field_move(builder, value, ~0u);
+}
+
 /* The low bits of these results depend only on the low bits of their sources. */
 static int lower_integer(xe_builder *builder) {
     static const uint8_t KINDS[128] = {
@@ -111,6 +121,7 @@ static int lower_integer(xe_builder *builder) {
     const xe_instruction *in = builder->in;
     unsigned width = xe_most(xe_size(in->dst.type), 2);
     if (in->saturate || has_modifiers(in, XE_ABSOLUTE)) return 0;
+    if (in->dst.file == XE_GRF && lower_field_move(builder)) return 1;
     if (in->opcode == XE_CMP) return lower_ordering(builder, 2);
     if (in->opcode == XE_SEL && in->condition) return lower_ordering(builder, width);
     /* Only a test for zero needs no more than the stored bits. */

@@ -81,6 +81,16 @@ static int lower_csel(xe_builder *builder) {
     return store_f32(builder, chosen);
 }
 
+static int lower_extreme(xe_builder *builder) {
+    const xe_instruction *in = builder->in;
+    const unsigned size = xe_size(in->dst.type);
+    if (in->dst.type == XE_BF || !(xe_is_minimum(in) || xe_is_maximum(in))) return 0;
+    const unsigned a = load_bits(builder, 0), b = load_bits(builder, 1);
+    const enum xe_micro_kind kind = xe_is_minimum(in) ? XE_OP_FMIN : XE_OP_FMAX;
+    xe_emit_store(builder, xe_emit(builder, kind, size, a, b, 0), size);
+    return 1;
+}
+
 /* Rounding a quotient to f and then to hf is the same as rounding it once. Not so for the rest. */
 static int lower_function(xe_builder *builder) {
     const xe_instruction *in = builder->in;
@@ -115,6 +125,7 @@ int xe_lower_float(xe_builder *builder) {
         return lower_half(builder);
     if (in->opcode == XE_MAD) return lower_mad(builder);
     if (in->opcode == XE_CSEL) return lower_csel(builder);
+    if (in->opcode == XE_SEL) return keeps_bits && lower_extreme(builder);
     if (xe_sources_of(in) == 1) return lower_function(builder);
 
     const unsigned a = load_f32(builder, 0), b = load_f32(builder, 1);
@@ -122,10 +133,6 @@ int xe_lower_float(xe_builder *builder) {
     case XE_CMP: return xe_lower_compare(builder, XE_OP_FEQ, 4, a, b);
     case XE_ADD: return store_f32(builder, xe_emit(builder, XE_OP_FADD, 4, a, b, 0));
     case XE_MUL: return store_f32(builder, xe_emit(builder, XE_OP_FMUL, 4, a, b, 0));
-    case XE_SEL:
-        return keeps_bits && type == XE_F && (xe_is_minimum(in) || xe_is_maximum(in)) &&
-               store_f32(builder, xe_emit(builder, xe_is_minimum(in) ? XE_OP_FMIN : XE_OP_FMAX, 4,
-                                          a, b, 0));
     default: return 0;
     }
 }

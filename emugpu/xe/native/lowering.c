@@ -32,6 +32,26 @@ static void lower_instruction(const xe_kernel *kernel, xe_builder *builder,
         op->src[3] |= XE_DPAS_SAME_SRC1;
 }
 
+static int is_fmad_scalar(const xe_isa *isa, const xe_micro_op *op) {
+    return op->run == isa->table->forms[XE_OP_FMAD_SCALAR][2].vector ||
+           (isa->wide_table && op->run == isa->wide_table->forms[XE_OP_FMAD_SCALAR][2].vector);
+}
+
+/* Whether the last of `count` micro-ops adds to held sums that nothing has overwritten since. */
+static int adds_to_held_sums(const xe_micro_op *ops, size_t count) {
+    const xe_micro_op *op = ops + count - 1;
+    const size_t distance = XE_HELD_SUMS / op->lanes;
+    if (op->lanes < 16 || count <= distance) return 0;
+    for (size_t back = 1; back <= distance; back++) {
+        const xe_micro_op *before = op - back;
+        const int apart = abs(before->dst - op->src[0]);
+        if (before->run != op->run || before->lanes != op->lanes ||
+            (back < distance ? apart < 4 * op->lanes : apart != 0))
+            return 0;
+    }
+    return 1;
+}
+
 int xe_lower(xe_kernel *kernel) {
     const size_t instructions = kernel->count + 1;
     size_t count = 0, room = 0;
@@ -41,7 +61,7 @@ int xe_lower(xe_kernel *kernel) {
     for (uint32_t pc = 0; has_memory && pc < kernel->count; pc++)
         if (kernel->meanings[pc] == xe_branch) wakes[xe_parking_place(kernel, pc)] = 1;
 
-    xe_builder builder = {.table = kernel->isa->table};
+    xe_builder builder = {kernel->isa->table, kernel->isa->wide_table};
     for (uint32_t pc = 0; has_memory && pc < instructions; pc++) {
         if (count + XE_MAX_MICRO_OPS + 1 > room) {
             room = 2 * room + instructions + XE_MAX_MICRO_OPS;
@@ -56,6 +76,9 @@ int xe_lower(xe_kernel *kernel) {
         memcpy(kernel->micro_ops + count, builder.ops, builder.count * sizeof *builder.ops);
         count += builder.count;
     }
+    for (size_t i = 0; has_memory && i < count; i++)
+        if (is_fmad_scalar(kernel->isa, &kernel->micro_ops[i]))
+            kernel->micro_ops[i].detail = (uint8_t)adds_to_held_sums(kernel->micro_ops, i + 1);
     free(wakes);
     return has_memory;
 }

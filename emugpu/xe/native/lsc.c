@@ -15,6 +15,16 @@ static xe_space surface_of(const xe_message *message) {
     }
 }
 
+/* The usual spaces are built in place, since the CPU stalls on a copy of a new struct. GCC makes
+ * such a copy if the branches end alike. */
+static int find_space(const xe_message *message, xe_space *space) {
+    if (message->in->function == XE_SLM) return *space = xe_local_memory(message->thread), 1;
+    if (xe_bits(message->desc, 29, 2) != FLAT)
+        return *space = surface_of(message), space->kind != XE_NO_SPACE;
+    space->kind = XE_FLAT, space->is_global = 1, space->range = (xe_range){0};
+    return 1;
+}
+
 /* From Xe2 on, the instruction can add a constant to every address. */
 static int64_t immediate_offset(const xe_message *message) {
     const xe_instruction *in = message->in;
@@ -101,11 +111,7 @@ int xe_lsc(const xe_message *message) {
         (is_block ? is_atomic || access.size < 4 : count > (is_atomic ? 1 : 8)))
         return 0;
 
-    /* The usual spaces are built in place, since the CPU stalls on a copy of a new struct. */
-    if (message->in->function == XE_SLM) access.space = xe_local_memory(message->thread);
-    else if (xe_bits(desc, 29, 2) == FLAT) access.space = xe_flat_memory();
-    else access.space = surface_of(message);
-    if (access.space.kind == XE_NO_SPACE) return 0;
+    if (!find_space(message, &access.space)) return 0;
     access.data = message->payload[1], access.data_bytes = message->payload_bytes[1];
     access.address_list = message->payload[0], access.address_size = address_size;
     read_addresses(message, address_size, lanes, access.addresses);

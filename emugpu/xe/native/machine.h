@@ -10,6 +10,7 @@
 #include "executor.h"
 
 enum { XE_MAX_LANES = 32, XE_MAX_THREADS = 255, XE_BARRIERS = 32, XE_BINDINGS = 256 };
+enum { XE_RECENT_RANGES = 64 };
 
 /* Functions find their thread's local ids in this many bytes, which end its cross-thread data. */
 enum { XE_LOCAL_ID_ROW = 3 * 2 * XE_MAX_LANES };
@@ -156,6 +157,7 @@ struct xe_group {
     uint32_t thread_count, ended;
     xe_thread *threads;
     uint8_t *slm;
+    const xe_range *recent_ranges[XE_RECENT_RANGES]; /* by the bits of an address, or NULL */
     xe_barrier barriers[XE_BARRIERS];
     /* Where the round over its threads stands. */
     uint32_t next_in_round, progressed;

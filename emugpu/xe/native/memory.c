@@ -46,8 +46,11 @@ const xe_range *xe_allocation_at(const xe_dispatch *dispatch, uint64_t address) 
 }
 
 uint8_t *xe_find_range(const xe_thread *thread, xe_space *space, uint64_t address, size_t size) {
+    const xe_range **recent = &thread->group->recent_ranges[(address >> 18) % XE_RECENT_RANGES];
+    if (!*recent || !contains(*recent, address, 1))
+        *recent = xe_allocation_at(thread->group->dispatch, address);
     const xe_range own = {thread->private_memory, thread->kernel->image->private_bytes, 1};
-    const xe_range *found = xe_allocation_at(thread->group->dispatch, address);
+    const xe_range *found = *recent;
     /* Functions read their local ids from the cross-thread data, by a flat address. */
     const xe_range data = {thread->cross_thread, thread->group->dispatch->cross_thread_bytes};
     if (!found) found = contains(&data, address, size) ? &data : &own;

@@ -13,11 +13,13 @@ INLINE vec function_of(const xe_instruction *in, vec x) {
 #define c vec_load(WORDS(own.src[2] + at))
 #define WIDENED(number, type) vec_widen((const char *)WORDS(own.src[number] + at / 2), type, 0)
 #define HALF(number) WIDENED(number, EMU_f16)
+#define EXTREME_HALF(is_least) \
+    (extreme(is_least, HALF(0), HALF(1), WIDENED(0, EMU_bf16), WIDENED(1, EMU_bf16)) >> 16)
 
 #define AS_F32(result) vec_store(WORDS(own.dst + at), (vec)(result))
 #define AS_F16(result) store_f16(thread->registers + own.dst + at / 2, quiet(result))
-#define AS_BF16(result) \
-    AT(Halves, own.dst + at / 2) = __builtin_convertvector(bf16_bits(quiet(result)), Halves)
+#define AS_HALVES(bits) AT(Halves, own.dst + at / 2) = __builtin_convertvector(bits, Halves)
+#define AS_BF16(result) AS_HALVES(bf16_bits(quiet(result)))
 typedef LANES_OF(uint16_t, VECTOR_BYTES / 2) Halves;
 
 #define EACH_FLOAT(X)                                                                         \
@@ -30,8 +32,10 @@ typedef LANES_OF(uint16_t, VECTOR_BYTES / 2) Halves;
     X(FSATURATE, 32, AS_F32(blend_floats(a > 1, vec_broadcast(1), (vec)((ivec)a & (a > 0))))) \
     X(FINV, 32, AS_F32(quiet(1 / a)))                                                         \
     X(FUNCTION, 32, AS_F32(quiet(function_of(&thread->kernel->code[own.pc], a))))             \
-    X(FMIN, 32, AS_F32(extreme(a < b, (vec)((uvec)a | (uvec)b), a, b)))                       \
-    X(FMAX, 32, AS_F32(extreme(a > b, (vec)((uvec)a & (uvec)b), a, b)))                       \
+    X(FMIN, 32, AS_F32(extreme(1, a, b, a, b)))                                               \
+    X(FMAX, 32, AS_F32(extreme(0, a, b, a, b)))                                               \
+    X(FMIN, 16, AS_HALVES(EXTREME_HALF(1)))                                                   \
+    X(FMAX, 16, AS_HALVES(EXTREME_HALF(0)))                                                   \
     X(FEQ, 32, AS_F32(a == b))                                                                \
     X(FNE, 32, AS_F32(a != b))                                                                \
     X(FLT, 32, AS_F32(a < b))                                                                 \
@@ -51,20 +55,29 @@ typedef LANES_OF(uint16_t, VECTOR_BYTES / 2) Halves;
     }
 EACH_FLOAT(FLOAT_FORM)
 
-/* a + b * c for a scalar c. An f32 GEMM is long runs of these, so a run is one call. */
-INLINE void fmad_scalar(xe_micro_op own, xe_thread *thread, size_t lanes) {
-    const vec factor = vec_broadcast(*WORDS(own.src[2]));
-    UNROLL for (size_t at = 0; at < 4 * lanes; at += VECTOR_BYTES)
-        AS_F32(quiet(madd_f32(b, factor, a)));
+/* a + b * c for a scalar c. An f32 GEMM is long runs of these, so a run is one call. It keeps the
+ * latest sums in the CPU's registers too, since an addend would otherwise wait for its store. */
+INLINE const xe_micro_op *fmad_scalars(const xe_micro_op *op, xe_thread *thread, const int lanes) {
+    const xe_micro_op first = *op;
+    vec sums[XE_HELD_SUMS / LANES] = {0};
+    const int slots = lanes < 16 ? 1 : XE_HELD_SUMS / lanes;
+    for (int is_filled = 0;; is_filled = 1)
+        UNROLL for (int slot = 0; slot < slots; slot++) {
+            const xe_micro_op own = *op++;
+            const vec factor = vec_broadcast(*WORDS(own.src[2]));
+            vec *sum = sums + slot * lanes / LANES;
+            if (!(is_filled & own.detail))
+                UNROLL for (int at = 0; at < 4 * lanes; at += VECTOR_BYTES)
+                    sum[at / VECTOR_BYTES] = a;
+            UNROLL for (int at = 0; at < 4 * lanes; at += VECTOR_BYTES, sum++)
+                AS_F32(quiet(*sum = madd_f32(b, factor, *sum)));
+            if (op->run != first.run || op->lanes != first.lanes) return op;
+        }
 }
 
 STEP(FMAD_SCALAR_32) {
-    do {
-        if (op->lanes == 16) fmad_scalar(*op, thread, 16);
-        else if (op->lanes == 32) fmad_scalar(*op, thread, 32);
-        else fmad_scalar(*op, thread, 8);
-    } while ((++op)->run == FMAD_SCALAR_32);
-    return op;
+    if (op->lanes == 32) return fmad_scalars(op, thread, 32);
+    return op->lanes == 16 ? fmad_scalars(op, thread, 16) : fmad_scalars(op, thread, 8);
 }
 #undef a
 #undef b

@@ -1,6 +1,8 @@
 /* Micro-ops that follow a mask of lanes, or that make one. They take whole vectors if they can. */
 
-/* A vector whose lanes are all ones where `bits` has a one. A lane has at least 16 bits. */
+/* A vector whose lanes are all ones where `bits` has a one. This needs a bit for each lane in an
+ * element, so longer vectors bring their own. */
+#ifndef LANE_MASK
 #define LANE_MASK(Vector, bits)                                                          \
     ({                                                                                   \
         Vector weights;                                                                  \
@@ -8,6 +10,7 @@
             weights[i] = 1u << i;                                                        \
         (Vector)((weights & (__typeof__(weights[0]))(bits)) == weights);                 \
     })
+#endif
 
 #define MASKED_FORMS(narrow, bits)                                                                 \
     typedef LANES_OF(uint##bits##_t, VECTOR_BYTES) Lanes##bits;                                    \
@@ -30,6 +33,16 @@
                               chosen = LANE_MASK(Lanes##bits, enabled >> at / (bits / 8)) & field; \
             AT(Lanes##bits, own.dst + at) =                                                        \
                 BLEND(chosen, x << own.src[1], AT(Lanes##bits, own.dst + at));                     \
+        }                                                                                          \
+        return op + 1;                                                                             \
+    }                                                                                              \
+    STEP(MOVE_FIELD_##bits) {                                                                      \
+        const xe_micro_op own = *op;                                                               \
+        const uint##bits##_t others = ~(((1ull << own.detail) - 1) << own.src[1]);                 \
+        for (size_t at = 0; at < own.lanes * bits / 8u; at += VECTOR_BYTES) {                      \
+            const Lanes##bits x = AT(Lanes##bits, own.src[0] + at) >> own.src[2] & own.src[3];     \
+            AT(Lanes##bits, own.dst + at) =                                                        \
+                (AT(Lanes##bits, own.dst + at) & others) | x << own.src[1];                        \
         }                                                                                          \
         return op + 1;                                                                             \
     }
@@ -88,4 +101,5 @@ ANY_WIDTH(SET_FLAGS) {
     EACH_MASKED_AT(X, 8) EACH_MASKED_AT(X, 16) EACH_MASKED_AT(X, 32) EACH_MASKED_AT(X, 64)
 EACH_MASKED(AT_WIDTH)
 
-#define MASK_ENTRIES ENTRY(INSERT, 16) ENTRY(INSERT, 32) ENTRY(INSERT, 64) EACH_MASKED(ENTRY)
+#define FIELD_ENTRIES(bits) ENTRY(INSERT, bits) ENTRY(MOVE_FIELD, bits)
+#define MASK_ENTRIES FIELD_ENTRIES(16) FIELD_ENTRIES(32) FIELD_ENTRIES(64) EACH_MASKED(ENTRY)

@@ -34,6 +34,7 @@ enum xe_micro_kind {
     XE_OP_WIDEN, XE_OP_SIGNED_WIDEN, XE_OP_NARROW, /* to twice, or half, the source's width */
     XE_OP_EXTRACT, XE_OP_SIGNED_EXTRACT,           /* a << src[1] >> src[2] */
     XE_OP_INSERT, /* `detail` bits of the half-width a go to dst's enabled lanes, at bit src[1] */
+    XE_OP_MOVE_FIELD, /* the same for all lanes, from a >> src[2] masked to `src[3]` */
     XE_OP_SELECT, XE_OP_SET_FLAGS,
     XE_OP_ADD, XE_OP_ADD3, XE_OP_MUL, XE_OP_MAD, XE_OP_NEGATE, XE_OP_ACCUMULATE,
     XE_OP_NOT, XE_OP_AND, XE_OP_OR, XE_OP_XOR, XE_OP_BFN, XE_OP_SHL, XE_OP_SHR, XE_OP_ASR,
@@ -54,6 +55,10 @@ typedef struct {
     xe_forms forms[XE_MICRO_KINDS][4]; /* by log2 of the width in bytes */
 } xe_micro_table;
 
+/* A run of XE_OP_FMAD_SCALAR of 16 or 32 lanes holds this many of its latest results. `detail` is 1
+ * if the oldest of them are a micro-op's addends. */
+enum { XE_HELD_SUMS = 128 };
+
 /* A DPAS micro-op has src0, src1 and src2, and these flags in src[3]. Its low bits are an
  * xe_dpas_format, or XE_DPAS_BYTES. Consecutive ones run in one call. */
 enum {
@@ -70,6 +75,7 @@ struct xe_isa {
     int (*usable)(void);
     const xe_micro_table *table;
     xe_step dpas; /* NULL if this instruction set has no matrix-unit kernels */
+    const xe_micro_table *wide_table; /* or NULL; for the micro-ops that fill its longer vectors */
 };
 
 extern const xe_micro_table xe_avx2_table;
@@ -81,7 +87,7 @@ int xe_dpas_micro_op(const xe_kernel *kernel, const xe_instruction *instruction,
 /* Collects one instruction's micro-ops. */
 enum { XE_MAX_MICRO_OPS = XE_TEMPORARIES };
 typedef struct {
-    const xe_micro_table *table;
+    const xe_micro_table *table, *wide_table;
     const xe_instruction *in;
     uint32_t pc, count;
     xe_micro_op ops[XE_MAX_MICRO_OPS];
@@ -94,6 +100,7 @@ unsigned xe_emit(xe_builder *builder, enum xe_micro_kind kind, unsigned width, u
 unsigned xe_emit_constant(xe_builder *builder, uint64_t bits, unsigned width);
 unsigned xe_emit_load(xe_builder *builder, int source, unsigned width, int is_signed);
 void xe_emit_store(xe_builder *builder, unsigned value, unsigned width);
+int xe_emit_field_move(xe_builder *builder, unsigned shift, unsigned mask);
 int xe_stride(const xe_operand *source, unsigned lanes);
 
 static inline int xe_sources_of(const xe_instruction *in) { return xe_signature_of(in).sources; }
