@@ -23,6 +23,7 @@ from emugpu.torch._products import MatmulRunner
 from emugpu.torch._this_thread import not_emulated
 
 _NAN = "the result has NaNs, and how far they spread on a GPU was not recorded"
+_empty_strided = torch.empty_strided  # which a virtual GPU wraps
 
 
 class FusedCall(NamedTuple):
@@ -57,14 +58,15 @@ def fused_attention(runner: MatmulRunner, call: FusedCall, *operands: Any) -> An
 def _forward(runner: MatmulRunner, call: FusedCall, *operands: Any) -> Any:
     plan, query = call.plan, operands[0]
     shape, strides = plan.result.shape, plan.result.strides
-    result = torch.empty_strided(shape, strides, dtype=query.dtype, device=query.device)
+    result = _empty_strided(shape, strides, dtype=query.dtype, device=query.device)
     hazards, error = plan.hazards, None
     if not query.is_meta:
         operands = tuple(x.resolve_neg() if x is not None and x.is_neg() else x for x in operands)
         addresses = [0 if x is None else x.data_ptr() for x in (*operands, result)]
-        if call.stored.run(*addresses) and plan.hidden_row_hazard:
+        has_hidden_row, has_nan = call.stored.run(*addresses)
+        if has_hidden_row and plan.hidden_row_hazard:
             hazards += (plan.hidden_row_hazard,)
-        if result.isnan().any():
+        if has_nan:
             plan = replace(plan, evidence=plan.evidence.weakened("assumed", _NAN))
         if runner.compares:
             with not_emulated():

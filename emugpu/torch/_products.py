@@ -50,7 +50,7 @@ _ATTENTION_NOTE = (
 _FUSED_MODULE_NOTE = "on a GPU, PyTorch may run this module with fused kernels of its own"
 _LAYOUT_NOTE = "a tensor is not 16-byte aligned or out is not dense, so the kernel may differ"
 _MOST_REPEATS = 1024
-_CPU, _empty = torch.device("cpu"), torch.empty  # which a virtual GPU wraps
+_CPU, _empty_strided = torch.device("cpu"), torch.empty_strided  # which a virtual GPU wraps
 _current_autograd_node = torch._C._current_autograd_node
 
 _Done = tuple[tuple[tuple[int, ...], ...], Plan, MaxError | None]
@@ -61,7 +61,7 @@ class _Repeat(NamedTuple):
 
     run: Runner
     views: list[tuple[str, int, ArrayLayout]]
-    shape: Any
+    layout: tuple[Any, Any]
     dtype: Any
     report: tuple[str, list[_Done], tuple[Caveat, ...], tuple[Hazard, ...]]
 
@@ -133,15 +133,16 @@ class MatmulRunner:
             views.append((name, addresses.index(array.ctypes.data), ArrayLayout(array)))
         if len(self._repeats) >= _MOST_REPEATS:
             self._repeats.clear()
+        layout = result.shape, result.stride()
         report = self._op, self._done, self._caveats, self._hazards
-        self._repeats[key] = _Repeat(run, views, result.shape, result.dtype, report)
+        self._repeats[key] = _Repeat(run, views, layout, result.dtype, report)
 
     def repeat(self, key: Hashable, args: tuple[Any, ...]) -> Any:
         """Run and report an operator that was remembered. Returns None for any other."""
         known = self._repeats.get(key)
         if known is None:
             return None
-        result = _empty(known.shape, dtype=known.dtype, device=_CPU)
+        result = _empty_strided(*known.layout, dtype=known.dtype, device=_CPU)
         tensors = *args, result
         known.run({name: layout.view(tensors[at]) for name, at, layout in known.views})
         self._op, self._done, self._caveats, self._hazards = known.report

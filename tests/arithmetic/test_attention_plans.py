@@ -44,7 +44,9 @@ def run(plan, operands):
     )
     logsumexp = np.empty(shape[:3], np.float32)
     addresses = (0 if x is None else x.ctypes.data for x in (*operands, result, logsumexp))
-    return result, logsumexp, load_attention(plan).run(*addresses)
+    has_hidden_row, has_nan = load_attention(plan).run(*addresses)
+    assert has_nan == np.isnan(result).any()
+    return result, logsumexp, has_hidden_row
 
 
 def check(case, paths=("",)):

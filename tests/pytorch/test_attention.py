@@ -329,3 +329,12 @@ def test_the_report_prints_the_measured_errors_of_its_times():
     with emugpu.torch.emulate("a100") as report:
         torch.nn.functional.scaled_dot_product_attention(x, x, x)
     assert "predicted (uncalibrated)" in str(report)
+
+
+def test_a_nan_in_the_result_lowers_the_evidence():
+    query, key, value = torch.randn(3, 1, 2, 16, 64).bfloat16()
+    with emugpu.torch.emulate("h100", compare=False) as report:
+        attend(query, key, value)
+        query[0, 1, 5, 3] = torch.nan
+        attend(query, key, value)
+    assert ["NaNs" in "".join(each.evidence.notes) for each in report.layers] == [False, True]

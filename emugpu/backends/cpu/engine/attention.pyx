@@ -5,7 +5,14 @@ from libc.stdlib cimport calloc, free, malloc
 
 from ._emugpu_engine cimport borrow_scratch, get_threads, return_scratch, run_parallel
 from .attention_records cimport *
-from .attention_results cimport finish_part, merge_parts, part_words, save_part, store_results
+from .attention_results cimport (
+    Findings,
+    finish_part,
+    merge_parts,
+    part_words,
+    save_part,
+    store_results,
+)
 from .attention_tiles cimport run_part
 from .interrupts cimport Interrupts, check_signals
 from .isa cimport chosen_kernels
@@ -42,7 +49,7 @@ ctypedef struct Shared:
     float *saved_parts
     Py_ssize_t *finished_parts  # for each block
     Interrupts interrupts
-    int out_of_memory, has_hidden_row
+    int out_of_memory, has_hidden_row, has_nan
 
 
 cdef int divide(Shared *shared, int threads) noexcept nogil:
@@ -118,8 +125,11 @@ cdef bint run_task(Shared *shared, Worker *worker, Py_ssize_t task, bint is_call
         if emu_count_finished(&shared.finished_parts[block]) < settings.parts:
             return True
         merge_parts(worker, saved)
-    if store_results(worker):
+    cdef Findings found = store_results(worker)
+    if found.has_hidden_row:
         emu_raise_flag(&shared.has_hidden_row)
+    if found.has_nan:
+        emu_raise_flag(&shared.has_nan)
     return True
 
 
@@ -178,7 +188,8 @@ cdef class StoredAttention:
         """Run on the tensors at these addresses, which the caller must ensure match the plan.
 
         `logsumexp` is 0, or dense f32 with the axes (batch, head, query). Returns whether a bool
-        mask hid every key from some query, which then got an average of the values.
+        mask hid every key from some query, which then got an average of the values, and whether the
+        result has a NaN.
         """
         cdef Shared shared
         cdef Call *call = &shared.call
@@ -195,11 +206,11 @@ cdef class StoredAttention:
         )
         call.width = round_up(self.settings.value_size, call.kernels.vector_lanes)
         shared.interrupts = Interrupts(False, 0)
-        shared.out_of_memory = shared.has_hidden_row = False
+        shared.out_of_memory = shared.has_hidden_row = shared.has_nan = False
         with nogil:
             run_tasks(&shared, threads)
         raise_if_failed(&shared)
-        return bool(shared.has_hidden_row)
+        return bool(shared.has_hidden_row), bool(shared.has_nan)
 
 
 cdef int raise_if_failed(const Shared *shared) except -1:

@@ -125,18 +125,19 @@ cdef void merge_by_logsumexp(Worker *worker, Py_ssize_t row, const float *saved)
         scale_and_add(call, out, saved + part * part_words(call), weights[part], out, call.width)
 
 
-cdef bint store_results(Worker *worker) noexcept nogil:
-    """Returns whether some row's weights went to keys that a bool mask hides."""
+cdef Findings store_results(Worker *worker) noexcept nogil:
     cdef const Call *call = worker.call
-    cdef bint has_hidden_row = False
-    cdef Py_ssize_t row
+    cdef bint has_hidden_row = False, has_nan = False
+    cdef Py_ssize_t row, column
     cdef Block block
     cdef View view
     for row in range(worker.rows):
         block = Block(worker.outputs + row * call.width, 0, 1, call.settings.value_size)
+        for column in range(block.cols):
+            has_nan |= block.data[column] != block.data[column]
         view = row_view(worker, RESULT, row)
         call.kernels.store(&block, &view, False)
         if call.data[LOGSUMEXP] != NULL:
             memcpy(row_view(worker, LOGSUMEXP, row).data, worker.maxima + row, 4)
         has_hidden_row |= worker.maxima[row] < call.settings.masked_value / 2
-    return has_hidden_row and call.settings.has_bool_mask
+    return Findings(has_hidden_row and call.settings.has_bool_mask, has_nan)

@@ -1,0 +1,3 @@
+from typing import Any
+
+def is_dense_and_apart(arrays: dict[str, Any], name: str) -> bool: ...
