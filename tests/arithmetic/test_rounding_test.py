@@ -132,7 +132,7 @@ def some_order(rng):
 @pytest.mark.parametrize("seed", seeds(48, 1000))
 def test_sums_at_rounding_boundaries(seed, cpu_paths):
     rng = np.random.default_rng(seed)
-    m, n = rng.choice([2, 5, 32, 45]), rng.choice([16, 33, 150])
+    m, n = rng.choice([3, 5, 32, 45]), rng.choice([16, 33, 150])
     k, dot = rng.choice([4, 32, 77, 200, 520]), DOTS[rng.integers(len(DOTS))]
     src, weights = as_bf16(rng, KINDS[seed % len(KINDS)], m, k, n)
     aim_at_boundaries(rng, src, weights, dot)
@@ -157,14 +157,14 @@ def test_the_aimed_sums_defeat_a_plain_sum(rng):
 @pytest.mark.parametrize("seed", seeds(48, 600))
 def test_split_k_and_gemvs_match_the_oracle(seed, cpu_paths):
     rng = np.random.default_rng(seed)
-    m, n, k = rng.choice([1, 1, 1, 7]), rng.choice([8, 47, 64, 300]), rng.choice([5, 64, 147, 330])
+    m, n, k = rng.choice([1, 1, 2, 7]), rng.choice([8, 47, 64, 300]), rng.choice([5, 64, 147, 330])
     src, weights = as_bf16(rng, KINDS[seed % len(KINDS)], m, k, n)
     dot, (levels, first_tile) = DOTS[rng.integers(len(DOTS))], some_order(rng)
-    if m == 1 and rng.random() < 0.4:
+    if m <= 2 and rng.random() < 0.4:
         dot = replace(dot, factors=("f16", "f16"))
         with np.errstate(over="ignore"):
             src, weights = (x.astype(np.float32).astype(np.float16) for x in (src, weights / 256))
-    elif m == 1 and rng.random() < 0.4:  # The GEMV takes small inputs, up to a point.
+    elif m <= 2 and rng.random() < 0.4:  # The GEMV takes small inputs, up to a point.
         src, weights = (x * BF16(2.0 ** -rng.integers(30, 70)) for x in (src, weights))
     if rng.random() < 0.3:
         spoil(rng, (src, weights)[rng.integers(2)])
@@ -172,7 +172,7 @@ def test_split_k_and_gemvs_match_the_oracle(seed, cpu_paths):
         src, weights = weights.T, src.T
     as_f32 = src.astype(np.float32), weights.astype(np.float32)
     wanted = summed(*as_f32, dot, levels, {}, None, first_tile=first_tile)
-    wanted = wanted if m == 1 else wanted.astype(BF16)
+    wanted = wanted if m <= 2 else wanted.astype(BF16)
     src, weights = in_some_layout(rng, src), in_some_layout(rng, weights)
     for label in cpu_paths(threads=(1, 3)):
         got = product(src, weights, dot, levels, first_tile=first_tile, out=np.zeros_like(wanted))

@@ -14,6 +14,8 @@
 - `gemv_k_blocks` runs several launches of a GEMV in one pass over the weights.
 - `chains` replaces `macro_tile` where a few rows each have many partial sums, as
   `chain_schedule` decides.
+- `rounding_test` and `pair_gemv` replace it for NVIDIA's tensor cores, as `pair_schedule` decides.
+  They share `pair_program`, and the kernels that `pairs` declares. `intervals` exposes the bound.
 - `stepper` offers the same operations one at a time, for checked mode.
 - `attention` runs attention plans, with the structures of `attention_records`. `attention_tiles`
   has the online softmax, `attention_products` its two products, and `attention_results` its end.

@@ -21,4 +21,4 @@ cdef inline Py_ssize_t panel_words(const Summary *summary, Py_ssize_t lines) noe
 
 
 cdef inline Py_ssize_t vector_words(const Summary *summary) noexcept nogil:
-    return round_up(summary.positions, 16)
+    return round_up(summary.positions + EMU_CHUNK_TERMS, 16)

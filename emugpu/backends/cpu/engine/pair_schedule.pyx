@@ -36,9 +36,9 @@ from .schedule cimport (
 cdef enum:
     MOST_OPS = 256
     MOST_TESTED_POSITIONS = 1 << 15  # The bound's margin assumes it.
-    MOST_B_PANELS = 8
-    CACHED_B_WORDS = 1 << 16
+    PACKED_ROW_LANES = 256
     LEAST_GEMV_LANES = 8
+    MOST_GEMV_ROWS = 2
 
 # In cycles, roughly.
 cdef double PER_GEMV_PRODUCT = 0.2
@@ -89,11 +89,13 @@ cdef bint only_adds_runs(const Program *program, Py_ssize_t terms) noexcept nogi
 cdef bint schedule_gemv(Task *task, const PairKernels *kernels, int threads) noexcept nogil:
     cdef const Launch *launch = task.launch
     cdef const Summary *summary = &program_of(task, 0).summary
-    cdef bint swapped = launch.n.size > 1
+    cdef bint swapped = launch.m.size < launch.n.size
     cdef View b = transposed_if(task.job.operands[side_of(swapped, True)].view, swapped)
-    cdef Py_ssize_t lanes = launch.m.size * launch.n.size
-    cdef Py_ssize_t words = summary.slots * SLOT_WORDS + 2 * vector_words(summary)
-    threads = threads_for(PER_GEMV_PRODUCT * launch.batch * lanes * summary.positions, threads)
+    cdef Py_ssize_t rows = min(launch.m.size, launch.n.size)
+    cdef Py_ssize_t lanes = max(launch.m.size, launch.n.size)
+    cdef Py_ssize_t words = rows * (2 * vector_words(summary) + summary.slots * SLOT_WORDS)
+    cdef double outputs = <double>launch.batch * rows * lanes
+    threads = threads_for(PER_GEMV_PRODUCT * outputs * summary.positions, threads)
     if 2 not in (b.row, b.col) or lanes < LEAST_GEMV_LANES:
         return False
     if words > thread_words(task.job, threads) // 2:
@@ -104,7 +106,7 @@ cdef bint schedule_gemv(Task *task, const PairKernels *kernels, int threads) noe
     if b.row == 2 and threads > 1:
         parts *= max(1, min(8, lanes // parts // 256))
     schedule.method, schedule.pair_words = BY_PAIR_GEMV, words
-    schedule.macro_rows = 1
+    schedule.macro_rows = rows
     schedule.macro_lanes = round_up(ceil_div(lanes, parts), kernels.panel_lines)
     return True
 
@@ -156,8 +158,11 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     cdef double per_term = PER_TESTED_PRODUCT * m * n + PER_PACKED_ELEMENT * (m + n)
     threads = threads_for(per_term * summary.positions * launch.batch, threads)
     cdef Py_ssize_t panel = panel_words(summary, lines)
-    cdef Py_ssize_t b_panels = max(1, min(<Py_ssize_t>MOST_B_PANELS, CACHED_B_WORDS // panel))
-    cdef Py_ssize_t a_panels = max(1, thread_words(job, threads) // 2 // panel - b_panels)
+    cdef Py_ssize_t panels = thread_words(job, threads) // 2 // panel, b_panels = 1
+    # Rows of b are read best in long runs.
+    if transposed_if(job.operands[side_of(swapped, True)].view, swapped).col == 2:
+        b_panels = max(1, min(<Py_ssize_t>PACKED_ROW_LANES // lines, panels // 2))
+    cdef Py_ssize_t a_panels = max(1, panels - b_panels)
     if (a_panels + b_panels) * panel > thread_words(job, threads):
         return False
     cdef Schedule *schedule = start_schedule(task, kernels, swapped, threads)
@@ -175,6 +180,6 @@ cdef bint schedule_pairs(Task *task, int threads) noexcept nogil:
     cdef const PairKernels *kernels = emu_pair_kernels_for(task.job.kernels.name)
     if kernels == NULL or not only_adds_runs(program_of(task, 0), task.job.arithmetic.unit.terms):
         return False
-    if 1 in (task.launch.m.size, task.launch.n.size):
+    if min(task.launch.m.size, task.launch.n.size) <= MOST_GEMV_ROWS:
         return schedule_gemv(task, kernels, threads)
     return schedule_test(task, kernels, threads)

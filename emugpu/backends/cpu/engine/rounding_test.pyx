@@ -117,7 +117,7 @@ cdef bint run_block(Test *test, OutputTile block) noexcept nogil:
     cdef Py_ssize_t lines = test.kernels.panel_lines, index
     test.rows = block.rows
     find_open(test, block)
-    if 100 * (test.open_count - lines // 2) > test.kernels.most_open_percent * block.rows * lines:
+    if 100 * (test.open_count - lines // 4) > test.kernels.most_open_percent * block.rows * lines:
         return False
     if test.open_count:
         if not run_program(test.entry, recompute, test, test.exact, test.open_count):

@@ -7,7 +7,7 @@ typedef struct { uvec least, most; } extremes;
  * the roundings that it goes through in its instruction's first pass. The second has one term for
  * each instruction: the largest power of two in it. */
 INLINE void store_chunk(const uvec pairs[CHUNK_PAIRS], emu_word *words, emu_word *norms,
-                        extremes *seen, const int terms) {
+                        extremes *seen, prefetcher ahead, const int terms) {
     vec weighted = vec_load(norms), powers = vec_load(norms + PANEL);
     UNROLL for (int first = 0; first < CHUNK_PAIRS; first += terms / 2) {
         vec so_far = {0}, prefixes = {0};
@@ -21,6 +21,7 @@ INLINE void store_chunk(const uvec pairs[CHUNK_PAIRS], emu_word *words, emu_word
             prefixes += so_far;
             most = max_u16(most, sizes);
             seen->least = min_u16(seen->least, (uvec)((halves)sizes - 1));
+            prefetch_for_pair(&ahead, pair, &most);
         }
         const vec power = (vec)(larger_half(most) & 0x7F800000u);
         weighted = madd_f32(prefixes, vec_broadcast(2), weighted);
@@ -41,18 +42,25 @@ INLINE void pack_chunk(const emu_lines *lines, const emu_pair_panels *to, ptrdif
     }
     const emu_lines rest = lines_from(*lines, h, line);
     uvec pairs[CHUNK_PAIRS];
-    if (rest.across == 2 && rest.depth >= EMU_CHUNK_TERMS && rest.count >= LANES)
+    prefetcher ahead;
+    if (rest.across == 2 && rest.depth >= EMU_CHUNK_TERMS && rest.count >= LANES) {
+        const char *row = rest.data;
         UNROLL for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
-            const char *first = rest.data + 2 * pair * rest.along;
-            prefetch_to_l2(first, (EMU_CHUNK_TERMS + line / LANES % 2) * rest.along);
-            pairs[pair] = (uvec)vec_widen(first, EMU_bf16, 0) >> 16 |
-                          (uvec)vec_widen(first + rest.along, EMU_bf16, 0);
+            pairs[pair] = (uvec)vec_widen(row, EMU_bf16, 0) >> 16;
+            row = next_row(row, rest.along);
+            pairs[pair] |= (uvec)vec_widen(row, EMU_bf16, 0);
+            row = next_row(row, rest.along);
         }
-    else {
-        prefetch_next_lines(lines, h, line);
+        /* The groups that share a cache line share out its rows in the next chunk. */
+        const ptrdiff_t first = line % EMU_CHUNK_TERMS;
+        ahead = (prefetcher){next_row(row, first * rest.along + 2 * (EMU_CHUNK_TERMS - 1 - first)),
+                             rest.along};
+    } else {
+        const emu_lines group = lines_from(*lines, 0, line);
+        ahead = ahead_of_group(&group, h);
         transpose_chunk(pairs, rest);
     }
-    store_chunk(pairs, words, to->norms + offset, seen, terms);
+    store_chunk(pairs, words, to->norms + offset, seen, ahead, terms);
 }
 
 INLINE int pack_lines(const emu_lines lines, const emu_pair_panels to, const int terms) {

@@ -11,6 +11,15 @@ INLINE uvec select_lines(const emu_word *words, uvec lines) {
     return (uvec)_mm256_blendv_ps(low, high, (vec)(lines << 28));
 }
 
+INLINE void transpose(vec square[LANES]) {
+    UNROLL for (int l = 0; l < LANES; l += 4) TRANSPOSE_FOURS(_mm256, square + l);
+    UNROLL for (int l = 0; l < 4; l++) {
+        const vec x = square[l], y = square[l + 4];
+        square[l] = _mm256_permute2f128_ps(x, y, 0x20);
+        square[l + 4] = _mm256_permute2f128_ps(x, y, 0x31);
+    }
+}
+
 INLINE void widen_f16_pairs(uvec pairs, vec *first, vec *second) {
     __m256i sorted = _mm256_packus_epi32((__m256i)(pairs & 0xFFFFu), (__m256i)(pairs >> 16));
     sorted = _mm256_permute4x64_epi64(sorted, 0xD8);
@@ -24,6 +33,7 @@ INLINE uint64_t differ_or_nan(uvec changed, vec x, vec y) {
 }
 
 #include "pair_instruction.h"
+#include "pair_lines.h"
 
 #include "pair_gemv.h"
 #include "pair_packing.h"

@@ -9,6 +9,17 @@ INLINE uvec select_lines(const emu_word *words, uvec lines) {
     return (uvec)_mm512_permutex2var_ps(vec_load(words), (__m512i)lines, vec_load(words + LANES));
 }
 
+INLINE void transpose(vec square[LANES]) {
+    UNROLL for (int l = 0; l < LANES; l += 4) TRANSPOSE_FOURS(_mm512, square + l);
+    UNROLL for (int distance = 4; distance < LANES; distance *= 2)
+        UNROLL for (int pair = 0; pair < LANES / 2; pair++) {
+            const int l = 2 * pair - pair % distance;
+            const vec x = square[l], y = square[l + distance];
+            square[l] = _mm512_shuffle_f32x4(x, y, 0x88);
+            square[l + distance] = _mm512_shuffle_f32x4(x, y, 0xDD);
+        }
+}
+
 INLINE void widen_f16_pairs(uvec pairs, vec *first, vec *second) {
     *first = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)pairs));
     *second = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(pairs >> 16)));
@@ -21,6 +32,7 @@ INLINE uint64_t differ_or_nan(uvec changed, vec x, vec y) {
 }
 
 #include "pair_instruction.h"
+#include "pair_lines.h"
 
 #include "pair_gemv.h"
 #include "pair_packing.h"
@@ -38,9 +50,9 @@ KERNEL void enclose_bf16(const emu_pair_block *block, emu_word *ends) {
 }
 
 const emu_pair_kernels emu_pairs_avx512 = {
-    .most_open_percent = 33, .enclose = enclose, SHARED_PAIR_KERNELS,
+    .most_open_percent = 28, .enclose = enclose, SHARED_PAIR_KERNELS,
 };
 const emu_pair_kernels emu_pairs_avx512_bf16 = {
-    .most_open_percent = 40, .enclose = enclose_bf16, SHARED_PAIR_KERNELS,
+    .most_open_percent = 35, .enclose = enclose_bf16, SHARED_PAIR_KERNELS,
 };
 #endif

@@ -104,7 +104,7 @@ INLINE uvec rounded_high_half(vec x) { return (uvec)x + 0x7FFFu + ((uvec)x >> 16
 KERNEL ptrdiff_t list_open(const emu_word *ends, ptrdiff_t rows, ptrdiff_t lines, int32_t *open) {
     const uint64_t used = (UINT64_C(1) << lines) - 1;
     ptrdiff_t count = 0;
-    /* Several rows share a mask, since the end of each one's loop is a mispredicted branch. */
+    /* Several rows share a mask, which is listed four bits at a time, to spare mispredictions. */
     for (ptrdiff_t first = 0; first < rows; first += 64 / PANEL) {
         uint64_t mask = 0;
         for (ptrdiff_t r = first; r < at_most(first + 64 / PANEL, rows); r++) {
@@ -117,7 +117,12 @@ KERNEL ptrdiff_t list_open(const emu_word *ends, ptrdiff_t rows, ptrdiff_t lines
             }
             mask |= (of_row & used) << (r - first) * PANEL;
         }
-        for (; mask; mask &= mask - 1) open[count++] = (int32_t)first * PANEL + __builtin_ctzll(mask);
+        int32_t *next = open + count;
+        count += __builtin_popcountll(mask);
+        do /* Entries past the last are overwritten. */
+            UNROLL for (int at = 0; at < 4; at++, mask &= mask - 1)
+                *next++ = (int32_t)first * PANEL + __builtin_ctzll(mask | UINT64_C(1) << 63);
+        while (mask);
     }
     memset(open + count, 0, PANEL * sizeof *open);
     return count;
