@@ -8,7 +8,7 @@ from workloads import LAYERS, TYPES, beside_numpy, random, square
 import emugpu
 
 H100 = "h100"
-SQUARES = pytest.mark.parametrize(("size", "layout"), [(1000, "NN"), (1536, "NT")])
+SQUARES = pytest.mark.parametrize(("size", "layout"), [(1000, "NN"), (1024, "NT"), (1536, "NT")])
 UNITS = {
     "H100 f16": ("f16", {"device": H100}),
     "H100 bf16": ("bf16", {"device": H100}),
@@ -29,6 +29,37 @@ def test_square(beside, unit, size, layout):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_layer(beside, layer):
     beside_numpy(beside, "H100 bf16 layers", 2, LAYERS[layer], ("bf16", "bf16"), device=H100)
+
+
+LLAMA_LAYERS = pytest.mark.parametrize(("k", "n"), [(4096, 4096), (4096, 14336), (14336, 4096)])
+
+
+@LLAMA_LAYERS
+@pytest.mark.parametrize(("type_", "layout"), [("bf16", "NT"), ("bf16", "NN"), ("f16", "NT")])
+def test_one_row_by_large_weights(beside, k, n, type_, layout):
+    shapes = (1, k), (k, n), layout
+    beside_numpy(beside, f"H100 {type_}, M = 1", 2, shapes, (type_, type_), device=H100)
+
+
+@LLAMA_LAYERS
+def test_a_prompt_by_large_weights(beside, k, n):
+    shapes = (256, k), (k, n), "NT"
+    beside_numpy(beside, "H100 bf16, M = 256", 2, shapes, ("bf16", "bf16"), device=H100)
+
+
+@pytest.mark.parametrize("gain", [6, 8, 11, 15, 100])
+@pytest.mark.parametrize("m", [8, 512])
+def test_the_rounding_tests_worst_data(beside, m, gain):
+    """Half of k cancels, which leaves more open the larger it is. An f32 result has no test."""
+    src, weights = random((m, 1024)), random((1024, 1024), layout="T")
+    src[:, :256] *= gain
+    src[:, 256:512], weights[256:512] = -src[:, :256], weights[:256]
+    src, weights = src.astype(TYPES["bf16"]), weights.astype(TYPES["bf16"])
+    beside(
+        lambda: emugpu.matmul(src, weights, device=H100),
+        lambda: emugpu.matmul(src, weights, device=H100, out_dtype=np.float32),
+        "H100 bf16 sums that cancel, beside the micro-kernel, 2 threads",
+    )
 
 
 def half_zeros(rng, values):
