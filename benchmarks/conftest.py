@@ -12,6 +12,7 @@ from emugpu.backends.cpu import chosen_isa
 ROUNDS = 6
 SECONDS_PER_ROUND = 0.03
 # BLAS workers spin for 2^28 cycles after a call, and would take a core from whoever runs next.
+# Ours spin for only 0.2 ms.
 SETTLING_SECONDS = 0.2
 
 ratios = defaultdict(list)
@@ -32,14 +33,11 @@ def beside(benchmark, request):
     def compare(ours, peer, group, threads=2):
         peer_seconds = []
 
-        def take_turn(function):
-            time.sleep(SETTLING_SECONDS * (threads > 1))
-            seconds_for(function, calls // 4)
-
         def time_the_peer():
-            take_turn(peer)
+            seconds_for(peer, calls // 4)
             peer_seconds.append(seconds_for(peer, calls))
-            take_turn(ours)
+            time.sleep(SETTLING_SECONDS * (threads > 1))
+            seconds_for(ours, calls // 4)
 
         with threadpoolctl.threadpool_limits(threads):
             ours()

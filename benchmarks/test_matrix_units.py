@@ -57,7 +57,7 @@ def test_the_rounding_tests_worst_data(beside, m, gain):
     src, weights = src.astype(TYPES["bf16"]), weights.astype(TYPES["bf16"])
     beside(
         lambda: emugpu.matmul(src, weights, device=H100),
-        lambda: emugpu.matmul(src, weights, device=H100, out_dtype=np.float32),
+        lambda: emugpu.matmul(src, weights, device=H100, dtype="f32"),
         "H100 bf16 sums that cancel, beside the micro-kernel, 2 threads",
     )
 

@@ -29,7 +29,7 @@ ctypedef struct Schedule:
     Py_ssize_t a_words, b_words, slot_words
     int threads
     Py_ssize_t partitions  # of k, if threads share them out; else 0
-    # For the methods of `pair_schedule`, which fall back on `macro_tile` in tiles of the exact size.
+    # For the methods of `pair_schedule`, which fall back on `macro_tile` in the exact sizes.
     const PairKernels *pair_kernels
     Py_ssize_t exact_rows, exact_lanes, packed_lanes, pair_words
     double cycles  # the estimate for the busiest thread

@@ -28,7 +28,8 @@ INLINE int any_half_above(uvec pairs, uint32_t limit) {
 
 /* Whether a bf16 magnitude is outside the range in which only zeros have false exponents. */
 INLINE uint16_t is_out_of_range(uint16_t size) {
-    return ((uint16_t)(size - 1) < field_of(SMALLEST) - 1) | (size >= field_of(PAST_LARGEST));
+    const uint16_t is_tiny = (uint16_t)(size - 1) < field_of(SMALLEST) - 1;
+    return is_tiny | (size >= field_of(PAST_LARGEST));
 }
 
 typedef struct { vec first, second; } widened;

@@ -19,7 +19,8 @@ typedef struct {
 } emu_lines;
 
 /* sums[l] continues with a[h] * b[h][l]. b has unit stride along its lines or across them, and is
- * padded with zeros to a whole chunk. `a` must be in range that far, and `sums` have whole panels. */
+ * padded with zeros to a whole chunk. `a` must be in range that far, and `sums` must be
+ * padded to whole panels. */
 typedef struct {
     emu_lines b;
     int type;

@@ -155,7 +155,7 @@ INLINE int recompute_with(const emu_pair_block block, const int32_t *open, ptrdi
     for (ptrdiff_t h = 0; h < block.depth; h += terms) {
         const emu_word *a = block.a.words + h / 2 * PANEL, *b = block.b.words + h / 2 * PANEL;
         for (ptrdiff_t at = 0; at < count; at += LANES) {
-            __asm__("" : "+r"(a), "+r"(b)); /* or GCC copies the inputs to the stack, to keep them */
+            __asm__("" : "+r"(a), "+r"(b)); /* or GCC copies the inputs to the stack */
             const uvec outputs = (uvec)vec_load((const emu_word *)open + at);
             vec_store(sums + at, listed_instruction(vec_load(sums + at), a, b, outputs,
                                                     fraction_bits, &overflows, terms));
@@ -178,6 +178,6 @@ KERNEL int recompute(const emu_pair_block *block, const int32_t *open, ptrdiff_t
     return fits;
 }
 
-#define SHARED_PAIR_KERNELS                                                             \
+#define SHARED_PAIR_KERNELS                                                                   \
     .panel_lines = PANEL, .scan_vector = scan_vector, .gemv = gemv, .interleave = interleave, \
     .pack = pack, .list_open = list_open, .recompute = recompute
