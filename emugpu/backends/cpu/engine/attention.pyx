@@ -18,6 +18,7 @@ from .interrupts cimport Interrupts, check_signals
 from .isa cimport chosen_kernels
 from .native cimport (
     EMU_STRIP_ROWS,
+    emu_count_finished,
     emu_fetch_increment,
     emu_float_mode,
     emu_raise_flag,

@@ -24,7 +24,6 @@ cdef extern from "attention.h" nogil:
     )
     float emu_total_weight(int order, const float *sums)
     void emu_split_tf32(float *words, Py_ssize_t count, Py_ssize_t run, int small_at)
-    Py_ssize_t emu_count_finished(Py_ssize_t *finished)
 
 
 cdef extern from "row_steps.h" nogil:

@@ -5,9 +5,56 @@ The lanes must be whole vectors, and the reduction program must be `is_8_aligned
 
 from libc.math cimport NAN
 
-from .native cimport EMU_TO_BF16, Block, Quantized
+from .native cimport (
+    EMU_DOT_F32,
+    EMU_DOT_MATRIX,
+    EMU_TO_BF16,
+    EMU_UNROUNDED,
+    Block,
+    Quantized,
+    emu_word,
+)
 from .operands cimport apply_unary, load_operand
-from .records cimport NONE, Conversion, Place, Run, panel_step, run_at, side_of, subview
+from .records cimport (
+    NONE,
+    SRC,
+    Conversion,
+    Place,
+    Run,
+    panel_step,
+    run_at,
+    side_of,
+    subview,
+)
+
+
+cdef bint has_groups_of_16(const Job *job, int side, int operand) noexcept nogil:
+    """Whether a scale or zero point changes along k only at multiples of 16."""
+    if operand == NONE:
+        return True
+    if side == SRC:
+        return not job.operands[operand].view.col or job.arithmetic.groupings[operand].col % 16 == 0
+    return not job.operands[operand].view.row or job.arithmetic.groupings[operand].row % 16 == 0
+
+
+cdef bint has_gemv_kernel(const Job *job, int side, bint is_16_aligned) noexcept nogil:
+    """Whether `gemv_quantized` can read this side in place, given that `pack_quantized` can."""
+    cdef const Conversion *conversion = &job.arithmetic.conversion[side]
+    if conversion.dequantizer.steps < conversion.step_count:
+        return False
+    if job.dot_kind != EMU_DOT_MATRIX:
+        return job.dot_kind == EMU_DOT_F32
+    return (
+        job.kernels.gemv_int4 != NULL
+        and job.arithmetic.unit.terms == 16
+        and not job.arithmetic.settings.wider_operands
+        and job.operands[side].view.nibbles
+        and conversion.dequantizer.exact_up_to
+        and conversion.dequantizer.rounding != EMU_UNROUNDED
+        and is_16_aligned
+        and has_groups_of_16(job, side, conversion.scale)
+        and has_groups_of_16(job, side, conversion.zero_point)
+    )
 
 
 cdef void load_per_lane(
@@ -87,12 +134,16 @@ cdef void pack_quantized(
 
 cdef void gemv_quantized(
     const Entry *entry, Py_ssize_t begin, Py_ssize_t end, Py_ssize_t lane, Py_ssize_t lanes,
-    const emu_word *a, emu_word *sums,
+    const Strip *strip,
 ) noexcept nogil:
-    """GEMV on int4 or int8 weights: accumulate the positions [begin, end) into `sums`."""
+    """GEMV on int4 or int8 weights: accumulate the positions [begin, end) into `strip.out`."""
+    cdef const emu_word *a = strip.a
     cdef Quantized block
     while begin < end:
         block = next_block(entry, begin, end, lane, lanes)
-        entry.job.kernels.gemv_quantized(&block, a, sums)
+        if entry.job.dot_kind == EMU_DOT_MATRIX:
+            entry.job.kernels.gemv_int4(&block, &strip.unit, a, strip.out)
+        else:
+            entry.job.kernels.gemv_quantized(&block, a, strip.out)
         a += block.depth
         begin += block.depth

@@ -85,6 +85,9 @@ cdef extern from "kernels.h" nogil:
         Multiply multiply[EMU_DOT_KINDS]
         Multiply multiply_transposed
         void (*gemv_quantized)(const Quantized *, const emu_word *, emu_word *) noexcept nogil
+        void (*gemv_int4)(
+            const Quantized *, const Unit *, const emu_word *, emu_word *
+        ) noexcept nogil
         void (*dequantize)(const Quantized *, emu_word *, Py_ssize_t, Py_ssize_t) noexcept nogil
         int (*scan_exponents_a)(const Strip *, emu_word *) noexcept nogil
         int (*scan_exponents_b)(const Strip *, emu_word *) noexcept nogil
@@ -131,6 +134,7 @@ cdef extern from "host.h" nogil:
     )
     void emu_prefetch_range(const void *start, size_t size)
     Py_ssize_t emu_fetch_increment(Py_ssize_t *next)
+    Py_ssize_t emu_count_finished(Py_ssize_t *finished)
     int emu_read_flag(const int *flag)
     void emu_raise_flag(int *flag)
     void *emu_borrow_scratch(size_t size)

@@ -10,11 +10,10 @@ from libc.string cimport memset
 
 from emugpu.plans.flatten cimport COMBINE
 
-from .attention_records cimport emu_count_finished
 from .combine cimport combine_partial, init_sums, load_scales
 from .epilogue cimport run_epilogue
 from .macro_tile cimport program_of, run_macro_tile
-from .native cimport EMU_STRIP_ROWS, Block, emu_word
+from .native cimport EMU_STRIP_ROWS, Block, emu_count_finished, emu_word
 from .records cimport MAX_BLOCK_LANES, CombineRule, Entry, Op, Program, round_up
 from .schedule cimport Schedule, divide_k, macro_tile_count, saved_words
 

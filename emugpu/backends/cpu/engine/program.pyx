@@ -115,3 +115,4 @@ cdef void describe_positions(Summary *summary, const Op *ops, const Run *runs) n
         summary.first_length = summary.first_length or ops[index].end
     summary.is_identity = is_dense and summary.run_count <= 1
     summary.is_8_aligned = is_dense and edges % 8 == 0
+    summary.is_16_aligned = is_dense and edges % 16 == 0

@@ -125,6 +125,7 @@ ctypedef struct Summary:
     Py_ssize_t first_length  # of the first accumulation that is not empty
     bint is_identity  # whether position p is simply k index p
     bint is_8_aligned  # no padding, unit steps, and all bounds are multiples of 8
+    bint is_16_aligned
 
 ctypedef struct Handover:
     # After sweeps and folds, the first `early` additions run with the sums in the vector lanes.

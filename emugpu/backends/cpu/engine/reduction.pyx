@@ -71,7 +71,7 @@ cdef inline void accumulate(
         memset(strip.out, 0, 4 * strip.lanes)
     elif strip.start != strip.out:
         memcpy(strip.out, strip.start, 4 * strip.lanes)
-    gemv_quantized(entry, begin, end, tile.lane, tile.lanes, strip.a, strip.out)
+    gemv_quantized(entry, begin, end, tile.lane, tile.lanes, strip)
 
 
 cdef void reduce_strip(

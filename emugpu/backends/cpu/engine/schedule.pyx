@@ -9,6 +9,7 @@ from libc.math cimport INFINITY
 from libc.stdlib cimport llabs
 from libc.string cimport memset
 
+from .dequantize cimport has_gemv_kernel
 from .native cimport (
     EMU_DOT_F16,
     EMU_DOT_F32,
@@ -24,7 +25,6 @@ from .records cimport (
     BUFFERS,
     DST,
     MAX_BLOCK_LANES,
-    Conversion,
     is_column_major,
     is_im2col,
     side_of,
@@ -112,7 +112,6 @@ cdef Schedule choose_blocking(
 ) noexcept nogil:
     """Choose which inputs to pack, the depth of a k panel and the width of a block of lanes."""
     cdef int side = side_of(swapped, True)
-    cdef const Conversion *conversion = &job.arithmetic.conversion[side]
     cdef bint may_skip_packing = summary.is_identity and job.dot_kind != EMU_DOT_MATRIX
     cdef Schedule schedule
     memset(&schedule, 0, sizeof(schedule))
@@ -131,11 +130,13 @@ cdef Schedule choose_blocking(
     cdef Py_ssize_t cached = min(CACHED_WORDS, thread_words(job, threads) // 4)
     cdef Py_ssize_t width = MAX_BLOCK_LANES, depth = min(<Py_ssize_t>PANEL_WORDS, cached // 64)
     cdef bint is_f32 = job.dot_kind == EMU_DOT_F32
-    cdef bint only_dequantizes = conversion.dequantizer.steps == conversion.step_count
+    cdef bint is_16_aligned = summary.is_16_aligned and launch.start_k % 16 == 0
     # With few rows b is barely reused: read it in place if it can be, and in its memory's order.
-    if schedule.dequantizes_b and rows == 1 and is_f32 and only_dequantizes:
+    if schedule.dequantizes_b and rows == 1 and has_gemv_kernel(job, side, is_16_aligned):
         schedule.packs_b, schedule.is_quantized_gemv = False, True
-        width, depth = 64 if is_column_major(&b) else BUFFER_WORDS // 2, cached // 16
+        width, depth = BUFFER_WORDS // 2, cached // 16
+        if is_column_major(&b):
+            width = 64 if is_f32 else 128
     elif rows == 1 and is_f32 and not schedule.packs_b:
         width, depth = BUFFER_WORDS, cached // 16
     elif is_column_major(&b) and rows <= FEW_ROWS // 2:
@@ -169,7 +170,7 @@ cdef Schedule choose_blocking(
     schedule.scaled_combines = min(summary.scaled_combines, MAX_SCALED_COMBINES + summary.slots)
     cdef Py_ssize_t words = words_of(job, schedule.panel_depth)
     schedule.block_lanes = min(width, lanes)
-    if schedule.packs_b or rows > 1 or not is_f32:
+    if schedule.packs_b or rows > 1 or not (is_f32 or schedule.is_quantized_gemv):
         schedule.block_lanes = min(schedule.block_lanes, max(cached // words // tile, 1) * tile)
     # If b is read in place, only its last partial vector is packed.
     schedule.b_words = round_up(words * (schedule.block_lanes * schedule.packs_b + 32), 64)

@@ -136,9 +136,4 @@ static inline void emu_split_tf32(float *words, ptrdiff_t count, ptrdiff_t run, 
         }
 }
 
-/* Count a finished part. The caller that counts the last one sees what all the others wrote. */
-static inline ptrdiff_t emu_count_finished(ptrdiff_t *finished) {
-    return __atomic_add_fetch(finished, 1, __ATOMIC_ACQ_REL);
-}
-
 #endif

@@ -31,6 +31,11 @@ static inline ptrdiff_t emu_fetch_increment(ptrdiff_t *next) {
     return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
 }
 
+/* Count a finished part. The caller that counts the last one sees what all the others wrote. */
+static inline ptrdiff_t emu_count_finished(ptrdiff_t *finished) {
+    return __atomic_add_fetch(finished, 1, __ATOMIC_ACQ_REL);
+}
+
 static inline int emu_read_flag(const int *flag) { return __atomic_load_n(flag, __ATOMIC_ACQUIRE); }
 static inline void emu_raise_flag(int *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELEASE); }
 

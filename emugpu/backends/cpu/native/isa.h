@@ -10,6 +10,7 @@
  * - vec_nibbles: lane l gets nibble l in its low four bits. The other bits are garbage.
  * - high_halves(x, y): each word gets x's high 16 bits as its low half, and y's as its high half.
  * - widen_half: zero-extend the lower or upper half of the lanes to 64 bits.
+ * - max_magnitude(size, x): the larger of |x| and `size`, which is not negative.
  * - madd_*(a, b, sum): one multiply-add of each kind of dot product.
  */
 #include <string.h>

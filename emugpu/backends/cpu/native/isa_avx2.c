@@ -13,6 +13,7 @@ const emu_kernels emu_avx2 = {
     .usable = usable,
     .multiply = {multiply_f32, multiply_f16_rounding_down, multiply_s32, multiply_matrix,
                  multiply_s16x2},
+    .gemv_int4 = gemv_int4,
     SHARED_KERNELS,
 };
 #endif

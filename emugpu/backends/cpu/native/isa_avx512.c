@@ -18,6 +18,7 @@ const emu_kernels emu_avx512 = {
     .name = "avx512",
     .usable = usable,
     .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_s16x2},
+    .gemv_int4 = gemv_int4,
     SHARED_KERNELS,
 };
 
@@ -25,6 +26,7 @@ const emu_kernels emu_avx512_vnni = {
     .name = "avx512_vnni",
     .usable = usable_vnni,
     .multiply = {multiply_f32, multiply_f16, multiply_s32, multiply_matrix, multiply_s16x2_vnni},
+    .gemv_int4 = gemv_int4,
     SHARED_KERNELS,
 };
 #endif

@@ -17,6 +17,7 @@ const emu_kernels emu_neon = {
     .name = "neon",
     .usable = usable,
     .multiply = {COMMON_DOTS},
+    .gemv_int4 = gemv_int4,
     SHARED_KERNELS,
 };
 
@@ -76,6 +77,7 @@ const emu_kernels emu_neon_dot = {
     .usable = usable_dot,
     .multiply = {COMMON_DOTS, [EMU_DOT_F16_INPUTS] = multiply_f16_inputs,
                  [EMU_DOT_S8X4] = multiply_s8x4},
+    .gemv_int4 = gemv_int4,
     SHARED_KERNELS,
 };
 #endif

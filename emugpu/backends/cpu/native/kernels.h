@@ -180,6 +180,9 @@ typedef struct {
     emu_multiply multiply_transposed;
     /* GEMV on int4 or int8 weights, dequantized in registers. It accumulates into f32 `sums`. */
     void (*gemv_quantized)(const emu_quantized *b, const emu_word *a, emu_word *sums);
+    /* The same with a matrix unit of 16 terms, or NULL. The weights must have 4 bits and integer
+     * zero points, and be rounded to f16 or bf16. `depth` is a multiple of 16. */
+    void (*gemv_int4)(const emu_quantized *b, const emu_unit *, const emu_word *a, emu_word *sums);
     /* Dequantize b into micro-panels of `tile_lanes` lanes, `stride` words apart. */
     void (*dequantize)(const emu_quantized *b, emu_word *panels, ptrdiff_t pitch, ptrdiff_t stride);
     /* Extract the exponents of a or b. Returns whether all values are in the fast range. */

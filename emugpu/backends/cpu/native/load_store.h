@@ -5,6 +5,24 @@ INLINE ptrdiff_t vector_start(ptrdiff_t start, ptrdiff_t count) {
     return start + LANES <= count ? start : count - LANES;
 }
 
+/* Gather at least a vector of narrow elements, so that they too are widened in vectors. */
+INLINE void load_strided(const char *from, ptrdiff_t step, emu_word *to, ptrdiff_t count,
+                         const int type, const int integers) {
+    enum { MOST = 128 };
+    const ptrdiff_t size = emu_itemsize(type);
+    char gathered[2 * MOST];
+    for (ptrdiff_t next = 0; next < count; next += MOST) {
+        const ptrdiff_t first = vector_start(next, count);
+        const ptrdiff_t taken = count - first < MOST ? count - first : MOST;
+        _Pragma("GCC unroll 4") for (ptrdiff_t c = 0; c < taken; c++)
+            memcpy(gathered + c * size, from + (first + c) * step, (size_t)size);
+        for (ptrdiff_t c = 0; c < taken; c += LANES) {
+            const ptrdiff_t at = vector_start(c, taken);
+            vec_store(to + first + at, vec_widen(gathered + at * size, type, integers));
+        }
+    }
+}
+
 /* Load elements of one type. The cases are row-major, broadcast along rows, column-major, and any
  * other strides. */
 INLINE void load_as(const emu_view view, const emu_block to, const int type, const int integers) {
@@ -32,6 +50,10 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
                 UNROLL for (int l = 0; l < LANES; l++)
                     vec_store(to.data + (r + l) * to.pitch + c, square[l]);
             }
+    } else if (vectors && size < 4) {
+        for (ptrdiff_t r = 0; r < to.rows; r++)
+            load_strided(view.data + r * view.row, view.col, to.data + r * to.pitch, to.cols, type,
+                         integers);
     } else {
         for (ptrdiff_t r = 0; r < to.rows; r++)
             for (ptrdiff_t c = 0; c < to.cols; c++) {

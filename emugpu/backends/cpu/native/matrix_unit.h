@@ -26,3 +26,5 @@ KERNEL void multiply_matrix(const emu_strip *strip) {
     }
     emu_round_towards(EMU_NEAREST);
 }
+
+#include "gemv_int4.h"

@@ -77,6 +77,9 @@ INLINE dvec truncate_f64(dvec x) {
 }
 INLINE dvec nearest_f64(dvec x) { return _mm256_round_pd(x, _MM_FROUND_NO_EXC); }
 
+INLINE vec vec_floor(vec x) { return _mm256_floor_ps(x); }
+INLINE vec max_magnitude(vec size, vec x) { return (vec)max_u32((uvec)size, (uvec)x & ~EMU_SIGN); }
+
 INLINE __m256i widen_half(ivec x, const int upper) {
     return _mm256_cvtepu32_epi64(upper ? _mm256_extracti128_si256((__m256i)x, 1)
                                        : _mm256_castsi256_si128((__m256i)x));

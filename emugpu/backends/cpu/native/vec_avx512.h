@@ -95,6 +95,11 @@ INLINE dvec truncate_f64(dvec x) {
 }
 INLINE dvec nearest_f64(dvec x) { return _mm512_roundscale_pd(x, _MM_FROUND_NO_EXC); }
 
+INLINE vec vec_floor(vec x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+INLINE vec max_magnitude(vec size, vec x) { return _mm512_range_ps(size, x, 0xB); }
+
 INLINE __m512i widen_half(ivec x, const int upper) {
     return _mm512_cvtepu32_epi64(upper ? _mm512_extracti64x4_epi64((__m512i)x, 1)
                                        : _mm512_castsi512_si256((__m512i)x));

@@ -15,6 +15,8 @@ INLINE void vec_store(emu_word *to, vec words) { vst1q_u8((uint8_t *)to, (uint8x
 INLINE vec vec_broadcast(float word) { return vdupq_n_f32(word); }
 INLINE vec vec_from_integers(ivec x) { return vcvtq_f32_s32((int32x4_t)x); }
 INLINE ivec vec_truncate(vec x) { return (ivec)vcvtq_s32_f32(x); }
+INLINE vec vec_floor(vec x) { return vrndmq_f32(x); }
+INLINE vec max_magnitude(vec size, vec x) { return vmaxq_f32(size, vabsq_f32(x)); }
 INLINE vec vec_round_f16(vec x) { return vcvt_f32_f16(vcvt_f16_f32(x)); }
 
 INLINE vec vec_widen(const char *from, const int type, const int as_integers) {
