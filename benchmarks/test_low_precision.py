@@ -24,11 +24,17 @@ def beside_numpy(beside, group, src, weights, **options):
 
 
 @pytest.mark.parametrize(("k", "n", "layout"), WEIGHTS)
-@pytest.mark.parametrize("device", ["uhd-630", "arc-b580"])
+@pytest.mark.parametrize("device", ["uhd-630", "arc-b580", "h100"])
 def test_one_row_by_u4(beside, device, k, n, layout):
     weights = quantised((k, n), "u4", layout, group=GROUP)
     group = f"f16 by u4, M = 1, {device}"
     beside_numpy(beside, group, random((1, k), "f16"), weights, device=device)
+
+
+@pytest.mark.parametrize("layout", "NT")
+def test_one_row_of_bf16_by_u4(beside, layout):
+    src, weights = random((1, 4096), "bf16"), quantised((4096, 4096), "u4", layout, group=GROUP)
+    beside_numpy(beside, "bf16 by u4, M = 1, arc-b580", src, weights, device="arc-b580")
 
 
 @pytest.mark.parametrize("layout", "NT")

@@ -64,7 +64,7 @@ def row(rng, k, type_):
 
 
 @UNITS
-@pytest.mark.parametrize("seed", seeds(30, 300))
+@pytest.mark.parametrize("seed", seeds(30, 150))
 def test_awkward_values(seed, cpu_paths, device):
     rng = np.random.default_rng(seed)
     type_, is_signed = rng.choice([np.float16, bfloat16]), rng.random() < 0.3

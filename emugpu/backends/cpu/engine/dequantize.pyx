@@ -11,6 +11,7 @@ from .native cimport (
     EMU_TO_BF16,
     EMU_UNROUNDED,
     Block,
+    EMU_f32,
     Quantized,
     emu_word,
 )
@@ -44,6 +45,9 @@ cdef bint has_gemv_kernel(const Job *job, int side, bint is_16_aligned) noexcept
         return False
     if job.dot_kind != EMU_DOT_MATRIX:
         return job.dot_kind == EMU_DOT_F32
+    if conversion.scale != NONE and conversion.dequantizer.scale_step == NONE:
+        if job.operands[conversion.scale].view.type == EMU_f32:
+            return False  # The fast kernels need scales of few bits.
     return (
         job.kernels.gemv_int4 != NULL
         and job.arithmetic.unit.terms == 16

@@ -130,13 +130,16 @@ cdef Schedule choose_blocking(
     cdef Py_ssize_t cached = min(CACHED_WORDS, thread_words(job, threads) // 4)
     cdef Py_ssize_t width = MAX_BLOCK_LANES, depth = min(<Py_ssize_t>PANEL_WORDS, cached // 64)
     cdef bint is_f32 = job.dot_kind == EMU_DOT_F32
+    cdef bint packs_spare_lanes = True
     cdef bint is_16_aligned = summary.is_16_aligned and launch.start_k % 16 == 0
     # With few rows b is barely reused: read it in place if it can be, and in its memory's order.
     if schedule.dequantizes_b and rows == 1 and has_gemv_kernel(job, side, is_16_aligned):
         schedule.packs_b, schedule.is_quantized_gemv = False, True
         width, depth = BUFFER_WORDS // 2, cached // 16
         if is_column_major(&b):
-            width = 64 if is_f32 else 128
+            # Partitions interleave within the columns, so one panel should cover all of k.
+            packs_spare_lanes = schedule.lanes.size % job.kernels.vector_lanes != 0
+            width, depth = 256, depth if packs_spare_lanes else cached // 2
     elif rows == 1 and is_f32 and not schedule.packs_b:
         width, depth = BUFFER_WORDS, cached // 16
     elif is_column_major(&b) and rows <= FEW_ROWS // 2:
@@ -173,7 +176,8 @@ cdef Schedule choose_blocking(
     if schedule.packs_b or rows > 1 or not (is_f32 or schedule.is_quantized_gemv):
         schedule.block_lanes = min(schedule.block_lanes, max(cached // words // tile, 1) * tile)
     # If b is read in place, only its last partial vector is packed.
-    schedule.b_words = round_up(words * (schedule.block_lanes * schedule.packs_b + 32), 64)
+    lanes = schedule.block_lanes * schedule.packs_b + 32 * packs_spare_lanes
+    schedule.b_words = round_up(words * lanes, 64)
     # An odd number of cache lines, so that a strip's rows fall into different sets.
     schedule.a_pitch = round_up(words, 16) | 16
     return schedule
@@ -201,12 +205,15 @@ cdef void choose_macro_tiles(
     if it beats `schedule.cycles`. Smaller tiles balance the load better, but pack the same inputs
     more often. `k` is the length of the longest partition, if threads share those out."""
     cdef Py_ssize_t all_rows = schedule.rows.size, all_lanes = schedule.lanes.size
-    cdef Py_ssize_t row_unit = granularity(&schedule.rows, EMU_STRIP_ROWS, schedule.threads)
-    cdef Py_ssize_t lane_unit = granularity(&schedule.lanes, job.kernels.tile_lanes, schedule.threads)
+    cdef int threads = schedule.threads
+    cdef Py_ssize_t row_unit = granularity(&schedule.rows, EMU_STRIP_ROWS, threads)
+    cdef Py_ssize_t lane_unit = granularity(&schedule.lanes, job.kernels.tile_lanes, threads)
     cdef Py_ssize_t room = thread_words(job, schedule.threads)
     cdef Py_ssize_t row_parts, lane_parts = 1, rows, lanes, tiles, a_words, slot_words
     cdef Py_ssize_t repeats = launch.batch * max(schedule.partitions, 1)
     cdef double cost, straggling = 0.1 if schedule.threads > 1 else 0
+    if schedule.is_quantized_gemv:
+        lane_unit = job.kernels.tile_lanes  # Only the launch's last lanes may need packing.
     if schedule.keeps_lanes_few:
         lane_parts = ceil_div(all_lanes, 2 * schedule.block_lanes)
     room -= room // SAVED_SHARE * (schedule.partitions > 0)

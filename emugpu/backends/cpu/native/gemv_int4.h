@@ -54,8 +54,8 @@ INLINE ptrdiff_t int4_tiles(const emu_quantized b, const emu_unit *unit, const i
     return lane;
 }
 
-INLINE void int4_rows(const emu_quantized b, const emu_unit *unit, const emu_word *a, emu_word *sums,
-                      const int by_rows, const int rounding) {
+INLINE void int4_rows(const emu_quantized b, const emu_unit *unit, const emu_word *a,
+                      emu_word *sums, const int by_rows, const int rounding) {
     const int as_dpas = is_dpas(unit) && unit->fraction_bits == 28;
     const int kept = !as_dpas ? 0 : rounding == EMU_TO_F16 ? 14 : 13;
     int is_fast = as_dpas || (suits_int32(unit) && unit->result_bits == 23 && safe_total(unit));

@@ -1,14 +1,15 @@
 /* One row by 4-bit weights on DPAS, in f32 lanes.
  *
- * Let E be the largest exponent of an instruction's a, and S that of a lane's scale. Each a is split
- * into a multiple of 2^(E - 14), or of 2^(E - 13) for bf16 weights, and a low part that is usually
- * zero. The unit floors products at 2^(E + S - 24) or lower, and one bit higher for bf16, so it
- * drops nothing from a high part's product. Those products sum to
+ * Let E be the largest exponent of an instruction's a, and S that of a lane's scale. Each a is
+ * split into a high part, which is a multiple of 2^(E - 14), and a low part that is usually zero.
+ * An f16 weight is a multiple of 2^(S - 10), and below 2^(S + 5). So the unit floors products at
+ * 2^(E + S - 24) or lower, and drops nothing from a high part's product. Those products sum to
  *
  *     scale * sum(high * d) + sum(high * (weight - d * scale))
  *
- * and each of these two sums is exact in 24 bits. Only the low parts' products are floored. The few
- * additions that are nearly always exact, but not provably so, are checked.
+ * and each of these two sums is exact in 24 bits. bf16 weights are coarser and have larger errors,
+ * so their high parts are multiples of 2^(E - 13). Only the low parts' products are floored. The
+ * few additions that are nearly always exact, but not provably so, are checked.
  */
 
 /* An instruction's sum of products is `total + rest`. `largest` is for `top_power`. */
@@ -44,8 +45,7 @@ INLINE void sum_high_parts(dpas_sum to[2], const int4_tile *tile, const int4_ter
     }
 }
 
-/* Add the low parts' products, floored. They are summed as integers, exact up to a `peak` of 2^24.
- */
+/* Add the low parts' floored products. Their sum in ulps is exact while `peak` is below 2^24. */
 INLINE void add_low_parts(dpas_sum to[2], const int4_tile *tile, const int4_terms *a, size_t i,
                           uvec *inexact, vec *peak, const int by_rows, const int rounding) {
     vec floored[2] = {0}, ulps[2], scales[2];
@@ -77,7 +77,8 @@ INLINE int int4_dpas(int4_tile *tile, const int4_terms *a, size_t count, const i
         else sum_high_parts(sums[i], tile, a + i, i, by_rows, rounding, 0);
     }
     for (size_t i = 0; i < count; i++)
-        if (a[i].has_low) add_low_parts(sums[i], tile, a + i, i, &inexact, &peak, by_rows, rounding);
+        if (a[i].has_low)
+            add_low_parts(sums[i], tile, a + i, i, &inexact, &peak, by_rows, rounding);
     for (size_t i = 0; i < count; i++)
         UNROLL for (int v = 0; v < 2; v++) {
             /* A two-sum, so that only the last addition rounds. */
