@@ -66,6 +66,7 @@ def all_truncated(rng, m, k, n):
     a, b = rng.uniform(1.4, 1.414, (m, k)), rng.uniform(1.4, 1.414, (k, n))
     a, b = np.ldexp(a, rng.integers(-14, -9, (m, 1))), np.ldexp(b, -13)
     a[:, 0], a[1::4, ::16], a[2::4, ::17], b[0], b[::16, 1::2] = 1, 1, 1, 1, 1
+    a[3::4, 1:] *= -1  # The plain sum falls below a power of two, and the unit's does not.
     return a * rng.choice([1, -1], (m, 1)), b
 
 

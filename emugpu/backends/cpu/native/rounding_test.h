@@ -3,8 +3,11 @@
 
 enum { TILE_ROWS = 4, CACHED_TERMS = 128 };
 
-/* For each output: the first pass's sum, and the total of its magnitude after each instruction. */
-typedef struct { vec sum, travelled; } estimate;
+/* For each output: the first pass's sum, and the total of `nearby_power` after each instruction. */
+typedef struct { vec sum, powers; } estimate;
+
+/* The largest power of two that is at most |x|, or the next one if |x| is within 1/64 of it. */
+INLINE vec nearby_power(vec x) { return (vec)(((uvec)x + (1u << 18)) & 0x7F800000u); }
 
 /* Continue the estimates of TILE_ROWS rows. A word of a and b holds `per_word` terms. Each
  * instruction's products are added up alone, so that the large running sum is rounded only once. */
@@ -28,7 +31,7 @@ INLINE void estimate_tile(estimate saved[TILE_ROWS][2], const emu_word *a, const
         UNROLL for (int r = 0; r < TILE_ROWS; r++)
             UNROLL for (int v = 0; v < 2; v++) {
                 tile[r][v].sum += parts[r][v];
-                tile[r][v].travelled += (vec)((uvec)tile[r][v].sum & 0x7FFFFFFFu);
+                tile[r][v].powers += nearby_power(tile[r][v].sum);
             }
     }
     UNROLL for (int r = 0; r < TILE_ROWS; r++)
@@ -46,10 +49,11 @@ INLINE void widen_panel(emu_word *to, const emu_word *pairs, ptrdiff_t depth, pt
 }
 
 INLINE void write_ends(const emu_pair_block *block, estimate estimates[PANEL][2], emu_word *ends) {
-    /* The margin covers the terms of second order, and the roundings in computing the bound. */
-    const float margin = 1 + 0x1p-6f, u = 0x1p-24f, terms = (float)block->unit->terms;
+    const float u = 0x1p-24f, terms = (float)block->unit->terms;
     const float quantum = emu_float((uint32_t)(127 - block->unit->fraction_bits) << 23);
-    const vec per_travelled = vec_broadcast(margin * (terms * quantum + 3 * u));
+    const float lambda = terms * quantum + 2 * u, instructions = (float)block->depth / terms;
+    const float margin = (1 + 0x1p-8f) / (1 - 65 * instructions * lambda);
+    const vec per_power = vec_broadcast(margin * (lambda + u));
     const float per_norm[2] = {margin * u, margin * (terms + 1) * quantum};
     float of_a[2][PANEL];
     vec of_b[2][2];
@@ -61,7 +65,7 @@ INLINE void write_ends(const emu_pair_block *block, estimate estimates[PANEL][2]
         }
     for (ptrdiff_t r = 0, rows = block->rows; r < rows; r++)
         UNROLL for (int v = 0; v < 2; v++) {
-            vec bound = estimates[r][v].travelled * per_travelled;
+            vec bound = estimates[r][v].powers * per_power;
             UNROLL for (int norm = 0; norm < 2; norm++)
                 bound = madd_f32(vec_broadcast(of_a[norm][r]), of_b[norm][v], bound);
             vec_store(ends + r * PANEL + v * LANES, estimates[r][v].sum - bound);
