@@ -52,6 +52,20 @@ def test_the_largest_sums(rng, cpu_paths, device, type_, small):
     assert check(cpu_paths, src.astype(type_), codes, scales, None, True, device) == "matrix"
 
 
+@UNITS
+@TYPES
+@pytest.mark.parametrize("depth", [4, 5, 7, 8, 9, 12, 20])
+def test_what_is_left_when_the_largest_products_cancel(rng, cpu_paths, device, type_, depth):
+    """The other terms lie `depth` binades lower, and the result shows every bit kept of them."""
+    codes = rng.integers(0, 16, (256, 512)).astype(uint4)
+    src = rng.uniform(1, 2, (1, 256)) * rng.choice([-1, 1], 256) * 2.0**-depth
+    src[0, 3::16], src[0, 9::16], codes[9::16] = 1.5, -1.5, codes[3::16]
+    src[0, :64] = src[0, 96:] = 0
+    scales = rng.uniform(1, 2, (2, 512)).astype(np.float16)
+    kind = check(cpu_paths, src.astype(type_), codes, scales, None, depth % 2, device)
+    assert kind == "matrix"
+
+
 def row(rng, k, type_):
     """Values of several binades, perhaps with zeros, outliers, an infinity or a NaN."""
     values = rng.standard_normal((1, k)) * 2.0 ** rng.integers(rng.choice([1, 3, 8, 24]), size=k)
