@@ -44,6 +44,7 @@ cdef enum:
 cdef double PER_GEMV_PRODUCT = 0.2
 cdef double PER_TESTED_PRODUCT = 0.035
 cdef double PER_PACKED_ELEMENT = 0.2
+cdef double GAIN_OVER_MICRO_KERNEL = 2.5
 
 
 cdef bint has_plain_operands(const Job *job) noexcept nogil:
@@ -162,9 +163,6 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     # Rows of b are read best in long runs.
     if transposed_if(job.operands[side_of(swapped, True)].view, swapped).col == 2:
         b_panels = max(1, min(<Py_ssize_t>PACKED_ROW_LANES // lines, panels // 2))
-    cdef Py_ssize_t a_panels = max(1, panels - b_panels)
-    if (a_panels + b_panels) * panel > thread_words(job, threads):
-        return False
     cdef Schedule *schedule = start_schedule(task, kernels, swapped, threads)
     choose_tested_tiles(schedule, launch.batch, a_panels * lines)
     schedule.method, schedule.packed_lanes = BY_ROUNDING_TEST, b_panels * lines
@@ -173,12 +171,25 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     return True
 
 
+cdef bint leaves_threads_idle(const Task *task, Py_ssize_t lines, int threads) noexcept nogil:
+    """Both methods give all of k to one thread, whereas `partitions` can share out a split k."""
+    cdef const Launch *launch = task.launch
+    cdef const Summary *summary = &program_of(task, 0).summary
+    cdef double outputs = <double>launch.batch * launch.m.size * launch.n.size
+    cdef double blocks = <double>launch.batch * ceil_div(launch.m.size, lines)
+    blocks *= ceil_div(launch.n.size, lines)
+    threads = threads_for(PER_GEMV_PRODUCT * outputs * summary.positions, threads)
+    return summary.op_count > 1 and GAIN_OVER_MICRO_KERNEL * blocks < threads
+
+
 cdef bint schedule_pairs(Task *task, int threads) noexcept nogil:
     """Set the task's schedule, and return True, if one of the two methods suits its launch."""
     if not has_plain_operands(task.job):
         return False
     cdef const PairKernels *kernels = emu_pair_kernels_for(task.job.kernels.name)
     if kernels == NULL or not only_adds_runs(program_of(task, 0), task.job.arithmetic.unit.terms):
+        return False
+    if leaves_threads_idle(task, kernels.panel_lines, threads):
         return False
     if min(task.launch.m.size, task.launch.n.size) <= MOST_GEMV_ROWS:
         return schedule_gemv(task, kernels, threads)
