@@ -160,11 +160,13 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     threads = threads_for(per_term * summary.positions * launch.batch, threads)
     cdef Py_ssize_t panel = panel_words(summary, lines)
     cdef Py_ssize_t panels = thread_words(job, threads) // 2 // panel, b_panels = 1
+    if panels < 2:
+        return False
     # Rows of b are read best in long runs.
     if transposed_if(job.operands[side_of(swapped, True)].view, swapped).col == 2:
-        b_panels = max(1, min(<Py_ssize_t>PACKED_ROW_LANES // lines, panels // 2))
+        b_panels = min(<Py_ssize_t>PACKED_ROW_LANES // lines, panels // 2)
     cdef Schedule *schedule = start_schedule(task, kernels, swapped, threads)
-    choose_tested_tiles(schedule, launch.batch, a_panels * lines)
+    choose_tested_tiles(schedule, launch.batch, (panels - b_panels) * lines)
     schedule.method, schedule.packed_lanes = BY_ROUNDING_TEST, b_panels * lines
     schedule.pair_words = (ceil_div(schedule.macro_rows, lines) + b_panels) * panel
     schedule.pair_words += (2 * summary.slots + 2) * SLOT_WORDS
