@@ -56,6 +56,20 @@ def test_floats(arch, rng, type_):
 
 
 @everywhere
+def test_the_sum_is_rounded_once_and_a_zero_is_positive(arch, rng):
+    """Some products sum to a tie between two floats, which a far smaller sum must break."""
+    a, b, c = matrices(arch, rng, "hf", 8)
+    a[:], b[:] = 0, 0
+    a[:, :3], b[:3] = rng.choice([-1, 0, 1], (8, 1)), 1
+    a[:, 2] *= 2.0**-10
+    b[2] = rng.choice([-3, -1, 0, 1, 3], b.shape[1]) * 2.0**-13
+    c[:] = rng.choice([0.0, -0.0, 2, -2, 2.0**-80, -(2.0**-80), 2.0**25, 2.0**26], c.shape)
+    text = f"dpas.8x8 ({b.shape[1]}) @g:f @e:f @c:hf @a:hf"
+    slots = run(arch, text, {"a": a.ravel(), "c": packed_columns(b), "e": c.ravel()})
+    assert_same_bits(result(slots, "f", c.shape), expected(arch, "hf", a, b, c))
+
+
+@everywhere
 def test_a_chain_in_place_sees_operands_that_change(arch, rng):
     a, b, c = matrices(arch, rng, "hf", 8)
     step = f"dpas.8x8 ({b.shape[1]}) @g:f @g:f @c:hf @a:hf"

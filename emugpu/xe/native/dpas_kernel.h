@@ -109,6 +109,37 @@ INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows
     return 1;
 }
 
+#if LANES == 16
+/* `multiply_rows` for all eight rows at once, since AVX-512 has registers for their sums. */
+INLINE int multiply_eight_rows(dpas_operands *x, const emu_strip strip) {
+    dpas_tile *tile = &x->tile;
+    _Alignas(64) double a[MAX_ROWS][EMU_MAX_UNIT_TERMS];
+    dvec offsets[MAX_ROWS][2], totals[MAX_ROWS][2];
+    if (!sums_in_range(&strip, 0, 1)) return 0;
+    if (!x->is_b_widened) widen_b(tile->b, &strip, strip.b, 0, 1);
+    x->is_b_widened = 1;
+    widen_a(a, &strip, 0);
+    UNROLL for (int r = 0; r < MAX_ROWS; r++) {
+        emu_strip row = strip;
+        row.a_exponents += r * strip.depth / 4;
+        find_offsets(tile, &row, strip.b_exponents, 0, 0, 1, 1);
+        UNROLL for (int v = 0; v < 2; v++) totals[r][v] = offsets[r][v] = tile->offsets[0][v];
+    }
+    __asm__("" : "+m"(offsets), "+m"(a)); /* or they stay in registers, and the totals spill */
+    _Pragma("GCC unroll 2") for (int t = 0; t < strip.depth; t++)
+        UNROLL for (int r = 0; r < MAX_ROWS; r++)
+            UNROLL for (int v = 0; v < 2; v++)
+                totals[r][v] = fma_f64(broadcast_f64(a[r][t]), tile->b[t][v], totals[r][v]);
+    UNROLL for (int r = 0; r < MAX_ROWS; r++)
+        UNROLL for (int v = 0; v < 2; v++) {
+            const ptrdiff_t at = r * LANES + v * LANES / 2;
+            const dvec sum = strip.in ? load_f64(strip.in + at) : broadcast_f64(0.0);
+            store_sum(strip.out + at, sum, totals[r][v], offsets[r][v]);
+        }
+    return 1;
+}
+#endif
+
 /* Infinities, NaNs, and values far from 1. */
 KERNEL void multiply_any(dpas_operands *x, const emu_word *in, emu_word *out, int row, int rows,
                          int vectors) {
@@ -149,6 +180,11 @@ INLINE void multiply_floats(dpas_operands *x, const xe_micro_op *op, xe_thread *
     if (!keeps_b) unpack_b(x, thread->registers + op->src[1], format, lanes, vectors);
     const int in_range = unpack_a(x, thread->registers + op->src[2], rows, format) && x->b_in_range;
     int row = 0;
+#if LANES == 16
+    if (in_range && rows == MAX_ROWS &&
+        multiply_eight_rows(x, strip_of(x, in, out, 0, MAX_ROWS, terms, 1)))
+        row = MAX_ROWS;
+#endif
     for (; row + BLOCK_ROWS <= rows; row += BLOCK_ROWS)
         if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, BLOCK_ROWS, terms, vectors),
                                         BLOCK_ROWS, vectors))

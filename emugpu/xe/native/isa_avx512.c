@@ -22,6 +22,17 @@ INLINE void split_f16(uvec words, vec halves[2]) {
     halves[1] = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(words >> 16)));
 }
 
+/* Store what `add_and_round` gives. Of the exact sum's two neighbours in f64, the odd one rounds to
+ * f32 as the sum would. A zero sum has no odd neighbour, and gets the upper one, which is +0. */
+INLINE void store_sum(emu_word *to, dvec sum, dvec total, dvec offset) {
+    const dvec products = _mm512_sub_round_pd(total, offset, _MM_FROUND_NO_EXC);
+    dvec below = _mm512_add_round_pd(sum, products, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    dvec above = _mm512_add_round_pd(sum, products, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+    const __mmask8 is_odd = _mm512_test_epi64_mask((__m512i)below, _mm512_set1_epi64(1));
+    const dvec odd = _mm512_mask_blend_pd(is_odd, above, below);
+    _mm256_storeu_ps((float *)to, _mm512_cvt_roundpd_ps(odd, _MM_FROUND_NO_EXC));
+}
+
 /* The instruction multiplies unsigned bytes by signed ones. `a` has the type that `b` has not. */
 TARGET_VNNI EMU_INLINE __m512i add_dots(__m512i sum, __m512i a, __m512i b, const int is_b_signed) {
     return is_b_signed ? _mm512_dpbusd_epi32(sum, a, b) : _mm512_dpbusd_epi32(sum, b, a);
