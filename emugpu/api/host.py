@@ -49,7 +49,8 @@ def host_runner(
     fits = math.prod(shape) * dtype.itemsize <= memory_limit()
 
     def runner(arrays: Arrays) -> np.ndarray:
-        if "dst" in arrays or "mask" in arrays or is_dynamic:
+        has_other_outputs = "mask" in arrays or is_dynamic
+        if has_other_outputs or ("dst" in arrays and not cpu.is_dense_and_apart(arrays, "dst")):
             check_outputs(arrays, outputs)
             _copy_overlapped_inputs(arrays, outputs)
         if "dst" not in arrays:
