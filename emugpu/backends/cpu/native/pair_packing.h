@@ -14,10 +14,10 @@ INLINE void store_chunk(const uvec pairs[CHUNK_PAIRS], emu_word *words, emu_word
         uvec most = {0};
         UNROLL for (int pair = first; pair < first + terms / 2; pair++) {
             const uvec sizes = pairs[pair] & in_both_halves(0x7FFF);
-            /* The low half only makes the second value a little too large. */
-            const vec one = (vec)(sizes << 16), other = (vec)sizes;
+            /* Unmasked, a zero beside a nonzero would be a subnormal, which some CPUs stall on. */
+            const widened values = widen_pairs(sizes, EMU_bf16);
             vec_store(words + pair * PANEL, (vec)pairs[pair]);
-            so_far += madd_f32(one, one, other * other);
+            so_far += madd_f32(values.first, values.first, values.second * values.second);
             prefixes += so_far;
             most = max_u16(most, sizes);
             seen->least = min_u16(seen->least, (uvec)((halves)sizes - 1));
