@@ -1,5 +1,7 @@
 """The rounding test and the tensor cores' GEMV, against the micro-kernel and the oracle."""
 
+import ctypes
+import mmap
 from dataclasses import replace
 
 import ml_dtypes
@@ -180,6 +182,29 @@ def test_split_k_and_gemvs_match_the_oracle(seed, cpu_paths):
         oracle.assert_same_bits(got, wanted, f"{levels}, {first_tile}, {label}")
 
 
+def at_the_end_of_memory(x):
+    """A copy of x, after which the next page cannot be read."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    next_page = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(next_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[size - x.nbytes : size].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.parametrize("m", [1, 5])
+def test_every_length_of_a_last_vector(rng, cpu_paths, m):
+    """The kernels mask their last load, which AddressSanitizer does not check."""
+    for size in range(33, 65):
+        src, weights = as_bf16(rng, normal, m, size, size)
+        wanted = summed(src.astype("f4"), weights.astype("f4"), HOPPER, (), {}, None).astype(BF16)
+        src = at_the_end_of_memory(src)
+        for stored in (at_the_end_of_memory(weights), at_the_end_of_memory(weights.T).T):
+            for label in cpu_paths(threads=(1,)):
+                oracle.assert_same_bits(product(src, stored, HOPPER), wanted, f"{size}, {label}")
+
+
 EPILOGUES = {
     "bias": [Step("add", "bias")],
     "a negative alpha": [Step("mul", alpha=-0.3), Step("add", "bias")],
@@ -187,6 +212,8 @@ EPILOGUES = {
     "an infinite alpha": [Step("mul", alpha=np.inf), Step("add", "bias")],
     "beta": [Step("fused_scale", "dst", alpha=0.7, beta=-2.0)],
     "two roundings": [Step("round_bf16"), Step("sum", "dst", alpha=1.0)],
+    "a product for each column": [Step("sub", "bias"), Step("mul_add_zero", "bias")],
+    "a fused sum": [Step("fused_sum", "dst", alpha=-3.0)],
     "relu": [Step("add", "bias"), Step("relu")],
     "not monotonic": [Step("add", "bias"), Step("square")],
 }
@@ -229,6 +256,7 @@ def count_enclosed(rng, kind, m, k, n, dot):
 def test_the_bound_holds_and_the_worst_data_uses_half_of_it(rng, cpu_paths, dot):
     for label in cpu_paths(threads=(1,)):
         used = [count_enclosed(rng, x, 40, k, 40, dot) for x in KINDS for k in (9, 100, 4000)]
+        used += [count_enclosed(rng, x, 8, 2**15, 8, dot) for x in (all_truncated, positive)]
         assert None in used or max(used) > 0.5, label
 
 

@@ -156,6 +156,9 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     cdef bint swapped = m < n if min(m, n) < lines else is_column_major(&job.operands[DST].view)
     if max(m, n) < lines // 2:
         return False
+    cdef View b = transposed_if(job.operands[side_of(swapped, True)].view, swapped)
+    if min(m, n) < lines and 2 not in (b.row, b.col):  # Packing would take most of the time.
+        return False
     cdef double per_term = PER_TESTED_PRODUCT * m * n + PER_PACKED_ELEMENT * (m + n)
     threads = threads_for(per_term * summary.positions * launch.batch, threads)
     cdef Py_ssize_t panel = panel_words(summary, lines)
@@ -163,7 +166,7 @@ cdef bint schedule_test(Task *task, const PairKernels *kernels, int threads) noe
     if panels < 2:
         return False
     # Rows of b are read best in long runs.
-    if transposed_if(job.operands[side_of(swapped, True)].view, swapped).col == 2:
+    if b.col == 2:
         b_panels = min(<Py_ssize_t>PACKED_ROW_LANES // lines, panels // 2)
     cdef Schedule *schedule = start_schedule(task, kernels, swapped, threads)
     choose_tested_tiles(schedule, launch.batch, (panels - b_panels) * lines)

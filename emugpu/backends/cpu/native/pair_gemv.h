@@ -128,11 +128,11 @@ INLINE int gemv_across(const emu_pair_gemv gemv, const int type, const int terms
         for (ptrdiff_t line = 0; line < rows.count; line += PANEL) {
             const char *from = rows.data + 2 * line;
             ptrdiff_t pitch = rows.along;
-            uint16_t padded[16][PANEL];
+            uvec padded[16];
             if (rows.depth < terms || rows.count - line < PANEL) {
-                const emu_lines rest = lines_from(rows, 0, line);
-                memset(padded, 0, sizeof padded);
-                copy_padded(&rest, rest.depth, at_most(rest.count, PANEL), padded[0], PANEL, 1);
+                const ptrdiff_t count = at_most(rows.count - line, PANEL);
+                for (int t = 0; t < terms; t++)
+                    padded[t] = t < rows.depth ? load_first(from + t * pitch, count) : (uvec){0};
                 from = (const char *)padded, pitch = sizeof padded[0];
             }
             const ptrdiff_t ahead = bytes_ahead(line, rows.count, terms * rows.along);

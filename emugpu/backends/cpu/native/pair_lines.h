@@ -1,20 +1,5 @@
 /* Reads lines of 16-bit values from the user's arrays, a chunk at a time. */
 
-/* Copy the first terms of the first lines into a zeroed buffer, whose strides are in elements. */
-KERNEL void copy_padded(const emu_lines *lines, ptrdiff_t depth, ptrdiff_t count, uint16_t *to,
-                        ptrdiff_t along, ptrdiff_t across) {
-    if (along == 1 && lines->along == 2)
-        for (ptrdiff_t l = 0; l < count; l++)
-            if (depth == EMU_CHUNK_TERMS)
-                memcpy(to + l * across, lines->data + l * lines->across, 2 * EMU_CHUNK_TERMS);
-            else memcpy(to + l * across, lines->data + l * lines->across, 2 * (size_t)depth);
-    else
-        for (ptrdiff_t h = 0; h < depth; h++)
-            for (ptrdiff_t l = 0; l < count; l++)
-                memcpy(to + h * along + l * across,
-                       lines->data + h * lines->along + l * lines->across, 2);
-}
-
 INLINE ptrdiff_t at_most(ptrdiff_t value, ptrdiff_t limit) { return value < limit ? value : limit; }
 
 /* What is left of the lines from k index h, and from one line on. */
@@ -31,14 +16,28 @@ INLINE const char *next_row(const char *row, ptrdiff_t pitch) {
     return (const char *)next;
 }
 
+/* Copy the first chunk of the first LANES lines, and pad it with zeros. */
+KERNEL void copy_padded(const emu_lines *from, uint16_t to[LANES][EMU_CHUNK_TERMS]) {
+    const emu_lines lines = *from;
+    const ptrdiff_t depth = at_most(lines.depth, EMU_CHUNK_TERMS);
+    const ptrdiff_t count = at_most(lines.count, LANES);
+    for (ptrdiff_t l = 0; l < LANES; l++)
+        UNROLL for (int h = 0; h < EMU_CHUNK_TERMS; h += PANEL) {
+            uvec words = {0};
+            if (lines.along == 2 && l < count && h < depth)
+                words = load_first(lines_from(lines, h, l).data, at_most(depth - h, PANEL));
+            memcpy(&to[l][h], &words, sizeof words);
+        }
+    for (ptrdiff_t h = 0; lines.along != 2 && h < depth; h++)
+        for (ptrdiff_t l = 0; l < count; l++) memcpy(&to[l][h], lines_from(lines, h, l).data, 2);
+}
+
 /* Read the first chunk of the first LANES lines, so that each lane has one line's pairs. */
 INLINE void transpose_chunk(uvec pairs[CHUNK_PAIRS], emu_lines lines) {
     uint16_t padded[LANES][EMU_CHUNK_TERMS];
     if (lines.along != 2 || lines.depth < EMU_CHUNK_TERMS || lines.count < LANES) {
         const emu_lines part = lines;
-        memset(padded, 0, sizeof padded);
-        copy_padded(&part, at_most(lines.depth, EMU_CHUNK_TERMS), at_most(lines.count, LANES),
-                    padded[0], 1, EMU_CHUNK_TERMS);
+        copy_padded(&part, padded);
         lines.data = (const char *)padded, lines.across = sizeof padded[0];
     }
     const char *line = lines.data;

@@ -11,6 +11,15 @@ INLINE uvec select_lines(const emu_word *words, uvec lines) {
     return (uvec)_mm256_blendv_ps(low, high, (vec)(lines << 28));
 }
 
+/* Load from 1 to 2 * LANES values of 16 bits, and read nothing past them. The rest are zeros. */
+INLINE uvec load_first(const char *from, ptrdiff_t count) {
+    const ivec left = (int32_t)count - (ivec){0, 2, 4, 6, 8, 10, 12, 14};
+    uint16_t last;
+    memcpy(&last, from + 2 * (count - 1), 2);
+    return (uvec)_mm256_maskload_ps((const float *)from, (__m256i)(left > 1)) |
+           ((uvec)(left == 1) & last);
+}
+
 INLINE void transpose(vec square[LANES]) {
     UNROLL for (int l = 0; l < LANES; l += 4) TRANSPOSE_FOURS(_mm256, square + l);
     UNROLL for (int l = 0; l < 4; l++) {

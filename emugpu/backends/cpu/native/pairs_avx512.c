@@ -9,6 +9,11 @@ INLINE uvec select_lines(const emu_word *words, uvec lines) {
     return (uvec)_mm512_permutex2var_ps(vec_load(words), (__m512i)lines, vec_load(words + LANES));
 }
 
+/* Load from 1 to 2 * LANES values of 16 bits, and read nothing past them. The rest are zeros. */
+INLINE uvec load_first(const char *from, ptrdiff_t count) {
+    return (uvec)_mm512_maskz_loadu_epi16(~0u >> (2 * LANES - count), from);
+}
+
 INLINE void transpose(vec square[LANES]) {
     UNROLL for (int l = 0; l < LANES; l += 4) TRANSPOSE_FOURS(_mm512, square + l);
     UNROLL for (int distance = 4; distance < LANES; distance *= 2)
