@@ -17,7 +17,6 @@ from emugpu.problem.attributes import Attributes
 from emugpu.torch import _kernels
 from emugpu.torch._dispatcher import ProcessWideChange
 from emugpu.torch._frame_stack import keep_a_spare_block
-from emugpu.torch._gpu import dispatch
 from emugpu.torch._gpu.autocast import gpu_autocast
 from emugpu.torch._gpu.autocast_in_blocks import one_autocast
 from emugpu.torch._gpu.install import shown_gpu
@@ -90,7 +89,6 @@ def only_the_gpu(
     runner = MatmulRunner(options, modes, compare=False, strict=False, all_operators=True)
     runner.has_reader = has_reader
     with _unfused_attention, _opened(runner), gpu_autocast():
-        dispatch.start()
         yield runner.report
 
 

@@ -1,17 +1,13 @@
 """A call that a block has seen before takes a short way, and must get what a first call gets."""
 
-import gc
 import resource
 from contextlib import nullcontext
-from operator import attrgetter
 
 import pytest
 
 import emugpu
 
 torch = pytest.importorskip("torch")
-from emugpu.torch._gpu.keys import are_keys_on  # noqa: E402
-from emugpu.torch._gpu.memory import used_blocks  # noqa: E402
 
 _SWITCHES = torch.backends.cuda.matmul
 
@@ -105,29 +101,6 @@ def test_each_layer_that_repeats_a_call_has_its_own_row():
             model(model(x))
         rows = sorted((each.name, each.calls) for each in (*report.layers, *report.operators))
         assert rows == [(f"Sequential.{number}", 2) for number in range(6)]
-
-
-@pytest.fixture
-def _no_gpu_tensors():
-    """Hides those that other tests have left."""
-    gc.collect()
-    left, used_blocks.current = used_blocks.current, 0
-    yield
-    used_blocks.current += left
-
-
-@pytest.mark.usefixtures("_no_gpu_tensors")
-def test_a_program_without_gpu_tensors_does_not_pay_for_placing_them():
-    with emugpu.torch.emulate("h100"):
-        torch.ones(2, 2) @ torch.ones(2, 2)
-        assert not are_keys_on()
-
-
-@pytest.mark.parametrize("name", ["_to_copy", "zeros_like", "to.dtype_layout"])
-@pytest.mark.usefixtures("_no_gpu_tensors")
-def test_an_aten_operator_may_be_the_first_to_name_the_gpu(name):
-    with emugpu.torch.emulate("h100"):
-        assert attrgetter(name)(torch.ops.aten)(torch.ones(2), device="cuda").is_cuda
 
 
 def test_no_depth_of_the_stack_costs_a_page_fault_for_each_call():

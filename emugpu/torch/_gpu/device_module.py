@@ -56,7 +56,7 @@ def install(undo: ExitStack, backend: str) -> None:
             replace(undo, owner, name, function)
     replace(undo, module, "_initialized", True)
     for field in ("peak", "allocated"):  # which an earlier block has raised
-        _reset_counters(field)
+        _reset(field, None)
     for name, function in _DRIVER.items():
         replace(undo, torch._C, f"_{backend}_{name}", function)
     for name, function in _ACCELERATOR.items():
@@ -131,10 +131,6 @@ def _by_pool(counter: Counter, none: Counter) -> dict[str, Any]:
 
 def _reset(field: str, device: Any) -> None:
     required_gpu(device)
-    _reset_counters(field)
-
-
-def _reset_counters(field: str) -> None:
     for counter in (used_bytes, used_blocks):
         setattr(counter, field, counter.current)
 

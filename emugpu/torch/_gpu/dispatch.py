@@ -58,11 +58,12 @@ _registered: set[str] = set()
 
 def start() -> None:
     """Send this thread's operators through the kernels."""
-    if our_keys.are_keys_on() or current_gpu() is None:
+    if our_keys.are_keys_on() or (gpu := current_gpu()) is None:
         return
     with _lock:
-        if not _registered:
+        if not _libraries:
             _register_kernels()
+    _register_factories(gpu.backend)
     our_keys.set_keys_on(True)
 
 
@@ -114,7 +115,7 @@ def _register_aten(name: str, schema: Any) -> None:
 def register_custom(name: str) -> None:
     """Take note of an operator outside aten, which has just been given a kernel."""
     with _lock:
-        if _registered and not name.startswith("aten::"):
+        if _libraries and not name.startswith("aten::"):
             _register_custom(name)
 
 
@@ -139,8 +140,8 @@ _aten_operator = cache(operator_named)
 
 
 @cache
-def register_factories(backend: str) -> None:
-    """Every function that makes a tensor from nothing comes down to these, which `start`."""
+def _register_factories(backend: str) -> None:
+    """Every function that makes a tensor from nothing comes down to these."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A build for GPUs warns that its kernels are replaced.
         for name in _FACTORIES:

@@ -25,14 +25,12 @@ from emugpu.torch._gpu import (
     tools,
     triton_launches,
 )
-from emugpu.torch._gpu.memory import used_blocks
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
 from emugpu.torch._products import MatmulRunner
-from emugpu.torch._this_thread import _this, current_gpu, open_gpus
+from emugpu.torch._this_thread import _this, open_gpus
 
 _FOR_ANY_BACKEND = (tensors, factories, serialization, refusals, tools, libraries, triton_launches)
 _FOR_EACH_BACKEND = (device_module, generators, streams)
-_DEVICE_NAMES = (str, torch.device)
 
 _lock = threading.Lock()
 _undo = ExitStack()
@@ -57,8 +55,9 @@ def shown_gpu(runner: MatmulRunner) -> Iterator[None]:
     try:
         with _lock:
             _install(gpu.backend)
-        if used_blocks.current:  # Otherwise no operator is slowed until the program uses the GPU.
-            dispatch.start()
+        # Later would be too late: another thread may make the first tensor on the GPU, and
+        # `inference_mode` and autograd put a thread's keys back as they were.
+        dispatch.start()
         yield
     finally:
         _this.gpu = outer
@@ -77,11 +76,8 @@ def _install(backend: str) -> None:
         wrap(_undo, threading.Thread, "_bootstrap_inner", _run_with_the_gpu)
         wrap(_undo, _WorkItem, "run", _run_with_the_gpu)  # A pool may be older than the GPU.
         wrap(_undo, torch.library.Library, "impl", _register_kernel)
-        for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket):
-            wrap(_undo, kind, "__call__", _call_operator)
     if backend not in _installed:
         _installed.add(backend)
-        dispatch.register_factories(backend)
         for part in _FOR_EACH_BACKEND:
             part.install(_undo, backend)
 
@@ -89,15 +85,6 @@ def _install(backend: str) -> None:
 def _run_with_the_gpu(original: Any, /, *args: Any) -> None:
     dispatch.start()
     original(*args)
-
-
-def _call_operator(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A call through `torch.ops`, as in an exported graph, may be the first to name the GPU."""
-    if not keys.are_keys_on() and (gpu := current_gpu()) is not None:
-        names = (str(x) for x in (*args, *kwargs.values()) if isinstance(x, _DEVICE_NAMES))
-        if any(name.startswith(gpu.backend) for name in names):
-            dispatch.start()
-    return original(*args, **kwargs)
 
 
 def _register_kernel(original: Any, library: Any, op_name: Any, *args: Any, **kwargs: Any) -> None:
