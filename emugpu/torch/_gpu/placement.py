@@ -19,6 +19,7 @@ from emugpu.torch._gpu.memory import (
     mark,
     out_of_memory,
     storage_of,
+    used_blocks,
     used_bytes,
 )
 from emugpu.torch._gpu.virtual_gpu import VirtualGpu
@@ -71,6 +72,8 @@ def place(op: Any, kernel: Callable[..., Any], args: Args, kwargs: Kwargs) -> An
     gpu = current_gpu()
     if gpu is None:  # This thread has outlived the last block.
         set_keys_on(False)
+        return kernel(*args, **kwargs)
+    if not used_blocks.current and "device" not in kwargs:  # Nothing is on the GPU, or asks for it.
         return kernel(*args, **kwargs)
     on_gpu: list[Any] = []
     on_host: list[Any] = []
