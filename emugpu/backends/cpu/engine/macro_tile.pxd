@@ -15,6 +15,12 @@ ctypedef struct PartialSums:
     emu_word *data
     Py_ssize_t pitch, lane  # `lane` is the macro-tile's first.
 
+ctypedef struct Backoff:
+    # How the rounding test has fared, in lanes. It carries over to a thread's next macro-tile.
+    Py_ssize_t passed  # since the last failure
+    Py_ssize_t skip  # what the last failure gave the micro-kernel, or 0 once as many have passed
+    Py_ssize_t left_to_skip  # the part of that which lay beyond its macro-tile
+
 ctypedef struct Task:
     # The work that all threads share: one launch, or several that `gemv_k_blocks` runs together.
     const Job *job
@@ -32,6 +38,7 @@ ctypedef struct Worker:
     Py_ssize_t work_since_clock  # per worker, since writing to the shared task would be slow
     Entry entry
     PartialSums partial
+    Backoff backoff
     # The areas of its scratch memory.
     emu_word *a
     emu_word *b

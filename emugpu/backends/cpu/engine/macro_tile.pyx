@@ -61,7 +61,7 @@ cdef void init_worker(Worker *worker, Task *task, bint is_caller, emu_word *scra
     worker.task, worker.is_caller, worker.work_since_clock = task, is_caller, 0
     init_entry(&worker.entry, task.job, task.schedule.swapped, scratch)
     enter_launch(worker, 0)
-    worker.partial = PartialSums(NULL, 0, 0)
+    worker.partial, worker.backoff = PartialSums(NULL, 0, 0), Backoff(0, 0, 0)
     worker.a = scratch + BUFFERS * BUFFER_WORDS
     worker.b = worker.a + words[0]
     worker.a_exponents = worker.b + words[1]

@@ -99,6 +99,8 @@ cdef bint schedule_gemv(Task *task, const PairKernels *kernels, int threads) noe
     threads = threads_for(PER_GEMV_PRODUCT * outputs * summary.positions, threads)
     if 2 not in (b.row, b.col) or lanes < LEAST_GEMV_LANES:
         return False
+    if b.row != 2 and lanes < 2 * kernels.panel_lines and lanes % kernels.panel_lines:
+        return False  # Too much of each row of b would be padding.
     if words > thread_words(task.job, threads) // 2:
         return False
     cdef Schedule *schedule = start_schedule(task, kernels, swapped, threads)

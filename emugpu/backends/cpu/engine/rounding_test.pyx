@@ -11,6 +11,7 @@ from emugpu.plans.flatten cimport ACCUMULATE
 
 from .epilogue cimport apply_steps, run_epilogue
 from .interrupts cimport must_stop
+from .macro_tile cimport Backoff
 from .native cimport Block, emu_word
 from .pair_program cimport lines_at, run_micro_kernel, run_program
 from .pair_schedule cimport SLOT_WORDS, norm_words, panel_words
@@ -19,7 +20,8 @@ from .records cimport Entry, Op, Summary, ceil_div, round_up
 
 
 cdef enum:
-    FIRST_EXACT_LANES = 128
+    LEAST_SKIP = 128
+    MOST_SKIP = 8192
 
 ctypedef struct Test:
     # One thread's state.
@@ -37,7 +39,7 @@ ctypedef struct Test:
     emu_word *exact
     emu_word *results
     # Up to lane `exact_until`, the micro-kernel has computed the rows from `tested_end` on.
-    Py_ssize_t exact_until, tested_end, next_exact_lanes
+    Py_ssize_t exact_until, tested_end
 
 
 cdef PairPanels panels_at(
@@ -131,11 +133,13 @@ cdef bint run_block(Test *test, OutputTile block) noexcept nogil:
 
 
 cdef bint fall_back(Test *test, OutputTile tile, Py_ssize_t row, Py_ssize_t lane) noexcept nogil:
-    """Give the micro-kernel the untested rows from `row` on, for a range of lanes that doubles with
-    each failure in a row. It is slow on small tiles, and its neighbours are likely to fail too."""
+    """Give the micro-kernel the untested rows from `row` on, for a range of lanes that grows with
+    each failure. It is slow on small tiles, and the next lanes are likely to fail too."""
+    cdef Backoff *backoff = &test.worker.backoff
     if lane >= test.exact_until:
-        test.exact_until = min(lane + test.next_exact_lanes, tile.lane + tile.lanes)
-        test.next_exact_lanes *= 2
+        backoff.skip = min(max(4 * backoff.skip, <Py_ssize_t>LEAST_SKIP), <Py_ssize_t>MOST_SKIP)
+        test.exact_until = min(lane + backoff.skip, tile.lane + tile.lanes)
+        backoff.passed, backoff.left_to_skip = 0, lane + backoff.skip - test.exact_until
     cdef OutputTile rest = OutputTile(row, test.tested_end - row, lane, test.exact_until - lane)
     test.tested_end = row
     return run_micro_kernel(test.worker, rest)
@@ -160,8 +164,9 @@ cdef bint run_b_panel(
             return False
         block.row += lines
         test.a += test.panel_words
-    if lane >= test.exact_until:
-        test.next_exact_lanes = FIRST_EXACT_LANES
+    worker.backoff.passed += lines
+    if worker.backoff.passed >= worker.backoff.skip:
+        worker.backoff.skip = 0
     return True
 
 
@@ -176,9 +181,13 @@ cdef bint run_rounding_test(Worker *worker, OutputTile tile) noexcept nogil:
     test.exact = test.ends + summary.slots * SLOT_WORDS
     test.results = test.exact + summary.slots * SLOT_WORDS
     test.open = <int32_t *>test.results + SLOT_WORDS
-    test.exact_until, test.next_exact_lanes = lane, FIRST_EXACT_LANES
+    test.exact_until = lane
     cdef emu_word *a_panels = test.results + 2 * SLOT_WORDS
     cdef emu_word *b_panels = a_panels + ceil_div(tile.rows, lines) * test.panel_words
+    if worker.backoff.left_to_skip >= tile.lanes:
+        worker.backoff.left_to_skip -= tile.lanes
+        return run_micro_kernel(worker, tile)
+    worker.backoff.left_to_skip = 0
     if not pack_panels(&test, False, tile.row, tile.rows, a_panels):
         return run_micro_kernel(worker, tile)
 
@@ -186,9 +195,9 @@ cdef bint run_rounding_test(Worker *worker, OutputTile tile) noexcept nogil:
     cdef bint in_range = False
     while lane < end:
         if lane >= packed_until:
-            # After a failure, the next panel is only a probe.
-            count = worker.task.schedule.packed_lanes
-            count = min(count if test.next_exact_lanes == FIRST_EXACT_LANES else lines, end - lane)
+            # A failure wastes what is packed, so pack no more than has passed.
+            count = max(lines, min(worker.backoff.passed, worker.task.schedule.packed_lanes))
+            count = min(count, end - lane)
             in_range = pack_panels(&test, True, lane, count, b_panels)
             packed_from, packed_until = lane, lane + count
         test.b = b_panels + (lane - packed_from) // lines * test.panel_words
