@@ -2,15 +2,17 @@
 
     python -m pytest benchmarks/test_opencl.py -q
 
-Data is random and stays on the device. Each time is a median, from the device's own events.
-Launches are queued behind other work, so that Python's overhead is not measured. Every result is
-compared with the emulator's. CLBlast is left out unless libclblast.so.1 can be loaded.
+Data is random and stays on the device. Each time is a median, from the device's own events, with
+launches queued behind other work so that the host's time is not measured. Only `test_wall_clock`
+times whole calls, by the host's clock. Every result is compared with the emulator's. CLBlast is
+left out unless libclblast.so.1 can be loaded.
 """
 
 import ctypes
 import itertools
 import math
 import statistics
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -31,6 +33,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 REPEATS = 7
+CALLS = 300  # in one repeat by the wall clock
 
 # (batch, M, K, N)
 LAYERS = {
@@ -46,10 +49,13 @@ LAYERS = {
     "resnet_early": (1, 3136, 576, 64),
     "resnet_late": (1, 1568, 4608, 512),
     "classifier": (1, 64, 2048, 1000),
+    "text_encoder": (1, 77, 2048, 512),
     "odd_1k": (1, 1023, 1027, 1025),
     "odd_2k": (1, 2047, 2051, 2049),
     "odd_oblong": (1, 3001, 1501, 777),
 }
+# Squares that are no multiple of a tile. The rows of 1500 are not 16-byte aligned.
+ODD_SIDES = [1000, 1500, 2000, 3000, 5000]
 # (K, N) of the linear layers of Llama 3 8B and 70B
 DECODING = [(4096, 4096), (4096, 14336), (14336, 4096), (8192, 8192), (8192, 28672), (28672, 8192)]
 COLD_BYTES = 2**28  # more than any GPU's cache holds
@@ -210,6 +216,46 @@ def test_tensor_layer(compare, layer, dtype, layout):
     compare(f"tensor cores, {kind}", LAYERS[layer], dtype, layout, "h100")
 
 
+@pytest.mark.parametrize("layout", ["NT", "NN"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("side", ODD_SIDES)
+def test_tensor_odd_square(compare, side, dtype, layout):
+    compare("tensor cores, odd squares", cube(side), dtype, layout, "h100")
+
+
+def wall_seconds(call, finish, waits):
+    """The time of one call among many. With `waits`, each is finished before the next."""
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+        if waits:
+            finish()
+    finish()
+    return (time.perf_counter() - start) / CALLS
+
+
+@pytest.mark.parametrize("waits", [False, True], ids=["queued", "awaited"])
+@pytest.mark.parametrize("result", ["out", "pooled", "allocated"])
+@pytest.mark.parametrize("side", [1024, 4096])
+def test_wall_clock(bench, record_ratio, side, result, waits):
+    """The result is `out`, or new from a memory pool, as PyTorch's is, or new from the driver."""
+    cl, rng = bench.session.cl, np.random.default_rng(0)
+    queue = cl.CommandQueue(bench.session.context)
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)) if result == "pooled" else None
+    arrays = rng.normal(size=(3, side, side)).astype("bfloat16")
+    a, b, c = (cl.array.to_device(queue, x, allocator=pool) for x in arrays)
+    x, y, z = map(on_the_gpu, arrays)
+    ours = partial(emugpu.matmul, a, b, out=c if result == "out" else None, device="h100")
+    peer = partial(torch.matmul, x, y, out=z if result == "out" else None)
+    turns = [
+        (wall_seconds(ours, queue.finish, waits), wall_seconds(peer, torch.cuda.synchronize, waits))
+        for _ in range(REPEATS + 1)
+    ]
+    assert ours().get().tobytes() == emugpu.matmul(*arrays[:2], device="h100").tobytes()
+    group = f"{bench.session.dialect.name}, bf16 by the wall clock, beside PyTorch"
+    record_ratio(group, "", *np.median(turns[1:], axis=0))
+
+
 def test_tensor_tf32(compare):
     compare("tensor cores, tf32", cube(4096), "f32", "NT", "h100", fpmath="tf32")
 
@@ -248,9 +294,10 @@ def test_int4_decoding(bench, record_ratio, m, k, n, tag):
         copies.append({name: session.allocate(buffers[name].size, name) for name in stored})
         for name, copy in copies[-1].items():
             session.cl.enqueue_copy(session.queue, copy, buffers[name])
+    program.enqueue(session.queue, buffers.values()).last.wait()
     bench.delay(20)
     taken = itertools.islice(itertools.cycle(copies), REPEATS + 1)
-    calls = [program.enqueue(session.queue, buffers | copy) for copy in taken]
+    calls = [program.enqueue(session.queue, (buffers | copy).values()) for copy in taken]
     seconds, arrays = statistics.median(call.seconds for call in calls[1:]), bench.arrays(plan)
     assert_has_the_emulators_bits(plan, arrays)
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from emugpu.api.describe import describe, require_data
 from emugpu.api.host import check_outputs, emulator_runner, host_runner, load_passes
 from emugpu.api.observers import Runner, observed
@@ -133,7 +135,8 @@ def load(plan: Plan, options: Options) -> Runner:
     run = load_kernel(plan)
 
     def runner(arrays: Arrays) -> Operand:
-        check_outputs(arrays)
+        if "mask" in arrays or isinstance(arrays.get("dst"), np.ndarray):
+            check_outputs(arrays)
         return run(arrays)
 
     return runner

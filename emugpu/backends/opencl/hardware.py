@@ -32,7 +32,7 @@ _UNKNOWN_TO_POCL = r"PoCL HSTR: \w+-x86_64-\S+-generic$"
 
 @cache
 def pyopencl() -> Any:
-    for module in ("pyopencl.array", "pyopencl.cltypes"):
+    for module in ("pyopencl.array", "pyopencl.cltypes", "pyopencl.tools"):
         import_extra(module, "pocl")
     return import_extra("pyopencl", "pocl")
 

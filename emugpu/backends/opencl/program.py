@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
@@ -20,6 +21,8 @@ MAX_SIZE = 2**31 - 2**24
 """Kernels index M, N, K and the batch in 32 bits, and a tile may reach past their ends."""
 
 _LAUNCHES_KEPT = 64
+_PROPERTIES = 0x1093  # CL_QUEUE_PROPERTIES
+_OUT_OF_ORDER = 1  # CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 # More than any GPU has registers for. A CPU driver would keep them on its stack, and overflow it.
 _MOST_SUMS_PER_GROUP = 2**17
@@ -41,7 +44,7 @@ class Program:
     def __init__(self, session: Session, plan: Plan, placements: Placements) -> None:
         """The plan must have launches."""
         _require_sizes(plan)
-        self._session, self._names = session, tuple(operand_types(plan))
+        self._session, self.names = session, tuple(operand_types(plan))
         try:
             self._schedule, self._kernels = _build(session, plan, placements)
         except PatchRefused as refusal:
@@ -55,35 +58,36 @@ class Program:
             self._schedule, self._kernels = _build(session, plan, placements)
         schedule, table = self._schedule, self._schedule.table
         self._info = session.upload(schedule.info, "the table of sizes")
+        self._padding = [self._info] * (schedule.min_buffers - len(self.names))
         self._tables = [] if table is None else [session.upload(table, "the order of the sum")]
         few = len(plan.launches) <= _LAUNCHES_KEPT
         self._commands = list(schedule.commands()) if few else None
+        self._setup = schedule.setup
 
-    def enqueue(self, queue: Any, buffers: Mapping[str, Any], after: Sequence[Any] = ()) -> Events:
+    def enqueue(self, queue: Any, buffers: Iterable[Any], after: Sequence[Any] = ()) -> Events:
+        """Queue one call. `buffers` are in the order of `names`."""
         session, schedule = self._session, self._schedule
-        arguments, waits = [buffers[name] for name in self._names], list(after)
-        arguments += [self._info] * (schedule.min_buffers - len(arguments))
-        unordered = (
-            queue.properties & session.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        )
+        arguments, waits = [*buffers, *self._padding], after
+        unordered = queue.get_info(_PROPERTIES) & _OUT_OF_ORDER
         first = last = None
         with session.lock:
             if schedule.scratch_bytes is not None:
                 arguments.append(session.scratch(schedule.scratch_bytes))
                 if unordered or queue != session.scratch_queue:
-                    waits += session.scratch_users
-            for command in self._commands or schedule.commands():
-                kernel = self._kernels[command.kernel]
-                kernel.set_args(
-                    self._info, *command.spans, *arguments, *self._tables, *command.values
-                )
-                last = session.cl.enqueue_nd_range_kernel(
-                    queue, kernel, command.gws, command.lws, wait_for=waits
-                )
-                first, waits = first or last, [last] if unordered else []
+                    waits = [*waits, *session.scratch_users]
+            arguments += self._tables
+            commands = self._commands or schedule.commands()
+            for name, spans, gws, lws, values in (
+                chain(self._setup, commands) if self._setup else commands
+            ):
+                kernel = self._kernels[name]
+                kernel.set_args(self._info, *spans, *arguments, *values)
+                last = session.cl.enqueue_nd_range_kernel(queue, kernel, gws, lws, None, waits)
+                first, waits = first or last, [last] if unordered else ()
             if schedule.scratch_bytes is not None:
-                session.scratch_queue, session.scratch_users = queue, [last]
-        return Events(first, last)
+                # Later calls wait for this one, and so for its setup too.
+                session.scratch_queue, session.scratch_users, self._setup = queue, [last], ()
+        return tuple.__new__(Events, (first, last))  # faster than its own constructor
 
 
 def _build(session: Session, plan: Plan, placements: Placements) -> tuple[Schedule, dict[str, Any]]:

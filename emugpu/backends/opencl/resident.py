@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from emugpu.backends.opencl.binding import OUTPUTS, DeviceArray, Placement, extent, packed_placement
-from emugpu.backends.opencl.hardware import pyopencl
 from emugpu.backends.opencl.session import Session
 from emugpu.errors import InvalidProblem
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import label
+
+
+class _Geometry(NamedTuple):
+    """What follows from an array's offset, shape, strides and type alone."""
+
+    placement: Placement
+    span: range  # of bytes in its buffer
+    is_aligned: bool
+    overlaps_itself: bool
 
 
 def is_resident(value: object) -> bool:
@@ -27,21 +36,28 @@ def storage_of(operand: Any) -> Any:
     return operand.buffer if isinstance(operand, Packed) else operand
 
 
-def in_place(session: Session, operand: Any, what: str) -> DeviceArray:
-    """The operand's buffer and placement, after checking its context, alignment and bounds."""
-    array = storage_of(operand)
+def in_place(session: Session, operand: Any, name: str) -> tuple[Any, Placement, range]:
+    """An operand's buffer, placement and bytes, after checking context, alignment and bounds."""
+    array = operand.buffer if type(operand) is Packed else operand
+    placement, span, is_aligned, overlaps_itself = _geometry(
+        array.offset, array.shape, array.strides, array.dtype
+    )
+    if overlaps_itself and name in OUTPUTS:
+        raise InvalidProblem(f"{label(name)} may overlap itself: its strides are {array.strides}")
     if array.context != session.context:
-        raise InvalidProblem(f"{what} lies in another OpenCL context than the other operands")
-    size = array.dtype.itemsize
-    if not array.dtype.isnative or any(step % size for step in (array.offset, *array.strides)):
-        raise InvalidProblem(f"{what} is a pyopencl array that is unaligned or byte-swapped")
-    span, room = _extent(array), 0 if array.base_data is None else array.base_data.size
+        raise InvalidProblem(
+            f"{label(name)} lies in another OpenCL context than the other operands"
+        )
+    if not is_aligned:
+        raise InvalidProblem(f"{label(name)} is a pyopencl array that is unaligned or byte-swapped")
+    data = array.base_data
+    room = 0 if data is None else data.size
     if span.start < 0 or span.stop > room:
         raise InvalidProblem(
-            f"{what} reaches from byte {span.start:,} to {span.stop:,} "
+            f"{label(name)} reaches from byte {span.start:,} to {span.stop:,} "
             f"of a buffer that has {room:,}"
         )
-    return DeviceArray(array.base_data, _placement(operand, array.offset))
+    return data, placement if array is operand else _placement(operand, array.offset), span
 
 
 def duplicate(
@@ -69,24 +85,43 @@ def downloaded(array: Any) -> np.ndarray:
     return np.ndarray(array.shape, array.dtype, content, array.offset - span.start, array.strides)
 
 
-def overlap(first: Any, second: Any) -> bool:
-    """Whether two pyopencl arrays' address ranges overlap, even through different buffers."""
-    if not (first.size and second.size):
-        return False
-    (our_root, ours), (their_root, theirs) = _addresses(first), _addresses(second)
-    return our_root == their_root and max(ours.start, theirs.start) < min(ours.stop, theirs.stop)
+def overlapped_inputs(
+    session: Session, buffers: Mapping[str, Any], spans: Mapping[str, range], outputs: Sequence[str]
+) -> list[str]:
+    """The inputs that share memory with one of the outputs. `spans` has each operand's bytes."""
+    found: list[str] = []
+    for output in outputs:
+        if output not in spans:
+            continue
+        root, start, end = _addresses(session, buffers[output], spans[output])
+        for name, span in spans.items():
+            if name == output:
+                continue
+            other, low, high = _addresses(session, buffers[name], span)
+            if other == root and low < end and start < high and name not in found:
+                if name in OUTPUTS:
+                    raise InvalidProblem("dropout's mask overlaps out; expected separate arrays")
+                found.append(name)
+    return found
 
 
-def check_outputs(arrays: Mapping[str, Any]) -> None:
-    """Refuse pyopencl outputs that cannot take a result."""
-    outputs = {name: arrays[name] for name in OUTPUTS if name in arrays}
-    for name, array in outputs.items():
-        if array.size and _overlaps_itself(array):
-            raise InvalidProblem(
-                f"{label(name)} may overlap itself: its strides are {array.strides}"
-            )
-    if len(outputs) == 2 and overlap(*outputs.values()):
-        raise InvalidProblem("dropout's mask overlaps out; expected separate arrays")
+def _addresses(session: Session, data: Any, span: range) -> tuple[int | None, int, int]:
+    """The buffer that owns the bytes (None for host memory), and their start and end there."""
+    cl = session.cl
+    if not span:
+        return None, 0, 0
+    if isinstance(data, cl.SVMPointer):
+        root, start = None, data.svm_ptr
+    else:
+        owner, start = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT), 0
+        if owner is None:
+            owner = data
+        else:
+            start = data.get_info(cl.mem_info.OFFSET)
+        root = owner.int_ptr
+        if owner.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
+            root, start = None, start + owner.get_host_array((1,), np.uint8).ctypes.data
+    return root, start + span.start, start + span.stop
 
 
 def _placement(operand: Any, offset: int) -> Placement:
@@ -98,26 +133,21 @@ def _placement(operand: Any, offset: int) -> Placement:
 
 
 def _extent(array: Any) -> range:
-    return extent(Placement(array.offset, array.shape, array.strides), array.dtype.itemsize)
+    return _geometry(array.offset, array.shape, array.strides, array.dtype).span
 
 
-def _addresses(array: Any) -> tuple[int | None, range]:
-    """The buffer that owns the array's memory (None for host memory), and its bytes there."""
-    cl, data = pyopencl(), array.base_data
-    if isinstance(data, cl.SVMPointer):
-        root, start = None, data.svm_ptr
-    else:
-        owner = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data
-        root, start = owner.int_ptr, data.get_info(cl.mem_info.OFFSET)
-        if owner.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
-            root, start = None, start + owner.get_host_array((1,), np.uint8).ctypes.data
-    span = _extent(array)
-    return root, range(start + span.start, start + span.stop)
+@lru_cache(maxsize=4096)
+def _geometry(
+    offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+) -> _Geometry:
+    placement, size = Placement(offset, shape, strides), dtype.itemsize
+    is_aligned = dtype.isnative and not any(step % size for step in (offset, *strides))
+    folded = 0 not in shape and _overlaps_itself(placement, size)
+    return _Geometry(placement, extent(placement, size), is_aligned, folded)
 
 
-def _overlaps_itself(array: Any) -> bool:
-    reach = array.dtype.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+def _overlaps_itself(placement: Placement, reach: int) -> bool:
+    for stride, size in sorted(zip(map(abs, placement.strides), placement.shape, strict=True)):
         if size > 1 and stride < reach:
             return True
         reach += stride * (size - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 
 from emugpu.backends.opencl import memory, resident
 from emugpu.backends.opencl.binding import OUTPUTS, DeviceArray, Placement, operand_types
-from emugpu.backends.opencl.hardware import ClDevice, require_same_process
+from emugpu.backends.opencl.hardware import ClDevice, pyopencl, require_same_process
+from emugpu.backends.opencl.kept_call import Arrays, KeptCall
 from emugpu.backends.opencl.program import Program
-from emugpu.backends.opencl.session import Session, own_session, session_in
+from emugpu.backends.opencl.session import Session, failure, own_session, session_in
 from emugpu.plans.plan import Plan
+from emugpu.problem.packed import Packed
 from emugpu.problem.problem import label
 
-Arrays = Mapping[str, Any]
+# A program is for its operands' offsets, and a model's layers may be slices of one buffer.
+_LAYOUTS_KEPT = 256
 
 
 def load(plan: Plan, device: ClDevice) -> Callable[[Arrays], Any]:
@@ -30,75 +33,110 @@ def load(plan: Plan, device: ClDevice) -> Callable[[Arrays], Any]:
 
 
 class _Runner:
+    """It keeps programs, and never an operand: each call's buffers and queue are read anew."""
+
     def __init__(self, plan: Plan, device: ClDevice) -> None:
         self._plan, self._device = plan, device
         self._names = tuple(operand_types(plan))
         self._is_empty = not plan.launches
-        self._program = lru_cache(maxsize=8)(self._build)
+        self._array_type = pyopencl().array.Array
+        self._program = lru_cache(_LAYOUTS_KEPT)(self._build)
+        self._kept: dict[Hashable, KeptCall] = {}
+        self._blank = lru_cache(maxsize=4)(self._make_blank)
         self._scalar = lru_cache(maxsize=8)(_upload_scalar)
         self._scalars = {name for name, x in plan.problem.attrs.params().items() if x.scalar}
 
     def __call__(self, arrays: Arrays) -> Any:
         require_same_process()
-        on_device = {
-            name: resident.storage_of(array)
-            for name, array in arrays.items()
-            if resident.is_resident(array)
-        }
-        session, queue = self._session_and_queue(on_device)
-        resident.check_outputs(on_device)
-        with session.reporting("run a kernel"):
-            # A new result overlaps nothing.
-            given = [on_device[name] for name in OUTPUTS if name in on_device]
-            if "dst" not in arrays:
-                arrays = {**arrays, "dst": self._new_result(session, queue, on_device)}
-                if on_device:
-                    on_device["dst"] = arrays["dst"]
-            if not self._is_empty:
-                self._run(session, queue, arrays, on_device, given)
-        return arrays["dst"]
+        on_device, key = self._resident_and_key(arrays)
+        try:
+            kept = self._kept.get(key)
+            result = None if kept is None else kept.run(on_device)
+            return self._check_and_run(arrays, on_device, key) if result is None else result
+        except pyopencl().Error as error:
+            raise failure(self._device, "run a kernel", error) from None
 
-    def _run(
-        self, session: Session, queue: Any, arrays: Arrays, on_device: Arrays, outputs: list[Any]
-    ) -> None:
-        after = [event for array in on_device.values() for event in array.events]
-        buffers: dict[str, DeviceArray] = {}
-        for name in self._names:
-            array, what = arrays.get(name), label(name)
-            if name in on_device:
-                buffers[name] = resident.in_place(session, array, what)
-                if name not in OUTPUTS and any(
-                    resident.overlap(on_device[name], output) for output in outputs
-                ):
-                    buffers[name] = resident.duplicate(session, queue, array, after, what)
+    def _resident_and_key(self, arrays: Arrays) -> tuple[dict[str, Any], Hashable]:
+        """The pyopencl arrays, and all of the call but their buffers and queues. The key is None if
+        an operand must be copied."""
+        on_device, is_copied = {}, False
+        key: list[Any] = []
+        for name, array in arrays.items():
+            if type(array) is Packed:
+                key.append(array.desc)
+                array = array.buffer
+            if isinstance(array, self._array_type):
+                on_device[name] = array
+                key += name, array.offset, array.shape, array.strides, array.dtype, array.context
             elif name in self._scalars:
-                buffers[name] = self._scalar(session, arrays[name].tobytes(), arrays[name].dtype)
-            elif name == "old" and array is None:
-                buffers[name] = buffers["dst"]
-            elif name == "mask" or (
-                name == "dst" and ("old" in arrays or "old" not in self._names)
-            ):
-                buffers[name] = memory.allocate_for(session, arrays[name], what)
+                key += name, array.dtype, array.tobytes()
             else:
-                buffers[name] = memory.upload(session, arrays[name], what)
+                is_copied = True
+        return on_device, None if is_copied else tuple(key)
 
-        program = self._program(session, tuple(each.placement for each in buffers.values()))
-        done = program.enqueue(queue, {name: each.buffer for name, each in buffers.items()}, after)
+    def _check_and_run(self, arrays: Arrays, on_device: dict[str, Any], key: Hashable) -> Any:
+        session, queue = self._session_and_queue(on_device)
+        outputs: tuple[str, ...] = OUTPUTS
+        if "dst" not in arrays:
+            outputs = ("mask",)  # A new result overlaps nothing.
+            arrays = {**arrays, "dst": self._new_result(session, queue, on_device)}
+            if on_device:
+                on_device["dst"] = arrays["dst"]
+        if self._is_empty:
+            return arrays["dst"]
+
+        after: list[Any] = []
+        buffers, placements, spans = {}, {}, {}
+        for array in on_device.values():
+            after += array.events
+        for name in self._names:
+            if name in on_device:
+                found = resident.in_place(session, arrays[name], name)
+                buffers[name], placements[name], spans[name] = found
+            elif name == "old" and name not in arrays:
+                buffers[name], placements[name] = buffers["dst"], placements["dst"]
+            else:
+                buffers[name], placements[name] = self._from_host(session, arrays, name)
+        overlapped = resident.overlapped_inputs(session, buffers, spans, outputs)
+        for name in overlapped:
+            copy = resident.duplicate(session, queue, arrays[name], after, label(name))
+            buffers[name], placements[name] = copy
+
+        program = self._program(session, tuple(placements.values()))
+        first, last = program.enqueue(queue, buffers.values(), after)
         # An input gets the event too, so that whoever writes to it next waits for these reads.
         for name, array in on_device.items():
-            for event in dict.fromkeys(done) if name in OUTPUTS else (done.last,):
-                array.add_event(event)
+            if name in OUTPUTS and first is not last:
+                array.add_event(first)
+            array.add_event(last)
+        if key and key not in self._kept and not overlapped and "mask" not in arrays:
+            if len(self._kept) >= _LAYOUTS_KEPT:
+                self._kept.clear()
+            scalars = {
+                name: buffers[name] for name in self._scalars & buffers.keys() - spans.keys()
+            }
+            self._kept[key] = KeptCall(session, program, spans, scalars, self._blank(session))
         for name in OUTPUTS:
             if name in buffers and name not in on_device:
-                done.last.wait()
-                memory.download(session, queue, buffers[name], arrays[name])
+                last.wait()
+                source = DeviceArray(buffers[name], placements[name])
+                memory.download(session, queue, source, arrays[name])
+        return arrays["dst"]
+
+    def _from_host(self, session: Session, arrays: Arrays, name: str) -> DeviceArray:
+        array = arrays[name]
+        if name in self._scalars:
+            return self._scalar(session, array.tobytes(), array.dtype)
+        if name == "mask" or (name == "dst" and ("old" in arrays or "old" not in self._names)):
+            return memory.allocate_for(session, array, label(name))
+        return memory.upload(session, array, label(name))
 
     def _session_and_queue(self, on_device: Arrays) -> tuple[Session, Any]:
         if not on_device:
             session = own_session(self._device)
             return session, session.queue
         session = session_in(next(iter(on_device.values())).context, self._device)
-        for array in reversed(list(on_device.values())):
+        for array in reversed(on_device.values()):
             if array.queue is not None and array.context == session.context:
                 return session, array.queue
         return session, session.queue
@@ -109,7 +147,12 @@ class _Runner:
         if not on_device:
             return np.empty(dst.shape, dst.dtype)
         allocator = next(iter(on_device.values())).allocator
-        return session.cl.array.Array(queue, dst.shape, dst.dtype, allocator=allocator)
+        return session.cl.array.empty_like(self._blank(session), queue, allocator)
+
+    def _make_blank(self, session: Session) -> Any:
+        """An array like the result, but without its memory. `Array()` itself is slow."""
+        dst = self._plan.problem.dst
+        return self._array_type(session.context, dst.shape, dst.dtype, data=session.allocate(0, ""))
 
     def _build(self, session: Session, placements: tuple[Placement, ...]) -> Program:
         return Program(session, self._plan, dict(zip(self._names, placements, strict=True)))

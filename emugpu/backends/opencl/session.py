@@ -52,12 +52,13 @@ class Session:
         profiled = self.cl.command_queue_properties.PROFILING_ENABLE
         self.queue = self.cl.CommandQueue(context, device, profiled)
         self.kernels = lru_cache(_PROGRAMS_KEPT)(self._build)
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         """Held while a kernel's arguments are set, and while the scratch buffer is handed out."""
         self.scratch_users: list[Any] = []
         self.scratch_queue: Any = self.queue
         """The events after which the scratch buffer is free, and their queue."""
         self._scratch: Any = None
+        self._scratch_bytes = -1
 
     def _build(self, source: Source) -> dict[str, Any]:
         """Build a program. The driver or pyopencl caches the binary on disk."""
@@ -95,8 +96,9 @@ class Session:
 
     def scratch(self, size: int) -> Any:
         """The scratch buffer. Allocating takes longer than most kernels, so the largest is kept."""
-        if self._scratch is None or self._scratch.size < size:
+        if self._scratch_bytes < size:
             self._scratch = self.allocate(size, "the packed copy of src and weights")
+            self._scratch_bytes = size
         return self._scratch
 
     def require_room(self, size: int, what: str) -> None:
@@ -113,7 +115,11 @@ class Session:
         try:
             yield
         except self.cl.Error as error:
-            raise DriverFailure(f"{self.dialect.name} failed to {task}: {error}") from None
+            raise failure(self.device, task, error) from None
+
+
+def failure(device: ClDevice, task: str, error: Exception) -> DriverFailure:
+    return DriverFailure(f"{dialect_of(device).name} failed to {task}: {error}")
 
 
 @cache

@@ -49,14 +49,16 @@ class Bench:
         return statistics.median(self.samples(plan, repeats))
 
     def samples(self, plan: Plan, repeats: int) -> list[float]:
-        """The time of each of `repeats` calls, after one more call that warms up."""
+        """The time of each of `repeats` calls, after two more that warm up."""
         if not plan.launches:
             return [0.0] * repeats
         session = self.session
         with session.reporting("time a kernel"):
             plan = with_kernel(plan, session.dialect)
             program = Program(session, plan, described_placements(plan))
-            buffers = self.buffers(plan)
+            buffers = self.buffers(plan).values()
+            # NVIDIA's driver holds up the host in a program's first call, till any delay is over.
+            program.enqueue(session.queue, buffers).last.wait()
             self.delay((repeats + 1) * (len(plan.launches) + 1))
             calls = [program.enqueue(session.queue, buffers) for _ in range(repeats + 1)]
             return [call.seconds for call in calls[1:]]

@@ -5,6 +5,8 @@ cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.string cimport strncmp
 
+from sys import modules
+
 from emugpu.problem.tensor import Strided, TensorDesc
 
 cnp.import_array()
@@ -77,20 +79,25 @@ def simple_call_key(src, weights, out, bias, tuple others not None):
     """Return the cache key of a simple matmul call, and its arrays by name.
 
     The key covers everything but the arrays' values. It is None unless the arrays are plain NumPy
-    arrays and each of `others` is None, a bool, a string, a type or ().
+    or pyopencl arrays, and each of `others` is None, a bool, a string, a type or ().
     """
     arrays = {"src": src, "weights": weights}
     if out is not None:
         arrays["dst"] = out
     if bias is not None:
         arrays["bias"] = bias
+    cdef tuple devices = ()
     for array in arrays.values():
         if not cnp.PyArray_CheckExact(array):
-            return None, arrays
+            if type(array) is not getattr(modules.get("pyopencl.array"), "Array", None):
+                return None, arrays
+            if array.queue is None:
+                return None, arrays
+            devices = (array.queue.device,)  # the last array's decides where the call runs
     for other in others:
         if not is_simple(other):
             return None, arrays
-    return (Layouts.__new__(Layouts, arrays), others, emugpu_variables()), arrays
+    return (Layouts.__new__(Layouts, arrays), others, devices, emugpu_variables()), arrays
 
 
 cdef inline bint is_simple(value) noexcept:
