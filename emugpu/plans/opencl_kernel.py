@@ -19,12 +19,13 @@ class TensorReduction(NamedTuple):
 
     Work-groups share the partitions of `split_k`. Each sums its partition in `chunks`, whose sums
     are scaled or promoted to f32. With `adds_bias`, the bias is added to the first partition's sum
-    before the combine step.
+    before the combine step. With `in_turn`, one work-group sums all of a tile's partitions.
     """
 
     split_k: Level | None
     chunks: Level | None
     adds_bias: bool = False
+    in_turn: bool = False
 
     def count_parts(self, k: int) -> int:
         return self.split_k.count_parts(k) if self.split_k else 1

@@ -1,11 +1,14 @@
 """What only an H100 or an H200 can show. `emugpu verify` covers the rest of their kernels."""
 
+from functools import partial
+
 import numpy as np
 import oracle
 import pytest
 from conformance.arrays import random
 
 import emugpu
+from emugpu.api.execution import prepare
 from emugpu.backends.opencl import ptx_patch
 from emugpu.problem.dtypes import DType
 from emugpu.tools.verify import verify
@@ -47,6 +50,17 @@ def test_without_split_k_equals_the_emulator_and_pytorch(type_, sizes, monkeypat
     for backend in ("opencl", "emulator"):
         ours = emugpu.matmul(arrays[0], arrays[1].T, bias=arrays[2], backend=backend, **NO_SPLIT_K)
         oracle.assert_same_bits(ours, theirs)
+
+
+def test_tensor_maps_hold_for_other_buffers_and_are_never_another_programs(session, rng):
+    """Each round frees its programs, so that the next one's maps take the same addresses."""
+    put = partial(session.cl.array.to_device, session.queue)
+    for side in (264, 520, 136, 520, 264):
+        prepare.cache_clear()
+        for _ in range(3):
+            src, weights, out = random(rng, (3, side, side), np.float16)
+            found = emugpu.matmul(put(src), put(weights), out=put(out), **NO_SPLIT_K)
+            oracle.assert_same_bits(found.get(), emugpu.matmul(src, weights, **NO_SPLIT_K))
 
 
 def test_a_refused_patch_warns_and_keeps_the_bits(session, pretend, monkeypatch, rng):

@@ -82,11 +82,21 @@ def test_the_tensor_cores_run_only_their_own_arithmetic(options, kernel):
         ({"sizes": (512, 1027, 512)}, True),
         ({"type_": "f8_e4m3", "tag": "ab"}, True),
         ({"strategy": Strategy(split_k=2, split_chunk=64)}, True),
+        ({"sizes": (1000, 1000, 1000)}, False),
+        ({"sizes": (4000, 4000, 4000)}, False),
+        ({"sizes": (5000, 5000, 5000)}, True),
     ],
     ids=str,
 )
 def test_inputs_are_read_in_place_where_they_can_be(options, repacks):
     assert launches_of(on_h100(**options)) == ["repack"] * repacks + ["gemm"]
+
+
+@pytest.mark.parametrize(("rows", "in_turn"), [(16, False), (4096, True)])
+def test_a_work_group_sums_the_partitions_in_turn_if_tiles_are_many(rows, in_turn):
+    plan = on_h100(sizes=(rows, 4096, 2048), strategy=Strategy(split_k=4))
+    assert choose_kernel(plan, DIALECT).reduction.in_turn == in_turn
+    assert (schedule_for(plan, DIALECT).scratch_bytes == 0) == in_turn
 
 
 def test_gathered_partitions_have_their_own_k_indices_and_then_padding():
@@ -125,8 +135,14 @@ def test_each_case_of_verify_reaches_the_kernel_that_it_is_for(plan_of_case, mon
         return np.ones(shape, DType(type_).numpy)
 
     monkeypatch.setattr(data, "random", ones)
-    found = {name: choose_kernel(plan_of_case(name), DIALECT).name for name in CASES}
+    plans = {name: plan_of_case(name) for name in CASES}
+    found = {name: choose_kernel(plan, DIALECT).name for name, plan in plans.items()}
     assert found == {x: "streamed" if re.search("streamed|narrow", x) else "wgmma" for x in CASES}
+    for name, plan in plans.items():
+        if "in_turn" in name:
+            assert choose_kernel(plan, DIALECT).reduction.in_turn
+        if "realigned" in name:
+            assert source_for(plan, DIALECT).text.count("_REALIGNED 1\n") == 2
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -245,7 +261,9 @@ def test_each_instruction_and_way_of_reading_assembles(options, takes_patches, t
 
 @pytest.mark.toolchain
 @needs_assembler
-@pytest.mark.parametrize("case", ["serial/wgmma", "stored/streamed"])
+@pytest.mark.parametrize(
+    "case", ["orders/serial/wgmma", "orders/stored/streamed", "in_turn/serial"]
+)
 def test_a_split_with_a_bias_and_rounding_assembles_without_a_spill(case, plan_of_case, tmp_path):
-    source = source_for(plan_of_case(f"tensor/orders/{case}"), DIALECT)
+    source = source_for(plan_of_case(f"tensor/{case}"), DIALECT)
     assert " 0 bytes stack frame" in nvidia.assemble(source, tmp_path)

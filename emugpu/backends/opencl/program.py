@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any, NamedTuple
 
 from emugpu.backends.opencl.binding import Placements, operand_types
@@ -62,7 +61,6 @@ class Program:
         self._tables = [] if table is None else [session.upload(table, "the order of the sum")]
         few = len(plan.launches) <= _LAUNCHES_KEPT
         self._commands = list(schedule.commands()) if few else None
-        self._setup = schedule.setup
 
     def enqueue(self, queue: Any, buffers: Iterable[Any], after: Sequence[Any] = ()) -> Events:
         """Queue one call. `buffers` are in the order of `names`."""
@@ -76,17 +74,13 @@ class Program:
                 if unordered or queue != session.scratch_queue:
                     waits = [*waits, *session.scratch_users]
             arguments += self._tables
-            commands = self._commands or schedule.commands()
-            for name, spans, gws, lws, values in (
-                chain(self._setup, commands) if self._setup else commands
-            ):
+            for name, spans, gws, lws, values in self._commands or schedule.commands():
                 kernel = self._kernels[name]
                 kernel.set_args(self._info, *spans, *arguments, *values)
                 last = session.cl.enqueue_nd_range_kernel(queue, kernel, gws, lws, None, waits)
                 first, waits = first or last, [last] if unordered else ()
             if schedule.scratch_bytes is not None:
-                # Later calls wait for this one, and so for its setup too.
-                session.scratch_queue, session.scratch_users, self._setup = queue, [last], ()
+                session.scratch_queue, session.scratch_users = queue, [last]
         return tuple.__new__(Events, (first, last))  # faster than its own constructor
 
 

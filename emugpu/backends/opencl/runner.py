@@ -112,9 +112,7 @@ class _Runner:
         if key and key not in self._kept and not overlapped and "mask" not in arrays:
             if len(self._kept) >= _LAYOUTS_KEPT:
                 self._kept.clear()
-            scalars = {
-                name: buffers[name] for name in self._scalars & buffers.keys() - spans.keys()
-            }
+            scalars = {x: buffers[x] for x in buffers if x in self._scalars and x not in spans}
             self._kept[key] = KeptCall(session, program, spans, scalars, self._blank(session))
         for name in OUTPUTS:
             if name in buffers and name not in on_device:
@@ -131,7 +129,7 @@ class _Runner:
             return memory.allocate_for(session, array, label(name))
         return memory.upload(session, array, label(name))
 
-    def _session_and_queue(self, on_device: Arrays) -> tuple[Session, Any]:
+    def _session_and_queue(self, on_device: dict[str, Any]) -> tuple[Session, Any]:
         if not on_device:
             session = own_session(self._device)
             return session, session.queue

@@ -37,7 +37,6 @@ class Schedule(NamedTuple):
     min_buffers: int = 0  # the operands' buffers are padded to this many arguments
     local_bytes: int = 0
     sums_per_group: int = 0
-    setup: tuple[Command, ...] = ()  # launches that complete `table`, before the first call only
 
 
 def spans_of(launch: Launch) -> tuple[bytes, ...]:

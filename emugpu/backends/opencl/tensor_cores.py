@@ -44,6 +44,8 @@ LARGE_LOCAL_BYTES = 226 * 1024
 _VEC_BYTES = 16
 _LINE_BYTES = 128
 _ALIGNMENT = 256
+_MAP_BYTES = 2048
+_REALIGNED_BYTES = 1024 * _VEC_BYTES  # by one work-group
 _REPACK_ROWS, _REPACK_ITEMS = 32, 256
 
 
@@ -67,6 +69,8 @@ class TensorConfig(NamedTuple):
     items: int  # work-items in a work-group
     most_groups: int | None = None  # set if the kernel is persistent
     directives: tuple[str, ...] | None = None  # set if the program's PTX must be patched
+    realigned: Sequence[str] = ()  # the inputs that are first copied, to a pitch of whole lines
+    in_turn: bool = False  # whether one work-group sums all the partitions of a tile
 
 
 def ptx_format(plan: Plan, name: str) -> str:
@@ -118,25 +122,33 @@ def tensor_schedule(
     tile_m, tile_n = group_tile(strategy)
     tiles = ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n) * gemm.batch
     count, packed_k = len(splits.ranges), splits.gathered.size or gemm.k
-    groups = min(tiles * count, config.most_groups or tiles * count)
+    tasks = tiles if config.in_turn else tiles * count
+    groups = min(tasks, config.most_groups or tasks)
 
-    # The scratch buffer holds the TMA tensor maps, the repacked inputs and the partial sums.
-    size = _ALIGNMENT * groups if config.most_groups else 0
-    pitch = round_up(packed_k * element_bytes(plan.arithmetic.dot), _LINE_BYTES)
+    # The scratch buffer holds the repacked inputs and the partial sums.
+    size = 0
+    element = element_bytes(plan.arithmetic.dot)
     descs, repacking, repacked_entries = [], 0, 1
     for name, rows, aligned in zip(INPUTS, (gemm.m, gemm.n), config.inputs, strict=True):
-        if aligned is None:
+        if aligned is None or name in config.realigned:
             entries = gemm.batch if varies_over_batch(plan, placements, name) else 1
-            aligned = AlignedInput(True, size, pitch, rows * pitch, entries)
-            size += round_up(entries * rows * pitch, _ALIGNMENT)
-            repacking += ceil_div(rows, _REPACK_ROWS) * pitch // _LINE_BYTES
+            along_k = aligned is None or aligned.along_k
+            lines, length = (rows, packed_k) if along_k else (packed_k, rows)
+            pitch = round_up(length * element, _LINE_BYTES)
+            if aligned is None:
+                repacking += ceil_div(rows, _REPACK_ROWS) * pitch // _LINE_BYTES
+            else:
+                repacking += ceil_div(lines * length * element, _REALIGNED_BYTES)
+            aligned = AlignedInput(along_k, size, pitch, lines * pitch, entries)
+            size += round_up(entries * lines * pitch, _ALIGNMENT)
             repacked_entries = max(repacked_entries, entries)
         descs.append(struct.pack("4q", *aligned[1:]))
     values = (*descs, struct.pack("4i", gemm.batch, count, packed_k, size // _ALIGNMENT))
-    split_tiles = tiles if count > 1 else 0
+    split_tiles = tiles if tasks > tiles else 0
     size += 4 * split_tiles * count * tile_m * tile_n
     counters = np.zeros(split_tiles * strategy.wg_m * strategy.wg_n)
-    table = np.concatenate([np.ravel(splits.ranges), splits.gathered, counters]).astype(np.int32)
+    words = np.concatenate([np.ravel(splits.ranges), splits.gathered, counters]).astype(np.int32)
+    table = bytes(_MAP_BYTES) + words.tobytes()
 
     def commands() -> Iterator[Command]:
         spans = whole_spans(plan)
@@ -149,7 +161,7 @@ def tensor_schedule(
     last = (None, None, "long4", "long4", "int4")
     source = assemble(plan, dialect, _defines(plan, placements, config), files, last)
     source = source._replace(directives=config.directives)
-    return Schedule(source, pack_call_info(plan, placements), commands, size, table.tobytes())
+    return Schedule(source, pack_call_info(plan, placements), commands, size, table)
 
 
 def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Defines:
@@ -158,6 +170,7 @@ def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Define
     defines = epilogue_defines(plan, unroll_tiles=True) | numbered("ROUND", ROUNDINGS)
     defines |= strategy_defines(strategy) | {
         "IS_PACKED(operand)": by_operand([int(placements[name].packed) for name in INPUTS]),
+        "MAP_BYTES": _MAP_BYTES,
         "MAX_SCALES": MAX_SCALES,
         "UNROLL_TILES": True,
         "C_VEC4": False,
@@ -169,7 +182,8 @@ def _defines(plan: Plan, placements: Placements, config: TensorConfig) -> Define
     defines |= _combine_defines(plan, names)
     for side, name, aligned in zip("AB", INPUTS, config.inputs, strict=True):
         defines |= {
-            f"{side}_IN_PLACE": aligned is not None,
+            f"{side}_IN_PLACE": aligned is not None and name not in config.realigned,
+            f"{side}_REALIGNED": name in config.realigned,
             f"{side}_ALONG_K": aligned is None or aligned.along_k,
             f"{side}_FORMAT": f"TYPE_{storage_type(plan.arithmetic.dot, name)}",
             f"{side}_AS_STORED": needs_no_conversion(plan, name),

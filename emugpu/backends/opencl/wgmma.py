@@ -16,16 +16,21 @@ from emugpu.backends.opencl.tensor_cores import (
 )
 from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
-from emugpu.plans.opencl_kernel import TensorReduction, element_bytes, instruction_terms
+from emugpu.plans.opencl_kernel import TensorReduction, element_bytes, group_tile, instruction_terms
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
 
 _LINE_BYTES = 128
+_SECTOR_BYTES = 32
 _MOST_STAGES = 32
 _BARRIER_BYTES = 1024
+_ROOM_BYTES = 8 * 16 * 80  # for `store_rows`
 _GROUP_ROWS = 64  # the rows of src that one warp group multiplies
 _ELEMENT_TYPES = {1: 0, 2: 1, 4: 2}  # TMA's element type for unsigned integers of each size
 _ROUNDED_TO_TF32 = 11  # the element type that rounds f32 to tf32
+
+# On an H100, copying a square's inputs loses at a side of 1000, and gains at 3000.
+_LEAST_REALIGNING_ROWS, _LEAST_REALIGNED_BYTES = 2000, 2**23
 
 
 def configure(
@@ -36,29 +41,59 @@ def configure(
     _, src = inputs = [
         None if splits.gathered.size else _in_place(plan, placements, name) for name in INPUTS
     ]
-    tile_n = src_rows = 16 * strategy.wg_n
-    if tile_n == _GROUP_ROWS and (src is None or src.along_k):
-        src_rows = min(tile_n, max(8, 1 << (gemm.n - 1).bit_length()))
-    stage = (src_rows + strategy.unroll_m) * _LINE_BYTES
-    overhang = (tile_n - src_rows) * _LINE_BYTES  # multiplied but never loaded
-    stages = strategy.slm_buffers * (tile_n + strategy.unroll_m) * _LINE_BYTES // stage
-    stages = min(stages, _MOST_STAGES, (LARGE_LOCAL_BYTES - _BARRIER_BYTES - overhang) // stage)
+    wide_stores = _allows_wide_stores(plan, placements)
+    has_rows = strides_of(plan, "dst", placements["dst"]).i_step == gemm.c_type.itemsize == 2
+    room = _ROOM_BYTES if has_rows and not wide_stores else 0
 
     defines: Defines = {"ITEM_M": 8, "RUN_M": 2, "STEP_M": 8, "SLICE_N": 2, "COLUMN_STEP": 8}
     defines |= _instruction(plan, inputs) | _chunk_defines(plan, reduction)
-    defines |= {
-        "STAGES": stages,
-        "SRC_ROWS": src_rows,
-        "LOCAL_BYTES": f'"{_BARRIER_BYTES + stages * stage + overhang}"',
-        "C_WIDE_STORES": _allows_wide_stores(plan, placements),
-    }
+    defines |= _ring_defines(plan, src, room)
+    defines |= {"ROOM_BYTES": room, "C_WIDE_STORES": wide_stores, "IN_TURN": reduction.in_turn}
+    realigned = []
     for side, name, aligned in zip("AB", INPUTS, inputs, strict=True):
         rounds = aligned is not None and not needs_no_conversion(plan, name)
         defines[f"{side}_ELEMENT"] = f'"{_ROUNDED_TO_TF32 if rounds else _ELEMENT_TYPES[size]}"'
-    # Three warp groups start with 168 registers each, and `setmaxnreg` then rebalances them.
-    directives = (".minnctapersm 1", *[".maxnreg 168"] * (strategy.wg_n == 8))
-    items = 128 + 32 * strategy.wg_n
-    return TensorConfig("wgmma", defines, inputs, splits, items, dialect.compute_units, directives)
+        if aligned is not None and _gains_by_realigning(plan, name, aligned):
+            realigned.append(name)
+    return TensorConfig(
+        "wgmma",
+        defines,
+        inputs,
+        splits,
+        items=128 + 32 * max(4, strategy.wg_n),
+        most_groups=dialect.compute_units,
+        # Three warp groups start with 168 registers each, and `setmaxnreg` then rebalances them.
+        directives=(".minnctapersm 1", *[".maxnreg 168"] * (strategy.wg_n == 8)),
+        realigned=realigned,
+        in_turn=reduction.in_turn,
+    )
+
+
+def _ring_defines(plan: Plan, src: AlignedInput | None, room: int) -> Defines:
+    tile_m, tile_n = group_tile(plan.strategy)
+    multiplied = src_rows = max(tile_n, _GROUP_ROWS)
+    if multiplied == _GROUP_ROWS and (src is None or src.along_k):
+        src_rows = min(tile_n, max(8, 1 << (plan.gemm.n - 1).bit_length()))
+    stage = (src_rows + tile_m) * _LINE_BYTES
+    overhang = (multiplied - src_rows) * _LINE_BYTES  # multiplied but never loaded
+    others = _BARRIER_BYTES + room + overhang
+    stages = max(2, plan.strategy.slm_buffers * (tile_n + tile_m) * _LINE_BYTES // stage)
+    stages = min(stages, _MOST_STAGES, (LARGE_LOCAL_BYTES - others) // stage)
+    return {"STAGES": stages, "SRC_ROWS": src_rows, "LOCAL_BYTES": f'"{others + stages * stage}"'}
+
+
+def _gains_by_realigning(plan: Plan, name: str, aligned: AlignedInput) -> bool:
+    """TMA is slow on lines that start in the middle of a sector. A copy pays if the input is large
+    and many tiles read it. The copy takes whole vecs, and counts them in 32 bits."""
+    gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
+    rows, other_rows = (gemm.m, gemm.n) if name == "weights" else (gemm.n, gemm.m)
+    line_bytes = size * (gemm.k if aligned.along_k else rows)
+    return (
+        (aligned.start | aligned.pitch) % _SECTOR_BYTES != 0
+        and line_bytes % 16 == 0
+        and other_rows >= _LEAST_REALIGNING_ROWS
+        and _LEAST_REALIGNED_BYTES <= rows * gemm.k * size < 2**35
+    )
 
 
 def _in_place(plan: Plan, placements: Placements, name: str) -> AlignedInput | None:

@@ -6,7 +6,12 @@ from dataclasses import replace
 
 from emugpu.devices.dialect import Dialect
 from emugpu.devices.strategy import panel_depth
-from emugpu.planning.opencl.tensor_cores import ACCEPTS, ranked_tensor_tiles, tensor_reduction
+from emugpu.planning.opencl.tensor_cores import (
+    ACCEPTS,
+    ranked_tensor_tiles,
+    sums_in_turn,
+    tensor_reduction,
+)
 from emugpu.plans.arithmetic import Staging
 from emugpu.plans.dot import matrix_dot
 from emugpu.plans.opencl_kernel import KernelName, OpenClKernel, lanes_along_m
@@ -33,7 +38,8 @@ def choose_kernel(plan: Plan, dialect: Dialect) -> OpenClKernel:
         return streamed if ACCEPTS["streamed"](plan, plan.strategy, reduction) else ordered
     others = ranked_tensor_tiles(plan, reduction, dialect.compute_units, ("streamed",))
     fallback = (others[0], streamed) if others else (plan.strategy, ordered)
-    return OpenClKernel("wgmma", reduction=reduction, fallback=fallback)
+    in_turn = sums_in_turn(plan, plan.strategy, reduction, dialect.compute_units)
+    return OpenClKernel("wgmma", reduction=reduction._replace(in_turn=in_turn), fallback=fallback)
 
 
 def is_plain_sequential(plan: Plan) -> bool:

@@ -21,6 +21,7 @@ from emugpu.plans.opencl_kernel import (
     TensorReduction,
     dequantizes_weights,
     element_bytes,
+    group_tile,
     instruction_terms,
 )
 from emugpu.plans.plan import Plan
@@ -31,7 +32,7 @@ _MOST_PARTIAL_SUMS = 2**30
 _ADD_BIAS = Level(parts=1, onto="bias")
 
 # Measured on an H100 and an H200.
-_CACHE_BYTES_PER_NS = 78  # for each compute unit
+_CACHE_BYTES_PER_NS = 85  # for each compute unit
 _MISSING_ROW_NS = 2.7  # TMA is slow to fill rows that lie past an operand's end
 _REPACK_NS = 6000
 _REPACKED_PER_NS = 500
@@ -163,11 +164,11 @@ def _is_chunks(level: Level) -> bool:
 
 def _wgmma_accepts(plan: Plan, strategy: Strategy, reduction: TensorReduction) -> bool:
     """A warp has 16 rows of src and the tile's whole width. Chunks need twice the accumulators."""
-    widths = (32, 64, 128) if reduction.chunks else (32, 64, 128, 192, 256)
+    widths = range(32, 129 if reduction.chunks else 257, 32)
     return (
         plan.arithmetic.accumulator == DType.F32
         and (strategy.subgroup_size, strategy.unroll_n, strategy.wg_m) == (32, 16, 1)
-        and strategy.wg_n in (4, 8)
+        and strategy.wg_n in (1, 2, 4, 8)
         and strategy.unroll_m in widths
         and strategy.slm_buffers >= 2
     )
@@ -212,29 +213,46 @@ def ranked_tensor_tiles(
     return [tile.strategy(size) for tile in tiles]
 
 
-def work_of(plan: Plan, reduction: TensorReduction, tile: TensorTile) -> tuple[int, float]:
-    """The number of tiles times their split-K partitions, and the 128-byte k panels in each."""
-    gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
-    parts = reduction.count_parts(gemm.k)
+def sums_in_turn(plan: Plan, strategy: Strategy, reduction: TensorReduction, units: int) -> bool:
+    """Whether each of wgmma's work-groups should sum all the partitions of its tiles. That keeps
+    the partial sums in registers, but needs enough tiles for half of the compute units."""
+    gemm, (tile_m, tile_n) = plan.gemm, group_tile(strategy)
+    tiles = ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n) * gemm.batch
+    fits = reduction.chunks is None and tile_m <= 160
+    return fits and reduction.count_parts(gemm.k) > 1 and 2 * tiles > units
+
+
+def work_of(
+    plan: Plan, reduction: TensorReduction, tile: TensorTile, in_turn: bool = False
+) -> tuple[int, float]:
+    """The number of tasks that work-groups share, and the 128-byte k panels in each."""
+    gemm, dot = plan.gemm, plan.arithmetic.dot
+    parts = 1 if in_turn else reduction.count_parts(gemm.k)
     across = ceil_div(gemm.m, tile.unroll_m * tile.wg_m)
     down = ceil_div(gemm.n, tile.unroll_n * tile.wg_n)
-    return across * down * gemm.batch * parts, gemm.k * size / parts / 128
+    return across * down * gemm.batch * parts, gemm.k / dot.terms / 4 / parts
 
 
 def _nanoseconds(plan: Plan, reduction: TensorReduction, units: int, tile: TensorTile) -> float:
     """A rough time, which is only used to rank tiles."""
     gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
-    tiles, panels = work_of(plan, reduction, tile)
+    in_turn = tile.kernel == "wgmma" and sums_in_turn(plan, tile.strategy(size), reduction, units)
+    tiles, panels = work_of(plan, reduction, tile, in_turn)
     waves = ceil_div(tiles, units)
     time = waves * (tile.tile_ns + tile.panel_ns * panels)
     if tile.kernel == "wgmma":
         # With every compute unit at work, the L2 cache's bandwidth may be the limit.
         rows, busy = tile.unroll_m + min(gemm.n, 16 * tile.wg_n), min(1, tiles / units)
         time = max(time, waves * panels * busy * 128 * rows / _CACHE_BYTES_PER_NS)
-        missing = -gemm.n % (16 * tile.wg_n) if gemm.n > 64 or tile.wg_n > 4 else 0
+        loads_all = gemm.n > 16 * tile.wg_n or tile.wg_n > 4
+        missing = -gemm.n % (16 * tile.wg_n) if loads_all else 0
         time = max(time, _MISSING_ROW_NS * (missing + -gemm.m % tile.unroll_m) * panels)
+        if not in_turn and (parts := reduction.count_parts(gemm.k)) > 1:
+            # Each task stores its partial sums, and the last of a tile loads them all.
+            sums = tile.unroll_m * min(gemm.n, 16 * tile.wg_n)
+            time += (2 * waves + parts) * 4 * sums / _CACHE_BYTES_PER_NS
     tma_transposes = tile.kernel == "wgmma" and size == 2 and tile.unroll_m % 64 == 0
     as_stored = gemm.a_type.bits == 8 * size and (gemm.transa or tma_transposes)
-    if tile.weights == "plain" and not as_stored:
+    if tile.weights == "plain" and not (as_stored and gemm.lda * size % 16 == 0):
         time += _REPACK_NS + gemm.m * gemm.k / _REPACKED_PER_NS
     return time

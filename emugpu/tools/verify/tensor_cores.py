@@ -64,6 +64,10 @@ def tensor_core_cases(target: Device) -> Iterator[Case]:
         yield f"tensor/many_tiles/{format_}", partial(_plain, format_, (2200, 144, 4112))
     for order, kernel in itertools.product(ORDERS, ("wgmma", "streamed")):
         yield f"tensor/orders/{order}/{kernel}", partial(_cutlass, order, kernel)
+    for order in ("first_tile_split", "serial", "stored"):
+        yield f"tensor/in_turn/{order}", partial(_cutlass, order, "wgmma", entries=40)
+    for format_, layout in (("bf16", "TN"), ("f16", "NT"), ("tf32", "TN")):
+        yield f"tensor/realigned/{format_}", partial(_half_sectors, format_, layout)
     for format_, split in itertools.product(("bf16", "f8_e4m3"), _SPLITS):
         yield f"tensor/split/{format_}/{split}", partial(_split, format_, split)
     schemes = ("u4", "s4", "u8", "s8", "f8_e4m3", "f8_e5m2", "mxfp4")
@@ -102,6 +106,14 @@ def _plain(format_: str, sizes: tuple[int, ...], rng: Rng) -> Invocation:
     return Invocation(*random_operands(rng, (type_, type_), sizes, "TN"), options | _ONE_CHAIN)
 
 
+def _half_sectors(format_: str, layout: str, rng: Rng) -> Invocation:
+    """A call so large that its inputs, whose pitch is an odd multiple of 16 bytes, are copied."""
+    type_, options = format_options(format_)
+    side = 2052 if format_ == "tf32" else 2056
+    operands = random_operands(rng, (type_, type_), (side, side, side), layout)
+    return Invocation(*operands, options | _ONE_CHAIN)
+
+
 def _few_rows(rows: int, rng: Rng) -> Invocation:
     """A call with cuBLAS's own split-K."""
     call = _plain("bf16", (rows, 4104, 520), rng)
@@ -109,7 +121,7 @@ def _few_rows(rows: int, rng: Rng) -> Invocation:
     return call
 
 
-def _cutlass(name: str, kernel: str, rng: Rng) -> Invocation:
+def _cutlass(name: str, kernel: str, rng: Rng, entries: int = 2) -> Invocation:
     format_, order, parts = ORDERS[name]
     type_, options = format_options(format_)
     if parts > 1:  # The partial sums are rounded to dst's type.
@@ -117,7 +129,7 @@ def _cutlass(name: str, kernel: str, rng: Rng) -> Invocation:
     if kernel == "streamed":
         tile = next(each for each in tensor_tiles() if each.kernel == kernel)
         options["strategy"] = tile.strategy(DType(type_).itemsize)
-    operands = random_operands(rng, (type_, type_), (2, 131, 421, 259), "TN")
+    operands = random_operands(rng, (type_, type_), (entries, 131, 421, 259), "TN")
     return Invocation(*operands, options | _DEVICE, partial(_matmul_in_order, order, parts))
 
 

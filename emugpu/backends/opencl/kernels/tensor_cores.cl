@@ -3,7 +3,7 @@
  *
  * An input is read in place if possible. Otherwise `repack` converts it to the tensor cores'
  * format, row by row. It pads split-K partitions, short k tiles and short instructions with zeros,
- * which leave a sum unchanged. */
+ * which leave a sum unchanged. It only copies a REALIGNED input, to a better pitch. */
 
 /* No build option selects the target that some instructions need. They are therefore compiled as
  * comments, and `ptx_patch.py` uncomments them. */
@@ -27,15 +27,16 @@ EMU_INLINE uint large_local_memory(void) {
  * it spans. `counts` holds the batch size, the number of split-K partitions, the length of a
  * repacked row, and the offset of the partial sums in `scratch`, in units of 256 bytes.
  *
- * The table holds each partition's begin and end positions. With GATHERS, the k index at each
- * position follows, or -1 for padding. Last is a counter for each warp of each tile, which is 0
- * between calls. */
+ * The table holds MAP_BYTES for wgmma.cl's tensor maps, and then each partition's begin and end
+ * positions. With GATHERS, the k index at each position follows, or -1 for padding. Last is a
+ * counter for each warp of each tile, which is 0 between calls. */
 #define TENSOR_PARAMETERS \
-    __global uchar *scratch, __global int *table, long4 desc_a, long4 desc_b, int4 counts
-#define THESE_ARGS \
-    {scratch, table, {desc_a, desc_b}, counts.x, SPLIT ? counts.y : 1, counts.z, counts.w}
+    __global uchar *scratch, __global uchar *table, long4 desc_a, long4 desc_b, int4 counts
+#define THESE_ARGS { \
+    scratch, table, (__global int *)(table + MAP_BYTES), {desc_a, desc_b}, \
+    counts.x, SPLIT ? counts.y : 1, counts.z, counts.w}
 typedef struct {
-    __global uchar *scratch;
+    __global uchar *scratch, *maps;
     __global int *table;
     long4 descs[2];
     int entries, splits, packed_k, sums_at;
@@ -100,14 +101,43 @@ EMU_INLINE void repack_vec(const Call *call, const Args *args, int side, uint gr
         (uint4)(words[0], words[1], words[2], words[3]);
 }
 
+/* A work-group copies 1024 vecs of an input whose lines only need a better pitch. */
+EMU_INLINE void realign_vecs(const Call *call, const Args *args, int side, uint group) {
+    View from = open_view(call, side);
+    uint rows = A_OR_B(side, call->end_m, call->end_n), k = call->end_k;
+    uint wide = (ALONG_K(side) ? k : rows) / VEC_ELEMS, lines = ALONG_K(side) ? rows : k;
+    long pitch = ALONG_K(side) ? from.i_step : from.j_step;
+    long4 desc = args->descs[side];
+    if (call->batch >= desc.w) return;
+
+    __global uchar *to = first_entry(call, args, side) + entry_bytes(call, args, side);
+    uint4 vecs[4];
+    uint first = group * 1024 + get_local_id(0);
+    UNROLLED for (uint e = 0, at = first; e < 4; e++, at += 256) {
+        uint line = at / wide;
+        if (line < lines) vecs[e] = ((__global uint4 *)(from.data + line * pitch))[at % wide];
+    }
+    UNROLLED for (uint e = 0, at = first; e < 4; e++, at += 256) {
+        uint line = at / wide;
+        if (line < lines) ((__global uint4 *)(to + line * desc.y))[at % wide] = vecs[e];
+    }
+}
+
+EMU_INLINE void repack_group(const Call *call, const Args *args, int side, uint group, uint deep) {
+    if (A_OR_B(side, A_REALIGNED, B_REALIGNED)) realign_vecs(call, args, side, group);
+    else repack_vec(call, args, side, group, deep);
+}
+
+/* The first work-groups take A, and the others B. */
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
 void repack(PARAMETERS, TENSOR_PARAMETERS) {
     const Call call = THIS_CALL;
     const Args args = THESE_ARGS;
     uint deep = CEIL_DIV(args.packed_k, 8 * VEC_ELEMS), group = get_group_id(0);
     uint groups_a = A_IN_PLACE ? 0 : CEIL_DIV(call.end_m, 32) * deep;
-    if (!A_IN_PLACE && group < groups_a) repack_vec(&call, &args, SIDE_A, group, deep);
-    else if (!B_IN_PLACE) repack_vec(&call, &args, SIDE_B, group - groups_a, deep);
+    if (A_REALIGNED) groups_a = CEIL_DIV((long)call.end_m * call.end_k, 1024 * VEC_ELEMS);
+    if (!A_IN_PLACE && group < groups_a) repack_group(&call, &args, SIDE_A, group, deep);
+    else if (!B_IN_PLACE) repack_group(&call, &args, SIDE_B, group - groups_a, deep);
 }
 
 /* One split-K partition of one tile. It covers the positions from `begin` to `end`. */
@@ -168,19 +198,26 @@ EMU_INLINE float initial_sum(const Call *call, Slice slice, int e) {
     return START ? widened_operand(call, START, slice, e) : 0.0f;
 }
 
+EMU_INLINE void add_split_bias(const Call *call, Task task, int warp, float *sums) {
+    if (!SPLIT_BIAS || task.split != 0) return;
+    UNROLLED for (int first = 0; first < SUMS; first += SLICE) {
+        Slice slice = slice_at(call, task, warp, first);
+        UNROLLED for (int e = 0; e < SLICE; e++)
+            sums[first + sum_of(e)] += widened_operand(call, SPLIT_BIAS, slice, e);
+    }
+}
+
+EMU_INLINE float with_partial(float total, float partial) {
+    return rounded(TOTAL_ROUNDING, total + rounded(PARTIAL_ROUNDING, partial));
+}
+
 /* The combine step of split-K. Each warp stores its partial sums. The last warp to do so for these
  * outputs adds up all the partitions in ascending order, and is the only one to get true. */
 EMU_INLINE bool combine_splits(
     const Call *call, const Args *args, Task task, int warp, float *sums
 ) {
     if (!SPLIT) return true;
-    if (SPLIT_BIAS && task.split == 0) {
-        UNROLLED for (int first = 0; first < SUMS; first += SLICE) {
-            Slice slice = slice_at(call, task, warp, first);
-            UNROLLED for (int e = 0; e < SLICE; e++)
-                sums[first + sum_of(e)] += widened_operand(call, SPLIT_BIAS, slice, e);
-        }
-    }
+    add_split_bias(call, task, warp, sums);
     long slot = (long)task.tile * (WG_M * WG_N) + warp;
     __global float4 *partials = (__global float4 *)(args->scratch + 256L * args->sums_at)
                             + slot * args->splits * (SUMS * 8) + LANE;
@@ -205,10 +242,8 @@ EMU_INLINE bool combine_splits(
             asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
                          : "=f"(t[0]), "=f"(t[1]), "=f"(t[2]), "=f"(t[3])
                          : "l"(partials + e * 8) : "memory");
-            UNROLLED for (int at = 0; at < 4; at++) {
-                float partial = rounded(PARTIAL_ROUNDING, t[at]);
-                sums[e + at] = rounded(TOTAL_ROUNDING, sums[e + at] + partial);
-            }
+            UNROLLED for (int at = 0; at < 4; at++)
+                sums[e + at] = with_partial(sums[e + at], t[at]);
         }
     }
     return true;

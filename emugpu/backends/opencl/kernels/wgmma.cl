@@ -1,10 +1,12 @@
 /* Hopper's warp-group instructions (wgmma), fed by TMA.
  *
  * One work-item loads k panels into a ring of STAGES buffers. Each further group of four warps
- * multiplies 64 rows of src by the tile's weights. The kernel is persistent: a work-group takes
- * tiles in turn. OpenCL's launches ignore clusters, so work-groups cannot share a load. */
+ * multiplies 64 rows of src by the tile's weights, even if the tile has fewer. The kernel is
+ * persistent: a work-group takes tiles in turn. OpenCL's launches ignore clusters, so work-groups
+ * cannot share a load. */
 
-#define ITEMS (128 + 32 * WG_N)
+#define WARPS (WG_N < 4 ? 4 : WG_N)
+#define ITEMS (128 + 32 * WARPS)
 #define DEPTH (128 / ELEM_BYTES)
 #define STEP_K (DEPTH / 4)
 
@@ -15,10 +17,13 @@
 #define STAGE_BYTES ((SRC_ROWS + TILE_M) * 128)
 #define BOX_ROWS(side) (ALONG_K(side) ? ROWS(side) : 64)
 
-/* Local memory holds two tensor maps, two barriers for each buffer, and then the buffers. */
-#define FULL(ring) ((ring).base + 256 + 16 * (ring).slot)
+/* Local memory holds two barriers for each buffer, drafts of two tensor maps, each warp's room for
+ * `store_rows`, and then the buffers. */
+#define FULL(ring) ((ring).base + 16 * (ring).slot)
 #define EMPTY(ring) (FULL(ring) + 8)
-#define BUFFER(ring) ((ring).base + 1024 + (ring).slot * STAGE_BYTES)
+#define DRAFTS(ring) ((ring).base + 512)
+#define ROOM(ring, warp) ((ring).base + 1024 + (warp) * 16 * 80)
+#define BUFFER(ring) ((ring).base + 1024 + ROOM_BYTES + (ring).slot * STAGE_BYTES)
 typedef struct { uint base, slot, phase; } Ring;
 
 EMU_INLINE void advance(Ring *ring) {
@@ -34,8 +39,12 @@ EMU_INLINE void await(uint barrier, uint phase) {
     } while (!done);
 }
 
+/* The two maps are followed by the address at which each multiprocessor has built them, and then
+ * by the latest such address. */
+#define MOST_UNITS ((MAP_BYTES - 256) / 8 - 1)
+
 EMU_INLINE __global uchar *tensor_map(const Args *args, int side) {
-    return args->scratch + (2 * get_group_id(0) + side) * 128;
+    return args->maps + side * 128;
 }
 
 #define SET(field, value) asm volatile( \
@@ -45,26 +54,33 @@ EMU_INLINE __global uchar *tensor_map(const Args *args, int side) {
     HOPPER("tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " dim "%1;") \
     :: "r"(draft), kind(value) : "memory")
 
-/* A warp builds an input's TMA tensor map. TMA reads zeros beyond the input's ends. */
+/* A warp builds an input's TMA tensor map. TMA reads zeros beyond the input's ends.
+ *
+ * The map starts at its own address, and its last two coordinates give the distance from there to
+ * the matrix, modulo 2^64. So it holds for any buffer and batch entry. */
 EMU_INLINE void make_tensor_map(const Call *call, const Args *args, int side, uint draft) {
     long4 desc = args->descs[side];
     int rows = A_OR_B(side, call->end_m, call->end_n);
     asm volatile(HOPPER("st.shared.u32 [%0], 0;") :: "r"(draft + 4 * LANE) : "memory");
     asm volatile("bar.warp.sync -1;" ::: "memory");
     if (LANE == 0) {
-        SET_TO("global_address", "b64", "", "l", first_entry(call, args, side));
-        SET("rank", "2");
+        SET_TO("global_address", "b64", "", "l", args->maps);
+        SET("rank", "3");
         SET_TO("box_dim", "b32", "0, ", "r", DEPTH);
         SET_TO("box_dim", "b32", "1, ", "r", BOX_ROWS(side));
         SET("box_dim", "2, 1");
+        SET("box_dim", "3, 1");
         SET_TO("global_dim", "b32", "0, ", "r", ALONG_K(side) ? args->packed_k : rows);
         SET_TO("global_dim", "b32", "1, ", "r", ALONG_K(side) ? rows : args->packed_k);
-        SET_TO("global_dim", "b32", "2, ", "r", (int)desc.w);
+        SET_TO("global_dim", "b32", "2, ", "r", 1 << 30);
+        SET_TO("global_dim", "b32", "3, ", "r", 1 << 30);
         SET_TO("global_stride", "b64", "0, ", "l", desc.y);
-        SET_TO("global_stride", "b64", "1, ", "l", desc.z);
+        SET_TO("global_stride", "b64", "1, ", "l", 16L);
+        SET_TO("global_stride", "b64", "2, ", "l", 1L << 34);
         SET("element_stride", "0, 1");
         SET("element_stride", "1, 1");
         SET("element_stride", "2, 1");
+        SET("element_stride", "3, 1");
         if (side == SIDE_A) SET("elemtype", A_ELEMENT);
         else SET("elemtype", B_ELEMENT);
         SET("interleave_layout", "0");
@@ -80,37 +96,61 @@ EMU_INLINE void make_tensor_map(const Call *call, const Args *args, int side, ui
                  :: "l"(tensor_map(args, side)) : "memory");
 }
 
-EMU_INLINE void load_panel(const Args *args, Ring ring, int side, int first_row, int h, int entry) {
+/* Building the maps takes as long as a small product. A multiprocessor does it in its first launch
+ * of a program, which also drops any older map from its cache, and again only if the driver has
+ * moved the table. All of them write the same bytes. */
+EMU_INLINE void require_tensor_maps(const Call *call, const Args *args, uint drafts) {
+    uint unit;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(unit));
+    __global ulong *built_at = (__global ulong *)(args->maps + 256);
+    ulong here = (ulong)args->maps;
+    bool has_record = unit < MOST_UNITS;
+    bool is_built = (built_at[has_record ? unit : 0] == here) & (built_at[MOST_UNITS] == here);
+    if (shfl(is_built & has_record, 0)) return;
+    make_tensor_map(call, args, SIDE_A, drafts);
+    make_tensor_map(call, args, SIDE_B, drafts + 128);
+    if (LANE == 0 && has_record) built_at[unit] = built_at[MOST_UNITS] = here;
+}
+
+EMU_INLINE void load_panel(const Args *args, Ring ring, int side, int first_row, int h, ulong at) {
     UNROLLED for (int box = 0; box < ROWS(side); box += BOX_ROWS(side)) {
         int row = first_row + box, x = ALONG_K(side) ? h : row, y = ALONG_K(side) ? row : h;
         asm volatile(
-            HOPPER("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                   "[%0], [%1, {%2, %3, %4}], [%5];")
+            HOPPER("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                   "[%0], [%1, {%2, %3, %4, %5}], [%6];")
             :: "r"(BUFFER(ring) + PANEL(side) + box * 128), "l"(tensor_map(args, side)),
-               "r"(x), "r"(y), "r"(entry), "r"(FULL(ring)) : "memory");
+               "r"(x), "r"(y), "r"((uint)(at >> 4) % (1 << 30)), "r"((uint)(at >> 34)),
+               "r"(FULL(ring)) : "memory");
     }
 }
 
-EMU_INLINE int entry_of(const Call *call, const Args *args, int side) {
-    long bytes = entry_bytes(call, args, side);
-    return bytes ? bytes / args->descs[side].z : 0;
+EMU_INLINE ulong entry_distance(const Call *call, const Args *args, int side) {
+    return (ulong)first_entry(call, args, side) + entry_bytes(call, args, side) - (ulong)args->maps;
 }
 
-#define EACH_TASK(index) \
-    ROLLED for (uint index = get_group_id(0), all = count_tasks(call, args); index < all; \
-                index += get_num_groups(0))
+/* With IN_TURN, a work-group takes all the partitions of a tile, one after another. */
+#define TURNS(args) (IN_TURN ? (args)->splits : 1)
 
-EMU_INLINE void load_panels(Call *call, const Args *args, Ring ring) {
-    EACH_TASK(index) {
-        Task task = task_at(call, args, index);
+EMU_INLINE bool next_task(const Call *call, const Args *args, Task *task) {
+    uint index = task->tile * args->splits + task->split + 1;
+    if (!IN_TURN || task->split == args->splits - 1) index += (get_num_groups(0) - 1) * TURNS(args);
+    if (index >= count_tasks(call, args)) return false;
+    *task = task_at(call, args, index);
+    return true;
+}
+
+#define EACH_TASK(task) ROLLED for (bool more = true; more; more = next_task(call, args, &task))
+
+EMU_INLINE void load_panels(Call *call, const Args *args, Ring ring, Task task) {
+    EACH_TASK(task) {
         call->batch = task.batch;
-        int entry_a = entry_of(call, args, SIDE_A), entry_b = entry_of(call, args, SIDE_B);
+        ulong a = entry_distance(call, args, SIDE_A), b = entry_distance(call, args, SIDE_B);
         ROLLED for (int h = task.begin; h < task.end; h += DEPTH, advance(&ring)) {
             await(EMPTY(ring), ring.phase ^ 1);
             asm volatile(HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;")
                          :: "r"(FULL(ring)), "r"(STAGE_BYTES) : "memory");
-            load_panel(args, ring, SIDE_A, task.i, h, entry_a);
-            load_panel(args, ring, SIDE_B, task.j, h, entry_b);
+            load_panel(args, ring, SIDE_A, task.i, h, a);
+            load_panel(args, ring, SIDE_B, task.j, h, b);
         }
     }
 }
@@ -271,14 +311,51 @@ EMU_INLINE void store_wide(View dst, Slice slice, const float *x) {
     }
 }
 
-EMU_INLINE void multiply_tiles(Call *call, const Args *args, Ring ring, int warp) {
-    EACH_TASK(index) {
-        Task task = task_at(call, args, index);
+/* For 16-bit outputs whose rows are not aligned. A slice passes through local memory, in rows of
+ * 80 bytes, so that each of the warp's stores is of 32 adjacent outputs. */
+EMU_INLINE void store_rows(View dst, Slice slice, const float *x, uint room) {
+    UNROLLED for (int e = 0; e < SLICE; e += 2) {
+        uint at = room + (LANE / 4 + e / 8 * 8) * 80 + e % 8 * 8 + LANE % 4 * 4;
+        asm volatile("st.shared.u32 [%0], %1;"
+                     :: "r"(at), "r"(narrow_pair(TYPE_OF(DST), x[e], x[e + 1])) : "memory");
+    }
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+    int i = slice.i - LANE % 4 * 2 + LANE, j = slice.j - LANE / 4;
+    int rows = i < slice.end_m ? slice.end_n - j : 0;
+    ushort bits[16];
+    UNROLLED for (int row = 0; row < 16; row++) {
+        asm volatile("ld.shared.u16 %0, [%1];"
+                     : "=h"(bits[row]) : "r"(room + row * 80 + 2 * LANE) : "memory");
+    }
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+    __global uchar *to = address(dst, i, j);
+    UNROLLED for (int row = 0; row < 16; row++, to += dst.j_step)
+        if (row < rows) *(__global ushort *)to = bits[row];
+}
+
+/* The combine step of a work-group that sums all of a tile's partitions in turn. After the last,
+ * it moves the totals to the sums and returns true. */
+EMU_INLINE bool add_split(
+    const Call *call, const Args *args, Task task, int warp, float *totals, float *sums
+) {
+    add_split_bias(call, task, warp, sums);
+    UNROLLED for (int e = 0; e < SUMS; e++) totals[e] = with_partial(totals[e], sums[e]);
+    if (task.split < args->splits - 1) return false;
+    UNROLLED for (int e = 0; e < SUMS; e++)
+        sums[e] = totals[e], totals[e] = emu_float(SPLIT_INITIAL);
+    return true;
+}
+
+EMU_INLINE void multiply_tiles(Call *call, const Args *args, Ring ring, Task task, int warp) {
+    float totals[SUMS];
+    UNROLLED for (int e = 0; e < SUMS; e++) totals[e] = emu_float(SPLIT_INITIAL);
+    EACH_TASK(task) {
         call->batch = task.batch;
         float sums[SUMS];
         sum_split(call, args, task, warp, &ring, sums);
-        if (task.j + 16 * warp >= call->end_n) continue;
-        if (!combine_splits(call, args, task, warp, sums)) continue;
+        if (warp >= WG_N || task.j + 16 * warp >= call->end_n) continue;
+        if (IN_TURN ? !add_split(call, args, task, warp, totals, sums)
+                    : !combine_splits(call, args, task, warp, sums)) continue;
 
         Epilogue epilogue;
         open_epilogue(&epilogue, call);
@@ -288,9 +365,20 @@ EMU_INLINE void multiply_tiles(Call *call, const Args *args, Ring ring, int warp
             UNROLLED for (int e = 0; e < SLICE; e++) x[e] = sums[first + sum_of(e)];
             apply_steps(&epilogue, slice, x);
             if (C_WIDE_STORES) store_wide(epilogue.views[DST], slice, x);
+            else if (ROOM_BYTES) store_rows(epilogue.views[DST], slice, x, ROOM(ring, warp));
             else store_slice(epilogue.views[DST], slice, x);
         }
     }
+}
+
+/* A warp's lanes would do this one after another, so the warps share it. */
+EMU_INLINE void init_barriers(Ring ring, int first) {
+    ROLLED for (ring.slot = first; ring.slot < STAGES; ring.slot += ITEMS / 32 - 1) {
+        asm volatile(HOPPER("mbarrier.init.shared::cta.b64 [%0], 1; "
+                            "mbarrier.init.shared::cta.b64 [%1], %2;")
+                     :: "r"(FULL(ring)), "r"(EMPTY(ring)), "r"(WARPS) : "memory");
+    }
+    asm volatile(HOPPER("fence.mbarrier_init.release.cluster;") ::: "memory");
 }
 
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
@@ -300,22 +388,16 @@ void gemm(PARAMETERS, TENSOR_PARAMETERS) {
     Ring ring = {large_local_memory(), 0, 0};
     int warp = shfl(get_local_id(0) / 32, 0);
     prefetch_info(&call);
-    if (warp == 0) make_tensor_map(&call, &args, SIDE_A, ring.base);
-    if (warp == 1) make_tensor_map(&call, &args, SIDE_B, ring.base + 128);
-    if (warp == 2 && LANE < STAGES) {
-        Ring own = {ring.base, LANE, 0};
-        asm volatile(HOPPER("mbarrier.init.shared::cta.b64 [%0], 1; "
-                            "mbarrier.init.shared::cta.b64 [%1], %2; "
-                            "fence.mbarrier_init.release.cluster;")
-                     :: "r"(FULL(own)), "r"(EMPTY(own)), "r"(WG_N) : "memory");
-    }
+    if (warp == 0) require_tensor_maps(&call, &args, DRAFTS(ring));
+    if (warp > 0 && LANE == 0) init_barriers(ring, warp - 1);
+    Task first = task_at(&call, &args, get_group_id(0) * TURNS(&args));
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (warp < 4) {
         if (WG_N > 4) asm volatile(HOPPER("setmaxnreg.dec.sync.aligned.u32 40;"));
-        if (get_local_id(0) == 0) load_panels(&call, &args, ring);
+        if (get_local_id(0) == 0) load_panels(&call, &args, ring, first);
     } else {
         if (WG_N > 4) asm volatile(HOPPER("setmaxnreg.inc.sync.aligned.u32 232;"));
-        multiply_tiles(&call, &args, ring, warp - 4);
+        multiply_tiles(&call, &args, ring, first, warp - 4);
     }
 }
