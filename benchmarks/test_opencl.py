@@ -223,39 +223,6 @@ def test_tensor_odd_square(compare, side, dtype, layout):
     compare("tensor cores, odd squares", cube(side), dtype, layout, "h100")
 
 
-def wall_seconds(call, finish, waits):
-    """The time of one call among many. With `waits`, each is finished before the next."""
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        call()
-        if waits:
-            finish()
-    finish()
-    return (time.perf_counter() - start) / CALLS
-
-
-@pytest.mark.parametrize("waits", [False, True], ids=["queued", "awaited"])
-@pytest.mark.parametrize("result", ["out", "pooled", "allocated"])
-@pytest.mark.parametrize("side", [1024, 4096])
-def test_wall_clock(bench, record_ratio, side, result, waits):
-    """The result is `out`, or new from a memory pool, as PyTorch's is, or new from the driver."""
-    cl, rng = bench.session.cl, np.random.default_rng(0)
-    queue = cl.CommandQueue(bench.session.context)
-    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)) if result == "pooled" else None
-    arrays = rng.normal(size=(3, side, side)).astype("bfloat16")
-    a, b, c = (cl.array.to_device(queue, x, allocator=pool) for x in arrays)
-    x, y, z = map(on_the_gpu, arrays)
-    ours = partial(emugpu.matmul, a, b, out=c if result == "out" else None, device="h100")
-    peer = partial(torch.matmul, x, y, out=z if result == "out" else None)
-    turns = [
-        (wall_seconds(ours, queue.finish, waits), wall_seconds(peer, torch.cuda.synchronize, waits))
-        for _ in range(REPEATS + 1)
-    ]
-    assert ours().get().tobytes() == emugpu.matmul(*arrays[:2], device="h100").tobytes()
-    group = f"{bench.session.dialect.name}, bf16 by the wall clock, beside PyTorch"
-    record_ratio(group, "", *np.median(turns[1:], axis=0))
-
-
 def test_tensor_tf32(compare):
     compare("tensor cores, tf32", cube(4096), "f32", "NT", "h100", fpmath="tf32")
 
@@ -306,3 +273,39 @@ def test_int4_decoding(bench, record_ratio, m, k, n, tag):
     record_ratio(
         group, f"{k * n / 2e9 / seconds:.0f} GB/s", seconds, cublas_seconds(peer, cold=True)
     )
+
+
+def wall_seconds(call, finish, waits):
+    """The time of one call among many. With `waits`, each is finished before the next."""
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+        if waits:
+            finish()
+    finish()
+    return (time.perf_counter() - start) / CALLS
+
+
+@pytest.mark.parametrize("waits", [False, True], ids=["queued", "awaited"])
+@pytest.mark.parametrize("result", ["out", "pooled", "allocated"])
+@pytest.mark.parametrize("side", [1024, 4096])
+def test_wall_clock(bench, record_ratio, side, result, waits):
+    """The result is `out`, or new from a memory pool, as PyTorch's is, or new from the driver.
+
+    This test is last, since it leaves the GPU hot and its clock low.
+    """
+    cl, rng = bench.session.cl, np.random.default_rng(0)
+    queue = cl.CommandQueue(bench.session.context)
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)) if result == "pooled" else None
+    arrays = rng.normal(size=(3, side, side)).astype("bfloat16")
+    a, b, c = (cl.array.to_device(queue, x, allocator=pool) for x in arrays)
+    x, y, z = map(on_the_gpu, arrays)
+    ours = partial(emugpu.matmul, a, b, out=c if result == "out" else None, device="h100")
+    peer = partial(torch.matmul, x, y, out=z if result == "out" else None)
+    turns = [
+        (wall_seconds(ours, queue.finish, waits), wall_seconds(peer, torch.cuda.synchronize, waits))
+        for _ in range(REPEATS + 1)
+    ]
+    assert ours().get().tobytes() == emugpu.matmul(*arrays[:2], device="h100").tobytes()
+    group = f"{bench.session.dialect.name}, bf16 by the wall clock, beside PyTorch"
+    record_ratio(group, "", *np.median(turns[1:], axis=0))
