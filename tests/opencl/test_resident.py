@@ -148,6 +148,10 @@ def test_memory_from_an_allocator_may_be_multiplied_in_place(kind, queue, rng):
     src = cl_array.to_device(queue, a, allocator=allocator)
     oracle.assert_same_bits(emugpu.matmul(src, b).get(), emugpu.matmul(a, b))
     oracle.assert_same_bits(emugpu.matmul(src, b, out=src).get(), emugpu.matmul(a, b))
+    for _ in range(2):  # The same kernel then takes ordinary buffers, and these again.
+        for each in (None, allocator):
+            src = cl_array.to_device(queue, a, allocator=each)
+            oracle.assert_same_bits(emugpu.matmul(src, b).get(), emugpu.matmul(a, b))
 
 
 def test_an_array_must_lie_within_its_buffer(put, queue):

@@ -40,12 +40,14 @@ class Events(NamedTuple):
 
 
 class Program:
-    def __init__(self, session: Session, plan: Plan, placements: Placements) -> None:
-        """The plan must have launches."""
+    def __init__(
+        self, session: Session, plan: Plan, placements: Placements, in_svm: Sequence[str] = ()
+    ) -> None:
+        """The plan must have launches. `in_svm` names the operands in shared virtual memory."""
         _require_sizes(plan)
         self._session, self.names = session, tuple(operand_types(plan))
         try:
-            self._schedule, self._kernels = _build(session, plan, placements)
+            self._schedule, self._kernels = _build(session, plan, placements, in_svm)
         except PatchRefused as refusal:
             session.dialect = replace(session.dialect, takes_patches=False)
             warnings.warn(
@@ -54,7 +56,7 @@ class Program:
                 RuntimeWarning,
                 stacklevel=2,
             )
-            self._schedule, self._kernels = _build(session, plan, placements)
+            self._schedule, self._kernels = _build(session, plan, placements, in_svm)
         schedule, table = self._schedule, self._schedule.table
         self._info = session.upload(schedule.info, "the table of sizes")
         self._padding = [self._info] * (schedule.min_buffers - len(self.names))
@@ -84,10 +86,17 @@ class Program:
         return tuple.__new__(Events, (first, last))  # faster than its own constructor
 
 
-def _build(session: Session, plan: Plan, placements: Placements) -> tuple[Schedule, dict[str, Any]]:
+def _build(
+    session: Session, plan: Plan, placements: Placements, in_svm: Sequence[str]
+) -> tuple[Schedule, dict[str, Any]]:
     schedule = schedule_of(plan, session.dialect, placements)
     _require_limits(session, plan, schedule)
-    return schedule, session.kernels(schedule.source)
+    source = schedule.source
+    if in_svm:
+        # NVIDIA's driver refuses a buffer for an argument that has once been an SVM pointer. So
+        # each such set of arguments has kernels of its own.
+        source = source._replace(text=f"{source.text}// In SVM: {', '.join(in_svm)}\n")
+    return schedule, session.kernels(source)
 
 
 def _require_sizes(plan: Plan) -> None:

@@ -102,14 +102,15 @@ class _Runner:
             copy = resident.duplicate(session, queue, arrays[name], after, label(name))
             buffers[name], placements[name] = copy
 
-        program = self._program(session, tuple(placements.values()))
+        in_svm = tuple(x for x in buffers if isinstance(buffers[x], session.cl.SVMPointer))
+        program = self._program(session, tuple(placements.values()), in_svm)
         first, last = program.enqueue(queue, buffers.values(), after)
         # An input gets the event too, so that whoever writes to it next waits for these reads.
         for name, array in on_device.items():
             if name in OUTPUTS and first is not last:
                 array.add_event(first)
             array.add_event(last)
-        if key and key not in self._kept and not overlapped and "mask" not in arrays:
+        if key and key not in self._kept and not (overlapped or in_svm or "mask" in arrays):
             if len(self._kept) >= _LAYOUTS_KEPT:
                 self._kept.clear()
             scalars = {x: buffers[x] for x in buffers if x in self._scalars and x not in spans}
@@ -152,8 +153,10 @@ class _Runner:
         dst = self._plan.problem.dst
         return self._array_type(session.context, dst.shape, dst.dtype, data=session.allocate(0, ""))
 
-    def _build(self, session: Session, placements: tuple[Placement, ...]) -> Program:
-        return Program(session, self._plan, dict(zip(self._names, placements, strict=True)))
+    def _build(
+        self, session: Session, placements: tuple[Placement, ...], in_svm: tuple[str, ...]
+    ) -> Program:
+        return Program(session, self._plan, dict(zip(self._names, placements, strict=True)), in_svm)
 
 
 def _upload_scalar(session: Session, data: bytes, dtype: np.dtype[Any]) -> DeviceArray:
