@@ -56,15 +56,16 @@ INLINE void unpack_b(dpas_operands *x, const uint8_t *src1, const int format,
     x->is_b_widened = 0;
 }
 
+INLINE vec load_a(const uint8_t *src2, int at, const int format) {
+    if (format == XE_DPAS_TF32) return truncated_to_tf32(load_register(src2 + 4 * at, LANES));
+    return vec_widen((const char *)src2 + 2 * at, format == XE_DPAS_F16 ? EMU_f16 : EMU_bf16, 0);
+}
+
 /* src2's rows are contiguous, so they convert as one. Returns whether all are in the fast range. */
 INLINE int unpack_a(dpas_operands *x, const uint8_t *src2, int rows, const int format) {
     const int count = rows * terms_of(format);
     extremes seen = {(uvec)splat(-1), {0}};
-    for (int at = 0; at < count; at += LANES)
-        vec_store(x->a + at, format == XE_DPAS_TF32
-                                 ? truncated_to_tf32(load_register(src2 + 4 * at, LANES))
-                                 : vec_widen((const char *)src2 + 2 * at,
-                                             format == XE_DPAS_F16 ? EMU_f16 : EMU_bf16, 0));
+    for (int at = 0; at < count; at += LANES) vec_store(x->a + at, load_a(src2, at, format));
     if (count % (4 * LANES))
         UNROLL for (int v = 0; v < 4; v++) vec_store(x->a + count + v * LANES, (vec){0});
     for (int at = 0; at < count; at += 4 * LANES) {
@@ -110,15 +111,39 @@ INLINE int multiply_rows(dpas_operands *x, const emu_strip strip, const int rows
 }
 
 #if LANES == 16
+/* `unpack_a` and `widen_a` for eight rows, in registers: a load would wait for its store. */
+INLINE int unpack_eight_rows(dpas_operands *x, double a[][EMU_MAX_UNIT_TERMS], const uint8_t *src2,
+                             const int format) {
+    const int terms = terms_of(format);
+    extremes seen = {(uvec)splat(-1), {0}};
+    UNROLL for (int first = 0; first < MAX_ROWS * terms; first += 4 * LANES) {
+        vec four[4];
+        UNROLL for (int v = 0; v < 4; v++) {
+            four[v] = load_a(src2, first + v * LANES, format);
+            UNROLL for (int half = 0; half < 2; half++) {
+                const int at = first + v * LANES + half * LANES / 2;
+                const __m256 words = half ? _mm512_extractf32x8_ps(four[v], 1)
+                                          : _mm512_castps512_ps256(four[v]);
+                _mm512_store_pd(&a[at / terms][at % terms], _mm512_cvtps_pd(words));
+            }
+        }
+        TRANSPOSE_FOURS(_mm512, four);
+        const ivec order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+        const vec bytes = (vec)scan_four(four, least_exponent(format), &seen);
+        vec_store(x->a_exponents + first / 4, _mm512_permutexvar_ps((__m512i)order, bytes));
+    }
+    return all_in_fast_range(seen);
+}
+
 /* `multiply_rows` for all eight rows at once, since AVX-512 has registers for their sums. */
-INLINE int multiply_eight_rows(dpas_operands *x, const emu_strip strip) {
+INLINE int multiply_eight_rows(dpas_operands *x, const emu_strip strip, const uint8_t *src2,
+                               const int format) {
     dpas_tile *tile = &x->tile;
     _Alignas(64) double a[MAX_ROWS][EMU_MAX_UNIT_TERMS];
     dvec offsets[MAX_ROWS][2], totals[MAX_ROWS][2];
-    if (!sums_in_range(&strip, 0, 1)) return 0;
+    if (!unpack_eight_rows(x, a, src2, format) || !sums_in_range(&strip, 0, 1)) return 0;
     if (!x->is_b_widened) widen_b(tile->b, &strip, strip.b, 0, 1);
     x->is_b_widened = 1;
-    widen_a(a, &strip, 0);
     UNROLL for (int r = 0; r < MAX_ROWS; r++) {
         emu_strip row = strip;
         row.a_exponents += r * strip.depth / 4;
@@ -178,13 +203,14 @@ INLINE void multiply_floats(dpas_operands *x, const xe_micro_op *op, xe_thread *
     }
     if (op->src[3] & XE_DPAS_FROM_ZERO) in = NULL;
     if (!keeps_b) unpack_b(x, thread->registers + op->src[1], format, lanes, vectors);
-    const int in_range = unpack_a(x, thread->registers + op->src[2], rows, format) && x->b_in_range;
+    const uint8_t *src2 = thread->registers + op->src[2];
     int row = 0;
 #if LANES == 16
-    if (in_range && rows == MAX_ROWS &&
-        multiply_eight_rows(x, strip_of(x, in, out, 0, MAX_ROWS, terms, 1)))
+    if (x->b_in_range && rows == MAX_ROWS &&
+        multiply_eight_rows(x, strip_of(x, in, out, 0, MAX_ROWS, terms, 1), src2, format))
         row = MAX_ROWS;
 #endif
+    const int in_range = row < rows && unpack_a(x, src2, rows, format) && x->b_in_range;
     for (; row + BLOCK_ROWS <= rows; row += BLOCK_ROWS)
         if (!in_range || !multiply_rows(x, strip_of(x, in, out, row, BLOCK_ROWS, terms, vectors),
                                         BLOCK_ROWS, vectors))

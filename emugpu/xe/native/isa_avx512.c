@@ -40,7 +40,7 @@ TARGET_VNNI EMU_INLINE __m512i add_dots(__m512i sum, __m512i a, __m512i b, const
 
 /* If src2 has src1's type, its top bits are flipped, and the sums start without what that adds. */
 TARGET_VNNI EMU_INLINE void multiply_quads(xe_micro_op op, uint8_t *registers,
-                                           const int is_b_signed) {
+                                           const int is_b_signed, const int rows) {
     const int flips = !(op.src[3] & XE_DPAS_SIGNED_SRC2) == !is_b_signed;
     const __m512i flip = _mm512_set1_epi8(flips ? -128 : 0);
     _Alignas(64) int32_t a[8 * 8];
@@ -51,20 +51,32 @@ TARGET_VNNI EMU_INLINE void multiply_quads(xe_micro_op op, uint8_t *registers,
         b[j] = _mm512_loadu_si512(registers + op.src[1] + 64 * j);
         excess[j % 2] = add_dots(excess[j % 2], flip, b[j], is_b_signed);
     }
-    for (int r = 0; r < op.detail; r++) {
-        __m512i sum = op.src[3] & XE_DPAS_FROM_ZERO
+    __asm__("" : "+m"(a)); /* or GCC extracts its words with shuffles */
+    /* Eight rows take turns, which hides the instruction's latency. */
+    for (int first = 0; first < op.detail; first += rows) {
+        __m512i sums[8];
+        UNROLL for (int r = 0; r < rows; r++)
+            sums[r] = op.src[3] & XE_DPAS_FROM_ZERO
                           ? _mm512_setzero_si512()
-                          : _mm512_loadu_si512(registers + op.src[0] + 64 * r);
+                          : _mm512_loadu_si512(registers + op.src[0] + 64 * (first + r));
         UNROLL for (int j = 0; j < 8; j++)
-            sum = add_dots(sum, _mm512_set1_epi32(a[8 * r + j]), b[j], is_b_signed);
-        sum = _mm512_sub_epi32(sum, _mm512_add_epi32(excess[0], excess[1]));
-        _mm512_storeu_si512(registers + op.dst + 64 * r, sum);
+            UNROLL for (int r = 0; r < rows; r++) {
+                const __m512i quad = _mm512_set1_epi32(a[8 * (first + r) + j]);
+                sums[r] = add_dots(sums[r], quad, b[j], is_b_signed);
+                __asm__ volatile("" : "+v"(sums[r]));
+            }
+        UNROLL for (int r = 0; r < rows; r++)
+            _mm512_storeu_si512(registers + op.dst + 64 * (first + r),
+                                _mm512_sub_epi32(sums[r], _mm512_add_epi32(excess[0], excess[1])));
     }
 }
 
 TARGET_VNNI static void multiply_bytes_vnni(const xe_micro_op *op, xe_thread *thread) {
-    if (op->src[3] & XE_DPAS_SIGNED_SRC1) multiply_quads(*op, thread->registers, 1);
-    else multiply_quads(*op, thread->registers, 0);
+    const int is_b_signed = op->src[3] & XE_DPAS_SIGNED_SRC1;
+    if (op->detail == 8 && is_b_signed) multiply_quads(*op, thread->registers, 1, 8);
+    else if (op->detail == 8) multiply_quads(*op, thread->registers, 0, 8);
+    else if (is_b_signed) multiply_quads(*op, thread->registers, 1, 1);
+    else multiply_quads(*op, thread->registers, 0, 1);
 }
 
 #define HAS_VNNI __builtin_cpu_supports("avx512vnni")
