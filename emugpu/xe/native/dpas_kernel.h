@@ -144,6 +144,7 @@ INLINE int multiply_eight_rows(dpas_operands *x, const emu_strip strip, const ui
     if (!unpack_eight_rows(x, a, src2, format) || !sums_in_range(&strip, 0, 1)) return 0;
     if (!x->is_b_widened) widen_b(tile->b, &strip, strip.b, 0, 1);
     x->is_b_widened = 1;
+    __asm__("" : "+m"(x->a_exponents)); /* or GCC broadcasts them with shuffles, not loads */
     UNROLL for (int r = 0; r < MAX_ROWS; r++) {
         emu_strip row = strip;
         row.a_exponents += r * strip.depth / 4;
