@@ -29,12 +29,14 @@ INLINE void load_as(const emu_view view, const emu_block to, const int type, con
     const ptrdiff_t size = emu_itemsize(type);
     const int vectors = !view.byteswapped && to.cols >= LANES;
     if (vectors && view.col == size) {
-        for (ptrdiff_t r = 0; r < to.rows; r++)
-            for (ptrdiff_t next = 0; next < to.cols; next += LANES) {
-                ptrdiff_t c = vector_start(next, to.cols);
-                vec words = vec_widen(view.data + r * view.row + c * size, type, integers);
-                vec_store(to.data + r * to.pitch + c, words);
-            }
+        const ptrdiff_t last = to.cols - LANES;
+        for (ptrdiff_t r = 0; r < to.rows; r++) {
+            const char *from = view.data + r * view.row;
+            emu_word *row = to.data + r * to.pitch;
+            for (ptrdiff_t c = 0; c < last; c += LANES)
+                vec_store(row + c, vec_widen(from + c * size, type, integers));
+            vec_store(row + last, vec_widen(from + last * size, type, integers));
+        }
     } else if (view.col == 0) {
         for (ptrdiff_t r = 0; r < to.rows; r++) {
             float word = widen(view.data + r * view.row, type, view.byteswapped, integers);

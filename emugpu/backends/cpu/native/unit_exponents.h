@@ -58,8 +58,11 @@ INLINE ivec scan_four(const vec values[4], int least, extremes *seen) {
     uvec fields = (high_halves((uvec)values[0], (uvec)values[1]) >> 7 & 0x00FF00FFu) |
                   (high_halves((uvec)values[2], (uvec)values[3]) << 1 & 0xFF00FF00u);
     seen->most = max_u8(seen->most, fields);
-    if (least < MIN_FAST_EXPONENT)
-        UNROLL for (int h = 0; h < 4; h++) seen->least = min_magnitude(seen->least, values[h]);
+    if (least < MIN_FAST_EXPONENT) {
+        uvec of_four = ((uvec)values[0] << 1) - 1u; /* on its own, so that calls overlap */
+        UNROLL for (int h = 1; h < 4; h++) of_four = min_magnitude(of_four, values[h]);
+        seen->least = min_u32(seen->least, of_four);
+    }
     return exponent_bytes((ivec)fields, least);
 }
 

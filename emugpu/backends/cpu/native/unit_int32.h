@@ -57,14 +57,18 @@ INLINE void int32_instruction(int32_tile *tile, const emu_strip *strip, const em
         }
 }
 
-/* Run all of k, two rows at a time. A non-zero `terms` fixes the instruction's length and f32
- * results at compile time. */
-INLINE void int32_row_pairs(int32_tile *tile, emu_strip strip, const emu_word *b,
-                            const emu_word *exponents, ptrdiff_t rows, const int terms) {
+/* Run all of k on `vectors` of the tile, two rows at a time. A non-zero `terms` fixes the
+ * instruction's length and f32 results at compile time. */
+INLINE void int32_columns(int32_tile *tile, emu_strip strip, const emu_word *b,
+                          const emu_word *exponents, ptrdiff_t vector, const int vectors,
+                          const int terms) {
+    const ptrdiff_t paired = strip.rows & ~1;
     if (terms) strip.unit.terms = terms, strip.unit.result_bits = 23;
-    for (ptrdiff_t h = 0; rows && h < strip.depth; h += strip.unit.terms)
-        for (ptrdiff_t r = 0; r < rows; r += 2)
-            int32_instruction(tile, &strip, b, exponents, r, 0, h, 2, TILE_VECTORS);
+    for (ptrdiff_t h = 0; paired && h < strip.depth; h += strip.unit.terms)
+        for (ptrdiff_t r = 0; r < paired; r += 2)
+            int32_instruction(tile, &strip, b, exponents, r, vector, h, 2, vectors);
+    for (ptrdiff_t h = 0; paired < strip.rows && h < strip.depth; h += strip.unit.terms)
+        int32_instruction(tile, &strip, b, exponents, paired, vector, h, 1, vectors);
 }
 
 /* A bound that detects int32 overflow: a total that has wrapped always exceeds it in magnitude.
@@ -90,27 +94,27 @@ KERNEL int multiply_int32(const emu_strip *given, ptrdiff_t lane, ptrdiff_t vect
     tile.peak = (uvec){0};
     tile.limit = safe_total(&strip.unit);
     for (ptrdiff_t r = 0; r < strip.rows; r++)
-        for (ptrdiff_t v = 0; v < vectors; v++)
-            tile.sums[r][v] = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
-                                       : vec_broadcast(0.0f);
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+            vec sums = strip.in ? vec_load(strip.in + r * strip.in_pitch + lane + v * LANES)
+                                : vec_broadcast(0.0f);
+            KEEP_IN_REGISTER(sums); /* or GCC copies with `rep movs`, which is slow to start */
+            tile.sums[r][v] = sums;
+        }
 
-    const ptrdiff_t paired = vectors == TILE_VECTORS ? strip.rows & ~1 : 0;
     /* The commonest units get loops of constant length, with no truncation below f32's 23 bits. */
     const int usual = strip.unit.result_bits == 23 ? strip.unit.terms : 0;
-    if (usual == 16) int32_row_pairs(&tile, strip, b, exponents, paired, 16);
-    else if (usual == 8) int32_row_pairs(&tile, strip, b, exponents, paired, 8);
-    else int32_row_pairs(&tile, strip, b, exponents, paired, 0);
-    for (ptrdiff_t h = 0; paired < strip.rows && h < strip.depth; h += strip.unit.terms)
-        for (ptrdiff_t r = paired; r < strip.rows; r++)
-            if (vectors == TILE_VECTORS)
-                int32_instruction(&tile, &strip, b, exponents, r, 0, h, 1, TILE_VECTORS);
-            else for (ptrdiff_t v = 0; v < vectors; v++)
-                int32_instruction(&tile, &strip, b, exponents, r, v, h, 1, 1);
+    if (vectors < TILE_VECTORS)
+        for (ptrdiff_t v = 0; v < vectors; v++)
+            if (usual == 16) int32_columns(&tile, strip, b, exponents, v, 1, 16);
+            else int32_columns(&tile, strip, b, exponents, v, 1, 0);
+    else if (usual == 16) int32_columns(&tile, strip, b, exponents, 0, TILE_VECTORS, 16);
+    else if (usual == 8) int32_columns(&tile, strip, b, exponents, 0, TILE_VECTORS, 8);
+    else int32_columns(&tile, strip, b, exponents, 0, TILE_VECTORS, 0);
     if (any(tile.peak > 2 * tile.limit)) return 0;
     for (ptrdiff_t r = 0; r < strip.rows; r++)
         for (ptrdiff_t v = 0; v < vectors; v++) {
             vec sums = tile.sums[r][v];
-            KEEP_IN_REGISTER(sums); /* or GCC copies with `rep movs`, which is slow to start */
+            KEEP_IN_REGISTER(sums);
             vec_store(strip.out + r * strip.out_pitch + lane + v * LANES, sums);
         }
     return 1;
