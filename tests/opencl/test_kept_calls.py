@@ -15,6 +15,7 @@ from emugpu import InvalidProblem, Sum
 from emugpu.api import execution
 from emugpu.backends.opencl import runner
 from emugpu.backends.opencl.hardware import choose_device
+from emugpu.backends.opencl.session import SESSIONS_KEPT, session_in
 
 cl = pytest.importorskip("pyopencl")
 cl_array = pytest.importorskip("pyopencl.array")
@@ -149,6 +150,7 @@ def test_an_overlap_is_still_found(alias, put, queue, rng):
 @pytest.mark.parametrize("writer", ["copy", "transfer"])
 def test_a_repeat_waits_for_a_write_on_another_queue(writer, operands, put, queue, rng):
     src, weights, out = operands
+    emugpu.matmul(src, weights, out=out)  # An out without events would take the full path.
     later, gate = random(rng, SHAPE), cl.UserEvent(queue.context)
     other = cl.CommandQueue(queue.context)
     source = put(later).data if writer == "copy" else later
@@ -156,10 +158,10 @@ def test_a_repeat_waits_for_a_write_on_another_queue(writer, operands, put, queu
     src.add_event(cl.enqueue_copy(other, src.data, source, wait_for=[gate], **options))
     try:
         emugpu.matmul(src, weights, out=out)
-        assert src.events[-1] is weights.events[-1] is out.events[-1]
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
     other.flush()
+    assert src.events[-1] is weights.events[-1] is out.events[-1]
     oracle.assert_same_bits(out.get(), emugpu.matmul(later, weights.get()))
 
 
@@ -169,6 +171,30 @@ def test_events_do_not_gather(operands):
         emugpu.matmul(src, weights, out=out)
     assert src.events == weights.events == out.events[-1:]
     assert len(out.events) <= 2
+
+
+def test_new_outs_do_not_pile_up(operands, queue):
+    """pyopencl makes the host wait once an array has a dozen events, so here they must gather."""
+    src, weights, _ = operands
+    gate = cl.UserEvent(queue.context)
+    cl.enqueue_barrier(queue, wait_for=[gate])
+    try:
+        outs = [emugpu.matmul(src, weights, out=cl_array.empty_like(src)) for _ in range(5)]
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert weights.events == [out.events[-1] for out in outs]
+    assert_is_product(outs[-1], src, weights)
+
+
+def test_few_contexts_are_held(queue, rng):
+    sessions = []
+    for _ in range(SESSIONS_KEPT + 1):
+        own = cl.CommandQueue(cl.Context([queue.device]))
+        src = cl_array.to_device(own, random(rng, SHAPE))
+        assert_is_product(emugpu.matmul(src, src), src, src)
+        sessions.append(weakref.ref(session_in(own.context, own.device)))
+    gc.collect()
+    assert sessions[0]() is None
 
 
 def test_threads_get_their_own_results(operands, queue, rng):

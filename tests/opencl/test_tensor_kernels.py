@@ -92,6 +92,15 @@ def test_inputs_are_read_in_place_where_they_can_be(options, repacks):
     assert launches_of(on_h100(**options)) == ["repack"] * repacks + ["gemm"]
 
 
+@pytest.mark.parametrize(("batch", "repacks"), [(2, True), (8, False)])
+def test_inputs_are_not_realigned_if_the_copy_would_be_huge(batch, repacks):
+    """The copy would have both inputs for each of the product's batch entries."""
+    src = TensorDesc((batch, 1, 2056, 40008), "f16")
+    weights = TensorDesc((1, batch, 40008, 2056), "f16")
+    plan = emugpu.plan(src, weights, device="h100", strategy=Strategy(split_k=1))
+    assert launches_of(retarget(plan, H100)) == ["repack"] * repacks + ["gemm"]
+
+
 @pytest.mark.parametrize(("rows", "in_turn"), [(16, False), (4096, True)])
 def test_a_work_group_sums_the_partitions_in_turn_if_tiles_are_many(rows, in_turn):
     plan = on_h100(sizes=(rows, 4096, 2048), strategy=Strategy(split_k=4))

@@ -45,7 +45,7 @@ class KeptCall:
         if queue is None:
             return None
         if dst is None:
-            # Nothing here holds the host back, so the driver's allocations could pile up.
+            # Nothing here makes the host wait, so the driver's allocations could pile up.
             pool = arrays["src"].allocator
             if type(pool) is not cl.tools.MemoryPool:
                 return None
@@ -68,11 +68,13 @@ class KeptCall:
                     lists.append((events, len(events)))
                 buffers[at] = data
                 after += events
-            for event in after:
-                # To drop a transfer's event is to wait for it.
-                if type(event) is not cl.Event and event.command_execution_status:
-                    return None
             count = len(dst.events)
+            # An out without events may be new from the driver too.
+            may_pile_up = not count and not isinstance(dst.base_data, cl.tools.PooledBuffer)
+            for event in after:
+                # pyopencl waits for a transfer when its event is dropped.
+                if (may_pile_up or type(event) is not cl.Event) and event.command_execution_status:
+                    return None
             first, last = self._program.enqueue(queue, buffers, after)
             # The call's events replace those that it waits for. `add_event` would let a dozen
             # gather in each array, and the driver's time grows with their number.

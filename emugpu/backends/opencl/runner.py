@@ -14,7 +14,7 @@ from emugpu.backends.opencl.binding import OUTPUTS, DeviceArray, Placement, oper
 from emugpu.backends.opencl.hardware import ClDevice, pyopencl, require_same_process
 from emugpu.backends.opencl.kept_call import Arrays, KeptCall
 from emugpu.backends.opencl.program import Program
-from emugpu.backends.opencl.session import Session, failure, own_session, session_in
+from emugpu.backends.opencl.session import SESSIONS_KEPT, Session, failure, own_session, session_in
 from emugpu.plans.plan import Plan
 from emugpu.problem.packed import Packed
 from emugpu.problem.problem import label
@@ -42,7 +42,8 @@ class _Runner:
         self._array_type = pyopencl().array.Array
         self._program = lru_cache(_LAYOUTS_KEPT)(self._build)
         self._kept: dict[Hashable, KeptCall] = {}
-        self._blank = lru_cache(maxsize=4)(self._make_blank)
+        self._sessions: set[Session] = set()
+        self._blank = lru_cache(SESSIONS_KEPT)(self._make_blank)
         self._scalar = lru_cache(maxsize=8)(_upload_scalar)
         self._scalars = {name for name, x in plan.problem.attrs.params().items() if x.scalar}
 
@@ -57,8 +58,8 @@ class _Runner:
             raise failure(self._device, "run a kernel", error) from None
 
     def _resident_and_key(self, arrays: Arrays) -> tuple[dict[str, Any], Hashable]:
-        """The pyopencl arrays, and all of the call but their buffers and queues. The key is None if
-        an operand must be copied."""
+        """The pyopencl arrays, and a key that covers everything except their buffers and queues.
+        The key is None if an operand must be copied."""
         on_device, is_copied = {}, False
         key: list[Any] = []
         for name, array in arrays.items():
@@ -76,6 +77,7 @@ class _Runner:
 
     def _check_and_run(self, arrays: Arrays, on_device: dict[str, Any], key: Hashable) -> Any:
         session, queue = self._session_and_queue(on_device)
+        self._admit(session)
         outputs: tuple[str, ...] = OUTPUTS
         if "dst" not in arrays:
             outputs = ("mask",)  # A new result overlaps nothing.
@@ -121,6 +123,14 @@ class _Runner:
                 source = DeviceArray(buffers[name], placements[name])
                 memory.download(session, queue, source, arrays[name])
         return arrays["dst"]
+
+    def _admit(self, session: Session) -> None:
+        """Each program keeps its context alive, so drop them all when the contexts are many."""
+        if session not in self._sessions and len(self._sessions) >= SESSIONS_KEPT:
+            self._sessions.clear()
+            self._kept.clear()
+            self._program.cache_clear()
+        self._sessions.add(session)
 
     def _from_host(self, session: Session, arrays: Arrays, name: str) -> DeviceArray:
         array = arrays[name]

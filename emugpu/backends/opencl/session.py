@@ -14,6 +14,9 @@ from emugpu.backends.opencl.ptx_patch import PatchRefused, patched
 from emugpu.backends.opencl.source import Source
 from emugpu.errors import Unsupported
 
+SESSIONS_KEPT = 4
+"""Few are kept, since each keeps a user's context alive."""
+
 _PROGRAMS_KEPT = 512
 
 
@@ -128,7 +131,6 @@ def own_session(device: ClDevice) -> Session:
     return Session(device, pyopencl().Context([device]))
 
 
-# Few are kept, since each keeps a user's context alive.
-@lru_cache(maxsize=4)
+@lru_cache(SESSIONS_KEPT)
 def session_in(context: Any, device: ClDevice) -> Session:
     return Session(device, context)

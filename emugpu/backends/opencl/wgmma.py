@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from emugpu.backends.opencl.binding import INPUTS, Placements, operand_types, strides_of
+from emugpu.backends.opencl.binding import (
+    INPUTS,
+    Placements,
+    operand_types,
+    strides_of,
+    varies_over_batch,
+)
 from emugpu.backends.opencl.ordered_table import level_words
 from emugpu.backends.opencl.source import Defines, initializer
 from emugpu.backends.opencl.split_k import partitions_of
@@ -16,6 +22,7 @@ from emugpu.backends.opencl.tensor_cores import (
 )
 from emugpu.devices.dialect import Dialect
 from emugpu.plans.arithmetic import Staging
+from emugpu.plans.launches import round_up
 from emugpu.plans.opencl_kernel import TensorReduction, element_bytes, group_tile, instruction_terms
 from emugpu.plans.plan import Plan
 from emugpu.problem.dtypes import DType
@@ -31,6 +38,7 @@ _ROUNDED_TO_TF32 = 11  # the element type that rounds f32 to tf32
 
 # On an H100, copying a square's inputs loses at a side of 1000, and gains at 3000.
 _LEAST_REALIGNING_ROWS, _LEAST_REALIGNED_BYTES = 2000, 2**23
+_MOST_REALIGNED_BYTES = 2**30  # The copy is optional, and its buffer is kept.
 
 
 def configure(
@@ -53,7 +61,7 @@ def configure(
     for side, name, aligned in zip("AB", INPUTS, inputs, strict=True):
         rounds = aligned is not None and not needs_no_conversion(plan, name)
         defines[f"{side}_ELEMENT"] = f'"{_ROUNDED_TO_TF32 if rounds else _ELEMENT_TYPES[size]}"'
-        if aligned is not None and _gains_by_realigning(plan, name, aligned):
+        if aligned is not None and _gains_by_realigning(plan, placements, name, aligned):
             realigned.append(name)
     return TensorConfig(
         "wgmma",
@@ -82,17 +90,21 @@ def _ring_defines(plan: Plan, src: AlignedInput | None, room: int) -> Defines:
     return {"STAGES": stages, "SRC_ROWS": src_rows, "LOCAL_BYTES": f'"{others + stages * stage}"'}
 
 
-def _gains_by_realigning(plan: Plan, name: str, aligned: AlignedInput) -> bool:
+def _gains_by_realigning(
+    plan: Plan, placements: Placements, name: str, aligned: AlignedInput
+) -> bool:
     """TMA is slow on lines that start in the middle of a sector. A copy pays if the input is large
-    and many tiles read it. The copy takes whole vecs, and counts them in 32 bits."""
+    and many tiles read it. The copy takes whole vecs."""
     gemm, size = plan.gemm, element_bytes(plan.arithmetic.dot)
     rows, other_rows = (gemm.m, gemm.n) if name == "weights" else (gemm.n, gemm.m)
-    line_bytes = size * (gemm.k if aligned.along_k else rows)
+    lines, line_bytes = (rows, size * gemm.k) if aligned.along_k else (gemm.k, size * rows)
+    entries = gemm.batch if varies_over_batch(plan, placements, name) else 1
     return (
         (aligned.start | aligned.pitch) % _SECTOR_BYTES != 0
         and line_bytes % 16 == 0
         and other_rows >= _LEAST_REALIGNING_ROWS
-        and _LEAST_REALIGNED_BYTES <= rows * gemm.k * size < 2**35
+        and lines * line_bytes >= _LEAST_REALIGNED_BYTES
+        and entries * lines * round_up(line_bytes, _LINE_BYTES) <= _MOST_REALIGNED_BYTES
     )
 
 
