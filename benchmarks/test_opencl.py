@@ -16,6 +16,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -297,7 +298,7 @@ def test_wall_clock(bench, record_ratio, side, result, waits):
     cl, rng = bench.session.cl, np.random.default_rng(0)
     queue = cl.CommandQueue(bench.session.context)
     pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)) if result == "pooled" else None
-    arrays = rng.normal(size=(3, side, side)).astype("bfloat16")
+    arrays = rng.normal(size=(3, side, side)).astype(ml_dtypes.bfloat16)
     a, b, c = (cl.array.to_device(queue, x, allocator=pool) for x in arrays)
     x, y, z = map(on_the_gpu, arrays)
     ours = partial(emugpu.matmul, a, b, out=c if result == "out" else None, device="h100")
