@@ -20,6 +20,8 @@ from emugpu.errors import Unsupported
 _VARIABLE = "EMUGPU_EXEC"
 _STARTUP = Path(__file__).absolute().with_name("startup")
 _NO_REAL_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+# After a copy, PyTorch's OpenMP threads would spin on the cores that the next product needs.
+_DEFAULTS = {"OMP_WAIT_POLICY": "passive"}
 
 
 def program_environment(
@@ -45,6 +47,7 @@ def program_environment(
         {"device": source, "name": name, "race_seed": race_seed, "journal": folder}
     )
     return {
+        **_DEFAULTS,
         **os.environ,
         **_NO_REAL_GPU,
         "PYTHONPATH": os.pathsep.join([str(_STARTUP), *own]),

@@ -57,6 +57,13 @@ def test_the_users_sitecustomize_and_path_work_also_when_nested(tmp_path):
     assert nested[1].startswith('1 cuda:{"device": "a100"')
 
 
+def test_openmp_threads_sleep_unless_the_user_says_otherwise(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    program = under("h100", "printenv", "OMP_WAIT_POLICY")
+    assert run(program).stdout == "passive\n"
+    assert run(program, OMP_WAIT_POLICY="active").stdout == "active\n"
+
+
 def test_an_error_in_the_users_sitecustomize_is_still_shown(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import no_such_module")
     done = run(under("h100", sys.executable, "-c", "pass"), PYTHONPATH=str(tmp_path))
