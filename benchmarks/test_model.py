@@ -12,6 +12,8 @@ from emugpu.planning.retarget import best_tiles
 from emugpu.tools.performance.accuracy import samples_of
 from emugpu.tools.performance.fit import calibrate, split
 
+WIDTHS = itertools.cycle(range(1024, 2**16, 16))  # more than the cache of plans holds
+
 
 def cube(side, device):
     desc = emugpu.TensorDesc((side, side), "f32")
@@ -33,11 +35,9 @@ def test_ranking(beside):
 @pytest.mark.parametrize("device", ["arc-b580", "arc-a770", "max-1550", "h100"])
 @pytest.mark.parametrize("rows", [1, 64, 2048])
 def test_a_new_plan(beside, device, rows):
-    widths = itertools.cycle(range(1024, 2**16, 16))  # more than the cache of plans holds
-
     def planning(on):
         src = emugpu.TensorDesc((rows, 4096), "f16")
-        return lambda: emugpu.plan(src, emugpu.TensorDesc((4096, next(widths)), "f16"), device=on)
+        return lambda: emugpu.plan(src, emugpu.TensorDesc((4096, next(WIDTHS)), "f16"), device=on)
 
     beside(planning(device), planning("iris-xe-96"), "planning", threads=1)
 
