@@ -1,6 +1,8 @@
 """However a block's first tensor gets to the GPU, what is computed from it is there too."""
 
 import gc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,3 +74,14 @@ def _no_gpu_tensors():
 def test_a_result_is_on_the_gpu(move):
     with emugpu.torch.emulate("h100"):
         assert (move(torch.ones(2)) * 2).is_cuda
+
+
+@pytest.mark.slow
+def test_an_inner_block_may_be_the_first_with_its_kind_of_gpu():
+    """It needs a new process, since kernels stay registered."""
+    script = """
+import emugpu, torch
+with emugpu.torch.emulate("h100"), emugpu.torch.emulate("arc-b580"):
+    print(torch.ones(2, device="xpu").device, torch.ops.aten.zeros([2], device="xpu").device)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "xpu:0 xpu:0\n"

@@ -60,11 +60,16 @@ def start() -> None:
     """Send this thread's operators through the kernels."""
     if our_keys.are_keys_on() or (gpu := current_gpu()) is None:
         return
+    register(gpu.backend)
+    our_keys.set_keys_on(True)
+
+
+def register(backend: str) -> None:
+    """Give PyTorch the kernels that a GPU of this backend needs, if it does not have them yet."""
     with _lock:
         if not _libraries:
             _register_kernels()
-    _register_factories(gpu.backend)
-    our_keys.set_keys_on(True)
+        _register_factories(backend)
 
 
 def _register(name: str, kernel: Any, key: str) -> None:

@@ -55,6 +55,7 @@ def shown_gpu(runner: MatmulRunner) -> Iterator[None]:
     try:
         with _lock:
             _install(gpu.backend)
+        dispatch.register(gpu.backend)  # The keys may be on already, for a GPU of another kind.
         # Later would be too late: another thread may make the first tensor on the GPU, and
         # `inference_mode` and autograd put a thread's keys back as they were.
         dispatch.start()
