@@ -98,7 +98,7 @@ def test_decoding_under_exec_beside_emulate(beside, smollm2, in_block, has_repor
             decode(on_gpu)
 
     def in_emulate():
-        # The keys are off in a program that has no tensor on the GPU.
+        # A block always has the keys on. Turning them off shows what the virtual device costs.
         model, keys = (on_gpu, nullcontext()) if in_block == "cuda" else (smollm2, keys_off())
         with emugpu.torch.emulate("h100", compare=False), keys:
             decode(model)
