@@ -115,7 +115,7 @@ cdef Schedule choose_blocking(
     cdef bint may_skip_packing = summary.is_identity and job.dot_kind != EMU_DOT_MATRIX
     cdef Schedule schedule
     memset(&schedule, 0, sizeof(schedule))
-    schedule.swapped = swapped
+    schedule.swapped, schedule.cycles = swapped, INFINITY
     schedule.rows = launch.m if swapped else launch.n
     schedule.lanes = launch.n if swapped else launch.m
     schedule.packs_a = not may_skip_packing or needs_packing(job, swapped, False, False)
@@ -258,7 +258,7 @@ cdef Schedule schedule_one_way(
     const Job *job, const Launch *launch, const Summary *summary, bint swapped, int threads
 ) noexcept nogil:
     cdef Schedule schedule = choose_blocking(job, launch, summary, swapped, threads)
-    schedule.threads, schedule.cycles = threads, INFINITY
+    schedule.threads = threads
     choose_macro_tiles(job, launch, summary, &schedule, summary.positions)
     return schedule
 
@@ -275,7 +275,6 @@ cdef Schedule choose_schedule(
     if other_cost < cost:
         schedule, cost = other, other_cost
     schedule.threads = threads_for(cost * launch.batch, threads)
-    schedule.cycles = INFINITY
     choose_macro_tiles(job, launch, &program.summary, &schedule, k)
     return schedule
 

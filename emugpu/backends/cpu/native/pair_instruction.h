@@ -19,8 +19,6 @@ INLINE uvec splat(uint32_t value) { return (uvec){0} + value; }
 INLINE uvec in_both_halves(uint32_t value) { return splat(value * 0x10001u); }
 INLINE uint32_t field_of(int exponent) { return (uint32_t)(exponent + 127) << 7; }
 INLINE ivec power_of(int exponent) { return (ivec)splat(field_of(exponent) << 16); }
-INLINE uvec max_u16(uvec x, uvec y) { return (uvec)MM(max_epu16)((raw_ivec)x, (raw_ivec)y); }
-INLINE uvec min_u16(uvec x, uvec y) { return (uvec)MM(min_epu16)((raw_ivec)x, (raw_ivec)y); }
 INLINE uvec larger_half(uvec pairs) { return max_u16(pairs, pairs << 16); }
 INLINE int any_half_above(uvec pairs, uint32_t limit) {
     return any(max_u16(pairs, in_both_halves(limit)) != in_both_halves(limit));
